@@ -1,0 +1,26 @@
+// Package fleet holds the names and wire types that Fleetgate adds to the Kubernetes API.
+package fleet
+
+const (
+	// Separator joins an object's name and its cluster in the fleet view: NAME@CLUSTER.
+	Separator = "@"
+
+	// ClusterLabel names the cluster of an object in the fleet view. It never reaches a member.
+	ClusterLabel = "fleetgate.dev/cluster"
+
+	// ClusterLabelPrefix makes a label selector test a label of the object's cluster.
+	// A "/" in the cluster's own label key is written as "_".
+	ClusterLabelPrefix = "cluster.fleetgate.dev/"
+
+	// SourceLabel marks a Cluster that mirrors an entry of a kubeconfig or an inventory.
+	SourceLabel = "fleetgate.dev/source"
+
+	// AliasAnnotation holds a Cluster's display name.
+	AliasAnnotation = "fleetgate.dev/alias"
+
+	// ReadContext, WriteContext and GatewayContext are the contexts of an issued kubeconfig
+	// that are not a single cluster.
+	ReadContext    = "fleet"
+	WriteContext   = "fleet-write"
+	GatewayContext = "gateway"
+)
