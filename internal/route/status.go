@@ -1,0 +1,51 @@
+package route
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Status returns err as a failure Status: the one that it wraps, 504 for a passed
+// deadline, and otherwise 500.
+func Status(err error) metav1.Status {
+	var status metav1.Status
+	var known apierrors.APIStatus
+	switch {
+	case errors.As(err, &known):
+		status = known.Status()
+	case errors.Is(err, context.DeadlineExceeded):
+		// No Retry-After: a write may have been sent, and clients would repeat it.
+		status = apierrors.NewTimeoutError(err.Error(), 0).Status()
+	default:
+		status = apierrors.NewInternalError(err).Status()
+	}
+	status.Kind, status.APIVersion = "Status", "v1"
+	if status.Status == "" {
+		status.Status = metav1.StatusFailure
+	}
+	if status.Code < http.StatusOK || status.Code > 599 {
+		status.Code = http.StatusInternalServerError
+	}
+	return status
+}
+
+// WriteError answers with err as a JSON Status, and with Retry-After if its details ask for one.
+func WriteError(w http.ResponseWriter, err error) {
+	status := Status(err)
+	header := w.Header()
+	header.Del("Content-Length")
+	header.Del("Content-Encoding")
+	header.Set("Content-Type", "application/json")
+	header.Set("X-Content-Type-Options", "nosniff")
+	if status.Details != nil && status.Details.RetryAfterSeconds > 0 {
+		header.Set("Retry-After", strconv.Itoa(int(status.Details.RetryAfterSeconds)))
+	}
+	w.WriteHeader(int(status.Code))
+	_ = json.NewEncoder(w).Encode(&status) // fails only if the client has gone
+}
