@@ -1,0 +1,62 @@
+package kubeconfig
+
+import (
+	"bytes"
+	"errors"
+	"regexp"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+var errBlank = errors.New("is empty")
+
+// parse decodes the kubeconfig at the absolute path, and makes the paths in it absolute.
+func parse(path string, data []byte) (*clientcmdapi.Config, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, errors.New("is neither UTF-8 nor UTF-16 text")
+	}
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, errBlank
+	}
+	config, err := clientcmd.Load(data)
+	if err != nil {
+		return nil, errors.New(describeLoadError(err))
+	}
+	for _, cluster := range config.Clusters {
+		cluster.LocationOfOrigin = path
+	}
+	for _, user := range config.AuthInfos {
+		user.LocationOfOrigin = path
+	}
+	for _, context := range config.Contexts {
+		context.LocationOfOrigin = path
+	}
+	if err := clientcmd.ResolveLocalPaths(config); err != nil {
+		return nil, err
+	}
+	return config, nil
+}
+
+// describeLoadError keeps only the known harmless parts of a decoder's message. The rest can quote
+// the file: for a repeated user name, client-go prints every user with its token.
+func describeLoadError(err error) string {
+	for _, known := range []struct{ pattern, text string }{
+		{`Named(Cluster|Context|Extension).* duplicate name ("[^"\n]*")`, "has more than one $1 named $2; rename or remove one"},
+		{`NamedAuthInfo.* duplicate name ("[^"\n]*")`, "has more than one User named $1; rename or remove one"},
+		{`yaml: line (\d+):`, "is not valid YAML or JSON near line $1"},
+		{`yaml: `, "is not valid YAML or JSON"},
+		{`illegal base64 data`, "has a certificate-authority-data, client-certificate-data or client-key-data that is not base64"},
+		{`cannot unmarshal (\w+).* into Go struct field \w*\.([\w.-]+)`, "has a value of the wrong type ($1) at $2"},
+		{`no kind "(\w+)" is registered for version "([\w./-]+)"`, "has kind $1 and apiVersion $2, where a kubeconfig has Config and v1"},
+	} {
+		pattern := regexp.MustCompile(known.pattern)
+		if match := pattern.FindStringSubmatchIndex(err.Error()); match != nil {
+			return string(pattern.ExpandString(nil, known.text, err.Error(), match))
+		}
+	}
+	return "is not a kubeconfig"
+}

@@ -1,0 +1,41 @@
+// Package source defines what a source of clusters, such as a kubeconfig, gives the inventory.
+package source
+
+import (
+	"context"
+
+	"k8s.io/client-go/rest"
+)
+
+// Source is a list of clusters that is kept somewhere else. It is only ever read.
+type Source interface {
+	// Name is the value of the source label on the mirrors. It is unique among a gateway's sources.
+	Name() string
+
+	// Run calls publish with all entries, once they are first known and then after each change,
+	// until ctx ends. An entry that a call leaves out is removed from the fleet, so a source
+	// that cannot be read publishes nothing. Published entries are never modified.
+	Run(ctx context.Context, publish func([]Entry))
+}
+
+// Entry is one cluster of a source. Every caller can read Clusters, so no field but Config
+// may hold a credential.
+type Entry struct {
+	// ID tells the entry from the others of its source, and is the same after a restart.
+	ID string
+
+	// Name is what the source calls the cluster. It need be neither unique nor a DNS label.
+	Name string
+
+	// Endpoint, ProxyURL and Insecure describe the connection on the mirror. They may be empty.
+	Endpoint string
+	ProxyURL string
+	Insecure bool
+
+	// Config connects to the cluster. It is nil if the entry cannot be used, and Problem says why.
+	Config  *rest.Config
+	Problem string
+
+	// Fingerprint changes whenever Config or Problem does.
+	Fingerprint string
+}
