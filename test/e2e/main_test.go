@@ -1,0 +1,52 @@
+// Package e2e tests the fleetgate binary against real API servers, with real clients.
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/fleetgate/fleetgate/test/fleettest"
+)
+
+// The servers that all tests share. A test keeps to namespaces and cluster-scoped names of its
+// own, and leaves these servers running and the gateway's set of clusters as it is. To break or
+// reconfigure something, it starts its own gateway, front or member on lab.
+var (
+	lab        *fleettest.Fleet
+	east, west *fleettest.Member
+	// gateway serves east, labelled env=prod, and west, labelled env=staging.
+	gateway *fleettest.Gateway
+)
+
+func TestMain(m *testing.M) {
+	if err := runTests(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func runTests(m *testing.M) (err error) {
+	ctx := context.Background()
+	if lab, err = fleettest.Start(ctx, "east", "west"); err != nil {
+		return err
+	}
+	defer lab.Close()
+	east, west = lab.Member("east"), lab.Member("west")
+	if gateway, err = lab.StartGateway(ctx, fleettest.GatewayOptions{Members: lab.Contexts()}); err != nil {
+		return err
+	}
+	err = gateway.AwaitClusters(ctx, "east", "west")
+	if err == nil {
+		err = errors.Join(gateway.LabelCluster(ctx, "east", "env", "prod"), gateway.LabelCluster(ctx, "west", "env", "staging"))
+	}
+	if err == nil && m.Run() != 0 {
+		err = errors.New("tests failed")
+	}
+	if err != nil {
+		return fmt.Errorf("%w; the shared gateway's log ends:\n%s", err, gateway.LogTail())
+	}
+	return nil
+}

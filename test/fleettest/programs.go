@@ -1,0 +1,156 @@
+package fleettest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// KubernetesVersion is the release that is installed when the machine has none.
+const KubernetesVersion = "1.34.3"
+
+const setupEnvtest = "sigs.k8s.io/controller-runtime/tools/setup-envtest@release-0.25"
+
+// Programs holds the paths of one Kubernetes release's programs.
+type Programs struct {
+	APIServer string
+	Kubectl   string
+}
+
+// FindKubernetes returns kube-apiserver and kubectl of the given release, and installs them in
+// the user's cache folder if need be: with micromamba, or else with setup-envtest.
+// An empty version accepts whichever release is in KUBEBUILDER_ASSETS or on PATH.
+func FindKubernetes(ctx context.Context, version string) (Programs, error) {
+	if version == "" {
+		if p, ok := presentKubernetes(); ok {
+			return p, nil
+		}
+		version = KubernetesVersion
+	}
+	dir, condaErr := installConda(ctx, "kubernetes-server="+version, "kubernetes-client="+version)
+	if condaErr != nil {
+		var err error
+		if dir, err = installEnvtest(ctx, version); err != nil {
+			return Programs{}, fmt.Errorf("install Kubernetes %s; put kube-apiserver and kubectl on PATH or in KUBEBUILDER_ASSETS: %w",
+				version, errors.Join(condaErr, err))
+		}
+	}
+	return Programs{APIServer: filepath.Join(dir, "kube-apiserver"), Kubectl: filepath.Join(dir, "kubectl")}, nil
+}
+
+// FindProgram returns the path of a program on PATH, or else installs the conda-forge package
+// that holds it: FindProgram(ctx, "helm", "kubernetes-helm=4.2").
+func FindProgram(ctx context.Context, name, condaPackage string) (string, error) {
+	if path, err := exec.LookPath(name); err == nil {
+		return path, nil
+	}
+	dir, err := installConda(ctx, condaPackage)
+	if err != nil {
+		return "", fmt.Errorf("%s is not on PATH: %w", name, err)
+	}
+	return filepath.Join(dir, name), nil
+}
+
+// presentKubernetes prefers the kubectl beside kube-apiserver, because the first one on PATH is
+// often of a much older release.
+func presentKubernetes() (Programs, bool) {
+	server, ok := firstProgram(os.Getenv("KUBEBUILDER_ASSETS"), "kube-apiserver")
+	if !ok {
+		return Programs{}, false
+	}
+	kubectl, ok := firstProgram(filepath.Dir(server), "kubectl")
+	return Programs{APIServer: server, Kubectl: kubectl}, ok
+}
+
+// firstProgram looks in dir, if given, and then on PATH.
+func firstProgram(dir, name string) (string, bool) {
+	if dir != "" {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path, true
+		}
+	}
+	path, err := exec.LookPath(name)
+	return path, err == nil
+}
+
+// installConda returns the bin folder of an environment with the given packages.
+func installConda(ctx context.Context, packages ...string) (string, error) {
+	name := strings.ReplaceAll(strings.Join(packages, "+"), "=", "-")
+	dir, err := installOnce(ctx, name, func(dir string) error {
+		args := []string{"create", "--yes", "--quiet", "--prefix", dir, "--channel", "conda-forge"}
+		_, err := output(exec.CommandContext(ctx, "micromamba", append(args, packages...)...))
+		return err
+	})
+	return filepath.Join(dir, "bin"), err
+}
+
+// installEnvtest takes the newest patch of the release, since envtest does not publish them all.
+func installEnvtest(ctx context.Context, version string) (string, error) {
+	parts := strings.Split(version, ".")
+	minor := strings.Join(parts[:min(2, len(parts))], ".")
+	dir, err := installOnce(ctx, "envtest-"+minor, func(dir string) error {
+		args := []string{"use", minor + ".x", "--bin-dir", dir, "--print", "path"}
+		cmd := exec.CommandContext(ctx, "setup-envtest", args...)
+		if cmd.Err != nil {
+			cmd = exec.CommandContext(ctx, "go", append([]string{"run", setupEnvtest}, args...)...)
+		}
+		assets, err := output(cmd)
+		if err != nil {
+			return err
+		}
+		return os.Symlink(strings.TrimSpace(assets), filepath.Join(dir, "bin"))
+	})
+	return filepath.Join(dir, "bin"), err
+}
+
+// installOnce fills a folder of the user's cache unless an earlier run has finished doing so.
+// The lock is a file's, because "go test" runs several test binaries at a time.
+func installOnce(ctx context.Context, name string, install func(dir string) error) (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("find a folder for %s: %w", name, err)
+	}
+	dir := filepath.Join(cache, "fleetgate", name)
+	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
+		return "", err
+	}
+	lock, err := os.OpenFile(dir+".lock", os.O_CREATE|os.O_RDWR, 0o644)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Close() }()
+	err = Await(ctx, 15*time.Minute, func() error { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) })
+	if err != nil {
+		return "", fmt.Errorf("lock %s: %w", lock.Name(), err)
+	}
+
+	done := filepath.Join(dir, ".complete")
+	if _, err := os.Stat(done); err == nil {
+		return dir, nil
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return "", err
+	}
+	if err := install(dir); err != nil {
+		return "", fmt.Errorf("install %s: %w", name, err)
+	}
+	return dir, os.WriteFile(done, nil, 0o644)
+}
+
+// output runs cmd and returns what it printed; an error includes its complaints.
+func output(cmd *exec.Cmd) (string, error) {
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", filepath.Base(cmd.Path), err, stderr.Bytes())
+	}
+	return string(out), nil
+}
