@@ -1,0 +1,141 @@
+// Package client builds the client configuration of a registered cluster.
+package client
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+)
+
+// The keys that are read from a cluster's Secrets.
+const (
+	// TokenKey holds a bearer token.
+	TokenKey = "token"
+	// CertKey and PrivateKeyKey hold a client certificate and its key, in PEM.
+	CertKey       = corev1.TLSCertKey
+	PrivateKeyKey = corev1.TLSPrivateKeyKey
+	// CABundleKey holds the authorities that sign the cluster's serving certificate, in PEM.
+	CABundleKey = "caBundle"
+	// CACertKey is read when CABundleKey is absent, so a service account's Secret works as it is.
+	CACertKey = "ca.crt"
+)
+
+// RESTConfig returns the configuration that reaches a cluster as its stored credential.
+//
+// secret is the Secret that spec.secretRef names, or nil if there is none. Without a CA in it the
+// system's roots apply. A Cluster without spec.secretRef is reached with no credential.
+// Errors never quote a Secret's values.
+func RESTConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*rest.Config, error) {
+	config, err := endpointConfig(cluster, secret)
+	if err != nil || cluster.Spec.SecretRef == nil {
+		return config, err
+	}
+	if err := setCredential(config, secret); err != nil {
+		return nil, err
+	}
+	return config, nil
+}
+
+// ImpersonatorConfig returns the configuration with which callers are impersonated in a cluster,
+// or nil if the Cluster has no spec.impersonatorSecretRef.
+//
+// The credential comes from impersonator alone; secret, as in RESTConfig, supplies only the CA.
+func ImpersonatorConfig(cluster *clusterv1alpha1.Cluster, secret, impersonator *corev1.Secret) (*rest.Config, error) {
+	ref := cluster.Spec.ImpersonatorSecretRef
+	if ref == nil {
+		return nil, nil
+	}
+	if impersonator == nil {
+		return nil, fmt.Errorf("spec.impersonatorSecretRef names the Secret %s/%s, which does not exist", ref.Namespace, ref.Name)
+	}
+	config, err := endpointConfig(cluster, secret)
+	if err != nil {
+		return nil, err
+	}
+	if err := setCredential(config, impersonator); err != nil {
+		return nil, err
+	}
+	return config, nil
+}
+
+// endpointConfig says where the cluster is and how to trust it. It holds no credential.
+func endpointConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*rest.Config, error) {
+	spec := &cluster.Spec
+	if spec.APIEndpoint == "" {
+		return nil, errors.New("spec.apiEndpoint is empty; set it to the URL of the cluster's API server")
+	}
+	if u, err := url.Parse(spec.APIEndpoint); err != nil || u.Host == "" || (u.Scheme != "https" && u.Scheme != "http") {
+		return nil, errors.New("spec.apiEndpoint is not an https:// or http:// URL with a host")
+	}
+	if ref := spec.SecretRef; ref != nil && secret == nil {
+		return nil, fmt.Errorf("spec.secretRef names the Secret %s/%s, which does not exist", ref.Namespace, ref.Name)
+	}
+
+	config := &rest.Config{Host: spec.APIEndpoint}
+	config.Insecure = spec.InsecureSkipTLSVerification
+	if !config.Insecure && spec.SecretRef != nil {
+		if config.CAData = secret.Data[CABundleKey]; len(config.CAData) == 0 {
+			config.CAData = secret.Data[CACertKey]
+		}
+	}
+	if spec.ProxyURL != "" {
+		u, err := url.Parse(spec.ProxyURL)
+		if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "socks5") {
+			return nil, errors.New("spec.proxyURL is not an http://, https:// or socks5:// URL with a host")
+		}
+		config.Proxy = http.ProxyURL(u)
+		if len(spec.ProxyHeader) > 0 {
+			config.Wrap(connectHeader(spec.ProxyHeader))
+		}
+	}
+	return config, nil
+}
+
+func setCredential(config *rest.Config, secret *corev1.Secret) error {
+	config.BearerToken = strings.TrimSpace(string(secret.Data[TokenKey]))
+	config.CertData, config.KeyData = secret.Data[CertKey], secret.Data[PrivateKeyKey]
+	hasCert, hasKey := len(config.CertData) > 0, len(config.KeyData) > 0
+	name := secret.Namespace + "/" + secret.Name
+	switch {
+	case hasCert && !hasKey:
+		return fmt.Errorf("the Secret %s has %q but lacks the key %q", name, CertKey, PrivateKeyKey)
+	case hasKey && !hasCert:
+		return fmt.Errorf("the Secret %s has %q but lacks the key %q", name, PrivateKeyKey, CertKey)
+	case !hasCert && config.BearerToken == "":
+		return fmt.Errorf("the Secret %s holds no credential; add the key %q, or %q and %q", name, TokenKey, CertKey, PrivateKeyKey)
+	}
+	return nil
+}
+
+// connectHeader puts fields on the CONNECT request to the proxy, for which rest.Config has no
+// field. Changing the transport is safe: client-go shares none that has a proxy function.
+func connectHeader(fields map[string]string) transport.WrapperFunc {
+	header := http.Header{}
+	for name, values := range fields {
+		for value := range strings.SplitSeq(values, ",") {
+			header.Add(name, strings.TrimSpace(value))
+		}
+	}
+	return func(rt http.RoundTripper) http.RoundTripper {
+		for inner := rt; ; {
+			switch t := inner.(type) {
+			case *http.Transport:
+				t.ProxyConnectHeader = header
+				return rt
+			case utilnet.RoundTripperWrapper:
+				inner = t.WrappedRoundTripper()
+			default:
+				return rt
+			}
+		}
+	}
+}

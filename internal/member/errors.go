@@ -1,0 +1,70 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// credentialError says that the gateway has no credential to send.
+type credentialError struct{ error }
+
+func (e credentialError) Unwrap() error { return e.error }
+
+// failure turns a request that got no reply into a Status for its caller.
+func (c *Conn) failure(req *http.Request, err error) error {
+	var status *apierrors.StatusError
+	switch {
+	case errors.As(err, &status):
+		return status
+	case errors.Is(err, errTooManyConnections):
+		return apierrors.NewTooManyRequests(fmt.Sprintf(
+			"cluster %q is at its limit of %d connections; try again later", c.name, c.opts.MaxConnections), 1)
+	case errors.As(err, new(credentialError)):
+		c.hint()
+		return apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway has no credential for cluster %q: %v", c.name, err))
+	}
+
+	if req.Context().Err() == nil {
+		c.hint()
+	}
+	message := fmt.Sprintf("cluster %q is unreachable: %s", c.name, describe(err))
+	var op *net.OpError
+	neverConnected := errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect")
+	if !isRead(req.Method) && !neverConnected {
+		message += "; the change may have been made, so check before you repeat it"
+	}
+	if errors.Is(req.Context().Err(), context.DeadlineExceeded) {
+		return apierrors.NewTimeoutError(message, 0)
+	}
+	return apierrors.NewServiceUnavailable(message)
+}
+
+func badGateway(message string) error {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status:  metav1.StatusFailure,
+		Code:    http.StatusBadGateway,
+		Reason:  metav1.StatusReasonServiceUnavailable,
+		Message: message,
+	}}
+}
+
+// describe words a failure without the local port, so that the same fault reads the same each time.
+func describe(err error) string {
+	if errors.Is(err, context.DeadlineExceeded) && !errors.As(err, new(credentialError)) {
+		return "no answer in time"
+	}
+	text := err.Error()
+	for ; err != nil; err = errors.Unwrap(err) {
+		if op := new(net.OpError); errors.As(err, &op) && op.Source != nil {
+			text = strings.Replace(text, op.Source.String()+"->", "", 1)
+		}
+	}
+	return text
+}

@@ -1,0 +1,138 @@
+package member
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/transport"
+)
+
+const (
+	protocolHeader = "Sec-Websocket-Protocol"
+	// tokenProtocol starts a WebSocket subprotocol that carries a bearer token.
+	tokenProtocol = "base64url.bearer.authorization.k8s.io."
+)
+
+// IsAdministrator reports whether a caller administers the gateway.
+func IsAdministrator(caller user.Info) bool {
+	return caller != nil && slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup)
+}
+
+// outboundHeader copies the fields that may reach a member: none that states an identity, and
+// none that belongs to one hop. In particular Connection is never the sender's own, because a
+// proxy in front of the member drops the fields that it names, impersonation included.
+func outboundHeader(in http.Header) http.Header {
+	out := make(http.Header, len(in)+5)
+	for name, values := range in {
+		name = http.CanonicalHeaderKey(name)
+		switch {
+		case name == "Authorization", name == "Expect", IsHopHeader(in, name):
+		case strings.HasPrefix(name, "Impersonate-"), strings.HasPrefix(name, "X-Remote-"):
+		case name == protocolHeader:
+			if kept := withoutTokens(values); len(kept) > 0 {
+				out[name] = kept
+			}
+		default:
+			out[name] = slices.Clip(values)
+		}
+	}
+	if protocol := upgradeProtocol(in); protocol != "" {
+		out["Connection"], out["Upgrade"] = []string{"Upgrade"}, []string{protocol}
+	}
+	return out
+}
+
+// IsHopHeader reports whether the field of that canonical name ends at the receiver of header.
+func IsHopHeader(header http.Header, name string) bool {
+	switch name {
+	case "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection",
+		"Te", "Trailer", "Transfer-Encoding", "Upgrade":
+		return true
+	}
+	return httpguts.HeaderValuesContainsToken(header["Connection"], name)
+}
+
+// upgradeProtocol returns the protocol that a request asks for, if it is WebSocket or SPDY. Others
+// are ignored: after h2c, a caller could send further requests with no impersonation on them.
+func upgradeProtocol(header http.Header) string {
+	if !httpguts.HeaderValuesContainsToken(header["Connection"], "Upgrade") {
+		return ""
+	}
+	if protocol := header.Get("Upgrade"); strings.EqualFold(protocol, "websocket") || strings.EqualFold(protocol, "SPDY/3.1") {
+		return protocol
+	}
+	return ""
+}
+
+func withoutTokens(values []string) []string {
+	var kept []string
+	for _, value := range values {
+		for protocol := range strings.SplitSeq(value, ",") {
+			if protocol = strings.TrimSpace(protocol); !strings.HasPrefix(strings.ToLower(protocol), tokenProtocol) {
+				kept = append(kept, protocol)
+			}
+		}
+	}
+	if len(kept) == 0 {
+		return nil
+	}
+	return []string{strings.Join(kept, ", ")}
+}
+
+// impersonate names who in header. The UID and extras are sent only if full is set.
+func impersonate(header http.Header, who user.Info, full bool) error {
+	// An empty name would leave the request with the rights of the gateway's credential.
+	if !travelsIntact(who.GetName()) {
+		return apierrors.NewBadRequest(fmt.Sprintf("the user name %q cannot be sent to a cluster", who.GetName()))
+	}
+	header[transport.ImpersonateUserHeader] = []string{who.GetName()}
+
+	groups := make([]string, 0, len(who.GetGroups()))
+	for _, group := range who.GetGroups() {
+		if !travelsIntact(group) {
+			return apierrors.NewBadRequest(fmt.Sprintf("the group name %q cannot be sent to a cluster", group))
+		}
+		// The member adds this group itself, and grants limited to names do not cover it.
+		if group != user.AllAuthenticated {
+			groups = append(groups, group)
+		}
+	}
+	if len(groups) > 0 {
+		header[transport.ImpersonateGroupHeader] = groups
+	}
+	if !full {
+		return nil
+	}
+	if uid := who.GetUID(); uid != "" {
+		header.Set(transport.ImpersonateUIDHeader, uid)
+	}
+	for key, values := range who.GetExtra() {
+		header[http.CanonicalHeaderKey(transport.ImpersonateUserExtraHeaderPrefix+escapeExtraKey(key))] = slices.Clip(values)
+	}
+	return nil
+}
+
+// travelsIntact reports whether a name arrives as itself. HTTP trims the space around a value,
+// which would turn one user into another.
+func travelsIntact(name string) bool {
+	return name != "" && strings.Trim(name, " \t") == name && httpguts.ValidHeaderFieldValue(name)
+}
+
+// escapeExtraKey percent-encodes all that a field name cannot carry, letter case included.
+func escapeExtraKey(key string) string {
+	const hex = "0123456789abcdef"
+	out := make([]byte, 0, len(key)+8)
+	for _, c := range []byte(key) {
+		if 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || c == '-' || c == '.' || c == '_' {
+			out = append(out, c)
+		} else {
+			out = append(out, '%', hex[c>>4], hex[c&15])
+		}
+	}
+	return string(out)
+}

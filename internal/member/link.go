@@ -1,0 +1,287 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	// renewPause spaces the attempts to replace a credential that never worked.
+	renewPause = time.Second
+	// maxRenewPause is what that pause grows to while the attempts fail.
+	maxRenewPause = 8 * time.Second
+)
+
+// link reaches a member with one credential. Two credentials never share a connection, because a
+// client certificate on it would outrank the other's token.
+type link struct {
+	conn     *Conn
+	config   *rest.Config
+	base     url.URL  // without a trailing slash
+	proxy    *url.URL // nil for a direct connection
+	provider rest.AuthProvider
+	compress bool
+	current  atomic.Pointer[session]
+
+	mu       sync.Mutex    // guards the rest; not held while a credential is loaded
+	renewing chan struct{} // closed when the running renewal ends
+	err      error         // of the last renewal
+	pause    time.Duration
+	notUntil time.Time
+}
+
+// session is a credential and the connections that go with its certificates.
+type session struct {
+	credential
+	pool     *pool
+	loaded   time.Time
+	accepted atomic.Bool
+	rejected atomic.Bool
+}
+
+func newLink(c *Conn, config *rest.Config) (*link, error) {
+	base, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil || config.Host == "" || (base.Scheme != "https" && base.Scheme != "http") {
+		// The parser's error quotes the URL, which may hold a password.
+		return nil, errors.New("the server address is not an https:// or http:// URL")
+	}
+	l := &link{conn: c, config: config, base: url.URL{
+		Scheme:  base.Scheme,
+		Host:    base.Host,
+		Path:    strings.TrimRight(base.Path, "/"),
+		RawPath: strings.TrimRight(base.EscapedPath(), "/"),
+	}}
+
+	findProxy := config.Proxy
+	if findProxy == nil && config.Dial == nil {
+		findProxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
+	}
+	if findProxy != nil {
+		if l.proxy, err = findProxy(&http.Request{URL: &l.base}); err != nil {
+			return nil, errors.New("the proxy address is not a valid URL")
+		}
+	}
+	local := l.proxy == nil && config.Dial == nil && (base.Hostname() == "localhost" || net.ParseIP(base.Hostname()).IsLoopback())
+	l.compress = !local && !config.DisableCompression
+
+	if l.provider, err = authProvider(config); err != nil {
+		return nil, err
+	}
+	if !usesFiles(config) && !usesPlugin(config) {
+		if err := l.load(); err != nil {
+			return nil, err
+		}
+	}
+	return l, nil
+}
+
+// send makes one request with the given header, which it takes over.
+func (l *link) send(req *http.Request, header http.Header) (*http.Response, error) {
+	out, err := l.outbound(req, header)
+	var s *session
+	if err == nil {
+		s, err = l.session(req.Context())
+	}
+	if err != nil {
+		closeBody(req)
+		return nil, err
+	}
+	resp, err := l.attempt(s, out, req.URL)
+	if err != nil || !rejectsCredential(req.URL, resp) || out.Body != nil || !isRead(out.Method) {
+		return resp, err
+	}
+
+	// A read need not fail just because it was the first to learn that the credential has changed.
+	next, err := l.session(req.Context())
+	if err != nil {
+		_ = resp.Body.Close()
+		return nil, err
+	}
+	if next.pool == s.pool && next.authorization == s.authorization {
+		return resp, nil
+	}
+	_ = resp.Body.Close()
+	return l.attempt(next, out.Clone(req.Context()), req.URL)
+}
+
+func (l *link) attempt(s *session, out *http.Request, inner *url.URL) (*http.Response, error) {
+	if s.authorization != "" {
+		out.Header["Authorization"] = []string{s.authorization}
+	} else {
+		delete(out.Header, "Authorization")
+	}
+	resp, err := s.pool.roundTrip(out)
+	switch {
+	case err != nil && l.conn.life.Err() != nil:
+		return nil, errClosed
+	case err != nil:
+		return nil, err
+	case rejectsCredential(inner, resp):
+		if s.accepted.Load() || time.Since(s.loaded) > renewPause {
+			s.rejected.Store(!s.renewAt.IsZero() || usesPlugin(l.config))
+		}
+	case !s.accepted.Load():
+		s.accepted.Store(true)
+	}
+	// To the caller the member has no prefix, in redirects too.
+	if l.base.Path != "" {
+		if location, ok := strings.CutPrefix(resp.Header.Get("Location"), l.base.RawPath+"/"); ok {
+			resp.Header.Set("Location", "/"+location)
+		}
+	}
+	return resp, nil
+}
+
+// outbound addresses a request to the member.
+func (l *link) outbound(req *http.Request, header http.Header) (*http.Request, error) {
+	path, escaped := req.URL.Path, req.URL.EscapedPath()
+	if !strings.HasPrefix(path, "/") {
+		path, escaped = "/"+path, "/"+escaped
+	}
+	// Behind a prefix such as /k8s/clusters/ID, ".." leads to another cluster.
+	if strings.Contains(path, "/../") || strings.HasSuffix(path, "/..") {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf(`the path %q must not have a ".." segment`, path))
+	}
+	u := l.base
+	u.Path, u.RawPath, u.RawQuery = u.Path+path, u.RawPath+escaped, req.URL.RawQuery
+	if len(header["User-Agent"]) == 0 {
+		header["User-Agent"] = []string{l.conn.opts.UserAgent}
+	}
+
+	out := http.Request{Method: req.Method, URL: &u, Header: header, Body: req.Body, ContentLength: req.ContentLength}
+	if out.Body == http.NoBody {
+		out.Body = nil
+	}
+	// net/http may replay a request if it has no body or can get it again. A write therefore has
+	// no GetBody and always a body. An upgrade has a fresh connection, where nothing is replayed.
+	if out.Body == nil && !isRead(out.Method) && len(header["Upgrade"]) == 0 {
+		out.Body = io.NopCloser(http.NoBody)
+	}
+	return out.WithContext(req.Context()), nil
+}
+
+func isRead(method string) bool {
+	return method == "" || method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions
+}
+
+// session returns a credential to send. One that is due is renewed in the background; callers
+// wait only if there is none that might work.
+func (l *link) session(ctx context.Context) (*session, error) {
+	if l.conn.life.Err() != nil {
+		return nil, errClosed
+	}
+	s := l.current.Load()
+	if s.usable() {
+		if passed(s.renewAt) {
+			l.renew(s)
+		}
+		return s, nil
+	}
+	if done := l.renew(s); done != nil {
+		select {
+		case <-done:
+		case <-ctx.Done():
+			return nil, credentialError{fmt.Errorf("%s has not answered: %w", credentialSource(l.config), ctx.Err())}
+		}
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch next := l.current.Load(); {
+	case l.conn.life.Err() != nil:
+		return nil, errClosed
+	case l.err != nil && !next.usable():
+		return nil, credentialError{l.err}
+	default:
+		return next, nil
+	}
+}
+
+func (s *session) usable() bool { return s != nil && !s.rejected.Load() && !passed(s.expires) }
+
+func passed(t time.Time) bool { return !t.IsZero() && time.Now().After(t) }
+
+// renew starts to replace old, unless that is done, under way or has just failed. It returns the
+// channel to wait on, or nil.
+func (l *link) renew(old *session) <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.renewing != nil || l.current.Load() != old || time.Now().Before(l.notUntil) || l.conn.life.Err() != nil {
+		return l.renewing
+	}
+	done := make(chan struct{})
+	l.renewing = done
+	go func() { // Conn.close waits for done
+		defer close(done)
+		err := l.load()
+
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.renewing, l.err = nil, err
+		switch {
+		case err != nil && usesPlugin(l.config):
+			l.pause = min(max(2*l.pause, renewPause), maxRenewPause)
+		case err != nil || !l.current.Load().usable():
+			l.pause = renewPause
+		default:
+			l.pause = 0
+		}
+		l.notUntil = time.Now().Add(l.pause)
+	}()
+	return done
+}
+
+// wait returns once no renewal is running. None starts after the Conn has ended.
+func (l *link) wait() {
+	l.mu.Lock()
+	done := l.renewing
+	l.mu.Unlock()
+	if done != nil {
+		<-done
+	}
+}
+
+// load reads the credential and makes it current. New certificates get new connections; streams on
+// the old ones run on, and those connections close when idle.
+func (l *link) load() error {
+	cred, err := loadCredential(l.conn.life, l.config, l.conn.opts.PluginTimeout)
+	if err != nil {
+		return err
+	}
+	old, next := l.current.Load(), &session{credential: cred, loaded: time.Now()}
+	if old != nil && old.sameCertificates(cred) {
+		next.pool = old.pool
+		// Reading a file is cheap enough to do at every rejection.
+		next.accepted.Store(!usesPlugin(l.config))
+	} else if next.pool, err = newPool(l, cred); err != nil {
+		return err
+	}
+	l.current.Store(next)
+	if old != nil && old.pool != next.pool {
+		old.pool.closeIdle()
+	}
+	return nil
+}
+
+// closeIdle drops the unused connections and the dials that nobody waits for any more.
+func (l *link) closeIdle() {
+	if l == nil {
+		return
+	}
+	if s := l.current.Load(); s != nil {
+		s.pool.closeIdle()
+	}
+}

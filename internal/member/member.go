@@ -1,0 +1,97 @@
+// Package member keeps each cluster's connection, health and discovery.
+package member
+
+import (
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/rest"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+)
+
+// The values of Health.Reason.
+const (
+	// ReasonReady means that the member answers, is ready and accepts the credential.
+	ReasonReady = "ClusterReady"
+	// ReasonNotReady means that the member answers but fails its own readiness check.
+	ReasonNotReady = "ClusterNotReady"
+	// ReasonNotReachable means that the member does not answer.
+	ReasonNotReachable = "ClusterNotReachable"
+	// ReasonCredential means that the gateway's credential is rejected or cannot be obtained.
+	ReasonCredential = "CredentialFailed"
+	// ReasonDiscovery means that the member's APIs have never been read.
+	ReasonDiscovery = "StatusCollectionFailed"
+	// ReasonUnusable means that no connection can be built from the member's description.
+	ReasonUnusable = "ClusterUnusable"
+)
+
+// Spec describes a member to Set.Apply. Nothing in it may be changed afterwards.
+type Spec struct {
+	// Cluster is required.
+	Cluster *clusterv1alpha1.Cluster
+	// Config reaches the member as its stored credential. Files that it names are followed live.
+	Config *rest.Config
+	// Impersonator reaches the member on behalf of callers. Nil means that Config does.
+	Impersonator *rest.Config
+	// Err, if set, says why the member is unusable. It is shown to users.
+	Err error
+	// Reason is the Health.Reason that goes with Err. Empty means ReasonUnusable.
+	Reason string
+	// Fingerprint stands for the content of both configs: the connection is rebuilt when it changes.
+	Fingerprint string
+}
+
+// Health is the outcome of a member's last check.
+type Health struct {
+	// Probed is false until there is an outcome. An unusable member counts as probed.
+	Probed bool
+	Ready  bool
+	// Reason is one of the Reason constants, or Spec.Reason. Message holds no credential.
+	Reason, Message string
+	// Since is when Ready last changed, or else when the member was added.
+	Since time.Time
+}
+
+// State is an immutable picture of a member.
+type State struct {
+	// Cluster has the current labels, annotations and spec. Its status and version may be old.
+	Cluster *clusterv1alpha1.Cluster
+	// Conn is nil while the member is unusable. It is a new pointer only when it was rebuilt,
+	// and the requests and streams of the old one are then ended.
+	Conn   *Conn
+	Health Health
+	// Version is the last known one, or nil.
+	Version *version.Info
+	// APIs are the last known ones: nil until first read, and never nil while Ready. The pointer
+	// stays the same while they do, and members with equal discovery share it.
+	APIs *APIs
+	// Removed marks a member's last State, whose Conn is nil and whose Changed is closed.
+	Removed bool
+	// Changed is closed when this State is replaced or the member is removed.
+	Changed <-chan struct{}
+}
+
+// Member is one cluster. A Cluster that is deleted and made again is a new Member.
+type Member struct {
+	name  string
+	state atomic.Pointer[State]
+
+	// Guarded by the Set's mutex.
+	changed     chan struct{}
+	fingerprint string
+}
+
+// Name returns the name of the member's Cluster.
+func (m *Member) Name() string { return m.name }
+
+// State returns the member's current state.
+func (m *Member) State() *State { return m.state.Load() }
+
+// Probe asks for a check of health and discovery soon. It never blocks.
+func (m *Member) Probe() {
+	if c := m.State().Conn; c != nil {
+		c.hint()
+	}
+}

@@ -1,0 +1,236 @@
+package member
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/klog/v2"
+)
+
+const (
+	minRetry = 200 * time.Millisecond
+	maxRetry = 1500 * time.Millisecond
+	// hintInterval spaces the checks that hints cause.
+	hintInterval    = time.Second
+	versionInterval = time.Minute
+	maxDocument     = 32 << 20
+)
+
+var (
+	errRejected = errors.New("the cluster rejected the gateway's credential (401); renew it in the cluster's Secret or kubeconfig")
+	failedCheck = regexp.MustCompile(`(?m)^\[-\]([\w./-]{1,64}) failed`)
+)
+
+// monitor checks the health and discovery of one Conn, from one goroutine.
+type monitor struct {
+	set    *Set
+	member *Member
+	conn   *Conn
+
+	documents  [2]document // of /api and /apis
+	discoverAt time.Time
+	versionAt  time.Time
+	retry      time.Duration
+}
+
+func (m *monitor) run(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(m.conn.life, cancel)()
+
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var hinted time.Time
+	for {
+		// While hints come too fast, the latest stays in its channel until the pause is over.
+		hints, pause := m.conn.hints, (<-chan time.Time)(nil)
+		if left := hintInterval - time.Since(hinted); left > 0 {
+			hints, pause = nil, time.After(left)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-pause:
+			continue
+		case <-timer.C:
+			m.check(ctx, false)
+		case <-hints:
+			m.check(ctx, true)
+			hinted = time.Now()
+		case done := <-m.conn.refreshes:
+			m.check(ctx, true)
+			close(done)
+		}
+		timer.Reset(m.delay())
+	}
+}
+
+// delay returns the time until the next check.
+func (m *monitor) delay() time.Duration {
+	interval := m.set.opts.ProbeInterval
+	if m.member.State().Health.Ready {
+		m.retry = 0
+	} else {
+		// A fleet that is down as a whole costs at most about a thousand dials a second.
+		ceiling := max(maxRetry, time.Duration(len(m.set.List()))*time.Millisecond)
+		m.retry = min(max(2*m.retry, minRetry), ceiling)
+		interval = min(interval, m.retry)
+	}
+	return wait.Jitter(interval*4/5, 0.4)
+}
+
+func (m *monitor) check(ctx context.Context, discover bool) {
+	started := time.Now()
+	m.conn.checking.Store(&started)
+	defer m.conn.checking.Store(nil)
+
+	state := m.member.State()
+	apis, info := state.APIs, state.Version
+	reason, err := m.probe(ctx)
+	if reason == ReasonNotReachable && state.Health.Ready && time.Since(started) < time.Second {
+		reason, err = m.probe(ctx) // one broken connection is not an outage
+	}
+	if errors.Is(err, errTooManyConnections) {
+		return // says nothing about the member
+	}
+
+	// Discovery is read from a ready member only: one that is starting lists too few types.
+	// It needs a credential, so it also finds a bad one where /readyz is open to all.
+	if err == nil && (discover || !state.Health.Ready || !started.Before(m.discoverAt)) {
+		interval := max(m.set.opts.DiscoveryInterval, time.Duration(len(m.set.List()))*10*time.Millisecond)
+		m.discoverAt = started.Add(interval - m.set.opts.ProbeInterval/2)
+
+		switch read, readErr := m.discover(ctx, apis); {
+		case readErr == nil:
+			apis = read
+		case isCredentialFailure(readErr):
+			reason, err = ReasonCredential, readErr
+		case apis == nil, state.Health.Reason == ReasonCredential, state.Health.Reason == ReasonDiscovery:
+			reason, err = ReasonDiscovery, fmt.Errorf("read the cluster's APIs: %w", readErr)
+		default:
+			klog.FromContext(ctx).V(2).Info("Keeping the last known APIs", "cluster", m.member.name, "err", readErr)
+		}
+		if err == nil && (info == nil || apis != state.APIs || !state.Health.Ready || !started.Before(m.versionAt)) {
+			info = m.version(ctx, info)
+		}
+	}
+	if ctx.Err() != nil || m.conn.life.Err() != nil {
+		return
+	}
+
+	message := "the cluster is healthy and accepts the gateway's credential"
+	if err != nil {
+		message = describe(err)
+	}
+	if reason == ReasonNotReachable {
+		m.conn.stored.closeIdle()
+		m.conn.impersonator.closeIdle()
+	}
+	if m.publish(reason, message, apis, info) && reason != state.Health.Reason && (state.Health.Probed || err != nil) {
+		klog.FromContext(ctx).Info("Cluster health changed", "cluster", m.member.name, "reason", reason, "message", message)
+	}
+}
+
+// publish records an outcome, unless the connection has gone out of use meanwhile.
+func (m *monitor) publish(reason, message string, apis *APIs, info *version.Info) bool {
+	m.set.mu.Lock()
+	defer m.set.mu.Unlock()
+	next := *m.member.State()
+	if next.Conn != m.conn {
+		return false
+	}
+	next.Health, next.APIs, next.Version = next.Health.then(reason, message), apis, info
+	m.set.publishLocked(m.member, next)
+	return true
+}
+
+// probe asks whether the member is ready. The error is nil if it is.
+func (m *monitor) probe(ctx context.Context) (reason string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, m.set.opts.ProbeTimeout)
+	defer cancel()
+
+	path := "/readyz"
+	r, err := m.get(ctx, path, nil)
+	if err == nil && r.code == http.StatusNotFound {
+		path = "/healthz"
+		r, err = m.get(ctx, path, nil)
+	}
+	switch {
+	case isCredentialFailure(err):
+		return ReasonCredential, err
+	case err != nil:
+		return ReasonNotReachable, err
+	case r.code == http.StatusOK, r.code == http.StatusForbidden:
+		return ReasonReady, nil
+	}
+	err = r.unexpected(path)
+	var failed []string
+	for _, match := range failedCheck.FindAllSubmatch(r.body, 5) {
+		failed = append(failed, string(match[1]))
+	}
+	if len(failed) > 0 {
+		err = fmt.Errorf("%w; failing checks: %s", err, strings.Join(failed, ", "))
+	}
+	return ReasonNotReady, err
+}
+
+// version returns the member's version, or last if that is unchanged or cannot be read.
+func (m *monitor) version(ctx context.Context, last *version.Info) *version.Info {
+	ctx, cancel := context.WithTimeout(ctx, m.set.opts.ProbeTimeout)
+	defer cancel()
+	var info version.Info
+	if r, err := m.get(ctx, "/version", nil); err != nil || r.code != http.StatusOK || json.Unmarshal(r.body, &info) != nil {
+		return last
+	}
+	m.versionAt = time.Now().Add(versionInterval)
+	if last != nil && *last == info {
+		return last
+	}
+	return &info
+}
+
+// reply is a member's whole answer to a small request.
+type reply struct {
+	code int
+	etag string
+	body []byte
+}
+
+func (r reply) unexpected(path string) error {
+	return fmt.Errorf("%s answered %d %s", path, r.code, http.StatusText(r.code))
+}
+
+// get reads path as the stored credential. A 401 is errRejected.
+func (m *monitor) get(ctx context.Context, path string, header http.Header) (reply, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, path, nil)
+	if err != nil {
+		return reply{}, err
+	}
+	req.Header = header
+	resp, err := m.conn.own(req)
+	if err != nil {
+		return reply{}, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxDocument+1))
+	switch {
+	case resp.StatusCode == http.StatusUnauthorized:
+		return reply{}, errRejected
+	case len(body) > maxDocument:
+		return reply{}, fmt.Errorf("%s answered with more than %d MiB", path, maxDocument>>20)
+	}
+	return reply{code: resp.StatusCode, etag: resp.Header.Get("Etag"), body: body}, err
+}
+
+func isCredentialFailure(err error) bool {
+	return errors.Is(err, errRejected) || errors.As(err, new(credentialError))
+}

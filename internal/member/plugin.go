@@ -1,0 +1,104 @@
+package member
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientauthv1 "k8s.io/client-go/pkg/apis/clientauthentication/v1"
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/yaml"
+)
+
+const maxPluginOutput = 1 << 20
+
+// runPlugin asks an exec plugin for a credential. client-go's runner is not used because it cannot
+// stop a plugin that hangs, and keeps every plugin's state for the life of the process.
+//
+// Errors continue a sentence that names the plugin. They quote neither its arguments nor its
+// output, which may hold secrets.
+func runPlugin(ctx context.Context, config *rest.Config, timeout time.Duration) (*clientauthv1.ExecCredentialStatus, error) {
+	plugin := config.ExecProvider
+	info, err := pluginInput(config)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	var stdout pluginOutput
+	cmd := exec.CommandContext(ctx, plugin.Command, plugin.Args...)
+	cmd.Stdout, cmd.WaitDelay, cmd.Env = &stdout, time.Second, os.Environ()
+	for _, v := range plugin.Env {
+		cmd.Env = append(cmd.Env, v.Name+"="+v.Value)
+	}
+	cmd.Env = append(cmd.Env, "KUBERNETES_EXEC_INFO="+string(info))
+	killWithChildren(cmd)
+
+	switch err := cmd.Run(); {
+	case err == nil, errors.Is(err, exec.ErrWaitDelay): // the latter: it left a helper running
+	case ctx.Err() != nil:
+		return nil, fmt.Errorf("did not finish within %s; it must not wait for a person", timeout)
+	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+		return nil, errors.New(strings.TrimSpace("was not found; install it where the gateway runs. " + strings.Join(strings.Fields(plugin.InstallHint), " ")))
+	default:
+		return nil, fmt.Errorf("failed (%w); run it by hand to see why", err)
+	}
+
+	// v1 and v1beta1 have the same fields.
+	var out clientauthv1.ExecCredential
+	if yaml.Unmarshal(stdout, &out) != nil || out.Status == nil {
+		return nil, errors.New("did not print an ExecCredential with a status")
+	}
+	switch s := out.Status; {
+	case out.APIVersion != plugin.APIVersion:
+		return nil, fmt.Errorf("did not answer in the version %s that the kubeconfig asks for", plugin.APIVersion)
+	case (s.ClientCertificateData == "") != (s.ClientKeyData == ""):
+		return nil, errors.New("returned only one of a certificate and its key")
+	case s.Token == "" && s.ClientCertificateData == "":
+		return nil, errors.New("returned neither a token nor a certificate")
+	}
+	return out.Status, nil
+}
+
+// pluginInput returns the value of KUBERNETES_EXEC_INFO.
+func pluginInput(config *rest.Config) ([]byte, error) {
+	plugin := config.ExecProvider
+	if v := plugin.APIVersion; v != "client.authentication.k8s.io/v1" && v != "client.authentication.k8s.io/v1beta1" {
+		return nil, fmt.Errorf("has the apiVersion %q; use client.authentication.k8s.io/v1 or v1beta1", v)
+	}
+	if plugin.InteractiveMode == clientcmdapi.AlwaysExecInteractiveMode {
+		return nil, errors.New("has interactiveMode Always, but the gateway has no terminal to give it")
+	}
+	in := clientauthv1.ExecCredential{TypeMeta: metav1.TypeMeta{APIVersion: plugin.APIVersion, Kind: "ExecCredential"}}
+	if plugin.ProvideClusterInfo {
+		in.Spec.Cluster = &clientauthv1.Cluster{}
+		cluster, err := rest.ConfigToExecCluster(config)
+		if err == nil {
+			err = clientauthv1.Convert_clientauthentication_Cluster_To_v1_Cluster(cluster, in.Spec.Cluster, nil)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("cannot be told about the cluster: %w", err)
+		}
+	}
+	return json.Marshal(in)
+}
+
+// pluginOutput collects up to maxPluginOutput bytes.
+type pluginOutput []byte
+
+func (o *pluginOutput) Write(p []byte) (int, error) {
+	if len(*o)+len(p) > maxPluginOutput {
+		return 0, errors.New("more than 1 MiB of output")
+	}
+	*o = append(*o, p...)
+	return len(p), nil
+}

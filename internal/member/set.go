@@ -1,0 +1,313 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+)
+
+// refreshWait is how long RefreshAPIs waits for members.
+const refreshWait = 300 * time.Millisecond
+
+// Options configure a Set.
+type Options struct {
+	// MaxInFlight bounds the callers' requests that wait for one member's answer. Zero means 200.
+	MaxInFlight int
+	// MaxConnections bounds the connections to one member. Each upgraded stream takes one, and
+	// so does each watch if the member lacks HTTP/2. Zero means 2,048.
+	MaxConnections int
+	// ProbeInterval is the time between health checks of a ready member. Zero means 5 seconds.
+	ProbeInterval time.Duration
+	// ProbeTimeout bounds one health check. Zero means 5 seconds.
+	ProbeTimeout time.Duration
+	// DiscoveryInterval is the time between reads of a member's APIs. Zero means 10 seconds.
+	// It is never less than 10 ms for each member of the Set.
+	DiscoveryInterval time.Duration
+	// PingInterval is how long a connection may be silent before it is pinged, and how long the
+	// answer may then take. Zero means 5 seconds.
+	PingInterval time.Duration
+	// PluginTimeout bounds one run of a credential plugin. Zero means 30 seconds.
+	PluginTimeout time.Duration
+	// UserAgent is sent on requests that have none. Empty means "fleetgate".
+	UserAgent string
+}
+
+// Set holds the fleet's members. Its methods are safe for concurrent use.
+type Set struct {
+	opts    Options
+	shared  apiTable
+	members atomic.Pointer[[]*Member] // sorted by name; replaced, never edited
+	synced  atomic.Bool
+	changed atomic.Pointer[chan struct{}]
+	refresh atomic.Pointer[refresh]
+	wg      sync.WaitGroup
+
+	mu      sync.Mutex      // orders all changes; never held across I/O
+	running context.Context // nil before Run
+	stopped bool
+}
+
+// NewSet returns an empty Set. Members are checked only while Run runs.
+func NewSet(opts Options) *Set {
+	opts.MaxInFlight = cmp.Or(opts.MaxInFlight, 200)
+	opts.MaxConnections = cmp.Or(opts.MaxConnections, 2048)
+	opts.ProbeInterval = cmp.Or(opts.ProbeInterval, 5*time.Second)
+	opts.ProbeTimeout = cmp.Or(opts.ProbeTimeout, 5*time.Second)
+	opts.DiscoveryInterval = cmp.Or(opts.DiscoveryInterval, 10*time.Second)
+	opts.PingInterval = cmp.Or(opts.PingInterval, 5*time.Second)
+	opts.PluginTimeout = cmp.Or(opts.PluginTimeout, 30*time.Second)
+	opts.UserAgent = cmp.Or(opts.UserAgent, "fleetgate")
+	s := &Set{opts: opts}
+	s.members.Store(new([]*Member))
+	s.changed.Store(new(make(chan struct{})))
+	return s
+}
+
+// Run checks the members until ctx ends, and then ends all their connections.
+func (s *Set) Run(ctx context.Context) error {
+	s.mu.Lock()
+	if s.running != nil {
+		s.mu.Unlock()
+		return errors.New("the member set has already been run")
+	}
+	s.running = ctx
+	for _, m := range s.List() {
+		s.monitorLocked(m)
+	}
+	s.mu.Unlock()
+
+	<-ctx.Done()
+
+	s.mu.Lock()
+	s.stopped = true
+	s.mu.Unlock()
+	for _, m := range s.List() {
+		m.State().Conn.close()
+	}
+	s.wg.Wait()
+	return nil
+}
+
+// Apply adds a member or brings it up to date. It does no I/O.
+func (s *Set) Apply(spec Spec) {
+	s.mu.Lock()
+	retired := s.applyLocked(spec)
+	s.mu.Unlock()
+	retired.close()
+}
+
+// applyLocked returns the connection that went out of use, if any.
+func (s *Set) applyLocked(spec Spec) *Conn {
+	if s.stopped {
+		return nil
+	}
+	list := s.List()
+	i, found := search(list, spec.Cluster.Name)
+	if found && list[i].State().Cluster.UID == spec.Cluster.UID {
+		return s.updateLocked(list[i], spec)
+	}
+
+	m := &Member{name: spec.Cluster.Name, fingerprint: spec.Fingerprint}
+	state := State{Cluster: spec.Cluster, Health: Health{Since: time.Now()}}
+	s.connect(&state, spec)
+	m.replaceLocked(state)
+
+	var retired *Conn
+	if found {
+		s.members.Store(new(slices.Concat(list[:i], []*Member{m}, list[i+1:])))
+		retired = list[i].removeLocked()
+	} else {
+		s.members.Store(new(slices.Concat(list[:i], []*Member{m}, list[i:])))
+	}
+	s.monitorLocked(m)
+	s.notifyLocked()
+	return retired
+}
+
+func (s *Set) updateLocked(m *Member, spec Spec) *Conn {
+	old := m.State()
+	next := *old
+	if !sameDescription(old.Cluster, spec.Cluster) {
+		next.Cluster = spec.Cluster
+	}
+	if old.Conn == nil || spec.Fingerprint != m.fingerprint || !old.Conn.fits(spec) {
+		m.fingerprint = spec.Fingerprint
+		s.connect(&next, spec)
+	}
+	s.publishLocked(m, next)
+	if next.Conn == old.Conn {
+		return nil
+	}
+	s.monitorLocked(m)
+	return old.Conn
+}
+
+// connect gives state a new connection, or the reason why there is none.
+func (s *Set) connect(state *State, spec Spec) {
+	conn, err := newConn(spec, &s.opts)
+	switch {
+	case err != nil:
+		state.Health = state.Health.then(cmp.Or(spec.Reason, ReasonUnusable), err.Error())
+	case !state.Health.Ready:
+		// The old failure says nothing about the new connection.
+		state.Health = Health{Since: state.Health.Since}
+	}
+	state.Conn = conn
+}
+
+// Remove drops a member and ends its requests. An unknown name is ignored.
+func (s *Set) Remove(name string) {
+	var retired *Conn
+	s.mu.Lock()
+	list := s.List()
+	if i, found := search(list, name); found {
+		s.members.Store(new(slices.Concat(list[:i], list[i+1:])))
+		retired = list[i].removeLocked()
+		s.notifyLocked()
+	}
+	s.mu.Unlock()
+	retired.close()
+}
+
+// MarkSynced records that every inventory has been read once.
+func (s *Set) MarkSynced() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.synced.Swap(true) {
+		s.notifyLocked()
+	}
+}
+
+// Synced reports whether every inventory has been read once.
+func (s *Set) Synced() bool { return s.synced.Load() }
+
+// Get returns the member of that name. It takes no lock.
+func (s *Set) Get(name string) (*Member, bool) {
+	list := s.List()
+	if i, found := search(list, name); found {
+		return list[i], true
+	}
+	return nil, false
+}
+
+// List returns the members sorted by name. It takes no lock; the slice is shared and read-only.
+func (s *Set) List() []*Member { return *s.members.Load() }
+
+// Changed returns a channel that is closed at the next change of membership, of Synced or of any
+// member's State. Take it before reading, or a change in between goes unnoticed.
+func (s *Set) Changed() <-chan struct{} { return *s.changed.Load() }
+
+// refresh is one call of RefreshAPIs that got past the rate limit.
+type refresh struct {
+	started time.Time
+	done    chan struct{}
+}
+
+// RefreshAPIs re-reads the discovery of all ready members and waits briefly for them. It does so
+// at most once a second, and less often in a large fleet. It does not wait for a member that is
+// already slow to answer.
+func (s *Set) RefreshAPIs(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, refreshWait)
+	defer cancel()
+	await := func(done <-chan struct{}) {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+
+	list := s.List()
+	last, this := s.refresh.Load(), &refresh{started: time.Now(), done: make(chan struct{})}
+	tooSoon := last != nil && time.Since(last.started) < max(time.Second, time.Duration(len(list))*10*time.Millisecond)
+	if tooSoon || !s.refresh.CompareAndSwap(last, this) {
+		await(s.refresh.Load().done)
+		return
+	}
+	defer close(this.done)
+
+	var pending []chan struct{}
+	for _, m := range list {
+		state := m.State()
+		if !state.Health.Ready {
+			continue
+		}
+		since := state.Conn.checking.Load()
+		done := make(chan struct{})
+		select {
+		case state.Conn.refreshes <- done:
+			if since == nil || time.Since(*since) < refreshWait {
+				pending = append(pending, done)
+			}
+		default:
+		}
+	}
+	for _, done := range pending {
+		await(done)
+	}
+}
+
+// monitorLocked starts checking m's current connection, if Run is running.
+func (s *Set) monitorLocked(m *Member) {
+	if conn := m.State().Conn; conn != nil && s.running != nil {
+		ctx := s.running
+		s.wg.Go(func() { (&monitor{set: s, member: m, conn: conn}).run(ctx) })
+	}
+}
+
+// publishLocked makes next the state of m, unless nothing differs.
+func (s *Set) publishLocked(m *Member, next State) {
+	if next != *m.State() {
+		m.replaceLocked(next)
+		s.notifyLocked()
+	}
+}
+
+func (s *Set) notifyLocked() { close(*s.changed.Swap(new(make(chan struct{})))) }
+
+func (m *Member) replaceLocked(next State) {
+	old := m.changed
+	m.changed = make(chan struct{})
+	next.Changed = m.changed
+	m.state.Store(&next)
+	if old != nil {
+		close(old)
+	}
+}
+
+func (m *Member) removeLocked() *Conn {
+	last := *m.State()
+	conn := last.Conn
+	last.Conn, last.Removed = nil, true
+	last.Health = last.Health.then(ReasonUnusable, "the cluster was removed")
+	m.replaceLocked(last)
+	close(m.changed)
+	return conn
+}
+
+// then returns the health that follows h after an outcome.
+func (h Health) then(reason, message string) Health {
+	next := Health{Probed: true, Ready: reason == ReasonReady, Reason: reason, Message: message, Since: h.Since}
+	if next.Ready != h.Ready {
+		next.Since = time.Now()
+	}
+	return next
+}
+
+func search(list []*Member, name string) (int, bool) {
+	return slices.BinarySearchFunc(list, name, func(m *Member, name string) int { return strings.Compare(m.name, name) })
+}
+
+func sameDescription(a, b *clusterv1alpha1.Cluster) bool {
+	return a == b || maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations) &&
+		equality.Semantic.DeepEqual(&a.Spec, &b.Spec)
+}
