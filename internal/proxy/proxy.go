@@ -1,0 +1,114 @@
+// Package proxy passes requests through to one cluster, streams and upgrades included.
+package proxy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/route"
+)
+
+// Options configure a pass-through.
+type Options struct {
+	// StallTimeout is how long a client may read nothing of what is waiting for it before its
+	// stream is closed. Zero means 30 seconds.
+	StallTimeout time.Duration
+}
+
+// Handler serves /clusters/NAME.
+type Handler struct {
+	members *member.Set
+	opts    Options
+}
+
+// New returns a Handler for the given members.
+func New(members *member.Set, opts Options) *Handler {
+	return &Handler{members: members, opts: opts}
+}
+
+// ServeHTTP serves an authenticated request whose context holds a route of Kind Cluster.
+func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	r := route.From(req.Context())
+	if r == nil || r.Kind != route.Cluster {
+		route.WriteError(w, errors.New("the request names no cluster"))
+		return
+	}
+	// Read first: a member that is absent after the sync is known to be absent.
+	synced := h.members.Synced()
+	m, found := h.members.Get(r.Cluster)
+	switch {
+	case found:
+		caller, _ := request.UserFrom(req.Context())
+		h.opts.Forward(w, req, m, r.Inner, caller)
+	case synced:
+		route.WriteError(w, apierrors.NewNotFound(clusterv1alpha1.SchemeGroupVersion.WithResource("clusters").GroupResource(), r.Cluster))
+	default:
+		// A client would read a 404 as the absence of the object that it asked for.
+		err := apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q is not known yet: the gateway is still reading its list of clusters", r.Cluster))
+		route.WriteError(w, err)
+	}
+}
+
+// Forward is Options.Forward with the default options.
+func Forward(w http.ResponseWriter, req *http.Request, m *member.Member, inner *url.URL, caller user.Info) {
+	Options{}.Forward(w, req, m, inner, caller)
+}
+
+// Forward sends req to the path and query inner of a member, on behalf of caller, and writes the
+// reply or a Status. It panics with http.ErrAbortHandler if the member breaks off its reply, so
+// that the client cannot take a part for the whole.
+func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Member, inner *url.URL, caller user.Info) {
+	state := m.State()
+	if state.Conn == nil {
+		route.WriteError(w, apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q cannot be used: %s", m.Name(), state.Health.Message)))
+		return
+	}
+	out := *req
+	out.URL = inner
+	if req.ContentLength == 0 {
+		out.Body = nil
+	}
+	resp, err := state.Conn.As(caller, &out)
+	if err != nil {
+		route.WriteError(w, err)
+		return
+	}
+	defer func() { _ = resp.Body.Close() }()
+
+	c := client{w: w, control: http.NewResponseController(w), ctx: req.Context(), stall: cmp.Or(o.StallTimeout, 30*time.Second)}
+	if resp.StatusCode == http.StatusSwitchingProtocols {
+		err = c.upgrade(resp, req.Header.Get("Upgrade"))
+	} else {
+		keepUnderPrefix(resp.Header, route.From(req.Context()))
+		err = c.reply(resp, member.IsStream(&out) || resp.ContentLength < 0 && !isAPIObject(resp.Header))
+	}
+	if err != nil {
+		route.WriteError(w, apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q got the request, but %v", m.Name(), err)))
+	}
+}
+
+// keepUnderPrefix makes a redirect within the member lead back to it, not to the gateway's own API.
+func keepUnderPrefix(header http.Header, r *route.Request) {
+	location := header["Location"]
+	if len(location) == 1 && r != nil && r.Kind == route.Cluster && strings.HasPrefix(location[0], "/") && !strings.HasPrefix(location[0], "//") {
+		header["Location"] = []string{r.Prefix + location[0]}
+	}
+}
+
+// isAPIObject reports whether a reply is one document, of which a client can use no part early.
+func isAPIObject(header http.Header) bool {
+	kind := header.Get("Content-Type")
+	return (strings.HasPrefix(kind, "application/json") || strings.HasPrefix(kind, "application/vnd.kubernetes.protobuf")) &&
+		!strings.Contains(kind, "stream=")
+}
