@@ -6,10 +6,12 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 )
 
 const (
-	maxNameLength = 48
+	maxNameLength = clusterv1alpha1.MaxClusterNameLength
 	suffixLength  = 6
 	maxStemLength = maxNameLength - 1 - suffixLength
 )

@@ -1,6 +1,7 @@
 package kubeconfig
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -10,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // the one auth-provider that client-go still has
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -38,10 +37,12 @@ func connect(entry *source.Entry, config *clientcmdapi.Config, context *clientcm
 	if err := describe(entry, cluster); err != nil {
 		return err
 	}
-	if err := inline("certificate-authority", &cluster.CertificateAuthority, &cluster.CertificateAuthorityData, opened); err != nil {
+	ca, err := fileOrData("certificate-authority", cluster.CertificateAuthority, cluster.CertificateAuthorityData, opened)
+	if err != nil {
 		return err
 	}
-	if cluster.InsecureSkipTLSVerify && len(cluster.CertificateAuthorityData) > 0 {
+	cluster.CertificateAuthority, cluster.CertificateAuthorityData = "", ca
+	if cluster.InsecureSkipTLSVerify && len(ca) > 0 {
 		return errors.New("it has both insecure-skip-tls-verify and a certificate authority; remove one")
 	}
 
@@ -68,10 +69,7 @@ func connect(entry *source.Entry, config *clientcmdapi.Config, context *clientcm
 		AuthInfos: map[string]*clientcmdapi.AuthInfo{context.AuthInfo: user},
 		Contexts:  map[string]*clientcmdapi.Context{"only": context},
 	}, "only", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
-	if err != nil {
-		return err
-	}
-	return bindAuthProvider(entry.Config, entry.Fingerprint)
+	return err
 }
 
 // describe checks the cluster's two URLs and puts them in the entry, without any password.
@@ -100,23 +98,20 @@ func describe(entry *source.Entry, cluster *clientcmdapi.Cluster) error {
 	return nil
 }
 
-// prepareUser moves the content of the user's files into it, so that the fingerprint covers them,
-// and keeps its plugin away from the terminal.
+// prepareUser checks the user and keeps its plugin away from the terminal. Its files stay out of the
+// fingerprint: the connection reads them itself, so that a rotation ends no stream.
 func prepareUser(user *clientcmdapi.AuthInfo, opened files) error {
-	if err := inline("client-certificate", &user.ClientCertificate, &user.ClientCertificateData, opened); err != nil {
+	if _, err := fileOrData("client-certificate", user.ClientCertificate, user.ClientCertificateData, opened); err != nil {
 		return err
 	}
-	if err := inline("client-key", &user.ClientKey, &user.ClientKeyData, opened); err != nil {
+	if _, err := fileOrData("client-key", user.ClientKey, user.ClientKeyData, opened); err != nil {
 		return err
 	}
-	if path := user.TokenFile; path != "" {
-		var token []byte
-		err := inline("tokenFile", &user.TokenFile, &token, opened)
-		if err == nil {
-			user.Token = strings.TrimSpace(string(token))
-		} else if user.Token == "" {
+	if _, err := fileOrData("tokenFile", user.TokenFile, nil, opened); err != nil {
+		if user.Token == "" {
 			return err
 		}
+		user.TokenFile = "" // as in kubectl, the token stands in for the file
 	}
 	if user.Exec != nil {
 		const group = "client.authentication.k8s.io"
@@ -131,44 +126,20 @@ func prepareUser(user *clientcmdapi.AuthInfo, opened files) error {
 	return nil
 }
 
-// inline replaces a reference to a file by the file's content.
-func inline(field string, path *string, data *[]byte, opened files) error {
-	name := *path
-	if name == "" {
-		return nil
+// fileOrData returns the value of a field that can be given as a file or in place.
+func fileOrData(field, path string, data []byte, opened files) ([]byte, error) {
+	if path == "" {
+		return data, nil
 	}
-	*path = ""
-	if len(*data) > 0 {
-		return fmt.Errorf("it has both %s and %s-data; remove one", field, field)
+	if len(data) > 0 {
+		return nil, fmt.Errorf("it has both %s and %s-data; remove one", field, field)
 	}
-	content, err := opened.read(name)
-	if err == nil && strings.TrimSpace(string(content)) == "" {
+	data, err := opened.read(path)
+	if err == nil && len(bytes.TrimSpace(data)) == 0 {
 		err = errBlank
 	}
 	if err != nil {
-		return fmt.Errorf("%s %s: %w", field, name, err)
+		return nil, fmt.Errorf("%s %s: %w", field, path, err)
 	}
-	*data = content
-	return nil
+	return data, nil
 }
-
-// bindAuthProvider sets up the OIDC provider. client-go keeps one provider per address, issuer and
-// client for the life of the process, so two users of one cluster would share the first one's
-// token, and a new token in the file would go unnoticed. The fingerprint keeps them apart.
-func bindAuthProvider(config *rest.Config, fingerprint string) error {
-	if config.AuthProvider == nil {
-		return nil
-	}
-	provider, err := rest.GetAuthProvider(fingerprint, config.AuthProvider, inMemory{})
-	if err != nil {
-		return fmt.Errorf("its auth-provider: %w", err)
-	}
-	config.AuthProvider = nil
-	config.Wrap(provider.WrapTransport)
-	return nil
-}
-
-// inMemory leaves refreshed tokens with the provider: a source is never written to.
-type inMemory struct{}
-
-func (inMemory) Persist(map[string]string) error { return nil }

@@ -36,6 +36,6 @@ type Entry struct {
 	Config  *rest.Config
 	Problem string
 
-	// Fingerprint changes whenever Config or Problem does.
+	// Fingerprint changes whenever Config or Problem does, apart from the content of files that Config names.
 	Fingerprint string
 }

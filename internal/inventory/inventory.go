@@ -1,0 +1,165 @@
+// Package inventory decides which clusters are in the fleet. It mirrors sources as Cluster objects,
+// turns Clusters and their credentials into members, and reports each member's state on its Cluster.
+package inventory
+
+import (
+	"context"
+	"maps"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
+	"github.com/fleetgate/fleetgate/internal/inventory/source"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+// ClusterWriter changes Clusters in the registry. It should have no client-side rate limit.
+type ClusterWriter interface {
+	Create(context.Context, *clusterv1alpha1.Cluster, metav1.CreateOptions) (*clusterv1alpha1.Cluster, error)
+	Update(context.Context, *clusterv1alpha1.Cluster, metav1.UpdateOptions) (*clusterv1alpha1.Cluster, error)
+	UpdateStatus(context.Context, *clusterv1alpha1.Cluster, metav1.UpdateOptions) (*clusterv1alpha1.Cluster, error)
+	Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error
+}
+
+// Options are the parts that an Inventory connects. The caller runs Clusters and Members.
+type Options struct {
+	// Clusters is an informer of all Clusters.
+	Clusters cache.SharedInformer
+	Writer   ClusterWriter
+	Secrets  Secrets
+	Members  *member.Set
+
+	// Sources are mirrored. The mirrors of any other source are deleted.
+	Sources []source.Source
+
+	Self Self
+
+	// DisableStatus leaves the status of Clusters to another controller.
+	DisableStatus bool
+}
+
+// Inventory connects the registry and the sources to the set of members.
+type Inventory struct {
+	opts    Options
+	catalog catalog
+
+	connecting *reconcile.Loop
+	mirroring  *reconcile.Loop
+}
+
+// New returns an Inventory. A lone gateway calls both Run and Lead.
+func New(opts Options) *Inventory {
+	opts.Self = opts.Self.withLocalHosts()
+	inv := &Inventory{opts: opts, connecting: reconcile.NewLoop("members"), mirroring: reconcile.NewLoop("mirrors")}
+	inv.catalog.current.unread = sets.New[string]()
+	for _, s := range opts.Sources {
+		inv.catalog.current.unread.Insert(s.Name())
+	}
+	return inv
+}
+
+// Run follows the sources, the Clusters and their Secrets, and keeps the members in step with
+// them until ctx ends. It writes nothing, and every replica runs it.
+func (inv *Inventory) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, s := range inv.opts.Sources {
+		group.Go(func() error {
+			inv.follow(ctx, s)
+			return nil
+		})
+	}
+	var secretsRead atomic.Bool
+	group.Go(func() error {
+		return inv.opts.Secrets.Run(ctx, func() {
+			secretsRead.Store(true)
+			inv.connecting.Wake()
+		})
+	})
+	c := &connector{opts: inv.opts, catalog: &inv.catalog}
+	group.Go(func() error {
+		return inv.runLoop(ctx, inv.connecting, declarationChanged, func(context.Context) error {
+			if secretsRead.Load() {
+				c.pass()
+			}
+			return nil
+		})
+	})
+	return group.Wait()
+}
+
+// Lead writes mirrors and status until ctx ends, and may then be called again. One replica at a
+// time runs it, beside Run.
+func (inv *Inventory) Lead(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	m := &mirrorer{clusters: inv.opts.Clusters, writer: inv.opts.Writer, catalog: &inv.catalog, onRecord: inv.connecting.Wake}
+	group.Go(func() error { return inv.runLoop(ctx, inv.mirroring, declarationChanged, m.pass) })
+	if inv.opts.DisableStatus {
+		return group.Wait()
+	}
+
+	reporting := reconcile.NewLoop("cluster status")
+	r := &reporter{clusters: inv.opts.Clusters, writer: inv.opts.Writer, members: inv.opts.Members}
+	group.Go(func() error {
+		return inv.runLoop(ctx, reporting, func(_, _ *clusterv1alpha1.Cluster) bool { return true }, r.pass)
+	})
+	group.Go(func() error {
+		for {
+			changed := inv.opts.Members.Changed()
+			reporting.Wake()
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return nil
+			}
+		}
+	})
+	return group.Wait()
+}
+
+// runLoop runs pass once the Clusters are known, and again after each change that matters.
+func (inv *Inventory) runLoop(ctx context.Context, loop *reconcile.Loop, matters func(old, now *clusterv1alpha1.Cluster) bool, pass func(context.Context) error) error {
+	if !reconcile.WaitForSync(ctx, inv.opts.Clusters) {
+		return nil
+	}
+	stop, err := reconcile.OnChange(inv.opts.Clusters, matters, loop.Wake)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	loop.Run(ctx, pass)
+	return nil
+}
+
+// follow leaves out the entries that lead to this gateway. Listing them as unusable would not do:
+// the issued kubeconfig has a context for each cluster, so following that file would add clusters
+// without end.
+func (inv *Inventory) follow(ctx context.Context, s source.Source) {
+	logged := sets.New[string]()
+	s.Run(ctx, func(entries []source.Entry) {
+		kept := make([]source.Entry, 0, len(entries))
+		for _, entry := range entries {
+			if entry.Config == nil || !inv.opts.Self.reachedBy(entry.Config) {
+				kept = append(kept, entry)
+			} else if !logged.Has(entry.ID) {
+				logged.Insert(entry.ID)
+				klog.FromContext(ctx).Info("Ignoring an entry that points at this gateway", "source", s.Name(), "entry", entry.ID)
+			}
+		}
+		inv.catalog.publish(s.Name(), kept)
+		inv.mirroring.Wake()
+		inv.connecting.Wake()
+	})
+}
+
+// declarationChanged reports whether more than the status differs.
+func declarationChanged(old, now *clusterv1alpha1.Cluster) bool {
+	return old.UID != now.UID || !old.DeletionTimestamp.Equal(now.DeletionTimestamp) ||
+		!maps.Equal(old.Labels, now.Labels) || !maps.Equal(old.Annotations, now.Annotations) ||
+		old.Generation != now.Generation
+}

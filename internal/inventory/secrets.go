@@ -1,0 +1,54 @@
+package inventory
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
+)
+
+// Secrets gives the Secrets that Clusters refer to.
+type Secrets interface {
+	// Run calls changed once Get can answer, and then after each change, until ctx ends.
+	Run(ctx context.Context, changed func()) error
+
+	// Get answers from memory. The Secret is shared and must not be modified.
+	Get(namespace, name string) (*corev1.Secret, error)
+}
+
+// InformerSecrets gives the Secrets of an informer, which the caller runs.
+type InformerSecrets struct {
+	Informer cache.SharedInformer
+}
+
+// Run implements Secrets.
+func (s InformerSecrets) Run(ctx context.Context, changed func()) error {
+	if !reconcile.WaitForSync(ctx, s.Informer) {
+		return nil
+	}
+	stop, err := reconcile.OnChange(s.Informer, func(old, now *corev1.Secret) bool {
+		return old.ResourceVersion != now.ResourceVersion
+	}, changed)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	changed()
+	<-ctx.Done()
+	return nil
+}
+
+// Get implements Secrets.
+func (s InformerSecrets) Get(namespace, name string) (*corev1.Secret, error) {
+	item, exists, err := s.Informer.GetStore().GetByKey(cache.NewObjectName(namespace, name).String())
+	if err != nil {
+		return nil, err
+	}
+	if !exists {
+		return nil, apierrors.NewNotFound(corev1.Resource("secrets"), name)
+	}
+	return item.(*corev1.Secret), nil
+}

@@ -1,0 +1,81 @@
+package inventory
+
+import (
+	"bytes"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/client-go/rest"
+)
+
+// Self describes this gateway, so that it never becomes its own member. The zero value matches nothing.
+type Self struct {
+	// Address is where the gateway listens, with the real port.
+	Address netip.AddrPort
+
+	// Hosts are further names and addresses that lead to that port, such as those of its certificate.
+	Hosts []string
+
+	// CA is the PEM certificate of the CA that the gateway made for itself. A connection that
+	// trusts just this CA can lead nowhere else, whatever its address. Leave out a CA that also
+	// signs for other servers.
+	CA []byte
+}
+
+// withLocalHosts adds this machine's names and addresses that reach Address.
+func (s Self) withLocalHosts() Self {
+	ip := s.Address.Addr().Unmap()
+	s.Hosts = append(slices.Clone(s.Hosts), ip.String())
+	if ip.IsUnspecified() || ip == netip.IPv6Loopback() || ip == netip.AddrFrom4([4]byte{127, 0, 0, 1}) {
+		s.Hosts = append(s.Hosts, "localhost", "0.0.0.0")
+	}
+	if !ip.IsUnspecified() {
+		return s
+	}
+	// Failures only narrow a check that the CA also makes.
+	if name, err := os.Hostname(); err == nil {
+		s.Hosts = append(s.Hosts, name)
+	}
+	addrs, _ := net.InterfaceAddrs()
+	for _, addr := range addrs {
+		if network, ok := addr.(*net.IPNet); ok {
+			s.Hosts = append(s.Hosts, network.IP.String())
+		}
+	}
+	return s
+}
+
+// reachedBy reports whether config leads to this gateway.
+func (s Self) reachedBy(config *rest.Config) bool {
+	if len(s.CA) > 0 && bytes.Equal(bytes.TrimSpace(config.CAData), bytes.TrimSpace(s.CA)) {
+		return true
+	}
+	server, err := url.Parse(config.Host)
+	if err != nil || !s.Address.IsValid() {
+		return false
+	}
+	port := server.Port()
+	if port == "" && server.Scheme == "https" {
+		port = "443"
+	}
+	if port != strconv.Itoa(int(s.Address.Port())) {
+		return false
+	}
+	// Behind a proxy, "localhost" is the proxy's machine.
+	if config.Proxy != nil {
+		if proxy, err := config.Proxy(&http.Request{URL: server}); err == nil && proxy != nil && !s.hasHost(proxy.Hostname()) {
+			return false
+		}
+	}
+	return s.hasHost(server.Hostname())
+}
+
+func (s Self) hasHost(host string) bool {
+	return slices.ContainsFunc(s.Hosts, func(own string) bool { return strings.EqualFold(own, host) })
+}

@@ -1,0 +1,153 @@
+package inventory
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+const maxMessageBytes = 2048
+
+// reporter writes what is known of each member into its Cluster's status.
+type reporter struct {
+	clusters cache.SharedInformer
+	writer   ClusterWriter
+	members  *member.Set
+
+	settled map[string]observation // by cluster name
+}
+
+// observation is a pair that needs no write, or no second one.
+type observation struct {
+	cluster *clusterv1alpha1.Cluster
+	state   *member.State
+}
+
+func (r *reporter) pass(ctx context.Context) error {
+	type job struct {
+		observation
+		err error
+	}
+	var jobs []*job
+	settled := make(map[string]observation, len(r.settled))
+	for _, cluster := range reconcile.List[*clusterv1alpha1.Cluster](r.clusters) {
+		m, ok := r.members.Get(cluster.Name)
+		if !ok {
+			continue
+		}
+		now := observation{cluster, m.State()}
+		switch {
+		case r.settled[cluster.Name] == now:
+			settled[cluster.Name] = now
+		case now.state.Cluster.UID == cluster.UID && now.state.Health.Probed && !now.state.Removed:
+			jobs = append(jobs, &job{observation: now})
+		}
+	}
+	err := reconcile.WriteAll(ctx, jobs, func(ctx context.Context, j *job) error {
+		j.err = r.report(ctx, j.observation)
+		return j.err
+	})
+	for _, j := range jobs {
+		if j.err == nil {
+			settled[j.cluster.Name] = j.observation
+		}
+	}
+	r.settled = settled
+	return err
+}
+
+func (r *reporter) report(ctx context.Context, o observation) error {
+	updated := *o.cluster
+	updated.Status = statusOf(o.cluster.Status, o.state)
+	if equality.Semantic.DeepEqual(&updated.Status, &o.cluster.Status) {
+		return nil
+	}
+	// Without managedFields the server keeps the stored ones, and has less to decode.
+	updated.ManagedFields = nil
+	_, err := r.writer.UpdateStatus(ctx, &updated, metav1.UpdateOptions{})
+	return reconcile.WriteError("update the status of Cluster", updated.Name, err)
+}
+
+// statusOf keeps what other controllers wrote, and the last known version and APIs.
+func statusOf(status clusterv1alpha1.ClusterStatus, state *member.State) clusterv1alpha1.ClusterStatus {
+	status.Conditions = slices.Clone(status.Conditions)
+	meta.SetStatusCondition(&status.Conditions, readyCondition(state.Health))
+	if state.Version != nil {
+		status.KubernetesVersion = state.Version.GitVersion
+	}
+	if state.APIs != nil {
+		var complete metav1.Condition
+		status.APIEnablements, complete = enablementsOf(state.APIs)
+		meta.SetStatusCondition(&status.Conditions, complete)
+	}
+	return status
+}
+
+// readyCondition keeps to the reasons that Karmada's clients know. The message has the detail.
+func readyCondition(health member.Health) metav1.Condition {
+	c := metav1.Condition{Type: clusterv1alpha1.ClusterConditionReady, Status: metav1.ConditionFalse, Reason: health.Reason, Message: shorten(health.Message)}
+	if health.Ready {
+		c.Status = metav1.ConditionTrue
+	}
+	switch health.Reason {
+	case member.ReasonCredential:
+		c.Reason = member.ReasonNotReachable
+	case member.ReasonUnusable:
+		c.Reason = member.ReasonDiscovery
+	}
+	return c
+}
+
+func enablementsOf(apis *member.APIs) ([]clusterv1alpha1.APIEnablement, metav1.Condition) {
+	var all []clusterv1alpha1.APIEnablement
+	var failed []string
+	for _, group := range apis.Groups {
+		for _, version := range group.Versions {
+			enablement := clusterv1alpha1.APIEnablement{GroupVersion: schema.GroupVersion{Group: group.Name, Version: version.Version}.String()}
+			if version.Freshness == apidiscoveryv2.DiscoveryFreshnessStale {
+				failed = append(failed, enablement.GroupVersion)
+			}
+			for _, r := range version.Resources {
+				if r.ResponseKind != nil && r.ResponseKind.Kind != "" {
+					enablement.Resources = append(enablement.Resources, clusterv1alpha1.APIResource{Name: r.Resource, Kind: r.ResponseKind.Kind})
+				}
+			}
+			if len(enablement.Resources) > 0 {
+				slices.SortFunc(enablement.Resources, func(a, b clusterv1alpha1.APIResource) int { return strings.Compare(a.Name, b.Name) })
+				all = append(all, enablement)
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b clusterv1alpha1.APIEnablement) int { return strings.Compare(a.GroupVersion, b.GroupVersion) })
+	slices.Sort(failed)
+
+	c := metav1.Condition{Type: clusterv1alpha1.ClusterConditionCompleteAPIEnablements, Status: metav1.ConditionFalse}
+	switch {
+	case len(all) == 0:
+		c.Reason, c.Message = "Empty", "the cluster lists no resources"
+	case len(failed) > 0:
+		c.Reason, c.Message = "Partial", shorten("discovery failed for "+strings.Join(failed, ", "))
+	default:
+		c.Status, c.Reason, c.Message = metav1.ConditionTrue, "Complete", "all of the cluster's resources are listed"
+	}
+	return all, c
+}
+
+// shorten also repairs the text: invalid UTF-8 would come back changed, and be written for ever.
+func shorten(message string) string {
+	if len(message) > maxMessageBytes {
+		message = message[:maxMessageBytes] + "..."
+	}
+	return strings.ToValidUTF8(message, "")
+}
