@@ -1,0 +1,82 @@
+package registry
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
+	"k8s.io/apiserver/pkg/registry/rest"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/registry/validation"
+)
+
+func newClusterStorage(o Options, limit int64) (map[string]rest.Storage, error) {
+	const plural = clusterv1alpha1.ResourcePluralCluster
+	version := clusterv1alpha1.SchemeGroupVersion
+	strategy := clusterStrategy{newBaseStrategy(o.Scheme)}
+	store := &genericregistry.Store{
+		NewFunc:                   func() runtime.Object { return &clusterv1alpha1.Cluster{} },
+		NewListFunc:               func() runtime.Object { return &clusterv1alpha1.ClusterList{} },
+		DefaultQualifiedResource:  clusterv1alpha1.Resource(plural),
+		SingularQualifiedResource: clusterv1alpha1.Resource(clusterv1alpha1.ResourceSingularCluster),
+		CreateStrategy:            strategy,
+		UpdateStrategy:            strategy,
+		DeleteStrategy:            strategy,
+		ResetFieldsStrategy:       resetFields{version, []string{"status"}},
+		TableConvertor:            clusterTable(),
+	}
+	guard := clusterGuard{store: store, authorizer: o.Authorizer, limit: limit}
+	store.BeginCreate, store.BeginUpdate = guard.beginCreate, guard.beginUpdate
+	if err := (location{o, version, "cluster.karmada.io/clusters"}).connect(store, nil); err != nil {
+		return nil, err
+	}
+	return map[string]rest.Storage{
+		plural:             store,
+		plural + "/status": newStatusREST(store, version, clusterStatusStrategy{strategy.baseStrategy}),
+	}, nil
+}
+
+type clusterStrategy struct{ baseStrategy }
+
+func (clusterStrategy) PrepareForCreate(_ context.Context, obj runtime.Object) {
+	c := obj.(*clusterv1alpha1.Cluster)
+	c.Status = clusterv1alpha1.ClusterStatus{}
+	c.Generation = 1
+	if len(c.Spec.ResourceModels) == 0 {
+		c.Spec.ResourceModels = defaultResourceModels()
+	}
+	normalizeClusterSpec(&c.Spec, &clusterv1alpha1.ClusterSpec{})
+}
+
+func (clusterStrategy) PrepareForUpdate(_ context.Context, obj, stored runtime.Object) {
+	c, old := obj.(*clusterv1alpha1.Cluster), stored.(*clusterv1alpha1.Cluster)
+	c.Status = old.Status
+	normalizeClusterSpec(&c.Spec, &old.Spec)
+	if !equality.Semantic.DeepEqual(c.Spec, old.Spec) {
+		c.Generation = old.Generation + 1
+	}
+}
+
+func (clusterStrategy) Validate(_ context.Context, obj runtime.Object) field.ErrorList {
+	return validation.Cluster(obj.(*clusterv1alpha1.Cluster))
+}
+
+func (clusterStrategy) ValidateUpdate(_ context.Context, obj, old runtime.Object) field.ErrorList {
+	return validation.ClusterUpdate(obj.(*clusterv1alpha1.Cluster), old.(*clusterv1alpha1.Cluster))
+}
+
+type clusterStatusStrategy struct{ baseStrategy }
+
+func (clusterStatusStrategy) PrepareForUpdate(_ context.Context, obj, stored runtime.Object) {
+	c, old := obj.(*clusterv1alpha1.Cluster), stored.(*clusterv1alpha1.Cluster)
+	c.Spec = old.Spec
+	metav1.ResetObjectMetaForStatus(c, old)
+}
+
+func (clusterStatusStrategy) ValidateUpdate(_ context.Context, _, _ runtime.Object) field.ErrorList {
+	return nil
+}

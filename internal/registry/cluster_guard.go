@@ -1,0 +1,103 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
+	"k8s.io/utils/ptr"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+)
+
+// clusterGuard holds the checks on a Cluster write that depend on more than the object.
+// The store calls them for every verb, a create by server-side apply included.
+type clusterGuard struct {
+	store      *genericregistry.Store
+	authorizer authorizer.UnconditionalAuthorizer
+	limit      int64
+}
+
+func nothingToFinish(context.Context, bool) {}
+
+func (g clusterGuard) beginCreate(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
+	c := obj.(*clusterv1alpha1.Cluster)
+	if err := g.checkSecrets(ctx, c); err != nil {
+		return nil, err
+	}
+	return nothingToFinish, g.checkRoom(ctx, c.Name)
+}
+
+func (g clusterGuard) beginUpdate(ctx context.Context, obj, old runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
+	c := obj.(*clusterv1alpha1.Cluster)
+	if sameConnection(&c.Spec, &old.(*clusterv1alpha1.Cluster).Spec) {
+		return nothingToFinish, nil
+	}
+	return nothingToFinish, g.checkSecrets(ctx, c)
+}
+
+// sameConnection reports whether both specs send the same credentials to the same place.
+// The references count as one setting: one Secret's CA decides who receives the other's token.
+func sameConnection(a, b *clusterv1alpha1.ClusterSpec) bool {
+	return a.APIEndpoint == b.APIEndpoint &&
+		a.SyncMode == b.SyncMode &&
+		a.InsecureSkipTLSVerification == b.InsecureSkipTLSVerification &&
+		a.ProxyURL == b.ProxyURL &&
+		maps.Equal(a.ProxyHeader, b.ProxyHeader) &&
+		ptr.Equal(a.SecretRef, b.SecretRef) &&
+		ptr.Equal(a.ImpersonatorSecretRef, b.ImpersonatorSecretRef)
+}
+
+// checkSecrets refuses a writer who may not get the Cluster's Secrets. Whoever chooses the
+// endpoint receives their contents.
+func (g clusterGuard) checkSecrets(ctx context.Context, c *clusterv1alpha1.Cluster) error {
+	for _, ref := range []*clusterv1alpha1.LocalSecretReference{c.Spec.SecretRef, c.Spec.ImpersonatorSecretRef} {
+		if ref == nil || ref.Namespace == "" || ref.Name == "" {
+			continue // validation refuses half a reference
+		}
+		caller, ok := request.UserFrom(ctx)
+		if !ok {
+			return apierrors.NewForbidden(g.store.DefaultQualifiedResource, c.Name, errors.New("only an authenticated caller can refer to a Secret"))
+		}
+		decision, _, err := g.authorizer.Authorize(ctx, authorizer.AttributesRecord{
+			User: caller, Verb: "get", ResourceRequest: true,
+			APIVersion: "v1", Resource: "secrets", Namespace: ref.Namespace, Name: ref.Name,
+		})
+		if decision == authorizer.DecisionAllow {
+			continue
+		}
+		if err != nil {
+			return apierrors.NewInternalError(fmt.Errorf("check access to Secret %s/%s: %w", ref.Namespace, ref.Name, err))
+		}
+		return apierrors.NewForbidden(g.store.DefaultQualifiedResource, c.Name, fmt.Errorf(
+			"user %q cannot get Secret %s/%s; setting or changing a Cluster's connection needs get on every Secret that it refers to",
+			caller.GetName(), ref.Namespace, ref.Name))
+	}
+	return nil
+}
+
+// checkRoom refuses a new name at the limit. It counts in etcd, which all replicas share.
+// Creates that are in flight together can each take the last place.
+func (g clusterGuard) checkRoom(ctx context.Context, name string) error {
+	obj, err := g.store.List(ctx, &metainternalversion.ListOptions{Limit: 1})
+	if err != nil {
+		return err
+	}
+	page := obj.(*clusterv1alpha1.ClusterList)
+	if int64(len(page.Items))+ptr.Deref(page.RemainingItemCount, 0) < g.limit {
+		return nil
+	}
+	if _, err := g.store.Get(ctx, name, &metav1.GetOptions{}); err == nil {
+		return nil // the create goes on to fail with AlreadyExists, which callers branch on
+	}
+	return apierrors.NewBadRequest(fmt.Sprintf(
+		"cannot create Cluster %q: the limit of %d Clusters is reached; delete one or raise --max-clusters", name, g.limit))
+}

@@ -1,0 +1,119 @@
+// Package datadir owns the gateway's data folder: private, locked, and of a known format.
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+const (
+	// Format is the version of the folder's layout that this build reads and writes.
+	Format = 1
+
+	formatFile = "format"
+)
+
+// ErrLocked means that another gateway has the folder open.
+var ErrLocked = errors.New("locked by another fleetgate process")
+
+// Dir is an open data folder.
+type Dir struct {
+	path string
+	// The lock is on the folder itself, so no lock file can be left over or deleted by mistake.
+	lock *os.File
+}
+
+// Open creates the folder if need be, locks it, and closes it to other users.
+// A folder that is locked or has a newer format is refused, and nothing in it changes.
+func Open(path string) (*Dir, error) {
+	if path == "" {
+		return nil, errors.New("no data folder is named; set --data-dir")
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, fmt.Errorf("find the data folder: %w", err)
+	}
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return nil, fmt.Errorf("create data folder %s: %w", path, err)
+	}
+	lock, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("open data folder: %w", err)
+	}
+	d := &Dir{path: path, lock: lock}
+	if err := d.claim(); err != nil {
+		_ = d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *Dir) claim() error {
+	switch err := syscall.Flock(int(d.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); {
+	case errors.Is(err, syscall.EWOULDBLOCK):
+		return fmt.Errorf("data folder %s is %w; stop that one or choose another --data-dir", d.path, ErrLocked)
+	case err != nil:
+		return fmt.Errorf("lock data folder %s: %w", d.path, err)
+	}
+	marked, err := d.checkFormat()
+	if err != nil {
+		return err
+	}
+	info, err := d.lock.Stat()
+	if err != nil {
+		return fmt.Errorf("inspect data folder: %w", err)
+	}
+	// The sticky bit marks a folder such as /tmp, which must not be taken from its other users.
+	if info.Mode()&fs.ModeSticky != 0 {
+		return fmt.Errorf("data folder %s is shared between users; set --data-dir to a folder of its own", d.path)
+	}
+	if info.Mode().Perm() != 0o700 {
+		if err := d.lock.Chmod(0o700); err != nil {
+			return fmt.Errorf("make the data folder private: %w; set --data-dir to a folder that this user owns", err)
+		}
+	}
+	if marked {
+		return nil
+	}
+	return d.WriteFile(formatFile, []byte(strconv.Itoa(Format)+"\n"))
+}
+
+// checkFormat reports whether the folder has a format file, and fails if this build cannot use it.
+func (d *Dir) checkFormat() (bool, error) {
+	text, err := os.ReadFile(d.Path(formatFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("read the data folder's format: %w", err)
+	}
+	format, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil || format < 1 {
+		return false, fmt.Errorf("%s holds no format number; restore it or choose another --data-dir", d.Path(formatFile))
+	}
+	if format > Format {
+		return false, fmt.Errorf("data folder %s has format %d, but this fleetgate knows only format %d; upgrade it or choose another --data-dir", d.path, format, Format)
+	}
+	return true, nil
+}
+
+// Path returns the absolute path of the folder, or of something in it.
+func (d *Dir) Path(elem ...string) string {
+	return filepath.Join(d.path, filepath.Join(elem...))
+}
+
+// WriteFile replaces the named file in the folder, as the function WriteFile does.
+func (d *Dir) WriteFile(name string, data []byte) error {
+	return WriteFile(d.Path(name), data)
+}
+
+// Close releases the lock. So does the end of the process, however it comes.
+func (d *Dir) Close() error {
+	return d.lock.Close()
+}

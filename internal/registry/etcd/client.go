@@ -1,0 +1,29 @@
+package etcd
+
+import (
+	"fmt"
+	"strings"
+
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+)
+
+// NewClient returns a client of the etcd that the server's storage uses. It connects on first use,
+// and a call waits for the connection until its context ends. The caller closes the client.
+func NewClient(t storagebackend.TransportConfig) (*clientv3.Client, error) {
+	config := clientv3.Config{Endpoints: t.ServerList, Logger: zap.NewNop()}
+	if t.CertFile != "" || t.KeyFile != "" || t.TrustedCAFile != "" {
+		files := transport.TLSInfo{CertFile: t.CertFile, KeyFile: t.KeyFile, TrustedCAFile: t.TrustedCAFile}
+		var err error
+		if config.TLS, err = files.ClientConfig(); err != nil {
+			return nil, fmt.Errorf("load the TLS files for etcd: %w", err)
+		}
+	}
+	client, err := clientv3.New(config)
+	if err != nil {
+		return nil, fmt.Errorf("connect to etcd at %s: %w", strings.Join(t.ServerList, ","), err)
+	}
+	return client, nil
+}

@@ -1,0 +1,105 @@
+// Package registry stores and serves the gateway's own kinds: Cluster, ResourceRegistry and, when
+// there is no hub, the Secrets that they refer to.
+//
+// A server uses it in this order:
+//
+//	scheme := registry.NewScheme()
+//	config := server.NewConfig(registry.NewCodecs(scheme))
+//	registry.ConfigureOpenAPI(config, scheme)
+//	err := etcdOptions.ApplyTo(config) // from registry.NewEtcdOptions
+//	s, err := config.Complete(nil).New(...)
+//	err = registry.Install(s, registry.Options{Scheme: scheme, RESTOptions: config.RESTOptionsGetter, ...})
+package registry
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/server"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+)
+
+// DefaultMaxClusters is the number of Clusters that the registry holds unless told otherwise.
+const DefaultMaxClusters = 5000
+
+// Options say what Install serves.
+type Options struct {
+	// Scheme is the result of NewScheme that the server was configured with. Required.
+	Scheme *runtime.Scheme
+	// RESTOptions leads to etcd: the RESTOptionsGetter of the server's configuration. Required.
+	// Its codec and resource prefixes are replaced by the registry's.
+	RESTOptions generic.RESTOptionsGetter
+	// Authorizer says whether the writer of a Cluster may get the Secrets that it refers to. Required.
+	Authorizer authorizer.UnconditionalAuthorizer
+	// Secrets also serves core/v1 Secrets. False leaves them to a hub.
+	Secrets bool
+	// MaxClusters is the most Clusters that can be created. Zero means DefaultMaxClusters.
+	MaxClusters int
+	// Extra is further storage in the two Karmada groups, under resources such as "clusters/proxy".
+	Extra map[schema.GroupResource]rest.Storage
+}
+
+// Install adds the registry's API groups to s, which closes their storage when it is destroyed.
+func Install(s *server.GenericAPIServer, o Options) error {
+	if o.Scheme == nil || o.RESTOptions == nil || o.Authorizer == nil {
+		return errors.New("install the registry: Scheme, RESTOptions and Authorizer are required")
+	}
+	for resource := range o.Extra {
+		if resource.Group != clusterv1alpha1.GroupName && resource.Group != searchv1alpha1.GroupName {
+			return fmt.Errorf("install the registry: %s is in none of its groups", resource)
+		}
+	}
+
+	clusters, err := newClusterStorage(o, int64(cmp.Or(o.MaxClusters, DefaultMaxClusters)))
+	if err != nil {
+		return err
+	}
+	if err := installGroup(s, o, clusterv1alpha1.SchemeGroupVersion, clusters); err != nil {
+		return err
+	}
+	registries, err := newResourceRegistryStorage(o)
+	if err != nil {
+		return err
+	}
+	if err := installGroup(s, o, searchv1alpha1.SchemeGroupVersion, registries); err != nil {
+		return err
+	}
+	if !o.Secrets {
+		return nil
+	}
+
+	secrets, err := newSecretStorage(o)
+	if err != nil {
+		return err
+	}
+	group := server.NewDefaultAPIGroupInfo("", o.Scheme, metav1.ParameterCodec, NewCodecs(o.Scheme))
+	group.VersionedResourcesStorageMap["v1"] = secrets
+	if err := s.InstallLegacyAPIGroup(server.DefaultLegacyAPIPrefix, &group); err != nil {
+		return fmt.Errorf("install Secrets: %w", err)
+	}
+	return nil
+}
+
+func installGroup(s *server.GenericAPIServer, o Options, gv schema.GroupVersion, storage map[string]rest.Storage) error {
+	for resource, extra := range o.Extra {
+		if resource.Group == gv.Group {
+			storage[resource.Resource] = extra
+		}
+	}
+	group := server.NewDefaultAPIGroupInfo(gv.Group, o.Scheme, runtime.NewParameterCodec(o.Scheme), NewCodecs(o.Scheme))
+	group.NegotiatedSerializer = withoutProtobuf{group.NegotiatedSerializer}
+	group.VersionedResourcesStorageMap[gv.Version] = storage
+	if err := s.InstallAPIGroup(&group); err != nil {
+		return fmt.Errorf("install %s: %w", gv, err)
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/generic"
+	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/server/options"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/names"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+)
+
+// EtcdPrefix is the default start of every key. It is Karmada's, so its etcd can be taken over.
+const EtcdPrefix = "/registry"
+
+// NewEtcdOptions returns the library's etcd options with the defaults that suit the registry.
+func NewEtcdOptions() *options.EtcdOptions {
+	o := options.NewEtcdOptions(storagebackend.NewDefaultConfig(EtcdPrefix, nil))
+	// The few readers keep informers of their own, so a watch cache would only be one more
+	// decoded copy of every object, and of its history.
+	o.EnableWatchCache = false
+	// No collector runs here. The finalizer of a foreground or orphaning delete would stay for ever.
+	o.EnableGarbageCollection = false
+	return o
+}
+
+// location fixes where and how one kind is kept: as JSON of one version, under one key prefix.
+type location struct {
+	Options
+	version schema.GroupVersion
+	prefix  string
+}
+
+func (l location) GetRESTOptions(resource schema.GroupResource, example runtime.Object) (generic.RESTOptions, error) {
+	o, err := l.RESTOptions.GetRESTOptions(resource, example)
+	if err != nil {
+		return generic.RESTOptions{}, err
+	}
+	config := *o.StorageConfig
+	config.Codec = NewCodecs(l.Scheme).LegacyCodec(l.version)
+	config.EncodeVersioner = l.version
+	o.StorageConfig = &config
+	o.ResourcePrefix = l.prefix
+	return o, nil
+}
+
+// connect attaches store to etcd. With nil attrs, fields can be selected by name and namespace only.
+func (l location) connect(store *genericregistry.Store, attrs storage.AttrFunc) error {
+	if err := store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: l, AttrFunc: attrs}); err != nil {
+		return fmt.Errorf("open the storage of %s: %w", store.DefaultQualifiedResource, err)
+	}
+	return nil
+}
+
+// baseStrategy is what the stored kinds have in common.
+type baseStrategy struct {
+	runtime.ObjectTyper
+	names.NameGenerator
+}
+
+func newBaseStrategy(scheme *runtime.Scheme) baseStrategy {
+	return baseStrategy{scheme, names.SimpleNameGenerator}
+}
+
+func (baseStrategy) NamespaceScoped() bool                                            { return false }
+func (baseStrategy) AllowCreateOnUpdate(context.Context) bool                         { return false }
+func (baseStrategy) AllowUnconditionalUpdate(context.Context) bool                    { return true }
+func (baseStrategy) Canonicalize(runtime.Object)                                      {}
+func (baseStrategy) WarningsOnCreate(context.Context, runtime.Object) []string        { return nil }
+func (baseStrategy) WarningsOnUpdate(_ context.Context, _, _ runtime.Object) []string { return nil }
+
+// resetFields names the top-level fields that an endpoint ignores, so that server-side apply
+// gives their ownership to nobody who writes there.
+type resetFields struct {
+	version schema.GroupVersion
+	names   []string
+}
+
+func (r resetFields) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {
+	set := fieldpath.NewSet()
+	for _, name := range r.names {
+		set.Insert(fieldpath.MakePathOrDie(name))
+	}
+	return map[fieldpath.APIVersion]*fieldpath.Set{fieldpath.APIVersion(r.version.String()): set}
+}
+
+// statusREST serves a /status subresource. It does not embed the store, which would add create, list and delete.
+type statusREST struct{ store *genericregistry.Store }
+
+func newStatusREST(main *genericregistry.Store, version schema.GroupVersion, strategy rest.RESTUpdateStrategy) statusREST {
+	store := *main
+	store.UpdateStrategy = strategy
+	store.ResetFieldsStrategy = resetFields{version, []string{"metadata", "spec"}}
+	store.BeginUpdate = nil
+	return statusREST{&store}
+}
+
+func (r statusREST) New() runtime.Object { return r.store.New() }
+
+// Destroy does nothing: the connection belongs to the main resource.
+func (statusREST) Destroy() {}
+
+func (r statusREST) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	return r.store.Get(ctx, name, options)
+}
+
+func (r statusREST) Update(ctx context.Context, name string, update rest.UpdatedObjectInfo, onCreate rest.ValidateObjectFunc,
+	onUpdate rest.ValidateObjectUpdateFunc, _ bool, options *metav1.UpdateOptions,
+) (runtime.Object, bool, error) {
+	const mayCreate = false // not even by server-side apply
+	return r.store.Update(ctx, name, update, onCreate, onUpdate, mayCreate, options)
+}
+
+func (r statusREST) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {
+	return r.store.GetResetFields()
+}
+
+func (r statusREST) ConvertToTable(ctx context.Context, obj, options runtime.Object) (*metav1.Table, error) {
+	return r.store.ConvertToTable(ctx, obj, options)
+}
