@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/munnerz/goautoneg"
@@ -80,9 +81,18 @@ func (h *Handler) serveV2(w http.ResponseWriter, req *http.Request, members []*m
 		if err != nil {
 			return err
 		}
-		docs = append(docs, own)
+		// The members describe shared types such as Secret, unless one would hide the gateway's kinds.
+		if slices.ContainsFunc(found, hasOwnGroup) {
+			docs = slices.Insert(docs, 0, own)
+		} else {
+			docs = append(docs, own)
+		}
 	}
 	return h.serveMerged(w, req, v2Path, f, docs, missing)
+}
+
+func hasOwnGroup(c *candidate) bool {
+	return slices.ContainsFunc(c.state.APIs.Groups, func(g apiGroup) bool { return IsOwnGroup(g.Name) })
 }
 
 func (h *Handler) serveV3(w http.ResponseWriter, req *http.Request, gv schema.GroupVersion, members []*member.Member) error {

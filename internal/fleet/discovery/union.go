@@ -67,6 +67,9 @@ func newUnion(groups []apiGroup) *union {
 		for _, v := range g.Versions {
 			for i := range v.Resources {
 				r := &v.Resources[i]
+				if kindOf(r) == "" {
+					continue
+				}
 				gvr := schema.GroupVersionResource{Group: g.Name, Version: v.Version, Resource: r.Resource}
 				u.resources[gvr] = member.Resource{
 					GVR: gvr, Kind: kindOf(r), Namespaced: r.Scope == apidiscoveryv2.ScopeNamespace, Verbs: r.Verbs,

@@ -56,7 +56,7 @@ func (f *firstWait) forMembers(ctx context.Context, members []*member.Member) {
 	for i, deadline := range f.deadlinesOf(pending) {
 		for {
 			state := pending[i].State()
-			if !isNew(state) || !f.present(pending[i]) || !await(ctx, state.Changed, deadline) {
+			if !isNew(state) || !await(ctx, state.Changed, deadline) {
 				break
 			}
 		}
@@ -66,7 +66,7 @@ func (f *firstWait) forMembers(ctx context.Context, members []*member.Member) {
 func (f *firstWait) deadlinesOf(pending []*member.Member) []time.Time {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maps.DeleteFunc(f.deadlines, func(m *member.Member, _ time.Time) bool { return !f.present(m) })
+	maps.DeleteFunc(f.deadlines, func(m *member.Member, _ time.Time) bool { return m.State().Removed })
 
 	fresh := time.Now().Add(firstWaitLimit)
 	deadlines := make([]time.Time, len(pending))
@@ -79,14 +79,9 @@ func (f *firstWait) deadlinesOf(pending []*member.Member) []time.Time {
 	return deadlines
 }
 
-func (f *firstWait) present(m *member.Member) bool {
-	current, _ := f.set.Get(m.Name())
-	return current == m
-}
-
 // isNew reports whether the first reading of a member's APIs may still be under way.
 func isNew(s *member.State) bool {
-	return s.APIs == nil && s.Conn != nil && (!s.Health.Probed || s.Health.Ready)
+	return s.APIs == nil && !s.Health.Probed
 }
 
 // await reports whether changed was closed before the deadline and the end of ctx.
