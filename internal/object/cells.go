@@ -1,0 +1,110 @@
+package object
+
+import (
+	"bytes"
+	"encoding/binary"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+// A stored cell is its kind, a length and that many bytes, and for the last two kinds a moment in
+// Unix seconds. Storing the moment instead of the member's text keeps a relative time true.
+type cellKind byte
+
+const (
+	cellText     cellKind = iota // the member's JSON value
+	cellName                     // the object's name
+	cellAge                      // 3d
+	cellRestarts                 // 12 (2m ago); the bytes are the text up to the bracket
+)
+
+func (p *Parser) appendCells(dst []byte, columns *Columns, object, cells []byte) []byte {
+	if columns == nil {
+		return dst
+	}
+	c := jsonscan.At(cells)
+	more := len(cells) > 0 && c.EnterArray()
+	for _, rule := range columns.rules {
+		cell := []byte("null")
+		if more = more && c.Item(); more {
+			cell = c.Skip()
+		}
+		dst = p.appendCell(dst, rule, object, cell, columns.implied)
+	}
+	return dst
+}
+
+func (p *Parser) appendCell(dst []byte, rule cellRule, object, cell []byte, implied bool) []byte {
+	var lead []byte
+	switch rule.kind {
+	case cellName:
+		if implied || bytes.Equal(jsonscan.Text(cell), p.name) {
+			return append(dst, byte(cellName), 0)
+		}
+	case cellRestarts:
+		bracket := bytes.IndexByte(cell, '(')
+		if bracket < 0 || cell[0] != '"' {
+			break
+		}
+		lead = cell[1 : bracket+1]
+		fallthrough
+	case cellAge:
+		var moment time.Time
+		var ok bool
+		if rule.moment == nil {
+			moment, ok = parseMoment(p.created)
+		} else {
+			moment, ok = rule.moment(object)
+		}
+		if ok {
+			return binary.AppendVarint(appendSized(append(dst, byte(rule.kind)), lead), moment.Unix())
+		}
+	}
+	return appendSized(append(dst, byte(cellText)), cell)
+}
+
+func appendSized(dst, b []byte) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(b))), b...)
+}
+
+type cell struct {
+	kind   cellKind
+	text   []byte
+	moment int64
+}
+
+func readCells(into []cell, stored []byte) []cell {
+	for len(stored) > 0 {
+		size, n := binary.Uvarint(stored[1:])
+		end := 1 + n + int(size)
+		c := cell{kind: cellKind(stored[0]), text: stored[1+n : end]}
+		if c.kind >= cellAge {
+			c.moment, n = binary.Varint(stored[end:])
+			end += n
+		}
+		into, stored = append(into, c), stored[end:]
+	}
+	return into
+}
+
+func (c cell) appendTo(dst []byte, o *Object, naming Naming, now time.Time) []byte {
+	switch c.kind {
+	case cellText:
+		return append(dst, c.text...)
+	case cellName:
+		dst = jsonscan.AppendString(dst, o.Name())
+		if naming == Qualified {
+			dst = append(append(append(dst[:len(dst)-1], fleet.Separator...), o.origin.Cluster...), '"')
+		}
+		return dst
+	}
+	dst = append(append(append(dst, '"'), c.text...), duration.HumanDuration(now.Sub(time.Unix(c.moment, 0)))...)
+	if c.kind == cellRestarts {
+		dst = append(dst, " ago)"...)
+	}
+	return append(dst, '"')
+}

@@ -1,0 +1,136 @@
+package jsonscan
+
+import "iter"
+
+// Cursor moves forward through clean JSON. After Key or Item reports a value, the caller consumes
+// it: with Skip, or by entering it and reading it to its end.
+type Cursor struct {
+	Text []byte
+	// Pos is the offset of the next byte to read.
+	Pos int
+}
+
+// At returns a cursor at the start of text.
+func At(text []byte) Cursor { return Cursor{Text: text} }
+
+// Peek returns the first byte of the value at the cursor.
+func (c *Cursor) Peek() byte { return c.Text[c.Pos] }
+
+// EnterObject steps into the object at the cursor. It skips any other value and returns false.
+func (c *Cursor) EnterObject() bool { return c.enter('{') }
+
+// EnterArray steps into the array at the cursor. It skips any other value and returns false.
+func (c *Cursor) EnterArray() bool { return c.enter('[') }
+
+func (c *Cursor) enter(bracket byte) bool {
+	if c.Text[c.Pos] != bracket {
+		c.Skip()
+		return false
+	}
+	c.Pos++
+	return true
+}
+
+// Key moves to the next value of the entered object and returns its key.
+// After the last one it leaves the object and returns false.
+func (c *Cursor) Key() ([]byte, bool) {
+	if !c.Item() {
+		return nil, false
+	}
+	start := c.Pos
+	if end := nextSpecial(c.Text, start+1); c.Text[end] == '"' {
+		c.Pos = end + 2
+		return c.Text[start+1 : end], true
+	}
+	end := skipString(c.Text, start)
+	c.Pos = end + 1
+	return Text(c.Text[start:end]), true
+}
+
+// Item moves to the next element of the entered array.
+// After the last one it leaves the array and returns false.
+func (c *Cursor) Item() bool {
+	switch c.Text[c.Pos] {
+	case '}', ']':
+		c.Pos++
+		return false
+	case ',':
+		c.Pos++
+	}
+	return true
+}
+
+// Skip moves past the value at the cursor and returns it.
+func (c *Cursor) Skip() []byte {
+	b, start := c.Text, c.Pos
+	i := start
+	switch b[i] {
+	case '"':
+		i = skipString(b, i)
+	case '{', '[':
+		for depth := 0; ; {
+			ch := b[i]
+			if ch == '"' {
+				i = skipString(b, i)
+				continue
+			}
+			i++
+			if ch|0x20 == '{' {
+				depth++
+			} else if ch|0x20 == '}' {
+				if depth--; depth == 0 {
+					break
+				}
+			}
+		}
+	default:
+		for i < len(b) && b[i] != ',' && b[i]|0x20 != '}' {
+			i++
+		}
+	}
+	c.Pos = i
+	return b[start:i]
+}
+
+// Seek moves to the value under a path of keys. If there is none, it returns false and the cursor
+// is of no further use.
+func (c *Cursor) Seek(path ...string) bool {
+	for _, want := range path {
+		if !c.EnterObject() {
+			return false
+		}
+		for {
+			key, ok := c.Key()
+			if !ok {
+				return false
+			}
+			if string(key) == want {
+				break
+			}
+			c.Skip()
+		}
+	}
+	return true
+}
+
+// Find returns the value under a path of keys in clean JSON, or nil.
+func Find(text []byte, path ...string) []byte {
+	c := At(text)
+	if len(text) == 0 || !c.Seek(path...) {
+		return nil
+	}
+	return c.Skip()
+}
+
+// FindString returns the string under a path of keys in clean JSON, or "".
+func FindString(text []byte, path ...string) string { return string(Text(Find(text, path...))) }
+
+// Elements yields the elements of a clean JSON array, and nothing for any other value.
+func Elements(array []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		c := At(array)
+		for ok := len(array) > 0 && c.EnterArray(); ok && c.Item(); {
+			ok = yield(c.Skip())
+		}
+	}
+}

@@ -1,0 +1,92 @@
+package jsonscan
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/iotest"
+)
+
+// decode rebuilds a value through a Cursor, for comparison with encoding/json.
+func decode(t *testing.T, c *Cursor) any {
+	switch c.Peek() {
+	case '{':
+		out := map[string]any{}
+		c.EnterObject()
+		for key, ok := c.Key(); ok; key, ok = c.Key() {
+			out[string([]rune(string(key)))] = decode(t, c)
+		}
+		return out
+	case '[':
+		out := []any{}
+		for c.EnterArray(); c.Item(); {
+			out = append(out, decode(t, c))
+		}
+		return out
+	}
+	return standard(t, c.Skip())
+}
+
+func standard(t *testing.T, text []byte) (v any) {
+	d := json.NewDecoder(bytes.NewReader(text))
+	d.UseNumber()
+	if err := d.Decode(&v); err != nil {
+		t.Fatalf("decode %q: %v", text, err)
+	}
+	return v
+}
+
+func FuzzAgreesWithEncodingJSON(f *testing.F) {
+	for _, seed := range []string{
+		`{}`, `[]`, `{"a":{"b":[1,-2.5e+3,true,null,"x\"\\\u00e9é"]},"c\/d":[[],{}]}`, ` { "a" : [ 1 , 2 ] } `,
+		`{"a":1,}`, `[1 2]`, `{"a"}`, `{"a":1]`, `[01]`, `"\x"`, `"\u12g4"`, "\"tab\there, in a long string\"", `tru`, `-`, `1.`, ``,
+		strings.Repeat("[", 300) + strings.Repeat("]", 300), `{"a":"}]"}{"b":2}`,
+	} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		clean, err := Clean(text)
+		if valid := json.Valid(bytes.TrimSpace(text)); valid != (err == nil) {
+			t.Fatalf("Clean(%q) = %v, but json.Valid says %t", text, err, valid)
+		}
+		if err != nil {
+			return
+		}
+		c := At(clean)
+		if got, want := decode(t, &c), standard(t, clean); !reflect.DeepEqual(got, want) {
+			t.Fatalf("cursor read %v, want %v", got, want)
+		}
+		if whole := At(clean); len(whole.Skip()) != len(clean) {
+			t.Fatalf("Skip stopped inside %q", clean)
+		}
+		s := NewStream(iotest.OneByteReader(strings.NewReader(string(bytes.TrimSpace(text))+"\n")), 4, len(text))
+		if got, err := s.Value(); err != nil || !bytes.Equal(got, clean) {
+			t.Fatalf("stream read %q, %v; want %q", got, err, clean)
+		}
+	})
+}
+
+func TestStreamGoesOnAfterBadValues(t *testing.T) {
+	text := `{"a":1} {"big":"` + strings.Repeat(`}\"`, 100) + `"}` + "\n" + `{"a":nope}{"a": 2}`
+	for name, r := range map[string]io.Reader{"whole": strings.NewReader(text), "bytewise": iotest.OneByteReader(strings.NewReader(text))} {
+		s := NewStream(r, 1024, 64)
+		for _, want := range []struct {
+			value string
+			err   error
+		}{{`{"a":1}`, nil}, {"", ErrTooLarge}, {"", ErrSyntax}, {`{"a":2}`, nil}, {"", io.EOF}} {
+			if got, err := s.Value(); string(got) != want.value || !errors.Is(err, want.err) {
+				t.Errorf("%s: got %q, %v; want %q, %v", name, got, err, want.value, want.err)
+			}
+		}
+	}
+}
+
+func TestStreamReportsACutValue(t *testing.T) {
+	if _, err := NewStream(strings.NewReader(`{"a":[1`), 16, 64).Value(); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Fatalf("got %v, want an unexpected end", err)
+	}
+}

@@ -1,0 +1,163 @@
+package jsonscan
+
+import (
+	"errors"
+	"fmt"
+	"io"
+)
+
+// ErrTooLarge reports a value past a Stream's limit.
+var ErrTooLarge = errors.New("JSON value is too large")
+
+// Stream reads JSON values one at a time from a reader that nobody vouches for.
+// Its memory follows the largest value, up to the limit, and not the length of the stream.
+type Stream struct {
+	r        io.Reader
+	buf      []byte
+	pos, end int // buf[pos:end] is unread
+	size     int // the buffer's usual length
+	limit    int
+}
+
+// NewStream reads from r through a buffer of the given size, and accepts values of up to limit bytes.
+func NewStream(r io.Reader, size, limit int) *Stream {
+	return &Stream{r: r, buf: make([]byte, size), size: size, limit: limit}
+}
+
+// Buffered reports whether the start of another value has already arrived.
+func (s *Stream) Buffered() bool {
+	for s.pos < s.end && isSpace(s.buf[s.pos]) {
+		s.pos++
+	}
+	return s.pos < s.end
+}
+
+// Peek returns the next byte that is no white space, without consuming it.
+func (s *Stream) Peek() (byte, error) {
+	for !s.Buffered() {
+		if len(s.buf) > s.size {
+			s.buf, s.pos, s.end = make([]byte, s.size), 0, 0
+		}
+		if err := s.fill(); err != nil {
+			return 0, err
+		}
+	}
+	return s.buf[s.pos], nil
+}
+
+// Accept consumes the next byte if it is c.
+func (s *Stream) Accept(c byte) (bool, error) {
+	next, err := s.Peek()
+	if err != nil {
+		return false, unexpected(err)
+	}
+	if next == c {
+		s.pos++
+	}
+	return next == c, nil
+}
+
+// Expect consumes the next byte, which must be c.
+func (s *Stream) Expect(c byte) error {
+	ok, err := s.Accept(c)
+	if err == nil && !ok {
+		return fmt.Errorf("%w: expected %q", ErrSyntax, c)
+	}
+	return err
+}
+
+// Value returns the next value as clean JSON, valid until the next call on the stream. At a clean
+// end it returns io.EOF. After ErrSyntax or ErrTooLarge the value is consumed, as far as its
+// brackets and quotes tell, and the stream can go on.
+func (s *Stream) Value() ([]byte, error) {
+	first, err := s.Peek()
+	if err != nil {
+		return nil, err
+	}
+	if first == '{' || first == '[' || first == '"' {
+		if n := compactLength(s.buf[s.pos:s.end]); n >= 0 && n <= s.limit {
+			s.pos += n
+			return s.buf[s.pos-n : s.pos], nil
+		}
+	}
+	var frame framer
+	seen, dropped := 0, false
+	for {
+		n, done := frame.feed(s.buf[s.pos+seen : s.end])
+		if seen += n; seen > s.limit {
+			s.pos, seen, dropped = s.pos+seen, 0, true
+		}
+		if done {
+			break
+		}
+		if err := s.fill(); err != nil {
+			return nil, unexpected(err)
+		}
+	}
+	s.pos += seen
+	if dropped {
+		return nil, ErrTooLarge
+	}
+	return Clean(s.buf[s.pos-seen : s.pos])
+}
+
+func (s *Stream) fill() error {
+	if s.pos > 0 {
+		s.pos, s.end = 0, copy(s.buf, s.buf[s.pos:s.end])
+	}
+	if s.end == len(s.buf) {
+		s.buf = append(s.buf, make([]byte, len(s.buf))...)
+	}
+	n, err := io.ReadAtLeast(s.r, s.buf[s.end:], 1)
+	s.end += n
+	return err
+}
+
+func unexpected(err error) error {
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+func isSpace(c byte) bool { return c == ' ' || c == '\n' || c == '\r' || c == '\t' }
+
+// framer finds where a value ends, over any number of pieces, by its brackets and quotes alone.
+type framer struct {
+	depth                      int
+	started, inString, escaped bool
+}
+
+// feed returns how many bytes of b belong to the value, and whether it ends there.
+func (f *framer) feed(b []byte) (int, bool) {
+	for i := 0; i < len(b); i++ {
+		first := !f.started
+		f.started = true
+		switch c := b[i]; {
+		case f.escaped:
+			f.escaped = false
+		case f.inString:
+			if i = nextSpecial(b, i); i == len(b) {
+				return i, false
+			}
+			f.escaped = b[i] == '\\'
+			if f.inString = b[i] != '"'; !f.inString && f.depth == 0 {
+				return i + 1, true
+			}
+		case c == '"':
+			f.inString = true
+		case c == '{' || c == '[':
+			f.depth++
+		case f.depth == 0 && (c == ',' || c == '}' || c == ']' || isSpace(c)):
+			if first { // a stray delimiter: consume it, so that the stream always advances
+				return 1, true
+			}
+			return i, true
+		case c == '}' || c == ']':
+			if f.depth--; f.depth == 0 {
+				return i + 1, true
+			}
+		}
+	}
+	return len(b), false
+}

@@ -1,0 +1,92 @@
+package object
+
+import (
+	"encoding/json"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/util/jsonpath"
+
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+// The functions of this file find the moment that a relative time in a table counts from.
+
+func parseMoment(value []byte) (time.Time, bool) {
+	moment, err := time.Parse(time.RFC3339, string(jsonscan.Text(value)))
+	return moment, err == nil && !moment.IsZero()
+}
+
+// firstOf takes the first of several dotted paths that holds a time.
+func firstOf(paths ...string) func(object []byte) (time.Time, bool) {
+	split := make([][]string, len(paths))
+	for i, path := range paths {
+		split[i] = strings.Split(path, ".")
+	}
+	return func(object []byte) (time.Time, bool) {
+		for _, path := range split {
+			if moment, ok := parseMoment(jsonscan.Find(object, path...)); ok {
+				return moment, true
+			}
+		}
+		return time.Time{}, false
+	}
+}
+
+func atJSONPath(path string) func(object []byte) (time.Time, bool) {
+	if !strings.ContainsAny(path, `[]*?@\$'" `) && !strings.Contains(path, "..") {
+		return firstOf(strings.TrimPrefix(path, "."))
+	}
+	return func(object []byte) (time.Time, bool) {
+		// A JSONPath keeps state while it runs, so feeds cannot share a parsed one.
+		finder := jsonpath.New("column").AllowMissingKeys(true)
+		var decoded any
+		if finder.Parse("{"+path+"}") != nil || json.Unmarshal(object, &decoded) != nil {
+			return time.Time{}, false
+		}
+		results, err := finder.FindResults(decoded)
+		if err != nil || len(results) == 0 || len(results[0]) == 0 {
+			return time.Time{}, false
+		}
+		text, _ := results[0][0].Interface().(string)
+		return parseMoment(jsonscan.AppendString(nil, text))
+	}
+}
+
+// runningSince is a Job's start while it runs. A finished Job's duration no longer changes.
+func runningSince(job []byte) (time.Time, bool) {
+	if _, finished := parseMoment(jsonscan.Find(job, "status", "completionTime")); finished {
+		return time.Time{}, false
+	}
+	return parseMoment(jsonscan.Find(job, "status", "startTime"))
+}
+
+// lastRestart is the latest end of a container that counts towards a pod's restarts: its init
+// containers while it initializes, and afterwards its sidecars and regular containers.
+func lastRestart(pod []byte) (time.Time, bool) {
+	status := jsonscan.Find(pod, "status")
+	initialized, sidecars := false, map[string]bool{}
+	for condition := range jsonscan.Elements(jsonscan.Find(status, "conditions")) {
+		if jsonscan.FindString(condition, "type") == "Initialized" {
+			initialized = jsonscan.FindString(condition, "status") == "True"
+		}
+	}
+	for container := range jsonscan.Elements(jsonscan.Find(pod, "spec", "initContainers")) {
+		sidecars[jsonscan.FindString(container, "name")] = jsonscan.FindString(container, "restartPolicy") == "Always"
+	}
+	var latest time.Time
+	consider := func(container []byte) {
+		if end, ok := parseMoment(jsonscan.Find(container, "lastState", "terminated", "finishedAt")); ok && end.After(latest) {
+			latest = end
+		}
+	}
+	for container := range jsonscan.Elements(jsonscan.Find(status, "initContainerStatuses")) {
+		if !initialized || sidecars[jsonscan.FindString(container, "name")] {
+			consider(container)
+		}
+	}
+	for container := range jsonscan.Elements(jsonscan.Find(status, "containerStatuses")) {
+		consider(container)
+	}
+	return latest, !latest.IsZero()
+}

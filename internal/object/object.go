@@ -1,0 +1,148 @@
+// Package object holds a member's object in its compact stored form, and puts the fleet's names
+// on and takes them off.
+//
+// An object is kept as the member's own JSON, compressed, together with its table cells and the
+// offsets where a view differs from the member. Writing it out is a decompression and a few copies.
+package object
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/maphash"
+	"strings"
+
+	"github.com/klauspost/compress/s2"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Key orders objects by namespace, then name, then cluster.
+type Key string
+
+const keySeparator = "\x00"
+
+// NewKey returns the key of one object.
+func NewKey(namespace, name, cluster string) Key {
+	return Key(namespace + keySeparator + name + keySeparator + cluster)
+}
+
+// NamespacePrefix returns what the keys of all objects in a namespace start with.
+func NamespacePrefix(namespace string) Key { return Key(namespace + keySeparator) }
+
+// NamePrefix returns what the keys of one name in all clusters start with.
+func NamePrefix(namespace, name string) Key { return NewKey(namespace, name, "") }
+
+// HasPrefix reports whether k starts with prefix.
+func (k Key) HasPrefix(prefix Key) bool { return strings.HasPrefix(string(k), string(prefix)) }
+
+// Origin is what all objects of one type, read from one cluster with one set of columns, share.
+type Origin struct {
+	Type    *Type
+	Cluster string
+	Columns *Columns
+}
+
+// Digest tells whether two readings of an object differ, without unpacking either.
+// Digests compare only within one Type.
+type Digest struct {
+	// UID covers metadata.uid, Content the whole object but its resource version, and Cells its row.
+	UID, Content, Cells uint64
+}
+
+// Object is one state of one member's object. It is immutable.
+type Object struct {
+	origin *Origin
+	names  string // the Key, then the member's resource version
+	labels Labels
+	packed []byte
+	digest Digest
+
+	namespaceEnd, nameEnd, keyEnd uint16 // offsets in names
+	dictionary                    uint8
+}
+
+// Probe returns an Object that has only a key, for searching ordered collections.
+func Probe(key Key) Object {
+	return Object{names: string(key), keyEnd: uint16(min(len(key), maxKeyBytes))}
+}
+
+// Key returns the object's place in the fleet's order.
+func (o *Object) Key() Key { return Key(o.names[:o.keyEnd]) }
+
+// Namespace returns the namespace in the member, or "".
+func (o *Object) Namespace() string { return o.names[:o.namespaceEnd] }
+
+// Name returns the name in the member.
+func (o *Object) Name() string { return o.names[o.namespaceEnd+1 : o.nameEnd] }
+
+// MemberVersion returns the resource version in the member.
+func (o *Object) MemberVersion() string { return o.names[o.keyEnd:] }
+
+// Origin returns where the object was read.
+func (o *Object) Origin() *Origin { return o.origin }
+
+// Labels returns the labels in the member.
+func (o *Object) Labels() Labels { return o.labels }
+
+// Digest returns the object's fingerprints.
+func (o *Object) Digest() Digest { return o.digest }
+
+// HasUID reports whether the object's metadata.uid is uid.
+func (o *Object) HasUID(uid types.UID) bool {
+	return o.digest.UID == maphash.String(o.origin.Type.seed, string(uid))
+}
+
+// Size returns the bytes that the object holds beyond its own struct.
+func (o *Object) Size() int { return cap(o.packed) + len(o.names) }
+
+// Unpacked is an object's stored parts, decompressed. Its zero value is ready for Unpack, and one
+// value can be used for many objects in turn.
+type Unpacked struct {
+	object *Object
+	buf    []byte
+
+	// typeless is set if text lacks kind and apiVersion, as the items of a built-in type's list do.
+	typeless           bool
+	metaStart, metaEnd int
+	text               []byte
+	splices            []byte
+	cells              []byte
+}
+
+// Unpack makes u show o. What u returned for an earlier object is no longer valid.
+func (u *Unpacked) Unpack(o *Object) {
+	if u.object == o {
+		return
+	}
+	var err error
+	if o.dictionary == 0 {
+		u.buf, err = s2.Decode(u.buf[:cap(u.buf)], o.packed)
+	} else {
+		u.buf, err = o.origin.Type.dictionaries[o.dictionary-1].Load().Decode(u.buf[:cap(u.buf)], o.packed)
+	}
+	if err != nil {
+		// This process compressed these bytes itself, so its memory is damaged.
+		panic(fmt.Sprintf("unpack object %q: %v", o.Key(), err))
+	}
+	// The payload is the text, the splices, the cells and a trailer of fixed size.
+	trailer := u.buf[len(u.buf)-trailerBytes:]
+	field := func(n int) int { return int(binary.LittleEndian.Uint32(trailer[4*n:])) }
+	textEnd, splicesEnd := field(0), field(1)
+	u.object, u.metaStart, u.metaEnd, u.typeless = o, field(2), field(3), trailer[16] == 1
+	u.text, u.splices, u.cells = u.buf[:textEnd], u.buf[textEnd:splicesEnd], u.buf[splicesEnd:len(u.buf)-trailerBytes]
+}
+
+// Text returns the member's JSON for reading fields. Its metadata.resourceVersion is empty, and it
+// may lack kind and apiVersion.
+func (u *Unpacked) Text() []byte { return u.text }
+
+const trailerBytes = 17
+
+func appendTrailer(dst []byte, textEnd, splicesEnd, metaStart, metaEnd int, typeless bool) []byte {
+	for _, n := range [...]int{textEnd, splicesEnd, metaStart, metaEnd} {
+		dst = binary.LittleEndian.AppendUint32(dst, uint32(n))
+	}
+	if typeless {
+		return append(dst, 1)
+	}
+	return append(dst, 0)
+}

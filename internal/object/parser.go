@@ -1,0 +1,323 @@
+package object
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"unique"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+const (
+	maxKeyBytes     = 8 << 10
+	maxVersionBytes = 256
+	// Scratch space past this size is given back, so one large object costs nothing for long.
+	maxScratchBytes = 256 << 10
+)
+
+// ErrMalformed is wrapped by every error about an object that cannot be stored.
+var ErrMalformed = errors.New("malformed object")
+
+// Parser turns a member's JSON into Objects, one at a time: Parse reads one, and Pack stores it.
+// In between, the caller can see that it holds this state already, and save the compression.
+// The zero value is ready for use.
+type Parser struct {
+	draft   Object
+	payload []byte
+	scratch []byte
+
+	// What the walk of the current object has found. Offsets are in the member's text.
+	splices                       []splice
+	name, namespace, uid          []byte
+	version, created, pairs       []byte
+	metaStart, metaEnd, versionAt int
+}
+
+// Parse reads one object and its table cells, which may be nil. Both must be clean JSON.
+// The result has no content until Pack, and is valid until the next Parse.
+func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
+	if cap(p.payload) > maxScratchBytes {
+		p.payload, p.scratch = nil, nil
+	}
+	// Built-in types lead with their kind and apiVersion, and leave both out in a list.
+	start, typeless := 0, true
+	if head := origin.Type.head; bytes.HasPrefix(text, head) {
+		start = len(head) - 1
+	}
+	hasKind, err := p.walk(origin.Type, text)
+	if err != nil {
+		return nil, err
+	}
+	if start == 0 && hasKind {
+		typeless = false
+	}
+	if err := p.setNames(origin); err != nil {
+		return nil, err
+	}
+
+	// The resource version is cut out, so that equal content is equal bytes.
+	out, cut := append(p.payload[:0], '{'), max(p.versionAt, start+1)
+	out = append(append(out, text[start+1:cut]...), text[cut+len(p.version):]...)
+	moved := func(offset int) int {
+		if offset > p.versionAt {
+			offset -= len(p.version)
+		}
+		return offset - start
+	}
+	textEnd := len(out)
+	slices.SortStableFunc(p.splices, func(a, b splice) int { return a.at - b.at })
+	for _, s := range p.splices {
+		s.at = moved(s.at)
+		out = s.appendTo(out)
+	}
+	splicesEnd := len(out)
+	out = p.appendCells(out, origin.Columns, text, cells)
+	seed := origin.Type.seed
+	p.draft.digest = Digest{
+		UID:     maphash.Bytes(seed, p.uid),
+		Content: maphash.Bytes(seed, out[:textEnd]),
+		Cells:   maphash.Bytes(seed, out[splicesEnd:]),
+	}
+	p.payload = appendTrailer(out, textEnd, splicesEnd, moved(p.metaStart), moved(p.metaEnd), typeless)
+	p.name, p.namespace, p.uid, p.version, p.created = nil, nil, nil, nil, nil
+	return &p.draft, nil
+}
+
+// Pack returns the object that Parse last read, in memory of its own.
+func (p *Parser) Pack() Object {
+	o := p.draft
+	o.packed, o.dictionary = o.origin.Type.compress(p.payload, &p.scratch)
+	return o
+}
+
+func (p *Parser) setNames(origin *Origin) error {
+	keyEnd := len(p.namespace) + len(p.name) + len(origin.Cluster) + 2
+	if keyEnd > maxKeyBytes || bytes.IndexByte(p.name, 0) >= 0 || bytes.IndexByte(p.namespace, 0) >= 0 {
+		return fmt.Errorf("%w: its name or namespace is too long, or holds a NUL", ErrMalformed)
+	}
+	if len(p.version) > maxVersionBytes || bytes.IndexByte(p.version, '\\') >= 0 {
+		return fmt.Errorf("%w: its resource version is too long, or not plain text", ErrMalformed)
+	}
+	labels := p.draft.labels
+	if labels == (Labels{}) || labels.pairs.Value() != string(p.pairs) {
+		labels = Labels{unique.Make(string(p.pairs))}
+	}
+	p.draft = Object{
+		origin:       origin,
+		names:        string(p.namespace) + keySeparator + string(p.name) + keySeparator + origin.Cluster + string(p.version),
+		labels:       labels,
+		namespaceEnd: uint16(len(p.namespace)),
+		nameEnd:      uint16(len(p.namespace) + 1 + len(p.name)),
+		keyEnd:       uint16(keyEnd),
+	}
+	return nil
+}
+
+// walk finds the names and the splices, and reports whether the object states its kind. It stops
+// as soon as it has them: most of an object is never looked at.
+func (p *Parser) walk(t *Type, text []byte) (hasKind bool, err error) {
+	p.splices, p.pairs, p.metaStart, p.versionAt = p.splices[:0], p.pairs[:0], 0, 0
+	p.name, p.namespace, p.uid, p.version, p.created = nil, nil, nil, nil, nil
+	c, wantSelector := jsonscan.At(text), t.selector != noSelector
+	if len(text) == 0 || !c.EnterObject() {
+		return false, fmt.Errorf("%w: it is not a JSON object", ErrMalformed)
+	}
+	holder := "spec"
+	if t.selector == stringSelector {
+		holder = "status"
+	}
+	for p.metaStart == 0 || wantSelector || !hasKind {
+		key, ok := c.Key()
+		if !ok {
+			break
+		}
+		switch {
+		case string(key) == "metadata" && p.metaStart == 0 && c.Peek() == '{':
+			if err := p.walkMetadata(&c); err != nil {
+				return false, err
+			}
+			continue
+		case string(key) == "kind":
+			hasKind = true
+		case string(key) == holder && wantSelector:
+			wantSelector = false
+			p.walkSelector(c, t.selector)
+		}
+		c.Skip()
+	}
+	if p.metaStart == 0 {
+		return false, fmt.Errorf("%w: it has no metadata", ErrMalformed)
+	}
+	return hasKind, nil
+}
+
+func (p *Parser) walkMetadata(c *jsonscan.Cursor) error {
+	p.metaStart = c.Pos
+	c.EnterObject()
+	missing := entryField
+	if c.Peek() == '}' {
+		missing = entryFieldAlone
+	}
+	var hasLabels, hasAnnotations bool
+	for key, ok := c.Key(); ok; key, ok = c.Key() {
+		switch {
+		case string(key) == "name":
+			p.name = p.markEnd(c, spliceName)
+		case string(key) == "namespace":
+			p.namespace = p.markEnd(c, spliceNamespace)
+		case string(key) == "uid":
+			p.uid = jsonscan.Text(c.Skip())
+		case string(key) == "creationTimestamp":
+			p.created = c.Skip()
+		case string(key) == "resourceVersion" && p.versionAt == 0 && c.Peek() == '"':
+			p.versionAt = c.Pos + 1
+			c.Skip()
+			p.version = c.Text[p.versionAt : c.Pos-1]
+			p.splices = append(p.splices, splice{at: p.versionAt, kind: spliceVersion})
+		case string(key) == "labels" && !hasLabels:
+			hasLabels = true
+			if err := p.readLabels(*c); err != nil {
+				return err
+			}
+			p.markEntry(c, spliceLabel, fleet.ClusterLabel)
+		case string(key) == "annotations" && !hasAnnotations:
+			hasAnnotations = true
+			p.walkLastApplied(*c)
+			p.markEntry(c, spliceAnnotation, SourceAnnotation)
+		case string(key) == "ownerReferences":
+			p.walkOwners(c)
+		default:
+			c.Skip()
+		}
+	}
+	p.metaEnd = c.Pos
+	if !hasLabels {
+		p.splices = append(p.splices, splice{at: p.metaStart + 1, kind: spliceLabel, form: missing})
+	}
+	if !hasAnnotations {
+		p.splices = append(p.splices, splice{at: p.metaStart + 1, kind: spliceAnnotation, form: missing})
+	}
+	return nil
+}
+
+// markEnd consumes a string, notes a splice before its closing quote, and returns its content.
+func (p *Parser) markEnd(c *jsonscan.Cursor, kind spliceKind) []byte {
+	text := jsonscan.Text(c.Skip())
+	if len(text) > 0 {
+		p.splices = append(p.splices, splice{at: c.Pos - 1, kind: kind})
+	}
+	return text
+}
+
+// markEntry consumes a map, and notes the splice that sets one key in it.
+func (p *Parser) markEntry(c *jsonscan.Cursor, kind spliceKind, want string) {
+	start := c.Pos
+	if !c.EnterObject() {
+		p.splices = append(p.splices, splice{at: start, drop: c.Pos - start, kind: kind, form: entryMap})
+		return
+	}
+	s := splice{at: c.Pos, kind: kind, form: entryAlone}
+	for key, ok := c.Key(); ok; key, ok = c.Key() {
+		at := c.Pos
+		if value := c.Skip(); string(key) == want {
+			s.at, s.drop, s.form = at, len(value), entryValue
+		} else if s.form == entryAlone {
+			s.form = entryFirst
+		}
+	}
+	p.splices = append(p.splices, s)
+}
+
+func (p *Parser) readLabels(c jsonscan.Cursor) error {
+	if !c.EnterObject() {
+		return nil
+	}
+	for key, ok := c.Key(); ok; key, ok = c.Key() {
+		value := jsonscan.Text(c.Skip())
+		if bytes.IndexByte(key, 0) >= 0 || bytes.IndexByte(value, 0) >= 0 {
+			return fmt.Errorf("%w: a label holds a NUL", ErrMalformed)
+		}
+		p.pairs = append(append(append(append(p.pairs, key...), 0), value...), 0)
+	}
+	return nil
+}
+
+func (p *Parser) walkOwners(c *jsonscan.Cursor) {
+	for ok := c.EnterArray(); ok && c.Item(); c.Skip() {
+		if owner := *c; owner.Seek("name") {
+			p.markEnd(&owner, spliceOwner)
+		}
+	}
+}
+
+func (p *Parser) walkSelector(c jsonscan.Cursor, shape selectorShape) {
+	if !c.Seek("selector") {
+		return
+	}
+	switch {
+	case shape == stringSelector:
+		p.markEnd(&c, spliceSelectorText)
+	case c.Peek() != '{':
+		// No selector selects no pods, and must go on doing so.
+	case shape == mapSelector:
+		if c.Text[c.Pos+1] != '}' {
+			p.markEntry(&c, spliceSelector, fleet.ClusterLabel)
+		}
+	default:
+		s := splice{at: c.Pos + 1, kind: spliceSelector, form: entryField}
+		if c.Text[s.at] == '}' {
+			s.form = entryFieldAlone
+		}
+		if c.Seek("matchLabels") {
+			p.markEntry(&c, spliceSelector, fleet.ClusterLabel)
+		} else {
+			p.splices = append(p.splices, s)
+		}
+	}
+}
+
+// walkLastApplied marks the name and namespace inside kubectl's record of the last apply. The
+// member holds that record without the fleet's names; kubectl says "unchanged" only if it reads
+// back exactly what it wrote.
+func (p *Parser) walkLastApplied(c jsonscan.Cursor) {
+	if !c.Seek(corev1.LastAppliedConfigAnnotation) {
+		return
+	}
+	start := c.Pos + 1
+	quoted := c.Skip()
+	record := jsonscan.Text(quoted)
+	if clean, err := jsonscan.Clean(record); err != nil || !bytes.HasPrefix(record, clean) {
+		return
+	}
+	for kind, field := range [...]string{spliceName: "name", spliceNamespace: "namespace"} {
+		inner := jsonscan.At(record)
+		if field == "" || !inner.Seek("metadata", field) || len(jsonscan.Text(inner.Skip())) == 0 {
+			continue
+		}
+		if at, ok := quoteOffset(quoted[1:], bytes.Count(record[:inner.Pos], []byte{'"'})); ok {
+			p.splices = append(p.splices, splice{at: start + at, kind: spliceKind(kind)})
+		}
+	}
+}
+
+// quoteOffset returns where the n-th quote of a string's content is written in its escaped form.
+func quoteOffset(escaped []byte, n int) (int, bool) {
+	for i := 0; i < len(escaped)-1; i++ {
+		if escaped[i] != '\\' {
+			continue
+		}
+		if escaped[i+1] == '"' || bytes.HasPrefix(escaped[i+1:], []byte("u0022")) {
+			if n--; n == 0 {
+				return i, true
+			}
+		}
+		i++
+	}
+	return 0, false
+}

@@ -1,0 +1,99 @@
+package object
+
+import (
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+// Table lays the rows of several members out under one header. It serves one reply at a time.
+type Table struct {
+	merged []column
+	// places gives, for each merged column, its index in a member's own layout, or -1.
+	places map[*Columns][]int
+	cells  []cell
+}
+
+// column tells apart columns of the same name by their order.
+type column struct {
+	metav1.TableColumnDefinition
+	occurrence int
+}
+
+// NewTable merges the members' columns by name. The widest layout sets the order; a column that
+// it lacks goes after the one that it follows in its own member.
+func NewTable(layouts []*Columns) *Table {
+	layouts = slices.Clone(layouts)
+	slices.SortStableFunc(layouts, func(a, b *Columns) int { return len(b.definitions) - len(a.definitions) })
+	t := &Table{places: map[*Columns][]int{}}
+	for _, layout := range layouts {
+		next := 0
+		for _, c := range layout.numbered() {
+			at := slices.IndexFunc(t.merged, c.same)
+			if at < 0 {
+				at, t.merged = next, slices.Insert(t.merged, next, c)
+			}
+			next = at + 1
+		}
+	}
+	return t
+}
+
+func (c column) same(other column) bool {
+	return c.Name == other.Name && c.occurrence == other.occurrence
+}
+
+func (c *Columns) numbered() []column {
+	columns, seen := make([]column, len(c.definitions)), map[string]int{}
+	for i, definition := range c.definitions {
+		columns[i] = column{definition, seen[definition.Name]}
+		seen[definition.Name]++
+	}
+	return columns
+}
+
+// Definitions returns the header: the merged columns, with Cluster after the first.
+func (t *Table) Definitions() []metav1.TableColumnDefinition {
+	definitions := make([]metav1.TableColumnDefinition, len(t.merged))
+	for i, c := range t.merged {
+		definitions[i] = c.TableColumnDefinition
+	}
+	cluster := metav1.TableColumnDefinition{Name: "Cluster", Type: "string", Description: "The cluster that holds the object."}
+	return slices.Insert(definitions, min(1, len(definitions)), cluster)
+}
+
+// AppendCells appends an object's cells as a JSON array, with relative times as of now.
+func (t *Table) AppendCells(dst []byte, u *Unpacked, naming Naming, now time.Time) []byte {
+	origin := u.object.origin
+	t.cells = readCells(t.cells[:0], u.cells)
+	dst = append(dst, '[')
+	for i, place := range t.placesOf(origin.Columns) {
+		switch {
+		case place >= 0:
+			dst = t.cells[place].appendTo(dst, u.object, naming, now)
+		case t.merged[i].Type == "string":
+			dst = append(dst, `"<none>"`...)
+		default:
+			dst = append(dst, "null"...)
+		}
+		if dst = append(dst, ','); i == 0 {
+			dst = append(jsonscan.AppendString(dst, origin.Cluster), ',')
+		}
+	}
+	return append(dst[:len(dst)-1], ']')
+}
+
+func (t *Table) placesOf(layout *Columns) []int {
+	places, ok := t.places[layout]
+	if !ok {
+		own := layout.numbered()
+		for _, c := range t.merged {
+			places = append(places, slices.IndexFunc(own, c.same))
+		}
+		t.places[layout] = places
+	}
+	return places
+}

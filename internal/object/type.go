@@ -1,0 +1,88 @@
+package object
+
+import (
+	"bytes"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+
+	"github.com/klauspost/compress/s2"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+const (
+	maxDictionaries = 8
+	// A sample is cut so that one large object cannot push all others out of the dictionary.
+	maxSampleBytes = 16 << 10
+	// An object that shrinks by less than this factor is unlike the samples, and may become one.
+	goodRatio = 6
+)
+
+// Type is one resource type in one version, with the dictionaries that its objects are
+// compressed against.
+type Type struct {
+	GVK schema.GroupVersionKind
+
+	head     []byte // {"kind":"Pod","apiVersion":"v1",
+	selector selectorShape
+	seed     maphash.Seed
+
+	// Each dictionary is the one before it plus a sample. An object names the one it was packed
+	// with, so none is ever replaced.
+	dictionaries [maxDictionaries]atomic.Pointer[s2.Dict]
+	learned      atomic.Uint32
+	packed       atomic.Uint64
+	learns       bool
+
+	mu      sync.Mutex // guards samples, columns and the making of a dictionary
+	samples []byte
+	columns []*Columns
+}
+
+// NewType returns a Type for objects that are kept: it learns dictionaries from them.
+func NewType(gvk schema.GroupVersionKind) *Type {
+	t := NewPassingType(gvk)
+	t.learns = true
+	return t
+}
+
+// NewPassingType returns a Type for objects that only pass through, where learning would not pay.
+func NewPassingType(gvk schema.GroupVersionKind) *Type {
+	head := jsonscan.AppendString([]byte(`{"kind":`), gvk.Kind)
+	head = jsonscan.AppendString(append(head, `,"apiVersion":`...), gvk.GroupVersion().String())
+	return &Type{GVK: gvk, head: append(head, ','), selector: selectorOf(gvk.GroupKind()), seed: maphash.MakeSeed()}
+}
+
+// compress returns the payload compressed, in memory of its own, and the dictionary's number.
+func (t *Type) compress(payload []byte, scratch *[]byte) ([]byte, uint8) {
+	if need := s2.MaxEncodedLen(len(payload)); cap(*scratch) < need {
+		*scratch = make([]byte, need)
+	}
+	out, number := (*scratch)[:cap(*scratch)], t.learned.Load()
+	if number == 0 {
+		out = s2.Encode(out, payload)
+	} else {
+		out = t.dictionaries[number-1].Load().Encode(out, payload)
+	}
+	// Samples are taken ever further apart, because neighbours in a list are much alike.
+	if t.learns && t.packed.Add(1) > 1<<(2*number) && number < maxDictionaries && len(out)*goodRatio > len(payload) {
+		t.learn(payload, number)
+	}
+	return bytes.Clone(out), uint8(number)
+}
+
+func (t *Type) learn(payload []byte, after uint32) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.learned.Load() != after {
+		return
+	}
+	t.samples = append(t.samples, payload[:min(len(payload), maxSampleBytes)]...)
+	t.samples = t.samples[max(0, len(t.samples)-s2.MaxDictSize):]
+	if dict := s2.MakeDict(bytes.Clone(t.samples), nil); dict != nil {
+		t.dictionaries[after].Store(dict)
+		t.learned.Add(1)
+	}
+}
