@@ -13,7 +13,6 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 )
 
 // Server is a running etcd that listens on a private unix socket only.
@@ -84,9 +83,7 @@ func (s *Server) config(dir, socket string) *embed.Config {
 	c.MaxRequestBytes = 2 << 20
 	c.AutoCompactionMode, c.AutoCompactionRetention = embed.CompactorModePeriodic, "10m"
 
-	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
-	logger := zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), s.logLevel)).Named("etcd")
-	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger)
+	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(newLogger(os.Stderr, s.logLevel))
 	return c
 }
 
