@@ -22,7 +22,7 @@ const (
 	// renewPause spaces the attempts to replace a credential that never worked.
 	renewPause = time.Second
 	// maxRenewPause is what that pause grows to while the attempts fail.
-	maxRenewPause = 8 * time.Second
+	maxRenewPause = 15 * time.Second
 )
 
 // link reaches a member with one credential. Two credentials never share a connection, because a
@@ -46,8 +46,11 @@ type link struct {
 // session is a credential and the connections that go with its certificates.
 type session struct {
 	credential
-	pool     *pool
-	loaded   time.Time
+	pool   *pool
+	loaded time.Time
+	// trial is how long a credential that the member has never accepted is kept. It grows from one
+	// such credential to the next, so that a member that rejects them all keeps no plugin busy.
+	trial    time.Duration
 	accepted atomic.Bool
 	rejected atomic.Bool
 }
@@ -130,10 +133,10 @@ func (l *link) attempt(s *session, out *http.Request, inner *url.URL) (*http.Res
 	case err != nil:
 		return nil, err
 	case rejectsCredential(inner, resp):
-		if s.accepted.Load() || time.Since(s.loaded) > renewPause {
+		if s.accepted.Load() || time.Since(s.loaded) >= s.trial {
 			s.rejected.Store(!s.renewAt.IsZero() || usesPlugin(l.config))
 		}
-	case !s.accepted.Load():
+	case !s.accepted.Load() && inner.Path != "/readyz" && inner.Path != "/healthz": // those may be open to all
 		s.accepted.Store(true)
 	}
 	// To the caller the member has no prefix, in redirects too.
@@ -262,10 +265,14 @@ func (l *link) load() error {
 		return err
 	}
 	old, next := l.current.Load(), &session{credential: cred, loaded: time.Now()}
+	if usesPlugin(l.config) { // a file is cheap enough to read at every rejection
+		next.trial = renewPause
+		if old != nil && !old.accepted.Load() {
+			next.trial = min(2*old.trial, maxRenewPause)
+		}
+	}
 	if old != nil && old.sameCertificates(cred) {
 		next.pool = old.pool
-		// Reading a file is cheap enough to do at every rejection.
-		next.accepted.Store(!usesPlugin(l.config))
 	} else if next.pool, err = newPool(l, cred); err != nil {
 		return err
 	}
