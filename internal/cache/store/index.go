@@ -1,0 +1,168 @@
+package store
+
+import (
+	"iter"
+
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+// index finds objects by cluster and by label. Objects of one workload share their labels, so it
+// works on groups of them: a label costs memory once per group, and a selector is judged once.
+type index struct {
+	shards     map[*Cluster]*shard
+	terms      map[object.Term]*posting
+	namespaces map[string]int
+}
+
+// shard is one cluster's part of a store.
+type shard struct {
+	Usage
+	groups map[object.Labels]*group
+}
+
+// group is the objects of one cluster that have the same labels.
+type group struct {
+	cluster  *Cluster
+	labels   object.Labels
+	entries  []*Entry
+	postings []*posting
+}
+
+// posting is the groups that have one label. Many labels have just one, which needs no map.
+type posting struct {
+	term    object.Term
+	objects int
+	one     *group
+	many    map[*group]struct{}
+}
+
+func newIndex() index {
+	return index{shards: map[*Cluster]*shard{}, terms: map[object.Term]*posting{}, namespaces: map[string]int{}}
+}
+
+func (x *index) add(e *Entry) {
+	sh := x.shards[e.Cluster]
+	if sh == nil {
+		sh = &shard{groups: map[object.Labels]*group{}}
+		x.shards[e.Cluster] = sh
+	}
+	g := sh.groups[e.Labels()]
+	if g == nil {
+		g = x.newGroup(e)
+		sh.groups[g.labels] = g
+	}
+	e.slot, g.entries = int32(len(g.entries)), append(g.entries, e)
+	for _, p := range g.postings {
+		p.objects++
+	}
+	sh.Objects++
+	sh.Bytes += e.size()
+	x.namespaces[e.Namespace()]++
+}
+
+func (x *index) newGroup(e *Entry) *group {
+	g := &group{cluster: e.Cluster, labels: e.Labels()}
+	for term := range g.labels.Terms() {
+		p := x.terms[term]
+		switch {
+		case p == nil:
+			p = &posting{term: term, one: g}
+			x.terms[term] = p
+		case p.many == nil:
+			p.one, p.many = nil, map[*group]struct{}{p.one: {}, g: {}}
+		default:
+			p.many[g] = struct{}{}
+		}
+		g.postings = append(g.postings, p)
+	}
+	return g
+}
+
+func (x *index) remove(e *Entry) {
+	sh := x.shards[e.Cluster]
+	g := sh.groups[e.Labels()]
+	last := len(g.entries) - 1
+	g.entries[e.slot], g.entries[last].slot = g.entries[last], e.slot
+	g.entries[last], g.entries = nil, g.entries[:last]
+	for _, p := range g.postings {
+		if p.objects--; p.objects == 0 {
+			delete(x.terms, p.term)
+		} else if last == 0 {
+			delete(p.many, g)
+		}
+	}
+	if last == 0 {
+		delete(sh.groups, g.labels)
+	}
+	sh.Bytes -= e.size()
+	if sh.Objects--; sh.Objects == 0 {
+		delete(x.shards, e.Cluster)
+	}
+	if x.namespaces[e.Namespace()]--; x.namespaces[e.Namespace()] == 0 {
+		delete(x.namespaces, e.Namespace())
+	}
+}
+
+// candidates is a set of groups that holds every match of a selection, and its number of objects.
+type candidates struct {
+	objects int
+	groups  iter.Seq[*group]
+}
+
+// narrowest returns the smallest set of candidates, or false if no index applies.
+func (x *index) narrowest(sel *Selection) (best candidates, found bool) {
+	for _, alternatives := range sel.Terms {
+		if c := x.byTerms(alternatives); !found || c.objects < best.objects {
+			best, found = c, true
+		}
+	}
+	// Asking about every cluster is work too: it pays only against a larger set.
+	if sel.Cluster != nil && (!found || best.objects > len(x.shards)) {
+		if c := x.byCluster(sel.Cluster); !found || c.objects < best.objects {
+			best, found = c, true
+		}
+	}
+	return best, found
+}
+
+// byTerms takes distinct values of one key, so that no group is in two of the postings.
+func (x *index) byTerms(terms []object.Term) (c candidates) {
+	var postings []*posting
+	for _, term := range terms {
+		if p := x.terms[term]; p != nil {
+			postings, c.objects = append(postings, p), c.objects+p.objects
+		}
+	}
+	c.groups = func(yield func(*group) bool) {
+		for _, p := range postings {
+			if p.one != nil && !yield(p.one) {
+				return
+			}
+			for g := range p.many {
+				if !yield(g) {
+					return
+				}
+			}
+		}
+	}
+	return c
+}
+
+func (x *index) byCluster(match func(*Cluster) bool) (c candidates) {
+	var shards []*shard
+	for cluster, sh := range x.shards {
+		if match(cluster) {
+			shards, c.objects = append(shards, sh), c.objects+sh.Objects
+		}
+	}
+	c.groups = func(yield func(*group) bool) {
+		for _, sh := range shards {
+			for _, g := range sh.groups {
+				if !yield(g) {
+					return
+				}
+			}
+		}
+	}
+	return c
+}

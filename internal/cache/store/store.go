@@ -1,0 +1,226 @@
+// Package store keeps all clusters' objects of one type in memory, with the history that watches
+// read. It knows nothing of members or HTTP.
+package store
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/google/btree"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+// ErrExpired reports a version whose history is gone.
+var ErrExpired = errors.New("the version is older than the history")
+
+// Cluster is the identity of a member. Entries point to it, so that the events of a removed
+// cluster can still be matched against its last labels.
+type Cluster struct {
+	Name   string
+	labels atomic.Pointer[labels.Set]
+}
+
+// NewCluster returns a cluster with the given labels, which nobody may change afterwards.
+func NewCluster(name string, set labels.Set) *Cluster {
+	c := &Cluster{Name: name}
+	c.SetLabels(set)
+	return c
+}
+
+// Labels returns the cluster's current labels.
+func (c *Cluster) Labels() labels.Set { return *c.labels.Load() }
+
+// SetLabels replaces the cluster's labels.
+func (c *Cluster) SetLabels(set labels.Set) { c.labels.Store(&set) }
+
+// Entry is one state of one object. All that a reader can see of it is immutable.
+type Entry struct {
+	object.Object
+	// Version is that of the change which made this state.
+	Version int64
+	Cluster *Cluster
+
+	slot int32 // the entry's place in its index group; guarded by Store.mu
+}
+
+func (e *Entry) size() int64 { return int64(e.Size()) + int64(unsafe.Sizeof(*e)) }
+
+func probe(key object.Key) *Entry { return &Entry{Object: object.Probe(key)} }
+
+type tree = btree.BTreeG[*Entry]
+
+// Store holds the current objects of one type and their recent changes.
+type Store struct {
+	clock *Clock
+
+	// mu guards all below. Versions are issued under it, so a reader that holds it and sees the
+	// clock at V has seen every change of this store up to V.
+	mu       sync.RWMutex
+	tree     *tree
+	frozen   *tree // a copy of tree that snapshots share; nil after a change
+	index    index
+	history  history
+	watchers watchers
+	head     int64 // the version of the last change
+}
+
+// New returns an empty store. It refuses every version from before this moment.
+func New(clock *Clock, budget *Budget) *Store {
+	start := clock.Tick()
+	budget.stores.Add(1)
+	return &Store{
+		clock:   clock,
+		tree:    btree.NewG(32, func(a, b *Entry) bool { return a.Key() < b.Key() }),
+		index:   newIndex(),
+		history: history{budget: budget, floor: start},
+		head:    start,
+	}
+}
+
+// Close gives the store's history back to the budget. Nothing may change the store afterwards.
+func (s *Store) Close() {
+	s.Forget(s.clock.Now())
+	s.history.budget.stores.Add(-1)
+}
+
+// Put records the current state of some objects of one cluster. A state that the store holds
+// already makes no event. An object with another UID is deleted and added.
+func (s *Store) Put(cluster *Cluster, objects ...object.Object) {
+	entries := make([]*Entry, len(objects))
+	for i := range objects {
+		entries[i] = &Entry{Object: objects[i], Cluster: cluster}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range entries {
+		s.frozen = nil
+		old, _ := s.tree.ReplaceOrInsert(e)
+		if old != nil {
+			s.index.remove(old)
+		}
+		s.index.add(e)
+		switch {
+		case old == nil:
+		case old.Digest().UID != e.Digest().UID:
+			s.recordDeletionLocked(old, nil)
+			old = nil
+		case SameState(&old.Object, &e.Object):
+			e.Version = old.Version // only its table cells differ
+			continue
+		}
+		e.Version = s.clock.Tick()
+		s.recordLocked(Event{Version: e.Version, Prev: old, Cur: e})
+	}
+}
+
+// SameState reports whether two readings show the same content at the same member's version.
+func SameState(a, b *object.Object) bool {
+	return a.Digest().Content == b.Digest().Content && a.MemberVersion() == b.MemberVersion()
+}
+
+// Delete removes the objects with the given keys.
+func (s *Store) Delete(keys ...object.Key) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, key := range keys {
+		if old := s.removeLocked(key); old != nil {
+			s.recordDeletionLocked(old, nil)
+		}
+	}
+}
+
+// DeleteAs removes an object whose final state is known. The event shows that state.
+func (s *Store) DeleteAs(final object.Object) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old := s.removeLocked(final.Key()); old != nil {
+		s.recordDeletionLocked(old, &Entry{Object: final, Cluster: old.Cluster})
+	}
+}
+
+func (s *Store) removeLocked(key object.Key) *Entry {
+	old, ok := s.tree.Delete(probe(key))
+	if ok {
+		s.frozen = nil
+		s.index.remove(old)
+	}
+	return old
+}
+
+// recordDeletionLocked notes that old is gone.
+func (s *Store) recordDeletionLocked(old, final *Entry) {
+	s.recordLocked(Event{Version: s.clock.Tick(), Prev: old, Final: final})
+}
+
+func (s *Store) recordLocked(event Event) {
+	s.head = event.Version
+	s.history.add(event)
+	s.watchers.wake(event)
+}
+
+// Get returns one object, or nil.
+func (s *Store) Get(key object.Key) *Entry {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	e, _ := s.tree.Get(probe(key))
+	return e
+}
+
+// Named returns the objects of one name in all clusters.
+func (s *Store) Named(namespace, name string) []*Entry {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var found []*Entry
+	ascend(s.tree, object.NamePrefix(namespace, name), "", func(e *Entry) bool {
+		found = append(found, e)
+		return true
+	})
+	return found
+}
+
+// Entries returns one cluster's objects, in no order.
+func (s *Store) Entries(cluster *Cluster) []*Entry {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var found []*Entry
+	if shard := s.index.shards[cluster]; shard != nil {
+		for _, g := range shard.groups {
+			found = append(found, g.entries...)
+		}
+	}
+	return found
+}
+
+// Usage is how much a store holds of one cluster.
+type Usage struct {
+	Objects int
+	Bytes   int64
+}
+
+// Usage returns what the store holds of one cluster.
+func (s *Store) Usage(cluster *Cluster) Usage {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if shard := s.index.shards[cluster]; shard != nil {
+		return shard.Usage
+	}
+	return Usage{}
+}
+
+// Activity returns the bytes that only the history holds, and the number of open watchers.
+func (s *Store) Activity() (historyBytes int64, watchers int) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.history.bytes, s.watchers.count
+}
+
+// Forget drops the history up to a version.
+func (s *Store) Forget(through int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.history.forget(through)
+}
