@@ -1,0 +1,42 @@
+// Package cli holds the commands and flags of the fleetgate program.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+)
+
+// Main runs the command that args name and returns the exit status. A failure is one line on stderr.
+func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:   "fleetgate",
+		Short: "Make any number of Kubernetes clusters look like one",
+		Example: `  fleetgate serve --members ~/.kube/config --data-dir data
+  kubectl --kubeconfig data/admin.kubeconfig get pods -A
+  fleetgate status --data-dir data`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(newServeCommand(), newStatusCommand(), newVersionCommand())
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	if err := root.ExecuteContext(ctx); err != nil {
+		_, _ = fmt.Fprintln(stderr, "fleetgate:", oneLine(err.Error()))
+		return 1
+	}
+	return 0
+}
+
+// oneLine makes text, which may come from a member, safe for one line of a terminal.
+func oneLine(text string) string {
+	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
+}

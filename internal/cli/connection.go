@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/server"
+	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
+)
+
+const defaultTimeout = 30 * time.Second
+
+// connection holds the flags that say which gateway a command talks to.
+type connection struct {
+	kubeconfig, dataDir string
+	overrides           clientcmd.ConfigOverrides
+}
+
+func (c *connection) addFlags(fs *pflag.FlagSet) {
+	fs.StringVar(&c.kubeconfig, "kubeconfig", "", "A kubeconfig that leads to the gateway. Any of its contexts for the gateway will do.")
+	fs.StringVar(&c.dataDir, "data-dir", "", "The gateway's data folder, whose admin.kubeconfig is used.")
+	names := clientcmd.RecommendedConfigOverrideFlags("")
+	names.ClusterOverrideFlags.APIServer.ShortName = "s"
+	names.ContextOverrideFlags.Namespace.LongName = "" // leaves the flag out
+	clientcmd.BindOverrideFlags(&c.overrides, fs, names)
+}
+
+// config returns the way to the gateway's own API.
+func (c *connection) config() (*rest.Config, error) {
+	rules, err := c.loadingRules()
+	if err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &c.overrides).ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("load the kubeconfig: %w", err)
+	}
+	config.Host = gatewayRoot(config.Host)
+	if config.Timeout == 0 {
+		config.Timeout = defaultTimeout
+	}
+	return config, nil
+}
+
+// loadingRules picks the kubeconfig: the one named, else kubectl's own if that is meant for
+// a gateway, else that of the default data folder. kubectl's own mostly leads to a member.
+func (c *connection) loadingRules() (*clientcmd.ClientConfigLoadingRules, error) {
+	switch {
+	case c.kubeconfig != "" && c.dataDir != "":
+		return nil, errors.New("--kubeconfig and --data-dir both name a kubeconfig; give one of them")
+	case c.kubeconfig != "":
+		return &clientcmd.ClientConfigLoadingRules{ExplicitPath: c.kubeconfig}, nil
+	case c.dataDir != "":
+		return adminRules(c.dataDir)
+	}
+	ambient := clientcmd.NewDefaultClientConfigLoadingRules()
+	ambient.MigrationRules = nil // loading would otherwise write files
+	if c.overrides.ClusterInfo.Server != "" || c.meansGateway(ambient) {
+		return ambient, nil
+	}
+	rules, err := adminRules(server.DefaultDataDir())
+	if err != nil && (c.overrides.CurrentContext != "" || os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != "") {
+		return ambient, nil
+	}
+	return rules, err
+}
+
+// meansGateway reports whether the rules hold the context that --context names, or have a
+// current context like those that a gateway issues.
+func (c *connection) meansGateway(rules *clientcmd.ClientConfigLoadingRules) bool {
+	config, err := rules.Load()
+	if err != nil {
+		return false
+	}
+	if c.overrides.CurrentContext != "" {
+		return config.Contexts[c.overrides.CurrentContext] != nil
+	}
+	current := config.Contexts[config.CurrentContext]
+	if current == nil || config.Clusters[current.Cluster] == nil {
+		return false
+	}
+	address := config.Clusters[current.Cluster].Server
+	return config.CurrentContext == fleet.GatewayContext || gatewayRoot(address) != address
+}
+
+func adminRules(dataDir string) (*clientcmd.ClientConfigLoadingRules, error) {
+	path := filepath.Join(dataDir, kubeconfig.AdminFile)
+	if _, err := os.Stat(path); err != nil {
+		return nil, fmt.Errorf("find the gateway: %w; start it with \"fleetgate serve\", or name it with --data-dir or --kubeconfig", err)
+	}
+	return &clientcmd.ClientConfigLoadingRules{ExplicitPath: path}, nil
+}
+
+// gatewayRoot takes the path of a view or a cluster off a server address.
+func gatewayRoot(address string) string {
+	u, err := url.Parse(address)
+	if err != nil {
+		return address
+	}
+	if path := u.Path + "/"; strings.HasPrefix(path, route.FleetPrefix+"/") || strings.HasPrefix(path, route.ClusterPrefix) {
+		u.Path, u.RawPath = "", ""
+		return u.String()
+	}
+	return address
+}

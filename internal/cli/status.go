@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+)
+
+func newStatusCommand() *cobra.Command {
+	var gateway connection
+	var output string
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show each cluster and cached type of a running gateway",
+		Long: `Show each cluster and cached type of a running gateway: its state, objects, bytes, and the
+time since its state changed. It needs an administrator's credential.
+
+Without --kubeconfig or --data-dir it uses kubectl's current context if that leads to a gateway,
+and otherwise admin.kubeconfig in the default data folder.`,
+		Example: `  fleetgate status
+  fleetgate status --data-dir /var/lib/fleetgate -o json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if output != "table" && output != "json" {
+				return fmt.Errorf("--output is %q; it must be table or json", output)
+			}
+			config, err := gateway.config()
+			if err != nil {
+				return err
+			}
+			report, err := fetchReport(cmd.Context(), config)
+			if err != nil {
+				return err
+			}
+			if output == "json" {
+				encoder := json.NewEncoder(cmd.OutOrStdout())
+				encoder.SetIndent("", "  ")
+				return encoder.Encode(report)
+			}
+			return printReport(cmd.OutOrStdout(), report, time.Now())
+		},
+	}
+	cmd.Flags().StringVarP(&output, "output", "o", "table", "The format: table or json.")
+	gateway.addFlags(cmd.Flags())
+	return cmd
+}
+
+func fetchReport(ctx context.Context, config *rest.Config) (fleet.Report, error) {
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return fleet.Report{}, fmt.Errorf("load the kubeconfig: %w", err)
+	}
+	result := client.RESTClient().Get().AbsPath(fleet.ReportPath).Do(ctx)
+	switch err := result.Error(); {
+	case apierrors.IsNotFound(err):
+		return fleet.Report{}, fmt.Errorf("%s is not a gateway; name one with --data-dir or --kubeconfig", config.Host)
+	case apierrors.ReasonForError(err) != "":
+		return fleet.Report{}, fmt.Errorf("%s answered: %w", config.Host, err)
+	case err != nil:
+		return fleet.Report{}, fmt.Errorf("no answer from the gateway; is \"fleetgate serve\" running? %w", err)
+	}
+	body, _ := result.Raw()
+	// Empty lists, not null, so that "jq '.types[]'" works on any report.
+	var report fleet.Report
+	if err := json.Unmarshal(body, &report); err != nil {
+		return fleet.Report{}, fmt.Errorf("%s did not answer like a gateway: %w", config.Host, err)
+	}
+	report.Clusters = append([]fleet.ClusterReport{}, report.Clusters...)
+	report.Types = append([]fleet.TypeReport{}, report.Types...)
+	return report, nil
+}
+
+// printReport writes up to three tables: clusters, types, and the gaps in those types.
+func printReport(out io.Writer, report fleet.Report, now time.Time) error {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+	row := func(format string, args ...any) { _, _ = fmt.Fprintf(table, format+"\n", args...) }
+	age := func(since time.Time) string {
+		if since.IsZero() {
+			return "-"
+		}
+		return duration.HumanDuration(max(now.Sub(since), 0))
+	}
+
+	if len(report.Clusters) == 0 {
+		row("No clusters.")
+	} else {
+		row("CLUSTER\tSTATE\tVERSION\tOBJECTS\tBYTES\tAGE\tMESSAGE")
+	}
+	for _, c := range report.Clusters {
+		state, message := "NotReady", oneLine(c.Message)
+		if c.Ready {
+			state, message = "Ready", ""
+		}
+		row("%s\t%s\t%s\t%d\t%s\t%s\t%s", c.Name, state, cmp.Or(oneLine(c.Version), "-"), c.Objects, size(c.Bytes), age(c.Since), message)
+	}
+
+	if len(report.Types) == 0 {
+		row("\nNo type is cached. The first list or watch in the fleet view caches one.")
+	} else {
+		row("\nRESOURCE\tAPIVERSION\tSTATE\tCLUSTERS\tOBJECTS\tBYTES\tWATCHERS\tWARM\tAGE")
+	}
+	var gaps []string
+	for _, t := range report.Types {
+		state, complete, since := fleet.Synced, 0, time.Time{}
+		for _, c := range t.Clusters {
+			if c.Since.After(since) {
+				since = c.Since
+			}
+			if c.State.Complete() {
+				complete++
+				continue
+			}
+			if state == fleet.Synced || state == c.State {
+				state = c.State
+			} else {
+				state = "Incomplete"
+			}
+			gaps = append(gaps, strings.Join([]string{t.Resource, t.APIVersion, c.Cluster, string(c.State), age(c.Since), oneLine(c.Message)}, "\t"))
+		}
+		row("%s\t%s\t%s\t%d/%d\t%d\t%s\t%d\t%t\t%s", t.Resource, t.APIVersion, state, complete, len(t.Clusters), t.Objects, size(t.Bytes), t.Watchers, t.Warm, age(since))
+	}
+	if len(gaps) > 0 {
+		row("\nRESOURCE\tAPIVERSION\tCLUSTER\tSTATE\tAGE\tMESSAGE\n%s", strings.Join(gaps, "\n"))
+	}
+
+	_ = table.Flush() // a strings.Builder does not fail
+	for line := range strings.Lines(text.String()) {
+		if _, err := fmt.Fprintln(out, strings.TrimRight(line, " \n")); err != nil {
+			return err
+		}
+	}
+	return nil
+}

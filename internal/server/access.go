@@ -1,0 +1,49 @@
+package server
+
+import (
+	"fmt"
+
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/server/dynamiccertificates"
+
+	"github.com/fleetgate/fleetgate/internal/server/auth"
+)
+
+// callers are the ways to authenticate that the operator added to the gateway's own authority.
+type callers struct {
+	authorities []dynamiccertificates.CAContentProvider
+	tokens      []authenticator.Token
+}
+
+func readCallers(o *Options) (callers, error) {
+	var c callers
+	if o.ClientCAFile != "" {
+		authorities, err := dynamiccertificates.NewDynamicCAContentFromFile("client-ca", o.ClientCAFile)
+		if err != nil {
+			return callers{}, fmt.Errorf("--client-ca-file %s: %w", o.ClientCAFile, err)
+		}
+		c.authorities = append(c.authorities, authorities)
+	}
+	if o.TokenAuthFile != "" {
+		tokens, err := auth.ReadTokenFile(o.TokenAuthFile)
+		if err != nil {
+			return callers{}, fmt.Errorf("--token-auth-file: %w", err)
+		}
+		c.tokens = append(c.tokens, tokens)
+	}
+	return c, nil
+}
+
+// configureAccess sets who callers are and what they may do with the gateway's own API.
+func (g *Gateway) configureAccess(c callers) error {
+	own, err := dynamiccertificates.NewStaticCAContent("fleetgate-ca", g.authority.Bundle())
+	if err != nil {
+		return err
+	}
+	authorities := dynamiccertificates.NewUnionCAContentProvider(append(c.authorities, own)...)
+	g.config.SecureServing.ClientCA = authorities
+	g.config.Authentication.Authenticator = auth.NewAuthenticator(authorities.VerifyOptions, c.tokens...)
+	g.config.Authorization.Authorizer = authorizer.AuthorizerFunc(auth.Standalone)
+	return nil
+}

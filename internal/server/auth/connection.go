@@ -1,0 +1,66 @@
+package auth
+
+import (
+	"crypto/tls"
+	"net/http"
+	"runtime"
+	"sync"
+	"time"
+	"weak"
+
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/utils/clock"
+)
+
+// reverifyAfter bounds how long an open connection outlives the removal or the expiry of
+// the authority that vouched for it.
+const reverifyAfter = 10 * time.Second
+
+// connectionMemory verifies a connection's client certificate once in a while instead of
+// on every request, where it would cost more than a cached get.
+//
+// net/http gives all requests of a connection the same *tls.ConnectionState and offers the
+// API server library no hook for its end, so entries are keyed weakly by that pointer and
+// go when it is collected.
+type connectionMemory struct {
+	verify   authenticator.Request
+	clock    clock.PassiveClock
+	verdicts sync.Map // weak.Pointer[tls.ConnectionState] to *verdict
+}
+
+type verdict struct {
+	response authenticator.Response
+	until    time.Time
+}
+
+func newConnectionMemory(verify authenticator.Request) *connectionMemory {
+	return &connectionMemory{verify: verify, clock: clock.RealClock{}}
+}
+
+func (m *connectionMemory) AuthenticateRequest(req *http.Request) (*authenticator.Response, bool, error) {
+	if req.TLS == nil || len(req.TLS.PeerCertificates) == 0 {
+		return nil, false, nil
+	}
+	key, now := weak.Make(req.TLS), m.clock.Now()
+	if found, ok := m.verdicts.Load(key); ok {
+		if v := found.(*verdict); now.Before(v.until) {
+			response := v.response // a copy, since wrapping authenticators assign to its fields
+			return &response, true, nil
+		}
+	}
+
+	response, ok, err := m.verify.AuthenticateRequest(req)
+	if err != nil || !ok {
+		return nil, false, err
+	}
+	v := &verdict{response: *response, until: now.Add(reverifyAfter)}
+	for _, cert := range req.TLS.PeerCertificates {
+		if cert.NotAfter.Before(v.until) {
+			v.until = cert.NotAfter
+		}
+	}
+	if _, known := m.verdicts.Swap(key, v); !known {
+		runtime.AddCleanup(req.TLS, func(key weak.Pointer[tls.ConnectionState]) { m.verdicts.Delete(key) }, key)
+	}
+	return response, true, nil
+}

@@ -1,0 +1,124 @@
+package auth
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/fleetgate/fleetgate/internal/route"
+)
+
+const maxReviewBytes = 64 << 10
+
+// SelfReviews returns, by path, the handlers behind "kubectl auth whoami" and "kubectl auth
+// can-i" for the gateway's own API. They expect an authenticated request.
+func SelfReviews() map[string]http.Handler {
+	authn, authz := authenticationv1.SchemeGroupVersion, authorizationv1.SchemeGroupVersion
+	return map[string]http.Handler{
+		"/apis/" + authn.String() + "/selfsubjectreviews":       review(authn, whoAmI),
+		"/apis/" + authz.String() + "/selfsubjectaccessreviews": review(authz, canI),
+		"/apis/" + authz.String() + "/selfsubjectrulesreviews":  review(authz, listRules),
+	}
+}
+
+func whoAmI(_ context.Context, caller user.Info, r *authenticationv1.SelfSubjectReview) error {
+	r.CreationTimestamp = metav1.Now()
+	r.Status.UserInfo = authenticationv1.UserInfo{
+		Username: caller.GetName(),
+		UID:      caller.GetUID(),
+		Groups:   caller.GetGroups(),
+		Extra:    map[string]authenticationv1.ExtraValue{},
+	}
+	for key, values := range caller.GetExtra() {
+		r.Status.UserInfo.Extra[key] = values
+	}
+	return nil
+}
+
+func canI(ctx context.Context, caller user.Info, r *authorizationv1.SelfSubjectAccessReview) error {
+	var asked authorizer.AttributesRecord
+	switch resource, path := r.Spec.ResourceAttributes, r.Spec.NonResourceAttributes; {
+	case resource != nil && path == nil:
+		asked = authorizer.AttributesRecord{
+			ResourceRequest: true, Verb: resource.Verb, APIGroup: resource.Group, APIVersion: resource.Version,
+			Resource: resource.Resource, Subresource: resource.Subresource, Namespace: resource.Namespace, Name: resource.Name,
+		}
+	case resource == nil && path != nil:
+		asked = authorizer.AttributesRecord{Verb: path.Verb, Path: path.Path}
+	default:
+		return apierrors.NewBadRequest("a review needs exactly one of spec.resourceAttributes and spec.nonResourceAttributes")
+	}
+	asked.User = caller
+	decision, reason, err := Standalone(ctx, asked)
+	r.Status = authorizationv1.SubjectAccessReviewStatus{
+		Allowed: decision == authorizer.DecisionAllow,
+		Denied:  decision == authorizer.DecisionDeny,
+		Reason:  reason,
+	}
+	return err
+}
+
+func listRules(_ context.Context, caller user.Info, r *authorizationv1.SelfSubjectRulesReview) error {
+	resources, paths := Rules(caller)
+	r.Status = authorizationv1.SubjectRulesReviewStatus{ResourceRules: resources, NonResourceRules: paths}
+	return nil
+}
+
+// review serves a kind that is posted, filled in by answer and sent back without being stored.
+func review[T any, P interface {
+	*T
+	runtime.Object
+}](gv schema.GroupVersion, answer func(context.Context, user.Info, P) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		object := P(new(T))
+		caller, err := readReview(req, object)
+		if err == nil {
+			err = answer(req.Context(), caller, object)
+		}
+		if err != nil {
+			route.WriteError(w, err)
+			return
+		}
+		responsewriters.WriteObjectNegotiated(scheme.Codecs.WithoutConversion(), negotiation.DefaultEndpointRestrictions,
+			gv, w, req, http.StatusCreated, object, false)
+	})
+}
+
+func readReview(req *http.Request, into runtime.Object) (user.Info, error) {
+	caller, ok := request.UserFrom(req.Context())
+	if !ok {
+		return nil, apierrors.NewUnauthorized("a review needs an authenticated caller")
+	}
+	if req.Method != http.MethodPost {
+		return nil, apierrors.NewMethodNotSupported(schema.GroupResource{Resource: "self review"}, req.Method)
+	}
+	body, err := io.ReadAll(io.LimitReader(req.Body, maxReviewBytes+1))
+	if err != nil {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("read the review: %v", err))
+	}
+	if len(body) > maxReviewBytes {
+		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("a review may have at most %d bytes", maxReviewBytes))
+	}
+	decoded, kind, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, into)
+	if err != nil {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("decode the review: %v", err))
+	}
+	if decoded != into {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("a %s cannot be posted to %s", kind.Kind, req.URL.Path))
+	}
+	return caller, nil
+}

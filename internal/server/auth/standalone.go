@@ -1,0 +1,76 @@
+package auth
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+// Standalone is the authorizer.AuthorizerFunc of a gateway without a hub. Administrators
+// may do anything; other callers what Rules lists.
+func Standalone(_ context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
+	caller := a.GetUser()
+	switch {
+	case caller == nil:
+		return authorizer.DecisionDeny, "the caller is unknown", nil
+	case member.IsAdministrator(caller):
+		return authorizer.DecisionAllow, "", nil
+	// Before any rule that admits: the library asks this same authorizer about --as, with
+	// the verb "impersonate" or one of its constrained forms.
+	case strings.HasPrefix(a.GetVerb(), "impersonate"):
+		return authorizer.DecisionDeny, "only administrators (group " + user.SystemPrivilegedGroup + ") may impersonate", nil
+	}
+
+	resources, paths := Rules(caller)
+	if a.IsResourceRequest() {
+		for _, rule := range resources {
+			if a.GetSubresource() == "" && slices.Contains(rule.Verbs, a.GetVerb()) &&
+				slices.Contains(rule.APIGroups, a.GetAPIGroup()) && slices.Contains(rule.Resources, a.GetResource()) {
+				return authorizer.DecisionAllow, "", nil
+			}
+		}
+	} else {
+		for _, rule := range paths {
+			if slices.Contains(rule.Verbs, a.GetVerb()) && slices.ContainsFunc(rule.NonResourceURLs, func(pattern string) bool {
+				prefix, wildcard := strings.CutSuffix(pattern, "*")
+				return a.GetPath() == pattern || wildcard && strings.HasPrefix(a.GetPath(), prefix)
+			}) {
+				return authorizer.DecisionAllow, "", nil
+			}
+		}
+	}
+	return authorizer.DecisionDeny, "the gateway's own API is for administrators (group " + user.SystemPrivilegedGroup + "); others may only read Clusters", nil
+}
+
+// Rules lists all that Standalone lets caller do.
+func Rules(caller user.Info) ([]authorizationv1.ResourceRule, []authorizationv1.NonResourceRule) {
+	if member.IsAdministrator(caller) {
+		all := []string{"*"}
+		return []authorizationv1.ResourceRule{{Verbs: all, APIGroups: all, Resources: all}},
+			[]authorizationv1.NonResourceRule{{Verbs: all, NonResourceURLs: all}}
+	}
+	paths := []authorizationv1.NonResourceRule{{
+		Verbs:           []string{"get", "head"},
+		NonResourceURLs: []string{"/healthz", "/healthz/*", "/livez", "/livez/*", "/readyz", "/readyz/*"},
+	}}
+	if caller.GetName() == user.Anonymous || slices.Contains(caller.GetGroups(), user.AllUnauthenticated) {
+		return nil, paths
+	}
+	paths = append(paths, authorizationv1.NonResourceRule{
+		Verbs:           []string{"get"},
+		NonResourceURLs: []string{"/api", "/api/*", "/apis", "/apis/*", "/openapi/*", "/version", "/version/"},
+	})
+	return []authorizationv1.ResourceRule{
+		{Verbs: []string{"get", "list", "watch"}, APIGroups: []string{clusterv1alpha1.SchemeGroupVersion.Group}, Resources: []string{"clusters"}},
+		{Verbs: []string{"create"}, APIGroups: []string{authenticationv1.GroupName}, Resources: []string{"selfsubjectreviews"}},
+		{Verbs: []string{"create"}, APIGroups: []string{authorizationv1.GroupName}, Resources: []string{"selfsubjectaccessreviews", "selfsubjectrulesreviews"}},
+	}, paths
+}

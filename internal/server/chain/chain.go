@@ -1,0 +1,177 @@
+// Package chain holds the filters that a request passes before its handler.
+//
+// Requests for the gateway's own API take the API server library's chain. Requests for a
+// cluster or the fleet take a lean one: no goroutine per request, no in-flight slots that
+// one hung member could fill, and a ResponseWriter that http.ResponseController can unwrap.
+package chain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime/debug"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	auditinternal "k8s.io/apiserver/pkg/apis/audit"
+	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/filters/impersonation"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	genericserver "k8s.io/apiserver/pkg/server"
+	genericfilters "k8s.io/apiserver/pkg/server/filters"
+	"k8s.io/klog/v2"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/route"
+)
+
+// Options holds the handlers and limits of a chain. All fields are required.
+type Options struct {
+	// Own serves route.Own behind filters of its own.
+	Own http.Handler
+	// Cluster and Fleet get authenticated requests, and authorize them themselves.
+	Cluster, Fleet http.Handler
+	// Observe is told of each finished request for a cluster or the fleet.
+	Observe func(r *route.Request, code int, elapsed time.Duration)
+	// MaxSelectorBytes and MaxSelectorTerms limit the selectors of /only, taken together.
+	MaxSelectorBytes, MaxSelectorTerms int
+}
+
+type chain struct {
+	Options
+	config   *genericserver.Config
+	streams  context.Context
+	filtered http.Handler
+}
+
+// New returns the server's outermost handler. It takes authentication, the right to
+// impersonate, audit and the request timeout from c. Open streams end with streams.
+func New(streams context.Context, c *genericserver.Config, o Options) http.Handler {
+	ch := &chain{Options: o, config: c, streams: streams}
+	audited := c.AuditBackend != nil && c.AuditPolicyRuleEvaluator != nil
+
+	handler := impersonation.WithImpersonation(http.HandlerFunc(ch.dispatch), c.Authorization.Authorizer, c.Serializer)
+	handler = filters.WithAudit(handler, c.AuditBackend, c.AuditPolicyRuleEvaluator, func(req *http.Request, _ *request.RequestInfo) bool {
+		return route.From(req.Context()).Stream()
+	})
+	refuse := filters.WithFailedAuthenticationAudit(filters.Unauthorized(c.Serializer), c.AuditBackend, c.AuditPolicyRuleEvaluator)
+	handler = filters.WithAuthentication(handler, c.Authentication.Authenticator, refuse, c.Authentication.APIAudiences, c.Authentication.RequestHeaderConfig)
+	if audited {
+		handler = filters.WithAuditInit(withAuditTrail(handler))
+	}
+	handler = genericfilters.WithCORS(handler, c.CorsAllowedOriginList, nil, nil, nil, "true")
+	if c.GoawayChance > 0 {
+		handler = genericfilters.WithProbabilisticGoaway(handler, c.GoawayChance)
+	}
+	ch.filtered = genericfilters.WithHSTS(handler, c.HSTSDirectives)
+	return ch
+}
+
+func (ch *chain) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	r, err := route.Parse(req)
+	switch {
+	case err != nil:
+		route.WriteError(w, err)
+	case r.Kind == route.Own:
+		ch.Own.ServeHTTP(w, req.WithContext(route.With(req.Context(), r)))
+	default:
+		ch.serveLean(&recorder{ResponseWriter: w}, req, r)
+	}
+}
+
+func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
+	start := time.Now()
+	defer func() {
+		abort := false
+		if cause := recover(); cause != nil {
+			abort = answerPanic(w, req, cause)
+		}
+		ch.Observe(r, w.status(), time.Since(start))
+		if abort {
+			panic(http.ErrAbortHandler)
+		}
+	}()
+
+	// The library closes the audit log only after this group has drained.
+	if err := ch.config.NonLongRunningRequestWaitGroup.Add(1); err != nil {
+		closing := apierrors.NewServiceUnavailable("the gateway is shutting down; try again")
+		w.Header().Set("Retry-After", "1")
+		route.WriteError(w, closing)
+		return
+	}
+	defer ch.config.NonLongRunningRequestWaitGroup.Done()
+
+	ctx := request.WithRequestInfo(route.With(req.Context(), r), r.Info)
+	var cancel context.CancelFunc
+	switch {
+	case r.Stream():
+		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(ch.streams, cancel)()
+	case !r.LongRunning():
+		deadline := start.Add(ch.config.RequestTimeout)
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+		if req.ContentLength != 0 {
+			// A context does not interrupt the read of a body that never comes.
+			_ = http.NewResponseController(w).SetReadDeadline(deadline)
+		}
+	}
+	ch.filtered.ServeHTTP(w, req.WithContext(ctx))
+}
+
+func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
+	r := route.From(req.Context())
+	if r.Kind == route.Cluster {
+		ch.Cluster.ServeHTTP(w, req)
+		return
+	}
+	if r.View.Only != nil {
+		if terms, _ := r.View.Only.Requirements(); len(terms) > ch.MaxSelectorTerms || len(r.Prefix) > ch.MaxSelectorBytes {
+			route.WriteError(w, apierrors.NewBadRequest(fmt.Sprintf(
+				"the /only selector has %d terms in %d bytes; the limits are %d (--max-selector-terms) and %d (--max-selector-bytes)",
+				len(terms), len(r.Prefix), ch.MaxSelectorTerms, ch.MaxSelectorBytes)))
+			return
+		}
+	}
+	ch.Fleet.ServeHTTP(w, req)
+}
+
+// answerPanic reports whether the reply must be broken off, so that the client does not
+// take the part already sent for the whole.
+func answerPanic(w *recorder, req *http.Request, cause any) (abort bool) {
+	if err, ok := cause.(error); ok && errors.Is(err, http.ErrAbortHandler) {
+		return true
+	}
+	klog.FromContext(req.Context()).Error(nil, "Handler panicked",
+		"method", req.Method, "path", req.URL.Path, "panic", cause, "stack", string(debug.Stack()))
+	if w.code != 0 {
+		return true
+	}
+	route.WriteError(w, errors.New("the request's handler failed; see the gateway's log"))
+	return false
+}
+
+// withAuditTrail names the cluster in the audit event, and hands the event's ID on so that
+// the member's audit log shows the same one.
+func withAuditTrail(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		ctx := req.Context()
+		if r := route.From(ctx); r.Kind == route.Cluster {
+			audit.AddAuditAnnotation(ctx, fleet.ClusterLabel, r.Cluster)
+		}
+		req.Header.Set(auditinternal.HeaderAuditID, audit.GetAuditIDTruncated(ctx))
+		next.ServeHTTP(w, req)
+	})
+}
+
+// Authorized puts the gateway's own API behind its authorization, for requests that have
+// passed the lean chain and whose URL is the inner one.
+func Authorized(api http.Handler, c *genericserver.Config) http.Handler {
+	handler := filters.WithAuthorization(api, c.Authorization.Authorizer, c.Serializer)
+	handler = filters.WithWarningRecorder(handler)
+	handler = filters.WithCacheControl(handler)
+	return filters.WithRequestInfo(handler, c.RequestInfoResolver)
+}

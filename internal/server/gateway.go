@@ -1,0 +1,219 @@
+// Package server is the one place that wires a gateway's parts together.
+package server
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	genericserver "k8s.io/apiserver/pkg/server"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	toolscache "k8s.io/client-go/tools/cache"
+
+	"github.com/fleetgate/fleetgate/internal/inventory"
+	kubeconfigsource "github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/inventory/source"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/proxy"
+	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/registry/datadir"
+	"github.com/fleetgate/fleetgate/internal/server/chain"
+	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/server/metrics"
+	"github.com/fleetgate/fleetgate/internal/server/pki"
+)
+
+// worker runs until its context ends. An error ends the gateway.
+type worker func(context.Context) error
+
+// Gateway is one gateway: Open it, Run it once, and Close it.
+type Gateway struct {
+	options *Options
+	closers []func()
+
+	dir         *datadir.Dir
+	listener    *listener
+	address     netip.AddrPort
+	etcdStopped <-chan struct{} // nil with an outside etcd
+	run         uint32
+	authority   *pki.Authority
+
+	config   *genericserver.Config
+	api      *genericserver.GenericAPIServer
+	client   *registry.Client
+	members  *member.Set
+	view     view
+	requests *metrics.Requests
+
+	// controllers are clients of the gateway's own API, and end before it does.
+	controllers []worker
+	// streams ends every watch, log and upgraded connection.
+	streams    context.Context
+	endStreams context.CancelFunc
+
+	started chan struct{}
+	ready   atomic.Bool
+}
+
+// Open locks the data folder, binds the port, starts the embedded etcd and wires the
+// gateway. Requests wait until Run. An error is one line that names what is at fault.
+func Open(ctx context.Context, o *Options) (*Gateway, error) {
+	g := &Gateway{options: o, started: make(chan struct{}), requests: metrics.NewRequests()}
+	g.streams, g.endStreams = context.WithCancel(context.WithoutCancel(ctx))
+	g.onClose(g.endStreams)
+	if err := g.open(ctx); err != nil {
+		g.Close()
+		return nil, err
+	}
+	return g, nil
+}
+
+// open does first what can fail on the operator's input, before anything is slow or logs.
+func (g *Gateway) open(ctx context.Context) error {
+	o := g.options
+	if err := o.Validate(); err != nil {
+		return err
+	}
+	sources, err := readSources(o)
+	if err != nil {
+		return err
+	}
+	callers, err := readCallers(o)
+	if err != nil {
+		return err
+	}
+	if g.dir, err = datadir.Open(o.DataDir); err != nil {
+		return err
+	}
+	g.onClose(func() { _ = g.dir.Close() })
+
+	scheme := registry.NewScheme()
+	if err := g.configureLibrary(scheme); err != nil {
+		return err
+	}
+	if err := g.listen(ctx); err != nil {
+		return err
+	}
+	if err := g.openStorage(ctx); err != nil {
+		return err
+	}
+	if err := g.issueServingCertificates(); err != nil {
+		return fmt.Errorf("issue the serving certificate: %w", err)
+	}
+	if err := g.configureAccess(callers); err != nil {
+		return err
+	}
+	if err := g.wireMembers(sources); err != nil {
+		return err
+	}
+	return g.wireAPI(scheme)
+}
+
+func readSources(o *Options) ([]source.Source, error) {
+	if len(o.Members) == 0 {
+		return nil, nil
+	}
+	files, err := kubeconfigsource.New(o.Members)
+	if err != nil {
+		return nil, err
+	}
+	return []source.Source{files}, nil
+}
+
+func (g *Gateway) configureLibrary(scheme *runtime.Scheme) error {
+	o, config := g.options, genericserver.NewConfig(registry.NewCodecs(scheme))
+	g.config = config
+	registry.ConfigureOpenAPI(config, scheme)
+	if err := o.Generic.ApplyTo(config); err != nil {
+		return err
+	}
+	config.EffectiveVersion = libraryVersion{config.EffectiveVersion}
+	config.MaxRequestBodyBytes, config.JSONPatchMaxCopyBytes = int64(o.Limits.BodyBytes), int64(o.Limits.BodyBytes)
+	if err := o.Features.ApplyTo(config, nil, nil); err != nil {
+		return err
+	}
+	if err := o.Audit.ApplyTo(config); err != nil {
+		return fmt.Errorf("set up audit: %w", err)
+	}
+	return nil
+}
+
+// wireMembers connects the sources and the stored Clusters to the set of members.
+func (g *Gateway) wireMembers(sources []source.Source) (err error) {
+	if g.client, err = registry.NewClient(g.config.LoopbackClientConfig); err != nil {
+		return err
+	}
+	core, err := corev1client.NewForConfig(g.config.LoopbackClientConfig)
+	if err != nil {
+		return err
+	}
+	secrets := toolscache.NewSharedInformer(
+		toolscache.NewListWatchFromClient(core.RESTClient(), "secrets", corev1.NamespaceAll, fields.Everything()), &corev1.Secret{}, 0)
+
+	limits := g.options.Limits
+	g.members = member.NewSet(member.Options{MaxInFlight: limits.MemberRequests, MaxConnections: limits.MemberConnections})
+	clusters := inventory.New(inventory.Options{
+		Clusters: g.client.ClusterInformer(),
+		Writer:   g.client.Clusters(),
+		Secrets:  inventory.InformerSecrets{Informer: secrets},
+		Members:  g.members,
+		Sources:  sources,
+		Self:     inventory.Self{Address: g.address, Hosts: g.hosts(), CA: g.authority.Bundle()},
+	})
+	g.controllers = append(g.controllers, g.client.Run, clusters.Run, clusters.Lead, g.keepKubeconfig,
+		func(ctx context.Context) error {
+			secrets.RunWithContext(ctx)
+			return nil
+		})
+	return nil
+}
+
+// wireAPI makes the API server, with the proxy and the fleet view in front of its own API.
+func (g *Gateway) wireAPI(scheme *runtime.Scheme) (err error) {
+	limits := g.options.Limits
+	g.config.AddReadyzChecks(g.readiness())
+	g.config.BuildHandlerChainFunc = func(api http.Handler, c *genericserver.Config) http.Handler {
+		g.wireView(chain.Authorized(api, c))
+		return chain.New(g.streams, c, chain.Options{
+			Own:              genericserver.DefaultBuildHandlerChain(api, c),
+			Cluster:          proxy.New(g.members, proxy.Options{StallTimeout: limits.StallTimeout}),
+			Fleet:            g.view.handler,
+			Observe:          g.requests.Observe,
+			MaxSelectorBytes: int(limits.SelectorBytes),
+			MaxSelectorTerms: limits.SelectorTerms,
+		})
+	}
+	if g.api, err = g.config.Complete(nil).New("fleetgate", genericserver.NewEmptyDelegate()); err != nil {
+		return err
+	}
+	g.installEndpoints()
+	return registry.Install(g.api, registry.Options{
+		Scheme:      scheme,
+		RESTOptions: g.config.RESTOptionsGetter,
+		Authorizer:  g.config.Authorization.Authorizer,
+		Secrets:     true,
+		MaxClusters: limits.Clusters,
+	})
+}
+
+// KubeconfigPath returns where the administrator's kubeconfig is once the gateway has Started.
+func (g *Gateway) KubeconfigPath() string { return g.dir.Path(kubeconfig.AdminFile) }
+
+// Started is closed when the gateway serves, knows its clusters and has written its kubeconfig.
+func (g *Gateway) Started() <-chan struct{} { return g.started }
+
+func (g *Gateway) onClose(release func()) { g.closers = append(g.closers, release) }
+
+// Close releases what Open took. Run must have returned.
+func (g *Gateway) Close() {
+	for _, release := range slices.Backward(g.closers) {
+		release()
+	}
+	g.closers = nil
+}

@@ -1,0 +1,89 @@
+package server
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/fleetgate/fleetgate/internal/registry"
+)
+
+// Limits bound what callers and members can make a gateway hold. Each is a flag, whose
+// help text says what it means, and each must be above zero.
+type Limits struct {
+	BodyBytes, SelectorBytes, ObjectBytes ByteSize
+	HistoryBytes, TotalHistoryBytes       ByteSize
+	SelectorTerms, Clusters, CachedTypes  int
+	Watches, UserWatches                  int
+	Snapshots, UserSnapshots              int
+	MemberRequests, MemberConnections     int
+	SnapshotIdle, StallTimeout            time.Duration
+}
+
+func defaultLimits() Limits {
+	return Limits{
+		BodyBytes: 3 << 20, SelectorBytes: 64 << 10, ObjectBytes: 16 << 20,
+		HistoryBytes: 64 << 20, TotalHistoryBytes: 1 << 30,
+		SelectorTerms: 256, Clusters: registry.DefaultMaxClusters, CachedTypes: 1000,
+		Watches: 50000, UserWatches: 5000,
+		Snapshots: 1024, UserSnapshots: 128,
+		MemberRequests: 200, MemberConnections: 2048,
+		SnapshotIdle: 5 * time.Minute, StallTimeout: 30 * time.Second,
+	}
+}
+
+func (l *Limits) addFlags(fs *pflag.FlagSet) {
+	fs.Var(&l.BodyBytes, "max-body-bytes", "The largest request body that the gateway parses.")
+	fs.Var(&l.SelectorBytes, "max-selector-bytes", "The longest selector.")
+	fs.Var(&l.ObjectBytes, "max-object-bytes", "The largest object of a member that is cached.")
+	fs.Var(&l.HistoryBytes, "max-history-bytes", "The changes kept for the watches of one type.")
+	fs.Var(&l.TotalHistoryBytes, "max-total-history-bytes", "The changes kept for the watches of all types.")
+	count := func(p *int, name, usage string) { fs.IntVar(p, name, *p, usage) }
+	count(&l.SelectorTerms, "max-selector-terms", "The most terms in a selector.")
+	count(&l.Clusters, "max-clusters", "The most Clusters.")
+	count(&l.CachedTypes, "max-cached-types", "The most resource types in the cache.")
+	count(&l.Watches, "max-watches", "The most open watches of the fleet view.")
+	count(&l.UserWatches, "max-user-watches", "The most open watches of one user.")
+	count(&l.Snapshots, "max-snapshots", "The most paged lists that are open at once.")
+	count(&l.UserSnapshots, "max-user-snapshots", "The most open paged lists of one user.")
+	count(&l.MemberRequests, "max-member-requests", "The most requests that wait for one member's answer, streams left out.")
+	count(&l.MemberConnections, "max-member-connections", "The most connections to one member.")
+	fs.DurationVar(&l.SnapshotIdle, "snapshot-idle", l.SnapshotIdle, "How long a paged list waits for the request for its next page.")
+	fs.DurationVar(&l.StallTimeout, "stall-timeout", l.StallTimeout, "How long a client may read nothing of its reply before it is cut off.")
+}
+
+// validate goes through the flags, so that no limit can be forgotten and each is named as the user knows it.
+func (l *Limits) validate() (errs []error) {
+	fs := pflag.NewFlagSet("limits", pflag.ContinueOnError)
+	l.addFlags(fs)
+	fs.VisitAll(func(f *pflag.Flag) {
+		if value := f.Value.String(); value[0] == '-' || value[0] == '0' {
+			errs = append(errs, fmt.Errorf("--%s is %s; it must be above zero", f.Name, value))
+		}
+	})
+	return errs
+}
+
+// ByteSize is a number of bytes, written in a flag as a Kubernetes quantity such as 64Mi.
+type ByteSize int64
+
+// Set implements pflag.Value.
+func (b *ByteSize) Set(text string) error {
+	if quantity, err := resource.ParseQuantity(text); err == nil {
+		if size := quantity.Value(); quantity.CmpInt64(size) == 0 {
+			*b = ByteSize(size)
+			return nil
+		}
+	}
+	return fmt.Errorf("%q is not a whole number of bytes, such as 65536 or 64Ki", text)
+}
+
+// String implements pflag.Value.
+func (b *ByteSize) String() string {
+	return resource.NewQuantity(int64(*b), resource.BinarySI).String()
+}
+
+// Type implements pflag.Value.
+func (*ByteSize) Type() string { return "size" }

@@ -1,0 +1,158 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	"k8s.io/apiserver/pkg/server/options"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/fleetgate/fleetgate/internal/registry"
+)
+
+const (
+	defaultPort = 8443
+	// defaultStreams lets one connection carry the watches of a large controller.
+	defaultStreams = 1000
+	// maxStreams is where the library's upload buffer of a connection, 256 KiB a stream, overflows an int32.
+	maxStreams = 8191
+)
+
+// Options configure a gateway. Start from NewOptions.
+type Options struct {
+	// DataDir holds the embedded etcd and the administrator's kubeconfig.
+	DataDir string
+	// Members are kubeconfig files whose contexts become clusters.
+	Members []string
+	// ClientCAFile and TokenAuthFile admit further callers. Both may be empty.
+	ClientCAFile, TokenAuthFile string
+	// CacheIdle is how long a type that no ResourceRegistry names stays cached after its last reader.
+	CacheIdle time.Duration
+	// ShutdownGrace is how long requests may take to finish before their connections are closed.
+	ShutdownGrace time.Duration
+	Limits        Limits
+
+	// The rest are the API server library's own.
+	Generic  *options.ServerRunOptions
+	Serving  *options.SecureServingOptions
+	Etcd     *options.EtcdOptions
+	Audit    *options.AuditOptions
+	Features *options.FeatureOptions
+}
+
+// NewOptions returns the defaults.
+func NewOptions() *Options {
+	o := &Options{
+		DataDir:       DefaultDataDir(),
+		CacheIdle:     10 * time.Minute,
+		ShutdownGrace: 5 * time.Second,
+		Limits:        defaultLimits(),
+		Generic:       options.NewServerRunOptions(),
+		Serving:       options.NewSecureServingOptions(),
+		Etcd:          registry.NewEtcdOptions(),
+		Audit:         options.NewAuditOptions(),
+		Features:      &options.FeatureOptions{},
+	}
+	o.Generic.ShutdownWatchTerminationGracePeriod = 2 * time.Second
+	o.Serving.BindAddress, o.Serving.BindPort = net.IPv4(127, 0, 0, 1), defaultPort
+	o.Serving.HTTP2MaxStreamsPerConnection = defaultStreams
+	return o
+}
+
+// DefaultDataDir returns the current user's data folder, or "" for a user without a home.
+func DefaultDataDir() string {
+	if dir := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "fleetgate")
+	}
+	if runtime.GOOS == "darwin" || runtime.GOOS == "windows" {
+		if dir, err := os.UserConfigDir(); err == nil {
+			return filepath.Join(dir, "fleetgate")
+		}
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		return filepath.Join(home, ".local", "share", "fleetgate")
+	}
+	return ""
+}
+
+// Flags returns the flags that fill o, in the sections of a help text.
+func (o *Options) Flags() *cliflag.NamedFlagSets {
+	var sets cliflag.NamedFlagSets
+
+	fs := sets.FlagSet("fleet")
+	fs.StringArrayVar(&o.Members, "members", o.Members, "A kubeconfig whose contexts become clusters. It is followed live and never written. Repeatable.")
+	fs.StringVar(&o.DataDir, "data-dir", o.DataDir, "The folder for the embedded etcd and admin.kubeconfig.")
+	fs.DurationVar(&o.CacheIdle, "cache-idle", o.CacheIdle, "How long a type that no ResourceRegistry names stays cached after its last reader.")
+
+	fs = sets.FlagSet("authentication")
+	fs.StringVar(&o.ClientCAFile, "client-ca-file", o.ClientCAFile, "Authorities whose client certificates are accepted beside the gateway's own. The common name is the user; organizations are groups.")
+	fs.StringVar(&o.TokenAuthFile, "token-auth-file", o.TokenAuthFile, `A file of bearer tokens, read at start. Each line is token,user,uid,"group1,group2".`)
+
+	o.Limits.addFlags(sets.FlagSet("limits"))
+
+	fs = sets.FlagSet("serving")
+	o.Serving.AddFlags(fs)
+	fs.Lookup("bind-address").Usage = "The IP address to listen on. 0.0.0.0 or :: means all."
+	fs.Lookup("secure-port").Usage = "The port to serve HTTPS on. 0 picks a free one."
+	fs.Lookup("tls-cert-file").Usage = "The serving certificate, followed by its chain, which admin.kubeconfig then trusts. Without it, the gateway's own authority issues one."
+	fs.Lookup("cert-dir").Hidden = true // the issued key never leaves memory
+
+	fs = sets.FlagSet("etcd")
+	o.Etcd.AddFlags(fs)
+	fs.Lookup("etcd-servers").Usage = "An outside etcd (scheme://ip:port, comma separated) to use in place of the embedded one."
+
+	o.Audit.AddFlags(sets.FlagSet("audit"))
+
+	fs = sets.FlagSet("generic")
+	o.Generic.AddUniversalFlags(fs)
+	o.Features.AddFlags(fs)
+	fs.DurationVar(&o.ShutdownGrace, "shutdown-grace", o.ShutdownGrace, "How long requests may take to finish at shutdown. Watches and other streams end at once.")
+	fs.Lookup("external-hostname").Usage = "The host, or host:port, by which clients reach the gateway. It goes into the serving certificate and admin.kubeconfig."
+	fs.Lookup("advertise-address").Usage = "A further IP address for the serving certificate."
+	fs.Lookup("feature-gates").Usage = "Feature gates of the Kubernetes API server library, as Name=true|false pairs."
+	fs.Lookup("enable-priority-and-fairness").Hidden = true
+	return &sets
+}
+
+// Validate reports every fault of the options in one line.
+func (o *Options) Validate() error {
+	if err := o.Generic.Complete(); err != nil {
+		return err
+	}
+	errs := o.Limits.validate()
+	fail := func(wrong bool, format string, args ...any) {
+		if wrong {
+			errs = append(errs, fmt.Errorf(format, args...))
+		}
+	}
+	cert, streams := o.Serving.ServerCert.CertKey, o.Serving.HTTP2MaxStreamsPerConnection
+	fail(o.DataDir == "", "--data-dir is empty; name a folder")
+	fail(o.CacheIdle <= 0, "--cache-idle is %v; it must be above zero", o.CacheIdle)
+	fail(o.ShutdownGrace < 0, "--shutdown-grace is %v; it must not be negative", o.ShutdownGrace)
+	fail(o.Generic.RequestTimeout == 0, "--request-timeout is 0; it must be above zero")
+	fail(o.Serving.BindPort < 0 || o.Serving.BindPort > 65535, "--secure-port is %d; it must be from 1 to 65535, or 0 for a free port", o.Serving.BindPort)
+	fail((cert.CertFile == "") != (cert.KeyFile == ""), "--tls-cert-file and --tls-private-key-file go together; give both or neither")
+	fail(streams < 0 || streams > maxStreams, "--http2-max-streams-per-connection is %d; it must be from 0 to %d", streams, maxStreams)
+	if o.Features.EnablePriorityAndFairness {
+		errs = append(errs, errors.New("--enable-priority-and-fairness needs FlowSchemas, which a standalone gateway does not have; leave it off"))
+	}
+
+	etcd := *o.Etcd
+	if o.embedsEtcd() {
+		etcd.StorageConfig.Transport.ServerList = []string{"embedded"}
+		t := etcd.StorageConfig.Transport
+		fail(t.CertFile != "" || t.KeyFile != "" || t.TrustedCAFile != "", "--etcd-cafile, --etcd-certfile and --etcd-keyfile need --etcd-servers")
+	}
+	errs = append(errs, etcd.Validate()...)
+	errs = append(errs, o.Generic.Validate()...)
+	errs = append(errs, o.Audit.Validate()...)
+	return utilerrors.NewAggregate(errs)
+}
+
+func (o *Options) embedsEtcd() bool { return len(o.Etcd.StorageConfig.Transport.ServerList) == 0 }

@@ -1,0 +1,63 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
+
+	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/registry/etcd"
+	"github.com/fleetgate/fleetgate/internal/server/pki"
+)
+
+const (
+	// etcdPatience is how long a start waits for etcd's answers.
+	etcdPatience = 20 * time.Second
+	authorityKey = "fleetgate.dev/authority"
+)
+
+// openStorage starts or reaches etcd, and takes from it this run's number and the certificate authority.
+func (g *Gateway) openStorage(ctx context.Context) error {
+	options := *g.options.Etcd
+	transport := &options.StorageConfig.Transport
+	if g.options.embedsEtcd() {
+		embedded, err := etcd.Start(ctx, g.dir.Path("etcd"))
+		if err != nil {
+			return err
+		}
+		g.onClose(embedded.Close)
+		g.etcdStopped = embedded.Stopped()
+		transport.ServerList = []string{embedded.Endpoint()}
+	}
+
+	client, err := etcd.NewClient(*transport)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+	defer cancel()
+	g.run, err = registry.NextRun(ctx, client, options.StorageConfig.Prefix)
+	if errors.Is(err, context.DeadlineExceeded) && !g.options.embedsEtcd() {
+		return fmt.Errorf("etcd at %s did not answer in %v; check --etcd-servers and its certificate flags", strings.Join(transport.ServerList, ","), etcdPatience)
+	}
+	if err != nil {
+		return err
+	}
+
+	if err := options.ApplyTo(g.config); err != nil {
+		return fmt.Errorf("set up storage: %w", err)
+	}
+	transformer := identity.NewEncryptCheckTransformer()
+	if g.config.ResourceTransformers != nil {
+		transformer = g.config.ResourceTransformers.TransformerForResource(corev1.Resource("secrets"))
+	}
+	g.authority, err = pki.Load(ctx, client, path.Join("/", options.StorageConfig.Prefix, authorityKey), transformer)
+	return err
+}
