@@ -16,8 +16,8 @@ import (
 const (
 	pollInterval = 400 * time.Millisecond
 
-	// removalPolls is how many polls must find the files unchanged before a reading that lacks
-	// a cluster is believed. Other changes need one.
+	// removalPolls is how many polls must confirm a reading that lacks a cluster before it
+	// is believed. Other changes need one.
 	removalPolls = 3
 )
 
@@ -86,7 +86,7 @@ func (s *Source) entries() []source.Entry {
 	return all
 }
 
-// follower holds a new reading back until the files stand still: half a file can be a valid
+// follower holds a new reading back until later polls agree with it: half a file can be a valid
 // kubeconfig with fewer contexts, or with half a token.
 type follower struct {
 	list      *list
@@ -103,11 +103,16 @@ func (f *follower) poll(log klog.Logger) bool {
 	}
 	if latest.opened.changed() {
 		next := f.list.read(f.current.found)
-		f.next, f.pollsLeft = &next, 1
-		if removesAny(f.current.entries, next.entries) {
-			f.pollsLeft = removalPolls
+		// A token file that is rewritten all the time must not hold other changes back.
+		confirms := f.next != nil && slices.EqualFunc(f.next.entries, next.entries, sameEntry)
+		f.next = &next
+		if !confirms {
+			f.pollsLeft = 1
+			if removesAny(f.current.entries, next.entries) {
+				f.pollsLeft = removalPolls
+			}
+			return false
 		}
-		return false
 	}
 	if f.next == nil {
 		return false
@@ -121,6 +126,8 @@ func (f *follower) poll(log klog.Logger) bool {
 	}
 	return true
 }
+
+func sameEntry(a, b source.Entry) bool { return a.ID == b.ID && a.Fingerprint == b.Fingerprint }
 
 func removesAny(before, after []source.Entry) bool {
 	kept := sets.New[string]()

@@ -1,0 +1,205 @@
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"slices"
+	"sync"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/inventory/inventorytest"
+	"github.com/fleetgate/fleetgate/internal/inventory/source"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/test/fleettest"
+)
+
+// rig is a registry on which an inventory can be started again and again.
+type rig struct {
+	*testing.T
+	registry *registry.Client
+	core     kubernetes.Interface
+	secrets  Secrets
+
+	members *member.Set
+	stop    func()
+}
+
+func newRig(t *testing.T, maxClusters int) *rig {
+	address, client := inventorytest.StartRegistry(t, maxClusters)
+	r := &rig{T: t, registry: client, core: kubernetes.NewForConfigOrDie(address), stop: func() {}}
+	informer := coreinformers.NewSecretInformer(r.core, "", 0, nil)
+	inventorytest.Run(t, func(ctx context.Context) error {
+		informer.RunWithContext(ctx)
+		return nil
+	})
+	r.secrets = InformerSecrets{informer}
+	return r
+}
+
+// restart replaces the running inventory by one that knows only what the registry holds.
+func (r *rig) restart(o Options) {
+	r.stop()
+	r.members = member.NewSet(member.Options{})
+	o.Clusters, o.Writer, o.Secrets, o.Members = r.registry.ClusterInformer(), r.registry.Clusters(), r.secrets, r.members
+	inv := New(o)
+	r.stop = inventorytest.Run(r, r.members.Run, inv.Run, inv.Lead)
+}
+
+// serve restarts with one source, and waits until it is mirrored.
+func (r *rig) serve(entries ...source.Entry) feed {
+	r.Helper()
+	f := make(feed)
+	r.restart(Options{Sources: []source.Source{f}})
+	f <- entries
+	r.await("sync", r.members.Synced)
+	return f
+}
+
+func (r *rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) await(what string, done func() bool) {
+	r.Helper()
+	fleettest.Eventually(r, func() error {
+		if !done() {
+			return fmt.Errorf("still waiting for %s", what)
+		}
+		return nil
+	})
+}
+
+// awaitNames waits until both the registry and the members are exactly these.
+func (r *rig) awaitNames(want ...string) {
+	r.Helper()
+	slices.Sort(want)
+	fleettest.Eventually(r, func() error {
+		list, err := r.registry.Clusters().List(r.Context(), metav1.ListOptions{})
+		if err != nil {
+			return err
+		}
+		var stored, members []string
+		for _, c := range list.Items {
+			stored = append(stored, c.Name)
+		}
+		for _, m := range r.members.List() {
+			members = append(members, m.Name())
+		}
+		if !slices.Equal(stored, want) || !slices.Equal(members, want) {
+			return fmt.Errorf("the Clusters are %q and the members %q, want %q", stored, members, want)
+		}
+		return nil
+	})
+}
+
+func (r *rig) awaitCluster(name string, ok func(*clusterv1alpha1.Cluster) bool) (c *clusterv1alpha1.Cluster) {
+	r.Helper()
+	fleettest.Eventually(r, func() (err error) {
+		if c, err = r.registry.Clusters().Get(r.Context(), name, metav1.GetOptions{}); err == nil && !ok(c) {
+			err = fmt.Errorf("the Cluster has %v, %v, endpoint %q and %+v", c.Labels, c.Annotations, c.Spec.APIEndpoint, c.Status)
+		}
+		return err
+	})
+	return c
+}
+
+func (r *rig) cluster(name string) *clusterv1alpha1.Cluster {
+	r.Helper()
+	return r.awaitCluster(name, func(*clusterv1alpha1.Cluster) bool { return true })
+}
+
+func (r *rig) state(name string) *member.State {
+	r.Helper()
+	m, ok := r.members.Get(name)
+	if !ok {
+		r.Fatalf("no member %q", name)
+	}
+	return m.State()
+}
+
+func (r *rig) create(meta metav1.ObjectMeta, spec clusterv1alpha1.ClusterSpec) {
+	r.Helper()
+	spec.SyncMode = clusterv1alpha1.Push
+	_, err := r.registry.Clusters().Create(r.Context(), &clusterv1alpha1.Cluster{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{})
+	r.must(err)
+}
+
+func (r *rig) patch(name, patch string, subresources ...string) {
+	r.Helper()
+	_, err := r.registry.Clusters().Patch(r.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresources...)
+	r.must(err)
+}
+
+// feed is a source that publishes what is sent to it.
+type feed chan []source.Entry
+
+func (feed) Name() string { return "test" }
+
+func (f feed) Run(ctx context.Context, publish func([]source.Entry)) {
+	for {
+		select {
+		case entries := <-f:
+			publish(entries)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// entryAt is an entry with the token "from-source".
+func entryAt(file, name, endpoint string) source.Entry {
+	return source.Entry{
+		ID: file + "#" + name, Name: name, Endpoint: endpoint, Fingerprint: endpoint,
+		Config: &rest.Config{Host: endpoint, BearerToken: "from-source"},
+	}
+}
+
+// stub answers health checks and discovery under any path prefix, and records credentials.
+type stub struct {
+	URL string
+
+	mu   sync.Mutex // guards seen
+	seen []string
+}
+
+func newStub(t *testing.T) *stub {
+	s := &stub{}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		s.mu.Lock()
+		s.seen = append(s.seen, req.Header.Get("Authorization"))
+		s.mu.Unlock()
+		w.Header().Set("Content-Type", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList")
+		const list = `{"kind":"APIGroupDiscoveryList","apiVersion":"apidiscovery.k8s.io/v2","items":[%s]}`
+		switch path.Base(req.URL.Path) {
+		case "version":
+			_, _ = fmt.Fprint(w, `{"gitVersion":"v1.34.0"}`)
+		case "api":
+			_, _ = fmt.Fprintf(w, list, `{"versions":[{"version":"v1","resources":[{"resource":"pods","responseKind":{"kind":"Pod"}}]}]}`)
+		case "apis":
+			_, _ = fmt.Fprintf(w, list, `{"metadata":{"name":"metrics.k8s.io"},"versions":[{"version":"v1beta1","freshness":"Stale"}]}`)
+		}
+	}))
+	t.Cleanup(server.Close)
+	s.URL = server.URL
+	return s
+}
+
+func (s *stub) saw(token string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains(s.seen, "Bearer "+token)
+}
