@@ -45,6 +45,7 @@ func TestNamesStayWithTheirClusters(t *testing.T) {
 	b.ID = "moved#default"
 	r.serve(b)
 	r.awaitNames(nameB)
+	r.awaitCluster(nameB, func(c *clusterv1alpha1.Cluster) bool { return c.Annotations[entryAnnotation] == b.ID })
 
 	b = entryAt("moved", "default", url+"/new-address")
 	r.serve(b)

@@ -27,6 +27,7 @@ import (
 // rig is a registry on which an inventory can be started again and again.
 type rig struct {
 	*testing.T
+	address  *rest.Config
 	registry *registry.Client
 	core     kubernetes.Interface
 	secrets  Secrets
@@ -37,7 +38,7 @@ type rig struct {
 
 func newRig(t *testing.T, maxClusters int) *rig {
 	address, client := inventorytest.StartRegistry(t, maxClusters)
-	r := &rig{T: t, registry: client, core: kubernetes.NewForConfigOrDie(address), stop: func() {}}
+	r := &rig{T: t, address: address, registry: client, core: kubernetes.NewForConfigOrDie(address), stop: func() {}}
 	informer := coreinformers.NewSecretInformer(r.core, "", 0, nil)
 	inventorytest.Run(t, func(ctx context.Context) error {
 		informer.RunWithContext(ctx)
@@ -50,10 +51,12 @@ func newRig(t *testing.T, maxClusters int) *rig {
 // restart replaces the running inventory by one that knows only what the registry holds.
 func (r *rig) restart(o Options) {
 	r.stop()
+	client, err := registry.NewClient(r.address)
+	r.must(err)
 	r.members = member.NewSet(member.Options{})
-	o.Clusters, o.Writer, o.Secrets, o.Members = r.registry.ClusterInformer(), r.registry.Clusters(), r.secrets, r.members
+	o.Clusters, o.Writer, o.Secrets, o.Members = client.ClusterInformer(), client.Clusters(), r.secrets, r.members
 	inv := New(o)
-	r.stop = inventorytest.Run(r, r.members.Run, inv.Run, inv.Lead)
+	r.stop = inventorytest.Run(r, client.Run, r.members.Run, inv.Run, inv.Lead)
 }
 
 // serve restarts with one source, and waits until it is mirrored.
