@@ -140,7 +140,7 @@ func TestFleetRefusesBadRequestsAsAMemberDoes(t *testing.T) {
 		{suffix: "?limit=1&continue=garbage"},
 		{suffix: "?limit=1&continue=TOKEN&resourceVersion=5"},
 		{suffix: "?limit=1&continue=TOKEN&resourceVersion=0&resourceVersionMatch=NotOlderThan"},
-		{suffix: "?limit=1&resourceVersion=abc"},
+		{suffix: "?resourceVersion=abc"},
 		{suffix: "?resourceVersionMatch=NotOlderThan"},
 		{suffix: "?resourceVersionMatch=Exact&resourceVersion=0"},
 		{suffix: "?resourceVersionMatch=Roughly&resourceVersion=0"},

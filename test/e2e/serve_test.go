@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -67,9 +68,11 @@ func TestServeIssuesAPrivateKubeconfigAndSaysHowToUseIt(t *testing.T) {
 		t.Errorf("the current context is %q", got)
 	}
 
-	log, err := gateway.Log()
-	noError(t, err)
-	noError(t, hasLine(log, "kubectl", gateway.Kubeconfig()))
+	var log string
+	fleettest.Eventually(t, func() (err error) {
+		log, err = gateway.Log()
+		return errors.Join(err, hasLine(log, "kubectl", gateway.Kubeconfig()), hasLine(log, "2 of 2", "ready"))
+	})
 	if strings.Contains(log, lab.Token(fleettest.Admin)) {
 		t.Error("the log holds a credential")
 	}
