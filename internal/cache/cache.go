@@ -1,0 +1,217 @@
+// Package cache keeps one store per resource type filled from all members, with one list and one
+// watch each, and knows for every cluster how true the stored objects are. It serves no HTTP.
+package cache
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+const (
+	// FirstWait is how long a reader waits for a cluster that has not answered yet.
+	FirstWait = 2 * time.Second
+	// History older than this is dropped even while there is room, so that memory follows the data.
+	historyAge = 10 * time.Minute
+	// A burst of changes to the members is taken in at this pace.
+	reconcilePause = 5 * time.Millisecond
+)
+
+// Options configure a Cache.
+type Options struct {
+	// Run is this process's number among all runs of all replicas. Versions carry it.
+	Run uint32
+	// Idle is how long a type stays cached after its last reader. Zero means 10 minutes.
+	Idle time.Duration
+	// MaxTypes bounds the cached types. Zero means 1,000.
+	MaxTypes int
+	// MaxObjectBytes bounds one member's object. Zero means 16 MiB.
+	MaxObjectBytes int
+	// HistoryBytes bounds one type's history, and TotalHistoryBytes that of all.
+	// Zero means 64 MiB and 1 GiB.
+	HistoryBytes, TotalHistoryBytes int64
+}
+
+// typeKey includes kind and scope, because a CRD can be made again with others under the same name.
+type typeKey struct {
+	gvr        schema.GroupVersionResource
+	kind       string
+	namespaced bool
+}
+
+func keyOf(r member.Resource) typeKey { return typeKey{r.GVR, r.Kind, r.Namespaced} }
+
+// Cache holds the cached types. Its methods are safe for concurrent use.
+type Cache struct {
+	set    *member.Set
+	opts   Options
+	clock  *store.Clock
+	budget *store.Budget
+	wake   chan struct{}
+
+	// Both are replaced under mu, and read without it.
+	roster atomic.Pointer[Roster]
+	types  atomic.Pointer[map[typeKey]*Type]
+
+	relabels relabelLog
+
+	mu              sync.Mutex // guards the fields below; taken before any Type's
+	registries      []*searchv1alpha1.ResourceRegistry
+	registriesKnown bool
+	unstarted       []*follower
+}
+
+// New returns an empty cache over a set of members. It fills only while Run runs.
+func New(set *member.Set, opts Options) *Cache {
+	opts.Idle = cmp.Or(opts.Idle, 10*time.Minute)
+	opts.MaxTypes = cmp.Or(opts.MaxTypes, 1000)
+	opts.MaxObjectBytes = cmp.Or(opts.MaxObjectBytes, 16<<20)
+	c := &Cache{
+		set: set, opts: opts, clock: store.NewClock(opts.Run), wake: make(chan struct{}, 1),
+		budget: store.NewBudget(cmp.Or(opts.HistoryBytes, 64<<20), cmp.Or(opts.TotalHistoryBytes, 1<<30)),
+	}
+	c.roster.Store(&Roster{changed: make(chan struct{})})
+	c.types.Store(&map[typeKey]*Type{})
+	return c
+}
+
+// Clock returns the clock that issues the cache's versions.
+func (c *Cache) Clock() *store.Clock { return c.clock }
+
+// MaxObjectBytes returns the bound on one member's object.
+func (c *Cache) MaxObjectBytes() int { return c.opts.MaxObjectBytes }
+
+// Run follows the members until ctx ends, and returns when every feed has stopped.
+func (c *Cache) Run(ctx context.Context) error {
+	var followers sync.WaitGroup
+	defer followers.Wait()
+	sweep := time.NewTicker(min(max(c.opts.Idle/4, 100*time.Millisecond), 15*time.Second))
+	defer sweep.Stop()
+	var ages ageMarks
+	for {
+		changed := c.set.Changed()
+		for _, f := range c.reconcile() {
+			followers.Go(func() { f.run(ctx) })
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-c.wake:
+		case <-changed:
+			sleep(ctx, reconcilePause)
+		case now := <-sweep.C:
+			c.sweep(now, ages.add(now, c.clock.Now()))
+		}
+	}
+}
+
+// reconcile brings the roster and the warm types up to date, and returns the followers to start.
+func (c *Cache) reconcile() []*follower {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.updateRosterLocked() {
+		c.applyRegistriesLocked()
+	}
+	start := c.unstarted
+	c.unstarted = nil
+	return start
+}
+
+// Find returns a type if it is cached now, or nil.
+func (c *Cache) Find(r member.Resource) *Type { return (*c.types.Load())[keyOf(r)] }
+
+// Open caches a type in all clusters until the lease is released and has been idle. The namespace,
+// if any, is cached by itself in clusters that refuse the gateway a cluster-wide list.
+func (c *Cache) Open(r member.Resource, namespace string) (Lease, error) {
+	if t := c.Find(r); t != nil {
+		if lease, ok := t.demand(namespace); ok {
+			return lease, nil
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t := c.typeLocked(r)
+	if t == nil {
+		return Lease{}, apierrors.NewTooManyRequests(fmt.Sprintf(
+			"cannot cache %s: the gateway holds its limit of %d cached types (--max-cached-types); ask one cluster's context, or wait until a type goes idle",
+			r.GVR.GroupResource(), c.opts.MaxTypes), 0)
+	}
+	lease, _ := t.demand(namespace) // types are closed only under mu
+	signal(c.wake)
+	return lease, nil
+}
+
+// typeLocked returns a type, making it if need be, or nil at the limit.
+func (c *Cache) typeLocked(r member.Resource) *Type {
+	types := *c.types.Load()
+	if t := types[keyOf(r)]; t != nil || len(types) >= c.opts.MaxTypes {
+		return t
+	}
+	t := newType(c, r)
+	c.unstarted = append(c.unstarted, t.follow(c.Roster().Members)...)
+	types = maps.Clone(types)
+	types[keyOf(r)] = t
+	c.types.Store(&types)
+	return t
+}
+
+// sweep drops idle types, and the history up to a version.
+func (c *Cache) sweep(now time.Time, oldVersion int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	types := maps.Clone(*c.types.Load())
+	for key, t := range types {
+		t.Store.Forget(oldVersion)
+		if t.expire(now.Add(-c.opts.Idle)) {
+			delete(types, key)
+		}
+	}
+	c.types.Store(&types)
+}
+
+// ageMarks remembers which version was current when.
+type ageMarks []ageMark
+
+type ageMark struct {
+	at      time.Time
+	version int64
+}
+
+// add notes the current version, and returns one that is past historyAge, or zero.
+func (m *ageMarks) add(now time.Time, version int64) (old int64) {
+	*m = append(*m, ageMark{now, version})
+	for now.Sub((*m)[0].at) > historyAge {
+		old, *m = (*m)[0].version, (*m)[1:]
+	}
+	return old
+}
+
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// sleep waits, and reports whether ctx is still alive.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return true
+	}
+}

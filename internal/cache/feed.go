@@ -1,0 +1,292 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/klog/v2"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+const (
+	pageSize = 500
+	// storeBatch is how many objects go into the store under one hold of its lock.
+	storeBatch = 32
+	// A watch lasts between this long and twice that, and is then resumed.
+	watchTimeout = 5 * time.Minute
+	// A feed that had to leave objects out lists again after this long.
+	partialRetry = time.Minute
+	// A watch that lasted this long shows that the member is well again.
+	steadyAfter   = 10 * time.Second
+	firstBackoff  = 100 * time.Millisecond
+	maxBackoff    = 10 * time.Second
+	refusedPeriod = 10 * time.Second
+)
+
+var errWatchEnded = errors.New("the member ended the watch")
+
+// feed lists and then watches one type in one member, in one namespace or in all.
+type feed struct {
+	*follower
+	conn      *member.Conn
+	namespace string
+
+	decoder *object.Decoder
+	cursor  string // the member's version that the store has reached
+	skipped int    // objects left out since the last list began
+	reason  error  // why the last one was
+}
+
+func (f *feed) run(ctx context.Context) {
+	for pause := firstBackoff; ; {
+		if f.namespace == "" && f.isNarrow() {
+			f.awaitPermission(ctx)
+			return
+		}
+		began := time.Now()
+		err := f.follow(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		klog.FromContext(ctx).V(2).Info("Member feed ended", "cluster", f.member.Name, "resource", f.typ.Resource.GVR, "namespace", f.namespace, "err", err)
+		f.failed(err)
+		f.member.Link.Probe()
+		if time.Since(began) > steadyAfter {
+			pause = firstBackoff
+		}
+		if !sleep(ctx, wait.Jitter(pause, 0.5)) {
+			return
+		}
+		pause = min(2*pause, maxBackoff)
+	}
+}
+
+// follow lists, and watches for as long as it is sure to have missed nothing.
+//
+// Only a watch that ran out on schedule is resumed. Any other end may hide a restored etcd, whose
+// versions repeat with other content, or an edited CRD, whose defaults change content at the same
+// version. Listing again costs little, since only differences reach the store.
+func (f *feed) follow(ctx context.Context) error {
+	t := f.typ
+	f.decoder = &object.Decoder{
+		Type: t.objects, Cluster: f.member.Name, MaxBytes: t.cache.opts.MaxObjectBytes,
+		DatePaths: func() map[string]string { return f.datePaths(ctx) },
+	}
+	f.skipped = 0
+	if err := f.list(ctx); err != nil {
+		return fmt.Errorf("list: %w", err)
+	}
+	for {
+		if err := f.watch(ctx); err != nil {
+			return fmt.Errorf("watch: %w", err)
+		}
+		if f.skipped > 0 {
+			return errors.New("looking again for the objects that were left out")
+		}
+		current, err := f.currentVersion(ctx)
+		if err != nil {
+			return fmt.Errorf("list: %w", err)
+		}
+		if order, err := resourceversion.CompareResourceVersion(current, f.cursor); err == nil && order < 0 {
+			return errors.New("the member's resource version went back")
+		}
+	}
+}
+
+// list makes the store equal to a fresh list. Nothing is deleted before the last page.
+func (f *feed) list(ctx context.Context) error {
+	slot, err := f.takeSlot(ctx)
+	if err != nil {
+		return err
+	}
+	defer slot.release()
+	s, cluster := f.typ.Store, f.member.Cluster
+	unseen := map[object.Key]*store.Entry{}
+	for _, e := range s.Entries(cluster) {
+		if f.namespace == "" || e.Namespace() == f.namespace {
+			unseen[e.Key()] = e
+		}
+	}
+	batch := make([]object.Object, 0, storeBatch)
+	each := func(draft *object.Object, err error) error {
+		if !f.accept(draft, err) {
+			return nil
+		}
+		old := unseen[draft.Key()]
+		delete(unseen, draft.Key())
+		if old != nil && store.SameState(&old.Object, draft) && old.Digest() == draft.Digest() && old.Origin().Columns == draft.Origin().Columns {
+			return nil
+		}
+		if batch = append(batch, f.decoder.Pack()); len(batch) == storeBatch {
+			f.showColumns()
+			s.Put(cluster, batch...)
+			batch = batch[:0]
+		}
+		return nil
+	}
+	for query := (url.Values{"limit": {strconv.Itoa(pageSize)}}); ; {
+		meta, err := f.page(ctx, query, slot, each)
+		if err != nil {
+			return err
+		}
+		if f.cursor = meta.ResourceVersion; meta.Continue == "" {
+			break
+		}
+		query.Set("continue", meta.Continue)
+	}
+	if f.cursor == "" {
+		return errors.New("the list has no resource version")
+	}
+	f.showColumns()
+	s.Put(cluster, batch...)
+	f.delete(slices.Collect(maps.Keys(unseen)))
+	return nil
+}
+
+// accept reports whether an object can be stored, and counts it if not.
+func (f *feed) accept(draft *object.Object, err error) bool {
+	if err == nil {
+		inScope := f.namespace == "" || draft.Namespace() == f.namespace
+		if draft.Name() != "" && inScope && (draft.Namespace() != "") == f.typ.Resource.Namespaced {
+			return true
+		}
+		err = fmt.Errorf("%w: it has no name, or is in the wrong namespace", object.ErrMalformed)
+	}
+	f.skipped, f.reason = f.skipped+1, err
+	return false
+}
+
+// watch applies events to the store. It returns nil only if the watch ran out on schedule.
+func (f *feed) watch(ctx context.Context) error {
+	timeout := watchTimeout + rand.N(watchTimeout)
+	if f.skipped > 0 {
+		timeout = partialRetry
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout+stallTimeout)
+	defer cancel()
+	began := time.Now()
+	body, err := f.openWatch(ctx, f.cursor, timeout)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = body.Close() }()
+	f.following()
+	s, events := f.typ.Store, f.decoder.Events(body)
+	for {
+		event, err := f.decoder.ReadEvent(events)
+		switch {
+		case errors.Is(err, io.EOF) && time.Since(began) > timeout-5*time.Second:
+			return nil
+		case errors.Is(err, io.EOF):
+			return errWatchEnded
+		case err != nil && !object.Skipped(err):
+			return err
+		case event.Type == watch.Bookmark:
+		case !f.accept(event.Object, err):
+			if f.skipped == 1 || f.skipped%pageSize == 0 {
+				f.following()
+			}
+		case event.Type == watch.Deleted:
+			s.DeleteAs(f.decoder.Pack())
+		default:
+			s.Put(f.member.Cluster, f.decoder.Pack())
+		}
+		if event.Version != "" {
+			f.cursor = event.Version
+		}
+	}
+}
+
+// awaitPermission returns when the member allows a cluster-wide feed again, and tells the follower.
+func (f *feed) awaitPermission(ctx context.Context) {
+	for sleep(ctx, wait.Jitter(refusedPeriod/2, 1)) {
+		version, err := f.currentVersion(ctx)
+		if err != nil {
+			continue
+		}
+		attempt, cancel := context.WithTimeout(ctx, stallTimeout)
+		body, err := f.openWatch(attempt, version, time.Second)
+		cancel()
+		if err == nil {
+			_ = body.Close()
+			f.update(func() { f.widened = true })
+			signal(f.wake)
+			return
+		}
+	}
+}
+
+// update changes the follower's shared state.
+func (f *feed) update(change func()) {
+	f.typ.mu.Lock()
+	defer f.typ.mu.Unlock()
+	change()
+	f.typ.noteLocked(f.follower)
+}
+
+func (f *feed) setStatusLocked(state fleet.SyncState, message string) {
+	status := f.feeds[f.namespace]
+	if status.State != state {
+		status.State, status.Since = state, time.Now()
+	}
+	status.Message = message
+	f.feeds[f.namespace] = status
+}
+
+func (f *feed) following() {
+	f.update(func() {
+		f.gone = false
+		if f.skipped == 0 {
+			f.setStatusLocked(fleet.Synced, "")
+		} else {
+			f.setStatusLocked(fleet.Partial, fmt.Sprintf("%d left out: %v", f.skipped, f.reason))
+		}
+	})
+}
+
+func (f *feed) failed(err error) {
+	f.update(func() {
+		state := fleet.Unsynced
+		if old, ok := f.feeds[f.namespace]; ok && old.HasData() {
+			state = fleet.Stale
+		}
+		if apierrors.IsForbidden(err) {
+			state = fleet.Refused
+			if f.namespace == "" {
+				f.narrow, f.scopedAt = true, time.Now()
+			}
+		}
+		f.gone = apierrors.IsNotFound(err)
+		f.setStatusLocked(state, err.Error())
+	})
+	signal(f.wake)
+}
+
+func (f *feed) isNarrow() bool {
+	f.typ.mu.Lock()
+	defer f.typ.mu.Unlock()
+	return f.narrow
+}
+
+// showColumns publishes the member's table layout, ahead of the objects that use it.
+func (f *feed) showColumns() {
+	f.typ.mu.Lock()
+	defer f.typ.mu.Unlock()
+	f.columns = f.decoder.Origin().Columns
+}

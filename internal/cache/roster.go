@@ -1,0 +1,124 @@
+package cache
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+// maxRelabels bounds the remembered changes of clusters' labels. A selective watch that resumes
+// from before them all lists again.
+const maxRelabels = 4096
+
+// Member is a cluster as the cache knows it: the identity that entries point to, and its connection.
+type Member struct {
+	*store.Cluster
+	Link *member.Member
+
+	// What the cache last took from Link. Guarded by Cache.mu.
+	spec *clusterv1alpha1.Cluster
+	apis *member.APIs
+}
+
+// Roster is the fleet's members at one moment. It is immutable.
+type Roster struct {
+	// Members are sorted by name.
+	Members []*Member
+	// Synced is false until every source of clusters has been read: members may be missing.
+	Synced bool
+
+	byName  map[string]*Member
+	changed chan struct{}
+}
+
+// Roster returns the current members.
+func (c *Cache) Roster() *Roster { return c.roster.Load() }
+
+// Get returns the member of that name, or nil.
+func (r *Roster) Get(name string) *Member { return r.byName[name] }
+
+// Changed is closed when a member comes, goes or is relabelled, or Synced changes.
+func (r *Roster) Changed() <-chan struct{} { return r.changed }
+
+// updateRosterLocked takes in the set's members, and reports whether anything differs that
+// ResourceRegistries depend on.
+func (c *Cache) updateRosterLocked() (differs bool) {
+	old := c.Roster()
+	// Synced is read first: the members of a synced set are all in the list that follows.
+	next := &Roster{Synced: c.set.Synced(), byName: map[string]*Member{}, changed: make(chan struct{})}
+	relabelled := false
+	for _, link := range c.set.List() {
+		state, m := link.State(), old.Get(link.Name())
+		if m == nil || m.Link != link {
+			m = &Member{Cluster: store.NewCluster(link.Name(), state.Cluster.Labels), Link: link}
+		} else if !maps.Equal(m.Labels(), state.Cluster.Labels) {
+			c.relabels.apply(c.clock, m.Cluster, state.Cluster.Labels)
+			relabelled = true
+		}
+		differs = differs || m.spec != state.Cluster || m.apis != state.APIs
+		m.spec, m.apis = state.Cluster, state.APIs
+		next.Members, next.byName[m.Name] = append(next.Members, m), m
+	}
+	moved := !slices.Equal(old.Members, next.Members)
+	if moved {
+		for _, t := range *c.types.Load() {
+			c.unstarted = append(c.unstarted, t.follow(next.Members)...)
+		}
+	}
+	if moved || relabelled || old.Synced != next.Synced {
+		c.roster.Store(next)
+		close(old.changed)
+		return true
+	}
+	return differs
+}
+
+// relabelLog remembers recent changes of clusters' labels. They change what a selector on
+// cluster labels holds without any object changing, so no event can tell a watcher of them.
+type relabelLog struct {
+	mu      sync.RWMutex
+	changes []relabel
+	floor   int64
+}
+
+type relabel struct {
+	version       int64
+	cluster       string
+	before, after labels.Set
+}
+
+// apply sets the labels and logs the change under one lock hold, so that whoever saw the new
+// labels finds the change in the log.
+func (l *relabelLog) apply(clock *store.Clock, cluster *store.Cluster, after labels.Set) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	before := cluster.Labels()
+	cluster.SetLabels(after)
+	l.changes = append(l.changes, relabel{clock.Tick(), cluster.Name, before, after})
+	if len(l.changes) > maxRelabels {
+		l.floor, l.changes = l.changes[0].version, l.changes[1:]
+	}
+}
+
+// Relabelled reports whether, after a version, a change of labels may have moved a cluster into or
+// out of a selection.
+func (c *Cache) Relabelled(after int64, selects func(name string, set labels.Set) bool) bool {
+	l := &c.relabels
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, change := range slices.Backward(l.changes) {
+		if change.version <= after {
+			return false
+		}
+		if selects(change.cluster, change.before) != selects(change.cluster, change.after) {
+			return true
+		}
+	}
+	return after < l.floor
+}

@@ -1,0 +1,145 @@
+package cache
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+)
+
+// longestWait bounds the wait for a first list that is arriving while nothing else could be shown.
+const longestWait = 30 * time.Second
+
+// Status says how well the cache reflects one cluster.
+type Status struct {
+	State   fleet.SyncState
+	Message string
+	// Since is when State began.
+	Since time.Time
+}
+
+// HasData reports whether a list has been stored, true or last known.
+func (s Status) HasData() bool { return s.State != fleet.Syncing && s.State != fleet.Unsynced }
+
+// Gap is a cluster whose objects are missing from an answer, or may be out of date.
+type Gap struct {
+	Cluster *store.Cluster
+	Status
+}
+
+// statusLocked returns the follower's state in one namespace, or in all for "".
+func (f *follower) statusLocked(namespace string) Status {
+	t := f.typ
+	want := t.wantLocked(f.member.Name)
+	if !want.covers(namespace) {
+		return Status{fleet.Unsynced, "not cached in this cluster", f.scopedAt}
+	}
+	status, known := f.unserved, f.unserved.State != ""
+	if !known {
+		// A namespace has its own feed only where there is no cluster-wide one.
+		since, feed := f.scopedAt, ""
+		if a := t.asked[namespace]; !want.all || f.narrow && (a != nil || slices.Contains(want.namespaces, namespace)) {
+			if feed = namespace; a != nil && a.first.After(since) {
+				since = a.first
+			}
+		}
+		if status, known = f.feeds[feed]; !known {
+			status = Status{State: fleet.Syncing, Since: since}
+		}
+	}
+	// A member whose storage is frozen keeps its watches open, so only its health tells.
+	if health := f.health; health.Probed && !health.Ready {
+		switch status.State {
+		case fleet.Syncing, fleet.Unsynced:
+			return Status{fleet.Unsynced, health.Message, status.Since}
+		case fleet.Synced, fleet.Partial:
+			return Status{fleet.Stale, health.Message, health.Since}
+		}
+	}
+	return status
+}
+
+// Status returns one cluster's state in a namespace, or in all for "".
+func (t *Type) Status(m *Member, namespace string) Status {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if f := t.followers[m]; f != nil {
+		return f.statusLocked(namespace)
+	}
+	return Status{fleet.Unsynced, "the cluster was removed", time.Now()}
+}
+
+// Gaps returns the selected clusters that are not complete in a namespace, or in all for "",
+// sorted by name. The channel is closed when the answer may differ.
+func (t *Type) Gaps(selects func(*store.Cluster) bool, namespace string) ([]Gap, <-chan struct{}) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var gaps []Gap
+	for f := range t.unsure {
+		if status := f.statusLocked(namespace); !status.State.Complete() && selects(f.member.Cluster) {
+			gaps = append(gaps, Gap{f.member.Cluster, status})
+		}
+	}
+	slices.SortFunc(gaps, func(a, b Gap) int { return strings.Compare(a.Cluster.Name, b.Cluster.Name) })
+	return gaps, t.changed
+}
+
+// Await gives the selected clusters their first wait, and then returns the gaps.
+func (t *Type) Await(ctx context.Context, selects func(*store.Cluster) bool, namespace string) []Gap {
+	for {
+		gaps, changed := t.Gaps(selects, namespace)
+		if !slices.ContainsFunc(gaps, func(g Gap) bool { return g.State == fleet.Syncing }) {
+			return gaps
+		}
+		wait := time.Until(t.waitUntil(selects, namespace))
+		if wait <= 0 || ctx.Err() != nil {
+			return gaps
+		}
+		timer := time.NewTimer(wait)
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-timer.C:
+		}
+		timer.Stop()
+	}
+}
+
+// waitUntil returns when the wait for first lists is over: FirstWait after the last one began.
+// A list that is arriving gets longer, but holds no other cluster's answer back beyond FirstWait.
+func (t *Type) waitUntil(selects func(*store.Cluster) bool, namespace string) time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var began, arriving time.Time
+	answerable := time.Now()
+	for m, f := range t.followers {
+		if !selects(m.Cluster) {
+			continue
+		}
+		switch status := f.statusLocked(namespace); status.State {
+		case fleet.Syncing:
+			began = latest(began, status.Since)
+			arriving = latest(arriving, earliest(time.Unix(0, f.progress.Load()), status.Since.Add(longestWait)))
+		case fleet.Synced, fleet.Partial, fleet.Stale:
+			answerable = earliest(answerable, status.Since)
+		}
+	}
+	return latest(began, earliest(arriving, answerable)).Add(FirstWait)
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func earliest(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,194 @@
+package cache
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+// SetRegistries says which types to keep cached while nobody reads them. Nothing in the
+// registries may be changed afterwards.
+func (c *Cache) SetRegistries(registries []*searchv1alpha1.ResourceRegistry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.registries, c.registriesKnown = registries, true
+	c.applyRegistriesLocked()
+	signal(c.wake)
+}
+
+// resolveLocked finds a selector's type in any member.
+func (c *Cache) resolveLocked(selector searchv1alpha1.ResourceSelector) (member.Resource, bool) {
+	gvk := schema.FromAPIVersionAndKind(selector.APIVersion, selector.Kind)
+	for _, m := range c.Roster().Members {
+		if r, ok := m.apis.FindKind(gvk); ok {
+			return r, true
+		}
+	}
+	// A type that is cached stays warm while no member has it, so that its watches go on.
+	for _, t := range *c.types.Load() {
+		if t.objects.GVK == gvk {
+			return t.Resource, true
+		}
+	}
+	return member.Resource{}, false
+}
+
+func namespaceOf(selector searchv1alpha1.ResourceSelector, r member.Resource) string {
+	if r.Namespaced {
+		return selector.Namespace
+	}
+	return ""
+}
+
+func (c *Cache) applyRegistriesLocked() {
+	warm := map[*Type]map[string]scope{}
+	for _, registry := range c.registries {
+		targets := c.targetsLocked(registry)
+		for _, selector := range registry.Spec.ResourceSelectors {
+			r, ok := c.resolveLocked(selector)
+			if !ok || !r.Watchable() {
+				continue
+			}
+			t := c.typeLocked(r)
+			if t == nil {
+				continue
+			}
+			if warm[t] == nil {
+				warm[t] = map[string]scope{}
+			}
+			for _, m := range targets {
+				warm[t][m.Name] = warm[t][m.Name].with(namespaceOf(selector, r))
+			}
+		}
+	}
+	for _, t := range *c.types.Load() {
+		t.setWarm(warm[t])
+	}
+}
+
+func (c *Cache) targetsLocked(registry *searchv1alpha1.ResourceRegistry) []*Member {
+	return slices.DeleteFunc(slices.Clone(c.Roster().Members), func(m *Member) bool { return !registry.Spec.TargetCluster.Matches(m.spec) })
+}
+
+// setWarm says what registries keep of this type. Nil means that none names it.
+func (t *Type) setWarm(warm map[string]scope) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if (warm == nil) == (t.warm == nil) && maps.EqualFunc(warm, t.warm, scope.equal) {
+		return
+	}
+	before, now := t.warm, time.Now()
+	t.warm = warm
+	for m, f := range t.followers {
+		if !before[m.Name].equal(warm[m.Name]) {
+			// A cluster that has brought no objects yet changes nobody's view by being added.
+			if !before[m.Name].empty() || t.demandSince != 0 {
+				t.warmSince = t.cache.clock.Tick()
+			}
+			f.rescopedLocked(now)
+		}
+	}
+	t.broadcastLocked()
+}
+
+// Coverage is the part of a type that ResourceRegistries keep. It is immutable.
+type Coverage struct {
+	// Since is when the coverage last changed. Objects that left it are in the store's history as
+	// deleted, so no earlier version may be resumed.
+	Since int64
+	warm  map[string]scope
+}
+
+// Coverage returns what registries keep of the type.
+func (t *Type) Coverage() Coverage {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return Coverage{Since: t.warmSince, warm: t.warm}
+}
+
+// Registered reports whether any registry names the type, even one that selects no cluster.
+func (c Coverage) Registered() bool { return c.warm != nil }
+
+// Covers reports whether a cluster is kept in a namespace, or in all for "".
+func (c Coverage) Covers(cluster *store.Cluster, namespace string) bool {
+	return c.warm[cluster.Name].covers(namespace)
+}
+
+// RegistryStatus returns the state of each of a registry's types in each of its clusters.
+func (c *Cache) RegistryStatus(registry *searchv1alpha1.ResourceRegistry) []searchv1alpha1.ClusterSync {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	targets := c.targetsLocked(registry)
+	clusters := make([]searchv1alpha1.ClusterSync, len(targets))
+	for _, selector := range registry.Spec.ResourceSelectors {
+		r, resolved := c.resolveLocked(selector)
+		t := c.Find(r)
+		for i, m := range targets {
+			var status Status
+			switch {
+			case t != nil:
+				status = t.Status(m, namespaceOf(selector, r))
+			case resolved && !r.Watchable():
+				status = Status{State: fleet.Unsynced, Message: "the type cannot be listed and watched, so it is read live"}
+			case resolved:
+				status = Status{State: fleet.Unsynced, Message: "the gateway holds its limit of cached types (--max-cached-types)"}
+			case m.apis == nil:
+				status = Status{State: fleet.Unsynced, Message: "the cluster's APIs are not known yet"}
+			default:
+				status = Status{State: fleet.Absent, Message: "no cluster serves this kind in this version"}
+			}
+			clusters[i].Resources = append(clusters[i].Resources, searchv1alpha1.ResourceSync{
+				APIVersion: selector.APIVersion, Kind: selector.Kind, Namespace: selector.Namespace,
+				State: string(status.State), Message: status.Message,
+			})
+		}
+	}
+	for i, m := range targets {
+		clusters[i].Name = m.Name
+	}
+	return clusters
+}
+
+// Warm reports whether every type that a registry names has been listed in every cluster, or has
+// failed there. A member that hangs counts as failed after the first wait.
+func (c *Cache) Warm() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	roster := c.Roster()
+	if !c.registriesKnown || !roster.Synced {
+		return false
+	}
+	for _, m := range roster.Members {
+		// Until some member's APIs are known, the registries' kinds cannot be resolved.
+		if health := m.Link.State().Health; len(c.registries) > 0 && m.apis == nil && (health.Ready || !health.Probed && time.Since(health.Since) < FirstWait) {
+			return false
+		}
+	}
+	for _, t := range *c.types.Load() {
+		if t.warming() {
+			return false
+		}
+	}
+	return true
+}
+
+func (t *Type) warming() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var began time.Time
+	for f := range t.unsure {
+		for _, namespace := range t.warm[f.member.Name].feeds() {
+			if status := f.statusLocked(namespace); status.State == fleet.Syncing {
+				began = latest(began, latest(status.Since, time.Unix(0, f.progress.Load())))
+			}
+		}
+	}
+	return time.Since(began) < FirstWait
+}

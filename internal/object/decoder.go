@@ -1,0 +1,236 @@
+package object
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+// TableAccept asks a member for objects together with their table cells, where it can give both.
+// It goes with the query parameter includeObject=Object.
+const TableAccept = "application/json;as=Table;v=v1;g=meta.k8s.io,application/json"
+
+const (
+	listBufferBytes  = 128 << 10
+	watchBufferBytes = 16 << 10
+)
+
+// Decoder reads one member's replies about one type, as tables or as plain objects.
+// The objects that it returns are drafts: see Parser.
+type Decoder struct {
+	Parser
+	Type    *Type
+	Cluster string
+	// MaxBytes bounds one object.
+	MaxBytes int
+	// DatePaths, if set, is asked for the paths of a custom resource's date columns.
+	DatePaths func() map[string]string
+
+	origin *Origin
+	header []byte // the column definitions that origin was made from
+}
+
+// Skipped reports whether an error is about one object only, so that the stream can go on.
+func Skipped(err error) bool {
+	return errors.Is(err, ErrMalformed) || errors.Is(err, jsonscan.ErrSyntax) || errors.Is(err, jsonscan.ErrTooLarge)
+}
+
+// Origin returns the origin of the objects that are being read. It is known from the first table.
+func (d *Decoder) Origin() *Origin {
+	if d.origin == nil {
+		d.origin = &Origin{Type: d.Type, Cluster: d.Cluster, Columns: d.Type.Columns(nil, nil)}
+	}
+	return d.origin
+}
+
+func (d *Decoder) setColumns(header []byte) error {
+	if len(header) <= len("null") || bytes.Equal(header, d.header) {
+		return nil
+	}
+	var definitions []metav1.TableColumnDefinition
+	if err := json.Unmarshal(header, &definitions); err != nil {
+		return fmt.Errorf("read the table's columns: %w", err)
+	}
+	var paths map[string]string
+	if d.DatePaths != nil && HasDates(definitions) {
+		paths = d.DatePaths()
+	}
+	d.origin = &Origin{Type: d.Type, Cluster: d.Cluster, Columns: d.Type.Columns(definitions, paths)}
+	d.header = bytes.Clone(header)
+	return nil
+}
+
+// ReadList calls each for every item of a list or row of a table, with either the object or the
+// reason that it was skipped. A reply that is not a whole list is an error, never an empty list.
+func (d *Decoder) ReadList(r io.Reader, each func(*Object, error) error) (meta metav1.ListMeta, err error) {
+	s := jsonscan.NewStream(r, listBufferBytes, d.MaxBytes)
+	var kind string
+	err = readSequence(s, '{', '}', func() error {
+		quoted, err := s.Value()
+		if err != nil {
+			return err
+		}
+		key := string(jsonscan.Text(quoted))
+		if err := s.Expect(':'); err != nil {
+			return err
+		}
+		if next, _ := s.Peek(); next == '[' && (key == "rows" || key == "items") {
+			return readSequence(s, '[', ']', func() error { return d.readItem(s, key == "rows", each) })
+		}
+		value, err := s.Value()
+		switch {
+		case err != nil:
+			return err
+		case key == "kind":
+			kind = string(jsonscan.Text(value))
+		case key == "metadata":
+			return json.Unmarshal(value, &meta)
+		case key == "columnDefinitions":
+			return d.setColumns(value)
+		}
+		return nil
+	})
+	if err == nil && (kind == "" || kind == "Status" || kind == d.Type.GVK.Kind && !strings.HasSuffix(kind, "Table")) {
+		err = fmt.Errorf("the reply is of kind %.40q, not a list", kind)
+	}
+	return meta, err
+}
+
+func (d *Decoder) readItem(s *jsonscan.Stream, isRow bool, each func(*Object, error) error) error {
+	var o *Object
+	text, err := s.Value()
+	switch {
+	case err != nil:
+	case isRow:
+		o, err = d.parseRow(jsonscan.At(text))
+	default:
+		o, err = d.Parse(d.Origin(), text, nil)
+	}
+	if err != nil && !Skipped(err) {
+		return err
+	}
+	return each(o, err)
+}
+
+func readSequence(s *jsonscan.Stream, opening, closing byte, element func() error) error {
+	if err := s.Expect(opening); err != nil {
+		return err
+	}
+	if empty, err := s.Accept(closing); empty || err != nil {
+		return err
+	}
+	for {
+		if err := element(); err != nil {
+			return err
+		}
+		if more, err := s.Accept(','); err != nil {
+			return err
+		} else if !more {
+			return s.Expect(closing)
+		}
+	}
+}
+
+func (d *Decoder) parseRow(c jsonscan.Cursor) (*Object, error) {
+	var text, cells []byte
+	for more := c.EnterObject(); more && (text == nil || cells == nil); {
+		var key []byte
+		if key, more = c.Key(); !more {
+			break
+		}
+		switch value := c.Skip(); string(key) {
+		case "object":
+			text = value
+		case "cells":
+			cells = value
+		}
+	}
+	if bytes.HasPrefix(text, []byte(`{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/`)) {
+		return nil, fmt.Errorf("%w: the table holds only its metadata", ErrMalformed)
+	}
+	return d.Parse(d.Origin(), text, cells)
+}
+
+// ReadObject reads clean JSON that is one object, or a table of one row.
+func (d *Decoder) ReadObject(text []byte) (*Object, error) {
+	c := jsonscan.At(text)
+	if !isTable(text) || !c.EnterObject() {
+		return d.Parse(d.Origin(), text, nil)
+	}
+	for key, ok := c.Key(); ok; key, ok = c.Key() {
+		switch string(key) {
+		case "columnDefinitions":
+			if err := d.setColumns(c.Skip()); err != nil {
+				return nil, err
+			}
+		case "rows":
+			if c.EnterArray() && c.Item() {
+				return d.parseRow(c)
+			}
+		default:
+			c.Skip()
+		}
+	}
+	return nil, fmt.Errorf("%w: the table has no row", ErrMalformed)
+}
+
+func isTable(text []byte) bool {
+	return bytes.HasPrefix(jsonscan.Find(text, "apiVersion"), []byte(`"meta.k8s.io/`)) && string(jsonscan.Find(text, "kind")) == `"Table"`
+}
+
+// Event is one event of a member's watch.
+type Event struct {
+	Type watch.EventType
+	// Object is a draft. It is nil in a bookmark.
+	Object *Object
+	// Version is where the member's watch can be resumed.
+	Version string
+	// InitialEventsEnd marks the bookmark that ends a streaming list.
+	InitialEventsEnd bool
+}
+
+// Events returns the stream that ReadEvent takes.
+func (d *Decoder) Events(r io.Reader) *jsonscan.Stream {
+	return jsonscan.NewStream(r, watchBufferBytes, d.MaxBytes)
+}
+
+// ReadEvent returns the next event. An ERROR event is returned as its StatusError, and the clean
+// end of the watch as io.EOF.
+func (d *Decoder) ReadEvent(s *jsonscan.Stream) (Event, error) {
+	text, err := s.Value()
+	if err != nil {
+		return Event{}, err
+	}
+	event := Event{Type: watch.EventType(jsonscan.FindString(text, "type"))}
+	body := jsonscan.Find(text, "object")
+	switch event.Type {
+	case watch.Added, watch.Modified, watch.Deleted:
+		if event.Object, err = d.ReadObject(body); err == nil {
+			event.Version = event.Object.MemberVersion()
+		}
+		return event, err
+	case watch.Bookmark:
+		event.Version = jsonscan.FindString(body, "metadata", "resourceVersion")
+		event.InitialEventsEnd = bytes.Contains(body, []byte(`"`+metav1.InitialEventsAnnotationKey+`"`))
+		if isTable(body) { // the columns come with the first event, which may be this one
+			err = d.setColumns(jsonscan.Find(body, "columnDefinitions"))
+		}
+		return event, err
+	case watch.Error:
+		failure := &apierrors.StatusError{}
+		if err := json.Unmarshal(body, &failure.ErrStatus); err != nil {
+			return event, fmt.Errorf("read the watch's error: %w", err)
+		}
+		return event, failure
+	}
+	return event, fmt.Errorf("%w: a watch event of type %.20q", ErrMalformed, event.Type)
+}
