@@ -73,11 +73,11 @@ func fetchReport(ctx context.Context, config *rest.Config) (fleet.Report, error)
 		return fleet.Report{}, fmt.Errorf("no answer from the gateway; is \"fleetgate serve\" running? %w", err)
 	}
 	body, _ := result.Raw()
-	// Empty lists, not null, so that "jq '.types[]'" works on any report.
 	var report fleet.Report
 	if err := json.Unmarshal(body, &report); err != nil {
 		return fleet.Report{}, fmt.Errorf("%s did not answer like a gateway: %w", config.Host, err)
 	}
+	// Empty lists, not null, so that "jq .types[]" works on any report.
 	report.Clusters = append([]fleet.ClusterReport{}, report.Clusters...)
 	report.Types = append([]fleet.TypeReport{}, report.Types...)
 	return report, nil

@@ -59,7 +59,7 @@ func (l *Limits) validate() (errs []error) {
 	fs := pflag.NewFlagSet("limits", pflag.ContinueOnError)
 	l.addFlags(fs)
 	fs.VisitAll(func(f *pflag.Flag) {
-		if value := f.Value.String(); value[0] == '-' || value[0] == '0' {
+		if value := f.Value.String(); value[0] == '-' || value == "0" || value == "0s" {
 			errs = append(errs, fmt.Errorf("--%s is %s; it must be above zero", f.Name, value))
 		}
 	})

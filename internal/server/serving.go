@@ -36,6 +36,9 @@ func (g *Gateway) listen(ctx context.Context) error {
 	}
 	g.onClose(func() { _ = serving.Listener.Close() })
 	if err != nil {
+		if files := serving.ServerCert.CertKey; files.CertFile != "" {
+			return fmt.Errorf("set up TLS with %s and %s: %w", files.CertFile, files.KeyFile, err)
+		}
 		return fmt.Errorf("set up TLS: %w", err)
 	}
 	g.listener = newListener(serving.Listener, g.options.Limits.StallTimeout)

@@ -1,0 +1,145 @@
+package auth
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	clocktesting "k8s.io/utils/clock/testing"
+)
+
+func readTokens(t *testing.T, content string) (authenticator.Token, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "tokens.csv")
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return ReadTokenFile(path)
+}
+
+func TestTokenFileFromAWindowsEditor(t *testing.T) {
+	tokens, err := readTokens(t, "\uFEFFt1,ann,1,\"dev, ops\"\r\n\r\n  \r\n#t3,cy,3\r\nt2, bob ,2,\r\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for token, want := range map[string][]string{"t1": {"ann", "dev", "ops"}, "t2": {"bob"}, "#t3": nil, "t3": nil, "": nil} {
+		var got []string
+		if response, ok, _ := tokens.AuthenticateToken(t.Context(), token); ok {
+			got = append([]string{response.User.GetName()}, response.User.GetGroups()...)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("token %q is %q, want %q", token, got, want)
+		}
+	}
+}
+
+func TestTokenFileErrorsNameTheLineAndNoToken(t *testing.T) {
+	for _, line := range []string{"s3cret", "s3cret,,1", ",ann,1", "s3cret,ann,1,dev,ops", `s3cret,a"nn,1`, "s3cret0,bob,2"} {
+		_, err := readTokens(t, "s3cret0,root,0\n"+line+"\n")
+		if err == nil || !strings.Contains(err.Error(), "line 2") || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%s: got %v", line, err)
+		}
+	}
+}
+
+func TestConnectionMemory(t *testing.T) {
+	clock := clocktesting.NewFakeClock(time.Now())
+	verified, valid := 0, true
+	memory := newConnectionMemory(authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
+		verified++
+		if !valid {
+			return nil, false, errors.New("not valid")
+		}
+		return &authenticator.Response{User: &user.DefaultInfo{Name: req.TLS.PeerCertificates[0].DNSNames[0]}}, true, nil
+	}))
+	memory.clock = clock
+	connect := func(name string, life time.Duration) *http.Request {
+		cert := &x509.Certificate{DNSNames: []string{name}, NotAfter: clock.Now().Add(life)}
+		return &http.Request{TLS: &tls.ConnectionState{PeerCertificates: []*x509.Certificate{cert}}}
+	}
+	expect := func(req *http.Request, name string, verifications int) {
+		t.Helper()
+		got := ""
+		if response, ok, _ := memory.AuthenticateRequest(req); ok {
+			got = response.User.GetName()
+		}
+		if got != name || verified != verifications {
+			t.Fatalf("got %q after %d verifications, want %q after %d", got, verified, name, verifications)
+		}
+	}
+
+	ann, bob := connect("ann", time.Hour), connect("bob", time.Second)
+	expect(ann, "ann", 1)
+	expect(bob, "bob", 2)
+	expect(ann, "ann", 2)
+	valid = false
+	clock.Step(2 * time.Second)
+	expect(bob, "", 3)
+	expect(ann, "ann", 3)
+	clock.Step(reverifyAfter)
+	expect(ann, "", 4)
+
+	err := wait.PollUntilContextTimeout(t.Context(), time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		runtime.GC()
+		empty := true
+		memory.verdicts.Range(func(_, _ any) bool { empty = false; return false })
+		return empty, nil
+	})
+	if err != nil {
+		t.Fatalf("the verdicts outlive their connections: %v", err)
+	}
+}
+
+func TestStandalone(t *testing.T) {
+	callers := []user.Info{
+		&user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}},
+		&user.DefaultInfo{Name: "ann", Groups: []string{user.AllAuthenticated}},
+		&user.DefaultInfo{Name: "root", Groups: []string{user.SystemPrivilegedGroup}},
+	}
+	const anyone, users, administrators = 0, 1, 2
+	for request, least := range map[string]int{
+		"get /readyz/etcd":                                         anyone,
+		"get /readyzz":                                             administrators,
+		"get /apis/cluster.karmada.io":                             users,
+		"get /openapi/v3":                                          users,
+		"get /metrics":                                             administrators,
+		"get /fleetgate/status":                                    administrators,
+		"get /debug/pprof/heap":                                    administrators,
+		"watch cluster.karmada.io clusters":                        users,
+		"patch cluster.karmada.io clusters":                        administrators,
+		"get cluster.karmada.io clusters/proxy":                    administrators,
+		"list search.karmada.io resourceregistries":                administrators,
+		"get  secrets":                                             administrators,
+		"impersonate  groups":                                      administrators,
+		"impersonate-on:user-info:get cluster.karmada.io clusters": administrators,
+		"create authentication.k8s.io selfsubjectreviews":          users,
+		"create authorization.k8s.io subjectaccessreviews":         administrators,
+	} {
+		words := strings.Split(request, " ")
+		asked := authorizer.AttributesRecord{Verb: words[0], Path: words[1]}
+		if len(words) == 3 {
+			asked = authorizer.AttributesRecord{Verb: words[0], ResourceRequest: true, APIGroup: words[1]}
+			asked.Resource, asked.Subresource, _ = strings.Cut(words[2], "/")
+		}
+		for rank, caller := range callers {
+			asked.User = caller
+			decision, _, err := Standalone(t.Context(), asked)
+			if allowed := decision == authorizer.DecisionAllow; err != nil || allowed != (rank >= least) {
+				t.Errorf("%s as %s: allowed is %v (error: %v)", request, caller.GetName(), allowed, err)
+			}
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package kubeconfig
+
+import (
+	"bytes"
+	"maps"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/fleetgate/fleetgate/internal/server/pki"
+)
+
+func TestAdminFollowsTheClusters(t *testing.T) {
+	authority, err := pki.NewAuthority()
+	if err != nil {
+		t.Fatal(err)
+	}
+	path := filepath.Join(t.TempDir(), AdminFile)
+	admin := NewAdmin(path, authority)
+	update := func(clusters ...string) *clientcmdapi.Config {
+		t.Helper()
+		if err := admin.Update(Endpoint{URL: "https://g", Trusted: authority.Bundle()}, clusters); err != nil {
+			t.Fatal(err)
+		}
+		config, err := clientcmd.LoadFromFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return config
+	}
+
+	config := update("east", "fleet-write")
+	servers := map[string]string{}
+	for name, context := range config.Contexts {
+		servers[name] = config.Clusters[context.Cluster].Server
+	}
+	if want := map[string]string{
+		"fleet": "https://g/fleet", "fleet-write": "https://g/fleet/write", "gateway": "https://g",
+		"east": "https://g/clusters/east", "clusters/fleet-write": "https://g/clusters/fleet-write",
+	}; !maps.Equal(servers, want) || config.CurrentContext != "fleet" {
+		t.Errorf("got %v with the current context %q", servers, config.CurrentContext)
+	}
+
+	config.CurrentContext, config.Contexts["east"].Namespace = "east", "shop"
+	if err := clientcmd.WriteToFile(*config, path); err != nil {
+		t.Fatal(err)
+	}
+	if config = update("east", "west"); config.CurrentContext != "east" || config.Contexts["east"].Namespace != "shop" {
+		t.Errorf("the user's choices are lost: %q, %+v", config.CurrentContext, config.Contexts["east"])
+	}
+	if config = update("west"); config.CurrentContext != "fleet" || config.Contexts["east"] != nil {
+		t.Errorf("the removed cluster lives on: %q, %v", config.CurrentContext, config.Contexts)
+	}
+
+	if err := os.Remove(path); err != nil {
+		t.Fatal(err)
+	}
+	before := update("west").AuthInfos[adminName].ClientCertificateData
+	admin.issued = admin.issued.Add(-2 * renewAfter)
+	if bytes.Equal(before, update("west").AuthInfos[adminName].ClientCertificateData) {
+		t.Error("an old credential was not renewed")
+	}
+}
