@@ -91,7 +91,7 @@ func narrate(ctx context.Context, gateway *server.Gateway, out io.Writer) {
 		try = "get clusters"
 		_, _ = fmt.Fprintln(out, "There are no clusters yet: start with --members KUBECONFIG, or create a Cluster in the context "+fleet.GatewayContext+".")
 	}
-	_, _ = fmt.Fprintf(out, "Serving on %s. Try:\n\n  kubectl --kubeconfig %s %s\n\n", gateway.URL(), shellWord(gateway.KubeconfigPath()), try)
+	_, _ = fmt.Fprintf(out, "Serving on %s\nTry:\n\n  kubectl --kubeconfig %s %s\n\n", gateway.URL(), shellWord(gateway.KubeconfigPath()), try)
 
 	tick := time.NewTicker(progressInterval)
 	defer tick.Stop()

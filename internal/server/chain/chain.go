@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -52,7 +53,7 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 	ch := &chain{Options: o, config: c, streams: streams}
 	audited := c.AuditBackend != nil && c.AuditPolicyRuleEvaluator != nil
 
-	handler := impersonation.WithImpersonation(http.HandlerFunc(ch.dispatch), c.Authorization.Authorizer, c.Serializer)
+	handler := withImpersonation(http.HandlerFunc(ch.dispatch), c)
 	handler = filters.WithAudit(handler, c.AuditBackend, c.AuditPolicyRuleEvaluator, func(req *http.Request, _ *request.RequestInfo) bool {
 		return route.From(req.Context()).Stream()
 	})
@@ -137,6 +138,20 @@ func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
 		}
 	}
 	ch.Fleet.ServeHTTP(w, req)
+}
+
+// withImpersonation spares the requests that ask for no other identity the library's filter.
+func withImpersonation(next http.Handler, c *genericserver.Config) http.Handler {
+	judge := impersonation.WithImpersonation(next, c.Authorization.Authorizer, c.Serializer)
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		for name := range req.Header {
+			if strings.HasPrefix(name, "Impersonate-") {
+				judge.ServeHTTP(w, req)
+				return
+			}
+		}
+		next.ServeHTTP(w, req)
+	})
 }
 
 // answerPanic reports whether the reply must be broken off, so that the client does not
