@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -192,6 +193,8 @@ func (g *Gateway) wireAPI(scheme *runtime.Scheme) (err error) {
 	if g.api, err = g.config.Complete(nil).New("fleetgate", genericserver.NewEmptyDelegate()); err != nil {
 		return err
 	}
+	// Run closes the connections after the grace. The library's own limit must not come first.
+	g.api.ShutdownTimeout = g.options.ShutdownGrace + time.Second
 	g.installEndpoints()
 	return registry.Install(g.api, registry.Options{
 		Scheme:      scheme,

@@ -90,7 +90,8 @@ func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
 			abort = answerPanic(w, req, cause)
 		}
 		ch.Observe(r, w.status(), time.Since(start))
-		if abort {
+		// A watch may end at any event, so at shutdown the client gets an end and not an error.
+		if abort && (r.Info.Verb != "watch" || ch.streams.Err() == nil) {
 			panic(http.ErrAbortHandler)
 		}
 	}()
