@@ -90,8 +90,7 @@ func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
 			abort = answerPanic(w, req, cause)
 		}
 		ch.Observe(r, w.status(), time.Since(start))
-		// A watch may end at any event, so at shutdown the client gets an end and not an error.
-		if abort && (r.Info.Verb != "watch" || ch.streams.Err() == nil) {
+		if abort {
 			panic(http.ErrAbortHandler)
 		}
 	}()
