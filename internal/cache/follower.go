@@ -108,7 +108,7 @@ func (f *follower) adjust(ctx context.Context, state *member.State) bool {
 		return false
 	}
 
-	unserved := f.unservedBy(state.APIs)
+	unserved := Unserved(t.Resource, state.APIs)
 	if unserved.State == fleet.Absent && !gone && t.Store.Usage(f.member.Cluster).Objects > 0 {
 		// A starting API server can list too few types. Objects go only once a list says 404 too.
 		unserved = Status{}
@@ -128,9 +128,8 @@ func (f *follower) adjust(ctx context.Context, state *member.State) bool {
 	return true
 }
 
-// unservedBy returns why a member with these APIs cannot be followed, or the zero Status.
-func (f *follower) unservedBy(apis *member.APIs) Status {
-	want := f.typ.Resource
+// Unserved returns why a member with these APIs cannot be asked for a type, or the zero Status.
+func Unserved(want member.Resource, apis *member.APIs) Status {
 	found, ok := apis.Find(want.GVR)
 	switch {
 	case ok && keyOf(found) != keyOf(want):

@@ -100,6 +100,13 @@ func (t *Type) demand(namespace string) (Lease, bool) {
 	return lease, true
 }
 
+// Touch counts as a read of the type, without asking for anything new to be cached.
+func (t *Type) Touch() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastUsed = time.Now()
+}
+
 // Release ends the lease. It must be called once.
 func (l Lease) Release() {
 	l.mu.Lock()

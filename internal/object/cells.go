@@ -97,7 +97,7 @@ func (c cell) appendTo(dst []byte, o *Object, naming Naming, now time.Time) []by
 		return append(dst, c.text...)
 	case cellName:
 		dst = jsonscan.AppendString(dst, o.Name())
-		if naming == Qualified {
+		if naming.qualifiesName() {
 			dst = append(append(append(dst[:len(dst)-1], fleet.Separator...), o.origin.Cluster...), '"')
 		}
 		return dst

@@ -13,6 +13,8 @@ import (
 
 	"github.com/klauspost/compress/s2"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
 // Key orders objects by namespace, then name, then cluster.
@@ -145,4 +147,22 @@ func appendTrailer(dst []byte, textEnd, splicesEnd, metaStart, metaEnd int, type
 		return append(dst, 1)
 	}
 	return append(dst, 0)
+}
+
+// Field returns a cursor at one of the object's top-level fields. It jumps over the metadata,
+// which is often the larger half.
+func (u *Unpacked) Field(name string) (jsonscan.Cursor, bool) {
+	c := jsonscan.At(u.text)
+	c.EnterObject()
+	for key, ok := c.Key(); ok; key, ok = c.Key() {
+		switch {
+		case string(key) == name:
+			return c, true
+		case c.Pos == u.metaStart:
+			c.Pos = u.metaEnd
+		default:
+			c.Skip()
+		}
+	}
+	return c, false
 }

@@ -24,17 +24,29 @@ const (
 	Bare
 	// InNamespace shows the member's own object, in the namespace NAMESPACE@CLUSTER.
 	InNamespace
+	// InNamespaceQualified is InNamespace, except that the object's own name is NAME@CLUSTER.
+	InNamespaceQualified
 	// Annotated shows the member's own object with SourceAnnotation.
 	Annotated
 	// Unchanged shows the member's own object.
 	Unchanged
 )
 
+func (n Naming) qualifiesName() bool { return n == Qualified || n == InNamespaceQualified }
+
 // Style is how one object is written.
 type Style struct {
 	Naming Naming
 	// Version is the resource version to show. Zero means the member's own.
 	Version int64
+}
+
+// ResourceVersion returns the version that an object shows in this style.
+func (s Style) ResourceVersion(o *Object) string {
+	if s.Version == 0 {
+		return o.MemberVersion()
+	}
+	return strconv.FormatInt(s.Version, 10)
 }
 
 // A splice is a place in the stored text where some view inserts something, or replaces it.
@@ -85,9 +97,9 @@ func (k spliceKind) appliesTo(n Naming) bool {
 	case spliceVersion:
 		return true
 	case spliceName:
-		return n == Qualified
+		return n.qualifiesName()
 	case spliceNamespace:
-		return n == InNamespace
+		return n == InNamespace || n == InNamespaceQualified
 	case spliceAnnotation:
 		return n == Annotated
 	default:

@@ -162,19 +162,17 @@ func (s *Store) recordLocked(event Event) {
 	s.watchers.wake(event)
 }
 
-// Get returns one object, or nil.
-func (s *Store) Get(key object.Key) *Entry {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	e, _ := s.tree.Get(probe(key))
-	return e
-}
-
-// Named returns the objects of one name in all clusters.
-func (s *Store) Named(namespace, name string) []*Entry {
+// Named returns the objects of one name in one cluster, or in all for "".
+func (s *Store) Named(namespace, name, cluster string) []*Entry {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	var found []*Entry
+	if cluster != "" {
+		if e, ok := s.tree.Get(probe(object.NewKey(namespace, name, cluster))); ok {
+			found = append(found, e)
+		}
+		return found
+	}
 	ascend(s.tree, object.NamePrefix(namespace, name), "", func(e *Entry) bool {
 		found = append(found, e)
 		return true

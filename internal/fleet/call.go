@@ -1,0 +1,166 @@
+package fleet
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query"
+	"github.com/fleetgate/fleetgate/internal/route"
+)
+
+// call is one request. It belongs to the goroutine that serves it.
+type call struct {
+	*Handler
+	w      http.ResponseWriter
+	req    *http.Request
+	ctx    context.Context
+	route  *route.Request
+	caller user.Info
+
+	// prepare sets these for a request about a resource.
+	roster   *cache.Roster
+	resource member.Resource
+	params   url.Values
+	query    *query.Query
+}
+
+// awaitRoster returns the members, once the sources of clusters have had their first wait.
+func (c *call) awaitRoster() *cache.Roster {
+	roster := c.cache.Roster()
+	if roster.Synced {
+		return roster
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, cache.FirstWait)
+	defer cancel()
+	for ; !roster.Synced && ctx.Err() == nil; roster = c.cache.Roster() {
+		select {
+		case <-roster.Changed():
+		case <-ctx.Done():
+		}
+	}
+	return roster
+}
+
+// prepare finds the type, and parses the names and selectors.
+func (c *call) prepare() (err error) {
+	info := c.route.Info
+	c.roster = c.awaitRoster()
+	var found bool
+	c.resource, found = c.opts.Discovery.Find(c.ctx, schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
+	if !found {
+		return c.unknownType()
+	}
+	in := query.Input{
+		Namespace: info.Namespace, Only: c.route.View.Only, Names: c.names(), Namespaced: c.resource.Namespaced,
+		GoType: c.goTypes[c.kind()], HasClusterLabel: c.hasClusterLabel, Limits: c.limits,
+	}
+	// The name in Info can also come from a field selector, which the query reads itself.
+	if len(info.Parts) > 1 {
+		in.Name = info.Name
+	}
+	if c.resource.GVR.GroupResource() == (schema.GroupResource{Resource: "namespaces"}) {
+		in.Namespace = "" // a Namespace's own path looks as if it were inside itself
+	}
+	if c.resource.Namespaced && in.Name != "" && in.Namespace == "" || !c.resource.Namespaced && in.Namespace != "" {
+		return errNoSuchPath()
+	}
+	if raw := c.route.Inner.RawQuery; raw != "" {
+		// A pair that does not parse may be a selector, and dropping it would select too much.
+		if c.params, err = url.ParseQuery(raw); err != nil {
+			return badRequest("the query string does not parse: %.200v", err)
+		}
+	}
+	if info.Verb == "list" || info.Verb == "watch" {
+		in.LabelSelector, in.FieldSelector = c.params.Get("labelSelector"), c.params.Get("fieldSelector")
+	}
+	c.query, err = query.Parse(in)
+	return err
+}
+
+func errNoSuchPath() error {
+	return statusError(http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
+}
+
+// unknownType answers for a type that no member is known to serve.
+func (c *call) unknownType() error {
+	var gaps []cache.Gap
+	for _, m := range c.roster.Members {
+		if state := m.Link.State(); state.APIs == nil {
+			gaps = append(gaps, gapOf(m, state))
+		}
+	}
+	if err := c.reportGaps(gaps); err != nil {
+		return err
+	}
+	if len(gaps) > 0 && len(gaps) == len(c.roster.Members) {
+		return unavailable("no cluster has answered yet, so no type is known: " + describeGaps(gaps))
+	}
+	return errNoSuchPath()
+}
+
+func (c *call) kind() schema.GroupVersionKind {
+	return c.resource.GVR.GroupVersion().WithKind(c.resource.Kind)
+}
+
+func (c *call) names() object.Names {
+	return object.Names{Resource: c.resource.GVR.GroupResource(), IsCluster: func(name string) bool { return c.roster.Get(name) != nil }}
+}
+
+func (c *call) hasClusterLabel(key string) bool {
+	return slices.ContainsFunc(c.roster.Members, func(m *cache.Member) bool { return query.ClusterLabels(m.Labels()).Has(key) })
+}
+
+// inView reports whether the request is about a cluster, by its labels as they are now.
+func (c *call) inView(cluster *store.Cluster) bool {
+	return c.query.MatchesCluster(cluster.Name, cluster.Labels())
+}
+
+// members returns the members in view. The caller must not change the result.
+func (c *call) members() []*cache.Member {
+	switch {
+	case !c.query.SelectsClusters():
+		return c.roster.Members
+	case c.query.Cluster == "":
+		return slices.DeleteFunc(slices.Clone(c.roster.Members), func(m *cache.Member) bool { return !c.inView(m.Cluster) })
+	}
+	if m := c.roster.Get(c.query.Cluster); m != nil && c.inView(m.Cluster) {
+		return []*cache.Member{m}
+	}
+	return nil
+}
+
+// relabelled reports whether a cluster has moved into or out of the view after a version.
+func (c *call) relabelled(after int64) bool {
+	return c.query.ReadsClusterLabels() && c.cache.Relabelled(after, c.query.MatchesCluster)
+}
+
+func (c *call) negotiate(shape reply.Shape) (reply.Format, error) {
+	return reply.Negotiate(c.req.Header, c.params, shape, c.goTypes[c.kind()] != nil)
+}
+
+func (c *call) cached(e *store.Entry) reply.Item {
+	return reply.Item{Object: &e.Object, Style: object.Style{Naming: c.query.Naming, Version: e.Version}}
+}
+
+func (c *call) live(o *object.Object) reply.Item {
+	return reply.Item{Object: o, Style: object.Style{Naming: c.query.Naming}}
+}
+
+func unavailable(message string) error {
+	err := apierrors.NewServiceUnavailable(message)
+	err.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: int32(retryAfter / time.Second)}
+	return err
+}

@@ -1,0 +1,160 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+const (
+	// liveTimeout bounds a read from members.
+	liveTimeout = 30 * time.Second
+	// A reply that arrives at least this fast is long, not slow, and is waited for.
+	healthyBytesPerSecond = 1 << 20
+)
+
+// reading is one member's part of a request that does not use the cache.
+type reading struct {
+	*call
+	conn    *member.Conn
+	decoder object.Decoder
+	bytes   *atomic.Int64
+}
+
+func (c *call) newReading(m *cache.Member, conn *member.Conn, t *object.Type, bytes *atomic.Int64) *reading {
+	return &reading{call: c, conn: conn, bytes: bytes, decoder: object.Decoder{Type: t, Cluster: m.Name, MaxBytes: c.cache.MaxObjectBytes()}}
+}
+
+// countedBody adds what it reads to a count.
+type countedBody struct {
+	io.ReadCloser
+	bytes *atomic.Int64
+}
+
+func (b countedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.bytes.Add(int64(n))
+	return n, err
+}
+
+// open asks the member, as the caller, for objects with their table cells.
+func (r *reading) open(ctx context.Context, path string, params url.Values) (io.ReadCloser, error) {
+	for key := range params {
+		if params.Get(key) == "" {
+			params.Del(key)
+		}
+	}
+	params.Set("includeObject", string(metav1.IncludeObject))
+	body, err := member.Body(r.conn.As(r.caller, member.NewGet(ctx, path, params, object.TableAccept)))
+	if err != nil {
+		return nil, err
+	}
+	return countedBody{body, r.bytes}, nil
+}
+
+func (r *reading) get(ctx context.Context, params url.Values) (*object.Object, error) {
+	body, err := r.open(ctx, r.resource.Path(r.query.Namespace)+"/"+r.query.Name, params)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = body.Close() }()
+	text, err := jsonscan.NewStream(body, 16<<10, r.decoder.MaxBytes).Value()
+	if err == nil {
+		_, err = r.decoder.ReadObject(text)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return new(r.decoder.Pack()), nil
+}
+
+type outcome[T any] struct {
+	member *cache.Member
+	value  T
+	err    error
+}
+
+// gather asks members in parallel. It returns the answers, and the gaps for those that gave none.
+// A member that lacks the object or the type gives neither. An error stands for the whole request:
+// it is the only member's, or the request is at fault, or every member forbids it.
+func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *reading) (T, error)) (values []T, gaps []cache.Gap, err error) {
+	ctx, cancel := context.WithTimeout(c.ctx, liveTimeout)
+	defer cancel()
+	outcomes, t := make(chan outcome[T], len(members)), object.NewPassingType(c.kind())
+	var bytes atomic.Int64
+	asked := 0
+	for _, m := range members {
+		state := m.Link.State()
+		switch unserved := cache.Unserved(c.resource, state.APIs); {
+		case unserved.State == fleet.Absent:
+		case unserved.State != "":
+			gaps = append(gaps, cache.Gap{Cluster: m.Cluster, Status: cache.Status{State: unserved.State, Since: state.Health.Since}})
+		case state.Conn == nil || state.Health.Probed && !state.Health.Ready:
+			gaps = append(gaps, gapOf(m, state))
+		default:
+			asked++
+			go func() {
+				value, err := ask(ctx, c.newReading(m, state.Conn, t, &bytes))
+				outcomes <- outcome[T]{m, value, err}
+			}()
+		}
+	}
+	alone := c.query.Cluster != "" && len(members) == 1
+	if alone && len(gaps) == 1 && gaps[0].State != fleet.OtherVersion {
+		return nil, nil, unavailable("cluster " + describeGaps(gaps) + " cannot be asked now; \"fleetgate status\" tells why")
+	}
+	var forbidden []error
+	for _, o := range collect(outcomes, asked, &bytes, c.route.View.Strict, cancel) {
+		switch {
+		case o.err == nil:
+			values = append(values, o.value)
+		case apierrors.IsNotFound(o.err):
+		case alone || apierrors.IsBadRequest(o.err) || apierrors.IsInvalid(o.err) || apierrors.IsMethodNotSupported(o.err):
+			err = o.err
+		case apierrors.IsForbidden(o.err):
+			forbidden = append(forbidden, o.err)
+			gaps = append(gaps, cache.Gap{Cluster: o.member.Cluster, Status: cache.Status{State: fleet.Refused, Since: time.Now()}})
+		default:
+			gaps = append(gaps, gapOf(o.member, o.member.Link.State()))
+		}
+	}
+	if len(forbidden) == asked && asked > 0 {
+		err = forbidden[0]
+	}
+	return values, gaps, errors.Join(err, c.ctx.Err())
+}
+
+// collect waits for all outcomes. Once one member has answered, the others get the first wait,
+// and are then cancelled, unless data keeps arriving fast. A patient request waits for them all.
+func collect[T any](outcomes <-chan outcome[T], count int, bytes *atomic.Int64, patient bool, cancel func()) []outcome[T] {
+	all := make([]outcome[T], 0, count)
+	var waited <-chan time.Time
+	for len(all) < count {
+		select {
+		case o := <-outcomes:
+			if all = append(all, o); waited == nil && !patient {
+				bytes.Store(0)
+				waited = time.After(cache.FirstWait)
+			}
+		case <-waited:
+			if bytes.Swap(0) < healthyBytesPerSecond {
+				cancel()
+			} else {
+				waited = time.After(time.Second)
+			}
+		}
+	}
+	return all
+}

@@ -1,0 +1,144 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+func (c *call) get() error {
+	format, err := c.negotiate(reply.One)
+	if err != nil {
+		return err
+	}
+	from, err := c.parsePosition(c.params.Get("resourceVersion"))
+	if err != nil {
+		return err
+	}
+	item, err := c.resolve(from.member)
+	if err != nil {
+		return err
+	}
+	out := c.replies.New(c.w, format, c.kind(), nil)
+	defer out.Close()
+	return out.Object(item)
+}
+
+// resolve finds the one object that the request names: in the cache where that has the cluster,
+// and otherwise in the member. A member's own version always goes to the member.
+func (c *call) resolve(memberVersion string) (reply.Item, error) {
+	t := c.cache.Find(c.resource)
+	if memberVersion != "" {
+		if t = nil; c.query.Cluster == "" {
+			return reply.Item{}, errMemberVersion(memberVersion)
+		}
+	}
+	found, ask, gaps := c.findCached(t)
+	if len(ask) > 0 {
+		objects, missing, err := gather(c, ask, func(ctx context.Context, r *reading) (*object.Object, error) {
+			return r.get(ctx, url.Values{"resourceVersion": {memberVersion}})
+		})
+		if err != nil && len(found) == 0 {
+			return reply.Item{}, err
+		}
+		for _, o := range objects {
+			found = append(found, c.live(o))
+		}
+		gaps = append(gaps, missing...)
+	}
+	if err := c.reportGaps(gaps); err != nil {
+		return reply.Item{}, err
+	}
+	if len(found) == 1 {
+		return found[0], nil
+	}
+	if len(found) == 0 {
+		return reply.Item{}, c.notFound()
+	}
+	objects := make([]*object.Object, len(found))
+	for i, item := range found {
+		objects[i] = item.Object
+	}
+	return reply.Item{}, c.ambiguous(objects)
+}
+
+// findCached looks the name up in a type, which may be nil. It also returns the members that must
+// be asked instead, and the gaps among the others.
+func (c *call) findCached(t *cache.Type) (found []reply.Item, ask []*cache.Member, gaps []cache.Gap) {
+	q := c.query
+	if t == nil {
+		return nil, c.members(), nil
+	}
+	t.Touch()
+	var all []cache.Gap
+	if q.Cluster == "" {
+		all, _ = t.Gaps(c.inView, q.Namespace)
+	} else if members := c.members(); len(members) == 1 {
+		if status := t.Status(members[0], q.Namespace); !status.State.Complete() {
+			all = []cache.Gap{{Cluster: members[0].Cluster, Status: status}}
+		}
+	}
+	for _, gap := range all {
+		// The last known object serves where the member is in trouble; asking it would only wait.
+		if m := c.roster.Get(gap.Cluster.Name); m != nil && gap.State != fleet.Stale {
+			ask = append(ask, m)
+		} else {
+			gaps = append(gaps, gap)
+		}
+	}
+	for _, e := range t.Store.Named(q.Namespace, q.Name, q.Cluster) {
+		if c.inView(e.Cluster) && !slices.ContainsFunc(ask, func(m *cache.Member) bool { return m.Name == e.Cluster.Name }) {
+			found = append(found, c.cached(e))
+		}
+	}
+	return found, ask, gaps
+}
+
+func (c *call) notFound() error {
+	err := apierrors.NewNotFound(c.resource.GVR.GroupResource(), c.route.Info.Name)
+	if cluster := c.query.Cluster; cluster != "" && len(c.members()) == 0 {
+		err.ErrStatus.Message += ": " + noSuchCluster(cluster)
+	}
+	return err
+}
+
+func noSuchCluster(name string) string {
+	return fmt.Sprintf("this view has no cluster %.100q; \"kubectl get clusters\" lists them all", name)
+}
+
+// ambiguous returns a 409 that lists the candidates, if objects of one name share a namespace.
+func (c *call) ambiguous(objects []*object.Object) error {
+	slices.SortFunc(objects, func(a, b *object.Object) int { return strings.Compare(string(a.Key()), string(b.Key())) })
+	for i, o := range objects {
+		var names []string
+		for _, other := range objects[i:] {
+			if other.Namespace() != o.Namespace() {
+				break
+			}
+			names = append(names, object.Join(other.Name(), other.Origin().Cluster))
+		}
+		if len(names) < 2 {
+			continue
+		}
+		listed, gvr := strings.Join(names[:min(len(names), maxNamed)], ", "), c.resource.GVR
+		if len(names) > maxNamed {
+			listed += fmt.Sprintf(" and %d more", len(names)-maxNamed)
+		}
+		err := statusError(http.StatusConflict, metav1.StatusReasonConflict,
+			"%s %q exists in %d clusters; ask for one of %s", gvr.GroupResource(), o.Name(), len(names), listed)
+		err.ErrStatus.Details = &metav1.StatusDetails{Name: o.Name(), Group: gvr.Group, Kind: gvr.Resource}
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,163 @@
+// Package fleet serves the fleet view: all clusters as one Kubernetes API.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"reflect"
+	"time"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
+	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/query"
+	"github.com/fleetgate/fleetgate/internal/route"
+)
+
+// Options configure a Handler. A zero limit means the one in its comment.
+type Options struct {
+	// Own is the gateway's own API behind its authorization. It gets authenticated requests whose
+	// URL is the inner one.
+	Own       http.Handler
+	Discovery *discovery.Handler
+
+	// MaxBodyBytes bounds a body that the gateway parses: 3 MiB.
+	MaxBodyBytes int64
+	// MaxSelectorBytes and MaxSelectorTerms bound a selector or an expression: 64 KiB and 256.
+	MaxSelectorBytes, MaxSelectorTerms int
+	// MaxWatches and MaxUserWatches bound open watches, in all and of one user: 50,000 and 5,000.
+	MaxWatches, MaxUserWatches int
+	// MaxSnapshots and MaxUserSnapshots bound unfinished paged lists: 1,024 and 128.
+	MaxSnapshots, MaxUserSnapshots int
+	// SnapshotIdle is how long a paged list may pause: 5 minutes.
+	SnapshotIdle time.Duration
+	// StallTimeout is how long a client may read nothing: 30 seconds.
+	StallTimeout time.Duration
+}
+
+// Handler serves requests of route.Fleet, and authorizes them itself.
+type Handler struct {
+	cache     *cache.Cache
+	opts      Options
+	limits    query.Limits
+	replies   *reply.Factory
+	goTypes   map[schema.GroupVersionKind]reflect.Type
+	watches   *quota
+	snapshots *snapshots
+	stopping  chan struct{}
+}
+
+// New returns a Handler over a cache.
+func New(c *cache.Cache, opts Options) *Handler {
+	opts.MaxBodyBytes = cmp.Or(opts.MaxBodyBytes, 3<<20)
+	opts.StallTimeout = cmp.Or(opts.StallTimeout, 30*time.Second)
+	scheme := runtime.NewScheme()
+	utilruntime.Must(errors.Join(clientscheme.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)))
+	return &Handler{
+		cache: c, opts: opts, goTypes: scheme.AllKnownTypes(), stopping: make(chan struct{}),
+		limits:  query.Limits{Bytes: cmp.Or(opts.MaxSelectorBytes, 64<<10), Terms: cmp.Or(opts.MaxSelectorTerms, 256)},
+		replies: &reply.Factory{Scheme: scheme, StallTimeout: opts.StallTimeout},
+		watches: newQuota("watches", cmp.Or(opts.MaxWatches, 50000), cmp.Or(opts.MaxUserWatches, 5000)),
+		snapshots: newSnapshots(
+			newQuota("snapshots", cmp.Or(opts.MaxSnapshots, 1024), cmp.Or(opts.MaxUserSnapshots, 128)),
+			cmp.Or(opts.SnapshotIdle, 5*time.Minute)),
+	}
+}
+
+// Run expires idle snapshots until ctx ends, and then ends the open watches cleanly.
+func (h *Handler) Run(ctx context.Context) error {
+	defer close(h.stopping)
+	tick := time.NewTicker(min(max(h.snapshots.idle/4, 100*time.Millisecond), 10*time.Second))
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case now := <-tick.C:
+			h.snapshots.expire(now)
+		}
+	}
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	caller, ok := request.UserFrom(req.Context())
+	if !ok {
+		route.WriteError(w, apierrors.NewUnauthorized("the request has no authenticated user"))
+		return
+	}
+	c := &call{Handler: h, w: w, req: req, ctx: req.Context(), route: route.From(req.Context()), caller: caller}
+	if err := c.serve(); err != nil {
+		route.WriteError(w, err)
+	}
+}
+
+// serve answers the request, or returns an error without having written anything.
+func (c *call) serve() error {
+	info := c.route.Info
+	switch {
+	case discovery.IsOwnGroup(info.APIGroup), info.Path == "/healthz", info.Path == "/livez", info.Path == "/readyz":
+		inner := c.req.WithContext(c.ctx)
+		inner.URL, inner.RequestURI = c.route.Inner, c.route.Inner.RequestURI()
+		c.opts.Own.ServeHTTP(c.w, inner)
+		return nil
+	case !member.IsAdministrator(c.caller):
+		return apierrors.NewForbidden(schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}, info.Name,
+			errors.New("only administrators may use the fleet view; use a cluster's own context"))
+	case !info.IsResourceRequest:
+		return c.discover()
+	}
+	if err := c.prepare(); err != nil {
+		return err
+	}
+	switch {
+	case info.Subresource != "":
+	case info.Verb == "get":
+		return c.get()
+	case info.Verb == "list":
+		return c.list()
+	case info.Verb == "watch":
+		return c.watch()
+	}
+	return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+		"the context %q only gets, lists and watches; use the cluster's own context", fleet.ReadContext)
+}
+
+func (c *call) discover() error {
+	c.roster = c.awaitRoster()
+	var members []*member.Member
+	for _, m := range c.roster.Members {
+		if only := c.route.View.Only; only == nil || only.Matches(query.ClusterLabels(m.Labels())) {
+			members = append(members, m.Link)
+		}
+	}
+	c.opts.Discovery.Serve(c.w, c.req, c.route.Inner, members)
+	return nil
+}
+
+func statusError(code int32, reason metav1.StatusReason, format string, args ...any) *apierrors.StatusError {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: fmt.Sprintf(format, args...),
+	}}
+}
+
+func badRequest(format string, args ...any) error {
+	return statusError(http.StatusBadRequest, metav1.StatusReasonBadRequest, format, args...)
+}
+
+func expired(format string, args ...any) error {
+	return statusError(http.StatusGone, metav1.StatusReasonExpired, format, args...)
+}

@@ -1,0 +1,97 @@
+package reply
+
+import (
+	"fmt"
+	"iter"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/yaml"
+)
+
+// Kubernetes' protobuf form is this prefix and a runtime.Unknown, whose first field is the kind
+// and whose second is the object. A list's first field is its metadata, and its second the items.
+const (
+	protobufPrefix = "k8s\x00"
+	firstField     = 1
+	secondField    = 2
+)
+
+type message interface{ Marshal() ([]byte, error) }
+
+// convert replaces the JSON object in buf[from:] with its form in the reply's media type.
+func (w *Writer) convert(buf []byte, from int) ([]byte, error) {
+	switch w.format.mediaType {
+	case runtime.ContentTypeYAML:
+		text, err := yaml.JSONToYAML(buf[from:])
+		return append(buf[:from], text...), err
+	case runtime.ContentTypeProtobuf:
+		raw, err := w.toMessage(buf[from:])
+		return append(appendEnvelope(buf[:from], w.itemKind(), len(raw)), raw...), err
+	}
+	return append(buf, '\n'), nil
+}
+
+func (w *Writer) toMessage(text []byte) ([]byte, error) {
+	var typed runtime.Object = &metav1.PartialObjectMetadata{}
+	var err error
+	if w.format.as == wholeObject {
+		typed, err = w.factory.Scheme.New(w.kind)
+	}
+	if err == nil {
+		err = json.Unmarshal(text, typed)
+	}
+	if m, ok := typed.(message); ok && err == nil {
+		return m.Marshal()
+	}
+	return nil, fmt.Errorf("a %s cannot be written as protobuf, so accept application/json: %w", w.kind.Kind, err)
+}
+
+// appendEnvelope appends all that precedes an object's message of the given size.
+func appendEnvelope(dst []byte, kind schema.GroupVersionKind, size int) []byte {
+	typeMeta, _ := (&runtime.TypeMeta{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind}).Marshal()
+	dst = appendField(append(dst, protobufPrefix...), firstField, typeMeta)
+	return protowire.AppendVarint(protowire.AppendTag(dst, secondField, protowire.BytesType), uint64(size))
+}
+
+func appendField(dst []byte, number protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(dst, number, protowire.BytesType), value)
+}
+
+// protobufList converts every item twice: the size comes first on the wire, and keeping the
+// messages until it is known would take as much memory as the list is long.
+func (w *Writer) protobufList(meta metav1.ListMeta, items iter.Seq[Item]) error {
+	rawMeta, err := meta.Marshal()
+	if err != nil {
+		return err
+	}
+	head := appendField(nil, firstField, rawMeta)
+	size := len(head)
+	var text []byte
+	for item := range items {
+		text = w.appendItem(text[:0], item)
+		raw, err := w.toMessage(text)
+		if err != nil {
+			return err
+		}
+		size += protowire.SizeTag(secondField) + protowire.SizeBytes(len(raw))
+	}
+	kind := w.itemKind()
+	kind.Kind += "List"
+	w.buf = append(appendEnvelope(w.buf, kind, size), head...)
+	for item := range items {
+		text = w.appendItem(text[:0], item)
+		raw, err := w.toMessage(text)
+		if err != nil {
+			return w.fail(err)
+		}
+		if w.buf = appendField(w.buf, secondField, raw); !w.spill() {
+			return nil
+		}
+	}
+	w.finish()
+	return nil
+}

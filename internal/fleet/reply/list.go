@@ -1,0 +1,98 @@
+package reply
+
+import (
+	"encoding/json"
+	"iter"
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
+)
+
+// List streams a list or a table. It may go through items twice. An error means that nothing was sent.
+func (w *Writer) List(meta metav1.ListMeta, items iter.Seq[Item]) error {
+	w.Unpacked()
+	field := "items"
+	if w.format.as == asTable {
+		field = "rows"
+	}
+	switch w.format.mediaType {
+	case runtime.ContentTypeProtobuf:
+		return w.protobufList(meta, items)
+	case runtime.ContentTypeYAML:
+		return w.yamlList(meta, field, items)
+	}
+	w.buf = append(append(append(w.appendListHead(w.buf, meta), `,"`...), field...), `":[`...)
+	first := true
+	for item := range items {
+		if !first {
+			w.buf = append(w.buf, ',')
+		}
+		if w.buf, first = w.appendItem(w.buf, item), false; !w.spill() {
+			return nil
+		}
+	}
+	w.buf = append(w.buf, "]}\n"...)
+	w.finish()
+	return nil
+}
+
+// appendListHead opens a list or a table, with all but its elements.
+func (w *Writer) appendListHead(dst []byte, meta metav1.ListMeta) []byte {
+	kind := w.itemKind()
+	if kind.Kind += "List"; w.format.as == asTable {
+		kind.Kind = "Table"
+	}
+	dst = appendJSON(appendHead(dst, kind.Kind, kind.GroupVersion().String()), &meta)
+	if w.format.as != asTable {
+		return dst
+	}
+	var definitions []metav1.TableColumnDefinition
+	if !w.headerSent && w.table != nil { // a watch sends them once
+		definitions, w.headerSent = w.table.Definitions(), true
+	}
+	return appendJSON(append(dst, `,"columnDefinitions":`...), definitions)
+}
+
+// appendJSON is for API structs, which always encode.
+func appendJSON(dst []byte, value any) []byte {
+	text, _ := json.Marshal(value)
+	return append(dst, text...)
+}
+
+// yamlList converts one element at a time, so that its memory does not grow with the list.
+func (w *Writer) yamlList(meta metav1.ListMeta, field string, items iter.Seq[Item]) error {
+	head, err := yaml.JSONToYAML(append(w.appendListHead(nil, meta), '}'))
+	if err != nil {
+		return err
+	}
+	w.buf = append(append(append(w.buf, head...), field...), ':')
+	empty := true
+	for item := range items {
+		text, err := yaml.JSONToYAML(append(w.appendItem([]byte{'['}, item), ']'))
+		if err != nil {
+			return w.fail(err)
+		}
+		if empty {
+			w.buf, empty = append(w.buf, '\n'), false
+		}
+		if w.buf = append(w.buf, text...); !w.spill() {
+			return nil
+		}
+	}
+	if empty {
+		w.buf = append(w.buf, " []\n"...)
+	}
+	w.finish()
+	return nil
+}
+
+// fail returns err if nothing was sent yet. Otherwise it breaks the reply off, so that the client
+// cannot take a part for the whole.
+func (w *Writer) fail(err error) error {
+	if w.sink.out != nil {
+		panic(http.ErrAbortHandler)
+	}
+	return err
+}

@@ -1,0 +1,86 @@
+package reply
+
+import (
+	"io"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+)
+
+// A reply is sent in pieces of about this size, and compressed only if it has more than one.
+const pieceBytes = 128 << 10
+
+// sink sends a reply's bytes, and gives up on a client that takes none.
+type sink struct {
+	w     http.ResponseWriter
+	stall time.Duration
+	out   io.Writer // nil until the header is sent
+	zip   *gzip.Writer
+	err   error
+
+	timer *time.Timer
+	mu    sync.Mutex // guards done, so that the timer never touches a finished response
+	done  bool
+}
+
+// guarded runs a call that can block on the client.
+func (s *sink) guarded(call func() error) {
+	if s.err != nil {
+		return
+	}
+	if s.timer == nil {
+		s.timer = time.AfterFunc(s.stall, s.cut)
+	} else {
+		s.timer.Reset(s.stall)
+	}
+	s.err = call()
+	s.timer.Stop()
+}
+
+func (s *sink) cut() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.done {
+		_ = http.NewResponseController(s.w).SetWriteDeadline(time.Unix(1, 0))
+	}
+}
+
+// begin sends the header of a reply of unknown length.
+func (s *sink) begin(code int, zip *gzip.Writer) {
+	if s.out, s.zip = s.w, zip; zip != nil {
+		s.w.Header().Set("Content-Encoding", "gzip")
+		s.w.Header().Add("Vary", "Accept-Encoding")
+		zip.Reset(s.w)
+		s.out = zip
+	}
+	s.w.WriteHeader(code)
+}
+
+// beginSized sends the header of a reply that follows in one piece.
+func (s *sink) beginSized(code, length int) {
+	s.w.Header()["Content-Length"] = []string{strconv.Itoa(length)}
+	s.begin(code, nil)
+}
+
+// write sends b piece by piece, so that the stall timeout is about progress and not about size.
+func (s *sink) write(b []byte) {
+	for len(b) > 0 {
+		piece := b[:min(len(b), 2*pieceBytes)]
+		b = b[len(piece):]
+		s.guarded(func() error {
+			_, err := s.out.Write(piece)
+			return err
+		})
+	}
+}
+
+func (s *sink) flush() { s.guarded(http.NewResponseController(s.w).Flush) }
+
+func (s *sink) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.done = true
+}

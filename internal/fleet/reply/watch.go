@@ -1,0 +1,92 @@
+package reply
+
+import (
+	"encoding/binary"
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/fleetgate/fleetgate/internal/route"
+)
+
+// BeginWatch sends the header of a watch.
+func (w *Writer) BeginWatch() {
+	contentType := w.format.mediaType
+	if contentType == runtime.ContentTypeProtobuf {
+		contentType += ";stream=watch"
+	}
+	w.sink.w.Header().Set("Content-Type", contentType)
+	w.sink.begin(http.StatusOK, nil)
+	w.sink.flush()
+}
+
+// Event buffers one event. After an error the watch must end.
+func (w *Writer) Event(kind watch.EventType, item Item) error {
+	return w.event(kind, func(dst []byte) []byte { return w.appendOne(dst, item) })
+}
+
+// Bookmark buffers a bookmark, which may be the one that ends a streaming list.
+func (w *Writer) Bookmark(version string, initialEventsEnd bool) error {
+	meta := metav1.ObjectMeta{ResourceVersion: version}
+	if initialEventsEnd {
+		meta.Annotations = map[string]string{metav1.InitialEventsAnnotationKey: "true"}
+	}
+	return w.event(watch.Bookmark, func(dst []byte) []byte {
+		if w.format.as == asTable {
+			dst = append(w.appendListHead(dst, metav1.ListMeta{ResourceVersion: version}), `,"rows":[{"cells":[],"object":`...)
+		}
+		kind := w.itemKind()
+		dst = append(appendJSON(appendHead(dst, kind.Kind, kind.GroupVersion().String()), &meta), '}')
+		if w.format.as == asTable {
+			dst = append(dst, "}]}"...)
+		}
+		return dst
+	})
+}
+
+func (w *Writer) event(kind watch.EventType, appendObject func([]byte) []byte) error {
+	w.Unpacked()
+	if w.format.mediaType == runtime.ContentTypeProtobuf {
+		raw, err := w.convert(appendObject(nil), 0)
+		if err != nil {
+			return err
+		}
+		w.appendFrame(kind, raw)
+	} else {
+		w.buf = append(append(append(w.buf, `{"type":"`...), kind...), `","object":`...)
+		w.buf = append(appendObject(w.buf), "}\n"...)
+	}
+	w.spill()
+	return w.sink.err
+}
+
+func (w *Writer) appendFrame(kind watch.EventType, raw []byte) {
+	frame, _ := (&metav1.WatchEvent{Type: string(kind), Object: runtime.RawExtension{Raw: raw}}).Marshal()
+	w.buf = append(binary.BigEndian.AppendUint32(w.buf, uint32(len(frame))), frame...)
+}
+
+// EndWatch sends what is buffered, and then the error, if any, as the last event.
+func (w *Writer) EndWatch(err error) {
+	if err != nil {
+		status := route.Status(err)
+		if w.Unpacked(); w.format.mediaType == runtime.ContentTypeProtobuf {
+			raw, _ := status.Marshal()
+			w.appendFrame(watch.Error, append(appendEnvelope(nil, status.GroupVersionKind(), len(raw)), raw...))
+		} else {
+			_ = w.event(watch.Error, func(dst []byte) []byte { return appendJSON(dst, &status) })
+		}
+	}
+	_ = w.Flush()
+}
+
+// Flush sends the buffered events. An error means that the client is gone, or has stalled.
+func (w *Writer) Flush() error {
+	if w.scratch != nil {
+		w.sink.write(w.buf)
+		w.release()
+		w.sink.flush()
+	}
+	return w.sink.err
+}

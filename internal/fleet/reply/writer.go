@@ -1,0 +1,202 @@
+package reply
+
+import (
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+// Factory makes Writers, and keeps the buffers that they borrow.
+type Factory struct {
+	// Scheme knows the types that have a protobuf form.
+	Scheme *runtime.Scheme
+	// StallTimeout is how long a client may take nothing before its reply is cut off.
+	StallTimeout time.Duration
+
+	scratch, zips sync.Pool
+}
+
+type scratch struct {
+	buf      []byte
+	unpacked object.Unpacked
+}
+
+// Item is an object and how to show it.
+type Item struct {
+	Object *object.Object
+	Style  object.Style
+}
+
+// Writer writes one reply. The caller closes it.
+type Writer struct {
+	// Code is the status of a successful reply.
+	Code int
+
+	factory *Factory
+	format  Format
+	kind    schema.GroupVersionKind
+	sink    sink
+	// scratch is borrowed only while there is something to send, so that an idle watch holds none.
+	*scratch
+
+	table      *object.Table
+	headerSent bool // the table's
+	now        time.Time
+}
+
+// New returns a Writer for objects of one kind. A Table gets the columns of the given layouts,
+// or else those of its first object.
+func (f *Factory) New(w http.ResponseWriter, format Format, kind schema.GroupVersionKind, layouts []*object.Columns) *Writer {
+	out := &Writer{Code: http.StatusOK, factory: f, format: format, kind: kind, sink: sink{w: w, stall: f.StallTimeout}}
+	if len(layouts) > 0 {
+		out.table = object.NewTable(layouts)
+	}
+	return out
+}
+
+// Close gives back what the Writer borrowed.
+func (w *Writer) Close() {
+	w.sink.close()
+	w.release()
+	if zip := w.sink.zip; zip != nil {
+		zip.Reset(nil)
+		w.factory.zips.Put(zip)
+	}
+}
+
+// Unpacked returns the Writer's place for an unpacked object, valid until the next Flush. A caller
+// that tests an object's content there saves the Writer from unpacking it again.
+func (w *Writer) Unpacked() *object.Unpacked {
+	if w.scratch == nil {
+		if w.scratch, _ = w.factory.scratch.Get().(*scratch); w.scratch == nil {
+			w.scratch = &scratch{}
+		}
+		if w.format.as == asTable {
+			w.now = time.Now()
+		}
+	}
+	return &w.unpacked
+}
+
+func (w *Writer) release() {
+	if w.scratch != nil && cap(w.buf) <= 4*pieceBytes && len(w.unpacked.Text()) <= pieceBytes {
+		w.buf = w.buf[:0]
+		w.factory.scratch.Put(w.scratch)
+	}
+	w.scratch = nil
+}
+
+// spill sends the buffer if it is full, and reports whether the client is still there.
+func (w *Writer) spill() bool {
+	if len(w.buf) >= pieceBytes {
+		if w.sink.out == nil {
+			w.setContentType()
+			w.sink.begin(w.Code, w.borrowZip())
+		}
+		w.sink.write(w.buf)
+		w.buf = w.buf[:0]
+	}
+	return w.sink.err == nil
+}
+
+func (w *Writer) borrowZip() *gzip.Writer {
+	if !w.format.gzip {
+		return nil
+	}
+	zip, _ := w.factory.zips.Get().(*gzip.Writer)
+	if zip == nil {
+		zip, _ = gzip.NewWriterLevel(nil, gzip.BestSpeed) // fails only for an unknown level
+	}
+	return zip
+}
+
+// finish sends the rest of a reply that has an end.
+func (w *Writer) finish() {
+	if w.spill(); w.sink.out == nil {
+		w.setContentType()
+		w.sink.beginSized(w.Code, len(w.buf))
+	}
+	if w.sink.write(w.buf); w.sink.zip != nil {
+		w.sink.guarded(w.sink.zip.Close)
+	}
+}
+
+func (w *Writer) setContentType() {
+	w.sink.w.Header()["Content-Type"] = []string{w.format.mediaType}
+}
+
+// Object writes a reply that is one object. An error means that nothing was sent.
+func (w *Writer) Object(item Item) (err error) {
+	w.Unpacked()
+	w.buf = w.appendOne(w.buf, item)
+	if w.buf, err = w.convert(w.buf, 0); err != nil {
+		return err
+	}
+	w.finish()
+	return nil
+}
+
+// appendOne appends the JSON of a reply or event that is about one object.
+func (w *Writer) appendOne(dst []byte, item Item) []byte {
+	w.unpacked.Unpack(item.Object)
+	switch w.format.as {
+	case asTable:
+		if w.table == nil {
+			w.table = object.NewTable([]*object.Columns{item.Object.Origin().Columns})
+		}
+		dst = w.appendListHead(dst, metav1.ListMeta{ResourceVersion: item.Style.ResourceVersion(item.Object)})
+		return append(w.appendItem(append(dst, `,"rows":[`...), item), "]}"...)
+	case asMetadata:
+		return w.appendMetadata(dst, item)
+	}
+	return w.unpacked.AppendObject(dst, item.Style)
+}
+
+// appendItem appends the JSON of one element of a list or a table.
+func (w *Writer) appendItem(dst []byte, item Item) []byte {
+	u := &w.unpacked
+	u.Unpack(item.Object)
+	switch w.format.as {
+	case wholeObject:
+		return u.AppendItem(dst, item.Style)
+	case asMetadata:
+		return w.appendMetadata(dst, item)
+	}
+	dst = append(w.table.AppendCells(append(dst, `{"cells":`...), u, item.Style.Naming, w.now), `,"object":`...)
+	switch w.format.include {
+	case metav1.IncludeNone:
+		dst = append(dst, "null"...)
+	case metav1.IncludeObject:
+		dst = u.AppendObject(dst, item.Style)
+	default:
+		dst = w.appendMetadata(dst, item)
+	}
+	return append(dst, '}')
+}
+
+func (w *Writer) appendMetadata(dst []byte, item Item) []byte {
+	dst = appendHead(dst, "PartialObjectMetadata", w.format.metaVersion)
+	return append(w.unpacked.AppendMetadata(dst, item.Style), '}')
+}
+
+// appendHead opens an object, up to the value of its metadata.
+func appendHead(dst []byte, kind, apiVersion string) []byte {
+	dst = jsonscan.AppendString(append(dst, `{"kind":`...), kind)
+	return append(jsonscan.AppendString(append(dst, `,"apiVersion":`...), apiVersion), `,"metadata":`...)
+}
+
+// itemKind returns the kind of the objects that the client gets, outside a table.
+func (w *Writer) itemKind() schema.GroupVersionKind {
+	if w.format.as == wholeObject {
+		return w.kind
+	}
+	return schema.FromAPIVersionAndKind(w.format.metaVersion, "PartialObjectMetadata")
+}

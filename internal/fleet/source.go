@@ -1,0 +1,111 @@
+package fleet
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+)
+
+// source is the cached type that a list or watch reads.
+type source struct {
+	*cache.Type
+	// since is the first version whose history shows all that the request is about.
+	since int64
+	// lease is nil if only ResourceRegistries keep the type.
+	lease *cache.Lease
+}
+
+// openSource returns where to read the request's type, or nil if it must be read live.
+// The caller closes it.
+func (c *call) openSource() (*source, error) {
+	if c.alwaysCached() {
+		lease, err := c.cache.Open(c.resource, c.query.Namespace)
+		if err != nil {
+			return nil, err
+		}
+		return &source{Type: lease.Type, since: lease.Since, lease: &lease}, nil
+	}
+	if t := c.cache.Find(c.resource); t != nil {
+		if coverage := t.Coverage(); c.coveredBy(coverage) {
+			return &source{Type: t, since: coverage.Since}, nil
+		}
+	}
+	return nil, nil
+}
+
+// alwaysCached reports whether reading the type caches it. Secrets are held only where an operator
+// asked for it.
+func (c *call) alwaysCached() bool {
+	return c.resource.Watchable() && c.resource.GVR.GroupResource() != schema.GroupResource{Resource: "secrets"}
+}
+
+func (s *source) close() {
+	if s.lease != nil {
+		s.lease.Release()
+	}
+}
+
+func (c *call) coveredBy(coverage cache.Coverage) bool {
+	return coverage.Registered() && !slices.ContainsFunc(c.members(), func(m *cache.Member) bool { return !coverage.Covers(m.Cluster, c.query.Namespace) })
+}
+
+// viewChanged returns an error if what the request holds has changed after a version in a way
+// that no event shows, so that the client must list again.
+func (c *call) viewChanged(s *source, after int64) error {
+	if after < s.since {
+		return errTooOld(after)
+	}
+	if s.lease == nil {
+		if coverage := s.Coverage(); after < coverage.Since || !c.coveredBy(coverage) {
+			return expired("the ResourceRegistries that cache this type have changed; list again")
+		}
+	}
+	if c.relabelled(after) {
+		return expired("a cluster's labels moved it into or out of this view; list again")
+	}
+	return nil
+}
+
+func errTooOld(version int64) error {
+	return expired("too old resource version: %d; the history no longer reaches it, so list again", version)
+}
+
+// selection returns the part of the query that the store judges. It keeps to the clusters' labels
+// of this moment, so that a list cannot hold a part of a cluster.
+func (c *call) selection(limit int) store.Selection {
+	q := c.query // a snapshot outlives the call, and must not keep it alive
+	sel := store.Selection{Namespace: q.Namespace, Name: q.Name, Terms: q.Terms(), Limit: limit}
+	if q.SelectsLabels() {
+		sel.Labels = q.MatchesLabels
+	}
+	if !q.SelectsClusters() {
+		return sel
+	}
+	var known map[*store.Cluster]bool
+	if q.ReadsClusterLabels() {
+		known = make(map[*store.Cluster]bool, len(c.roster.Members))
+		for _, m := range c.roster.Members {
+			known[m.Cluster] = c.inView(m.Cluster)
+		}
+	}
+	sel.Cluster = func(cluster *store.Cluster) bool {
+		if verdict, ok := known[cluster]; ok {
+			return verdict
+		}
+		return q.MatchesCluster(cluster.Name, cluster.Labels())
+	}
+	return sel
+}
+
+// snapshot returns the query's objects as they are now.
+func (c *call) snapshot(s *source, limit int) *store.Snapshot {
+	for {
+		before := c.cache.Clock().Now()
+		if snap := s.Store.Snapshot(c.selection(limit)); !c.relabelled(before) {
+			return snap
+		}
+	}
+}

@@ -1,0 +1,272 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+const (
+	// A watch without a timeout of its own lasts between this long and twice that.
+	watchTimeout = 30 * time.Minute
+	// Bookmarks keep a quiet watch's version inside the history.
+	bookmarkInterval = 30 * time.Second
+	longestTimeout   = 365 * 24 * 60 * 60 // in seconds
+)
+
+func wantsInitialEvents(opts *internalversion.ListOptions) bool {
+	return opts.SendInitialEvents != nil && *opts.SendInitialEvents
+}
+
+func (c *call) watch() error {
+	opts, err := c.listOptions()
+	if err != nil {
+		return err
+	}
+	format, err := c.negotiate(reply.Watch)
+	if err != nil {
+		return err
+	}
+	from, err := c.parsePosition(opts.ResourceVersion)
+	if apierrors.IsResourceExpired(err) {
+		return c.refuseWatch(format, err)
+	} else if err != nil {
+		return err
+	}
+	if err := c.watches.take(c.caller.GetName()); err != nil {
+		return err
+	}
+	defer c.watches.give(c.caller.GetName())
+	timeout := watchTimeout + rand.N(watchTimeout)
+	if seconds := opts.TimeoutSeconds; seconds != nil && *seconds > 0 {
+		timeout = time.Duration(min(*seconds, longestTimeout)) * time.Second
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, timeout)
+	defer cancel()
+	var s *source
+	if from.member == "" {
+		if s, err = c.openSource(); err != nil {
+			return err
+		}
+	}
+	if s == nil {
+		return c.watchLive(ctx, opts, from, format)
+	}
+	defer s.close()
+	return c.watchCached(ctx, s, opts, from.own, format)
+}
+
+// refuseWatch answers as an API server does for an expired version: 200, and one ERROR event.
+func (c *call) refuseWatch(format reply.Format, err error) error {
+	out := c.replies.New(c.w, format, c.kind(), nil)
+	defer out.Close()
+	out.BeginWatch()
+	out.EndWatch(err)
+	return nil
+}
+
+// stream is a watch of the cache.
+type stream struct {
+	*call
+	source    *source
+	out       *reply.Writer
+	watcher   *store.Watcher
+	bookmarks bool
+	// position is the version up to which the client has every change.
+	position int64
+}
+
+func (c *call) watchCached(ctx context.Context, s *source, opts *internalversion.ListOptions, from int64, format reply.Format) error {
+	initial := wantsInitialEvents(opts)
+	var gaps []cache.Gap
+	if initial {
+		gaps = s.Await(ctx, c.inView, c.query.Namespace)
+	} else {
+		gaps, _ = s.Gaps(c.inView, c.query.Namespace)
+	}
+	if err := c.reportGaps(gaps); err != nil {
+		return err
+	}
+	st := &stream{call: c, source: s, bookmarks: opts.AllowWatchBookmarks, position: cmp.Or(from, c.cache.Clock().Now())}
+	var snap *store.Snapshot
+	if initial {
+		snap = c.snapshot(s, 0)
+		st.position = snap.Version
+		if err := c.checkUnambiguous(snap, &object.Unpacked{}); err != nil {
+			return err
+		}
+	}
+	var err error
+	if st.watcher, err = s.Store.Watch(st.position, c.interest()); err != nil {
+		return c.refuseWatch(format, errTooOld(st.position))
+	}
+	defer st.watcher.Close()
+	st.out = c.replies.New(c.w, format, c.kind(), c.layouts(s, format))
+	defer st.out.Close()
+	st.out.BeginWatch()
+	if initial {
+		err = st.sendInitial(snap, c.params.Has("sendInitialEvents"))
+	}
+	if err == nil {
+		err = st.run(ctx)
+	}
+	st.out.EndWatch(err)
+	return nil
+}
+
+// interest returns the narrowest description of the changes that can concern the watch.
+func (c *call) interest() store.Interest {
+	q := c.query
+	interest := store.Interest{Name: q.Name, Namespace: q.Namespace, Cluster: q.Cluster}
+	if terms := q.Terms(); len(terms) > 0 {
+		interest.Terms = slices.MinFunc(terms, func(a, b []object.Term) int { return len(a) - len(b) })
+	}
+	return interest
+}
+
+// sendInitial sends the current objects. A client that did not ask for a streaming list may resume
+// from any of them, so it gets them in the order of their versions: all that it has yet to see
+// then lies after the one that it saw last.
+func (st *stream) sendInitial(snap *store.Snapshot, streamingList bool) error {
+	entries := st.matching(snap.After(""), &object.Unpacked{})
+	if !streamingList {
+		entries = slices.Values(slices.SortedFunc(entries, func(a, b *store.Entry) int { return cmp.Compare(a.Version, b.Version) }))
+	}
+	for e := range entries {
+		if err := st.out.Event(watch.Added, st.cached(e)); err != nil {
+			return err
+		}
+	}
+	if err := st.ctx.Err(); err != nil || !st.bookmarks {
+		return err
+	}
+	return st.out.Bookmark(formatVersion(snap.Version), true)
+}
+
+// run sends changes until the watch ends. It returns nil for an end that the client can resume from.
+func (st *stream) run(ctx context.Context) error {
+	var bookmarkDue <-chan time.Time
+	if st.bookmarks {
+		tick := time.NewTicker(bookmarkInterval)
+		defer tick.Stop()
+		bookmarkDue = tick.C
+	}
+	var events []store.Event
+	stateChanged, err := st.checkGaps()
+	for bookmark, ending := false, false; err == nil; {
+		var more bool
+		if events, more, err = st.sendChanges(events); err != nil {
+			break
+		}
+		ending = ending || ctx.Err() != nil
+		if (bookmark || ending) && st.bookmarks {
+			bookmark, err = false, st.out.Bookmark(formatVersion(st.position), false)
+		}
+		if ending || err != nil {
+			break
+		}
+		if more {
+			continue
+		}
+		if err = st.out.Flush(); err != nil {
+			break
+		}
+		select {
+		case <-st.watcher.Wake():
+		case <-bookmarkDue:
+			bookmark = true
+		case <-ctx.Done():
+		case <-st.stopping:
+			ending = true
+		case <-st.roster.Changed():
+			st.roster = st.cache.Roster()
+			stateChanged, err = st.checkGaps()
+		case <-stateChanged:
+			stateChanged, err = st.checkGaps()
+		}
+	}
+	return err
+}
+
+// checkGaps ends a strict watch once a cluster has gone stale. A new cluster's first list does not:
+// nothing of it was ever shown, so nothing can look deleted. The channel tells when to look again.
+func (st *stream) checkGaps() (<-chan struct{}, error) {
+	if !st.route.View.Strict && st.source.lease != nil {
+		return nil, nil
+	}
+	gaps, changed := st.source.Gaps(st.inView, st.query.Namespace)
+	gaps = slices.DeleteFunc(gaps, func(g cache.Gap) bool { return g.State == fleet.Syncing })
+	if st.route.View.Strict && len(gaps) > 0 {
+		return nil, unavailable(st.gapMessage(gaps))
+	}
+	return changed, nil
+}
+
+// sendChanges sends one batch of changes, using buf for it.
+func (st *stream) sendChanges(buf []store.Event) (_ []store.Event, more bool, _ error) {
+	events, through, more, err := st.watcher.Read(buf[:0])
+	if err != nil {
+		return nil, false, expired("the watch fell behind the history at version %d; list again", st.position)
+	}
+	defer clear(events) // an idle watch keeps no objects alive
+	// Checked after the read: a change of the view that is missed here is later than these events.
+	if err := st.viewChanged(st.source, st.position); err != nil {
+		return nil, false, err
+	}
+	for _, event := range events {
+		if err := st.send(event); err != nil {
+			return nil, false, err
+		}
+	}
+	st.position = through
+	return events, more, nil
+}
+
+// send turns a change into the event that it is for this watch's selectors, if any.
+func (st *stream) send(event store.Event) error {
+	was, is := st.matches(event.Prev), st.matches(event.Cur)
+	kind, shown := watch.Modified, event.Cur
+	switch {
+	case !was && !is:
+		return nil
+	case !is:
+		kind, shown = watch.Deleted, cmp.Or(event.Final, event.Prev)
+	case !was:
+		kind = watch.Added
+	}
+	if st.query.Naming == object.Bare {
+		if err := st.checkSole(shown); err != nil {
+			return err
+		}
+	}
+	return st.out.Event(kind, reply.Item{Object: &shown.Object, Style: object.Style{Naming: st.query.Naming, Version: event.Version}})
+}
+
+func (st *stream) matches(e *store.Entry) bool {
+	q := st.query
+	return e != nil && (q.Namespace == "" || q.Namespace == e.Namespace()) && (q.Name == "" || q.Name == e.Name()) &&
+		st.inView(e.Cluster) && q.MatchesLabels(e.Labels()) && (!q.SelectsContent() || q.MatchesContent(&e.Object, st.out.Unpacked()))
+}
+
+// checkSole ends a watch by bare name once another cluster has that name too.
+func (st *stream) checkSole(e *store.Entry) error {
+	objects := []*object.Object{&e.Object}
+	for _, other := range st.source.Store.Named(e.Namespace(), e.Name(), "") {
+		if other.Cluster.Name != e.Cluster.Name && st.matches(other) {
+			objects = append(objects, &other.Object)
+		}
+	}
+	return st.ambiguous(objects)
+}

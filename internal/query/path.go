@@ -1,0 +1,148 @@
+package query
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+// Path is a dotted path into an object. It passes through arrays to every element, and a key may
+// itself hold dots: metadata.labels.app.kubernetes.io/name.
+type Path string
+
+// Walk calls visit with the JSON of each string, number or boolean at the path, as the member has
+// it, until visit returns false.
+func (p Path) Walk(o *object.Object, u *object.Unpacked, visit func(value []byte) bool) {
+	var known string
+	switch p {
+	case nameField:
+		known = o.Name()
+	case namespaceField:
+		known = o.Namespace()
+	case "metadata.resourceVersion":
+		known = o.MemberVersion()
+	case "kind":
+		known = o.Origin().Type.GVK.Kind
+	case "apiVersion":
+		known = o.Origin().Type.GVK.GroupVersion().String()
+	default:
+		u.Unpack(o)
+		first, rest, _ := strings.Cut(string(p), ".")
+		if c, ok := u.Field(first); ok {
+			walk(&c, rest, false, visit)
+		}
+		return
+	}
+	if known != "" {
+		visit(jsonscan.AppendString(nil, known))
+	}
+}
+
+// walk reads the value at the cursor, and reports whether the caller should read on. Outside
+// arrays nothing more can match after the first hit, so it stops there.
+func walk(c *jsonscan.Cursor, path string, inArray bool, visit func([]byte) bool) bool {
+	switch first := c.Peek(); {
+	case first == '[':
+		for c.EnterArray(); c.Item(); {
+			if !walk(c, path, true, visit) {
+				return false
+			}
+		}
+		return inArray
+	case first == '{' && path != "":
+		c.EnterObject()
+		for key, ok := c.Key(); ok; key, ok = c.Key() {
+			n := len(key)
+			if len(path) < n || path[:n] != string(key) || len(path) > n && path[n] != '.' {
+				c.Skip()
+			} else if !walk(c, path[min(n+1, len(path)):], inArray, visit) {
+				return false
+			}
+		}
+		return true
+	case first == '{' || first == 'n' || path != "":
+		c.Skip()
+		return true
+	}
+	return visit(c.Skip()) && inArray
+}
+
+// check makes sure that the path leads to a single value in a Go API type, which may be nil. It
+// returns the value that API servers leave out of the JSON there.
+func (p Path) check(t reflect.Type) (absent string, err error) {
+	steps := strings.Split(string(p), ".")
+	if slices.Contains(steps, "") {
+		return "", errors.New("write a path as keys with dots between them")
+	}
+	if t == nil {
+		return "", nil
+	}
+	always := true // no pointer, list or map lies on the way
+	for i := 0; ; {
+		switch kind := t.Kind(); {
+		case kind == reflect.Pointer, kind == reflect.Slice && t.Elem().Kind() != reflect.Uint8:
+			// A Pod's hostNetwork is false when absent; an unset pointer is not.
+			t, always = t.Elem(), false
+			continue
+		case reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]()):
+			// A time, a quantity, or embedded JSON of any shape.
+			if name := t.Name(); i < len(steps) && !slices.Contains([]string{"RawExtension", "JSON", "FieldsV1"}, name) && !strings.HasPrefix(name, "JSONSchemaPropsOr") {
+				break
+			}
+			return "", nil
+		case i == len(steps) && (kind == reflect.Struct || kind == reflect.Map):
+			return "", fmt.Errorf("it holds an object; name a value inside it%s", hint(t))
+		case i == len(steps):
+			return zeroText(t, always), nil
+		case kind == reflect.Map:
+			if elem := t.Elem(); elem.Kind() != reflect.Struct || elem.Name() == "Quantity" {
+				return "", nil // the rest of the path is the key
+			}
+			t, always, i = t.Elem(), false, i+1
+			continue
+		case kind == reflect.Struct:
+			if field, ok := jsonFields(t)[steps[i]]; ok {
+				t, i = field, i+1
+				continue
+			}
+		}
+		return "", fmt.Errorf("%s has no field %.100q%s", t.Name(), steps[i], hint(t))
+	}
+}
+
+func zeroText(t reflect.Type, always bool) string {
+	switch zero := reflect.Zero(t); {
+	case always && t.Kind() == reflect.Bool:
+		return "false"
+	case always && zero.CanInt():
+		return "0"
+	}
+	return ""
+}
+
+func jsonFields(t reflect.Type) map[string]reflect.Type {
+	found := map[string]reflect.Type{}
+	for field := range t.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "" && field.Anonymous && field.Type.Kind() == reflect.Struct {
+			maps.Copy(found, jsonFields(field.Type))
+		} else if name != "" && name != "-" {
+			found[name] = field.Type
+		}
+	}
+	return found
+}
+
+func hint(t reflect.Type) string {
+	if t.Kind() != reflect.Struct || len(jsonFields(t)) == 0 {
+		return ""
+	}
+	return " (it has " + strings.Join(slices.Sorted(maps.Keys(jsonFields(t))), ", ") + ")"
+}

@@ -1,0 +1,159 @@
+// Package query turns a request's selectors into tests on clusters and on stored objects.
+package query
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+// Limits bound a selector or an expression.
+type Limits struct {
+	Bytes, Terms int
+}
+
+// Input is what a request asks for, as the client wrote it.
+type Input struct {
+	// Namespace and Name come from the path, and may be empty.
+	Namespace, Name string
+	LabelSelector   string
+	FieldSelector   string
+	// Only selects clusters by their labels. Nil means all.
+	Only labels.Selector
+
+	Names      object.Names
+	Namespaced bool
+	// GoType is the struct of a built-in type, which tells the paths that exist. Nil allows any.
+	GoType reflect.Type
+	// HasClusterLabel reports whether any cluster has a label, given its key as a selector writes it.
+	HasClusterLabel func(key string) bool
+	Limits          Limits
+}
+
+// Query is a parsed Input. It is immutable.
+type Query struct {
+	// Namespace and Name, where set, are those of every match, as its member knows them.
+	Namespace, Name string
+	// Cluster, where set, is the one cluster that the request names.
+	Cluster string
+	// Naming shows objects under the names that the request used.
+	Naming object.Naming
+
+	labels        labels.Requirements
+	clusterLabels labels.Requirements
+	clusterNames  labels.Requirements
+	fields        []fieldTest
+	memberFields  []string
+}
+
+// Parse reads an Input. Its errors are 400 Statuses.
+func Parse(in Input) (*Query, error) {
+	q := &Query{}
+	if in.Only != nil {
+		q.clusterLabels, _ = in.Only.Requirements()
+	}
+	var namespaceCluster, nameCluster string
+	q.Namespace, namespaceCluster = object.Split(in.Namespace)
+	q.Name, nameCluster = in.Names.Split(in.Name)
+	q.Cluster = namespaceCluster
+	if err := q.limitTo(nameCluster); err != nil {
+		return nil, err
+	}
+	qualified := nameCluster != ""
+	if in.FieldSelector != "" {
+		qualifiedInSelector, err := q.parseFields(in)
+		if err != nil {
+			return nil, err
+		}
+		qualified = qualified || qualifiedInSelector
+	}
+	if in.LabelSelector != "" {
+		if err := q.parseLabels(in); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case namespaceCluster != "" && qualified:
+		q.Naming = object.InNamespaceQualified
+	case namespaceCluster != "":
+		q.Naming = object.InNamespace
+	case q.Name != "" && !qualified:
+		q.Naming = object.Bare
+	}
+	return q, nil
+}
+
+func (q *Query) limitTo(cluster string) error {
+	if cluster == "" {
+		return nil
+	}
+	if q.Cluster != "" && q.Cluster != cluster {
+		return badRequest("the request names two clusters, %.100q and %.100q; send one request for each", q.Cluster, cluster)
+	}
+	q.Cluster = cluster
+	return nil
+}
+
+// SelectsClusters reports whether the query can leave a cluster out.
+func (q *Query) SelectsClusters() bool {
+	return q.Cluster != "" || len(q.clusterLabels)+len(q.clusterNames) > 0
+}
+
+// ReadsClusterLabels reports whether relabelling a cluster can change what the query holds.
+func (q *Query) ReadsClusterLabels() bool { return len(q.clusterLabels) > 0 }
+
+// MatchesCluster reports whether a cluster is in the query.
+func (q *Query) MatchesCluster(name string, set labels.Set) bool {
+	return (q.Cluster == "" || q.Cluster == name) &&
+		(len(q.clusterNames) == 0 || matchAll(q.clusterNames, nameLabel(name))) &&
+		(len(q.clusterLabels) == 0 || matchAll(q.clusterLabels, ClusterLabels(set)))
+}
+
+// SelectsLabels reports whether the query tests objects' own labels.
+func (q *Query) SelectsLabels() bool { return len(q.labels) > 0 }
+
+// MatchesLabels reports whether an object's own labels are in the query.
+func (q *Query) MatchesLabels(set object.Labels) bool { return matchAll(q.labels, set) }
+
+// SelectsContent reports whether MatchesContent can be false.
+func (q *Query) SelectsContent() bool { return len(q.fields) > 0 }
+
+// MatchesContent applies the tests that go beyond namespace, name and labels. It unpacks the
+// object into u if it has to.
+func (q *Query) MatchesContent(o *object.Object, u *object.Unpacked) bool {
+	for i := range q.fields {
+		if !q.fields[i].matches(o, u) {
+			return false
+		}
+	}
+	return true
+}
+
+// MemberLabelSelector returns the label selector without the fleet's names.
+func (q *Query) MemberLabelSelector() string { return labels.NewSelector().Add(q.labels...).String() }
+
+// MemberFieldSelector returns the field selector without the fleet's names.
+func (q *Query) MemberFieldSelector() string { return strings.Join(q.memberFields, ",") }
+
+func (l Limits) checkSize(what, text string) error {
+	if len(text) > l.Bytes {
+		return badRequest("the %s has %d bytes, and the limit is %d (--max-selector-bytes); shorten it", what, len(text), l.Bytes)
+	}
+	return nil
+}
+
+func (l Limits) checkTerms(what string, terms int) error {
+	if terms > l.Terms {
+		return badRequest("the %s has %d terms, and the limit is %d (--max-selector-terms); split the request", what, terms, l.Terms)
+	}
+	return nil
+}
+
+func badRequest(format string, args ...any) error {
+	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
+}
