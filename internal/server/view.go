@@ -1,19 +1,13 @@
 package server
 
 import (
-	"errors"
 	"net/http"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
 	fleetapi "github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/registries"
+	"github.com/fleetgate/fleetgate/internal/fleet"
 	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
-	"github.com/fleetgate/fleetgate/internal/member"
-	"github.com/fleetgate/fleetgate/internal/route"
 )
 
 // view is the fleet view and the cache behind it, as the rest of the gateway uses them.
@@ -25,7 +19,7 @@ type view struct {
 	serving, core []worker
 }
 
-// wireView makes the cache, and a fleet view that serves discovery. own is the gateway's own API behind its authorization.
+// wireView makes the fleet view. own is the gateway's own API behind its authorization.
 func (g *Gateway) wireView(own http.Handler) {
 	limits := g.options.Limits
 	store := cache.New(g.members, cache.Options{
@@ -36,13 +30,18 @@ func (g *Gateway) wireView(own http.Handler) {
 		HistoryBytes:      int64(limits.HistoryBytes),
 		TotalHistoryBytes: int64(limits.TotalHistoryBytes),
 	})
-	merged := discovery.New(g.members, discovery.Options{Own: own})
-	handler := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if caller, _ := request.UserFrom(req.Context()); !member.IsAdministrator(caller) {
-			route.WriteError(w, apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("the fleet view is for administrators")))
-			return
-		}
-		merged.Serve(w, req, route.From(req.Context()).Inner, g.members.List())
+	handler := fleet.New(store, fleet.Options{
+		Own:              own,
+		Discovery:        discovery.New(g.members, discovery.Options{Own: own}),
+		MaxBodyBytes:     int64(limits.BodyBytes),
+		MaxSelectorBytes: int(limits.SelectorBytes),
+		MaxSelectorTerms: limits.SelectorTerms,
+		MaxWatches:       limits.Watches,
+		MaxUserWatches:   limits.UserWatches,
+		MaxSnapshots:     limits.Snapshots,
+		MaxUserSnapshots: limits.UserSnapshots,
+		SnapshotIdle:     limits.SnapshotIdle,
+		StallTimeout:     limits.StallTimeout,
 	})
 	controller := registries.New(registries.Options{
 		Registries:    g.client.RegistryInformer(),
@@ -55,6 +54,7 @@ func (g *Gateway) wireView(own http.Handler) {
 		handler: handler,
 		report:  store.Report,
 		warm:    store.Warm,
+		serving: []worker{handler.Run},
 		core:    []worker{store.Run},
 	}
 }
