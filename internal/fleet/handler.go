@@ -133,7 +133,7 @@ func (c *call) serve() error {
 		return c.watch()
 	}
 	return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
-		"the context %q only gets, lists and watches; use the cluster's own context", fleet.ReadContext)
+		"the context %q changes nothing; changes need the context %q or the cluster's own", fleet.ReadContext, fleet.WriteContext)
 }
 
 func (c *call) discover() error {

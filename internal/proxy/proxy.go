@@ -90,7 +90,9 @@ func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Mem
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		err = c.upgrade(resp, req.Header.Get("Upgrade"))
 	} else {
-		keepUnderPrefix(resp.Header, route.From(req.Context()))
+		r := route.From(req.Context())
+		c.isWatch = r != nil && r.Info.Verb == "watch"
+		keepUnderPrefix(resp.Header, r)
 		err = c.reply(resp, member.IsStream(&out) || resp.ContentLength < 0 && !isAPIObject(resp.Header))
 	}
 	if err != nil {

@@ -22,6 +22,7 @@ type client struct {
 	control *http.ResponseController
 	ctx     context.Context
 	stall   time.Duration
+	isWatch bool
 }
 
 // reply copies a member's reply, flushing each part if it is a stream. An error means that nothing
@@ -55,6 +56,8 @@ func (c *client) reply(resp *http.Response, stream bool) error {
 				c.w.Header()[http.TrailerPrefix+name] = values
 			}
 			return nil
+		case err != nil && c.isWatch && errors.Is(c.ctx.Err(), context.Canceled):
+			return nil // the gateway is shutting down, and a client resumes a watch wherever it ends
 		case err != nil:
 			c.abort()
 			return nil
