@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -47,14 +48,23 @@ type feed struct {
 	conn      *member.Conn
 	namespace string
 
+	interrupt context.CancelCauseFunc
+
 	decoder *object.Decoder
-	cursor  string // the member's version that the store has reached
-	skipped int    // objects left out since the last list began
-	reason  error  // why the last one was
+	skipped int   // objects left out since the list began
+	reason  error // why the last one was
+
+	// mu orders the watch's changes to the store with those that writes make ahead of it.
+	mu      sync.Mutex
+	current bool                  // the list is stored, and the watch has not ended
+	cursor  string                // the member's version that the store has reached
+	ahead   map[object.Key]string // objects stored at a later version than cursor
 }
 
-func (f *feed) run(ctx context.Context) {
+// runFeeds follows one namespace, or all for "", with one feed after another until ctx ends.
+func runFeeds(ctx context.Context, owner *follower, conn *member.Conn, namespace string) {
 	for pause := firstBackoff; ; {
+		f := &feed{follower: owner, conn: conn, namespace: namespace, ahead: map[object.Key]string{}}
 		if f.namespace == "" && f.isNarrow() {
 			f.awaitPermission(ctx)
 			return
@@ -83,13 +93,17 @@ func (f *feed) run(ctx context.Context) {
 // versions repeat with other content, or an edited CRD, whose defaults change content at the same
 // version. Listing again costs little, since only differences reach the store.
 func (f *feed) follow(ctx context.Context) error {
-	t := f.typ
-	f.decoder = &object.Decoder{
-		Type: t.objects, Cluster: f.member.Name, MaxBytes: t.cache.opts.MaxObjectBytes,
-		DatePaths: func() map[string]string { return f.datePaths(ctx) },
+	ctx, f.interrupt = context.WithCancelCause(ctx)
+	defer f.interrupt(nil)
+	f.decoder = f.newDecoder(ctx)
+	began := time.Now()
+	version, err := f.list(ctx)
+	if err != nil {
+		return fmt.Errorf("list: %w", err)
 	}
-	f.skipped = 0
-	if err := f.list(ctx); err != nil {
+	f.cursor, f.current = version, true
+	defer f.retire()
+	if err := f.settleOwed(ctx, began); err != nil {
 		return fmt.Errorf("list: %w", err)
 	}
 	for {
@@ -109,11 +123,27 @@ func (f *feed) follow(ctx context.Context) error {
 	}
 }
 
-// list makes the store equal to a fresh list. Nothing is deleted before the last page.
-func (f *feed) list(ctx context.Context) error {
+func (f *feed) newDecoder(ctx context.Context) *object.Decoder {
+	return &object.Decoder{
+		Type: f.typ.objects, Cluster: f.member.Name, MaxBytes: f.typ.cache.opts.MaxObjectBytes,
+		DatePaths: func() map[string]string { return f.datePaths(ctx) },
+	}
+}
+
+// retire ends the feed's part in the store, so that no write can store anything through it.
+func (f *feed) retire() {
+	f.mu.Lock()
+	f.current = false
+	f.mu.Unlock()
+	f.update(func() { delete(f.watching, f.namespace) })
+}
+
+// list makes the store equal to a fresh list, and returns its version. Nothing is deleted before
+// the last page.
+func (f *feed) list(ctx context.Context) (version string, err error) {
 	slot, err := f.takeSlot(ctx)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer slot.release()
 	s, cluster := f.typ.Store, f.member.Cluster
@@ -143,20 +173,20 @@ func (f *feed) list(ctx context.Context) error {
 	for query := (url.Values{"limit": {strconv.Itoa(pageSize)}}); ; {
 		meta, err := f.page(ctx, query, slot, each)
 		if err != nil {
-			return err
+			return "", err
 		}
-		if f.cursor = meta.ResourceVersion; meta.Continue == "" {
+		if version = meta.ResourceVersion; meta.Continue == "" {
 			break
 		}
 		query.Set("continue", meta.Continue)
 	}
-	if f.cursor == "" {
-		return errors.New("the list has no resource version")
+	if version == "" {
+		return "", errors.New("the list has no resource version")
 	}
 	f.showColumns()
 	s.Put(cluster, batch...)
 	f.delete(slices.Collect(maps.Keys(unseen)))
-	return nil
+	return version, nil
 }
 
 // accept reports whether an object can be stored, and counts it if not.
@@ -187,7 +217,7 @@ func (f *feed) watch(ctx context.Context) error {
 	}
 	defer func() { _ = body.Close() }()
 	f.following()
-	s, events := f.typ.Store, f.decoder.Events(body)
+	events := f.decoder.Events(body)
 	for {
 		event, err := f.decoder.ReadEvent(events)
 		switch {
@@ -197,19 +227,26 @@ func (f *feed) watch(ctx context.Context) error {
 			return errWatchEnded
 		case err != nil && !object.Skipped(err):
 			return err
-		case event.Type == watch.Bookmark:
-		case !f.accept(event.Object, err):
-			if f.skipped == 1 || f.skipped%pageSize == 0 {
-				f.following()
-			}
-		case event.Type == watch.Deleted:
-			s.DeleteAs(f.decoder.Pack())
-		default:
-			s.Put(f.member.Cluster, f.decoder.Pack())
+		case event.Type == watch.Bookmark && err == nil, f.accept(event.Object, err):
+			f.apply(event)
+		case f.skipped == 1 || f.skipped%pageSize == 0:
+			f.following()
 		}
-		if event.Version != "" {
-			f.cursor = event.Version
-		}
+	}
+}
+
+func (f *feed) apply(event object.Event) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case f.passedLocked(event), event.Type == watch.Bookmark:
+	case event.Type == watch.Deleted:
+		f.typ.Store.DeleteAs(f.decoder.Pack())
+	default:
+		f.typ.Store.Put(f.member.Cluster, f.decoder.Pack())
+	}
+	if event.Version != "" {
+		f.cursor = event.Version
 	}
 }
 

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -30,8 +31,10 @@ type follower struct {
 	widened  bool // it allows one again, which can start once the other feeds have ended
 	gone     bool // the member answered the last list with 404
 	health   member.Health
-	unserved Status            // set while the member does not serve the type
-	feeds    map[string]Status // by namespace; "" is the whole cluster
+	unserved Status                   // set while the member does not serve the type
+	feeds    map[string]Status        // by namespace; "" is the whole cluster
+	watching map[string]*feed         // by namespace; those that have stored their list
+	owed     map[objectName]time.Time // writes that the store may lack
 	scopedAt time.Time
 	columns  *object.Columns
 
@@ -51,6 +54,7 @@ func newFollower(t *Type, m *Member, previous *follower) *follower {
 	return &follower{
 		typ: t, member: m, previous: previous, wake: make(chan struct{}, 1), done: make(chan struct{}),
 		health: m.Link.State().Health, feeds: map[string]Status{}, scopedAt: time.Now(), running: map[string]*task{},
+		watching: map[string]*feed{}, owed: map[objectName]time.Time{},
 	}
 }
 
@@ -182,6 +186,10 @@ func (f *follower) settle(health member.Health, unserved Status, want scope, fee
 			delete(f.feeds, namespace)
 		}
 	}
+	// What is no longer wanted is owed to nobody. Nor is a type that the member has long not served.
+	maps.DeleteFunc(f.owed, func(n objectName, at time.Time) bool {
+		return want.empty() && unserved.State == "" || unserved.State != "" && time.Since(at) > FirstWait || n.name != "" && unserved.State == "" && !want.covers(n.namespace)
+	})
 	t.noteLocked(f)
 }
 
@@ -189,10 +197,10 @@ func (f *follower) start(ctx context.Context, namespace string) {
 	ctx, cancel := context.WithCancel(ctx)
 	running := &task{cancel: cancel, done: make(chan struct{})}
 	f.running[namespace] = running
-	feed := &feed{follower: f, conn: f.conn, namespace: namespace}
+	conn := f.conn
 	go func() {
 		defer close(running.done)
-		feed.run(ctx)
+		runFeeds(ctx, f, conn, namespace)
 	}()
 }
 
@@ -240,7 +248,7 @@ func (f *follower) interrupted(reason string) {
 		if status := f.statusLocked(namespace); status.State == fleet.Stale {
 			f.feeds[namespace] = status // keeps the age that the member's health gave it
 		} else if state := f.feeds[namespace].State; state == fleet.Synced || state == fleet.Partial {
-			f.feeds[namespace] = Status{fleet.Stale, reason, time.Now()}
+			f.feeds[namespace] = Status{State: fleet.Stale, Message: reason, Since: time.Now()}
 		}
 	}
 	if f.widened {

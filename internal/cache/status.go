@@ -19,6 +19,8 @@ type Status struct {
 	Message string
 	// Since is when State began.
 	Since time.Time
+	// Behind means that the cache lacks a write that was made through this gateway.
+	Behind bool
 }
 
 // HasData reports whether a list has been stored, true or last known.
@@ -32,10 +34,20 @@ type Gap struct {
 
 // statusLocked returns the follower's state in one namespace, or in all for "".
 func (f *follower) statusLocked(namespace string) Status {
+	status := f.feedStatusLocked(namespace)
+	if since, behind := f.behindLocked(namespace); behind {
+		if status.Behind = true; status.State.Complete() {
+			status.State, status.Message, status.Since = fleet.Syncing, "a write has yet to arrive", since
+		}
+	}
+	return status
+}
+
+func (f *follower) feedStatusLocked(namespace string) Status {
 	t := f.typ
 	want := t.wantLocked(f.member.Name)
 	if !want.covers(namespace) {
-		return Status{fleet.Unsynced, "not cached in this cluster", f.scopedAt}
+		return Status{State: fleet.Unsynced, Message: "not cached in this cluster", Since: f.scopedAt}
 	}
 	status, known := f.unserved, f.unserved.State != ""
 	if !known {
@@ -54,9 +66,9 @@ func (f *follower) statusLocked(namespace string) Status {
 	if health := f.health; health.Probed && !health.Ready {
 		switch status.State {
 		case fleet.Syncing, fleet.Unsynced:
-			return Status{fleet.Unsynced, health.Message, status.Since}
+			return Status{State: fleet.Unsynced, Message: health.Message, Since: status.Since}
 		case fleet.Synced, fleet.Partial:
-			return Status{fleet.Stale, health.Message, health.Since}
+			return Status{State: fleet.Stale, Message: health.Message, Since: health.Since}
 		}
 	}
 	return status
@@ -69,7 +81,7 @@ func (t *Type) Status(m *Member, namespace string) Status {
 	if f := t.followers[m]; f != nil {
 		return f.statusLocked(namespace)
 	}
-	return Status{fleet.Unsynced, "the cluster was removed", time.Now()}
+	return Status{State: fleet.Unsynced, Message: "the cluster was removed", Since: time.Now()}
 }
 
 // Gaps returns the selected clusters that are not complete in a namespace, or in all for "",
@@ -91,7 +103,7 @@ func (t *Type) Gaps(selects func(*store.Cluster) bool, namespace string) ([]Gap,
 func (t *Type) Await(ctx context.Context, selects func(*store.Cluster) bool, namespace string) []Gap {
 	for {
 		gaps, changed := t.Gaps(selects, namespace)
-		if !slices.ContainsFunc(gaps, func(g Gap) bool { return g.State == fleet.Syncing }) {
+		if !slices.ContainsFunc(gaps, func(g Gap) bool { return g.State == fleet.Syncing || g.Behind }) {
 			return gaps
 		}
 		wait := time.Until(t.waitUntil(selects, namespace))
@@ -118,6 +130,9 @@ func (t *Type) waitUntil(selects func(*store.Cluster) bool, namespace string) ti
 	for m, f := range t.followers {
 		if !selects(m.Cluster) {
 			continue
+		}
+		if since, behind := f.behindLocked(namespace); behind {
+			began = latest(began, since)
 		}
 		switch status := f.statusLocked(namespace); status.State {
 		case fleet.Syncing:

@@ -69,7 +69,7 @@ func (c *call) prepare() (err error) {
 	}
 	// The name in Info can also come from a field selector, which the query reads itself.
 	if len(info.Parts) > 1 {
-		in.Name = info.Name
+		_, in.Name, _ = splitProxyName(info)
 	}
 	if c.resource.GVR.GroupResource() == (schema.GroupResource{Resource: "namespaces"}) {
 		in.Namespace = "" // a Namespace's own path looks as if it were inside itself
@@ -86,8 +86,11 @@ func (c *call) prepare() (err error) {
 	if info.Verb == "list" || info.Verb == "watch" {
 		in.LabelSelector, in.FieldSelector = c.params.Get("labelSelector"), c.params.Get("fieldSelector")
 	}
-	c.query, err = query.Parse(in)
-	return err
+	if c.query, err = query.Parse(in); err != nil {
+		return err
+	}
+	c.auditCluster(c.query.Cluster)
+	return c.refuseHelm()
 }
 
 func errNoSuchPath() error {

@@ -30,6 +30,9 @@ func (c *call) get() error {
 	if err != nil {
 		return err
 	}
+	if c.query.Cluster == "" {
+		c.auditCluster(item.Object.Origin().Cluster)
+	}
 	out := c.replies.New(c.w, format, c.kind(), nil)
 	defer out.Close()
 	return out.Object(item)
@@ -91,7 +94,7 @@ func (c *call) findCached(t *cache.Type) (found []reply.Item, ask []*cache.Membe
 	}
 	for _, gap := range all {
 		// The last known object serves where the member is in trouble; asking it would only wait.
-		if m := c.roster.Get(gap.Cluster.Name); m != nil && gap.State != fleet.Stale {
+		if m := c.roster.Get(gap.Cluster.Name); m != nil && (gap.State != fleet.Stale || gap.Behind) {
 			ask = append(ask, m)
 		} else {
 			gaps = append(gaps, gap)

@@ -19,7 +19,6 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
@@ -125,6 +124,7 @@ func (c *call) serve() error {
 	}
 	switch {
 	case info.Subresource != "":
+		return c.subresource()
 	case info.Verb == "get":
 		return c.get()
 	case info.Verb == "list":
@@ -132,8 +132,7 @@ func (c *call) serve() error {
 	case info.Verb == "watch":
 		return c.watch()
 	}
-	return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
-		"the context %q changes nothing; changes need the context %q or the cluster's own", fleet.ReadContext, fleet.WriteContext)
+	return c.write()
 }
 
 func (c *call) discover() error {

@@ -234,3 +234,13 @@ func (d *Decoder) ReadEvent(s *jsonscan.Stream) (Event, error) {
 	}
 	return event, fmt.Errorf("%w: a watch event of type %.20q", ErrMalformed, event.Type)
 }
+
+// FromTable returns the object in the first row of a table, and any other clean JSON as it is.
+func FromTable(text []byte) []byte {
+	if isTable(text) {
+		for row := range jsonscan.Elements(jsonscan.Find(text, "rows")) {
+			return jsonscan.Find(row, "object")
+		}
+	}
+	return text
+}

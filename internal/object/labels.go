@@ -53,3 +53,6 @@ func (l Labels) Get(key string) string {
 	value, _ := l.Lookup(key)
 	return value
 }
+
+// Empty reports whether there is no label.
+func (l Labels) Empty() bool { return l.pairs.Value() == "" }

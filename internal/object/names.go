@@ -19,10 +19,15 @@ type Names struct {
 // Split takes the cluster off an object's own name; a bare name has none. What follows the last
 // "@" is a cluster, even an unknown one, except in the types whose own names may hold an "@".
 func (n Names) Split(name string) (bare, cluster string) {
-	if group := n.Resource.Group; group == "rbac.authorization.k8s.io" || group == "certificates.k8s.io" {
+	if n.MayHoldSeparator() {
 		return n.SplitKnown(name)
 	}
 	return Split(name)
+}
+
+// MayHoldSeparator reports whether a member accepts an "@" in the type's names.
+func (n Names) MayHoldSeparator() bool {
+	return n.Resource.Group == "rbac.authorization.k8s.io" || n.Resource.Group == "certificates.k8s.io"
 }
 
 // SplitKnown takes the cluster off a value that may be a name, if that cluster is in the fleet.

@@ -56,6 +56,8 @@ func NewPassingType(gvk schema.GroupVersionKind) *Type {
 }
 
 // compress returns the payload compressed, in memory of its own, and the dictionary's number.
+//
+//nolint:staticcheck // s2 is marked as superseded, but its successor has no dictionaries.
 func (t *Type) compress(payload []byte, scratch *[]byte) ([]byte, uint8) {
 	if need := s2.MaxEncodedLen(len(payload)); cap(*scratch) < need {
 		*scratch = make([]byte, need)

@@ -36,7 +36,7 @@ func newClusterStorage(o Options, limit int64) (map[string]rest.Storage, error) 
 	}
 	return map[string]rest.Storage{
 		plural:             store,
-		plural + "/status": newStatusREST(store, version, clusterStatusStrategy{strategy.baseStrategy}),
+		plural + "/status": newStatusREST(store, version, clusterStatusStrategy(strategy)),
 	}, nil
 }
 

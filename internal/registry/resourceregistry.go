@@ -36,7 +36,7 @@ func newResourceRegistryStorage(o Options) (map[string]rest.Storage, error) {
 	}
 	return map[string]rest.Storage{
 		plural:             store,
-		plural + "/status": newStatusREST(store, version, resourceRegistryStatusStrategy{strategy.baseStrategy}),
+		plural + "/status": newStatusREST(store, version, resourceRegistryStatusStrategy(strategy)),
 	}, nil
 }
 

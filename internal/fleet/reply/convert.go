@@ -95,3 +95,8 @@ func (w *Writer) protobufList(meta metav1.ListMeta, items iter.Seq[Item]) error 
 	w.finish()
 	return nil
 }
+
+func appendStatusMessage(dst []byte, status *metav1.Status) []byte {
+	raw, _ := status.Marshal() // generated code that cannot fail
+	return append(appendEnvelope(dst, status.GroupVersionKind(), len(raw)), raw...)
+}

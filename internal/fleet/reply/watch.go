@@ -72,8 +72,7 @@ func (w *Writer) EndWatch(err error) {
 	if err != nil {
 		status := route.Status(err)
 		if w.Unpacked(); w.format.mediaType == runtime.ContentTypeProtobuf {
-			raw, _ := status.Marshal()
-			w.appendFrame(watch.Error, append(appendEnvelope(nil, status.GroupVersionKind(), len(raw)), raw...))
+			w.appendFrame(watch.Error, appendStatusMessage(nil, &status))
 		} else {
 			_ = w.event(watch.Error, func(dst []byte) []byte { return appendJSON(dst, &status) })
 		}

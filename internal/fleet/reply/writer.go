@@ -200,3 +200,15 @@ func (w *Writer) itemKind() schema.GroupVersionKind {
 	}
 	return schema.FromAPIVersionAndKind(w.format.metaVersion, "PartialObjectMetadata")
 }
+
+// Status writes a reply that is a Status of success, as a deletion returns.
+func (w *Writer) Status(status *metav1.Status) (err error) {
+	w.Unpacked()
+	if w.format.mediaType == runtime.ContentTypeProtobuf {
+		w.buf = appendStatusMessage(w.buf, status)
+	} else if w.buf, err = w.convert(appendJSON(w.buf, status), 0); err != nil {
+		return err
+	}
+	w.finish()
+	return nil
+}

@@ -1,0 +1,152 @@
+package fleet
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+// exchange is a request about one object that one member answers.
+type exchange struct {
+	*call
+	member *cache.Member
+	name   string // in the member; empty in a create
+	naming object.Naming
+	format reply.Format
+
+	// send sets these. reply is the object, also where whole is a table that holds it.
+	code         int
+	whole, reply []byte
+}
+
+// send makes the request, once, as the caller.
+func (x *exchange) send(b body) error {
+	state := x.member.Link.State()
+	if state.Conn == nil {
+		return unavailable("cluster " + describeGaps([]cache.Gap{gapOf(x.member, state)}) + " cannot be used; \"fleetgate status\" tells why")
+	}
+	resp, err := state.Conn.As(x.caller, x.memberRequest(b))
+	if err != nil {
+		return err
+	}
+	for _, warning := range resp.Header.Values("Warning") {
+		x.w.Header().Add("Warning", warning)
+	}
+	content, err := member.Body(resp, nil)
+	if err != nil {
+		return x.asAsked(err)
+	}
+	defer func() { _ = content.Close() }()
+	if x.whole, err = jsonscan.NewStream(content, 8<<10, x.cache.MaxObjectBytes()).Value(); err != nil {
+		return statusError(http.StatusBadGateway, metav1.StatusReasonInternalError,
+			"cluster %q accepted the request, but its reply could not be read: %.200v", x.member.Name, err)
+	}
+	x.code, x.reply = resp.StatusCode, object.FromTable(x.whole)
+	return nil
+}
+
+func (x *exchange) memberRequest(b body) *http.Request {
+	params := url.Values{}
+	maps.Copy(params, x.params)
+	params.Del("resourceVersion") // a read gets the latest, and a write carries its version in the body
+	if b.typed && !params.Has("fieldValidation") {
+		// An older member would warn of empty fields that the client never sent.
+		params.Set("fieldValidation", metav1.FieldValidationIgnore)
+	}
+	req := &http.Request{Method: x.req.Method, URL: x.memberURL(x.name), Header: x.req.Header.Clone(), RemoteAddr: x.req.RemoteAddr}
+	for _, name := range []string{"Accept-Encoding", "Content-Encoding", "Content-Length", "Content-Type", "Connection", "Upgrade"} {
+		req.Header.Del(name)
+	}
+	if req.Header.Set("Accept", runtime.ContentTypeJSON); x.format.IsTable() {
+		req.Header.Set("Accept", object.TableAccept)
+		params.Set("includeObject", string(metav1.IncludeObject))
+	}
+	if req.Method == http.MethodHead {
+		req.Method = http.MethodGet
+	}
+	if b.text != nil {
+		req.Header.Set("Content-Type", b.mediaType)
+		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(b.text)), int64(len(b.text))
+	}
+	req.URL.RawQuery = params.Encode()
+	return req.WithContext(x.ctx)
+}
+
+// asAsked gives a member's refusal the name that the client used.
+func (x *exchange) asAsked(err error) error {
+	if failure, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		x.renameStatus(&failure.ErrStatus)
+	}
+	return err
+}
+
+func (x *exchange) renameStatus(status *metav1.Status) {
+	details := status.Details
+	if details == nil {
+		return
+	}
+	if status.Code != http.StatusTooManyRequests {
+		details.RetryAfterSeconds = 0 // the write may have happened, and clients would repeat it
+	}
+	if details.Name != "" && (x.naming == object.Qualified || x.naming == object.InNamespaceQualified) {
+		full := object.Join(details.Name, x.member.Name)
+		status.Message = strings.Replace(status.Message, strconv.Quote(details.Name), strconv.Quote(full), 1)
+		details.Name = full
+	}
+}
+
+func (x *exchange) replyKind() schema.GroupVersionKind {
+	return schema.FromAPIVersionAndKind(jsonscan.FindString(x.reply, "apiVersion"), jsonscan.FindString(x.reply, "kind"))
+}
+
+// answer writes the member's reply with the fleet's names.
+func (x *exchange) answer() error {
+	kind := x.replyKind()
+	out := x.replies.New(x.w, x.format, kind, nil)
+	defer out.Close()
+	out.Code = x.code
+	if kind == (schema.GroupVersionKind{Version: "v1", Kind: "Status"}) {
+		var status metav1.Status
+		if err := json.Unmarshal(x.reply, &status); err != nil {
+			return err
+		}
+		x.renameStatus(&status)
+		return out.Status(&status)
+	}
+	decoder := object.Decoder{Type: object.NewPassingType(kind), Cluster: x.member.Name}
+	if _, err := decoder.ReadObject(x.whole); err != nil {
+		return statusError(http.StatusBadGateway, metav1.StatusReasonInternalError, "cluster %q accepted the request, but its reply is a %.200v", x.member.Name, err)
+	}
+	o := new(decoder.Pack())
+	return out.Object(reply.Item{Object: o, Style: object.Style{Naming: x.naming, Version: x.cachedVersion(o)}})
+}
+
+// cachedVersion returns the version under which reads show this state of the object, or zero.
+func (x *exchange) cachedVersion(o *object.Object) int64 {
+	t := x.cache.Find(x.resource)
+	if t == nil {
+		return 0
+	}
+	if state := t.Status(x.member, x.query.Namespace).State; state != fleet.Synced && state != fleet.Partial && state != fleet.Stale {
+		return 0
+	}
+	return t.Store.VersionOf(object.NewKey(x.query.Namespace, x.name, x.member.Name), o.MemberVersion())
+}

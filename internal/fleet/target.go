@@ -1,0 +1,87 @@
+package fleet
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query"
+)
+
+// Which one cluster a write or a stream goes to, and what cannot be right across clusters.
+
+// target returns the member of a name that the request gave.
+func (c *call) target(cluster string) (*cache.Member, error) {
+	m := c.roster.Get(cluster)
+	switch {
+	case m == nil && !c.roster.Synced:
+		return nil, unavailable(c.gapMessage(nil))
+	case m == nil:
+		// Not a 404, which a client would take for the object's absence and a delete for success.
+		return nil, badRequest("%s", noSuchCluster(cluster))
+	case c.route.View.Only != nil && !c.route.View.Only.Matches(query.ClusterLabels(m.Labels())):
+		return nil, badRequest("the cluster %q is not in this view, which has only %s; use another context", cluster, c.route.View.Only)
+	}
+	c.auditCluster(cluster)
+	return m, nil
+}
+
+// refuseBare answers a write or a stream by bare name, with the full name to use.
+func (c *call) refuseBare() error {
+	full := object.Join(c.query.Name, "CLUSTER")
+	if item, err := c.resolve(""); err == nil {
+		full = object.Join(c.query.Name, item.Object.Origin().Cluster)
+	} else if apierrors.IsConflict(err) {
+		return err
+	}
+	return badRequest("%q names no cluster, and a bare name only reads; use %s", c.query.Name, full)
+}
+
+func (c *call) refuseUnlessWritable() error {
+	if c.route.View.Write {
+		return nil
+	}
+	return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+		"this view of the fleet changes nothing; use the context %q, or add /write after /fleet in the server's address", fleet.WriteContext)
+}
+
+// refuseAcrossClusters is for what only makes sense in one cluster's own context.
+func (c *call) refuseAcrossClusters(what string) error {
+	cluster := cmp.Or(c.query.Cluster, "CLUSTER")
+	return badRequest("%s cannot be right across clusters; use the cluster's own context (--context %s, or /clusters/%[2]s)", what, cluster)
+}
+
+// refuseHelm keeps Helm from merging the releases of several clusters.
+func (c *call) refuseHelm() error {
+	resource := c.resource.GVR.GroupResource()
+	if c.query.Cluster != "" || resource != (schema.GroupResource{Resource: "secrets"}) && resource != (schema.GroupResource{Resource: "configmaps"}) {
+		return nil
+	}
+	for _, alternatives := range c.query.Terms() {
+		if len(alternatives) == 1 && alternatives[0] == object.NewTerm("owner", "helm") {
+			return c.refuseAcrossClusters("reading Helm's release records")
+		}
+	}
+	return nil
+}
+
+// splitProxyName separates the object's name from the scheme and port that a proxy subresource
+// may have around it: https:web@east:443.
+func splitProxyName(info *request.RequestInfo) (before, name, after string) {
+	parts := strings.Split(info.Name, ":")
+	switch {
+	case info.Subresource == "proxy" && len(parts) == 2:
+		return "", parts[0], ":" + parts[1]
+	case info.Subresource == "proxy" && len(parts) == 3:
+		return parts[0] + ":", parts[1], ":" + parts[2]
+	}
+	return "", info.Name, ""
+}
