@@ -1,0 +1,81 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetgate/fleetgate/test/fleettest"
+)
+
+// How the cache copes with what members do behind its back.
+
+func TestFeedFollowsAnEditedAndADeletedCRD(t *testing.T) {
+	t.Parallel()
+	ns, group := newNamespace(t), uniqueName("edit")+".example.test"
+	addWidgetType(t, west, group, "v1")
+	addWidget(t, west, group+"/v1", ns, "w", `{"color":"red"}`)
+	addWidgetType(t, east, group, "v1")
+	cfg, path, direct := fleetView(gateway), "/apis/"+group+"/v1/namespaces/"+ns+"/widgets", lab.Kubectl(t, west.Config(fleettest.Admin))
+	awaitList(t, cfg, path, "w@west")
+
+	// The new default changes the object without changing its version.
+	direct.Run(t, "patch", "crd", "widgets."+group, "--type=json", "-p", `[
+		{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties","value":{"size":{"type":"string","default":"large"}}},
+		{"op":"add","path":"/spec/versions/0/additionalPrinterColumns/-","value":{"name":"Size","type":"string","jsonPath":".size"}}]`)
+	fleettest.Eventually(t, func() error {
+		return mentions(string(httpGet(t, cfg, path+"?includeObject=Object", "Accept", acceptTable).body), `"name":"Size"`, `"large"]`, `"size":"large"`)
+	})
+
+	direct.Run(t, "delete", "crd", "widgets."+group)
+	awaitList(t, fleetView(gateway, "/strict"), path)
+}
+
+func TestFeedLeavesOutAndReportsBadObjects(t *testing.T) {
+	t.Parallel()
+	ns, front := newNamespace(t), west.NewFront(t, "")
+	addConfigMap(t, east, ns, "fine", "")
+	item := func(name, rest string) string {
+		return fmt.Sprintf(`{"metadata":{"namespace":%q,"name":%q,"resourceVersion":"1"}%s}`, ns, name, rest)
+	}
+	front.Handle(fleettest.Lists("configmaps"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"kind":"ConfigMapList","metadata":{"resourceVersion":"1"},"items":[%s,%s,%s]}`,
+			item("broken", `,"data":nope`), item("huge", `,"data":{"a":"`+strings.Repeat("x", 70<<10)+`"}`), item("fine", ""))
+	}))
+	front.Handle(fleettest.Watches("configmaps"), silentWatch())
+	g := ownGateway(t, eastAnd(front.Context()), "--max-object-bytes=64Ki")
+
+	fleettest.Eventually(t, func() error {
+		return mentions(awaitList(t, fleetView(g), configMapsPath(ns), "fine@east", "fine@west").warnings(), "west", "malformed or oversized")
+	})
+	httpGet(t, fleetView(g, "/strict"), configMapsPath(ns)).status(t, 503, "west")
+}
+
+func TestFeedStopsWhenIdleAndRefusesItsOldVersions(t *testing.T) {
+	t.Parallel()
+	ns, front := newNamespace(t), west.NewFront(t, "")
+	addConfigMap(t, west, ns, "flags", "")
+	g := ownGateway(t, eastAnd(front.Context()), "--cache-idle=1s")
+	var list metav1.List
+	noError(t, awaitList(t, fleetView(g), configMapsPath(ns), "flags@west").decode(&list))
+
+	fleettest.Eventually(t, func() error {
+		if cachedType(t, g, "configmaps") != nil {
+			return fmt.Errorf("the idle type is still cached")
+		}
+		return nil
+	})
+	awaitOpen(t, front, fleettest.Watches("configmaps"), 0)
+	expectExpired(t, watchConfigMaps(t, fleetView(g), ns, metav1.ListOptions{ResourceVersion: list.ResourceVersion}))
+}
+
+// silentWatch accepts a watch and sends no event.
+func silentWatch() http.HandlerFunc {
+	return func(w http.ResponseWriter, req *http.Request) {
+		_ = http.NewResponseController(w).Flush()
+		<-req.Context().Done()
+	}
+}
