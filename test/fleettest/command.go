@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/rest"
 )
@@ -150,6 +151,20 @@ func (r *Running) Stderr() string { return r.stderr.String() }
 
 // Exited is closed when the command has ended.
 func (r *Running) Exited() <-chan struct{} { return r.process.exited }
+
+// Wait waits for the command's end, and returns nil if its exit status was zero.
+func (r *Running) Wait(t testing.TB) error {
+	t.Helper()
+	select {
+	case <-r.process.exited:
+	case <-time.After(Patience):
+		t.Fatalf("the command has not ended; the output so far:\n%s%s", r.Stdout(), r.Stderr())
+	}
+	if r.process.err != nil {
+		return fmt.Errorf("%w: %s", r.process.err, r.Stderr())
+	}
+	return nil
+}
 
 // AwaitOutput waits until the standard output contains text.
 func (r *Running) AwaitOutput(t testing.TB, text string) {
