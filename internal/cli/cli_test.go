@@ -129,7 +129,7 @@ func TestFailuresAreOneLine(t *testing.T) {
 }
 
 func TestEveryHelpHasAnExample(t *testing.T) {
-	for _, command := range []string{"", "serve", "status", "version"} {
+	for _, command := range []string{"", "serve", "status", "kubeconfig", "version"} {
 		if code, stdout, _ := run(t, strings.Fields(command+" --help")...); code != 0 || !strings.Contains(stdout, "Examples:\n") {
 			t.Errorf("%q: exit status %d, help:\n%s", command, code, stdout)
 		}
@@ -141,11 +141,15 @@ func TestDocumentedFlagsExist(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	serve, status := newServeCommand().Flags(), newStatusCommand().Flags()
-	for _, text := range strings.Split(string(page), "`--")[1:] {
+	identity, err := os.ReadFile("../../docs/identity.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	serve, status, kubeconfig := newServeCommand().Flags(), newStatusCommand().Flags(), newKubeconfigCommand().Flags()
+	for _, text := range strings.Split(string(page)+string(identity), "`--")[1:] {
 		name := text[:strings.IndexAny(text, "` =")]
-		if serve.Lookup(name) == nil && status.Lookup(name) == nil {
-			t.Errorf("the page names --%s, which does not exist", name)
+		if serve.Lookup(name) == nil && status.Lookup(name) == nil && kubeconfig.Lookup(name) == nil {
+			t.Errorf("a page names --%s, which does not exist", name)
 		}
 	}
 	for line := range strings.Lines(server.NewOptions().Flags().FlagSet("limits").FlagUsages()) {

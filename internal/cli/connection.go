@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -10,6 +12,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -33,6 +37,9 @@ func (c *connection) addFlags(fs *pflag.FlagSet) {
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
 	names.ContextOverrideFlags.Namespace.LongName = "" // leaves the flag out
+	if fs.Lookup(clientcmd.FlagAuthInfoName) != nil {  // the command has a --user of its own
+		names.ContextOverrideFlags.AuthInfoName.LongName = ""
+	}
 	clientcmd.BindOverrideFlags(&c.overrides, fs, names)
 }
 
@@ -113,4 +120,30 @@ func gatewayRoot(address string) string {
 		return u.String()
 	}
 	return address
+}
+
+// call gets a path of the gateway's own API, or posts body to it, and decodes the answer into reply.
+func call(ctx context.Context, config *rest.Config, path string, body []byte, reply any) error {
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return fmt.Errorf("load the kubeconfig: %w", err)
+	}
+	request := client.RESTClient().Get()
+	if body != nil {
+		request = client.RESTClient().Post().SetHeader("Content-Type", "application/json").Body(body)
+	}
+	result := request.AbsPath(path).Do(ctx)
+	switch err := result.Error(); {
+	case apierrors.IsNotFound(err):
+		return fmt.Errorf("%s is not a gateway; name one with --data-dir or --kubeconfig", config.Host)
+	case apierrors.ReasonForError(err) != "":
+		return fmt.Errorf("%s answered: %w", config.Host, err)
+	case err != nil:
+		return fmt.Errorf("no answer from the gateway; is \"fleetgate serve\" running? %w", err)
+	}
+	data, _ := result.Raw()
+	if err := json.Unmarshal(data, reply); err != nil {
+		return fmt.Errorf("%s did not answer like a gateway: %w", config.Host, err)
+	}
+	return nil
 }

@@ -11,9 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -59,23 +57,9 @@ and otherwise admin.kubeconfig in the default data folder.`,
 }
 
 func fetchReport(ctx context.Context, config *rest.Config) (fleet.Report, error) {
-	client, err := discovery.NewDiscoveryClientForConfig(config)
-	if err != nil {
-		return fleet.Report{}, fmt.Errorf("load the kubeconfig: %w", err)
-	}
-	result := client.RESTClient().Get().AbsPath(fleet.ReportPath).Do(ctx)
-	switch err := result.Error(); {
-	case apierrors.IsNotFound(err):
-		return fleet.Report{}, fmt.Errorf("%s is not a gateway; name one with --data-dir or --kubeconfig", config.Host)
-	case apierrors.ReasonForError(err) != "":
-		return fleet.Report{}, fmt.Errorf("%s answered: %w", config.Host, err)
-	case err != nil:
-		return fleet.Report{}, fmt.Errorf("no answer from the gateway; is \"fleetgate serve\" running? %w", err)
-	}
-	body, _ := result.Raw()
 	var report fleet.Report
-	if err := json.Unmarshal(body, &report); err != nil {
-		return fleet.Report{}, fmt.Errorf("%s did not answer like a gateway: %w", config.Host, err)
+	if err := call(ctx, config, fleet.ReportPath, nil, &report); err != nil {
+		return fleet.Report{}, err
 	}
 	// Empty lists, not null, so that "jq .types[]" works on any report.
 	report.Clusters = append([]fleet.ClusterReport{}, report.Clusters...)

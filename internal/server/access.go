@@ -14,6 +14,7 @@ import (
 type callers struct {
 	authorities []dynamiccertificates.CAContentProvider
 	tokens      []authenticator.Token
+	issuers     *auth.Issuers // nil without --authentication-config
 }
 
 func readCallers(o *Options) (callers, error) {
@@ -32,6 +33,13 @@ func readCallers(o *Options) (callers, error) {
 		}
 		c.tokens = append(c.tokens, tokens)
 	}
+	if o.AuthenticationConfig != "" {
+		var err error
+		if c.issuers, err = auth.ReadIssuers(o.AuthenticationConfig); err != nil {
+			return callers{}, fmt.Errorf("--authentication-config: %w", err)
+		}
+		c.tokens = append(c.tokens, c.issuers)
+	}
 	return c, nil
 }
 
@@ -43,7 +51,12 @@ func (g *Gateway) configureAccess(c callers) error {
 	}
 	authorities := dynamiccertificates.NewUnionCAContentProvider(append(c.authorities, own)...)
 	g.config.SecureServing.ClientCA = authorities
-	g.config.Authentication.Authenticator = auth.NewAuthenticator(authorities.VerifyOptions, c.tokens...)
+	open := auth.IsHealthPath
+	if c.issuers != nil {
+		open = c.issuers.AdmitsAnonymous
+		g.core = append(g.core, c.issuers.Run)
+	}
+	g.config.Authentication.Authenticator = auth.NewAuthenticator(authorities.VerifyOptions, open, c.tokens...)
 	g.config.Authorization.Authorizer = authorizer.AuthorizerFunc(auth.Standalone)
 	return nil
 }

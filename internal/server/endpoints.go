@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -12,10 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/component-base/metrics/legacyregistry"
+	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
+	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/server/metrics"
 )
 
@@ -26,9 +29,10 @@ const warmPatience = 30 * time.Second
 func (g *Gateway) Report() fleet.Report { return g.view.report() }
 
 // installEndpoints adds the paths of the gateway's own API that are not stored kinds.
-func (g *Gateway) installEndpoints() {
+func (g *Gateway) installEndpoints(ctx context.Context) {
 	mux := g.api.Handler.NonGoRestfulMux
 	mux.HandleFunc(fleet.ReportPath, g.serveReport)
+	mux.UnlistedHandle(fleet.CertificatePath, &kubeconfig.Signer{Authority: g.authority, MaxLife: g.options.MaxCertificateTTL, Log: klog.FromContext(ctx)})
 	for path, handler := range auth.SelfReviews() {
 		mux.UnlistedHandle(path, handler)
 	}

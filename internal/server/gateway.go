@@ -52,6 +52,8 @@ type Gateway struct {
 	view     view
 	requests *metrics.Requests
 
+	// core ends after the last request.
+	core []worker
 	// controllers are clients of the gateway's own API, and end before it does.
 	controllers []worker
 	// streams ends every watch, log and upgraded connection.
@@ -113,7 +115,7 @@ func (g *Gateway) open(ctx context.Context) error {
 	if err := g.wireMembers(sources); err != nil {
 		return err
 	}
-	return g.wireAPI(scheme)
+	return g.wireAPI(ctx, scheme)
 }
 
 func readSources(o *Options) ([]source.Source, error) {
@@ -176,7 +178,7 @@ func (g *Gateway) wireMembers(sources []source.Source) (err error) {
 }
 
 // wireAPI makes the API server, with the proxy and the fleet view in front of its own API.
-func (g *Gateway) wireAPI(scheme *runtime.Scheme) (err error) {
+func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err error) {
 	limits := g.options.Limits
 	g.config.AddReadyzChecks(g.readiness())
 	g.config.BuildHandlerChainFunc = func(api http.Handler, c *genericserver.Config) http.Handler {
@@ -195,7 +197,7 @@ func (g *Gateway) wireAPI(scheme *runtime.Scheme) (err error) {
 	}
 	// Run closes the connections after the grace. The library's own limit must not come first.
 	g.api.ShutdownTimeout = g.options.ShutdownGrace + time.Second
-	g.installEndpoints()
+	g.installEndpoints(ctx)
 	return registry.Install(g.api, registry.Options{
 		Scheme:      scheme,
 		RESTOptions: g.config.RESTOptionsGetter,

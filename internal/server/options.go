@@ -30,8 +30,10 @@ type Options struct {
 	DataDir string
 	// Members are kubeconfig files whose contexts become clusters.
 	Members []string
-	// ClientCAFile and TokenAuthFile admit further callers. Both may be empty.
-	ClientCAFile, TokenAuthFile string
+	// ClientCAFile, TokenAuthFile and AuthenticationConfig admit further callers. Each may be empty.
+	ClientCAFile, TokenAuthFile, AuthenticationConfig string
+	// MaxCertificateTTL bounds the life of the certificates that administrators ask for.
+	MaxCertificateTTL time.Duration
 	// CacheIdle is how long a type that no ResourceRegistry names stays cached after its last reader.
 	CacheIdle time.Duration
 	// ShutdownGrace is how long requests may take to finish before their connections are closed.
@@ -49,15 +51,16 @@ type Options struct {
 // NewOptions returns the defaults.
 func NewOptions() *Options {
 	o := &Options{
-		DataDir:       DefaultDataDir(),
-		CacheIdle:     10 * time.Minute,
-		ShutdownGrace: 5 * time.Second,
-		Limits:        defaultLimits(),
-		Generic:       options.NewServerRunOptions(),
-		Serving:       options.NewSecureServingOptions(),
-		Etcd:          registry.NewEtcdOptions(),
-		Audit:         options.NewAuditOptions(),
-		Features:      &options.FeatureOptions{},
+		DataDir:           DefaultDataDir(),
+		MaxCertificateTTL: 30 * 24 * time.Hour,
+		CacheIdle:         10 * time.Minute,
+		ShutdownGrace:     5 * time.Second,
+		Limits:            defaultLimits(),
+		Generic:           options.NewServerRunOptions(),
+		Serving:           options.NewSecureServingOptions(),
+		Etcd:              registry.NewEtcdOptions(),
+		Audit:             options.NewAuditOptions(),
+		Features:          &options.FeatureOptions{},
 	}
 	o.Generic.ShutdownWatchTerminationGracePeriod = 2 * time.Second
 	o.Serving.BindAddress, o.Serving.BindPort = net.IPv4(127, 0, 0, 1), defaultPort
@@ -93,6 +96,8 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs = sets.FlagSet("authentication")
 	fs.StringVar(&o.ClientCAFile, "client-ca-file", o.ClientCAFile, "Authorities whose client certificates are accepted beside the gateway's own. The common name is the user; organizations are groups.")
 	fs.StringVar(&o.TokenAuthFile, "token-auth-file", o.TokenAuthFile, `A file of bearer tokens, read at start. Each line is token,user,uid,"group1,group2".`)
+	fs.StringVar(&o.AuthenticationConfig, "authentication-config", o.AuthenticationConfig, "A Kubernetes AuthenticationConfiguration file that names OIDC issuers. It is followed live.")
+	fs.DurationVar(&o.MaxCertificateTTL, "max-certificate-ttl", o.MaxCertificateTTL, `The longest life of a certificate from "fleetgate kubeconfig --user".`)
 
 	o.Limits.addFlags(sets.FlagSet("limits"))
 
@@ -134,6 +139,7 @@ func (o *Options) Validate() error {
 	cert, streams := o.Serving.ServerCert.CertKey, o.Serving.HTTP2MaxStreamsPerConnection
 	fail(o.DataDir == "", "--data-dir is empty; name a folder")
 	fail(o.CacheIdle <= 0, "--cache-idle is %v; it must be above zero", o.CacheIdle)
+	fail(o.MaxCertificateTTL < time.Second, "--max-certificate-ttl is %v; it must be at least 1s", o.MaxCertificateTTL)
 	fail(o.ShutdownGrace < 0, "--shutdown-grace is %v; it must not be negative", o.ShutdownGrace)
 	fail(o.Generic.RequestTimeout == 0, "--request-timeout is 0; it must be above zero")
 	fail(o.Serving.BindPort < 0 || o.Serving.BindPort > 65535, "--secure-port is %d; it must be from 1 to 65535, or 0 for a free port", o.Serving.BindPort)

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -43,7 +44,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 			wg.Wait()
 		}
 	}
-	endCore := start(ctx, append(g.view.core, g.members.Run, g.watchEtcd)...)
+	endCore := start(ctx, slices.Concat(g.core, g.view.core, []worker{g.members.Run, g.watchEtcd})...)
 	endView := start(ctx, g.view.serving...)
 	endAPI := start(klog.NewContext(ctx, klog.Background()), g.api.PrepareRun().RunWithContext)
 	endControllers := start(ctx, g.controllers...)

@@ -15,24 +15,25 @@ import (
 )
 
 // NewAuthenticator accepts client certificates that verify under authorities, and bearer
-// tokens that one of tokens knows. Without either, it admits only health checks.
-func NewAuthenticator(authorities x509.VerifyOptionFunc, tokens ...authenticator.Token) authenticator.Request {
+// tokens that one of tokens knows. Without either, it admits only the paths that
+// are open, as IsHealthPath or Issuers.AdmitsAnonymous says.
+func NewAuthenticator(authorities x509.VerifyOptionFunc, open func(path string) bool, tokens ...authenticator.Token) authenticator.Request {
 	certificates := group.NewAuthenticatedGroupAdder(x509.NewDynamic(authorities, x509.CommonNameUserConversion))
 	methods := []authenticator.Request{newConnectionMemory(certificates)}
 	for _, t := range tokens {
 		methods = append(methods, group.NewAuthenticatedGroupAdder(union.New(bearertoken.New(t), websocket.NewProtocolAuthenticator(t))))
 	}
-	return union.NewFailOnError(union.New(methods...), authenticator.RequestFunc(anonymousHealthCheck))
-}
-
-func anonymousHealthCheck(req *http.Request) (*authenticator.Response, bool, error) {
-	if !isHealthPath(req.URL.Path) {
-		return nil, false, nil
+	anonymous := func(req *http.Request) (*authenticator.Response, bool, error) {
+		if !open(req.URL.Path) {
+			return nil, false, nil
+		}
+		return &authenticator.Response{User: &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}}}, true, nil
 	}
-	return &authenticator.Response{User: &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}}}, true, nil
+	return union.NewFailOnError(union.New(methods...), authenticator.RequestFunc(anonymous))
 }
 
-func isHealthPath(path string) bool {
+// IsHealthPath reports whether path is a health check.
+func IsHealthPath(path string) bool {
 	return under(path, "/readyz") || under(path, "/livez") || under(path, "/healthz")
 }
 

@@ -36,7 +36,7 @@ func start(t *testing.T, handler http.HandlerFunc) *fixture {
 	f := &fixture{events: make(chan *auditinternal.Event, 100)}
 	c := genericserver.NewConfig(scheme.Codecs)
 	c.Authorization.Authorizer = authorizer.AuthorizerFunc(auth.Standalone)
-	c.Authentication.Authenticator = auth.NewAuthenticator(nil, tokenfile.New(map[string]*user.DefaultInfo{
+	c.Authentication.Authenticator = auth.NewAuthenticator(nil, auth.IsHealthPath, tokenfile.New(map[string]*user.DefaultInfo{
 		"ann":  {Name: "ann"},
 		"root": {Name: "root", Groups: []string{user.SystemPrivilegedGroup}},
 	}))

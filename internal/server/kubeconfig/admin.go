@@ -55,11 +55,16 @@ func (a *Admin) Update(endpoint Endpoint, clusters []string) error {
 		}
 	}
 
-	previous, err := clientcmd.LoadFromFile(a.path)
-	if err != nil {
-		previous = clientcmdapi.NewConfig() // a missing or broken file has nothing to keep
+	config := Contents{
+		Endpoint:   endpoint,
+		User:       adminName,
+		Credential: &clientcmdapi.AuthInfo{ClientCertificateData: a.credential.Cert, ClientKeyData: a.credential.Key},
+		Clusters:   clusters,
+	}.Config()
+	if previous, err := clientcmd.LoadFromFile(a.path); err == nil { // a missing or broken file has nothing to keep
+		keepChoices(config, previous)
 	}
-	data, err := clientcmd.Write(*build(endpoint, a.credential, clusters, previous))
+	data, err := clientcmd.Write(*config)
 	if err == nil {
 		err = datadir.WriteFile(a.path, data)
 	}
@@ -68,4 +73,16 @@ func (a *Admin) Update(endpoint Endpoint, clusters []string) error {
 	}
 	a.current, a.endpoint, a.clusters = true, endpoint, clusters
 	return nil
+}
+
+// keepChoices carries over what "kubectl config" set: the current context and the namespaces.
+func keepChoices(config, previous *clientcmdapi.Config) {
+	for name, context := range config.Contexts {
+		if old := previous.Contexts[name]; old != nil {
+			context.Namespace = old.Namespace
+		}
+	}
+	if config.Contexts[previous.CurrentContext] != nil {
+		config.CurrentContext = previous.CurrentContext
+	}
 }

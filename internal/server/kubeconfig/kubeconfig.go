@@ -1,4 +1,4 @@
-// Package kubeconfig issues the kubeconfig that leads to a gateway, and keeps it up to date.
+// Package kubeconfig issues the kubeconfigs that lead to a gateway, and keeps the administrator's up to date.
 package kubeconfig
 
 import (
@@ -11,7 +11,6 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/route"
-	"github.com/fleetgate/fleetgate/internal/server/pki"
 )
 
 // AdminFile is the name of the administrator's kubeconfig in the data folder.
@@ -27,6 +26,9 @@ type Endpoint struct {
 	Trusted []byte
 	// ServerName is the name to verify, if that is not the host of URL.
 	ServerName string
+	// Insecure turns verification off. Proxy is a proxy's URL. Both come only from a user's own kubeconfig.
+	Insecure bool
+	Proxy    string
 }
 
 // EndpointFor returns the endpoint of a gateway that serves the PEM chain given. If the
@@ -62,32 +64,41 @@ func ContextName(cluster string) string {
 	return cluster
 }
 
-// build returns a kubeconfig with the fixed contexts and one for each cluster. What
-// "kubectl config" set in previous survives: the current context and the namespaces.
-func build(endpoint Endpoint, credential pki.Pair, clusters []string, previous *clientcmdapi.Config) *clientcmdapi.Config {
+// Contents describes a kubeconfig.
+type Contents struct {
+	Endpoint Endpoint
+	// User names the entry that holds Credential.
+	User       string
+	Credential *clientcmdapi.AuthInfo
+	Clusters   []string
+	// Only is a Selection that limits the fleet contexts. Empty means all clusters.
+	Only string
+}
+
+// Config returns a kubeconfig with the fixed contexts and one for each cluster.
+func (c Contents) Config() *clientcmdapi.Config {
 	config := clientcmdapi.NewConfig()
-	config.AuthInfos[adminName] = &clientcmdapi.AuthInfo{ClientCertificateData: credential.Cert, ClientKeyData: credential.Key}
+	config.AuthInfos[c.User] = c.Credential
 	add := func(name, prefix string) {
 		config.Clusters[name] = &clientcmdapi.Cluster{
-			Server:                   endpoint.URL + prefix,
-			CertificateAuthorityData: endpoint.Trusted,
-			TLSServerName:            endpoint.ServerName,
+			Server:                   strings.TrimSuffix(c.Endpoint.URL, "/") + prefix,
+			CertificateAuthorityData: c.Endpoint.Trusted,
+			TLSServerName:            c.Endpoint.ServerName,
+			InsecureSkipTLSVerify:    c.Endpoint.Insecure,
+			ProxyURL:                 c.Endpoint.Proxy,
 		}
-		config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: adminName}
-		if old := previous.Contexts[name]; old != nil {
-			config.Contexts[name].Namespace = old.Namespace
-		}
+		config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: c.User}
 	}
-	add(fleet.ReadContext, route.FleetPrefix)
-	add(fleet.WriteContext, route.WritePrefix)
+	only := ""
+	if c.Only != "" {
+		only = "/only/" + url.PathEscape(c.Only)
+	}
+	add(fleet.ReadContext, route.FleetPrefix+only)
+	add(fleet.WriteContext, route.WritePrefix+only)
 	add(fleet.GatewayContext, "")
-	for _, name := range clusters {
+	for _, name := range c.Clusters {
 		add(ContextName(name), route.ClusterPrefix+url.PathEscape(name))
 	}
-
 	config.CurrentContext = fleet.ReadContext
-	if config.Contexts[previous.CurrentContext] != nil {
-		config.CurrentContext = previous.CurrentContext
-	}
 	return config
 }

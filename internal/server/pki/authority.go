@@ -86,12 +86,16 @@ func (a *Authority) Serving(hosts ...string) (Pair, error) {
 
 // Client issues a certificate that authenticates as the user and groups given.
 func (a *Authority) Client(name string, groups []string, life time.Duration) (Pair, error) {
-	return sign(&x509.Certificate{
+	return sign(clientTemplate(name, groups, life), &a.signer)
+}
+
+func clientTemplate(name string, groups []string, life time.Duration) *x509.Certificate {
+	return &x509.Certificate{
 		Subject:     pkix.Name{CommonName: name, Organization: groups},
 		NotAfter:    time.Now().Add(life),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, &a.signer)
+	}
 }
 
 // sign makes a key and its certificate, which is self-signed if issuer is nil.

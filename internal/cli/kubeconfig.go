@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/server/pki"
+)
+
+// ownUser names the caller's own credential in a printed kubeconfig.
+const ownUser = "fleetgate"
+
+type kubeconfigOptions struct {
+	gateway  connection
+	user     string
+	groups   []string
+	ttl      time.Duration
+	selector string
+}
+
+func newKubeconfigCommand() *cobra.Command {
+	var o kubeconfigOptions
+	cmd := &cobra.Command{
+		Use:   "kubeconfig",
+		Short: "Print a kubeconfig for a running gateway",
+		Long: `Print a kubeconfig with the contexts fleet, fleet-write, gateway and one for each cluster.
+
+With --user it holds a new key, which the gateway certifies for that user; this needs an
+administrator's credential. Without --user it holds your own credential.
+
+It finds the gateway as "fleetgate status" does.`,
+		Example: `  # For a colleague, whose rights are those that each cluster gives her
+  fleetgate kubeconfig --user ann --group dev --ttl 8h > ann.kubeconfig
+
+  # For yourself, with the staging clusters only
+  fleetgate kubeconfig -l env=staging > staging.kubeconfig`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// Each of these would hand out the caller's own credential where a lesser one was meant.
+			given := cmd.Flags().Changed
+			switch {
+			case o.user != "":
+			case given("user"):
+				return errors.New("--user is empty; name a user, or leave the flag out to use your own credential")
+			case given("group"), given("ttl"):
+				return errors.New("--group and --ttl describe a new certificate; add --user NAME")
+			case given("as"), given("as-group"), given("as-uid"):
+				return errors.New("with --as the kubeconfig would still hold your own credential; use --user NAME")
+			}
+			config, err := o.build(cmd.Context())
+			if err != nil {
+				return err
+			}
+			data, err := clientcmd.Write(*config)
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(data)
+			}
+			return err
+		},
+	}
+	fs := cmd.Flags()
+	fs.StringVar(&o.user, "user", "", "The user to issue a client certificate for.")
+	fs.StringArrayVar(&o.groups, "group", nil, "A group of that user. Repeatable. system:masters makes an administrator.")
+	fs.DurationVar(&o.ttl, "ttl", 24*time.Hour, "How long the certificate lasts. It cannot be revoked.")
+	fs.StringVarP(&o.selector, "selector", "l", "", "A label selector for the clusters. It shapes the contexts and takes no rights away.")
+	o.gateway.addFlags(fs)
+	return cmd
+}
+
+func (o *kubeconfigOptions) build(ctx context.Context) (*clientcmdapi.Config, error) {
+	if o.ttl < time.Second {
+		return nil, fmt.Errorf("--ttl is %v; it must be at least 1s", o.ttl)
+	}
+	selection, err := kubeconfig.ParseSelection(o.selector)
+	if err != nil {
+		return nil, err
+	}
+	config, err := o.gateway.config()
+	if err != nil {
+		return nil, err
+	}
+	if flags := o.gateway.overrides.AuthInfo; flags.Token != "" && flags.ClientCertificate == "" {
+		// The file's certificate would win over --token, and be printed beside it.
+		config.CertFile, config.CertData, config.KeyFile, config.KeyData = "", nil, "", nil
+		config.ExecProvider, config.AuthProvider = nil, nil
+	}
+	if err := rest.LoadTLSFiles(config); err != nil {
+		return nil, fmt.Errorf("load the kubeconfig: %w", err)
+	}
+
+	var clusters clusterv1alpha1.ClusterList
+	path := "/apis/" + clusterv1alpha1.SchemeGroupVersion.String() + "/" + clusterv1alpha1.ResourcePluralCluster
+	if err := call(ctx, config, path, nil, &clusters); err != nil {
+		return nil, err
+	}
+	contents := kubeconfig.Contents{
+		Endpoint: kubeconfig.Endpoint{URL: config.Host, Trusted: config.CAData, ServerName: config.ServerName, Insecure: config.Insecure},
+		Only:     selection.String(),
+	}
+	if contents.Clusters, err = selection.Match(clusters.Items); err != nil {
+		return nil, err
+	}
+
+	if o.user != "" {
+		contents.User = o.user
+		contents.Credential, err = o.certify(ctx, config)
+	} else {
+		contents.User, contents.Credential = ownUser, ownCredential(config)
+		// A proxy's address may hold a password, so only the caller's own kubeconfig gets it.
+		contents.Endpoint.Proxy, err = proxyOf(config)
+	}
+	return contents.Config(), err
+}
+
+// certify makes a key and has the gateway sign its public half.
+func (o *kubeconfigOptions) certify(ctx context.Context, config *rest.Config) (*clientcmdapi.AuthInfo, error) {
+	request, key, err := pki.NewRequest(o.user, o.groups)
+	if err != nil {
+		return nil, err
+	}
+	body, err := json.Marshal(fleet.CertificateRequest{Request: string(request), ExpirationSeconds: int64(o.ttl / time.Second)})
+	if err != nil {
+		return nil, err
+	}
+	var signed fleet.Certificate
+	if err := call(ctx, config, fleet.CertificatePath, body, &signed); err != nil {
+		return nil, err
+	}
+	return &clientcmdapi.AuthInfo{ClientCertificateData: []byte(signed.Certificate), ClientKeyData: key}, nil
+}
+
+// ownCredential keeps a plugin or a token file as it is, so that the credential goes on being renewed.
+func ownCredential(config *rest.Config) *clientcmdapi.AuthInfo {
+	credential := &clientcmdapi.AuthInfo{
+		ClientCertificateData: config.CertData,
+		ClientKeyData:         config.KeyData,
+		TokenFile:             config.BearerTokenFile,
+		Exec:                  config.ExecProvider,
+		AuthProvider:          config.AuthProvider,
+		Impersonate:           config.Impersonate.UserName,
+		ImpersonateUID:        config.Impersonate.UID,
+		ImpersonateGroups:     config.Impersonate.Groups,
+		ImpersonateUserExtra:  config.Impersonate.Extra,
+	}
+	if credential.TokenFile == "" {
+		credential.Token = config.BearerToken
+	}
+	return credential
+}
+
+// proxyOf returns the proxy-url that config was made with, or "".
+func proxyOf(config *rest.Config) (string, error) {
+	if config.Proxy == nil {
+		return "", nil
+	}
+	target, err := url.Parse(config.Host)
+	if err != nil {
+		return "", err
+	}
+	proxy, err := config.Proxy(&http.Request{URL: target})
+	if proxy == nil {
+		return "", err
+	}
+	return proxy.String(), err
+}

@@ -1,0 +1,117 @@
+package kubeconfig
+
+import (
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/klog/v2"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/server/pki"
+)
+
+// maxRequestBytes also keeps a certificate well within what a TLS handshake carries.
+const maxRequestBytes = 32 << 10
+
+// Signer serves fleet.CertificatePath: it certifies users' keys for administrators.
+type Signer struct {
+	Authority *pki.Authority
+	// MaxLife bounds a certificate's life, since none can be revoked.
+	MaxLife time.Duration
+	// Log gets a line for each certificate, so that there is a record without an audit policy too.
+	Log klog.Logger
+}
+
+func (s *Signer) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	signed, err := s.sign(w, req)
+	if err != nil {
+		route.WriteError(w, err)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(http.StatusCreated)
+	_ = json.NewEncoder(w).Encode(fleet.Certificate{Certificate: string(signed)}) // fails only if the client has gone
+}
+
+func (s *Signer) sign(w http.ResponseWriter, req *http.Request) ([]byte, error) {
+	resource := schema.GroupResource{Resource: fleet.CertificatePath}
+	// Whoever can have any name certified is an administrator, whatever an authorizer grants on this path.
+	caller, _ := request.UserFrom(req.Context())
+	if !member.IsAdministrator(caller) {
+		return nil, apierrors.NewForbidden(resource, "", errors.New("only administrators (group "+user.SystemPrivilegedGroup+") may issue certificates"))
+	}
+	if req.Method != http.MethodPost {
+		return nil, apierrors.NewMethodNotSupported(resource, req.Method)
+	}
+	asked, life, err := s.read(w, req)
+	if err != nil {
+		return nil, err
+	}
+	signed, err := s.Authority.Certify(asked, life)
+	if err != nil {
+		return nil, err
+	}
+
+	name, groups := signed.Subject.CommonName, signed.Subject.Organization
+	serial, expires := signed.SerialNumber.Text(16), signed.NotAfter.UTC().Format(time.RFC3339)
+	audit.AddAuditAnnotations(req.Context(),
+		"fleetgate.dev/certificate-user", name, "fleetgate.dev/certificate-groups", fmt.Sprintf("%q", groups),
+		"fleetgate.dev/certificate-serial", serial, "fleetgate.dev/certificate-expires", expires)
+	s.Log.Info("Issued a client certificate", "by", caller.GetName(), "user", name, "groups", groups, "serial", serial, "expires", expires)
+	return cert.EncodeCertificates(signed)
+}
+
+func (s *Signer) read(w http.ResponseWriter, req *http.Request) (*x509.CertificateRequest, time.Duration, error) {
+	var body fleet.CertificateRequest
+	decoder := json.NewDecoder(http.MaxBytesReader(w, req.Body, maxRequestBytes))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&body); errors.As(err, new(*http.MaxBytesError)) {
+		return nil, 0, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("a certificate request may have at most %d bytes", maxRequestBytes))
+	} else if err != nil {
+		return nil, 0, apierrors.NewBadRequest(fmt.Sprintf("decode the certificate request: %v", err))
+	}
+	if body.ExpirationSeconds < 1 || body.ExpirationSeconds > int64(s.MaxLife/time.Second) {
+		return nil, 0, apierrors.NewBadRequest(fmt.Sprintf("the certificate would last %d s; it must be from 1s to %v (the gateway's --max-certificate-ttl)", body.ExpirationSeconds, s.MaxLife))
+	}
+	asked, err := pki.ParseRequest([]byte(body.Request))
+	if err != nil {
+		return nil, 0, apierrors.NewBadRequest(fmt.Sprintf("the certificate request cannot be used: %v", err))
+	}
+	err = checkName("user", asked.Subject.CommonName)
+	for _, group := range asked.Subject.Organization {
+		if err == nil && group != user.SystemPrivilegedGroup {
+			err = checkName("group", group)
+		}
+	}
+	if err != nil {
+		return nil, 0, apierrors.NewBadRequest(err.Error())
+	}
+	return asked, time.Duration(body.ExpirationSeconds) * time.Second, nil
+}
+
+// checkName refuses the names that Kubernetes and the gateway keep for their own parts, and
+// those that would turn into another name on the way to a member or in a log.
+func checkName(what, name string) error {
+	if name == "" || name != strings.TrimSpace(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return fmt.Errorf("the %s name %.100q must be printable and not empty, with no space around it", what, name)
+	}
+	if name == adminName || slices.ContainsFunc([]string{"system:", "fleetgate:"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+		return fmt.Errorf("the %s name %.100q is reserved; choose one without the prefix system: or fleetgate:, other than %s", what, name, adminName)
+	}
+	return nil
+}
