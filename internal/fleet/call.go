@@ -35,6 +35,9 @@ type call struct {
 	resource member.Resource
 	params   url.Values
 	query    *query.Query
+
+	// authorize sets these for a read.
+	rights
 }
 
 // awaitRoster returns the members, once the sources of clusters have had their first wait.

@@ -66,6 +66,10 @@ func describeGaps(gaps []cache.Gap) string {
 			what = "refusing the gateway"
 		case fleet.OtherVersion:
 			what = "serving another version of the type"
+		case unreviewed:
+			what = "not saying what you may see"
+		case unenumerated:
+			what = "hiding its namespaces from the gateway"
 		case fleet.Partial:
 			what = "holding malformed or oversized objects"
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
@@ -28,13 +29,14 @@ const (
 // reading is one member's part of a request that does not use the cache.
 type reading struct {
 	*call
+	cluster *store.Cluster
 	conn    *member.Conn
 	decoder object.Decoder
 	bytes   *atomic.Int64
 }
 
 func (c *call) newReading(m *cache.Member, conn *member.Conn, t *object.Type, bytes *atomic.Int64) *reading {
-	return &reading{call: c, conn: conn, bytes: bytes, decoder: object.Decoder{Type: t, Cluster: m.Name, MaxBytes: c.cache.MaxObjectBytes()}}
+	return &reading{call: c, cluster: m.Cluster, conn: conn, bytes: bytes, decoder: object.Decoder{Type: t, Cluster: m.Name, MaxBytes: c.cache.MaxObjectBytes()}}
 }
 
 // countedBody adds what it reads to a count.
@@ -82,6 +84,7 @@ func (r *reading) get(ctx context.Context, params url.Values) (*object.Object, e
 
 type outcome[T any] struct {
 	member *cache.Member
+	stored bool // the member was asked as the stored credential
 	value  T
 	err    error
 }
@@ -107,7 +110,7 @@ func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *
 			asked++
 			go func() {
 				value, err := ask(ctx, c.newReading(m, state.Conn, t, &bytes))
-				outcomes <- outcome[T]{m, value, err}
+				outcomes <- outcome[T]{m, state.Conn.ActsAsStored(c.caller), value, err}
 			}()
 		}
 	}
@@ -124,8 +127,10 @@ func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *
 		case alone || apierrors.IsBadRequest(o.err) || apierrors.IsInvalid(o.err) || apierrors.IsMethodNotSupported(o.err):
 			err = o.err
 		case apierrors.IsForbidden(o.err):
-			forbidden = append(forbidden, o.err)
-			gaps = append(gaps, cache.Gap{Cluster: o.member.Cluster, Status: cache.Status{State: fleet.Refused, Since: time.Now()}})
+			// What a member refuses a caller is not missing from that caller's answer.
+			if forbidden = append(forbidden, o.err); o.stored {
+				gaps = append(gaps, cache.Gap{Cluster: o.member.Cluster, Status: cache.Status{State: fleet.Refused, Since: time.Now()}})
+			}
 		default:
 			gaps = append(gaps, gapOf(o.member, o.member.Link.State()))
 		}

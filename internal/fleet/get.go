@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -39,8 +40,13 @@ func (c *call) get() error {
 }
 
 // resolve finds the one object that the request names: in the cache where that has the cluster,
-// and otherwise in the member. A member's own version always goes to the member.
+// and otherwise in the member. A member's own version always goes to the member. It looks only
+// where the caller may get the object, whatever the request's own verb.
 func (c *call) resolve(memberVersion string) (reply.Item, error) {
+	if err := c.authorize(access.Get); err != nil {
+		return reply.Item{}, err
+	}
+	c.inquiry.Close()
 	t := c.cache.Find(c.resource)
 	if memberVersion != "" {
 		if t = nil; c.query.Cluster == "" {
@@ -60,7 +66,7 @@ func (c *call) resolve(memberVersion string) (reply.Item, error) {
 		}
 		gaps = append(gaps, missing...)
 	}
-	if err := c.reportGaps(gaps); err != nil {
+	if err := c.reportGaps(c.withUnreviewed(gaps)); err != nil {
 		return reply.Item{}, err
 	}
 	if len(found) == 1 {
@@ -81,13 +87,13 @@ func (c *call) resolve(memberVersion string) (reply.Item, error) {
 func (c *call) findCached(t *cache.Type) (found []reply.Item, ask []*cache.Member, gaps []cache.Gap) {
 	q := c.query
 	if t == nil {
-		return nil, c.members(), nil
+		return nil, c.readable(), nil
 	}
 	t.Touch()
 	var all []cache.Gap
 	if q.Cluster == "" {
-		all, _ = t.Gaps(c.inView, q.Namespace)
-	} else if members := c.members(); len(members) == 1 {
+		all, _ = t.Gaps(c.concerns, q.Namespace)
+	} else if members := c.readable(); len(members) == 1 {
 		if status := t.Status(members[0], q.Namespace); !status.State.Complete() {
 			all = []cache.Gap{{Cluster: members[0].Cluster, Status: status}}
 		}
@@ -100,8 +106,11 @@ func (c *call) findCached(t *cache.Type) (found []reply.Item, ask []*cache.Membe
 			gaps = append(gaps, gap)
 		}
 	}
+	if len(gaps) > 0 {
+		c.veil = c.opts.Access.Veil(t, q.Namespace)
+	}
 	for _, e := range t.Store.Named(q.Namespace, q.Name, q.Cluster) {
-		if c.inView(e.Cluster) && !slices.ContainsFunc(ask, func(m *cache.Member) bool { return m.Name == e.Cluster.Name }) {
+		if c.inView(e.Cluster) && c.shows(e) && !slices.ContainsFunc(ask, func(m *cache.Member) bool { return m.Name == e.Cluster.Name }) {
 			found = append(found, c.cached(e))
 		}
 	}

@@ -16,9 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
@@ -33,6 +35,8 @@ type Options struct {
 	// URL is the inner one.
 	Own       http.Handler
 	Discovery *discovery.Handler
+	// Access says what callers may read. It is required.
+	Access *access.Checker
 
 	// MaxBodyBytes bounds a body that the gateway parses: 3 MiB.
 	MaxBodyBytes int64
@@ -109,15 +113,14 @@ func (c *call) serve() error {
 	info := c.route.Info
 	switch {
 	case discovery.IsOwnGroup(info.APIGroup), info.Path == "/healthz", info.Path == "/livez", info.Path == "/readyz":
-		inner := c.req.WithContext(c.ctx)
-		inner.URL, inner.RequestURI = c.route.Inner, c.route.Inner.RequestURI()
-		c.opts.Own.ServeHTTP(c.w, inner)
-		return nil
-	case !member.IsAdministrator(c.caller):
-		return apierrors.NewForbidden(schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}, info.Name,
-			errors.New("only administrators may use the fleet view; use a cluster's own context"))
+		return c.serveOwn()
+	case c.caller.GetName() == user.Anonymous:
+		return apierrors.NewUnauthorized("the fleet view is open to authenticated callers only")
 	case !info.IsResourceRequest:
 		return c.discover()
+	}
+	if answer := c.selfReview(); answer != nil {
+		return answer()
 	}
 	if err := c.prepare(); err != nil {
 		return err
@@ -133,6 +136,14 @@ func (c *call) serve() error {
 		return c.watch()
 	}
 	return c.write()
+}
+
+// serveOwn hands the request to the gateway's own API.
+func (c *call) serveOwn() error {
+	inner := c.req.WithContext(c.ctx)
+	inner.URL, inner.RequestURI = c.route.Inner, c.route.Inner.RequestURI()
+	c.opts.Own.ServeHTTP(c.w, inner)
+	return nil
 }
 
 func (c *call) discover() error {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -42,6 +43,13 @@ func (c *call) list() (err error) {
 	}
 	if l.from, err = c.parsePosition(l.ResourceVersion); err != nil {
 		return err
+	}
+	if err := c.authorize(access.List); err != nil {
+		return err
+	}
+	defer c.inquiry.Close()
+	if c.sight.Nothing() {
+		return c.listNothing(l)
 	}
 	if l.token.Member != "" || l.from.member != "" {
 		return c.listLive(l)
@@ -111,19 +119,23 @@ func (c *call) listCached(s *source, l listing) error {
 // snapshotFor returns the snapshot that a list reads, and reports its gaps.
 func (c *call) snapshotFor(s *source, l listing, limit int) (*store.Snapshot, error) {
 	version := l.token.Version
-	if l.Continue != "" {
+	switch {
+	case l.Continue != "":
 		// The first page was judged; a gap that opened since does not make this snapshot wrong.
-		gaps, _ := s.Gaps(c.inView, c.query.Namespace)
-		c.warn(c.gapMessage(gaps))
+		c.steadily(s, func() {})
+		c.warn(c.gapMessage(c.gaps(s)))
 		if clock := c.cache.Clock(); !clock.SameRun(version) || version > clock.Now() {
 			return nil, expired("the continue token is from another replica or an earlier run of the gateway; list again")
 		}
-	} else {
-		if err := c.reportGaps(s.Await(c.ctx, c.inView, c.query.Namespace)); err != nil {
+	case l.from.own == 0 || !l.exact():
+		snap, gaps := c.snapshot(s, limit)
+		return snap, c.reportGaps(gaps)
+	default:
+		version = l.from.own
+		s.Await(c.ctx, c.concerns, c.query.Namespace)
+		c.steadily(s, func() {})
+		if err := c.reportGaps(c.gaps(s)); err != nil {
 			return nil, err
-		}
-		if version = l.from.own; version == 0 || !l.exact() {
-			return c.snapshot(s, limit), nil
 		}
 	}
 	var snap *store.Snapshot
@@ -141,7 +153,10 @@ func (c *call) snapshotFor(s *source, l listing, limit int) (*store.Snapshot, er
 
 func (c *call) pinKey(s *source, head int64) pinKey {
 	request := []string{c.route.Prefix, c.route.Inner.Path, c.params.Get("labelSelector"), c.params.Get("fieldSelector")}
-	return pinKey{store: s.Store, head: head, user: c.caller.GetName(), request: strings.Join(request, "\x00")}
+	return pinKey{
+		store: s.Store, head: head, user: c.caller.GetName(), request: strings.Join(request, "\x00"),
+		identity: access.IdentityOf(c.caller), rightsSince: c.rightsSince(),
+	}
 }
 
 // nextPage returns the token that continues after a key, or "" after the last page, and keeps the
@@ -182,7 +197,7 @@ func (c *call) layouts(s *source, format reply.Format) []*object.Columns {
 	if !format.IsTable() {
 		return nil
 	}
-	return s.Columns(c.inView)
+	return s.Columns(c.concerns)
 }
 
 // checkUnambiguous refuses a list by bare name that would hold two objects under one key.

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -47,13 +48,16 @@ func (c *call) soleMember() *cache.Member {
 
 func (c *call) listLive(l listing) error {
 	sole := c.soleMember()
+	if sole != nil && !c.sight.Grant(sole.Cluster).All {
+		sole = nil // its namespaces are read one by one, so no one version or token covers them
+	}
 	switch {
 	case l.from.member != "" && sole == nil:
 		return errMemberVersion(l.from.member)
 	case l.from.own != 0 && l.exact(), l.Continue != "" && (sole == nil || sole.Name != l.token.Cluster):
 		return expired("the view no longer has the list that this version or token belongs to; list again")
 	}
-	pages, gaps, err := gather(c, c.members(), func(ctx context.Context, r *reading) (livePage, error) {
+	pages, gaps, err := gather(c, c.readable(), func(ctx context.Context, r *reading) (livePage, error) {
 		params := url.Values{}
 		if sole != nil { // several clusters' pages would be from no one instant, so they come whole
 			params = url.Values{"continue": {l.token.Member}, "limit": {c.params.Get("limit")}, "resourceVersion": {l.from.member}}
@@ -61,7 +65,7 @@ func (c *call) listLive(l listing) error {
 				params.Set("resourceVersionMatch", string(l.ResourceVersionMatch))
 			}
 		}
-		return r.list(ctx, params)
+		return r.listAllowed(ctx, params)
 	})
 	if err != nil {
 		return err
@@ -83,7 +87,7 @@ func (c *call) listLive(l listing) error {
 			}
 		}
 	}
-	if err := c.reportGaps(gaps); err != nil {
+	if err := c.reportGaps(c.withUnreviewed(gaps)); err != nil {
 		return err
 	}
 	slices.SortFunc(objects, func(a, b *object.Object) int { return strings.Compare(string(a.Key()), string(b.Key())) })
@@ -103,13 +107,37 @@ func (c *call) listLive(l listing) error {
 	})
 }
 
+// listAllowed lists all that was asked for, or else each namespace that the caller may list.
+func (r *reading) listAllowed(ctx context.Context, params url.Values) (livePage, error) {
+	grant := r.sight.Grant(r.cluster)
+	if grant.All {
+		return r.list(ctx, r.query.Namespace, params)
+	}
+	all := livePage{cluster: r.cluster.Name}
+	var refusal error
+	for _, namespace := range grant.Namespaces {
+		page, err := r.list(ctx, namespace, url.Values{})
+		if apierrors.IsForbidden(err) {
+			refusal = err
+			continue
+		} else if err != nil {
+			return all, err
+		}
+		all.objects, all.columns, all.skipped = append(all.objects, page.objects...), page.columns, all.skipped || page.skipped
+	}
+	if all.columns == nil {
+		return all, refusal
+	}
+	return all, nil
+}
+
 // list lets the member select by name and labels, which all can, and tests other fields here.
-func (r *reading) list(ctx context.Context, params url.Values) (page livePage, err error) {
+func (r *reading) list(ctx context.Context, namespace string, params url.Values) (page livePage, err error) {
 	q := r.query
 	if params.Set("labelSelector", q.MemberLabelSelector()); q.Name != "" {
 		params.Set("fieldSelector", fields.OneTermEqualSelector("metadata.name", q.Name).String())
 	}
-	body, err := r.open(ctx, r.resource.Path(q.Namespace), params)
+	body, err := r.open(ctx, r.resource.Path(namespace), params)
 	if err != nil {
 		return page, err
 	}
@@ -197,7 +225,8 @@ func (r *reading) relay(body io.Reader, out *reply.Writer) error {
 }
 
 // whileSole returns a context that ends, with the reason as its cause, when the member is no longer
-// the view's only one, or under /strict when it is not ready. It also ends at shutdown.
+// the view's only one, when the caller's rights change, or under /strict when the member is not
+// ready. It also ends at shutdown.
 func (c *call) whileSole(ctx context.Context, m *cache.Member) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	done := make(chan struct{})
@@ -205,8 +234,10 @@ func (c *call) whileSole(ctx context.Context, m *cache.Member) (context.Context,
 		defer close(done)
 		for now := *c; ctx.Err() == nil; now.roster = c.cache.Roster() {
 			state := m.Link.State()
-			if now.soleMember() != m || state.Removed {
+			if now.renewSight(); now.soleMember() != m || state.Removed {
 				cancel(expired("the clusters of this view have changed; list again"))
+			} else if now.sight.Since != c.sight.Since {
+				cancel(errRightsChanged())
 			} else if c.route.View.Strict && !state.Health.Ready {
 				cancel(unavailable(c.gapMessage([]cache.Gap{gapOf(m, state)})))
 			}
@@ -215,6 +246,7 @@ func (c *call) whileSole(ctx context.Context, m *cache.Member) (context.Context,
 			case <-c.stopping:
 				cancel(nil)
 			case <-now.roster.Changed():
+			case <-now.sight.Changed():
 			case <-state.Changed:
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
@@ -59,6 +60,9 @@ type pinKey struct {
 	store         *store.Store
 	head          int64
 	user, request string
+	// A snapshot holds the rights of whoever took it, as they were then.
+	identity    access.Identity
+	rightsSince int64
 }
 
 type pin struct {

@@ -63,6 +63,9 @@ func (c *call) viewChanged(s *source, after int64) error {
 			return expired("the ResourceRegistries that cache this type have changed; list again")
 		}
 	}
+	if after < c.rightsSince() {
+		return errRightsChanged()
+	}
 	if c.relabelled(after) {
 		return expired("a cluster's labels moved it into or out of this view; list again")
 	}
@@ -81,7 +84,13 @@ func (c *call) selection(limit int) store.Selection {
 	if q.SelectsLabels() {
 		sel.Labels = q.MatchesLabels
 	}
-	if !q.SelectsClusters() {
+	if !c.sight.Everything() || !c.veil.Empty() {
+		sel.Visible, sel.Namespaces = rights{sight: c.sight, veil: c.veil}.shows, c.sight.Namespaces()
+	}
+	if sight := c.sight; !q.SelectsClusters() {
+		if !sight.Everything() && len(c.readable()) < len(c.roster.Members) {
+			sel.Cluster = sight.Reaches
+		}
 		return sel
 	}
 	var known map[*store.Cluster]bool
@@ -100,12 +109,18 @@ func (c *call) selection(limit int) store.Selection {
 	return sel
 }
 
-// snapshot returns the query's objects as they are now.
-func (c *call) snapshot(s *source, limit int) *store.Snapshot {
-	for {
-		before := c.cache.Clock().Now()
-		if snap := s.Store.Snapshot(c.selection(limit)); !c.relabelled(before) {
-			return snap
-		}
-	}
+// snapshot returns the objects that the caller gets now, and the gaps among them.
+func (c *call) snapshot(s *source, limit int) (snap *store.Snapshot, gaps []cache.Gap) {
+	s.Await(c.ctx, c.concerns, c.query.Namespace)
+	c.steadily(s, func() {
+		gaps = c.gaps(s)
+		snap = s.Store.Snapshot(c.selection(limit))
+	})
+	return snap, gaps
+}
+
+// gaps leaves out the clusters that allow the caller nothing.
+func (c *call) gaps(s *source) []cache.Gap {
+	gaps, _ := s.Gaps(c.concerns, c.query.Namespace)
+	return c.withUnreviewed(gaps)
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
@@ -23,7 +24,9 @@ const (
 	watchTimeout = 30 * time.Minute
 	// Bookmarks keep a quiet watch's version inside the history.
 	bookmarkInterval = 30 * time.Second
-	longestTimeout   = 365 * 24 * 60 * 60 // in seconds
+	// A quiet watch looks this often for the changes of rights that do not wake it.
+	rightsInterval = 3 * time.Second
+	longestTimeout = 365 * 24 * 60 * 60 // in seconds
 )
 
 func wantsInitialEvents(opts *internalversion.ListOptions) bool {
@@ -49,6 +52,10 @@ func (c *call) watch() error {
 		return err
 	}
 	defer c.watches.give(c.caller.GetName())
+	if err := c.authorize(access.Watch); err != nil {
+		return err
+	}
+	defer c.inquiry.Close()
 	timeout := watchTimeout + rand.N(watchTimeout)
 	if seconds := opts.TimeoutSeconds; seconds != nil && *seconds > 0 {
 		timeout = time.Duration(min(*seconds, longestTimeout)) * time.Second
@@ -90,20 +97,19 @@ type stream struct {
 
 func (c *call) watchCached(ctx context.Context, s *source, opts *internalversion.ListOptions, from int64, format reply.Format) error {
 	initial := wantsInitialEvents(opts)
+	st := &stream{call: c, source: s, bookmarks: opts.AllowWatchBookmarks}
+	var snap *store.Snapshot
 	var gaps []cache.Gap
 	if initial {
-		gaps = s.Await(ctx, c.inView, c.query.Namespace)
+		snap, gaps = c.snapshot(s, 0)
+		st.position = snap.Version
 	} else {
-		gaps, _ = s.Gaps(c.inView, c.query.Namespace)
+		c.steadily(s, func() { gaps, st.position = c.gaps(s), cmp.Or(from, c.cache.Clock().Now()) })
 	}
 	if err := c.reportGaps(gaps); err != nil {
 		return err
 	}
-	st := &stream{call: c, source: s, bookmarks: opts.AllowWatchBookmarks, position: cmp.Or(from, c.cache.Clock().Now())}
-	var snap *store.Snapshot
 	if initial {
-		snap = c.snapshot(s, 0)
-		st.position = snap.Version
 		if err := c.checkUnambiguous(snap, &object.Unpacked{}); err != nil {
 			return err
 		}
@@ -163,6 +169,8 @@ func (st *stream) run(ctx context.Context) error {
 		defer tick.Stop()
 		bookmarkDue = tick.C
 	}
+	rightsDue := time.NewTicker(rightsInterval)
+	defer rightsDue.Stop()
 	var events []store.Event
 	stateChanged, err := st.checkGaps()
 	for bookmark, ending := false, false; err == nil; {
@@ -185,6 +193,11 @@ func (st *stream) run(ctx context.Context) error {
 		}
 		select {
 		case <-st.watcher.Wake():
+		case <-st.sight.Changed():
+		case <-rightsDue.C:
+			if st.veil.Doubtful() {
+				st.veil = st.opts.Access.Veil(st.source.Type, st.query.Namespace)
+			}
 		case <-bookmarkDue:
 			bookmark = true
 		case <-ctx.Done():
@@ -206,7 +219,7 @@ func (st *stream) checkGaps() (<-chan struct{}, error) {
 	if !st.route.View.Strict && st.source.lease != nil {
 		return nil, nil
 	}
-	gaps, changed := st.source.Gaps(st.inView, st.query.Namespace)
+	gaps, changed := st.source.Gaps(st.concerns, st.query.Namespace)
 	gaps = slices.DeleteFunc(gaps, func(g cache.Gap) bool { return g.State == fleet.Syncing })
 	if st.route.View.Strict && len(gaps) > 0 {
 		return nil, unavailable(st.gapMessage(gaps))
@@ -222,6 +235,9 @@ func (st *stream) sendChanges(buf []store.Event) (_ []store.Event, more bool, _ 
 	}
 	defer clear(events) // an idle watch keeps no objects alive
 	// Checked after the read: a change of the view that is missed here is later than these events.
+	if st.renewSight(); st.veil.Outdated() {
+		st.veil = st.opts.Access.Veil(st.source.Type, st.query.Namespace)
+	}
 	if err := st.viewChanged(st.source, st.position); err != nil {
 		return nil, false, err
 	}
@@ -257,7 +273,7 @@ func (st *stream) send(event store.Event) error {
 func (st *stream) matches(e *store.Entry) bool {
 	q := st.query
 	return e != nil && (q.Namespace == "" || q.Namespace == e.Namespace()) && (q.Name == "" || q.Name == e.Name()) &&
-		st.inView(e.Cluster) && q.MatchesLabels(e.Labels()) && (!q.SelectsContent() || q.MatchesContent(&e.Object, st.out.Unpacked()))
+		st.inView(e.Cluster) && st.shows(e) && q.MatchesLabels(e.Labels()) && (!q.SelectsContent() || q.MatchesContent(&e.Object, st.out.Unpacked()))
 }
 
 // checkSole ends a watch by bare name once another cluster has that name too.

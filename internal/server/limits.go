@@ -20,6 +20,7 @@ type Limits struct {
 	Snapshots, UserSnapshots              int
 	MemberRequests, MemberConnections     int
 	SnapshotIdle, StallTimeout            time.Duration
+	AccessGrace                           time.Duration
 }
 
 func defaultLimits() Limits {
@@ -30,7 +31,7 @@ func defaultLimits() Limits {
 		Watches: 50000, UserWatches: 5000,
 		Snapshots: 1024, UserSnapshots: 128,
 		MemberRequests: 200, MemberConnections: 2048,
-		SnapshotIdle: 5 * time.Minute, StallTimeout: 30 * time.Second,
+		SnapshotIdle: 5 * time.Minute, StallTimeout: 30 * time.Second, AccessGrace: 5 * time.Minute,
 	}
 }
 
@@ -51,6 +52,7 @@ func (l *Limits) addFlags(fs *pflag.FlagSet) {
 	count(&l.MemberRequests, "max-member-requests", "The most requests that wait for one member's answer, streams left out.")
 	count(&l.MemberConnections, "max-member-connections", "The most connections to one member.")
 	fs.DurationVar(&l.SnapshotIdle, "snapshot-idle", l.SnapshotIdle, "How long a paged list waits for the request for its next page.")
+	fs.DurationVar(&l.AccessGrace, "access-grace", l.AccessGrace, "How long an unreachable member's last answer about a caller's rights stands.")
 	fs.DurationVar(&l.StallTimeout, "stall-timeout", l.StallTimeout, "How long a client may read nothing of its reply before it is cut off.")
 }
 

@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	fleetapi "github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/registries"
 	"github.com/fleetgate/fleetgate/internal/fleet"
@@ -30,7 +31,9 @@ func (g *Gateway) wireView(own http.Handler) {
 		HistoryBytes:      int64(limits.HistoryBytes),
 		TotalHistoryBytes: int64(limits.TotalHistoryBytes),
 	})
+	checker := access.New(store, access.Options{Members: g.members, Grace: limits.AccessGrace})
 	handler := fleet.New(store, fleet.Options{
+		Access:           checker,
 		Own:              own,
 		Discovery:        discovery.New(g.members, discovery.Options{Own: own}),
 		MaxBodyBytes:     int64(limits.BodyBytes),
@@ -55,6 +58,6 @@ func (g *Gateway) wireView(own http.Handler) {
 		report:  store.Report,
 		warm:    store.Warm,
 		serving: []worker{handler.Run},
-		core:    []worker{store.Run},
+		core:    []worker{store.Run, checker.Run},
 	}
 }

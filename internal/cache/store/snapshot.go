@@ -21,6 +21,10 @@ type Selection struct {
 	// Cluster and Labels, where set, must return true.
 	Cluster func(*Cluster) bool
 	Labels  func(object.Labels) bool
+	// Visible, where set, must return true. Namespaces, where set, are a hint that it implies: a
+	// match is in one of them. They are sorted.
+	Visible    func(*Entry) bool
+	Namespaces []string
 	// Terms are hints that Labels implies: a match has one label from each of these lists.
 	Terms [][]object.Term
 	// Limit is how many objects the first reader wants. Zero means all.
@@ -33,7 +37,8 @@ func (sel *Selection) Matches(e *Entry) bool {
 }
 
 func (sel *Selection) matchesNames(e *Entry) bool {
-	return (sel.Namespace == "" || sel.Namespace == e.Namespace()) && (sel.Name == "" || sel.Name == e.Name())
+	return (sel.Namespace == "" || sel.Namespace == e.Namespace()) && (sel.Name == "" || sel.Name == e.Name()) &&
+		(sel.Visible == nil || sel.Visible(e))
 }
 
 func (sel *Selection) matchesGroup(cluster *Cluster, labels object.Labels) bool {
@@ -103,6 +108,12 @@ func (s *Store) gatherLocked(snap *Snapshot) bool {
 	}
 	if sel.Namespace != "" {
 		steps = min(steps, s.index.namespaces[sel.Namespace])
+	} else if len(sel.Namespaces) > 0 {
+		inside := 0
+		for _, namespace := range sel.Namespaces {
+			inside += s.index.namespaces[namespace]
+		}
+		steps = min(steps, inside)
 	}
 	if best.objects*gatherCost > steps {
 		return false
@@ -147,7 +158,7 @@ func (s *Store) SnapshotAt(sel Selection, version int64) (*Snapshot, error) {
 func (snap *Snapshot) After(key object.Key) iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) {
 		if snap.tree != nil {
-			ascend(snap.tree, snap.prefix, key, func(e *Entry) bool { return !snap.selection.Matches(e) || yield(e) })
+			snap.walk(key, yield)
 			return
 		}
 		first := sort.Search(len(snap.entries), func(i int) bool { return snap.entries[i].Key() > key })
@@ -155,6 +166,24 @@ func (snap *Snapshot) After(key object.Key) iter.Seq[*Entry] {
 			if !yield(e) {
 				return
 			}
+		}
+	}
+}
+
+// walk yields the selected objects of the tree, and steps over no namespace that has none.
+func (snap *Snapshot) walk(after object.Key, yield func(*Entry) bool) {
+	more := true
+	visit := func(e *Entry) bool {
+		more = !snap.selection.Matches(e) || yield(e)
+		return more
+	}
+	if snap.prefix != "" || len(snap.selection.Namespaces) == 0 {
+		ascend(snap.tree, snap.prefix, after, visit)
+		return
+	}
+	for _, namespace := range snap.selection.Namespaces {
+		if ascend(snap.tree, object.NamespacePrefix(namespace), after, visit); !more {
+			return
 		}
 	}
 }

@@ -4,6 +4,8 @@ package store
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -189,6 +191,29 @@ func (s *Store) Entries(cluster *Cluster) []*Entry {
 		for _, g := range shard.groups {
 			found = append(found, g.entries...)
 		}
+	}
+	return found
+}
+
+// Namespaces returns those in which a cluster has objects, in no order.
+func (s *Store) Namespaces(cluster *Cluster) []string {
+	found := map[string]struct{}{}
+	for _, e := range s.Entries(cluster) {
+		found[e.Namespace()] = struct{}{}
+	}
+	return slices.Collect(maps.Keys(found))
+}
+
+// Holds reports whether a cluster has objects in a namespace, or at all for "".
+func (s *Store) Holds(cluster *Cluster, namespace string) (found bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if found = s.index.shards[cluster] != nil; found && namespace != "" {
+		found = false
+		ascend(s.tree, object.NamespacePrefix(namespace), "", func(e *Entry) bool {
+			found = e.Cluster == cluster
+			return !found
+		})
 	}
 	return found
 }

@@ -1,0 +1,298 @@
+package access
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+// An RBAC change takes effect within 10 seconds, and any other authorizer's within 60.
+const (
+	// An answer is asked for again after the first of these, and is void after the second. The
+	// long ones hold only while the member's RBAC is watched and shows no change for the caller.
+	shortRefresh, shortLife = 4 * time.Second, 8 * time.Second
+	longRefresh, longLife   = 45 * time.Second, 50 * time.Second
+	// authorizerLag is how far a member's authorizer may be behind the gateway's watch of its RBAC.
+	authorizerLag = 2 * time.Second
+	retryPause    = time.Second
+)
+
+// topic holds the members' answers to one question.
+//
+// A list and the watch that continues it must agree, or a client keeps or lacks objects for good.
+// So they share a topic: once it is watched, each member is asked about both verbs together, and a
+// change in either is a change for both.
+type topic struct {
+	checker  *Checker
+	question Question
+	subjects []subject
+	watchers atomic.Int32
+	size     atomic.Int32
+
+	// Guarded by Checker.mu.
+	users int
+	used  time.Time
+
+	mu      sync.Mutex // guards the fields below and the cells; never held across a call to a member
+	cells   map[*cache.Member]*cell
+	roster  *cache.Roster
+	floor   int64 // when the topic began, or lost a cluster: what was shown before is not known
+	changed chan struct{}
+	landed  chan struct{} // closed when a flight ends
+}
+
+// cell is one member's part of a topic.
+type cell struct {
+	reviewer *reviewer // nil while the member has no connection
+	answer   answer
+	// confirmed is the last moment at which the answer is known to have been true.
+	confirmed time.Time
+	flight    *flight
+	retry     time.Time
+	watched   bool
+
+	// What requests were last given, and the version at which that changed. An answer that lapses
+	// and comes back the same while nobody looks is no change.
+	read, watch Grant
+	watchShown  bool
+	since       int64
+	created     time.Time
+}
+
+// answer is what a member said. The zero value is no answer.
+type answer struct {
+	asked time.Time
+	// read is about get or list, whichever the topic is for.
+	read, watch Grant
+	hasWatch    bool
+	partial     bool
+	refusal     error
+}
+
+func (a *answer) grant(verb Verb) Grant {
+	if verb == Watch {
+		return a.watch
+	}
+	return a.read
+}
+
+// flight is a round of reviews under way.
+type flight struct {
+	reviewer *reviewer
+	began    time.Time
+	done     chan struct{}
+}
+
+func newTopic(c *Checker, q Question) *topic {
+	if q.Verb == Watch {
+		q.Verb = List
+	}
+	return &topic{
+		checker: c, question: q, subjects: subjectsOf(q.Caller), cells: map[*cache.Member]*cell{},
+		floor: c.cache.Clock().Tick(), changed: make(chan struct{}), landed: make(chan struct{}),
+	}
+}
+
+// weight is the topic's memory, counted in answers.
+func (t *topic) weight() int { return 4 + int(t.size.Load()) }
+
+// cellLocked returns a member's cell, without any answer that came over another connection.
+func (t *topic) cellLocked(m *cache.Member, conn *member.Conn, verb Verb) *cell {
+	c := t.cells[m]
+	if c == nil {
+		c = &cell{created: time.Now()}
+		t.cells[m] = c
+		t.size.Add(1)
+	}
+	if c.reviewer == nil && conn != nil || c.reviewer != nil && c.reviewer.conn != conn {
+		c.reviewer, c.answer, c.flight, c.retry = nil, answer{}, nil, time.Time{}
+		if conn != nil {
+			c.reviewer = t.checker.reviewerOf(conn)
+		}
+	}
+	c.watched = c.watched || verb == Watch
+	return c
+}
+
+// judgeLocked reports whether a cell's answer may be used, and whether a request should rather wait
+// for a new one. It asks the member again when that is due.
+func (t *topic) judgeLocked(m *cache.Member, state *member.State, c *cell, now time.Time) (valid, wanting bool) {
+	if c.reviewer == nil {
+		return false, false
+	}
+	asked := c.answer.asked
+	age := now.Sub(asked)
+	watchedSince, touched := t.checker.rbac.lastChange(m.Cluster, t.subjects)
+	settled := latest(watchedSince, touched).Add(authorizerLag)
+	due := age >= shortRefresh || asked.Before(settled) && now.After(settled)
+	if !watchedSince.IsZero() && asked.After(settled) {
+		if due = age >= longRefresh; age < longLife {
+			c.confirmed = now
+		}
+	}
+	down := state.Health.Probed && !state.Health.Ready
+	doubted := asked.Before(touched)
+	life := shortLife
+	if !doubted && (down || c.reviewer.isSilent(now)) {
+		life = max(life, t.checker.opts.Grace)
+	}
+	valid = !asked.IsZero() && now.Sub(c.confirmed) < life
+	wanting = !valid || doubted || c.watched && !c.answer.hasWatch
+	if (due || wanting) && c.flight == nil && now.After(c.retry) {
+		t.launchLocked(m, c, now)
+	}
+	return valid, wanting && !down
+}
+
+func (t *topic) launchLocked(m *cache.Member, c *cell, now time.Time) {
+	if !c.reviewer.admit() {
+		return
+	}
+	f := &flight{reviewer: c.reviewer, began: now, done: make(chan struct{})}
+	r := &round{topic: t, member: m, reviewer: c.reviewer, withWatch: c.watched, allowed: slices.Concat(c.answer.read.Namespaces, c.answer.watch.Namespaces)}
+	c.flight = f
+	t.checker.spawn(func(ctx context.Context) {
+		defer f.reviewer.leave()
+		a, err := r.ask(ctx)
+		if err != nil {
+			klog.FromContext(ctx).V(2).Info("Access review failed", "cluster", m.Name, "resource", t.question.Resource.GVR, "err", err)
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		close(f.done)
+		close(t.landed)
+		if t.landed = make(chan struct{}); c.flight != f {
+			return
+		}
+		if c.flight = nil; err != nil {
+			c.retry = time.Now().Add(retryPause)
+			return
+		}
+		c.answer, c.confirmed = a, a.asked
+		if t.watchers.Load() > 0 && t.cells[m] == c {
+			t.showLocked(m, m.Link.State(), t.question.Verb, time.Now())
+		}
+	})
+}
+
+// prepare returns the flights that a request should wait for, and whether it has anything to show
+// without them. The channel is closed when any flight ends.
+func (t *topic) prepare(verb Verb, view []*cache.Member) (flights []*flight, anything bool, _ <-chan struct{}) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := time.Now()
+	for _, m := range view {
+		state := m.Link.State()
+		if actsAsStored(state, t.question.Caller) {
+			anything = true
+			continue
+		}
+		c := t.cellLocked(m, state.Conn, verb)
+		valid, wanting := t.judgeLocked(m, state, c, now)
+		if wanting && c.flight != nil {
+			flights = append(flights, c.flight)
+		}
+		anything = anything || valid && !c.answer.grant(verb).empty()
+	}
+	return flights, anything, t.landed
+}
+
+// showLocked brings what requests are given of a member up to date, and reports whether there is
+// an answer behind it.
+func (t *topic) showLocked(m *cache.Member, state *member.State, verb Verb, now time.Time) (_ *cell, known bool) {
+	c := t.cellLocked(m, state.Conn, verb)
+	var a answer
+	if known, _ = t.judgeLocked(m, state, c, now); known {
+		a = c.answer
+	}
+	// The first watch changes nothing: its answer came with one about list, which would have.
+	if !a.read.equal(c.read) || c.watchShown && !a.watch.equal(c.watch) {
+		c.since = t.tickLocked()
+	}
+	c.read, c.watch, c.watchShown = a.read, a.watch, c.watchShown || verb == Watch
+	return c, known && (verb != Watch || a.hasWatch)
+}
+
+// tickLocked outdates the Sights first: see Sight.Outdated.
+func (t *topic) tickLocked() int64 {
+	close(t.changed)
+	t.changed = make(chan struct{})
+	return t.checker.cache.Clock().Tick()
+}
+
+// pruneLocked forgets removed members. Their deletions can no longer be judged, so whoever saw
+// their objects must list again.
+func (t *topic) pruneLocked() {
+	roster := t.checker.cache.Roster()
+	if t.roster == roster {
+		return
+	}
+	t.roster = roster
+	for m, c := range t.cells {
+		if roster.Get(m.Name) != m {
+			delete(t.cells, m)
+			t.size.Add(-1)
+			if c.since != 0 || !c.watch.empty() {
+				t.floor = t.tickLocked()
+			}
+		}
+	}
+}
+
+func (t *topic) sight(verb Verb, view []*cache.Member) *Sight {
+	caller := t.question.Caller
+	s := &Sight{members: t.checker.opts.Members.Changed(), grants: make(map[*store.Cluster]Grant, len(view))}
+	if s.stored = member.IsAdministrator(caller); s.stored {
+		s.Since = t.checker.currentCensus().everything.Since
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.pruneLocked()
+	now := time.Now()
+	for _, m := range view {
+		state := m.Link.State()
+		if actsAsStored(state, caller) {
+			s.allowed++
+			continue
+		}
+		c, known := t.showLocked(m, state, verb, now)
+		grant := c.read
+		if verb == Watch {
+			grant = c.watch
+		}
+		if s.grants[m.Cluster], s.Since = grant, max(s.Since, c.since, t.floor); !grant.empty() {
+			s.allowed++
+		}
+		if !known || c.answer.partial {
+			s.Unknown = append(s.Unknown, Unknown{Cluster: m.Cluster, Since: latest(c.created, c.confirmed), Partial: known})
+		} else if s.Refusal == nil {
+			s.Refusal = c.answer.refusal
+		}
+	}
+	if !s.stored {
+		s.Since = max(s.Since, t.floor)
+	}
+	s.changed = t.changed
+	return s
+}
+
+// rescan keeps the answers behind open watches fresh, and tells the watches of changes.
+func (t *topic) rescan() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.pruneLocked()
+	now := time.Now()
+	for m, c := range t.cells {
+		if state := m.Link.State(); c.watchShown && !actsAsStored(state, t.question.Caller) {
+			t.showLocked(m, state, Watch, now)
+		}
+	}
+}

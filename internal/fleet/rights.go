@@ -1,0 +1,161 @@
+package fleet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+)
+
+const (
+	// unreviewed is the state of a cluster that has not said what the caller may see.
+	unreviewed fleet.SyncState = "Unreviewed"
+	// unenumerated is that of one which cannot be asked about all its namespaces.
+	unenumerated fleet.SyncState = "Unenumerated"
+	// maxNameBytes bounds the names that answers are kept under.
+	maxNameBytes = 4096
+)
+
+// rights is what the caller of a read may see.
+type rights struct {
+	inquiry *access.Inquiry
+	sight   *access.Sight
+	// judged is the roster that sight is about.
+	judged *cache.Roster
+	veil   access.Veil
+}
+
+// authorize finds out what the caller may read with a verb. Unless it returns an error, the caller
+// closes c.inquiry. The sight can still be empty, where a cluster has not answered.
+func (c *call) authorize(verb access.Verb) error {
+	q := access.Question{Caller: c.caller, Resource: c.resource, Verb: verb, Namespace: c.query.Namespace, Name: c.query.Name}
+	if len(q.Namespace)+len(q.Name) > maxNameBytes {
+		return badRequest("the namespace and name have more than %d bytes; no object has such a name", maxNameBytes)
+	}
+	if c.resource.GVR.GroupResource() == (schema.GroupResource{Resource: "namespaces"}) && c.route.Info.Namespace != "" {
+		q.Namespace = q.Name
+	}
+	c.inquiry = c.opts.Access.Inquire(q)
+	c.sight, c.judged = c.inquiry.Await(c.ctx, c.members), c.roster
+	undecided := !c.roster.Synced || slices.ContainsFunc(c.sight.Unknown, func(u access.Unknown) bool { return !u.Partial })
+	var err error
+	switch {
+	case !c.sight.Nothing():
+	case !undecided:
+		err = c.forbidden(q)
+	case verb != access.List:
+		err = unavailable(c.gapMessage(c.withUnreviewed(nil)))
+	}
+	if err != nil {
+		c.inquiry.Close()
+	}
+	return err
+}
+
+// forbidden words a refusal as an API server does.
+func (c *call) forbidden(q access.Question) error {
+	scope := "at the cluster scope"
+	if q.Namespace != "" {
+		scope = fmt.Sprintf("in the namespace %q", q.Namespace)
+	}
+	gvr := q.Resource.GVR
+	message := fmt.Sprintf("User %q cannot %s resource %q in API group %q %s", c.caller.GetName(), q.Verb, gvr.Resource, gvr.Group, scope)
+	if c.sight.Refusal != nil {
+		message += ": " + c.sight.Refusal.Error()
+	} else if c.query.Cluster != "" && len(c.members()) == 0 {
+		message += ": " + noSuchCluster(c.query.Cluster)
+	}
+	return apierrors.NewForbidden(gvr.GroupResource(), cmp.Or(c.route.Info.Name, q.Name), errors.New(message))
+}
+
+// listNothing answers a caller whom no cluster has allowed anything so far, and caches nothing for it.
+func (c *call) listNothing(l listing) error {
+	if l.Continue != "" || l.from != (position{}) && l.exact() {
+		return errRightsChanged()
+	}
+	if err := c.reportGaps(c.withUnreviewed(nil)); err != nil {
+		return err
+	}
+	out := c.replies.New(c.w, l.format, c.kind(), nil)
+	defer out.Close()
+	// The version is before any later answer, so that a watch from it cannot skip what that allows.
+	return out.List(metav1.ListMeta{ResourceVersion: formatVersion(max(c.sight.Since, l.from.own))}, func(func(reply.Item) bool) {})
+}
+
+func errRightsChanged() error {
+	return expired("what you may see in this view has changed; list again")
+}
+
+// concerns reports whether a cluster is in view and allows the caller something.
+func (c *call) concerns(cluster *store.Cluster) bool {
+	return c.inView(cluster) && c.sight.Reaches(cluster)
+}
+
+// readable returns the members that concern the caller. The caller must not change the result.
+func (c *call) readable() []*cache.Member {
+	if c.sight.Everything() {
+		return c.members()
+	}
+	return slices.DeleteFunc(slices.Clone(c.members()), func(m *cache.Member) bool { return !c.sight.Reaches(m.Cluster) })
+}
+
+// shows reports whether the caller may see a cached object that is in view.
+func (r rights) shows(e *store.Entry) bool { return r.sight.Allows(e) && !r.veil.Hides(e.Cluster) }
+
+// withUnreviewed adds the clusters that have not said what the caller may see.
+func (c *call) withUnreviewed(gaps []cache.Gap) []cache.Gap {
+	if len(c.sight.Unknown) == 0 {
+		return gaps
+	}
+	for _, u := range c.sight.Unknown {
+		gap := cache.Gap{Cluster: u.Cluster, Status: cache.Status{State: unreviewed, Since: u.Since}}
+		if u.Partial {
+			gap.State = unenumerated
+		}
+		gaps = append(gaps, gap)
+	}
+	slices.SortStableFunc(gaps, func(a, b cache.Gap) int { return strings.Compare(a.Cluster.Name, b.Cluster.Name) })
+	return slices.CompactFunc(gaps, func(a, b cache.Gap) bool { return a.Cluster == b.Cluster })
+}
+
+func (c *call) sightOutdated() bool { return c.sight.Outdated() || c.judged != c.cache.Roster() }
+
+// renewSight brings the sight of a list or watch up to date, without waiting for any member.
+func (c *call) renewSight() {
+	if c.sightOutdated() {
+		c.roster = c.cache.Roster()
+		c.sight, c.judged = c.inquiry.Peek(c.members), c.roster
+	}
+}
+
+// steadily calls read until neither the view nor the caller's rights changed meanwhile. Any version
+// that read takes from the clock is then after the last such change, and before the next.
+func (c *call) steadily(s *source, read func()) {
+	for {
+		before := c.cache.Clock().Now()
+		c.renewSight()
+		c.veil = c.opts.Access.Veil(s.Type, c.query.Namespace)
+		if read(); !c.relabelled(before) && !c.sightOutdated() && !c.veil.Outdated() {
+			return
+		}
+	}
+}
+
+// rightsSince returns the version at which what the caller can see last changed.
+func (c *call) rightsSince() int64 {
+	if c.veil.Empty() {
+		return c.sight.Since
+	}
+	return max(c.sight.Since, c.veil.Since(c.concerns))
+}
