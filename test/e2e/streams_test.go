@@ -15,6 +15,9 @@ import (
 	"testing"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
@@ -146,6 +149,39 @@ spec:
 	awaitList(t, fleetView(g), "/api/v1/namespaces/"+w.ns+"/pods", "web-0@far", "web-0@west")
 
 	checkStreams(t, g.Kubectl(t, fleet.ReadContext).With("-n", w.ns), w.kubelets[east], "far")
+	if n := w.kubelets[west].calls.Load(); n > 0 {
+		t.Errorf("west's kubelet got %d calls", n)
+	}
+}
+
+func TestFleetStreamsAsTheCaller(t *testing.T) {
+	t.Parallel()
+	w, user := newTwins(t, twinPod), lab.NewUser()
+	for m, resources := range map[*fleettest.Member][]string{east: {"pods", "pods/log", "pods/exec"}, west: {"pods"}} {
+		meta := metav1.ObjectMeta{Name: user}
+		rules := []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: resources, Verbs: []string{"get", "create"}}}
+		_, err := m.Client.RbacV1().Roles(w.ns).Create(t.Context(), &rbacv1.Role{ObjectMeta: meta, Rules: rules}, metav1.CreateOptions{})
+		noError(t, err)
+		_, err = m.Client.RbacV1().RoleBindings(w.ns).Create(t.Context(), &rbacv1.RoleBinding{
+			ObjectMeta: meta,
+			RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: user},
+			Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: user}},
+		}, metav1.CreateOptions{})
+		noError(t, err)
+		fleettest.Eventually(t, func() error {
+			return httpGet(t, gateway.Config("/fleet", user), "/api/v1/namespaces/"+w.ns+"/pods/web-0@"+m.Name).expect(200)
+		})
+	}
+
+	kubectl := lab.Kubectl(t, gateway.Config("/fleet", user)).With("-n", w.ns)
+	noError(t, mentions(kubectl.Run(t, "logs", "web-0@east"), "web-0 in east"))
+	noError(t, mentions(kubectl.Fail(t, "logs", "web-0@west"), user, "pods/log"))
+	overEachProtocol(t, kubectl, func(t *testing.T, kubectl fleettest.Command, _ string) {
+		noError(t, mentions(kubectl.Run(t, "exec", "web-0@east", "--", "sh", "-c", "echo $PLACE"), "web-0 in east"))
+		noError(t, mentions(kubectl.Fail(t, "exec", "web-0@west", "--", "true"), user, "pods/exec"))
+		noError(t, mentions(kubectl.Fail(t, "attach", "web-0@west"), user, "pods/attach"))
+		noError(t, mentions(kubectl.Fail(t, "port-forward", "web-0@west", ":80"), user, "pods/portforward"))
+	})
 	if n := w.kubelets[west].calls.Load(); n > 0 {
 		t.Errorf("west's kubelet got %d calls", n)
 	}
