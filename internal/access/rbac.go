@@ -50,6 +50,8 @@ type clusterRBAC struct {
 	watchedSince time.Time
 	// syncing means that no feed has failed, but a first list is still to come.
 	syncing bool
+	// loaded means that the first lists are in. Until then an event is no sign of a change.
+	loaded bool
 }
 
 func newRBAC(c *cache.Cache, memory time.Duration) *rbac {
@@ -246,7 +248,7 @@ func (r *rbac) publish(states map[*store.Cluster]fleet.SyncState) {
 			if c.syncing = state == fleet.Syncing; state != fleet.Synced {
 				c.watchedSince = time.Time{}
 			} else if c.watchedSince.IsZero() {
-				c.watchedSince = time.Now()
+				c.watchedSince, c.loaded = time.Now(), true
 			}
 		}
 	})
@@ -285,8 +287,12 @@ func (r *rbac) apply(f *rbacFeed, event store.Event, u *object.Unpacked) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	e, now := cmp.Or(event.Cur, event.Prev), time.Now()
+	e := cmp.Or(event.Cur, event.Prev)
 	c := r.clusterLocked(e.Cluster)
+	var now time.Time
+	if c.loaded {
+		now = time.Now()
+	}
 	if f.binds {
 		c.count(before, -1, now)
 		c.count(after, 1, now)

@@ -52,7 +52,7 @@ func Review[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubj
 		Header: http.Header{"Accept": {"application/json"}, "Content-Type": {"application/json"}},
 		Body:   io.NopCloser(bytes.NewReader(text)), ContentLength: int64(len(text)),
 	}
-	body, err := member.Body(conn.As(caller, req.WithContext(ctx)))
+	body, err := conn.AsBody(caller, req.WithContext(ctx))
 	if err != nil {
 		return nil, err
 	}

@@ -143,5 +143,5 @@ func (f *feed) getJSON(ctx context.Context, path string, query url.Values, accep
 }
 
 func (f *feed) get(ctx context.Context, path string, query url.Values, accept string) (io.ReadCloser, error) {
-	return member.Body(f.conn.Own(member.NewGet(ctx, path, query, accept)))
+	return f.conn.OwnBody(member.NewGet(ctx, path, query, accept))
 }

@@ -47,15 +47,14 @@ func (x *exchange) send(b body) error {
 	if err != nil {
 		return err
 	}
+	defer func() { _ = resp.Body.Close() }()
 	for _, warning := range resp.Header.Values("Warning") {
 		x.w.Header().Add("Warning", warning)
 	}
-	content, err := member.Body(resp, nil)
-	if err != nil {
+	if err := member.Failure(resp); err != nil {
 		return x.asAsked(err)
 	}
-	defer func() { _ = content.Close() }()
-	if x.whole, err = jsonscan.NewStream(content, 8<<10, x.cache.MaxObjectBytes()).Value(); err != nil {
+	if x.whole, err = jsonscan.NewStream(resp.Body, 8<<10, x.cache.MaxObjectBytes()).Value(); err != nil {
 		return statusError(http.StatusBadGateway, metav1.StatusReasonInternalError,
 			"cluster %q accepted the request, but its reply could not be read: %.200v", x.member.Name, err)
 	}

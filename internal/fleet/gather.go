@@ -59,7 +59,7 @@ func (r *reading) open(ctx context.Context, path string, params url.Values) (io.
 		}
 	}
 	params.Set("includeObject", string(metav1.IncludeObject))
-	body, err := member.Body(r.conn.As(r.caller, member.NewGet(ctx, path, params, object.TableAccept)))
+	body, err := r.conn.AsBody(r.caller, member.NewGet(ctx, path, params, object.TableAccept))
 	if err != nil {
 		return nil, err
 	}

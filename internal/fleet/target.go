@@ -56,7 +56,7 @@ func (c *call) refuseUnlessWritable() error {
 // refuseAcrossClusters is for what only makes sense in one cluster's own context.
 func (c *call) refuseAcrossClusters(what string) error {
 	cluster := cmp.Or(c.query.Cluster, "CLUSTER")
-	return badRequest("%s cannot be right across clusters; use the cluster's own context (--context %s, or /clusters/%[2]s)", what, cluster)
+	return badRequest("%s cannot be right across clusters; use the cluster's own context (--context %s, for Helm --kube-context, or /clusters/%[2]s)", what, cluster)
 }
 
 // refuseHelm keeps Helm from merging the releases of several clusters.

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
 )
 
 const maxStatusBytes = 1 << 20
@@ -39,23 +40,39 @@ func NewGet(ctx context.Context, path string, query url.Values, accept string) *
 	return req.WithContext(ctx)
 }
 
-// Body takes the results of a Conn's call. It returns the body of a successful reply, for the
-// caller to close, and turns any other reply into its StatusError.
-func Body(resp *http.Response, err error) (io.ReadCloser, error) {
+// OwnBody is Own for a caller that wants only a successful reply's body, which it must close.
+// Any other reply is returned as its StatusError.
+func (c *Conn) OwnBody(req *http.Request) (io.ReadCloser, error) { return bodyOf(req, c.Own) }
+
+// AsBody is to As what OwnBody is to Own.
+func (c *Conn) AsBody(caller user.Info, req *http.Request) (io.ReadCloser, error) {
+	return bodyOf(req, func(req *http.Request) (*http.Response, error) { return c.As(caller, req) })
+}
+
+func bodyOf(req *http.Request, send func(*http.Request) (*http.Response, error)) (io.ReadCloser, error) {
+	resp, err := send(req)
 	if err != nil {
 		return nil, err
 	}
-	if resp.StatusCode/100 == 2 {
-		return resp.Body, nil
+	if err := Failure(resp); err != nil {
+		_ = resp.Body.Close()
+		return nil, err
 	}
-	defer func() { _ = resp.Body.Close() }()
+	return resp.Body, nil
+}
+
+// Failure reads the StatusError of a reply, or returns nil for a successful one.
+func Failure(resp *http.Response) error {
+	if resp.StatusCode/100 == 2 {
+		return nil
+	}
 	var status metav1.Status
 	if json.NewDecoder(io.LimitReader(resp.Body, maxStatusBytes)).Decode(&status) == nil && status.Kind == "Status" {
 		status.Code = int32(resp.StatusCode)
-		return nil, &apierrors.StatusError{ErrStatus: status}
+		return &apierrors.StatusError{ErrStatus: status}
 	}
 	if resp.StatusCode < http.StatusBadRequest {
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("the cluster answered with HTTP status %d, and redirects are not followed", resp.StatusCode))
+		return apierrors.NewServiceUnavailable(fmt.Sprintf("the cluster answered with HTTP status %d, and redirects are not followed", resp.StatusCode))
 	}
-	return nil, apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, schema.GroupResource{}, "", "", 0, false)
+	return apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, schema.GroupResource{}, "", "", 0, false)
 }
