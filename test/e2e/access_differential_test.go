@@ -1,0 +1,195 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"testing"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/fleetgate/fleetgate/test/fleettest"
+)
+
+// probeRead is one read of ConfigMaps. Its namespace and name may be empty.
+type probeRead struct{ verb, ns, name string }
+
+// run returns what a read gives, each as NAMESPACE/NAME, or the server's error.
+func (r probeRead) run(t *testing.T, client kubernetes.Interface, selector string) (names []string, err error) {
+	configMaps, options := client.CoreV1().ConfigMaps(r.ns), metav1.ListOptions{LabelSelector: selector}
+	if r.name != "" {
+		options.FieldSelector = "metadata.name=" + r.name
+	}
+	switch r.verb {
+	case "get":
+		cm, err := configMaps.Get(t.Context(), r.name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		return []string{cm.Namespace + "/" + cm.Name}, nil
+	case "list":
+		for options.Limit = 2; ; {
+			list, err := configMaps.List(t.Context(), options)
+			if err != nil {
+				return nil, err
+			}
+			for _, cm := range list.Items {
+				names = append(names, cm.Namespace+"/"+cm.Name)
+			}
+			if options.Continue = list.Continue; list.Continue == "" {
+				return names, nil
+			}
+		}
+	}
+	options.SendInitialEvents, options.AllowWatchBookmarks, options.ResourceVersionMatch = new(true), true, metav1.ResourceVersionMatchNotOlderThan
+	w, err := configMaps.Watch(t.Context(), options)
+	if err != nil {
+		return nil, err
+	}
+	defer w.Stop()
+	for {
+		event, _ := receive(t, w)
+		switch event.Type {
+		case watch.Bookmark:
+			return names, nil
+		case watch.Added:
+			o := event.Object.(metav1.Object)
+			names = append(names, o.GetNamespace()+"/"+o.GetName())
+		default:
+			return nil, fmt.Errorf("the watch ended with %v", event.Object)
+		}
+	}
+}
+
+// rbacWorld is a random set of rights of one caller, and the objects that they are about.
+type rbacWorld struct {
+	selector   string
+	namespaces []string
+	direct     map[string]kubernetes.Interface
+	gateway    kubernetes.Interface
+}
+
+func newRBACWorld(t *testing.T, seed uint64) *rbacWorld {
+	random, id := rand.New(rand.NewPCG(seed, 0)), uniqueName("w")
+	w := &rbacWorld{selector: "world=" + id, namespaces: []string{newNamespace(t), newNamespace(t), newNamespace(t)}, direct: map[string]kubernetes.Interface{}}
+	caller := rest.ImpersonationConfig{UserName: id, Groups: []string{id + "-team"}}
+	subjects := []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: id}, {Kind: rbacv1.GroupKind, Name: id + "-team"}}
+	if seed%2 == 0 {
+		caller = rest.ImpersonationConfig{UserName: "system:serviceaccount:" + id + ":robot"}
+		subjects = []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: id, Name: "robot"}, {Kind: rbacv1.GroupKind, Name: "system:serviceaccounts:" + id}}
+	}
+	// The last is somebody else, under a name of the caller's.
+	subjects = append(subjects, subjects[0], subjects[1], rbacv1.Subject{Kind: rbacv1.GroupKind, Name: caller.UserName})
+	as := func(cfg *rest.Config) kubernetes.Interface {
+		cfg.Impersonate, cfg.QPS = caller, -1
+		return typedClient(t, cfg)
+	}
+	w.gateway = as(fleetView(gateway))
+	for _, m := range []*fleettest.Member{east, west} {
+		w.direct[m.Name] = as(m.Config(fleettest.Admin))
+		for _, ns := range append(w.namespaces, "") {
+			for _, name := range []string{"a", "b"} {
+				if ns != "" && random.IntN(4) > 0 {
+					addConfigMap(t, m, ns, name, w.selector)
+				}
+			}
+			if ns == "" && random.IntN(3) > 0 {
+				continue
+			}
+			for range random.IntN(3) {
+				rule := readRule([]string{"configmaps", "configmaps", "*", "pods"}[random.IntN(4)])
+				rule.Verbs = [][]string{{"get"}, {"list"}, {"watch"}, {"get", "list"}, {"list", "watch"}, {"*"}}[random.IntN(6)]
+				rule.ResourceNames = [][]string{nil, nil, {"a"}}[random.IntN(3)]
+				grantRule(t, m, ns, subjects[random.IntN(len(subjects))], rule)
+			}
+		}
+	}
+	return w
+}
+
+// compare requires the gateway to give the union of what the members give, and to refuse only if all do.
+func (w *rbacWorld) compare(t *testing.T, r probeRead) (allowed bool, _ error) {
+	var want, bare []string
+	for cluster, client := range w.direct {
+		scopes := []string{r.ns}
+		if r.ns == "" {
+			scopes = append(scopes, w.namespaces...)
+		}
+		var names []string
+		for _, ns := range scopes {
+			got, err := probeRead{r.verb, ns, r.name}.run(t, client, w.selector)
+			if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
+				return false, err
+			}
+			names, allowed = append(names, got...), allowed || !apierrors.IsForbidden(err)
+			if r.verb == "get" {
+				if _, through := (probeRead{"get", ns, r.name + "@" + cluster}).run(t, w.gateway, ""); apierrors.ReasonForError(through) != apierrors.ReasonForError(err) {
+					return false, errors.Join(fmt.Errorf("%+v differs between %s and the gateway", r, cluster), err, through)
+				}
+			}
+		}
+		slices.Sort(names)
+		for _, name := range slices.Compact(names) {
+			want, bare = append(want, name+"@"+cluster), append(bare, name)
+		}
+	}
+	wantCode := http.StatusOK
+	if slices.Sort(bare); r.name != "" {
+		want = slices.Compact(slices.Clone(bare))
+	}
+	switch {
+	case !allowed:
+		wantCode = http.StatusForbidden
+	case len(want) < len(bare):
+		want, wantCode = nil, http.StatusConflict
+	case len(want) == 0 && r.verb == "get":
+		wantCode = http.StatusNotFound
+	}
+	got, err := r.run(t, w.gateway, w.selector)
+	code := http.StatusOK
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		code = int(status.ErrStatus.Code)
+	} else if err != nil {
+		return false, err
+	}
+	if err := sameNames(got, want...); err != nil || code != wantCode {
+		return false, errors.Join(fmt.Errorf("%+v: got status %d, want %d", r, code, wantCode), err)
+	}
+	return allowed, nil
+}
+
+func TestAccessEqualsTheUnionOfWhatTheMembersGive(t *testing.T) {
+	t.Parallel()
+	outcomes := map[bool]int{}
+	for seed := range uint64(8) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			w := newRBACWorld(t, seed)
+			var reads []probeRead
+			for _, ns := range append(w.namespaces, "") {
+				for _, name := range []string{"", "a", "b"} {
+					if reads = append(reads, probeRead{"list", ns, name}, probeRead{"watch", ns, name}); ns != "" && name != "" {
+						reads = append(reads, probeRead{"get", ns, name})
+					}
+				}
+			}
+			for _, r := range reads {
+				var allowed bool
+				fleettest.Eventually(t, func() (err error) {
+					allowed, err = w.compare(t, r)
+					return err
+				})
+				outcomes[allowed]++
+			}
+		})
+	}
+	if outcomes[true] == 0 || outcomes[false] == 0 {
+		t.Errorf("the set-ups allowed %d reads and refused %d; they must do both", outcomes[true], outcomes[false])
+	}
+}
