@@ -106,9 +106,9 @@ func (l *relabelLog) apply(clock *store.Clock, cluster *store.Cluster, after lab
 	}
 }
 
-// Relabelled reports whether, after a version, a change of labels may have moved a cluster into or
-// out of a selection.
-func (c *Cache) Relabelled(after int64, selects func(name string, set labels.Set) bool) bool {
+// Relabelled reports whether, after a version, there may have been a change of labels for which
+// moves is true.
+func (c *Cache) Relabelled(after int64, moves func(cluster string, before, after labels.Set) bool) bool {
 	l := &c.relabels
 	l.mu.RLock()
 	defer l.mu.RUnlock()
@@ -116,7 +116,7 @@ func (c *Cache) Relabelled(after int64, selects func(name string, set labels.Set
 		if change.version <= after {
 			return false
 		}
-		if selects(change.cluster, change.before) != selects(change.cluster, change.after) {
+		if moves(change.cluster, change.before, change.after) {
 			return true
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
@@ -68,7 +69,7 @@ func (c *call) prepare() (err error) {
 	}
 	in := query.Input{
 		Namespace: info.Namespace, Only: c.route.View.Only, Names: c.names(), Namespaced: c.resource.Namespaced,
-		GoType: c.goTypes[c.kind()], HasClusterLabel: c.hasClusterLabel, Limits: c.limits,
+		GoType: c.goTypes[c.kind()], HasClusterLabel: c.hasClusterLabel, Limits: c.limits, Compiler: c.compiler,
 	}
 	// The name in Info can also come from a field selector, which the query reads itself.
 	if len(info.Parts) > 1 {
@@ -88,6 +89,10 @@ func (c *call) prepare() (err error) {
 	}
 	if info.Verb == "list" || info.Verb == "watch" {
 		in.LabelSelector, in.FieldSelector = c.params.Get("labelSelector"), c.params.Get("fieldSelector")
+		in.Where, in.OrderBy, in.CountBy = c.params.Get(fleet.WhereParameter), c.params.Get(fleet.OrderByParameter), c.params.Get(fleet.CountByParameter)
+	}
+	if info.Verb == "watch" && in.OrderBy+in.CountBy != "" {
+		return badRequest("a watch sends changes as they come, so it takes neither %s nor %s", fleet.OrderByParameter, fleet.CountByParameter)
 	}
 	if c.query, err = query.Parse(in); err != nil {
 		return err
@@ -150,19 +155,16 @@ func (c *call) members() []*cache.Member {
 
 // relabelled reports whether a cluster has moved into or out of the view after a version.
 func (c *call) relabelled(after int64) bool {
-	return c.query.ReadsClusterLabels() && c.cache.Relabelled(after, c.query.MatchesCluster)
+	return c.query.ReadsClusterLabels() && c.cache.Relabelled(after, c.query.Moves)
 }
 
 func (c *call) negotiate(shape reply.Shape) (reply.Format, error) {
 	return reply.Negotiate(c.req.Header, c.params, shape, c.goTypes[c.kind()] != nil)
 }
 
-func (c *call) cached(e *store.Entry) reply.Item {
+// item shows an entry. One that was read live has no version of the gateway's.
+func (c *call) item(e *store.Entry) reply.Item {
 	return reply.Item{Object: &e.Object, Style: object.Style{Naming: c.query.Naming, Version: e.Version}}
-}
-
-func (c *call) live(o *object.Object) reply.Item {
-	return reply.Item{Object: o, Style: object.Style{Naming: c.query.Naming}}
 }
 
 func unavailable(message string) error {

@@ -66,7 +66,7 @@ func (r *reading) open(ctx context.Context, path string, params url.Values) (io.
 	return countedBody{body, r.bytes}, nil
 }
 
-func (r *reading) get(ctx context.Context, params url.Values) (*object.Object, error) {
+func (r *reading) get(ctx context.Context, params url.Values) (*store.Entry, error) {
 	body, err := r.open(ctx, r.resource.Path(r.query.Namespace)+"/"+r.query.Name, params)
 	if err != nil {
 		return nil, err
@@ -79,7 +79,12 @@ func (r *reading) get(ctx context.Context, params url.Values) (*object.Object, e
 	if err != nil {
 		return nil, err
 	}
-	return new(r.decoder.Pack()), nil
+	return r.entry(), nil
+}
+
+// entry returns the object that the decoder has just read.
+func (r *reading) entry() *store.Entry {
+	return &store.Entry{Object: r.decoder.Pack(), Cluster: r.cluster}
 }
 
 type outcome[T any] struct {

@@ -14,6 +14,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
@@ -27,64 +28,57 @@ func (c *call) get() error {
 	if err != nil {
 		return err
 	}
-	item, err := c.resolve(from.member)
+	e, err := c.resolve(from.member)
 	if err != nil {
 		return err
 	}
 	if c.query.Cluster == "" {
-		c.auditCluster(item.Object.Origin().Cluster)
+		c.auditCluster(e.Cluster.Name)
 	}
 	out := c.replies.New(c.w, format, c.kind(), nil)
 	defer out.Close()
-	return out.Object(item)
+	return out.Object(c.item(e))
 }
 
 // resolve finds the one object that the request names: in the cache where that has the cluster,
 // and otherwise in the member. A member's own version always goes to the member. It looks only
 // where the caller may get the object, whatever the request's own verb.
-func (c *call) resolve(memberVersion string) (reply.Item, error) {
+func (c *call) resolve(memberVersion string) (*store.Entry, error) {
 	if err := c.authorize(access.Get); err != nil {
-		return reply.Item{}, err
+		return nil, err
 	}
 	c.inquiry.Close()
 	t := c.cache.Find(c.resource)
 	if memberVersion != "" {
 		if t = nil; c.query.Cluster == "" {
-			return reply.Item{}, errMemberVersion(memberVersion)
+			return nil, errMemberVersion(memberVersion)
 		}
 	}
 	found, ask, gaps := c.findCached(t)
 	if len(ask) > 0 {
-		objects, missing, err := gather(c, ask, func(ctx context.Context, r *reading) (*object.Object, error) {
+		objects, missing, err := gather(c, ask, func(ctx context.Context, r *reading) (*store.Entry, error) {
 			return r.get(ctx, url.Values{"resourceVersion": {memberVersion}})
 		})
 		if err != nil && len(found) == 0 {
-			return reply.Item{}, err
+			return nil, err
 		}
-		for _, o := range objects {
-			found = append(found, c.live(o))
-		}
-		gaps = append(gaps, missing...)
+		found, gaps = append(found, objects...), append(gaps, missing...)
 	}
 	if err := c.reportGaps(c.withUnreviewed(gaps)); err != nil {
-		return reply.Item{}, err
+		return nil, err
 	}
 	if len(found) == 1 {
 		return found[0], nil
 	}
 	if len(found) == 0 {
-		return reply.Item{}, c.notFound()
+		return nil, c.notFound()
 	}
-	objects := make([]*object.Object, len(found))
-	for i, item := range found {
-		objects[i] = item.Object
-	}
-	return reply.Item{}, c.ambiguous(objects)
+	return nil, c.ambiguous(found)
 }
 
 // findCached looks the name up in a type, which may be nil. It also returns the members that must
 // be asked instead, and the gaps among the others.
-func (c *call) findCached(t *cache.Type) (found []reply.Item, ask []*cache.Member, gaps []cache.Gap) {
+func (c *call) findCached(t *cache.Type) (found rows, ask []*cache.Member, gaps []cache.Gap) {
 	q := c.query
 	if t == nil {
 		return nil, c.readable(), nil
@@ -111,7 +105,7 @@ func (c *call) findCached(t *cache.Type) (found []reply.Item, ask []*cache.Membe
 	}
 	for _, e := range t.Store.Named(q.Namespace, q.Name, q.Cluster) {
 		if c.inView(e.Cluster) && c.shows(e) && !slices.ContainsFunc(ask, func(m *cache.Member) bool { return m.Name == e.Cluster.Name }) {
-			found = append(found, c.cached(e))
+			found = append(found, e)
 		}
 	}
 	return found, ask, gaps
@@ -130,8 +124,8 @@ func noSuchCluster(name string) string {
 }
 
 // ambiguous returns a 409 that lists the candidates, if objects of one name share a namespace.
-func (c *call) ambiguous(objects []*object.Object) error {
-	slices.SortFunc(objects, func(a, b *object.Object) int { return strings.Compare(string(a.Key()), string(b.Key())) })
+func (c *call) ambiguous(objects rows) error {
+	objects.sortByKey()
 	for i, o := range objects {
 		var names []string
 		for _, other := range objects[i:] {

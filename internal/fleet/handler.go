@@ -42,6 +42,8 @@ type Options struct {
 	MaxBodyBytes int64
 	// MaxSelectorBytes and MaxSelectorTerms bound a selector or an expression: 64 KiB and 256.
 	MaxSelectorBytes, MaxSelectorTerms int
+	// MaxExpressionCost bounds an expression on one object, in the units of CEL: 100,000.
+	MaxExpressionCost int
 	// MaxWatches and MaxUserWatches bound open watches, in all and of one user: 50,000 and 5,000.
 	MaxWatches, MaxUserWatches int
 	// MaxSnapshots and MaxUserSnapshots bound unfinished paged lists: 1,024 and 128.
@@ -57,6 +59,7 @@ type Handler struct {
 	cache     *cache.Cache
 	opts      Options
 	limits    query.Limits
+	compiler  *query.Compiler
 	replies   *reply.Factory
 	goTypes   map[schema.GroupVersionKind]reflect.Type
 	watches   *quota
@@ -72,9 +75,10 @@ func New(c *cache.Cache, opts Options) *Handler {
 	utilruntime.Must(errors.Join(clientscheme.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)))
 	return &Handler{
 		cache: c, opts: opts, goTypes: scheme.AllKnownTypes(), stopping: make(chan struct{}),
-		limits:  query.Limits{Bytes: cmp.Or(opts.MaxSelectorBytes, 64<<10), Terms: cmp.Or(opts.MaxSelectorTerms, 256)},
-		replies: &reply.Factory{Scheme: scheme, StallTimeout: opts.StallTimeout},
-		watches: newQuota("watches", cmp.Or(opts.MaxWatches, 50000), cmp.Or(opts.MaxUserWatches, 5000)),
+		limits:   query.Limits{Bytes: cmp.Or(opts.MaxSelectorBytes, 64<<10), Terms: cmp.Or(opts.MaxSelectorTerms, 256), Cost: uint64(cmp.Or(opts.MaxExpressionCost, 100000))},
+		compiler: query.NewCompiler(),
+		replies:  &reply.Factory{Scheme: scheme, StallTimeout: opts.StallTimeout},
+		watches:  newQuota("watches", cmp.Or(opts.MaxWatches, 50000), cmp.Or(opts.MaxUserWatches, 5000)),
 		snapshots: newSnapshots(
 			newQuota("snapshots", cmp.Or(opts.MaxSnapshots, 1024), cmp.Or(opts.MaxUserSnapshots, 128)),
 			cmp.Or(opts.SnapshotIdle, 5*time.Minute)),

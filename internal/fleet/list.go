@@ -1,23 +1,19 @@
 package fleet
 
 import (
-	"iter"
+	"cmp"
 	"math"
-	"net/http"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
-	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
-
-// A scan looks at its request's context once in this many objects.
-const cancelCheck = 256
 
 // listing is a list request's parameters.
 type listing struct {
@@ -72,52 +68,57 @@ func (l listing) exact() bool {
 
 func (c *call) listCached(s *source, l listing) error {
 	limit := int(min(max(l.Limit, 0), math.MaxInt32))
-	snap, err := c.snapshotFor(s, l, limit)
+	if c.query.Counts() {
+		limit = 0
+	}
+	// A scan or a sort looks at more objects than it returns.
+	hint := limit
+	if c.query.SelectsContent() || c.query.Sorts() {
+		hint = 0
+	}
+	snap, err := c.snapshotFor(s, l, hint)
 	if err != nil {
 		return err
 	}
-	out := c.replies.New(c.w, l.format, c.kind(), c.layouts(s, l.format))
-	defer out.Close()
-	meta := metav1.ListMeta{ResourceVersion: formatVersion(l.token.Version)}
-	if l.Continue == "" {
-		meta.ResourceVersion = formatVersion(snap.Version)
-	}
-	if err := c.checkUnambiguous(snap, out.Unpacked()); err != nil {
-		return err
-	}
-	entries := c.matching(snap.After(l.token.After), out.Unpacked())
-	var next object.Key
-	if limit > 0 {
-		page := make([]*store.Entry, 0, min(limit, 1024))
-		for e := range entries {
-			if len(page) == limit {
-				next = page[limit-1].Key()
-				break
-			}
-			page = append(page, e)
+	meta := metav1.ListMeta{ResourceVersion: formatVersion(cmp.Or(l.token.Version, snap.Version))}
+	entries, more := snap.After(l.token.After), false
+	var page rows
+	// A plain list without a limit streams from the snapshot, whatever its length.
+	if limit > 0 || c.query.SelectsContent() || c.query.Sorts() || c.query.Naming == object.Bare {
+		if page, err = c.page(snap, l.token, limit); err != nil {
+			return err
+		}
+		if more = limit > 0 && len(page) > limit; more {
+			page = page[:limit]
 		}
 		entries = slices.Values(page)
 	}
-	if err := c.ctx.Err(); err != nil {
-		return err
-	}
-	if meta.Continue, err = c.nextPage(s, l.token, snap, next); err != nil {
-		return err
-	}
-	return out.List(meta, func(yield func(reply.Item) bool) {
-		for e := range entries {
-			if !yield(c.cached(e)) {
-				return
-			}
+	if more {
+		if meta.Continue, err = c.nextPage(s, l.token, snap, page); err != nil {
+			return err
 		}
-		if c.ctx.Err() != nil {
-			panic(http.ErrAbortHandler) // the scan stopped early, and a part must not pass for the whole
+	} else if l.Continue != "" {
+		c.snapshots.finish(c.pinKey(s, l.token.Head))
+	}
+	return c.writeList(l.format, c.layouts(s, l.format), meta, entries)
+}
+
+// page returns the matches that follow a token. There are more than limit if another page follows.
+func (c *call) page(snap *paged, from token, limit int) (page rows, err error) {
+	switch {
+	case c.query.Sorts():
+		if snap.sorted == nil { // not yet pinned, so not yet shared
+			snap.sorted, err = c.arrange(snap.After(""))
 		}
-	})
+		return snap.sorted[min(from.Sent, len(snap.sorted)):], err
+	case limit == 0 || c.query.Naming == object.Bare:
+		return c.arrange(snap.After(from.After))
+	}
+	return c.filter(snap.After(from.After), limit+1)
 }
 
 // snapshotFor returns the snapshot that a list reads, and reports its gaps.
-func (c *call) snapshotFor(s *source, l listing, limit int) (*store.Snapshot, error) {
+func (c *call) snapshotFor(s *source, l listing, limit int) (*paged, error) {
 	version := l.token.Version
 	switch {
 	case l.Continue != "":
@@ -129,7 +130,7 @@ func (c *call) snapshotFor(s *source, l listing, limit int) (*store.Snapshot, er
 		}
 	case l.from.own == 0 || !l.exact():
 		snap, gaps := c.snapshot(s, limit)
-		return snap, c.reportGaps(gaps)
+		return &paged{Snapshot: snap}, c.reportGaps(gaps)
 	default:
 		version = l.from.own
 		s.Await(c.ctx, c.concerns, c.query.Namespace)
@@ -138,59 +139,41 @@ func (c *call) snapshotFor(s *source, l listing, limit int) (*store.Snapshot, er
 			return nil, err
 		}
 	}
-	var snap *store.Snapshot
+	var snap *paged
 	if l.Continue != "" {
 		snap = c.snapshots.find(c.pinKey(s, l.token.Head))
 	}
 	if snap == nil {
-		var err error
-		if snap, err = s.Store.SnapshotAt(c.selection(limit), version); err != nil {
+		rebuilt, err := s.Store.SnapshotAt(c.selection(limit), version)
+		if err != nil {
 			return nil, errTooOld(version)
 		}
+		snap = &paged{Snapshot: rebuilt}
 	}
 	return snap, c.viewChanged(s, version)
 }
 
 func (c *call) pinKey(s *source, head int64) pinKey {
-	request := []string{c.route.Prefix, c.route.Inner.Path, c.params.Get("labelSelector"), c.params.Get("fieldSelector")}
+	request := []string{c.route.Prefix, c.route.Inner.Path}
+	for _, name := range []string{"labelSelector", "fieldSelector", fleet.WhereParameter, fleet.OrderByParameter} {
+		request = append(request, c.params.Get(name))
+	}
 	return pinKey{
 		store: s.Store, head: head, user: c.caller.GetName(), request: strings.Join(request, "\x00"),
 		identity: access.IdentityOf(c.caller), rightsSince: c.rightsSince(),
 	}
 }
 
-// nextPage returns the token that continues after a key, or "" after the last page, and keeps the
-// snapshot for as long as it is needed.
-func (c *call) nextPage(s *source, current token, snap *store.Snapshot, after object.Key) (string, error) {
-	if after == "" {
-		if current.Version != 0 {
-			c.snapshots.finish(c.pinKey(s, current.Head))
-		}
-		return "", nil
-	}
+// nextPage returns the token that continues after a page. After the first, it keeps the snapshot.
+func (c *call) nextPage(s *source, current token, snap *paged, page rows) (string, error) {
 	if current.Version == 0 {
 		current = token{Version: snap.Version, Head: snap.Head}
 		if err := c.snapshots.open(c.pinKey(s, snap.Head), snap); err != nil {
 			return "", err
 		}
 	}
-	current.After = after
+	current.After, current.Sent = page[len(page)-1].Key(), current.Sent+len(page)
 	return current.String(), nil
-}
-
-// matching applies the part of the query that the store cannot. It stops early if the request ends.
-func (c *call) matching(entries iter.Seq[*store.Entry], u *object.Unpacked) iter.Seq[*store.Entry] {
-	if !c.query.SelectsContent() {
-		return entries
-	}
-	return func(yield func(*store.Entry) bool) {
-		n := 0
-		for e := range entries {
-			if n++; n%cancelCheck == 0 && c.ctx.Err() != nil || c.query.MatchesContent(&e.Object, u) && !yield(e) {
-				return
-			}
-		}
-	}
 }
 
 func (c *call) layouts(s *source, format reply.Format) []*object.Columns {
@@ -198,16 +181,4 @@ func (c *call) layouts(s *source, format reply.Format) []*object.Columns {
 		return nil
 	}
 	return s.Columns(c.concerns)
-}
-
-// checkUnambiguous refuses a list by bare name that would hold two objects under one key.
-func (c *call) checkUnambiguous(snap *store.Snapshot, u *object.Unpacked) error {
-	if c.query.Naming != object.Bare {
-		return nil
-	}
-	var objects []*object.Object
-	for e := range c.matching(snap.After(""), u) {
-		objects = append(objects, &e.Object)
-	}
-	return c.ambiguous(objects)
 }

@@ -31,7 +31,7 @@ import (
 type livePage struct {
 	cluster string
 	meta    metav1.ListMeta
-	objects []*object.Object
+	objects rows
 	columns *object.Columns
 	skipped bool
 }
@@ -59,7 +59,7 @@ func (c *call) listLive(l listing) error {
 	}
 	pages, gaps, err := gather(c, c.readable(), func(ctx context.Context, r *reading) (livePage, error) {
 		params := url.Values{}
-		if sole != nil { // several clusters' pages would be from no one instant, so they come whole
+		if sole != nil && !c.query.Sorts() && !c.query.Counts() { // all others come whole
 			params = url.Values{"continue": {l.token.Member}, "limit": {c.params.Get("limit")}, "resourceVersion": {l.from.member}}
 			if l.from.member != "" {
 				params.Set("resourceVersionMatch", string(l.ResourceVersionMatch))
@@ -75,7 +75,7 @@ func (c *call) listLive(l listing) error {
 	}
 	slices.SortFunc(pages, func(a, b livePage) int { return strings.Compare(a.cluster, b.cluster) })
 	var meta metav1.ListMeta
-	var objects []*object.Object
+	var objects rows
 	var layouts []*object.Columns
 	for _, page := range pages {
 		if objects, layouts = append(objects, page.objects...), append(layouts, page.columns); page.skipped {
@@ -90,21 +90,11 @@ func (c *call) listLive(l listing) error {
 	if err := c.reportGaps(c.withUnreviewed(gaps)); err != nil {
 		return err
 	}
-	slices.SortFunc(objects, func(a, b *object.Object) int { return strings.Compare(string(a.Key()), string(b.Key())) })
-	if c.query.Naming == object.Bare {
-		if err := c.ambiguous(objects); err != nil {
-			return err
-		}
+	objects.sortByKey()
+	if objects, err = c.arrange(slices.Values(objects)); err != nil {
+		return err
 	}
-	out := c.replies.New(c.w, l.format, c.kind(), layouts)
-	defer out.Close()
-	return out.List(meta, func(yield func(reply.Item) bool) {
-		for _, o := range objects {
-			if !yield(c.live(o)) {
-				return
-			}
-		}
-	})
+	return c.writeList(l.format, layouts, meta, slices.Values(objects))
 }
 
 // listAllowed lists all that was asked for, or else each namespace that the caller may list.
@@ -131,7 +121,7 @@ func (r *reading) listAllowed(ctx context.Context, params url.Values) (livePage,
 	return all, nil
 }
 
-// list lets the member select by name and labels, which all can, and tests other fields here.
+// list lets the member select by name and labels, which all can.
 func (r *reading) list(ctx context.Context, namespace string, params url.Values) (page livePage, err error) {
 	q := r.query
 	if params.Set("labelSelector", q.MemberLabelSelector()); q.Name != "" {
@@ -142,12 +132,11 @@ func (r *reading) list(ctx context.Context, namespace string, params url.Values)
 		return page, err
 	}
 	defer func() { _ = body.Close() }()
-	var u object.Unpacked
 	page.meta, err = r.decoder.ReadList(body, func(_ *object.Object, err error) error {
 		if err != nil {
 			page.skipped = true
-		} else if o := new(r.decoder.Pack()); q.MatchesContent(o, &u) {
-			page.objects = append(page.objects, o)
+		} else {
+			page.objects = append(page.objects, r.entry())
 		}
 		return nil
 	})
@@ -167,6 +156,8 @@ func (c *call) watchLive(ctx context.Context, opts *internalversion.ListOptions,
 	case m == nil:
 		return badRequest("%s are not cached here, so they can be watched in one cluster only: add the label selector %s=CLUSTER, or name them in a ResourceRegistry",
 			c.resource.GVR.GroupResource(), fleet.ClusterLabel)
+	case c.query.HasExpression():
+		return badRequest("this watch goes to the cluster, which cannot evaluate %s; name %s in a ResourceRegistry, and watch from a version of the gateway's", fleet.WhereParameter, c.resource.GVR.GroupResource())
 	case from.own != 0 && !wantsInitialEvents(opts):
 		return c.refuseWatch(format, errTooOld(from.own))
 	}
@@ -213,7 +204,7 @@ func (r *reading) relay(body io.Reader, out *reply.Writer) error {
 		case event.Type == watch.Bookmark:
 			err = out.Bookmark(event.Version, event.InitialEventsEnd)
 		default:
-			err = out.Event(event.Type, r.live(new(r.decoder.Pack())))
+			err = out.Event(event.Type, r.item(r.entry()))
 		}
 		if err == nil && !events.Buffered() {
 			err = out.Flush()

@@ -18,6 +18,8 @@ type token struct {
 	Version int64      `json:"version,omitempty"`
 	Head    int64      `json:"head,omitempty"`
 	After   object.Key `json:"after,omitempty"`
+	// Sent is how many objects of a sorted list have been sent.
+	Sent int `json:"sent,omitempty"`
 	// Cluster and Member continue a live list of one cluster, with that member's own token.
 	Cluster string `json:"cluster,omitempty"`
 	Member  string `json:"member,omitempty"`
@@ -37,7 +39,7 @@ func parseToken(text string) (t token, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(raw))
 	decoder.DisallowUnknownFields()
 	if err == nil && decoder.Decode(&t) == nil {
-		isCached := store.IsGatewayVersion(t.Version) && t.After != "" && t.Cluster == "" && t.Member == ""
+		isCached := store.IsGatewayVersion(t.Version) && t.After != "" && t.Sent >= 0 && t.Cluster == "" && t.Member == ""
 		if isLive := t.Cluster != "" && t.Member != "" && t.Version == 0; isCached || isLive {
 			return t, nil
 		}
@@ -55,6 +57,13 @@ type snapshots struct {
 	pins map[pinKey]*pin
 }
 
+// paged is what the pages of one list come from.
+type paged struct {
+	*store.Snapshot
+	// sorted is the whole answer if the query has an order of its own, and nil otherwise.
+	sorted rows
+}
+
 // pinKey is equal for lists that can share a snapshot.
 type pinKey struct {
 	store         *store.Store
@@ -66,7 +75,7 @@ type pinKey struct {
 }
 
 type pin struct {
-	snapshot *store.Snapshot
+	snapshot *paged
 	readers  int
 	used     time.Time
 }
@@ -76,7 +85,7 @@ func newSnapshots(q *quota, idle time.Duration) *snapshots {
 }
 
 // open keeps a snapshot for one more list, or returns a 429.
-func (s *snapshots) open(key pinKey, snapshot *store.Snapshot) error {
+func (s *snapshots) open(key pinKey, snapshot *paged) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := s.pins[key]
@@ -97,7 +106,7 @@ func (s *snapshots) open(key pinKey, snapshot *store.Snapshot) error {
 }
 
 // find returns a kept snapshot, or nil.
-func (s *snapshots) find(key pinKey) *store.Snapshot {
+func (s *snapshots) find(key pinKey) *paged {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := s.pins[key]

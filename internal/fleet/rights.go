@@ -15,7 +15,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
-	"github.com/fleetgate/fleetgate/internal/fleet/reply"
 )
 
 const (
@@ -87,10 +86,8 @@ func (c *call) listNothing(l listing) error {
 	if err := c.reportGaps(c.withUnreviewed(nil)); err != nil {
 		return err
 	}
-	out := c.replies.New(c.w, l.format, c.kind(), nil)
-	defer out.Close()
 	// The version is before any later answer, so that a watch from it cannot skip what that allows.
-	return out.List(metav1.ListMeta{ResourceVersion: formatVersion(max(c.sight.Since, l.from.own))}, func(func(reply.Item) bool) {})
+	return c.writeList(l.format, nil, metav1.ListMeta{ResourceVersion: formatVersion(max(c.sight.Since, l.from.own))}, slices.Values(rows{}))
 }
 
 func errRightsChanged() error {

@@ -52,11 +52,11 @@ func (c *call) holder(bareAllowed bool) (*cache.Member, error) {
 	if !bareAllowed {
 		return nil, c.refuseBare()
 	}
-	item, err := c.resolve("")
+	e, err := c.resolve("")
 	if err != nil {
 		return nil, err
 	}
-	return c.target(item.Object.Origin().Cluster)
+	return c.target(e.Cluster.Name)
 }
 
 // connect passes a stream through untouched.

@@ -37,8 +37,8 @@ func (c *call) target(cluster string) (*cache.Member, error) {
 // refuseBare answers a write or a stream by bare name, with the full name to use.
 func (c *call) refuseBare() error {
 	full := object.Join(c.query.Name, "CLUSTER")
-	if item, err := c.resolve(""); err == nil {
-		full = object.Join(c.query.Name, item.Object.Origin().Cluster)
+	if e, err := c.resolve(""); err == nil {
+		full = object.Join(c.query.Name, e.Cluster.Name)
 	} else if apierrors.IsConflict(err) {
 		return err
 	}

@@ -109,21 +109,22 @@ func (c *call) watchCached(ctx context.Context, s *source, opts *internalversion
 	if err := c.reportGaps(gaps); err != nil {
 		return err
 	}
-	if initial {
-		if err := c.checkUnambiguous(snap, &object.Unpacked{}); err != nil {
-			return err
-		}
-	}
 	var err error
 	if st.watcher, err = s.Store.Watch(st.position, c.interest()); err != nil {
 		return c.refuseWatch(format, errTooOld(st.position))
 	}
 	defer st.watcher.Close()
+	var current rows
+	if initial {
+		if current, err = c.arrange(snap.After("")); err != nil {
+			return err
+		}
+	}
 	st.out = c.replies.New(c.w, format, c.kind(), c.layouts(s, format))
 	defer st.out.Close()
 	st.out.BeginWatch()
 	if initial {
-		err = st.sendInitial(snap, c.params.Has("sendInitialEvents"))
+		err = st.sendInitial(current, c.params.Has("sendInitialEvents"))
 	}
 	if err == nil {
 		err = st.run(ctx)
@@ -139,26 +140,28 @@ func (c *call) interest() store.Interest {
 	if terms := q.Terms(); len(terms) > 0 {
 		interest.Terms = slices.MinFunc(terms, func(a, b []object.Term) int { return len(a) - len(b) })
 	}
+	if name, field, value, ok := q.RequiredField(); ok {
+		interest.Field = &store.FieldInterest{Name: name, Values: field.Values, Value: value}
+	}
 	return interest
 }
 
 // sendInitial sends the current objects. A client that did not ask for a streaming list may resume
 // from any of them, so it gets them in the order of their versions: all that it has yet to see
 // then lies after the one that it saw last.
-func (st *stream) sendInitial(snap *store.Snapshot, streamingList bool) error {
-	entries := st.matching(snap.After(""), &object.Unpacked{})
+func (st *stream) sendInitial(entries rows, streamingList bool) error {
 	if !streamingList {
-		entries = slices.Values(slices.SortedFunc(entries, func(a, b *store.Entry) int { return cmp.Compare(a.Version, b.Version) }))
+		slices.SortFunc(entries, func(a, b *store.Entry) int { return cmp.Compare(a.Version, b.Version) })
 	}
-	for e := range entries {
-		if err := st.out.Event(watch.Added, st.cached(e)); err != nil {
+	for _, e := range entries {
+		if err := st.out.Event(watch.Added, st.item(e)); err != nil {
 			return err
 		}
 	}
-	if err := st.ctx.Err(); err != nil || !st.bookmarks {
-		return err
+	if !st.bookmarks {
+		return nil
 	}
-	return st.out.Bookmark(formatVersion(snap.Version), true)
+	return st.out.Bookmark(formatVersion(st.position), true)
 }
 
 // run sends changes until the watch ends. It returns nil for an end that the client can resume from.
@@ -252,9 +255,12 @@ func (st *stream) sendChanges(buf []store.Event) (_ []store.Event, more bool, _ 
 
 // send turns a change into the event that it is for this watch's selectors, if any.
 func (st *stream) send(event store.Event) error {
-	was, is := st.matches(event.Prev), st.matches(event.Cur)
+	was, prevErr := st.matches(event.Prev)
+	is, err := st.matches(event.Cur)
 	kind, shown := watch.Modified, event.Cur
 	switch {
+	case prevErr != nil || err != nil:
+		return cmp.Or(prevErr, err)
 	case !was && !is:
 		return nil
 	case !is:
@@ -270,19 +276,23 @@ func (st *stream) send(event store.Event) error {
 	return st.out.Event(kind, reply.Item{Object: &shown.Object, Style: object.Style{Naming: st.query.Naming, Version: event.Version}})
 }
 
-func (st *stream) matches(e *store.Entry) bool {
+func (st *stream) matches(e *store.Entry) (bool, error) {
 	q := st.query
-	return e != nil && (q.Namespace == "" || q.Namespace == e.Namespace()) && (q.Name == "" || q.Name == e.Name()) &&
-		st.inView(e.Cluster) && st.shows(e) && q.MatchesLabels(e.Labels()) && (!q.SelectsContent() || q.MatchesContent(&e.Object, st.out.Unpacked()))
+	matches := e != nil && (q.Namespace == "" || q.Namespace == e.Namespace()) && (q.Name == "" || q.Name == e.Name()) &&
+		st.inView(e.Cluster) && st.shows(e) && q.MatchesLabels(e.Labels())
+	if !matches || !q.SelectsContent() {
+		return matches, nil
+	}
+	return q.MatchesContent(rowOf(e), st.out.Unpacked())
 }
 
 // checkSole ends a watch by bare name once another cluster has that name too.
 func (st *stream) checkSole(e *store.Entry) error {
-	objects := []*object.Object{&e.Object}
+	candidates := rows{e}
 	for _, other := range st.source.Store.Named(e.Namespace(), e.Name(), "") {
-		if other.Cluster.Name != e.Cluster.Name && st.matches(other) {
-			objects = append(objects, &other.Object)
+		if matches, _ := st.matches(other); matches && other.Cluster.Name != e.Cluster.Name {
+			candidates = append(candidates, other)
 		}
 	}
-	return st.ambiguous(objects)
+	return st.ambiguous(candidates)
 }

@@ -172,8 +172,8 @@ func (x *exchange) lacksLabels(cluster string) bool {
 			return e.Labels().Empty()
 		}
 	}
-	item, err := x.resolve("")
-	return err == nil && item.Object.Labels().Empty()
+	e, err := x.resolve("")
+	return err == nil && e.Labels().Empty()
 }
 
 // outcome says what the cache must come to show. before is what it held ahead of the write.

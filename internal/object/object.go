@@ -101,6 +101,7 @@ func (o *Object) Size() int { return cap(o.packed) + len(o.names) }
 type Unpacked struct {
 	object *Object
 	buf    []byte
+	whole  []byte // made on demand
 
 	// typeless is set if text lacks kind and apiVersion, as the items of a built-in type's list do.
 	typeless           bool
@@ -126,6 +127,7 @@ func (u *Unpacked) Unpack(o *Object) {
 		panic(fmt.Sprintf("unpack object %q: %v", o.Key(), err))
 	}
 	// The payload is the text, the splices, the cells and a trailer of fixed size.
+	u.whole = u.whole[:0]
 	trailer := u.buf[len(u.buf)-trailerBytes:]
 	field := func(n int) int { return int(binary.LittleEndian.Uint32(trailer[4*n:])) }
 	textEnd, splicesEnd := field(0), field(1)
@@ -136,6 +138,14 @@ func (u *Unpacked) Unpack(o *Object) {
 // Text returns the member's JSON for reading fields. Its metadata.resourceVersion is empty, and it
 // may lack kind and apiVersion.
 func (u *Unpacked) Text() []byte { return u.text }
+
+// Whole returns the object as the member has it.
+func (u *Unpacked) Whole() []byte {
+	if len(u.whole) == 0 {
+		u.whole = u.AppendObject(u.whole, Style{Naming: Unchanged})
+	}
+	return u.whole
+}
 
 const trailerBytes = 17
 

@@ -14,12 +14,13 @@ import (
 const (
 	nameField      = "metadata.name"
 	namespaceField = "metadata.namespace"
+	versionField   = "metadata.resourceVersion"
 )
 
 // fieldTest is one term of a field selector. Its "!=" holds exactly where its "=" does not.
 type fieldTest struct {
 	Field
-	value string
+	name, value string
 	// cluster, if set, is the only cluster in which the value can be equal.
 	cluster string
 	negated bool
@@ -29,8 +30,7 @@ type fieldTest struct {
 type Field struct {
 	// paths are tried in turn until one has a value that is not empty.
 	paths []Path
-	// absent is what the field equals in an object that lacks it.
-	absent string
+	leaf
 }
 
 // parseFields also reports whether the selector asks for a name with its cluster.
@@ -47,9 +47,9 @@ func (q *Query) parseFields(in Input) (qualified bool, err error) {
 		return false, err
 	}
 	for _, term := range terms {
-		test := fieldTest{negated: term.Operator == selection.NotEquals}
+		test := fieldTest{name: term.Field, negated: term.Operator == selection.NotEquals}
 		if test.Field, err = fieldOf(in, term.Field); err != nil {
-			return false, err
+			return false, badRequest("field label not supported: %.300s: %v", term.Field, err)
 		}
 		test.value, test.cluster = splitValue(in.Names, term.Field, term.Value)
 		if !test.negated {
@@ -87,15 +87,12 @@ func splitValue(names object.Names, field, value string) (bare, cluster string) 
 
 func fieldOf(in Input, name string) (Field, error) {
 	if paths := standardPaths(in.Names.Resource, name); paths != nil {
-		field := Field{paths: paths}
-		field.absent, _ = paths[0].check(in.GoType)
-		return field, nil
+		end, _ := paths[0].check(in.GoType)
+		return Field{paths, end}, nil
 	}
-	absent, err := Path(name).check(in.GoType)
-	if err != nil {
-		return Field{}, badRequest("field label not supported: %.300s: %v", name, err)
-	}
-	return Field{paths: []Path{Path(name)}, absent: absent}, nil
+	path := Path(strings.NewReplacer("[*]", "", "[]", "").Replace(name))
+	end, err := path.check(in.GoType)
+	return Field{[]Path{path}, end}, err
 }
 
 // standardPaths covers the field selectors of Kubernetes whose names are not their paths.
@@ -129,21 +126,30 @@ func (t *fieldTest) matches(o *object.Object, u *object.Unpacked) bool {
 // Values calls visit with the text of each value that the field has in an object, at least once,
 // until visit returns false.
 func (f Field) Values(o *object.Object, u *object.Unpacked, visit func([]byte) bool) {
-	found := false
+	found := f.walk(o, u, func(value []byte) bool {
+		if value[0] == '"' {
+			value = jsonscan.Text(value)
+		}
+		return visit(value)
+	})
+	if !found {
+		visit([]byte(f.absent))
+	}
+}
+
+// walk calls visit with the JSON of each value, and reports whether there was any.
+func (f Field) walk(o *object.Object, u *object.Unpacked, visit func([]byte) bool) (found bool) {
 	for _, path := range f.paths {
 		path.Walk(o, u, func(value []byte) bool {
-			if value[0] == '"' {
-				value = jsonscan.Text(value)
-			}
-			if len(value) == 0 && len(f.paths) > 1 {
+			if len(f.paths) > 1 && string(value) == `""` {
 				return true
 			}
 			found = true
 			return visit(value)
 		})
 		if found {
-			return
+			break
 		}
 	}
-	visit([]byte(f.absent))
+	return found
 }

@@ -7,14 +7,15 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
-// Path is a dotted path into an object. It passes through arrays to every element, and a key may
-// itself hold dots: metadata.labels.app.kubernetes.io/name.
+// Path is a dotted path into an object. It passes through arrays to every element, unless it gives
+// an index as in containers[0]. A key may itself hold dots: metadata.labels.app.kubernetes.io/name.
 type Path string
 
 // Walk calls visit with the JSON of each string, number or boolean at the path, as the member has
@@ -26,7 +27,7 @@ func (p Path) Walk(o *object.Object, u *object.Unpacked, visit func(value []byte
 		known = o.Name()
 	case namespaceField:
 		known = o.Namespace()
-	case "metadata.resourceVersion":
+	case versionField:
 		known = o.MemberVersion()
 	case "kind":
 		known = o.Origin().Type.GVK.Kind
@@ -34,9 +35,9 @@ func (p Path) Walk(o *object.Object, u *object.Unpacked, visit func(value []byte
 		known = o.Origin().Type.GVK.GroupVersion().String()
 	default:
 		u.Unpack(o)
-		first, rest, _ := strings.Cut(string(p), ".")
-		if c, ok := u.Field(first); ok {
-			walk(&c, rest, false, visit)
+		end := strings.IndexAny(string(p)+".", ".[")
+		if c, ok := u.Field(string(p[:end])); ok {
+			walk(&c, strings.TrimPrefix(string(p[end:]), "."), false, visit)
 		}
 		return
 	}
@@ -50,8 +51,12 @@ func (p Path) Walk(o *object.Object, u *object.Unpacked, visit func(value []byte
 func walk(c *jsonscan.Cursor, path string, inArray bool, visit func([]byte) bool) bool {
 	switch first := c.Peek(); {
 	case first == '[':
-		for c.EnterArray(); c.Item(); {
-			if !walk(c, path, true, visit) {
+		want, path := cutIndex(path)
+		c.EnterArray()
+		for i := 0; c.Item(); i++ {
+			if want >= 0 && i != want {
+				c.Skip()
+			} else if !walk(c, path, true, visit) {
 				return false
 			}
 		}
@@ -60,9 +65,9 @@ func walk(c *jsonscan.Cursor, path string, inArray bool, visit func([]byte) bool
 		c.EnterObject()
 		for key, ok := c.Key(); ok; key, ok = c.Key() {
 			n := len(key)
-			if len(path) < n || path[:n] != string(key) || len(path) > n && path[n] != '.' {
+			if len(path) < n || path[:n] != string(key) || len(path) > n && path[n] != '.' && path[n] != '[' {
 				c.Skip()
-			} else if !walk(c, path[min(n+1, len(path)):], inArray, visit) {
+			} else if !walk(c, strings.TrimPrefix(path[n:], "."), inArray, visit) {
 				return false
 			}
 		}
@@ -74,15 +79,42 @@ func walk(c *jsonscan.Cursor, path string, inArray bool, visit func([]byte) bool
 	return visit(c.Skip()) && inArray
 }
 
-// check makes sure that the path leads to a single value in a Go API type, which may be nil. It
-// returns the value that API servers leave out of the JSON there.
-func (p Path) check(t reflect.Type) (absent string, err error) {
+// cutIndex takes a leading [N] off a path. Without one it returns -1.
+func cutIndex(path string) (int, string) {
+	if inner, ok := strings.CutPrefix(path, "["); ok {
+		if digits, rest, closed := strings.Cut(inner, "]"); closed {
+			if index, err := strconv.Atoi(digits); err == nil && index >= 0 {
+				return index, strings.TrimPrefix(rest, ".")
+			}
+		}
+	}
+	return -1, path
+}
+
+// leaf is what a Go API type says about the value at a path.
+type leaf struct {
+	// absent is the value that API servers leave out of the JSON there.
+	absent string
+	// quantity is set for a string that is an amount, such as 100m or 2Gi.
+	quantity bool
+}
+
+// check makes sure that the path leads to a single value in a Go API type, which may be nil.
+func (p Path) check(t reflect.Type) (leaf, error) {
 	steps := strings.Split(string(p), ".")
+	for i, step := range steps {
+		if at := strings.IndexByte(step, '['); at >= 0 {
+			if index, rest := cutIndex(step[at:]); index < 0 || rest != "" {
+				return leaf{}, errors.New("write an index as [0], or leave it out to mean every element")
+			}
+			steps[i] = step[:at]
+		}
+	}
 	if slices.Contains(steps, "") {
-		return "", errors.New("write a path as keys with dots between them")
+		return leaf{}, errors.New("write a path as keys with dots between them")
 	}
 	if t == nil {
-		return "", nil
+		return leaf{}, nil
 	}
 	always := true // no pointer, list or map lies on the way
 	for i := 0; ; {
@@ -96,14 +128,14 @@ func (p Path) check(t reflect.Type) (absent string, err error) {
 			if name := t.Name(); i < len(steps) && !slices.Contains([]string{"RawExtension", "JSON", "FieldsV1"}, name) && !strings.HasPrefix(name, "JSONSchemaPropsOr") {
 				break
 			}
-			return "", nil
+			return leaf{quantity: t.Name() == "Quantity"}, nil
 		case i == len(steps) && (kind == reflect.Struct || kind == reflect.Map):
-			return "", fmt.Errorf("it holds an object; name a value inside it%s", hint(t))
+			return leaf{}, fmt.Errorf("it holds an object; name a value inside it%s", hint(t))
 		case i == len(steps):
-			return zeroText(t, always), nil
+			return leaf{absent: zeroText(t, always)}, nil
 		case kind == reflect.Map:
 			if elem := t.Elem(); elem.Kind() != reflect.Struct || elem.Name() == "Quantity" {
-				return "", nil // the rest of the path is the key
+				return leaf{quantity: elem.Name() == "Quantity"}, nil // the rest of the path is the key
 			}
 			t, always, i = t.Elem(), false, i+1
 			continue
@@ -113,7 +145,7 @@ func (p Path) check(t reflect.Type) (absent string, err error) {
 				continue
 			}
 		}
-		return "", fmt.Errorf("%s has no field %.100q%s", t.Name(), steps[i], hint(t))
+		return leaf{}, fmt.Errorf("%s has no field %.100q%s", t.Name(), steps[i], hint(t))
 	}
 }
 

@@ -1,7 +1,9 @@
-// Package query turns a request's selectors into tests on clusters and on stored objects.
+// Package query turns a request's selectors and expression into tests on clusters and on stored
+// objects, and sorts and counts what passes them.
 package query
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -15,6 +17,8 @@ import (
 // Limits bound a selector or an expression.
 type Limits struct {
 	Bytes, Terms int
+	// Cost bounds an expression on one object, in the units of CEL.
+	Cost uint64
 }
 
 // Input is what a request asks for, as the client wrote it.
@@ -23,6 +27,8 @@ type Input struct {
 	Namespace, Name string
 	LabelSelector   string
 	FieldSelector   string
+	// Where, OrderBy and CountBy are the parameters of a search.
+	Where, OrderBy, CountBy string
 	// Only selects clusters by their labels. Nil means all.
 	Only labels.Selector
 
@@ -33,6 +39,7 @@ type Input struct {
 	// HasClusterLabel reports whether any cluster has a label, given its key as a selector writes it.
 	HasClusterLabel func(key string) bool
 	Limits          Limits
+	Compiler        *Compiler
 }
 
 // Query is a parsed Input. It is immutable.
@@ -49,6 +56,9 @@ type Query struct {
 	clusterNames  labels.Requirements
 	fields        []fieldTest
 	memberFields  []string
+	where         *expression
+	order         []key
+	countBy       *key
 }
 
 // Parse reads an Input. Its errors are 400 Statuses.
@@ -74,6 +84,17 @@ func Parse(in Input) (*Query, error) {
 	}
 	if in.LabelSelector != "" {
 		if err := q.parseLabels(in); err != nil {
+			return nil, err
+		}
+	}
+	if in.Where != "" {
+		var err error
+		if q.where, err = in.Compiler.compile(in.Where, in.Limits); err != nil {
+			return nil, err
+		}
+	}
+	if in.OrderBy != "" || in.CountBy != "" {
+		if err := q.parseKeys(in); err != nil {
 			return nil, err
 		}
 	}
@@ -105,7 +126,15 @@ func (q *Query) SelectsClusters() bool {
 }
 
 // ReadsClusterLabels reports whether relabelling a cluster can change what the query holds.
-func (q *Query) ReadsClusterLabels() bool { return len(q.clusterLabels) > 0 }
+func (q *Query) ReadsClusterLabels() bool {
+	return len(q.clusterLabels) > 0 || q.where != nil && q.where.readsCluster
+}
+
+// Moves reports whether a change of a cluster's labels may have changed what the query holds.
+func (q *Query) Moves(cluster string, before, after labels.Set) bool {
+	was, is := q.MatchesCluster(cluster, before), q.MatchesCluster(cluster, after)
+	return was != is || is && q.where != nil && q.where.readsCluster
+}
 
 // MatchesCluster reports whether a cluster is in the query.
 func (q *Query) MatchesCluster(name string, set labels.Set) bool {
@@ -121,17 +150,41 @@ func (q *Query) SelectsLabels() bool { return len(q.labels) > 0 }
 func (q *Query) MatchesLabels(set object.Labels) bool { return matchAll(q.labels, set) }
 
 // SelectsContent reports whether MatchesContent can be false.
-func (q *Query) SelectsContent() bool { return len(q.fields) > 0 }
+func (q *Query) SelectsContent() bool { return len(q.fields) > 0 || q.where != nil }
+
+// HasExpression reports whether the query has a where.
+func (q *Query) HasExpression() bool { return q.where != nil }
 
 // MatchesContent applies the tests that go beyond namespace, name and labels. It unpacks the
-// object into u if it has to.
-func (q *Query) MatchesContent(o *object.Object, u *object.Unpacked) bool {
+// object into u if it has to. The error is a 400 for an expression that costs too much.
+func (q *Query) MatchesContent(row Row, u *object.Unpacked) (bool, error) {
+	if matches := q.matchesFields(row.Object, u); !matches || q.where == nil {
+		return matches, nil
+	}
+	matches, err := q.where.matches(row, u)
+	if _, failed := errors.AsType[failedError](err); failed {
+		return false, nil
+	}
+	return matches, err
+}
+
+func (q *Query) matchesFields(o *object.Object, u *object.Unpacked) bool {
 	for i := range q.fields {
 		if !q.fields[i].matches(o, u) {
 			return false
 		}
 	}
 	return true
+}
+
+// RequiredField returns a field, by name, in which every match has a certain value, if there is one.
+func (q *Query) RequiredField() (name string, field Field, value string, ok bool) {
+	for _, test := range q.fields {
+		if !test.negated {
+			return test.name, test.Field, test.value, true
+		}
+	}
+	return "", Field{}, "", false
 }
 
 // MemberLabelSelector returns the label selector without the fleet's names.

@@ -24,8 +24,8 @@ func clusters() []cluster {
 	return []cluster{
 		{"east", labels.Set{"env": "prod", "x.io/zone": "a"}, []string{
 			`{"metadata":{"name":"web","namespace":"shop","labels":{"app":"web","app.io/tier":"1"}},"spec":{"nodeName":"n1","hostNetwork":true,"priority":9,` +
-				`"containers":[{"image":"nginx@east","args":["-v"]},{"image":"envoy","ports":[{"containerPort":80}]}]},"status":{"phase":"Running"}}`,
-			`{"metadata":{"name":"db","namespace":"shop"},"spec":{"priority":10,"containers":[{"image":"postgres"}]}}`,
+				`"containers":[{"image":"nginx@east","args":["-v"],"resources":{"limits":{"memory":"1Gi"}}},{"image":"envoy","ports":[{"containerPort":80}]}]},"status":{"phase":"Running"}}`,
+			`{"metadata":{"name":"db","namespace":"shop"},"spec":{"priority":10,"containers":[{"image":"postgres","resources":{"limits":{"memory":"900Mi"}}}]}}`,
 		}},
 		{"west", labels.Set{"env": "staging"}, []string{
 			`{"metadata":{"name":"web","namespace":"shop","labels":{"app":"web"}},"spec":{"nodeName":"n1","priority":100}}`,
@@ -35,7 +35,7 @@ func clusters() []cluster {
 
 func podInput(labelSelector, fieldSelector string) Input {
 	return Input{
-		LabelSelector: labelSelector, FieldSelector: fieldSelector, Namespaced: true, GoType: reflect.TypeFor[corev1.Pod](), Limits: Limits{Bytes: 200, Terms: 3},
+		LabelSelector: labelSelector, FieldSelector: fieldSelector, Namespaced: true, GoType: reflect.TypeFor[corev1.Pod](), Limits: Limits{Bytes: 200, Terms: 3, Cost: 1000}, Compiler: NewCompiler(),
 		Names: object.Names{Resource: schema.GroupResource{Resource: "pods"}, IsCluster: func(name string) bool { return name == "east" || name == "west" }},
 		HasClusterLabel: func(key string) bool {
 			return slices.ContainsFunc(clusters(), func(c cluster) bool { return ClusterLabels(c.labels).Has(key) })
@@ -60,8 +60,12 @@ func eachPod(t testing.TB, visit func(cluster, *object.Object)) {
 func selected(t testing.TB, q *Query) string {
 	var names []string
 	eachPod(t, func(c cluster, o *object.Object) {
+		content, err := q.MatchesContent(Row{Object: o, ClusterLabels: c.labels}, &object.Unpacked{})
+		if err != nil {
+			t.Fatal(err)
+		}
 		if q.MatchesCluster(c.name, c.labels) && (q.Name == "" || q.Name == o.Name()) && (q.Namespace == "" || q.Namespace == o.Namespace()) &&
-			q.MatchesLabels(o.Labels()) && q.MatchesContent(o, &object.Unpacked{}) {
+			q.MatchesLabels(o.Labels()) && content {
 			names = append(names, object.Join(o.Name(), c.name))
 		}
 	})
@@ -90,6 +94,8 @@ func TestSelectors(t *testing.T) {
 		{"", "spec.containers.image!=envoy", "db@east web@west"},
 		{"", "spec.containers.image=nginx@east", "web@east"},
 		{"", "spec.containers.args=-v,spec.containers.ports.containerPort=80", "web@east"},
+		{"", "spec.containers[0].image=envoy", ""},
+		{"", "spec.containers[1].ports[*].containerPort=80", "web@east"},
 		{"", "metadata.labels.app.io/tier=1", "web@east"},
 		{"", "kind=Pod,spec.priority=10", "db@east"},
 	} {

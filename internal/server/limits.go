@@ -16,6 +16,7 @@ type Limits struct {
 	BodyBytes, SelectorBytes, ObjectBytes ByteSize
 	HistoryBytes, TotalHistoryBytes       ByteSize
 	SelectorTerms, Clusters, CachedTypes  int
+	ExpressionCost                        int
 	Watches, UserWatches                  int
 	Snapshots, UserSnapshots              int
 	MemberRequests, MemberConnections     int
@@ -27,7 +28,7 @@ func defaultLimits() Limits {
 	return Limits{
 		BodyBytes: 3 << 20, SelectorBytes: 64 << 10, ObjectBytes: 16 << 20,
 		HistoryBytes: 64 << 20, TotalHistoryBytes: 1 << 30,
-		SelectorTerms: 256, Clusters: registry.DefaultMaxClusters, CachedTypes: 1000,
+		SelectorTerms: 256, ExpressionCost: 100000, Clusters: registry.DefaultMaxClusters, CachedTypes: 1000,
 		Watches: 50000, UserWatches: 5000,
 		Snapshots: 1024, UserSnapshots: 128,
 		MemberRequests: 200, MemberConnections: 2048,
@@ -43,6 +44,7 @@ func (l *Limits) addFlags(fs *pflag.FlagSet) {
 	fs.Var(&l.TotalHistoryBytes, "max-total-history-bytes", "The changes kept for the watches of all types.")
 	count := func(p *int, name, usage string) { fs.IntVar(p, name, *p, usage) }
 	count(&l.SelectorTerms, "max-selector-terms", "The most terms in a selector.")
+	count(&l.ExpressionCost, "max-expression-cost", "The most that a search's expression may cost on one object, in the units of CEL.")
 	count(&l.Clusters, "max-clusters", "The most Clusters.")
 	count(&l.CachedTypes, "max-cached-types", "The most resource types in the cache.")
 	count(&l.Watches, "max-watches", "The most open watches of the fleet view.")

@@ -33,18 +33,19 @@ func (g *Gateway) wireView(own http.Handler) {
 	})
 	checker := access.New(store, access.Options{Members: g.members, Grace: limits.AccessGrace})
 	handler := fleet.New(store, fleet.Options{
-		Access:           checker,
-		Own:              own,
-		Discovery:        discovery.New(g.members, discovery.Options{Own: own}),
-		MaxBodyBytes:     int64(limits.BodyBytes),
-		MaxSelectorBytes: int(limits.SelectorBytes),
-		MaxSelectorTerms: limits.SelectorTerms,
-		MaxWatches:       limits.Watches,
-		MaxUserWatches:   limits.UserWatches,
-		MaxSnapshots:     limits.Snapshots,
-		MaxUserSnapshots: limits.UserSnapshots,
-		SnapshotIdle:     limits.SnapshotIdle,
-		StallTimeout:     limits.StallTimeout,
+		Access:            checker,
+		Own:               own,
+		Discovery:         discovery.New(g.members, discovery.Options{Own: own}),
+		MaxBodyBytes:      int64(limits.BodyBytes),
+		MaxSelectorBytes:  int(limits.SelectorBytes),
+		MaxSelectorTerms:  limits.SelectorTerms,
+		MaxExpressionCost: limits.ExpressionCost,
+		MaxWatches:        limits.Watches,
+		MaxUserWatches:    limits.UserWatches,
+		MaxSnapshots:      limits.Snapshots,
+		MaxUserSnapshots:  limits.UserSnapshots,
+		SnapshotIdle:      limits.SnapshotIdle,
+		StallTimeout:      limits.StallTimeout,
 	})
 	controller := registries.New(registries.Options{
 		Registries:    g.client.RegistryInformer(),

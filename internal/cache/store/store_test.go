@@ -112,12 +112,21 @@ func (w *world) ask() ask {
 		a.interest.Cluster = w.pick("c", 8)
 		a.selection.Cluster = func(c *Cluster) bool { return c.Name == a.interest.Cluster }
 	}
+	data := -1
+	if w.rng.IntN(3) == 0 {
+		data = w.rng.IntN(3)
+		a.selection.Visible = func(e *Entry) bool { return read(e).data == data }
+		a.interest.Field = &FieldInterest{Name: "data", Value: fmt.Sprint(data), Values: func(o *object.Object, u *object.Unpacked, visit func([]byte) bool) {
+			u.Unpack(o)
+			visit(jsonscan.Text(jsonscan.Find(u.Text(), "data")))
+		}}
+	}
 	a.selection.Limit = w.rng.IntN(2) * (1 + w.rng.IntN(20))
 	a.interest.Name, a.interest.Namespace = a.selection.Name, a.selection.Namespace
 	is := func(want, got string) bool { return want == "" || want == got }
 	a.wants = func(th thing) bool {
 		return is(a.interest.Namespace, th.namespace) && is(a.interest.Name, th.name) && is(a.interest.Cluster, th.cluster) &&
-			(apps == nil || slices.Contains(apps, th.app))
+			(apps == nil || slices.Contains(apps, th.app)) && (data < 0 || data == th.data)
 	}
 	return a
 }

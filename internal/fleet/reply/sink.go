@@ -15,11 +15,12 @@ const pieceBytes = 128 << 10
 
 // sink sends a reply's bytes, and gives up on a client that takes none.
 type sink struct {
-	w     http.ResponseWriter
-	stall time.Duration
-	out   io.Writer // nil until the header is sent
-	zip   *gzip.Writer
-	err   error
+	w         http.ResponseWriter
+	stall     time.Duration
+	out       io.Writer // nil until the header is sent
+	zip       *gzip.Writer
+	err       error
+	unflushed bool
 
 	timer *time.Timer
 	mu    sync.Mutex // guards done, so that the timer never touches a finished response
@@ -69,7 +70,7 @@ func (s *sink) beginSized(code, length int) {
 func (s *sink) write(b []byte) {
 	for len(b) > 0 {
 		piece := b[:min(len(b), 2*pieceBytes)]
-		b = b[len(piece):]
+		b, s.unflushed = b[len(piece):], true
 		s.guarded(func() error {
 			_, err := s.out.Write(piece)
 			return err
@@ -77,7 +78,10 @@ func (s *sink) write(b []byte) {
 	}
 }
 
-func (s *sink) flush() { s.guarded(http.NewResponseController(s.w).Flush) }
+func (s *sink) flush() {
+	s.unflushed = false
+	s.guarded(http.NewResponseController(s.w).Flush)
+}
 
 func (s *sink) close() {
 	s.mu.Lock()

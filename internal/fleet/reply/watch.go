@@ -85,6 +85,8 @@ func (w *Writer) Flush() error {
 	if w.scratch != nil {
 		w.sink.write(w.buf)
 		w.release()
+	}
+	if w.sink.unflushed {
 		w.sink.flush()
 	}
 	return w.sink.err

@@ -1,0 +1,133 @@
+package query
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+type rowList []Row
+
+func (r rowList) Len() int      { return len(r) }
+func (r rowList) Row(i int) Row { return r[i] }
+
+// podRows gives the pods versions that differ only beyond a float's precision.
+func podRows(t *testing.T) (rows rowList) {
+	eachPod(t, func(c cluster, o *object.Object) {
+		rows = append(rows, Row{Object: o, ClusterLabels: c.labels, Version: 1<<62 + 10 - int64(len(rows))})
+	})
+	return rows
+}
+
+func search(t *testing.T, where, orderBy, countBy string) *Query {
+	t.Helper()
+	in := podInput("", "")
+	in.Where, in.OrderBy, in.CountBy = where, orderBy, countBy
+	q, err := Parse(in)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return q
+}
+
+func TestWhere(t *testing.T) {
+	for where, want := range map[string]string{
+		`object.spec.priority > 9.5`:                                           "db@east web@west",
+		`object.spec.containers.exists(c, c.image.startsWith("nginx"))`:        "web@east",
+		`!has(object.spec.nodeName)`:                                           "db@east",
+		`object.metadata.name == "web" && cluster.labels.env != "prod"`:        "web@west",
+		`cluster.name == "east" && object.kind == "Pod"`:                       "web@east db@east",
+		`object.metadata.labels == {"app": "web"}`:                             "web@west",
+		`object.metadata.?labels.orValue({}).all(k, !k.contains("/"))`:         "db@east web@west",
+		`"app" in object.metadata.labels && size(object.metadata.labels) == 2`: "web@east",
+		`object.spec.hostNetwork`:                                              "web@east",
+	} {
+		if got := selected(t, search(t, where, "", "")); got != want {
+			t.Errorf("%s selects %q, want %q", where, got, want)
+		}
+	}
+}
+
+func TestBadSearches(t *testing.T) {
+	for _, c := range [][4]string{
+		{"object.a ==\n  )", "", "", "line 2, column 3"},
+		{"objekt.a == 1", "", "", "line 1, column 1"},
+		{"1 + 1", "", "", "true or false"},
+		{"true && true || true && true", "", "", "--max-selector-terms"},
+		{"object.a.map(x, object.a.map(y, object.a.map(z, x))) == []", "", "", "--max-expression-cost"},
+		{"", "spec.priorty", "", `no field "priorty"`},
+		{"", "spec.containers[x].image", "", "[0]"},
+		{"", "name", "name", "leave orderBy out"},
+		{"", "", "spec", "holds an object"},
+	} {
+		in := podInput("", "")
+		in.Where, in.OrderBy, in.CountBy = c[0], c[1], c[2]
+		if _, err := Parse(in); !apierrors.IsBadRequest(err) || !strings.Contains(err.Error(), c[3]) {
+			t.Errorf("%q: got %v, want a 400 with %q", c[:3], err, c[3])
+		}
+	}
+}
+
+func TestAnExpressionThatFitsNoObjectIsReported(t *testing.T) {
+	v, err := search(t, `object.spec.nodename == "n1"`, "", "").Filter(t.Context(), podRows(t))
+	if err != nil || slices.Contains(v.Matches, true) || v.Failure == nil || !strings.Contains(v.Failure.Error(), "nodename") {
+		t.Errorf("got %+v, %v", v, err)
+	}
+}
+
+func TestOrder(t *testing.T) {
+	rows := podRows(t)
+	for orderBy, want := range map[string]string{
+		"spec.priority":   "web@east db@east web@west",
+		"-.spec.priority": "web@west db@east web@east",
+		"spec.containers[0].resources.limits.memory": "web@west db@east web@east",
+		"name,-cluster":            "db@east web@west web@east",
+		"spec.hostNetwork":         "db@east web@west web@east",
+		"namespace":                "web@east db@east web@west",
+		"metadata.resourceVersion": "web@west db@east web@east",
+	} {
+		indexes, err := search(t, "", orderBy, "").Sort(t.Context(), rows)
+		var names []string
+		for _, i := range indexes {
+			names = append(names, object.Join(rows[i].Object.Name(), rows[i].Object.Origin().Cluster))
+		}
+		if got := strings.Join(names, " "); err != nil || got != want {
+			t.Errorf("%s gives %q, %v; want %q", orderBy, got, err, want)
+		}
+	}
+}
+
+func TestCounts(t *testing.T) {
+	rows := slices.Repeat(podRows(t), 100)
+	for countBy, want := range map[string]string{
+		"cluster":               "[{east 200} {west 100}]",
+		"spec.containers.image": "[{ 100} {envoy 100} {nginx@east 100} {postgres 100}]",
+	} {
+		if counts, err := search(t, "", "", countBy).Count(t.Context(), rows); err != nil || fmt.Sprint(counts.Items) != want || counts.Total != 300 {
+			t.Errorf("%s gives %v, %v; want %s", countBy, counts, err, want)
+		}
+	}
+}
+
+func TestACancelledScanStops(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var visited atomic.Int64
+	err := scan(ctx, 1<<30, func(*object.Unpacked) func(int) error {
+		return func(int) error {
+			visited.Add(1)
+			cancel()
+			return nil
+		}
+	})
+	if cancel(); !errors.Is(err, context.Canceled) || visited.Load() > 1<<20 {
+		t.Errorf("got %v after %d rows", err, visited.Load())
+	}
+}
