@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -60,11 +61,6 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 }
 
-// Forward is Options.Forward with the default options.
-func Forward(w http.ResponseWriter, req *http.Request, m *member.Member, inner *url.URL, caller user.Info) {
-	Options{}.Forward(w, req, m, inner, caller)
-}
-
 // Forward sends req to the path and query inner of a member, on behalf of caller, and writes the
 // reply or a Status. It panics with http.ErrAbortHandler if the member breaks off its reply, so
 // that the client cannot take a part for the whole.
@@ -78,6 +74,13 @@ func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Mem
 	out.URL = inner
 	if req.ContentLength == 0 {
 		out.Body = nil
+	} else if req.ContentLength > 0 {
+		// The transport reads once more to see the end. By then the reply may have begun, which
+		// closes an HTTP/1 request's body, and that error would break the member's connection.
+		out.Body = struct {
+			io.Reader
+			io.Closer
+		}{io.LimitReader(req.Body, req.ContentLength), req.Body}
 	}
 	resp, err := state.Conn.As(caller, &out)
 	if err != nil {

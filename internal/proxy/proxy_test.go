@@ -14,6 +14,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -118,6 +119,22 @@ func TestRequestsAndRepliesPassUntouched(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestABodyIsNotReadPastItsLength(t *testing.T) {
+	east := serve(t, true, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		_, _ = w.Write(body)
+	})
+	_, set := gateway(t, false, proxy.Options{}, insecure(east.URL))
+	m, _ := set.Get("east")
+	req := httptest.NewRequest(http.MethodPost, "/a", io.MultiReader(strings.NewReader("body"), iotest.ErrReader(http.ErrBodyReadAfterClose)))
+	req.ContentLength = 4
+	w := httptest.NewRecorder()
+	proxy.Options{}.Forward(w, req, m, req.URL, &user.DefaultInfo{Name: "alice"})
+	if w.Body.String() != "body" {
+		t.Errorf("got %d %s", w.Code, w.Body)
+	}
 }
 
 func TestErrorsAreStatuses(t *testing.T) {
