@@ -3,6 +3,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -22,18 +23,26 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newServeCommand(), newStatusCommand(), newKubeconfigCommand(), newVersionCommand())
+	diff := newDiffCommand()
+	root.AddCommand(newServeCommand(), newSearchCommand(), diff, newStatusCommand(), newKubeconfigCommand(), newVersionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	if err := root.ExecuteContext(ctx); err != nil {
-		_, _ = fmt.Fprintln(stderr, "fleetgate:", oneLine(err.Error()))
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errDifferent):
 		return 1
 	}
-	return 0
+	_, _ = fmt.Fprintln(stderr, "fleetgate:", oneLine(err.Error()))
+	if cmd == diff { // its 1 means a difference
+		return 2
+	}
+	return 1
 }
 
 // oneLine makes text, which may come from a member, safe for one line of a terminal.

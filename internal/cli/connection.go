@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/discovery"
@@ -18,12 +19,17 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/view"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server"
 	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
 )
 
-const defaultTimeout = 30 * time.Second
+const (
+	defaultTimeout = 30 * time.Second
+	// viewTimeout is longer, since a type's first list waits for the members.
+	viewTimeout = 2 * time.Minute
+)
 
 // connection holds the flags that say which gateway a command talks to.
 type connection struct {
@@ -43,15 +49,51 @@ func (c *connection) addFlags(fs *pflag.FlagSet) {
 	clientcmd.BindOverrideFlags(&c.overrides, fs, names)
 }
 
-// config returns the way to the gateway's own API.
-func (c *connection) config() (*rest.Config, error) {
+// addViewFlags adds the flags of a command that reads the fleet view.
+func (c *connection) addViewFlags(cmd *cobra.Command) {
+	c.addFlags(cmd.Flags())
+	cmd.Flags().StringVarP(&c.overrides.Context.Namespace, "namespace", "n", "", "The namespace. The default is the context's.")
+	completeFlag(cmd, "namespace", c.completeNamespaces)
+	completeFlag(cmd, clientcmd.FlagContext, c.completeContexts)
+}
+
+func (c *connection) load() (_ *rest.Config, namespace string, _ error) {
 	rules, err := c.loadingRules()
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &c.overrides).ClientConfig()
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &c.overrides)
+	config, err := loader.ClientConfig()
+	if err == nil {
+		namespace, _, err = loader.Namespace()
+	}
 	if err != nil {
-		return nil, fmt.Errorf("load the kubeconfig: %w", err)
+		return nil, "", fmt.Errorf("load the kubeconfig: %w", err)
+	}
+	return config, namespace, nil
+}
+
+// view returns a client of the context's view of the fleet, or of the whole fleet if the context is no view.
+func (c *connection) view() (_ *view.Client, namespace string, _ error) {
+	config, namespace, err := c.load()
+	if err != nil {
+		return nil, "", err
+	}
+	if root := strings.TrimSuffix(gatewayRoot(config.Host), "/"); !strings.HasPrefix(config.Host+"/", root+route.FleetPrefix+"/") {
+		config.Host = root + route.FleetPrefix
+	}
+	if config.Timeout == 0 {
+		config.Timeout = viewTimeout
+	}
+	client, err := view.New(config)
+	return client, namespace, err
+}
+
+// config returns the way to the gateway's own API.
+func (c *connection) config() (*rest.Config, error) {
+	config, _, err := c.load()
+	if err != nil {
+		return nil, err
 	}
 	config.Host = gatewayRoot(config.Host)
 	if config.Timeout == 0 {

@@ -1,0 +1,73 @@
+package diff
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fleetgate/fleetgate/internal/cli/view"
+)
+
+func read(t *testing.T, cluster, text string) reading {
+	t.Helper()
+	r := reading{cluster: cluster}
+	if err := yaml.Unmarshal([]byte(strings.ReplaceAll(text, "HERE", cluster)), &r.object); err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func TestReport(t *testing.T) {
+	const object = `{metadata: {name: web@HERE, uid: HERE, labels: {fleetgate.dev/cluster: HERE}}, status: {at: HERE}, spec: `
+	readings := []reading{
+		read(t, "a", object+`{note: "\e"}}`), read(t, "b", object+`{note: plain}}`), read(t, "c", object+`{note: plain}}`),
+		{cluster: "d"}, {cluster: "e", err: errors.New("stale\x1b")},
+	}
+	var stdout, stderr strings.Builder
+	widgets := view.Type{APIResource: metav1.APIResource{Name: "widgets", Kind: "Widget", Group: "example.com", Version: "v1"}}
+	different, err := report(widgets, Options{}, readings, &stdout, &stderr)
+	const want = `Group 1: b, c
+Group 2: a
+Missing in: d
+Not read: e
+
+--- b, c
++++ a
+@@ -3,4 +3,4 @@
+ metadata:
+   name: web
+ spec:
+-  note: plain
++  note: "\e"
+`
+	if !different || err == nil || stdout.String() != want || stderr.String() != "Cannot read e: stale\\x1b\n" {
+		t.Errorf("different: %t, error: %v, stderr %q, stdout:\n%s", different, err, &stderr, &stdout)
+	}
+}
+
+func TestWhatCounts(t *testing.T) {
+	for _, tc := range []struct {
+		group, resource, object string
+		variants                int
+	}{
+		{"", "pods", `{metadata: {ownerReferences: [{name: web@HERE, uid: HERE}]}, spec: {nodeName: HERE, volumes: [{name: kube-api-access-HERE}]}}`, 1},
+		{"", "pods", `{spec: {volumes: [{name: HERE}]}}`, 2},
+		{"batch", "jobs", `{spec: {selector: {matchLabels: {controller-uid: HERE}}, template: {metadata: {labels: {controller-uid: HERE}}}}}`, 1},
+		{"", "services", `{spec: {clusterIP: HERE, ports: [{nodePort: HERE}]}}`, 1},
+		{"example.com", "services", `{spec: {clusterIP: HERE}}`, 2},
+		{"", "configmaps", `{data: {status: web@HERE}}`, 2},
+		{"", "secrets", `{metadata: {annotations: {copy: HERE}}, data: {key: same}}`, 2},
+	} {
+		kind := view.Type{APIResource: metav1.APIResource{Name: tc.resource, Group: tc.group}}
+		variants, err := sortOut(kind, []reading{read(t, "east", tc.object), read(t, "west", tc.object)})
+		if err != nil || len(variants) != tc.variants {
+			t.Fatalf("%s: got %v (error: %v), want %d variants", tc.object, variants, err, tc.variants)
+		}
+		if text := variants[0].yaml; tc.resource == "secrets" && (strings.Contains(text, "east") || strings.Contains(text, "same")) {
+			t.Errorf("a Secret's values show:\n%s", text)
+		}
+	}
+}

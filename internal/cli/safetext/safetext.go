@@ -1,0 +1,69 @@
+// Package safetext makes text from objects safe to show in a terminal or a spreadsheet.
+package safetext
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// steers reports whether a terminal may act on r, and not just show it.
+func steers(r rune) bool {
+	return unicode.IsControl(r) || r >= '\u061c' && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// Line writes the control characters of text, line breaks and tabs included, as Go escapes.
+func Line(text string) string {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, steers) {
+		return text
+	}
+	var out strings.Builder
+	for _, r := range text {
+		if steers(r) {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+// JSON escapes the control characters that valid JSON may hold raw. The value stays the same.
+func JSON(data []byte) []byte {
+	out := make([]byte, 0, len(data))
+	for _, r := range string(data) {
+		if r >= 0x7f && steers(r) {
+			out = fmt.Appendf(out, `\u%04x`, r)
+		} else {
+			out = utf8.AppendRune(out, r)
+		}
+	}
+	return out
+}
+
+// Cells guards the cells of a CSV file.
+type Cells struct{ kept, converted *regexp.Regexp }
+
+// NewCells compiles the rules. Only a command that writes CSV pays for them.
+func NewCells() Cells {
+	return Cells{
+		// Integers that survive a round trip, and ages.
+		kept: regexp.MustCompile(`^(0|[1-9]\d{0,10}|(\d+[smhdy])+)$`),
+		// Words that are read as a truth value or a date.
+		converted: regexp.MustCompile(`(?i)^(true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]*\d[-/.,: \d]*)\s*$`),
+	}
+}
+
+// Text returns text as a cell that a spreadsheet neither runs nor converts: with a leading
+// apostrophe unless it is known to be left alone.
+func (c Cells) Text(text string) string {
+	text = Line(text)
+	first, _ := utf8.DecodeRuneInString(text)
+	if text == "" || c.kept.MatchString(text) || (first == '<' || unicode.IsLetter(first)) && !c.converted.MatchString(text) {
+		return text
+	}
+	return "'" + text
+}

@@ -1,0 +1,67 @@
+package search
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/view"
+)
+
+// count prints the sum of the types' counts.
+func (s *search) count(ctx context.Context, types view.Types) error {
+	params := s.filter()
+	params.Set(fleet.CountByParameter, keys(s.CountBy))
+	sum := fleet.Counts{By: keys(s.CountBy), Items: []fleet.Count{}}
+	byValue := map[string]int{}
+	for _, t := range types {
+		var counts fleet.Counts
+		warnings, err := s.client.Get(ctx, view.Request{Path: t.Path(s.Namespace), Params: params, Accept: view.Objects}, &counts)
+		if err != nil {
+			return err
+		}
+		if counts.Kind != fleet.CountsKind {
+			return fmt.Errorf("the gateway sent a %q in place of counts; it may be older than this program", counts.Kind)
+		}
+		s.warn(t, warnings...)
+		sum.TypeMeta, sum.Total = counts.TypeMeta, sum.Total+counts.Total
+		for _, c := range counts.Items {
+			byValue[c.Value] += c.Count
+		}
+	}
+	for value, count := range byValue {
+		sum.Items = append(sum.Items, fleet.Count{Value: value, Count: count})
+	}
+	slices.SortFunc(sum.Items, func(a, b fleet.Count) int { return cmp.Or(b.Count-a.Count, cmp.Compare(a.Value, b.Value)) })
+	return s.flush(s.printCounts(sum))
+}
+
+func (s *search) printCounts(counts fleet.Counts) error {
+	if s.Output == "json" || s.Output == "yaml" {
+		data, err := json.Marshal(counts)
+		if err == nil {
+			data, err = render(data, s.Output == "yaml", "")
+		}
+		_, _ = s.out.Write(data)
+		return err
+	}
+	header := []string{strings.ToUpper(counts.By), "COUNT"}
+	var rows [][]any
+	for _, c := range counts.Items {
+		var value any
+		if c.Value != "" {
+			value = c.Value
+		}
+		rows = append(rows, []any{value, json.Number(strconv.Itoa(c.Count))})
+	}
+	if s.Output == "csv" {
+		return newSheet(s.out).write(header, rows)
+	}
+	new(grid).write(s.out, header, rows)
+	return nil
+}

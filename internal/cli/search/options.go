@@ -1,0 +1,89 @@
+// Package search runs "fleetgate search": it lists, counts and watches objects across the fleet.
+package search
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+)
+
+// Options are the command's flags. An empty one does not narrow the search.
+type Options struct {
+	// Types is a comma-separated list of types and categories.
+	Types                        string
+	Namespace                    string
+	LabelSelector, FieldSelector string
+	// Name is a part of the object's own name.
+	Name            string
+	Where           string
+	SortBy, CountBy string
+	Watch           bool
+	// Output is one of Formats.
+	Output string
+	// ChunkSize is the number of objects in a page. Zero asks for all at once.
+	ChunkSize uint
+}
+
+// Formats returns the values of Options.Output.
+func Formats() []string { return []string{"table", "wide", "json", "yaml", "name", "csv"} }
+
+// Validate finds the faults that need no gateway to be seen.
+func (o Options) Validate() error {
+	switch {
+	case !slices.Contains(Formats(), o.Output):
+		return fmt.Errorf("--output is %q; it must be one of %s", o.Output, strings.Join(Formats(), ", "))
+	case strings.Contains(o.Types, "/"):
+		return fmt.Errorf("%q is not a type; give TYPE, and the name with --name", o.Types)
+	case o.SortBy != "" && slices.Contains(strings.Split(keys(o.SortBy), ","), ""):
+		return fmt.Errorf("--sort-by is %q; give cluster, namespace, name or a path such as .spec.replicas", o.SortBy)
+	case o.CountBy == "":
+		return nil
+	case keys(o.CountBy) == "":
+		return fmt.Errorf("--count-by is %q; give cluster, namespace or a path such as .status.phase", o.CountBy)
+	case o.Watch:
+		return errors.New("counts cannot be watched; drop --watch or --count-by")
+	case o.SortBy != "":
+		return errors.New("counts are sorted by size; drop --sort-by or --count-by")
+	case o.Output == "name":
+		return errors.New("counts have no names; give another --output")
+	}
+	return nil
+}
+
+// keys turns kubectl's forms of a path, .a.b and {.a.b}, into the gateway's.
+func keys(list string) string {
+	parts := strings.Split(list, ",")
+	for i, part := range parts {
+		key, down := strings.CutPrefix(strings.TrimSpace(part), "-")
+		if strings.HasPrefix(key, "{") && strings.HasSuffix(key, "}") {
+			key = key[1 : len(key)-1]
+		}
+		if parts[i] = strings.TrimPrefix(strings.TrimPrefix(key, "$"), "."); down {
+			parts[i] = "-" + parts[i]
+		}
+	}
+	return strings.Join(parts, ",")
+}
+
+// filter returns the parameters that choose objects, for lists, counts and watches alike.
+func (o Options) filter() url.Values {
+	where := o.Where
+	if o.Name != "" {
+		where = "object.metadata.name.contains(" + strconv.Quote(o.Name) + ")"
+		if o.Where != "" {
+			where = "(" + o.Where + "\n) && " + where // the line break ends a comment
+		}
+	}
+	params := url.Values{}
+	for name, value := range map[string]string{"labelSelector": o.LabelSelector, "fieldSelector": o.FieldSelector, fleet.WhereParameter: where} {
+		if value != "" {
+			params.Set(name, value)
+		}
+	}
+	return params
+}

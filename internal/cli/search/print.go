@@ -1,0 +1,128 @@
+package search
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
+	"github.com/fleetgate/fleetgate/internal/cli/view"
+)
+
+// printer is an output format. It writes to a bufio.Writer, whose Flush tells of a failed write.
+type printer interface {
+	print(t view.Type, items []item) error
+	// listed is called once, after every type's first list. Only a watch prints after it.
+	listed() error
+}
+
+func newPrinter(out *bufio.Writer, o Options, severalTypes bool) printer {
+	l := layout{wide: o.Output != "table", namespace: o.Namespace == "", event: o.Watch}
+	switch o.Output {
+	case "json", "yaml":
+		return &objectPrinter{out: out, yaml: o.Output == "yaml", watch: o.Watch}
+	case "name":
+		return namePrinter{out}
+	case "csv":
+		l.kind = severalTypes
+		return &csvPrinter{layout: l, sheet: newSheet(out), holding: severalTypes}
+	}
+	l.prefix = severalTypes
+	return &tablePrinter{layout: l, out: out, grids: map[string]*grid{}}
+}
+
+type namePrinter struct{ out *bufio.Writer }
+
+func (p namePrinter) print(t view.Type, items []item) error {
+	for _, it := range items {
+		_, _ = fmt.Fprintln(p.out, safetext.Line(t.Prefix()+it.meta.Name))
+	}
+	return nil
+}
+
+func (namePrinter) listed() error { return nil }
+
+// objectPrinter writes one List, or for a watch one document per event.
+type objectPrinter struct {
+	out         *bufio.Writer
+	yaml, watch bool
+	begun       bool
+}
+
+func (p *objectPrinter) print(t view.Type, items []item) error {
+	for _, it := range items {
+		data, err := withKind(t, it.object)
+		if err != nil {
+			return err
+		}
+		before, indent := "", ""
+		switch {
+		case p.watch:
+			if data = fmt.Appendf(nil, `{"type":%q,"object":%s}`, it.event, data); p.yaml {
+				before = "---\n"
+			}
+		case p.yaml:
+			if data = fmt.Appendf(nil, "[%s]", data); !p.begun {
+				before = "apiVersion: v1\nitems:\n"
+			}
+		default:
+			if before, indent = ",\n", "    "; !p.begun {
+				before = "{\n  \"apiVersion\": \"v1\",\n  \"items\": [\n"
+			}
+		}
+		if data, err = render(data, p.yaml, indent); err != nil {
+			return err
+		}
+		p.begun = true
+		_, _ = p.out.WriteString(before + indent)
+		_, _ = p.out.Write(data)
+	}
+	return nil
+}
+
+func (p *objectPrinter) listed() error {
+	var end string
+	switch {
+	case p.watch:
+	case p.yaml && p.begun:
+		end = "kind: List\n"
+	case p.yaml:
+		end = "apiVersion: v1\nitems: []\nkind: List\n"
+	case p.begun:
+		end = "\n  ],\n  \"kind\": \"List\"\n}\n"
+	default:
+		end = "{\n  \"apiVersion\": \"v1\",\n  \"items\": [],\n  \"kind\": \"List\"\n}\n"
+	}
+	_, err := p.out.WriteString(end)
+	return err
+}
+
+// withKind adds the type, which the items of a built-in list lack, to an object with metadata.
+func withKind(t view.Type, object []byte) ([]byte, error) {
+	var meta metav1.TypeMeta
+	if err := json.Unmarshal(object, &meta); err != nil || meta.Kind != "" {
+		return object, err
+	}
+	head, err := json.Marshal(metav1.TypeMeta{APIVersion: t.APIVersion(), Kind: t.Kind})
+	if err != nil {
+		return nil, err
+	}
+	return fmt.Appendf(nil, "%s,%s", head[:len(head)-1], object[1:]), nil
+}
+
+// render turns JSON into YAML, or indents it. JSON that is nested by an indent ends without a line break.
+func render(data []byte, asYAML bool, indent string) ([]byte, error) {
+	if data = safetext.JSON(data); asYAML {
+		return yaml.JSONToYAML(data)
+	}
+	var out bytes.Buffer
+	err := json.Indent(&out, data, indent, "  ")
+	if indent == "" {
+		out.WriteByte('\n')
+	}
+	return out.Bytes(), err
+}

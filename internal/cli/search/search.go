@@ -1,0 +1,214 @@
+package search
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
+	"github.com/fleetgate/fleetgate/internal/cli/view"
+)
+
+// item is an object to print.
+type item struct {
+	// event is empty unless the search watches.
+	event watch.EventType
+	meta  identity
+	// object is whole for JSON and YAML, and otherwise holds at least the metadata.
+	object  json.RawMessage
+	columns []metav1.TableColumnDefinition
+	cells   []any
+}
+
+type identity struct {
+	Name            string `json:"name"`
+	Namespace       string `json:"namespace,omitempty"`
+	ResourceVersion string `json:"resourceVersion,omitempty"`
+}
+
+// page is a list of objects or a table.
+type page struct {
+	Metadata metav1.ListMeta                `json:"metadata"`
+	Items    []json.RawMessage              `json:"items"`
+	Columns  []metav1.TableColumnDefinition `json:"columnDefinitions"`
+	Rows     []struct {
+		Cells  []any           `json:"cells"`
+		Object json.RawMessage `json:"object"`
+	} `json:"rows"`
+}
+
+func (p page) items() ([]item, error) {
+	var items []item
+	for _, object := range p.Items {
+		items = append(items, item{object: object})
+	}
+	for _, row := range p.Rows {
+		items = append(items, item{object: row.Object, columns: p.Columns, cells: row.Cells})
+	}
+	for i := range items {
+		var object struct{ Metadata identity }
+		if err := json.Unmarshal(items[i].object, &object); err != nil {
+			return nil, fmt.Errorf("read an object of the gateway's answer: %w", err)
+		}
+		items[i].meta = object.Metadata
+	}
+	return items, nil
+}
+
+// errOutput marks a failure to print, which asking the gateway again does not mend.
+var errOutput = errors.New("write the result")
+
+type search struct {
+	Options
+	client *view.Client
+	gapAge *regexp.Regexp
+
+	mu      sync.Mutex // guards what follows; each type has its own watch
+	out     *bufio.Writer
+	stderr  io.Writer
+	printer printer
+	printed int
+	// warned holds each type's last warnings, without their ages.
+	warned map[string]string
+}
+
+// Run prints the result of a search with valid options to stdout, and warnings to stderr.
+// A watch lasts until ctx ends.
+func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.Writer) error {
+	all, err := client.Types(ctx)
+	if err != nil {
+		return err
+	}
+	types, err := all.Expand(o.Types)
+	if err != nil {
+		return err
+	}
+	for _, t := range types {
+		if t.Own() && o.Name+o.Where+o.SortBy+o.CountBy != "" {
+			return fmt.Errorf("%s are the gateway's own, and take no --name, --where, --sort-by or --count-by; select them with -l", t)
+		}
+	}
+	s := &search{
+		Options: o, client: client, gapAge: regexp.MustCompile(` for \w+\)`),
+		out: bufio.NewWriter(stdout), stderr: stderr, warned: map[string]string{},
+	}
+	s.printer = newPrinter(s.out, o, len(types) > 1)
+	switch {
+	case o.CountBy != "":
+		return s.count(ctx, types)
+	case o.Watch:
+		return s.watch(ctx, types)
+	}
+	return s.listAll(ctx, types)
+}
+
+// listAll goes on past a type that the caller may not list, and fails at the end.
+func (s *search) listAll(ctx context.Context, types view.Types) error {
+	var refusals []error
+	for _, t := range types {
+		before := s.printed
+		_, err := s.list(ctx, t, func(items []item) error { return s.print(t, items) })
+		switch {
+		case apierrors.IsForbidden(err) && s.printed == before:
+			refusals = append(refusals, err)
+		case expired(err):
+			return fmt.Errorf("the list of %s broke off, so the output is incomplete; search again: %w", t, err)
+		case err != nil:
+			return err
+		}
+	}
+	if len(refusals) < len(types) {
+		if err := s.listed(); err != nil {
+			return err
+		}
+	}
+	if s.printed == 0 && len(refusals) == 0 && (s.Output == "table" || s.Output == "wide") {
+		where := ""
+		if s.Namespace != "" && types[0].Namespaced {
+			where = fmt.Sprintf(" in the namespace %q", s.Namespace)
+		}
+		_, _ = fmt.Fprintf(s.stderr, "Nothing found%s.\n", where)
+	}
+	return errors.Join(refusals...)
+}
+
+func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
+
+// list hands over each page as it comes, and returns the list's version.
+func (s *search) list(ctx context.Context, t view.Type, use func([]item) error) (string, error) {
+	params := s.filter()
+	if s.ChunkSize > 0 {
+		params.Set("limit", strconv.FormatUint(uint64(s.ChunkSize), 10))
+	}
+	if s.SortBy != "" {
+		params.Set(fleet.OrderByParameter, keys(s.SortBy))
+	}
+	for {
+		var p page
+		warnings, err := s.client.Get(ctx, s.request(t, params), &p)
+		if err != nil {
+			return "", err
+		}
+		s.warn(t, warnings...)
+		items, err := p.items()
+		if err == nil {
+			err = use(items)
+		}
+		if err != nil || p.Metadata.Continue == "" {
+			return p.Metadata.ResourceVersion, err
+		}
+		params.Set("continue", p.Metadata.Continue)
+	}
+}
+
+func (s *search) request(t view.Type, params url.Values) view.Request {
+	r := view.Request{Path: t.Path(s.Namespace), Params: params, Accept: view.Table}
+	if s.Output == "json" || s.Output == "yaml" {
+		r.Accept = view.Objects
+	}
+	return r
+}
+
+func (s *search) print(t view.Type, items []item) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.printed += len(items)
+	return s.flush(s.printer.print(t, items))
+}
+
+// listed tells the printer that every type's first list is through.
+func (s *search) listed() error { return s.flush(s.printer.listed()) }
+
+func (s *search) flush(err error) error {
+	if err = errors.Join(err, s.out.Flush()); err != nil {
+		return fmt.Errorf("%w: %w", errOutput, err)
+	}
+	return nil
+}
+
+// warn prints a reply's warnings, unless the type's previous reply had the same.
+func (s *search) warn(t view.Type, warnings ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	gist := s.gapAge.ReplaceAllString(strings.Join(warnings, "\n"), ")")
+	if s.warned[t.String()] == gist {
+		return
+	}
+	s.warned[t.String()] = gist
+	for _, warning := range warnings {
+		_, _ = fmt.Fprintf(s.stderr, "Warning: %s\n", safetext.Line(t.String()+": "+warning))
+	}
+}

@@ -1,0 +1,156 @@
+package search
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fleetgate/fleetgate/internal/cli/view"
+)
+
+func coreType(kind string) view.Type {
+	return view.Type{APIResource: metav1.APIResource{Name: strings.ToLower(kind) + "s", Kind: kind, Version: "v1", Namespaced: true}}
+}
+
+func sample(name, column string, cell any) []item {
+	return []item{{
+		meta:    identity{Name: name, Namespace: "shop"},
+		object:  fmt.Appendf(nil, `{"metadata":{"name":%q},"note":"\u001b`+"\u009b"+`","big":9007199254740993}`, name),
+		columns: []metav1.TableColumnDefinition{{Name: "Name", Format: "name"}, {Name: column}, {Name: "Extra", Priority: 1}},
+		cells:   []any{name, cell, json.Number("-3")},
+	}}
+}
+
+// printSamples prints two pages of pods and, if asked, one of services.
+func printSamples(t *testing.T, o Options, services bool) string {
+	t.Helper()
+	var text strings.Builder
+	out := bufio.NewWriter(&text)
+	p := newPrinter(out, o, services)
+	check := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	check(p.print(coreType("Pod"), sample("web-0@east", "Ready", "1/1")))
+	check(p.print(coreType("Pod"), sample("db@west", "Ready", "a,\x1b")))
+	if services {
+		check(p.print(coreType("Service"), sample("web@east", "Port", nil)))
+	}
+	check(p.listed())
+	check(out.Flush())
+	return text.String()
+}
+
+func TestRowFormats(t *testing.T) {
+	for _, tc := range []struct {
+		Options
+		services bool
+		want     string
+	}{
+		{Options{Output: "table", Namespace: "shop"}, false, "NAME         READY\nweb-0@east   1/1\ndb@west      a,\\x1b\n"},
+		{Options{Output: "table", Namespace: "shop"}, true,
+			"NAME             READY\npod/web-0@east   1/1\npod/db@west      a,\\x1b\n\nNAME               PORT\nservice/web@east   <none>\n"},
+		{Options{Output: "wide"}, false, "NAMESPACE   NAME         READY   EXTRA\nshop        web-0@east   1/1     -3\nshop        db@west      a,\\x1b   -3\n"},
+		{Options{Output: "name"}, true, "pod/web-0@east\npod/db@west\nservice/web@east\n"},
+		{Options{Output: "csv"}, false, "NAMESPACE,NAME,READY,EXTRA\nshop,web-0@east,'1/1,-3\nshop,db@west,\"a,\\x1b\",-3\n"},
+		{Options{Output: "csv", Namespace: "shop"}, true,
+			"TYPE,NAME,READY,EXTRA,PORT\npods,web-0@east,'1/1,-3,\npods,db@west,\"a,\\x1b\",-3,\nservices,web@east,,-3,\n"},
+	} {
+		if got := printSamples(t, tc.Options, tc.services); got != tc.want {
+			t.Errorf("%s: got\n%s\nwant\n%s", tc.Output, got, tc.want)
+		}
+	}
+}
+
+func TestPagesMakeOneList(t *testing.T) {
+	for _, format := range []string{"json", "yaml"} {
+		text := printSamples(t, Options{Output: format}, true)
+		var list struct {
+			Kind  string
+			Items []struct {
+				Kind, Note string
+				Big        int64
+			}
+		}
+		if err := yaml.Unmarshal([]byte(text), &list); err != nil || list.Kind != "List" || len(list.Items) != 3 || format == "json" && !json.Valid([]byte(text)) {
+			t.Fatalf("not a List of three (error: %v):\n%s", err, text)
+		}
+		if last := list.Items[2]; last.Kind != "Service" || last.Note != "\x1b\u009b" || last.Big != 9007199254740993 || strings.ContainsAny(text, last.Note) {
+			t.Errorf("a value changed, or is raw:\n%q", text)
+		}
+	}
+}
+
+func TestKubectlPaths(t *testing.T) {
+	if got, want := keys(`{.a.b},-.c[0],-{$.d},cluster`), `a.b,-c[0],-d,cluster`; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestWatchResumesAndListsAgain(t *testing.T) {
+	pod := func(name, version string) string {
+		return fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":%q}}`, name, version)
+	}
+	table := func(version string, pods ...string) string {
+		rows := ""
+		if len(pods) > 0 {
+			rows = `{"object":` + strings.Join(pods, `},{"object":`) + `}`
+		}
+		return fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"rows":[%s]}`, version, rows)
+	}
+	event := func(kind, object string) string { return fmt.Sprintf(`{"type":%q,"object":%s}`, kind, object) }
+	script := []struct{ from, reply string }{
+		{"", table("3", pod("a", "1"), pod("b", "2"), pod("c", "3"))},
+		{"3", event("MODIFIED", table("4", pod("a", "4"))) + event("BOOKMARK", table("9"))},
+		{"9", event("ERROR", `{"code":410,"reason":"Expired"}`)},
+		{"", table("12", pod("a", "4"), pod("c", "11"), pod("d", "12"))},
+		{"12", event("ERROR", `{"code":403,"message":"no longer allowed"}`)},
+	}
+	var calls atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		reply := `{}`
+		switch r.URL.Path {
+		case "/api":
+			reply = `{"versions":["v1"]}`
+		case "/api/v1":
+			reply = `{"groupVersion":"v1","resources":[{"name":"pods","kind":"Pod","verbs":["watch"]}]}`
+		case "/api/v1/pods":
+			n := int(calls.Add(1))
+			step := script[min(n, len(script))-1]
+			if from := r.URL.Query().Get("resourceVersion"); from != step.from {
+				t.Errorf("request %d is from version %q, want %q", n, from, step.from)
+			}
+			w.Header().Set("Warning", fmt.Sprintf(`299 - "west (stale for %ds)"`, n))
+			reply = step.reply
+		}
+		_, _ = fmt.Fprint(w, reply)
+	}))
+	defer server.Close()
+	client, err := view.New(&rest.Config{Host: server.URL, Timeout: time.Minute})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var stdout, stderr strings.Builder
+	err = Run(t.Context(), client, Options{Types: "pod", Watch: true, Output: "csv"}, &stdout, &stderr)
+	if err == nil || err.Error() != "no longer allowed" {
+		t.Errorf("the watch ended with %v", err)
+	}
+	if want := "EVENT,NAME\nADDED,a\nADDED,b\nADDED,c\nMODIFIED,a\nMODIFIED,c\nADDED,d\nDELETED,b\n"; stdout.String() != want {
+		t.Errorf("got\n%s\nwant\n%s", &stdout, want)
+	}
+	if want := "Warning: pods: west (stale for 1s)\n"; stderr.String() != want {
+		t.Errorf("got the warnings %q, want %q", &stderr, want)
+	}
+}

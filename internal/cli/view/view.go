@@ -1,0 +1,167 @@
+// Package view is the commands' client of one view of the fleet.
+package view
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+
+	"github.com/fleetgate/fleetgate/internal/query"
+)
+
+// The forms in which a reply can be asked for.
+const (
+	Objects  = "application/json"
+	Table    = "application/json;as=Table;g=meta.k8s.io;v=v1"
+	Metadata = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+)
+
+const (
+	clustersPath  = "/apis/cluster.karmada.io/v1alpha1/clusters"
+	maxErrorBytes = 1 << 20
+)
+
+// Client reads one view. It is safe for concurrent use.
+type Client struct {
+	config  *rest.Config
+	http    *http.Client
+	base    *url.URL
+	timeout time.Duration
+}
+
+// New returns a client of the view that config's host names. Its timeout does not apply to Open.
+func New(config *rest.Config) (*Client, error) {
+	c := &Client{config: rest.CopyConfig(config), timeout: config.Timeout}
+	c.config.Timeout = 0
+	c.config.WarningHandler = rest.NoWarnings{}
+	var err error
+	if c.base, _, err = rest.DefaultServerUrlFor(c.config); err == nil {
+		c.http, err = rest.HTTPClientFor(c.config)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("load the kubeconfig: %w", err)
+	}
+	return c, nil
+}
+
+// Strict returns a client of the same clusters that gets an error in place of an incomplete answer.
+func (c *Client) Strict() *Client {
+	strict := *c
+	if !slices.Contains(strings.Split(c.base.EscapedPath(), "/"), "strict") {
+		strict.base = c.base.JoinPath("strict")
+	}
+	return &strict
+}
+
+// Request is a GET in the view.
+type Request struct {
+	// Path is escaped.
+	Path   string
+	Params url.Values
+	Accept string
+}
+
+// Open returns the body of a successful reply, which the caller closes, and the reply's warnings.
+// A refusal is a *StatusError of apimachinery.
+func (c *Client) Open(ctx context.Context, r Request) (_ io.ReadCloser, warnings []string, _ error) {
+	address := strings.TrimSuffix(c.base.String(), "/") + r.Path
+	if len(r.Params) > 0 {
+		address += "?" + r.Params.Encode()
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	request.Header.Set("Accept", r.Accept)
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, nil, unreachable(err)
+	}
+	headers, _ := utilnet.ParseWarningHeaders(response.Header.Values("Warning"))
+	for _, header := range headers {
+		warnings = append(warnings, header.Text)
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, warnings, nil
+	}
+	defer func() { _ = response.Body.Close() }()
+	var status metav1.Status
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxErrorBytes)).Decode(&status); err != nil || status.Kind != "Status" {
+		return nil, warnings, fmt.Errorf("%s did not answer like a gateway: %s", c.base.Redacted(), response.Status)
+	}
+	return nil, warnings, &apierrors.StatusError{ErrStatus: status}
+}
+
+func unreachable(err error) error {
+	return fmt.Errorf("no answer from the gateway; is \"fleetgate serve\" running? %w", err)
+}
+
+// Get decodes a reply into reply, and returns its warnings. Numbers of no fixed type become json.Number.
+func (c *Client) Get(ctx context.Context, r Request, reply any) (warnings []string, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	body, warnings, err := c.Open(ctx, r)
+	if err != nil {
+		return warnings, err
+	}
+	defer func() { _ = body.Close() }()
+	decoder := json.NewDecoder(body)
+	decoder.UseNumber()
+	if err := decoder.Decode(reply); err != nil {
+		return warnings, fmt.Errorf("read the gateway's answer: %w", err)
+	}
+	return warnings, nil
+}
+
+// Clusters returns the names of the clusters in the view, sorted.
+func (c *Client) Clusters(ctx context.Context) ([]string, error) {
+	only, err := c.only()
+	if err != nil {
+		return nil, err
+	}
+	var list metav1.PartialObjectMetadataList
+	if _, err := c.Get(ctx, Request{Path: clustersPath, Accept: Metadata}, &list); err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, cluster := range list.Items {
+		if only.Matches(query.ClusterLabels(cluster.Labels)) {
+			names = append(names, cluster.Name)
+		}
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+// only returns the view's selector of clusters, which the list of Clusters does not apply.
+func (c *Client) only() (labels.Selector, error) {
+	var terms []string
+	segments := strings.Split(c.base.EscapedPath(), "/")
+	for i := 0; i+1 < len(segments); i++ {
+		if segments[i] == "only" {
+			i++
+			terms = append(terms, segments[i])
+		}
+	}
+	text, err := url.PathUnescape(strings.Join(terms, ","))
+	if err != nil {
+		return nil, err
+	}
+	selector, err := labels.Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("read the cluster selector after /only/: %w", err)
+	}
+	return selector, nil
+}
