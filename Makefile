@@ -6,19 +6,21 @@ BINARY := $(CURDIR)/bin/fleetgate
 CONCURRENT := /internal/(cache|fleet|inventory|member|proxy)(/|$$)
 
 # Tests mostly wait for servers, so more of them than cores run at a time.
-GO_TEST := FLEETGATE_BINARY="$(BINARY)" go test -vet=off -count=1 -parallel=6 -timeout=20m $(TESTFLAGS)
+GO_TEST := go test -vet=off -count=1 -parallel=6 -timeout=20m $(TESTFLAGS)
 
-.PHONY: build test lint demo generate
+.PHONY: build test lint demo bench generate
 
 build:
 	go build -o "$(BINARY)" ./cmd/fleetgate
 
+# With RACE=1 the gateway of the end-to-end tests runs under the race detector too, and a race ends it.
 test: build
 ifeq ($(RACE),1)
-	$(GO_TEST) -race $$(go list ./... | grep -E '$(CONCURRENT)')
-	$(GO_TEST) $$(go list ./... | grep -Ev '$(CONCURRENT)')
+	go build -race -o "$(BINARY)-race" ./cmd/fleetgate
+	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) -race $$(go list ./... | grep -E '$(CONCURRENT)')
+	FLEETGATE_BINARY="$(BINARY)-race" GORACE=halt_on_error=1 $(GO_TEST) $$(go list ./... | grep -Ev '$(CONCURRENT)')
 else
-	$(GO_TEST) ./...
+	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) ./...
 endif
 
 lint:
@@ -28,6 +30,10 @@ lint:
 demo: build
 	go build -o bin/demo ./hack/demo
 	FLEETGATE_BINARY="$(BINARY)" exec bin/demo
+
+bench: build
+	go build -o bin/bench ./test/bench
+	FLEETGATE_BINARY="$(BINARY)" exec bin/bench $(BENCHFLAGS)
 
 generate:
 	hack/generate.sh

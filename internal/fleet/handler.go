@@ -20,6 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
@@ -144,6 +145,9 @@ func (c *call) serve() error {
 
 // serveOwn hands the request to the gateway's own API.
 func (c *call) serveOwn() error {
+	if params := c.route.Inner.Query(); params.Has(fleet.WhereParameter) || params.Has(fleet.OrderByParameter) || params.Has(fleet.CountByParameter) {
+		return badRequest("the gateway's own kinds cannot be searched; select them by label")
+	}
 	inner := c.req.WithContext(c.ctx)
 	inner.URL, inner.RequestURI = c.route.Inner, c.route.Inner.RequestURI()
 	c.opts.Own.ServeHTTP(c.w, inner)
