@@ -18,20 +18,26 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/fleetgate/fleetgate/test/bench/sim"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
 // roleVariable makes this program one of its own servers, which need a process to themselves.
 const (
-	roleVariable = "FLEETGATE_BENCH_ROLE"
-	floorRole    = "floor"
+	roleVariable  = "FLEETGATE_BENCH_ROLE"
+	floorRole     = "floor"
+	simulatorRole = "simulator"
 )
 
 // childConfig goes to a child's standard input. The child ends when that closes.
 type childConfig struct {
 	Keys fleettest.KeyPair
-	// Dir holds the floor's replies.
+	// Dir holds the floor's reply.
 	Dir string
+	// The others are the simulator's.
+	Layout              sim.Layout
+	Token               string
+	Changes, ChangeRate int
 }
 
 // startChild starts a server, which runs until stop is called or this process ends.
@@ -83,6 +89,8 @@ func serveChild(role string) error {
 	switch role {
 	case floorRole:
 		handler, err = floorHandler(config.Dir)
+	case simulatorRole:
+		handler, err = simulatorHandler(config)
 	default:
 		err = fmt.Errorf("%s is %q; unset it", roleVariable, role)
 	}

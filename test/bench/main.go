@@ -77,7 +77,7 @@ func parseFlags(args []string) (options, error) {
 		}
 	})
 	var rows []string
-	for _, m := range slices.Concat(new(reference).measurements()) {
+	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements()) {
 		rows = append(rows, m.name)
 	}
 	slices.Sort(rows)
@@ -106,7 +106,7 @@ type bench struct {
 }
 
 func sections() map[string]func(context.Context, *bench) error {
-	return map[string]func(context.Context, *bench) error{"reference": runReference}
+	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "mix": runMix}
 }
 
 // measurement adds rows to a section. Its name is a value of -rows.

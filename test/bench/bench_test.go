@@ -1,0 +1,83 @@
+package main
+
+import (
+	"encoding/xml"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/fleetgate/fleetgate/test/bench/workload"
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv(roleVariable) != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+func TestScaleCounts(t *testing.T) {
+	o, err := parseFlags(strings.Fields("-sections=scale -clusters=8 -small-clusters=4 -cluster-pods=260 -namespaces=40 " +
+		"-watchers=20 -changes=300 -change-rate=1000 -samples=2 -settle=0s"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	r, err := run(t.Context(), o)
+	if runtime.GOOS != "linux" {
+		if err == nil || !strings.Contains(err.Error(), "needs Linux") {
+			t.Fatalf("got %v, want an error that asks for Linux", err)
+		}
+		return
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	figures := func(prefix string) []figure {
+		rows := r.Sections[0].Rows
+		i := slices.IndexFunc(rows, func(r *row) bool { return strings.HasPrefix(r.Name, prefix) })
+		if i < 0 {
+			t.Fatalf("no row begins with %q:\n%s", prefix, r.markdown())
+		}
+		return rows[i].Figures
+	}
+	// A row is there only if its replies held that many pods.
+	for _, name := range []string{"List all 2080", "Growth: 200 by label", "Growth: a first page of 500", "Growth: a get"} {
+		figures(name)
+	}
+	if events := figures("Events lost"); events[0].Value != 0 || events[1].Value < 300 {
+		t.Errorf("got the events %v, want none lost and at least 300 delivered", events)
+	}
+	// A slow machine renews some answers, but never comes near one review for each namespace.
+	if reviews := figures("Reviews per cluster")[0].Value; reviews < 4 || reviews >= 40 {
+		t.Errorf("got %v reviews per cluster, want 4 or a few more", reviews)
+	}
+	var chart struct {
+		Bars []struct{} `xml:"rect"`
+	}
+	if err := xml.Unmarshal([]byte(r.chart()), &chart); err != nil || len(chart.Bars) != 11 {
+		t.Errorf("got a chart with %d rectangles and the error %v, want a background and five pairs of bars", len(chart.Bars), err)
+	}
+}
+
+func TestPodsAreCountedAcrossWrites(t *testing.T) {
+	template, err := workload.NewObject()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var text []byte
+	for i := range 9 {
+		text = template.Append(text, workload.Pod{Index: i, Namespaces: 1})
+	}
+	for size := 1; size < 40; size++ {
+		var counter podCounter
+		for chunk := range slices.Chunk(text, size) {
+			_, _ = counter.Write(chunk)
+		}
+		if counter.pods != 9 {
+			t.Errorf("got %d pods in writes of %d bytes, want 9", counter.pods, size)
+		}
+	}
+}

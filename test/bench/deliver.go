@@ -1,0 +1,153 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetgate/fleetgate/test/bench/workload"
+)
+
+// lossPatience is how long after the last change an event still counts as delivered.
+const lossPatience = 30 * time.Second
+
+// watcher is one watch, and the changes that it is still owed.
+type watcher struct {
+	path   string
+	owed   map[int]bool
+	delays []float64
+	err    error
+}
+
+// watchPaths returns the selective watches that see a pod: three by label, one by namespace and
+// one by field. A path ends where a further parameter can follow.
+func watchPaths(pod workload.Pod) [5]string {
+	byLabel := allPods + "?labelSelector=app%3D" + pod.App() + "&"
+	return [...]string{byLabel, byLabel, byLabel, "/api/v1/namespaces/" + pod.Namespace() + "/pods?", allPods + "?fieldSelector=spec.nodeName%3D" + pod.Node() + "&"}
+}
+
+// planWatchers aims each watcher at the pod of one change, so that none stays idle.
+func (s *scale) planWatchers() []*watcher {
+	places := changedPods(s.layout, s.changes)
+	paths := func(n int) [5]string { return watchPaths(s.layout.Pod(places[n].cluster, places[n].index)) }
+	watchers, byPath := make([]*watcher, s.watchers), map[string][]*watcher{}
+	for i := range watchers {
+		choice := paths(i % len(places))
+		w := &watcher{path: choice[i%len(choice)], owed: map[int]bool{}}
+		watchers[i], byPath[w.path] = w, append(byPath[w.path], w)
+	}
+	for n := range places {
+		for _, path := range paths(n) {
+			for _, w := range byPath[path] {
+				w.owed[n] = true
+			}
+		}
+	}
+	return watchers
+}
+
+// read takes events until the stream ends, and calls paid when none is owed any more. It fails on
+// an event that is not owed, which includes a repeated one.
+func (w *watcher) read(stream io.Reader, paid func()) error {
+	marker, lines := []byte(`"`+workload.StampAnnotation+`":"`), bufio.NewReaderSize(stream, 32<<10)
+	for {
+		line, err := lines.ReadSlice('\n')
+		if err != nil {
+			return fmt.Errorf("the stream ended: %w", err)
+		}
+		now := time.Now()
+		_, stamp, _ := bytes.Cut(line, marker)
+		stamp, _, _ = bytes.Cut(stamp, []byte(`"`))
+		change, due, _ := bytes.Cut(stamp, []byte("/"))
+		n, changeErr := strconv.Atoi(string(change))
+		nanos, dueErr := strconv.ParseInt(string(due), 10, 64)
+		if changeErr != nil || dueErr != nil || !w.owed[n] || !bytes.HasPrefix(line, []byte(`{"type":"MODIFIED"`)) {
+			return fmt.Errorf("got an unexpected event, with the stamp %q: %.300s", stamp, line)
+		}
+		w.delays = append(w.delays, milliseconds(now.Sub(time.Unix(0, nanos))))
+		if delete(w.owed, n); len(w.owed) == 0 {
+			paid()
+		}
+	}
+}
+
+// deliver measures the way of changes from the members to selective watchers.
+func (s *scale) deliver(ctx context.Context) error {
+	// The small gateway would take its share of the changes, and of the cores.
+	s.small.Kill()
+	watchers, expected := s.planWatchers(), 0
+	for _, w := range watchers {
+		expected += len(w.owed)
+	}
+	seconds, err := s.watchChanges(ctx, watchers)
+	if err != nil {
+		return err
+	}
+	var delays []float64
+	for _, w := range watchers {
+		if w.err != nil {
+			return fmt.Errorf("watch %s: %w", w.path, w.err)
+		}
+		delays = append(delays, w.delays...)
+	}
+	if len(delays) == 0 {
+		return fmt.Errorf("none of %d events arrived", expected)
+	}
+	s.out.add("Changes made", "/s", figure{gatewayName, float64(s.changes) / seconds}).within(atLeast(0.99 * float64(s.changeRate)))
+	s.out.add(fmt.Sprintf("Events lost, %d watchers", len(watchers)), "", figure{gatewayName, float64(expected - len(delays))},
+		figure{"delivered", float64(len(delays))}).within(atMost(0))
+	s.out.add("Delivery, 99th percentile", "ms", figure{gatewayName, quantile(delays, 0.99)},
+		figure{"median", quantile(delays, 0.5)}, figure{"slowest", quantile(delays, 1)}).within(atMost(100))
+	return nil
+}
+
+// watchChanges opens the watches, has the changes made, and returns the seconds that those took.
+// When it returns, the watches have ended.
+func (s *scale) watchChanges(ctx context.Context, watchers []*watcher) (seconds float64, err error) {
+	var list struct{ Metadata metav1.ListMeta }
+	if err := s.large.decode(ctx, http.MethodGet, "/fleet/strict"+allPods+"?limit=1", &list); err != nil {
+		return 0, err
+	}
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	finished := make(chan struct{}, len(watchers))
+	for _, w := range watchers {
+		stream, err := s.large.open(ctx, http.MethodGet, "/fleet"+w.path+"watch=true&resourceVersion="+list.Metadata.ResourceVersion)
+		if err != nil {
+			return 0, err
+		}
+		finish := sync.OnceFunc(func() { finished <- struct{}{} })
+		reading.Go(func() {
+			defer finish()
+			defer func() { _ = stream.Close() }()
+			if err := w.read(stream, finish); ctx.Err() == nil {
+				w.err = err
+			}
+		})
+	}
+	profiled := s.large.startProfile(ctx, "changes")
+	err = s.simulator.decode(ctx, http.MethodPost, changesPath, &seconds)
+	if err := errors.Join(err, profiled()); err != nil {
+		return 0, err
+	}
+	late := time.After(lossPatience)
+	for range watchers {
+		select {
+		case <-finished:
+		case <-late:
+			return seconds, nil
+		}
+	}
+	return seconds, ctx.Err()
+}
