@@ -76,6 +76,7 @@ func serve(ctx context.Context, options *server.Options, out io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	wg.Go(func() { narrate(ctx, gateway, out) })
+	wg.Go(func() { paceCollector(ctx) })
 	return gateway.Run(ctx)
 }
 

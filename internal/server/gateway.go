@@ -26,6 +26,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/registry/datadir"
 	"github.com/fleetgate/fleetgate/internal/server/chain"
 	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/server/listener"
 	"github.com/fleetgate/fleetgate/internal/server/metrics"
 	"github.com/fleetgate/fleetgate/internal/server/pki"
 )
@@ -39,7 +40,7 @@ type Gateway struct {
 	closers []func()
 
 	dir         *datadir.Dir
-	listener    *listener
+	listener    *listener.Listener
 	address     netip.AddrPort
 	etcdStopped <-chan struct{} // nil with an outside etcd
 	run         uint32

@@ -59,11 +59,11 @@ func (g *Gateway) Run(ctx context.Context) error {
 		g.endStreams()
 		endView()
 	})
-	cutOff := time.AfterFunc(delay+g.options.ShutdownGrace, g.listener.closeConnections)
+	cutOff := time.AfterFunc(delay+g.options.ShutdownGrace, g.listener.CloseConnections)
 	defer cutOff.Stop()
 	endAPI()
 	streams.Wait()
-	g.listener.closeConnections()
+	g.listener.CloseConnections()
 	endCore()
 	return failure
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 
 	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/server/listener"
 )
 
 // listen binds the port and loads the operator's serving certificates.
@@ -41,7 +42,7 @@ func (g *Gateway) listen(ctx context.Context) error {
 		}
 		return fmt.Errorf("set up TLS: %w", err)
 	}
-	g.listener = newListener(serving.Listener, g.options.Limits.StallTimeout)
+	g.listener = listener.New(serving.Listener, g.options.Limits.StallTimeout)
 	g.config.SecureServing.Listener = g.listener
 	if g.address, err = netip.ParseAddrPort(serving.Listener.Addr().String()); err != nil {
 		return fmt.Errorf("read the listener's address: %w", err)
