@@ -21,7 +21,7 @@ const TableAccept = "application/json;as=Table;v=v1;g=meta.k8s.io,application/js
 
 const (
 	listBufferBytes  = 128 << 10
-	watchBufferBytes = 16 << 10
+	watchBufferBytes = 24 << 10
 )
 
 // Decoder reads one member's replies about one type, as tables or as plain objects.
@@ -111,7 +111,7 @@ func (d *Decoder) readItem(s *jsonscan.Stream, isRow bool, each func(*Object, er
 	switch {
 	case err != nil:
 	case isRow:
-		o, err = d.parseRow(jsonscan.At(text))
+		o, err = d.parseRow(s.Cursor(text))
 	default:
 		o, err = d.Parse(d.Origin(), text, nil)
 	}
@@ -162,7 +162,11 @@ func (d *Decoder) parseRow(c jsonscan.Cursor) (*Object, error) {
 
 // ReadObject reads clean JSON that is one object, or a table of one row.
 func (d *Decoder) ReadObject(text []byte) (*Object, error) {
-	c := jsonscan.At(text)
+	return d.readObject(text, jsonscan.At(text))
+}
+
+// readObject also takes a cursor at the text.
+func (d *Decoder) readObject(text []byte, c jsonscan.Cursor) (*Object, error) {
 	if !isTable(text) || !c.EnterObject() {
 		return d.Parse(d.Origin(), text, nil)
 	}
@@ -211,10 +215,14 @@ func (d *Decoder) ReadEvent(s *jsonscan.Stream) (Event, error) {
 		return Event{}, err
 	}
 	event := Event{Type: watch.EventType(jsonscan.FindString(text, "type"))}
-	body := jsonscan.Find(text, "object")
+	var body []byte
+	c := s.Cursor(text)
+	if c.Seek("object") {
+		body = new(c).Skip()
+	}
 	switch event.Type {
 	case watch.Added, watch.Modified, watch.Deleted:
-		if event.Object, err = d.ReadObject(body); err == nil {
+		if event.Object, err = d.readObject(body, c); err == nil {
 			event.Version = event.Object.MemberVersion()
 		}
 		return event, err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
@@ -35,9 +36,12 @@ func (c *client) reply(resp *http.Response, stream bool) error {
 	var err error
 	if !stream {
 		// Until the header is written, a failure can still be reported as a Status.
-		if n, err = resp.Body.Read(buf[:]); err != nil && !errors.Is(err, io.EOF) {
+		if n, err = fill(resp.Body, buf); err != nil && !errors.Is(err, io.EOF) {
 			return fmt.Errorf("broke off its reply: %w", err)
 		}
+	}
+	if err != nil && len(resp.Trailer) == 0 && resp.ContentLength < 0 && n > 0 {
+		c.w.Header().Set("Content-Length", strconv.Itoa(n)) // the client need not wait for the stream's end
 	}
 	c.writeHeader(resp)
 
@@ -64,6 +68,16 @@ func (c *client) reply(resp *http.Response, stream bool) error {
 		}
 		c.setDeadline(time.Time{})
 	}
+}
+
+// fill reads until buf is full or the body ends, so that most documents go out in one write.
+func fill(body io.Reader, buf *buffer) (n int, err error) {
+	for n < len(buf) && err == nil {
+		var more int
+		more, err = body.Read(buf[n:])
+		n += more
+	}
+	return n, err
 }
 
 // drained reads the end of a body whose announced length has arrived. Closing it any earlier would

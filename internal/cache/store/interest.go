@@ -148,12 +148,6 @@ func (ws *watchers) wakeTopic(t topic, version int64) {
 		return
 	}
 	for _, w := range ws.byTopic[t] {
-		if w.asleep {
-			w.cursor, w.asleep = version-1, false
-			select {
-			case w.wake <- struct{}{}:
-			default:
-			}
-		}
+		w.note(version)
 	}
 }

@@ -3,6 +3,9 @@ package store
 // readBatch bounds how long a watcher holds the store's lock.
 const readBatch = 256
 
+// maxDue bounds the changes that a watcher is told of one by one. Past it, it reads all.
+const maxDue = 16
+
 // Watcher is a cursor into a store's history. It belongs to one goroutine.
 type Watcher struct {
 	store  *Store
@@ -11,9 +14,11 @@ type Watcher struct {
 
 	// The store changes these under its write lock, and the owner under the read lock.
 	cursor int64
-	// asleep means that no change after cursor concerns the watcher. The first one that does moves
-	// the cursor to just before itself, so a quiet watcher never falls off a busy history.
-	asleep bool
+	// exact means that due holds the version of each change after cursor that concerns the watcher.
+	// The first one moves the cursor to just before itself, so a quiet watcher never falls off a
+	// busy history.
+	exact bool
+	due   []int64
 }
 
 // Watch returns a watcher of the changes after a version, or ErrExpired. The caller closes it.
@@ -25,7 +30,7 @@ func (s *Store) Watch(after int64, interest Interest) (*Watcher, error) {
 		return nil, ErrExpired
 	}
 	s.watchers.add(w, interest)
-	w.asleep = after >= s.head
+	w.exact = after >= s.head
 	return w, nil
 }
 
@@ -36,18 +41,38 @@ func (w *Watcher) Read(dst []Event) (events []Event, through int64, more bool, e
 	s := w.store
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if !w.asleep {
-		if w.cursor < s.history.floor {
-			return dst, 0, false, ErrExpired
-		}
+	if (!w.exact || len(w.due) > 0) && w.cursor < s.history.floor {
+		return dst, 0, false, ErrExpired
+	}
+	for _, version := range w.due {
+		dst = s.history.appendAfter(dst, version-1, 1)
+	}
+	if w.due = w.due[:0]; !w.exact {
 		before := len(dst)
 		if dst = s.history.appendAfter(dst, w.cursor, readBatch); len(dst)-before == readBatch {
 			w.cursor = dst[len(dst)-1].Version
 			return dst, w.cursor, true, nil
 		}
 	}
-	w.cursor, w.asleep = s.clock.Now(), true
+	w.cursor, w.exact = s.clock.Now(), true
 	return dst, w.cursor, false, nil
+}
+
+// note tells the watcher of a change that may concern it, perhaps not for the first time.
+func (w *Watcher) note(version int64) {
+	switch n := len(w.due); {
+	case !w.exact || n > 0 && w.due[n-1] == version:
+	case n == maxDue:
+		w.exact, w.due = false, w.due[:0]
+	case n > 0:
+		w.due = append(w.due, version)
+	default:
+		w.cursor, w.due = version-1, append(w.due, version)
+		select {
+		case w.wake <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // Wake receives a value when there may be something to read.

@@ -8,6 +8,8 @@ type Cursor struct {
 	Text []byte
 	// Pos is the offset of the next byte to read.
 	Pos int
+
+	tail *tail
 }
 
 // At returns a cursor at the start of text.
@@ -68,6 +70,12 @@ func (c *Cursor) Skip() []byte {
 	case '"':
 		i = skipString(b, i)
 	case '{', '[':
+		for depth := 1; c.tail != nil && depth < len(c.tail) && c.tail[depth] > c.tail[depth-1]; depth++ {
+			if c.tail[depth] == start {
+				c.Pos = len(b) - depth
+				return b[start:c.Pos]
+			}
+		}
 		for depth := 0; ; {
 			ch := b[i]
 			if ch == '"' {

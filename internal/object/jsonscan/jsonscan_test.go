@@ -31,6 +31,29 @@ func decode(t *testing.T, c *Cursor) any {
 	return standard(t, c.Skip())
 }
 
+// skipping checks that Skip ends where reading does, for every value inside the one at c.
+func skipping(t *testing.T, c Cursor) any {
+	for inner, first := c, c.Peek(); first == '{' && inner.EnterObject() || first == '[' && inner.EnterArray(); first = 0 {
+		for more := true; more; {
+			if first == '{' {
+				_, more = inner.Key()
+			} else {
+				more = inner.Item()
+			}
+			if more {
+				skipping(t, inner)
+				inner.Skip()
+			}
+		}
+	}
+	plain := Cursor{Text: c.Text, Pos: c.Pos}
+	value := c.Skip()
+	if want := plain.Skip(); !bytes.Equal(value, want) {
+		t.Fatalf("skipped %q, want %q", value, want)
+	}
+	return standard(t, value)
+}
+
 func standard(t *testing.T, text []byte) (v any) {
 	d := json.NewDecoder(bytes.NewReader(text))
 	d.UseNumber()
@@ -44,7 +67,7 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 	for _, seed := range []string{
 		`{}`, `[]`, `{"a":{"b":[1,-2.5e+3,true,null,"x\"\\\u00e9é"]},"c\/d":[[],{}]}`, ` { "a" : [ 1 , 2 ] } `,
 		`{"a":1,}`, `[1 2]`, `{"a"}`, `{"a":1]`, `[01]`, `"\x"`, `"\u12g4"`, "\"tab\there, in a long string\"", `tru`, `-`, `1.`, ``,
-		strings.Repeat("[", 300) + strings.Repeat("]", 300), `{"a":"}]"}{"b":2}`,
+		strings.Repeat("[", 300) + strings.Repeat("]", 300), `{"a":"}]"}{"b":2}`, `{"a":{"b":[[1]]},"c":{}}`, `[[{"a":{"b":{"c":[1]}}}],[{},[2]]]`, `{"a":[{"b":1}],"c":1}`,
 	} {
 		f.Add([]byte(seed))
 	}
@@ -62,6 +85,10 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 		}
 		if whole := At(clean); len(whole.Skip()) != len(clean) {
 			t.Fatalf("Skip stopped inside %q", clean)
+		}
+		whole := NewStream(strings.NewReader(string(clean)+"\n"), len(clean)+1, len(clean))
+		if value, err := whole.Value(); err != nil || !reflect.DeepEqual(skipping(t, whole.Cursor(value)), standard(t, clean)) {
+			t.Fatalf("a stream's cursor misreads %q: %v", clean, err)
 		}
 		s := NewStream(iotest.OneByteReader(strings.NewReader(string(bytes.TrimSpace(text))+"\n")), 4, len(text))
 		if got, err := s.Value(); err != nil || !bytes.Equal(got, clean) {

@@ -17,6 +17,7 @@ type Stream struct {
 	pos, end int // buf[pos:end] is unread
 	size     int // the buffer's usual length
 	limit    int
+	tail     tail // of the last value
 }
 
 // NewStream reads from r through a buffer of the given size, and accepts values of up to limit bytes.
@@ -74,12 +75,22 @@ func (s *Stream) Value() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if first == '{' || first == '[' || first == '"' {
-		if n := compactLength(s.buf[s.pos:s.end]); n >= 0 && n <= s.limit {
+	// Most values are whole in the buffer, or after one more read.
+	for attempt := 0; attempt < 2 && (first == '{' || first == '[' || first == '"'); attempt++ {
+		s.tail = tail{}
+		n := compactLength(s.buf[s.pos:s.end], &s.tail)
+		if n >= 0 && n <= s.limit {
 			s.pos += n
 			return s.buf[s.pos-n : s.pos], nil
 		}
+		if n != incomplete {
+			break
+		}
+		if err := s.fill(); err != nil {
+			return nil, unexpected(err)
+		}
 	}
+	s.tail = tail{}
 	var frame framer
 	seen, dropped := 0, false
 	for {
@@ -100,6 +111,10 @@ func (s *Stream) Value() ([]byte, error) {
 	}
 	return Clean(s.buf[s.pos-seen : s.pos])
 }
+
+// Cursor returns a cursor at the value that Value has just returned. It skips the last element of
+// that value, and the last of that, without reading them.
+func (s *Stream) Cursor(value []byte) Cursor { return Cursor{Text: value, tail: &s.tail} }
 
 func (s *Stream) fill() error {
 	if s.pos > 0 {

@@ -18,7 +18,7 @@ var ErrSyntax = errors.New("malformed JSON")
 // The result shares memory with text unless white space had to go.
 func Clean(text []byte) ([]byte, error) {
 	text = bytes.TrimSpace(text)
-	if compactLength(text) == len(text) {
+	if compactLength(text, new(tail)) == len(text) {
 		return text, nil
 	}
 	var out bytes.Buffer
@@ -28,14 +28,27 @@ func Clean(text []byte) ([]byte, error) {
 	return out.Bytes(), nil
 }
 
-// compactLength returns the length of the valid, compact value that b starts with. It returns -1
-// for anything else: malformed, incomplete, spaced out, or nested too deeply for this fast path.
-func compactLength(b []byte) int {
+// The results of compactLength that are no length.
+const (
+	unfit      = -1 // malformed, spaced out, or nested too deeply for the fast path
+	incomplete = -2 // all is well so far, but the text ends too early
+)
+
+// tail holds, for the first few depths of a value, where the latest element at that depth starts.
+// Once the value has been read, those that lie inside one another are the last of their parents,
+// so their ends are known without reading them again.
+type tail [5]int
+
+// compactLength returns the length of the valid, compact value that b starts with, and fills t.
+func compactLength(b []byte, t *tail) int {
 	var objects [4]uint64 // a stack of bits: set for an object, clear for an array
 	i, depth := 0, 0
 	for {
 		if i >= len(b) {
-			return -1
+			return incomplete
+		}
+		if depth < len(t) {
+			t[depth] = i
 		}
 		inObject, opened := false, false
 		switch c := b[i]; c {
@@ -47,7 +60,7 @@ func compactLength(b []byte) int {
 				break
 			}
 			if depth == len(objects)*64 {
-				return -1
+				return unfit
 			}
 			inObject, opened = c == '{', true
 			if inObject {
@@ -67,14 +80,14 @@ func compactLength(b []byte) int {
 			i = validNumber(b, i)
 		}
 		if i < 0 {
-			return -1
+			return i
 		}
 		for !opened {
 			if depth == 0 {
 				return i
 			}
 			if i >= len(b) {
-				return -1
+				return incomplete
 			}
 			inObject = objects[(depth-1)>>6]&(1<<((depth-1)&63)) != 0
 			c := b[i]
@@ -83,44 +96,50 @@ func compactLength(b []byte) int {
 				break
 			}
 			if (inObject && c != '}') || (!inObject && c != ']') {
-				return -1
+				return unfit
 			}
 			depth--
 		}
 		if inObject {
-			if i >= len(b) || b[i] != '"' {
-				return -1
+			if i >= len(b) {
+				return incomplete
 			}
-			if i = validString(b, i); i < 0 || i >= len(b) || b[i] != ':' {
-				return -1
+			if b[i] != '"' {
+				return unfit
+			}
+			if i = validString(b, i); i < 0 {
+				return i
+			}
+			if i >= len(b) || b[i] != ':' {
+				return unfit
 			}
 			i++
 		}
 	}
 }
 
-// validString returns the index after the string that starts at i, or -1.
+// validString returns the index after the string that starts at i, or why there is none.
 func validString(b []byte, i int) int {
 	for i++; ; {
 		if i = nextSpecial(b, i); i >= len(b) {
-			return -1
+			return incomplete
 		}
 		switch {
 		case b[i] == '"':
 			return i + 1
 		case b[i] != '\\' || i+1 >= len(b):
-			return -1
+			return unfit
 		}
 		switch b[i+1] {
 		case '"', '\\', '/', 'b', 'f', 'n', 'r', 't':
 			i += 2
 		case 'u':
 			if i+6 > len(b) || !isHex(b[i+2:i+6]) {
-				return -1
+				return unfit
 			}
 			i += 6
 		default:
-			return -1
+			return unfit
 		}
 	}
 }
@@ -136,7 +155,7 @@ func isHex(b []byte) bool {
 
 func validWord(b []byte, i int, word string) int {
 	if len(b)-i < len(word) || string(b[i:i+len(word)]) != word {
-		return -1
+		return unfit
 	}
 	return i + len(word)
 }
@@ -148,11 +167,11 @@ func validNumber(b []byte, i int) int {
 	if i < len(b) && b[i] == '0' {
 		i++
 	} else if i = digits(b, i); i < 0 {
-		return -1
+		return unfit
 	}
 	if i < len(b) && b[i] == '.' {
 		if i = digits(b, i+1); i < 0 {
-			return -1
+			return unfit
 		}
 	}
 	if i < len(b) && b[i]|0x20 == 'e' {
@@ -164,14 +183,14 @@ func validNumber(b []byte, i int) int {
 	return i
 }
 
-// digits returns the index after the digits at i, or -1 if there is none.
+// digits returns the index after the digits at i, or unfit if there is none.
 func digits(b []byte, i int) int {
 	start := i
 	for i < len(b) && b[i] >= '0' && b[i] <= '9' {
 		i++
 	}
 	if i == start {
-		return -1
+		return unfit
 	}
 	return i
 }
