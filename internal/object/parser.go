@@ -28,9 +28,8 @@ var ErrMalformed = errors.New("malformed object")
 // In between, the caller can see that it holds this state already, and save the compression.
 // The zero value is ready for use.
 type Parser struct {
-	draft   Object
-	payload []byte
-	scratch []byte
+	draft      Object
+	*workspace // borrowed from Parse until Pack
 
 	// What the walk of the current object has found. Offsets are in the member's text.
 	splices                       []splice
@@ -39,11 +38,17 @@ type Parser struct {
 	metaStart, metaEnd, versionAt int
 }
 
+// workspace is a Parser's buffers. A type's feeds share them: a thousand that each get an event now
+// and then would otherwise each hold their own, and find them gone from the processor's cache.
+type workspace struct{ payload, scratch []byte }
+
 // Parse reads one object and its table cells, which may be nil. Both must be clean JSON.
 // The result has no content until Pack, and is valid until the next Parse.
 func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
-	if cap(p.payload) > maxScratchBytes {
-		p.payload, p.scratch = nil, nil
+	if p.workspace == nil {
+		if p.workspace, _ = origin.Type.workspaces.Get().(*workspace); p.workspace == nil {
+			p.workspace = &workspace{}
+		}
 	}
 	// Built-in types lead with their kind and apiVersion, and leave both out in a list.
 	start, typeless := 0, true
@@ -89,10 +94,14 @@ func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
 	return &p.draft, nil
 }
 
-// Pack returns the object that Parse last read, in memory of its own.
+// Pack returns the object that Parse last read, in memory of its own. It can be called once.
 func (p *Parser) Pack() Object {
 	o := p.draft
 	o.packed, o.dictionary = o.origin.Type.compress(p.payload, &p.scratch)
+	if cap(p.payload) <= maxScratchBytes {
+		o.origin.Type.workspaces.Put(p.workspace)
+	}
+	p.workspace = nil
 	return o
 }
 

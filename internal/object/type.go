@@ -35,6 +35,7 @@ type Type struct {
 	learned      atomic.Uint32
 	packed       atomic.Uint64
 	learns       bool
+	workspaces   sync.Pool
 
 	mu      sync.Mutex // guards samples, columns and the making of a dictionary
 	samples []byte

@@ -12,12 +12,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/rest"
 
+	gathering "github.com/fleetgate/fleetgate/internal/server/listener"
 	"github.com/fleetgate/fleetgate/test/bench/sim"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
@@ -106,6 +109,11 @@ func serveChild(role string) error {
 		return err
 	}
 	fmt.Println(listener.Addr())
+	if role == simulatorRole {
+		// Real members have cores of their own. These share the gateway's, and should take little.
+		debug.SetGCPercent(400)
+		listener = gathering.New(listener, time.Minute)
+	}
 	s := &http.Server{Handler: handler, TLSConfig: &tls.Config{Certificates: []tls.Certificate{cert}}}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = s.ServeTLS(listener, "", "") })

@@ -7,18 +7,23 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strconv"
 	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/test/bench/workload"
 )
 
 // lossPatience is how long after the last change an event still counts as delivered.
 const lossPatience = 30 * time.Second
+
+// watchersPerClient is how many watches share a connection, as one controller's informers do.
+const watchersPerClient = 50
 
 // watcher is one watch, and the changes that it is still owed.
 type watcher struct {
@@ -122,8 +127,17 @@ func (s *scale) watchChanges(ctx context.Context, watchers []*watcher) (seconds 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	finished := make(chan struct{}, len(watchers))
-	for _, w := range watchers {
-		stream, err := s.large.open(ctx, http.MethodGet, "/fleet"+w.path+"watch=true&resourceVersion="+list.Metadata.ResourceVersion)
+	var client *server
+	for i, w := range watchers {
+		if i%watchersPerClient == 0 {
+			// A dialer of its own keeps client-go from sharing the connection.
+			config := rest.CopyConfig(s.large.config)
+			config.Dial = new(net.Dialer).DialContext
+			if client, err = s.newServer(config); err != nil {
+				return 0, err
+			}
+		}
+		stream, err := client.open(ctx, http.MethodGet, "/fleet"+w.path+"watch=true&resourceVersion="+list.Metadata.ResourceVersion)
 		if err != nil {
 			return 0, err
 		}
