@@ -47,6 +47,11 @@ func Parse(req *http.Request) (*Request, error) {
 		if r.Cluster, inner = cutSegment(rest); r.Cluster == "" {
 			err = badRequest("the path %.200q names no cluster; write /clusters/NAME/...", req.URL.Path)
 		}
+	case first == "apis":
+		if foreign, ok, foreignErr := r.parseForeign(rest); ok {
+			inner, err = foreign, foreignErr
+			r.completeOuter(req.Method, req.URL)
+		}
 	}
 	if err != nil {
 		return nil, err

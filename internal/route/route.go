@@ -20,6 +20,12 @@ const (
 	Cluster
 	// Fleet is the fleet view, at "/fleet".
 	Fleet
+	// Wildcard is Karmada's "clusters/*/proxy": all clusters, asked live.
+	Wildcard
+	// Search is Karmada's "search/cache".
+	Search
+	// Proxying is Karmada's "proxying/karmada/proxy".
+	Proxying
 )
 
 // String returns the kind's name in logs and metrics.
@@ -29,6 +35,12 @@ func (k Kind) String() string {
 		return "cluster"
 	case Fleet:
 		return "fleet"
+	case Wildcard:
+		return "wildcard"
+	case Search:
+		return "search"
+	case Proxying:
+		return "proxying"
 	default:
 		return "own"
 	}
@@ -59,6 +71,8 @@ type Request struct {
 	Inner *url.URL
 	// Info describes the inner request. It is never nil.
 	Info *request.RequestInfo
+	// Outer is set on the routes of Karmada and KubeVela: the request as a hub's RBAC sees it.
+	Outer *request.RequestInfo
 
 	upgrade bool
 }
@@ -80,9 +94,9 @@ func (r *Request) Stream() bool {
 }
 
 // LongRunning reports whether the request is exempt from the request timeout. Beside
-// streams, that is a list in the fleet view, which is written at the client's pace.
+// streams, that is a list of several clusters, which is written at the client's pace.
 func (r *Request) LongRunning() bool {
-	return r.Stream() || r.Kind == Fleet && r.Info.Verb == "list"
+	return r.Stream() || r.Kind != Own && r.Kind != Cluster && r.Info.Verb == "list"
 }
 
 type contextKey struct{}
