@@ -54,6 +54,9 @@ type Identity string
 func IdentityOf(caller user.Info) Identity {
 	text := appendStrings(make([]byte, 0, 256), caller.GetName(), caller.GetUID())
 	text = appendStrings(text, caller.GetGroups()...)
+	if member.IsStored(caller) {
+		text = append(text, '!')
+	}
 	if extra := caller.GetExtra(); len(extra) > 0 {
 		for _, key := range slices.Sorted(maps.Keys(extra)) {
 			text = appendStrings(appendStrings(text, key), extra[key]...)

@@ -203,6 +203,9 @@ func (in *Inquiry) Peek(members func() []*cache.Member) *Sight {
 
 func (in *Inquiry) decide(ctx context.Context, members func() []*cache.Member, wait bool) *Sight {
 	c, q := in.checker, in.question
+	if member.IsStored(q.Caller) {
+		return &Sight{stored: true}
+	}
 	if member.IsAdministrator(q.Caller) {
 		if census := c.currentCensus(); len(census.reviewing) == 0 {
 			return census.everything

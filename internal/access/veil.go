@@ -46,7 +46,7 @@ func (c *Checker) Veil(t *cache.Type, namespace string) Veil {
 	hidden := map[*store.Cluster]bool{}
 	for _, gap := range gaps {
 		// Only a successful list lifts the veil, not the next kind of failure.
-		if old[gap.Cluster].hidden && gap.State != fleet.Partial || c.refused(t, gap) && t.Store.Holds(gap.Cluster, namespace) {
+		if old[gap.Cluster].hidden && gap.State != fleet.Partial || c.refused(t, gap) && t.Holds(gap.Cluster, namespace) {
 			hidden[gap.Cluster] = true
 		}
 	}

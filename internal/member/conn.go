@@ -106,7 +106,7 @@ func (c *Conn) hint() {
 
 // ActsAsStored reports whether As sends a caller's requests as the stored credential.
 func (c *Conn) ActsAsStored(caller user.Info) bool {
-	return c.impersonator == nil && IsAdministrator(caller)
+	return !c.opts.AlwaysImpersonate && (IsStored(caller) || c.impersonator == nil && IsAdministrator(caller))
 }
 
 // Own sends a request as the stored credential, outside the in-flight limit. Unless the request

@@ -23,6 +23,24 @@ func IsAdministrator(caller user.Info) bool {
 	return caller != nil && slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup)
 }
 
+// storedCaller is a Go type and no attribute, so no header, token or certificate can make one.
+type storedCaller struct{ user.Info }
+
+// AsStored returns the caller as one who acts as the stored credential of every member. Its name
+// and groups are unchanged.
+func AsStored(caller user.Info) user.Info {
+	if caller == nil || IsStored(caller) {
+		return caller
+	}
+	return storedCaller{caller}
+}
+
+// IsStored reports whether a caller came from AsStored.
+func IsStored(caller user.Info) bool {
+	_, ok := caller.(storedCaller)
+	return ok
+}
+
 // outboundHeader copies the fields that may reach a member: none that states an identity, and
 // none that belongs to one hop. In particular Connection is never the sender's own, because a
 // proxy in front of the member drops the fields that it names, impersonation included.

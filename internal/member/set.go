@@ -40,6 +40,8 @@ type Options struct {
 	PluginTimeout time.Duration
 	// UserAgent is sent on requests that have none. Empty means "fleetgate".
 	UserAgent string
+	// AlwaysImpersonate lets no caller act as the stored credential.
+	AlwaysImpersonate bool
 }
 
 // Set holds the fleet's members. Its methods are safe for concurrent use.

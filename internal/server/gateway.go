@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	genericserver "k8s.io/apiserver/pkg/server"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/fleetgate/fleetgate/internal/inventory"
@@ -45,6 +46,7 @@ type Gateway struct {
 	etcdStopped <-chan struct{} // nil with an outside etcd
 	run         uint32
 	authority   *pki.Authority
+	hub         *rest.Config // nil for a standalone gateway
 
 	config   *genericserver.Config
 	api      *genericserver.GenericAPIServer
@@ -79,9 +81,12 @@ func Open(ctx context.Context, o *Options) (*Gateway, error) {
 }
 
 // open does first what can fail on the operator's input, before anything is slow or logs.
-func (g *Gateway) open(ctx context.Context) error {
+func (g *Gateway) open(ctx context.Context) (err error) {
 	o := g.options
 	if err := o.Validate(); err != nil {
+		return err
+	}
+	if g.hub, err = o.Hub.Config(); err != nil {
 		return err
 	}
 	sources, err := readSources(o)

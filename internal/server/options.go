@@ -14,6 +14,7 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/server/hub"
 )
 
 const (
@@ -39,6 +40,7 @@ type Options struct {
 	// ShutdownGrace is how long requests may take to finish before their connections are closed.
 	ShutdownGrace time.Duration
 	Limits        Limits
+	Hub           *hub.Options
 
 	// The rest are the API server library's own.
 	Generic  *options.ServerRunOptions
@@ -56,6 +58,7 @@ func NewOptions() *Options {
 		CacheIdle:         10 * time.Minute,
 		ShutdownGrace:     5 * time.Second,
 		Limits:            defaultLimits(),
+		Hub:               hub.NewOptions(),
 		Generic:           options.NewServerRunOptions(),
 		Serving:           options.NewSecureServingOptions(),
 		Etcd:              registry.NewEtcdOptions(),
@@ -99,6 +102,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.StringVar(&o.AuthenticationConfig, "authentication-config", o.AuthenticationConfig, "A Kubernetes AuthenticationConfiguration file that names OIDC issuers. It is followed live.")
 	fs.DurationVar(&o.MaxCertificateTTL, "max-certificate-ttl", o.MaxCertificateTTL, `The longest life of a certificate from "fleetgate kubeconfig --user".`)
 
+	o.Hub.AddFlags(sets.FlagSet("hub"))
 	o.Limits.addFlags(sets.FlagSet("limits"))
 
 	fs = sets.FlagSet("serving")
@@ -130,7 +134,7 @@ func (o *Options) Validate() error {
 	if err := o.Generic.Complete(); err != nil {
 		return err
 	}
-	errs := o.Limits.validate()
+	errs := append(o.Limits.validate(), o.Hub.Validate()...)
 	fail := func(wrong bool, format string, args ...any) {
 		if wrong {
 			errs = append(errs, fmt.Errorf(format, args...))
