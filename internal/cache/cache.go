@@ -60,9 +60,11 @@ type Cache struct {
 	budget *store.Budget
 	wake   chan struct{}
 
-	// Both are replaced under mu, and read without it.
+	// These are replaced under mu, and read without it.
 	roster atomic.Pointer[Roster]
 	types  atomic.Pointer[map[typeKey]*Type]
+
+	registered atomic.Pointer[map[schema.GroupVersionResource]*Type] // nil until the registries are known
 
 	relabels relabelLog
 

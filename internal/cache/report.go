@@ -53,10 +53,6 @@ func (t *Type) worstStatus(m *Member) (status Status, wanted bool) {
 	if f == nil {
 		return status, false
 	}
-	for _, namespace := range t.wantLocked(m.Name).feeds() {
-		if status, wanted = f.statusLocked(namespace), true; !status.State.Complete() {
-			break
-		}
-	}
-	return status, wanted
+	want := t.wantLocked(m.Name)
+	return f.worstStatusLocked(want), !want.empty()
 }

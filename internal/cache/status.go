@@ -34,10 +34,24 @@ type Gap struct {
 
 // statusLocked returns the follower's state in one namespace, or in all for "".
 func (f *follower) statusLocked(namespace string) Status {
+	if namespace == WarmNamespaces {
+		return f.worstStatusLocked(f.typ.warm[f.member.Name])
+	}
 	status := f.feedStatusLocked(namespace)
 	if since, behind := f.behindLocked(namespace); behind {
 		if status.Behind = true; status.State.Complete() {
 			status.State, status.Message, status.Since = fleet.Syncing, "a write has yet to arrive", since
+		}
+	}
+	return status
+}
+
+// worstStatusLocked returns the state of a scope's first namespace that is not complete, if any.
+func (f *follower) worstStatusLocked(s scope) Status {
+	status := Status{State: fleet.Absent}
+	for _, namespace := range s.feeds() {
+		if status = f.statusLocked(namespace); !status.State.Complete() {
+			break
 		}
 	}
 	return status

@@ -38,8 +38,9 @@ type Type struct {
 	demandSince int64 // when readers began to keep the type cached; zero while they do not
 	asked       map[string]*ask
 
-	warm      map[string]scope // by cluster; replaced, never changed
-	warmSince int64            // when warm last changed for a cluster that was there before
+	warm        map[string]scope // by cluster; replaced, never changed
+	warmChanges int
+	warmSince   int64 // when warm last changed for a cluster that was there before
 }
 
 // ask is readers' interest in one namespace.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -12,6 +13,11 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
+
+// WarmNamespaces stands, in place of a namespace, for all those that registries keep of a cluster.
+const WarmNamespaces = "*"
+
+const unservedMessage = "no cluster serves this kind in this version"
 
 // SetRegistries says which types to keep cached while nobody reads them. Nothing in the
 // registries may be changed afterwards.
@@ -23,7 +29,17 @@ func (c *Cache) SetRegistries(registries []*searchv1alpha1.ResourceRegistry) {
 	signal(c.wake)
 }
 
-// resolveLocked finds a selector's type in any member.
+// Registered returns a type if a registry names it, and whether the registries are known yet.
+func (c *Cache) Registered(gvr schema.GroupVersionResource) (_ *Type, known bool) {
+	registered := c.registered.Load()
+	if registered == nil {
+		return nil, false
+	}
+	return (*registered)[gvr], true
+}
+
+// resolveLocked finds a selector's type in any member. For a kind that none serves it returns a
+// guess and false, so that the type exists, empty, whichever clusters there are.
 func (c *Cache) resolveLocked(selector searchv1alpha1.ResourceSelector) (member.Resource, bool) {
 	gvk := schema.FromAPIVersionAndKind(selector.APIVersion, selector.Kind)
 	for _, m := range c.Roster().Members {
@@ -34,10 +50,11 @@ func (c *Cache) resolveLocked(selector searchv1alpha1.ResourceSelector) (member.
 	// A type that is cached stays warm while no member has it, so that its watches go on.
 	for _, t := range *c.types.Load() {
 		if t.objects.GVK == gvk {
-			return t.Resource, true
+			return t.Resource, false
 		}
 	}
-	return member.Resource{}, false
+	gvr, _ := meta.UnsafeGuessKindToResource(gvk)
+	return member.Resource{GVR: gvr, Kind: gvk.Kind, Namespaced: true, Verbs: []string{"get", "list", "watch"}}, false
 }
 
 func namespaceOf(selector searchv1alpha1.ResourceSelector, r member.Resource) string {
@@ -52,8 +69,8 @@ func (c *Cache) applyRegistriesLocked() {
 	for _, registry := range c.registries {
 		targets := c.targetsLocked(registry)
 		for _, selector := range registry.Spec.ResourceSelectors {
-			r, ok := c.resolveLocked(selector)
-			if !ok || !r.Watchable() {
+			r, _ := c.resolveLocked(selector)
+			if r.Kind == "" || r.GVR.Version == "" || !r.Watchable() {
 				continue
 			}
 			t := c.typeLocked(r)
@@ -71,6 +88,13 @@ func (c *Cache) applyRegistriesLocked() {
 	for _, t := range *c.types.Load() {
 		t.setWarm(warm[t])
 	}
+	if c.registriesKnown {
+		registered := make(map[schema.GroupVersionResource]*Type, len(warm))
+		for t := range warm {
+			registered[t.Resource.GVR] = t
+		}
+		c.registered.Store(&registered)
+	}
 }
 
 func (c *Cache) targetsLocked(registry *searchv1alpha1.ResourceRegistry) []*Member {
@@ -85,7 +109,7 @@ func (t *Type) setWarm(warm map[string]scope) {
 		return
 	}
 	before, now := t.warm, time.Now()
-	t.warm = warm
+	t.warm, t.warmChanges = warm, t.warmChanges+1
 	for m, f := range t.followers {
 		if !before[m.Name].equal(warm[m.Name]) {
 			// A cluster that has brought no objects yet changes nobody's view by being added.
@@ -98,19 +122,29 @@ func (t *Type) setWarm(warm map[string]scope) {
 	t.broadcastLocked()
 }
 
+// Holds reports whether the store has an object of a cluster in a namespace, or in any for "" and
+// WarmNamespaces.
+func (t *Type) Holds(cluster *store.Cluster, namespace string) bool {
+	if namespace == WarmNamespaces {
+		namespace = ""
+	}
+	return t.Store.Holds(cluster, namespace)
+}
+
 // Coverage is the part of a type that ResourceRegistries keep. It is immutable.
 type Coverage struct {
 	// Since is when the coverage last changed. Objects that left it are in the store's history as
 	// deleted, so no earlier version may be resumed.
-	Since int64
-	warm  map[string]scope
+	Since   int64
+	warm    map[string]scope
+	changes int
 }
 
 // Coverage returns what registries keep of the type.
 func (t *Type) Coverage() Coverage {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return Coverage{Since: t.warmSince, warm: t.warm}
+	return Coverage{Since: t.warmSince, warm: t.warm, changes: t.warmChanges}
 }
 
 // Registered reports whether any registry names the type, even one that selects no cluster.
@@ -118,8 +152,12 @@ func (c Coverage) Registered() bool { return c.warm != nil }
 
 // Covers reports whether a cluster is kept in a namespace, or in all for "".
 func (c Coverage) Covers(cluster *store.Cluster, namespace string) bool {
-	return c.warm[cluster.Name].covers(namespace)
+	kept := c.warm[cluster.Name]
+	return kept.covers(namespace) || namespace == WarmNamespaces && !kept.empty()
 }
+
+// Same reports whether nothing changed between two readings of a type's coverage.
+func (c Coverage) Same(other Coverage) bool { return c.changes == other.changes }
 
 // RegistryStatus returns the state of each of a registry's types in each of its clusters.
 func (c *Cache) RegistryStatus(registry *searchv1alpha1.ResourceRegistry) []searchv1alpha1.ClusterSync {
@@ -134,7 +172,9 @@ func (c *Cache) RegistryStatus(registry *searchv1alpha1.ResourceRegistry) []sear
 			var status Status
 			switch {
 			case t != nil:
-				status = t.Status(m, namespaceOf(selector, r))
+				if status = t.Status(m, namespaceOf(selector, r)); status.State == fleet.Absent && !resolved {
+					status.Message = unservedMessage
+				}
 			case resolved && !r.Watchable():
 				status = Status{State: fleet.Unsynced, Message: "the type cannot be listed and watched, so it is read live"}
 			case resolved:
@@ -142,7 +182,7 @@ func (c *Cache) RegistryStatus(registry *searchv1alpha1.ResourceRegistry) []sear
 			case m.apis == nil:
 				status = Status{State: fleet.Unsynced, Message: "the cluster's APIs are not known yet"}
 			default:
-				status = Status{State: fleet.Absent, Message: "no cluster serves this kind in this version"}
+				status = Status{State: fleet.Absent, Message: unservedMessage}
 			}
 			clusters[i].Resources = append(clusters[i].Resources, searchv1alpha1.ResourceSync{
 				APIVersion: selector.APIVersion, Kind: selector.Kind, Namespace: selector.Namespace,

@@ -31,6 +31,10 @@ type call struct {
 	route  *route.Request
 	caller user.Info
 
+	// plain is nil in the fleet view. coverage goes with its Type.
+	plain    *Plain
+	coverage cache.Coverage
+
 	// prepare sets these for a request about a resource.
 	roster   *cache.Roster
 	resource member.Resource
@@ -62,9 +66,11 @@ func (c *call) awaitRoster() *cache.Roster {
 func (c *call) prepare() (err error) {
 	info := c.route.Info
 	c.roster = c.awaitRoster()
-	var found bool
-	c.resource, found = c.opts.Discovery.Find(c.ctx, schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
-	if !found {
+	if c.registered() {
+		c.resource = c.plain.Type.Resource
+	} else if r, found := c.opts.Discovery.Find(c.ctx, schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}); found {
+		c.resource = r
+	} else {
 		return c.unknownType()
 	}
 	in := query.Input{
@@ -94,10 +100,17 @@ func (c *call) prepare() (err error) {
 	if info.Verb == "watch" && in.OrderBy+in.CountBy != "" {
 		return badRequest("a watch sends changes as they come, so it takes neither %s nor %s", fleet.OrderByParameter, fleet.CountByParameter)
 	}
+	if c.registered() {
+		in.Naming = object.Annotated
+	} else if c.plain != nil {
+		in.Naming = object.Unchanged
+	}
 	if c.query, err = query.Parse(in); err != nil {
 		return err
 	}
-	c.auditCluster(c.query.Cluster)
+	if c.auditCluster(c.query.Cluster); c.plain != nil {
+		return nil
+	}
 	return c.refuseHelm()
 }
 
@@ -107,8 +120,12 @@ func errNoSuchPath() error {
 
 // unknownType answers for a type that no member is known to serve.
 func (c *call) unknownType() error {
+	members, err := c.usable("get", c.roster.Members)
+	if err != nil {
+		return err
+	}
 	var gaps []cache.Gap
-	for _, m := range c.roster.Members {
+	for _, m := range members {
 		if state := m.Link.State(); state.APIs == nil {
 			gaps = append(gaps, gapOf(m, state))
 		}
@@ -116,7 +133,7 @@ func (c *call) unknownType() error {
 	if err := c.reportGaps(gaps); err != nil {
 		return err
 	}
-	if len(gaps) > 0 && len(gaps) == len(c.roster.Members) {
+	if len(gaps) > 0 && len(gaps) == len(members) {
 		return unavailable("no cluster has answered yet, so no type is known: " + describeGaps(gaps))
 	}
 	return errNoSuchPath()
@@ -127,7 +144,7 @@ func (c *call) kind() schema.GroupVersionKind {
 }
 
 func (c *call) names() object.Names {
-	return object.Names{Resource: c.resource.GVR.GroupResource(), IsCluster: func(name string) bool { return c.roster.Get(name) != nil }}
+	return object.Names{Plain: c.plain != nil, Resource: c.resource.GVR.GroupResource(), IsCluster: func(name string) bool { return c.roster.Get(name) != nil }}
 }
 
 func (c *call) hasClusterLabel(key string) bool {
@@ -136,18 +153,22 @@ func (c *call) hasClusterLabel(key string) bool {
 
 // inView reports whether the request is about a cluster, by its labels as they are now.
 func (c *call) inView(cluster *store.Cluster) bool {
+	return c.selects(cluster) && (!c.registered() || c.coverage.Covers(cluster, c.cachedNamespace()))
+}
+
+func (c *call) selects(cluster *store.Cluster) bool {
 	return c.query.MatchesCluster(cluster.Name, cluster.Labels())
 }
 
-// members returns the members in view. The caller must not change the result.
+// members returns the members that the query selects. The caller must not change the result.
 func (c *call) members() []*cache.Member {
 	switch {
 	case !c.query.SelectsClusters():
 		return c.roster.Members
 	case c.query.Cluster == "":
-		return slices.DeleteFunc(slices.Clone(c.roster.Members), func(m *cache.Member) bool { return !c.inView(m.Cluster) })
+		return slices.DeleteFunc(slices.Clone(c.roster.Members), func(m *cache.Member) bool { return !c.selects(m.Cluster) })
 	}
-	if m := c.roster.Get(c.query.Cluster); m != nil && c.inView(m.Cluster) {
+	if m := c.roster.Get(c.query.Cluster); m != nil && c.selects(m.Cluster) {
 		return []*cache.Member{m}
 	}
 	return nil

@@ -37,6 +37,14 @@ type exchange struct {
 	whole, reply []byte
 }
 
+func (c *call) newExchange(format reply.Format) *exchange {
+	x := &exchange{call: c, name: c.query.Name, naming: c.query.Naming, format: format}
+	if c.plain != nil {
+		x.naming = object.Unchanged
+	}
+	return x
+}
+
 // send makes the request, once, as the caller.
 func (x *exchange) send(b body) error {
 	state := x.member.Link.State()

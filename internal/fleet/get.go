@@ -40,18 +40,35 @@ func (c *call) get() error {
 	return out.Object(c.item(e))
 }
 
-// resolve finds the one object that the request names: in the cache where that has the cluster,
+// resolve finds the one object that the request names.
+func (c *call) resolve(memberVersion string) (*store.Entry, error) {
+	switch found, _, err := c.candidates(memberVersion); {
+	case err != nil:
+		return nil, err
+	case len(found) == 0:
+		return nil, c.notFound()
+	case len(found) > 1:
+		return nil, c.ambiguous(found)
+	default:
+		return found[0], nil
+	}
+}
+
+// candidates finds the objects of the request's name, and reports the gaps: in the cache where that has the cluster,
 // and otherwise in the member. A member's own version always goes to the member. It looks only
 // where the caller may get the object, whatever the request's own verb.
-func (c *call) resolve(memberVersion string) (*store.Entry, error) {
+func (c *call) candidates(memberVersion string) (rows, []cache.Gap, error) {
 	if err := c.authorize(access.Get); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	c.inquiry.Close()
 	t := c.cache.Find(c.resource)
+	if c.plain != nil {
+		t = c.plain.Type
+	}
 	if memberVersion != "" {
 		if t = nil; c.query.Cluster == "" {
-			return nil, errMemberVersion(memberVersion)
+			return nil, nil, errMemberVersion(memberVersion)
 		}
 	}
 	found, ask, gaps := c.findCached(t)
@@ -60,20 +77,12 @@ func (c *call) resolve(memberVersion string) (*store.Entry, error) {
 			return r.get(ctx, url.Values{"resourceVersion": {memberVersion}})
 		})
 		if err != nil && len(found) == 0 {
-			return nil, err
+			return nil, nil, err
 		}
 		found, gaps = append(found, objects...), append(gaps, missing...)
 	}
-	if err := c.reportGaps(c.withUnreviewed(gaps)); err != nil {
-		return nil, err
-	}
-	if len(found) == 1 {
-		return found[0], nil
-	}
-	if len(found) == 0 {
-		return nil, c.notFound()
-	}
-	return nil, c.ambiguous(found)
+	gaps = c.withUnreviewed(gaps)
+	return found, gaps, c.reportGaps(gaps)
 }
 
 // findCached looks the name up in a type, which may be nil. It also returns the members that must
@@ -83,11 +92,13 @@ func (c *call) findCached(t *cache.Type) (found rows, ask []*cache.Member, gaps 
 	if t == nil {
 		return nil, c.readable(), nil
 	}
-	t.Touch()
+	if c.plain == nil {
+		t.Touch()
+	}
 	var all []cache.Gap
 	if q.Cluster == "" {
 		all, _ = t.Gaps(c.concerns, q.Namespace)
-	} else if members := c.readable(); len(members) == 1 {
+	} else if members := c.readable(); len(members) == 1 && c.inView(members[0].Cluster) {
 		if status := t.Status(members[0], q.Namespace); !status.State.Complete() {
 			all = []cache.Gap{{Cluster: members[0].Cluster, Status: status}}
 		}
@@ -125,6 +136,9 @@ func noSuchCluster(name string) string {
 
 // ambiguous returns a 409 that lists the candidates, if objects of one name share a namespace.
 func (c *call) ambiguous(objects rows) error {
+	if c.plain != nil {
+		return c.plain.Ambiguous(clustersOf(objects))
+	}
 	objects.sortByKey()
 	for i, o := range objects {
 		var names []string

@@ -102,15 +102,21 @@ func (h *Handler) Run(ctx context.Context) error {
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	caller, ok := request.UserFrom(req.Context())
-	if !ok {
-		route.WriteError(w, apierrors.NewUnauthorized("the request has no authenticated user"))
-		return
+	c, err := h.newCall(w, req)
+	if err == nil {
+		err = c.serve()
 	}
-	c := &call{Handler: h, w: w, req: req, ctx: req.Context(), route: route.From(req.Context()), caller: caller}
-	if err := c.serve(); err != nil {
+	if err != nil {
 		route.WriteError(w, err)
 	}
+}
+
+func (h *Handler) newCall(w http.ResponseWriter, req *http.Request) (*call, error) {
+	caller, ok := request.UserFrom(req.Context())
+	if !ok {
+		return nil, apierrors.NewUnauthorized("the request has no authenticated user")
+	}
+	return &call{Handler: h, w: w, req: req, ctx: req.Context(), route: route.From(req.Context()), caller: caller}, nil
 }
 
 // serve answers the request, or returns an error without having written anything.
@@ -130,7 +136,11 @@ func (c *call) serve() error {
 	if err := c.prepare(); err != nil {
 		return err
 	}
-	switch {
+	return c.serveResource()
+}
+
+func (c *call) serveResource() error {
+	switch info := c.route.Info; {
 	case info.Subresource != "":
 		return c.subresource()
 	case info.Verb == "get":

@@ -133,7 +133,7 @@ func (c *call) snapshotFor(s *source, l listing, limit int) (*paged, error) {
 		return &paged{Snapshot: snap}, c.reportGaps(gaps)
 	default:
 		version = l.from.own
-		s.Await(c.ctx, c.concerns, c.query.Namespace)
+		s.Await(c.ctx, c.concerns, c.cachedNamespace())
 		c.steadily(s, func() {})
 		if err := c.reportGaps(c.gaps(s)); err != nil {
 			return nil, err

@@ -51,6 +51,9 @@ func (c *call) parsePosition(text string) (position, error) {
 	number, err := strconv.ParseUint(text, 10, 64)
 	clock, version := c.cache.Clock(), int64(number)
 	switch {
+	case err != nil && c.registered():
+		// Perhaps one of Karmada's, which a client holds from before a migration and must give up.
+		return position{}, expired("resource version %.60q is not one of this server's; list again", text)
 	case err != nil:
 		return position{}, badRequest("invalid resource version: %.60q is not a version that this server or a cluster gave out; leave it empty to read the latest", text)
 	case number == 0:

@@ -21,7 +21,12 @@ type source struct {
 // openSource returns where to read the request's type, or nil if it must be read live.
 // The caller closes it.
 func (c *call) openSource() (*source, error) {
-	if c.alwaysCached() {
+	switch {
+	case c.registered():
+		return &source{Type: c.plain.Type, since: c.coverage.Since}, nil
+	case c.plain != nil:
+		return nil, nil
+	case c.alwaysCached():
 		lease, err := c.cache.Open(c.resource, c.query.Namespace)
 		if err != nil {
 			return nil, err
@@ -39,7 +44,7 @@ func (c *call) openSource() (*source, error) {
 // alwaysCached reports whether reading the type caches it. Secrets are held only where an operator
 // asked for it.
 func (c *call) alwaysCached() bool {
-	return c.resource.Watchable() && c.resource.GVR.GroupResource() != schema.GroupResource{Resource: "secrets"}
+	return c.plain == nil && c.resource.Watchable() && c.resource.GVR.GroupResource() != schema.GroupResource{Resource: "secrets"}
 }
 
 func (s *source) close() {
@@ -49,7 +54,8 @@ func (s *source) close() {
 }
 
 func (c *call) coveredBy(coverage cache.Coverage) bool {
-	return coverage.Registered() && !slices.ContainsFunc(c.members(), func(m *cache.Member) bool { return !coverage.Covers(m.Cluster, c.query.Namespace) })
+	return coverage.Registered() &&
+		(c.registered() || !slices.ContainsFunc(c.members(), func(m *cache.Member) bool { return !coverage.Covers(m.Cluster, c.query.Namespace) }))
 }
 
 // viewChanged returns an error if what the request holds has changed after a version in a way
@@ -58,7 +64,7 @@ func (c *call) viewChanged(s *source, after int64) error {
 	if after < s.since {
 		return errTooOld(after)
 	}
-	if s.lease == nil {
+	if c.renewCoverage(); s.lease == nil {
 		if coverage := s.Coverage(); after < coverage.Since || !c.coveredBy(coverage) {
 			return expired("the ResourceRegistries that cache this type have changed; list again")
 		}
@@ -87,6 +93,11 @@ func (c *call) selection(limit int) store.Selection {
 	if !c.sight.Everything() || !c.veil.Empty() {
 		sel.Visible, sel.Namespaces = rights{sight: c.sight, veil: c.veil}.shows, c.sight.Namespaces()
 	}
+	if coverage, visible := c.coverage, sel.Visible; c.registered() {
+		sel.Visible = func(e *store.Entry) bool {
+			return coverage.Covers(e.Cluster, e.Namespace()) && (visible == nil || visible(e))
+		}
+	}
 	if sight := c.sight; !q.SelectsClusters() {
 		if !sight.Everything() && len(c.readable()) < len(c.roster.Members) {
 			sel.Cluster = sight.Reaches
@@ -97,7 +108,7 @@ func (c *call) selection(limit int) store.Selection {
 	if q.ReadsClusterLabels() {
 		known = make(map[*store.Cluster]bool, len(c.roster.Members))
 		for _, m := range c.roster.Members {
-			known[m.Cluster] = c.inView(m.Cluster)
+			known[m.Cluster] = c.selects(m.Cluster)
 		}
 	}
 	sel.Cluster = func(cluster *store.Cluster) bool {
@@ -111,16 +122,18 @@ func (c *call) selection(limit int) store.Selection {
 
 // snapshot returns the objects that the caller gets now, and the gaps among them.
 func (c *call) snapshot(s *source, limit int) (snap *store.Snapshot, gaps []cache.Gap) {
-	s.Await(c.ctx, c.concerns, c.query.Namespace)
-	c.steadily(s, func() {
-		gaps = c.gaps(s)
-		snap = s.Store.Snapshot(c.selection(limit))
-	})
+	s.Await(c.ctx, c.concerns, c.cachedNamespace())
+	for changed := true; changed; changed = c.renewCoverage() {
+		c.steadily(s, func() {
+			gaps = c.gaps(s)
+			snap = s.Store.Snapshot(c.selection(limit))
+		})
+	}
 	return snap, gaps
 }
 
 // gaps leaves out the clusters that allow the caller nothing.
 func (c *call) gaps(s *source) []cache.Gap {
-	gaps, _ := s.Gaps(c.concerns, c.query.Namespace)
+	gaps, _ := s.Gaps(c.concerns, c.cachedNamespace())
 	return c.withUnreviewed(gaps)
 }

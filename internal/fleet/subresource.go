@@ -37,7 +37,8 @@ func (c *call) subresource() error {
 	if err != nil {
 		return err
 	}
-	x := &exchange{call: c, member: m, name: c.query.Name, naming: c.query.Naming, format: format}
+	x := c.newExchange(format)
+	x.member = m
 	if err := x.send(body{}); err != nil {
 		return err
 	}
@@ -46,6 +47,9 @@ func (c *call) subresource() error {
 
 // holder returns the member of the object that the path names.
 func (c *call) holder(bareAllowed bool) (*cache.Member, error) {
+	if c.plain != nil {
+		return c.locate()
+	}
 	if c.query.Cluster != "" {
 		return c.target(c.query.Cluster)
 	}

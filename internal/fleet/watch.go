@@ -199,7 +199,7 @@ func (st *stream) run(ctx context.Context) error {
 		case <-st.sight.Changed():
 		case <-rightsDue.C:
 			if st.veil.Doubtful() {
-				st.veil = st.opts.Access.Veil(st.source.Type, st.query.Namespace)
+				st.veil = st.opts.Access.Veil(st.source.Type, st.cachedNamespace())
 			}
 		case <-bookmarkDue:
 			bookmark = true
@@ -222,7 +222,7 @@ func (st *stream) checkGaps() (<-chan struct{}, error) {
 	if !st.route.View.Strict && st.source.lease != nil {
 		return nil, nil
 	}
-	gaps, changed := st.source.Gaps(st.concerns, st.query.Namespace)
+	gaps, changed := st.source.Gaps(st.concerns, st.cachedNamespace())
 	gaps = slices.DeleteFunc(gaps, func(g cache.Gap) bool { return g.State == fleet.Syncing })
 	if st.route.View.Strict && len(gaps) > 0 {
 		return nil, unavailable(st.gapMessage(gaps))
@@ -239,7 +239,7 @@ func (st *stream) sendChanges(buf []store.Event) (_ []store.Event, more bool, _ 
 	defer clear(events) // an idle watch keeps no objects alive
 	// Checked after the read: a change of the view that is missed here is later than these events.
 	if st.renewSight(); st.veil.Outdated() {
-		st.veil = st.opts.Access.Veil(st.source.Type, st.query.Namespace)
+		st.veil = st.opts.Access.Veil(st.source.Type, st.cachedNamespace())
 	}
 	if err := st.viewChanged(st.source, st.position); err != nil {
 		return nil, false, err
@@ -279,7 +279,7 @@ func (st *stream) send(event store.Event) error {
 func (st *stream) matches(e *store.Entry) (bool, error) {
 	q := st.query
 	matches := e != nil && (q.Namespace == "" || q.Namespace == e.Namespace()) && (q.Name == "" || q.Name == e.Name()) &&
-		st.inView(e.Cluster) && st.shows(e) && q.MatchesLabels(e.Labels())
+		st.inView(e.Cluster) && st.covered(e) && st.shows(e) && q.MatchesLabels(e.Labels())
 	if !matches || !q.SelectsContent() {
 		return matches, nil
 	}

@@ -36,7 +36,7 @@ func (c *call) write() error {
 	if err != nil {
 		return err
 	}
-	x := &exchange{call: c, name: c.query.Name, naming: c.query.Naming, format: format}
+	x := c.newExchange(format)
 	if b.text, err = x.address(b); err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (c *call) checkWrite() error {
 	switch {
 	case info.Verb == "deletecollection":
 		return c.refuseAcrossClusters("deleting a whole collection")
-	case info.Verb == "delete" && c.req.Header.Get("Kubectl-Command") == "kubectl apply":
+	case info.Verb == "delete" && c.plain == nil && c.req.Header.Get("Kubectl-Command") == "kubectl apply":
 		// Pruning deletes what is not in the manifest, which is every other cluster's copy.
 		return c.refuseAcrossClusters("a deletion by \"kubectl apply\" (--prune or --force)")
 	case info.Verb == "" || isCreate != (c.query.Name == "") || c.resource.Namespaced && c.query.Namespace == "":
@@ -83,6 +83,12 @@ func (c *call) checkWrite() error {
 // address finds the write's member and the object's name there, and returns the body for it.
 func (x *exchange) address(b body) (text []byte, err error) {
 	s := &strip.Stripper{Names: x.names(), BuiltIn: x.hasBuiltInBody(), Cluster: x.query.Cluster, Version: x.memberVersion}
+	if x.plain != nil {
+		if x.member, err = x.locate(); err != nil {
+			return nil, err
+		}
+		s.Cluster = x.member.Name
+	}
 	isCreate := x.name == ""
 	if _, asked, _ := splitProxyName(x.route.Info); s.Cluster != "" && x.roster.Get(s.Cluster) == nil && strings.HasSuffix(asked, fleet.Separator+s.Cluster) {
 		// The name may be a derived one, such as api@east-5d4f, whose cluster something else tells.
@@ -98,7 +104,7 @@ func (x *exchange) address(b body) (text []byte, err error) {
 	x.name = strip.DropCluster(x.name, x.derivedFrom(named))
 	switch {
 	case b.mediaType == string(types.JSONPatchType) && named != "":
-		text, err = s.JSONPatch(b.text, func() bool { return x.lacksLabels(named) })
+		text, err = s.JSONPatch(b.text, func() bool { return x.plain == nil && x.lacksLabels(named) })
 	case b.mediaType != string(types.JSONPatchType) && b.text != nil:
 		text, err = s.Object(b.text)
 	}
@@ -121,7 +127,7 @@ func (x *exchange) address(b body) (text []byte, err error) {
 
 // derivedFrom returns the cluster that may stand in the middle of the type's names.
 func (x *exchange) derivedFrom(cluster string) string {
-	if x.names().MayHoldSeparator() {
+	if x.names().MayHoldSeparator() || x.plain != nil {
 		return ""
 	}
 	return cluster

@@ -112,7 +112,7 @@ func (u *Unpacked) AppendObject(dst []byte, style Style) []byte {
 	if u.typeless {
 		return u.appendRange(append(dst, u.object.origin.Type.head...), 1, len(u.text), style)
 	}
-	return u.AppendItem(dst, style)
+	return u.appendRange(dst, 0, len(u.text), style)
 }
 
 // AppendItem appends the object as an item of a list.

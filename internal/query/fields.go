@@ -77,7 +77,7 @@ func splitValue(names object.Names, field, value string) (bare, cluster string) 
 	case field == nameField:
 		return names.Split(value)
 	case field == namespaceField || field == "spec.nodeName":
-		return object.Split(value)
+		return names.SplitPlace(value)
 	case strings.HasPrefix(field, "metadata.labels.") || strings.HasPrefix(field, "metadata.annotations."):
 	case last == "name" || last == "namespace" || strings.HasSuffix(last, "Name") || field == "spec.host":
 		return names.SplitKnown(value)

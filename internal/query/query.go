@@ -34,6 +34,8 @@ type Input struct {
 
 	Names      object.Names
 	Namespaced bool
+	// Naming is how objects are shown if Names are plain.
+	Naming object.Naming
 	// GoType is the struct of a built-in type, which tells the paths that exist. Nil allows any.
 	GoType reflect.Type
 	// HasClusterLabel reports whether any cluster has a label, given its key as a selector writes it.
@@ -68,7 +70,7 @@ func Parse(in Input) (*Query, error) {
 		q.clusterLabels, _ = in.Only.Requirements()
 	}
 	var namespaceCluster, nameCluster string
-	q.Namespace, namespaceCluster = object.Split(in.Namespace)
+	q.Namespace, namespaceCluster = in.Names.SplitPlace(in.Namespace)
 	q.Name, nameCluster = in.Names.Split(in.Name)
 	q.Cluster = namespaceCluster
 	if err := q.limitTo(nameCluster); err != nil {
@@ -99,6 +101,8 @@ func Parse(in Input) (*Query, error) {
 		}
 	}
 	switch {
+	case in.Names.Plain:
+		q.Naming = in.Naming
 	case namespaceCluster != "" && qualified:
 		q.Naming = object.InNamespaceQualified
 	case namespaceCluster != "":

@@ -6,7 +6,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
@@ -26,7 +25,7 @@ func (s *Stripper) JSONPatch(body []byte, lacksLabels func() bool) ([]byte, erro
 		if value == nil {
 			value = []byte("null")
 		}
-		if key == fleet.ClusterLabel && s.dropsLabel(parent, value) || at == expression && s.dropsExpression(value) {
+		if s.isAdded(parent, key, new(jsonscan.At(value))) || at == expression && s.dropsExpression(value) {
 			continue
 		}
 		labelsSettled = labelsSettled || path == "" || path == "/metadata" || path == "/metadata/labels"

@@ -94,7 +94,7 @@ func (s *Stripper) array(dst []byte, c *jsonscan.Cursor, at place) []byte {
 
 func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, at place) []byte {
 	switch whole := *c; {
-	case at == owner:
+	case at == owner && !s.Names.Plain:
 		s.checkOwner(whole.Skip())
 	case at == subject && jsonscan.FindString(whole.Skip(), "kind") == rbacv1.ServiceAccountKind:
 		at = builtIn // users and groups are no objects of a cluster, and often have an "@"
@@ -107,7 +107,7 @@ func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, at place) []byte {
 		if !ok {
 			return append(bytes.TrimSuffix(dst, []byte{','}), '}')
 		}
-		if label := *c; string(key) == fleet.ClusterLabel && s.dropsLabel(at, label.Skip()) {
+		if label := *c; s.isAdded(at, string(key), &label) {
 			*c = label
 			continue
 		}
@@ -116,12 +116,20 @@ func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, at place) []byte {
 		dst = s.value(dst, c, s.child(at, string(key), c.Peek() == '"'))
 		// A map or list that held only the fleet's label was not there before the fleet added it.
 		emptied := len(dst)-to == 2 && c.Pos-from > 2 && c.Text[from] != '"'
-		if name := string(key); emptied && (name == "labels" || name == "matchLabels" || name == "matchExpressions") {
+		if name := string(key); emptied && (name == "annotations" || name == "labels" || name == "matchLabels" || name == "matchExpressions") {
 			dst = dst[:mark]
 		} else {
 			dst = append(dst, ',')
 		}
 	}
+}
+
+// isAdded reports whether a map's entry is one that a view added. If so, it consumes the value.
+func (s *Stripper) isAdded(at place, key string, value *jsonscan.Cursor) bool {
+	if s.Names.Plain {
+		return at == annotations && key == object.SourceAnnotation && value.Skip() != nil
+	}
+	return key == fleet.ClusterLabel && s.dropsLabel(at, value.Skip())
 }
 
 // dropsLabel reports whether the fleet's label, with this value, is to be left out here.
@@ -135,7 +143,7 @@ func (s *Stripper) dropsLabel(at place, value []byte) bool {
 
 // dropsExpression reports whether a selector's requirement is about the fleet's label.
 func (s *Stripper) dropsExpression(requirement []byte) bool {
-	if jsonscan.FindString(requirement, "key") != fleet.ClusterLabel {
+	if s.Names.Plain || jsonscan.FindString(requirement, "key") != fleet.ClusterLabel {
 		return false
 	}
 	switch jsonscan.FindString(requirement, "operator") {
@@ -169,6 +177,9 @@ func (s *Stripper) checkBare(name string) {
 
 // text returns the edited form of a string.
 func (s *Stripper) text(value string, at place) string {
+	if s.Names.Plain && at != ownVersion {
+		return value
+	}
 	switch at {
 	case ownName, ownNamespace:
 		value = s.name(value)
