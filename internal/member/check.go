@@ -1,0 +1,278 @@
+package member
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+)
+
+const (
+	// checkTimeout bounds a whole check. It is above handshakeTimeout, whose error says more.
+	checkTimeout = handshakeTimeout + 5*time.Second
+	// expiryNotice is how long before its end a credential or certificate gets a warning.
+	expiryNotice = 14 * 24 * time.Hour
+
+	fixEndpoint   = "correct the cluster's address or proxy, or open the network from the gateway to it"
+	fixCredential = `renew it in the cluster's Secret, kubeconfig or inventory; if "fleetgate cluster add" made it, run that again`
+)
+
+var errNobody = errors.New("the cluster lets the credential ask nothing, as if it were anonymous (403)")
+
+// Check tests the way to the member with the gateway's own credentials. It changes nothing there.
+func (m *Member) Check(ctx context.Context) fleet.Check {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	tests := make([]fleet.Finding, 5)
+	reachable, secure, credential, list, impersonate := &tests[0], &tests[1], &tests[2], &tests[3], &tests[4]
+
+	if state := m.State(); state.Conn == nil {
+		*reachable = failed("no connection can be made: "+state.Health.Message, "correct the Cluster, its Secret or its entry in the source")
+	} else if c := state.Conn; c.checkConnection(ctx, reachable, secure, credential) {
+		if *credential = c.checkCredentials(ctx); credential.Outcome != fleet.Failed {
+			*list, *impersonate = c.checkList(ctx), c.checkImpersonation(ctx)
+		}
+	}
+	for i, name := range []string{"reachable", "TLS", "credential", "may list", "may impersonate"} {
+		if tests[i].Outcome == "" {
+			tests[i] = fleet.Finding{Outcome: fleet.Skipped, Message: "not tested"}
+		}
+		tests[i].Test = name
+	}
+	return fleet.Check{Cluster: m.name, Tests: tests}
+}
+
+func passing(message string) fleet.Finding {
+	return fleet.Finding{Outcome: fleet.Passed, Message: message}
+}
+
+func warned(message, fix string) fleet.Finding {
+	return fleet.Finding{Outcome: fleet.Warned, Message: message, Fix: fix}
+}
+
+func failed(message, fix string) fleet.Finding {
+	return fleet.Finding{Outcome: fleet.Failed, Message: message, Fix: fix}
+}
+
+// checkConnection fills in what one request shows, and reports whether it got an answer to go on from.
+func (c *Conn) checkConnection(ctx context.Context, reachable, secure, credential *fleet.Finding) bool {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "/readyz", nil)
+	var resp *http.Response
+	if err == nil {
+		resp, err = c.stored.send(req, http.Header{})
+	}
+	answers := passing(c.stored.base.String() + " answers")
+	var op *net.OpError
+	switch {
+	case err == nil:
+		_ = resp.Body.Close()
+	case errors.As(err, new(credentialError)):
+		*credential = failed(describe(err), "make its files or its command work where the gateway runs")
+	case errors.As(err, &op) && op.Op == "proxyconnect":
+		*reachable = failed(describe(err), fixEndpoint)
+	case errors.As(err, new(x509.HostnameError)):
+		*reachable, *secure = answers, failed(describe(err), "use an address that the cluster's certificate names")
+	case errors.As(err, new(x509.CertificateInvalidError)):
+		*reachable, *secure = answers, failed(describe(err), "renew the cluster's serving certificate, or correct the gateway's clock")
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		*reachable, *secure = answers, failed(describe(err), "put the cluster's CA in its Secret (key caBundle), kubeconfig or inventory")
+	case errors.As(err, new(tls.RecordHeaderError)), op != nil && op.Op == "remote error":
+		*reachable, *secure = answers, failed(describe(err), "make sure that this is the API server's TLS port, and that it accepts the client certificate")
+	default:
+		*reachable = failed(describe(err), fixEndpoint)
+	}
+	if err != nil {
+		return false
+	}
+
+	*reachable = answers
+	if resp.StatusCode >= http.StatusInternalServerError {
+		*reachable = failed(reply{code: resp.StatusCode}.unexpected("/readyz").Error(), `see "kubectl get --raw /readyz?verbose" in the cluster`)
+	}
+	switch {
+	case resp.TLS == nil || len(resp.TLS.PeerCertificates) == 0:
+		*secure = warned("the connection is not encrypted", "use an https address")
+	case c.stored.config.Insecure:
+		*secure = warned("any certificate is accepted", "give the cluster's CA, and stop skipping verification")
+	default:
+		*secure = lasting("the certificate is trusted", resp.TLS.PeerCertificates[0].NotAfter, "renew the cluster's serving certificate")
+	}
+	return reachable.Outcome != fleet.Failed
+}
+
+// lasting judges something that works now and ends at the time given.
+func lasting(message string, end time.Time, fix string) fleet.Finding {
+	message += ", and expires " + end.UTC().Format(time.RFC3339)
+	if time.Until(end) < expiryNotice {
+		return warned(message, fix)
+	}
+	return passing(message)
+}
+
+func (c *Conn) checkCredentials(ctx context.Context) fleet.Finding {
+	found := c.stored.checkCredential(ctx)
+	if c.impersonator == nil || found.Outcome == fleet.Failed {
+		return found
+	}
+	if second := c.impersonator.checkCredential(ctx); second.Outcome != fleet.Passed && second != found {
+		second.Message = "the impersonator's: " + second.Message
+		return second
+	}
+	return found
+}
+
+func (l *link) checkCredential(ctx context.Context) fleet.Finding {
+	_, err := l.may(ctx, http.Header{}, authorizationv1.ResourceAttributes{Verb: "list", Resource: "namespaces"})
+	var end time.Time
+	if s := l.current.Load(); s != nil {
+		end = s.statedEnd()
+	}
+	switch {
+	case errors.Is(err, errRejected) && passed(end):
+		return failed("expired "+end.UTC().Format(time.RFC3339), fixCredential)
+	case errors.Is(err, errRejected):
+		return failed("rejected by the cluster (401)", fixCredential)
+	case errors.Is(err, errNobody), isCredentialFailure(err):
+		return failed(describe(err), fixCredential)
+	case err != nil:
+		return unanswered(err)
+	case usesPlugin(l.config) || l.provider != nil:
+		return passing("accepted, and renewed by its plugin")
+	case end.IsZero():
+		return passing("accepted, and states no expiry")
+	case l.config.BearerTokenFile != "":
+		return passing("accepted, and read again from its file; this one expires " + end.UTC().Format(time.RFC3339))
+	}
+	return lasting("accepted", end, fixCredential)
+}
+
+// statedEnd returns the expiry written in the client certificate, or else in the token, or zero.
+func (c credential) statedEnd() time.Time {
+	if block, _ := pem.Decode(c.cert); block != nil {
+		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
+			return cert.NotAfter
+		}
+	}
+	var claims struct {
+		Expiry float64 `json:"exp"`
+	}
+	if parts := strings.Split(c.authorization, "."); len(parts) == 3 {
+		if data, err := base64.RawURLEncoding.DecodeString(parts[1]); err == nil && json.Unmarshal(data, &claims) == nil && claims.Expiry > 0 {
+			return time.Unix(int64(claims.Expiry), 0)
+		}
+	}
+	return time.Time{}
+}
+
+func unanswered(err error) fleet.Finding {
+	return failed("the access review failed: "+describe(err), "make sure that the address leads to a healthy API server")
+}
+
+func (c *Conn) checkList(ctx context.Context) fleet.Finding {
+	const fix = "bind the credential to a ClusterRole with get, list and watch on the types that the fleet should show"
+	header := http.Header{}
+	if err := c.beStored(header); err != nil {
+		return unanswered(err)
+	}
+	reads := func(group, resource string) (bool, error) {
+		return c.stored.may(ctx, header,
+			authorizationv1.ResourceAttributes{Verb: "list", Group: group, Resource: resource},
+			authorizationv1.ResourceAttributes{Verb: "watch", Group: group, Resource: resource})
+	}
+	if all, err := reads("*", "*"); err != nil {
+		return unanswered(err)
+	} else if all {
+		return passing("may list and watch every type")
+	}
+	if pods, err := reads("", "pods"); err != nil {
+		return unanswered(err)
+	} else if pods {
+		return warned("may list and watch pods, but not every type", fix)
+	}
+	return failed("may not list and watch pods in all namespaces", fix)
+}
+
+func (c *Conn) checkImpersonation(ctx context.Context) fleet.Finding {
+	via, what := c.impersonator, "users, groups and serviceaccounts"
+	wanted := []authorizationv1.ResourceAttributes{
+		{Verb: "impersonate", Resource: "users"}, {Verb: "impersonate", Resource: "groups"}, {Verb: "impersonate", Resource: "serviceaccounts"},
+	}
+	if via == nil {
+		via, what = c.stored, "users, groups, serviceaccounts and uids"
+		wanted = append(wanted, authorizationv1.ResourceAttributes{Verb: "impersonate", Group: "authentication.k8s.io", Resource: "uids"})
+	}
+	fix := "bind the credential to a ClusterRole with impersonate on " + what
+	if all, err := via.may(ctx, http.Header{}, wanted...); err != nil {
+		return unanswered(err)
+	} else if all {
+		return passing("may impersonate " + what)
+	}
+
+	// A right that is limited to names shows only in the list of rules.
+	review := authorizationv1.SelfSubjectRulesReview{Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: "default"}}
+	if err := via.review(ctx, http.Header{}, "selfsubjectrulesreviews", &review); err != nil {
+		return unanswered(err)
+	}
+	if slices.ContainsFunc(review.Status.ResourceRules, func(r authorizationv1.ResourceRule) bool {
+		return slices.Contains(r.Verbs, "impersonate") && slices.Contains(r.Resources, "users")
+	}) {
+		return warned("may impersonate only some callers", fix)
+	}
+	if c.impersonator != nil {
+		return failed("may not impersonate users, so no caller can use the cluster", fix)
+	}
+	return failed("may not impersonate users, so only administrators can use the cluster", fix)
+}
+
+// may reports whether the member allows the link's credential all that is wanted.
+func (l *link) may(ctx context.Context, header http.Header, wanted ...authorizationv1.ResourceAttributes) (bool, error) {
+	for _, attributes := range wanted {
+		review := authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &attributes}}
+		if err := l.review(ctx, header.Clone(), "selfsubjectaccessreviews", &review); err != nil || !review.Status.Allowed {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// review posts a review, and reads the answer into it.
+func (l *link) review(ctx context.Context, header http.Header, resource string, review any) error {
+	body, err := json.Marshal(review)
+	if err != nil {
+		return err
+	}
+	path := "/apis/authorization.k8s.io/v1/" + resource
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	header.Set("Content-Type", "application/json")
+	resp, err := l.send(req, header)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	switch resp.StatusCode {
+	case http.StatusOK, http.StatusCreated:
+		return json.NewDecoder(io.LimitReader(resp.Body, maxDocument)).Decode(review)
+	case http.StatusUnauthorized:
+		return errRejected
+	case http.StatusForbidden:
+		return errNobody
+	}
+	return reply{code: resp.StatusCode}.unexpected(path)
+}
