@@ -1,4 +1,3 @@
-// Package client builds the client configuration of a registered cluster.
 package client
 
 import (
@@ -29,6 +28,8 @@ const (
 	CACertKey = "ca.crt"
 )
 
+var errNilCluster = errors.New("the Cluster is nil")
+
 // RESTConfig returns the configuration that reaches a cluster as its stored credential.
 //
 // secret is the Secret that spec.secretRef names, or nil if there is none. Without a CA in it the
@@ -50,6 +51,9 @@ func RESTConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*rest.
 //
 // The credential comes from impersonator alone; secret, as in RESTConfig, supplies only the CA.
 func ImpersonatorConfig(cluster *clusterv1alpha1.Cluster, secret, impersonator *corev1.Secret) (*rest.Config, error) {
+	if cluster == nil {
+		return nil, errNilCluster
+	}
 	ref := cluster.Spec.ImpersonatorSecretRef
 	if ref == nil {
 		return nil, nil
@@ -69,6 +73,9 @@ func ImpersonatorConfig(cluster *clusterv1alpha1.Cluster, secret, impersonator *
 
 // endpointConfig says where the cluster is and how to trust it. It holds no credential.
 func endpointConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*rest.Config, error) {
+	if cluster == nil {
+		return nil, errNilCluster
+	}
 	spec := &cluster.Spec
 	if spec.APIEndpoint == "" {
 		return nil, errors.New("spec.apiEndpoint is empty; set it to the URL of the cluster's API server")
