@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
@@ -30,6 +32,8 @@ type Options struct {
 	Members *member.Set
 	// Grace is how long an unreachable member's last answer stands. Zero means 5 minutes.
 	Grace time.Duration
+	// Hub says who may use each cluster, and must not cache its answers. Nil means that everybody may.
+	Hub authorizer.UnconditionalAuthorizer
 }
 
 // Checker decides what callers may read. Its methods are safe for concurrent use.
@@ -37,6 +41,7 @@ type Checker struct {
 	cache    *cache.Cache
 	opts     Options
 	rbac     *rbac
+	gate     *gate // nil without a hub
 	refusals refusals
 	census   atomic.Pointer[census]
 	censusMu sync.Mutex // held while a new census is taken
@@ -53,11 +58,15 @@ type Checker struct {
 // New returns a Checker over a cache. Members are asked only while Run runs.
 func New(c *cache.Cache, opts Options) *Checker {
 	opts.Grace = cmp.Or(opts.Grace, 5*time.Minute)
-	return &Checker{
+	checker := &Checker{
 		cache: c, opts: opts, rbac: newRBAC(c, opts.Grace+longLife),
 		refusals: refusals{ledgers: map[ledgerKey]ledger{}, changed: make(chan struct{})},
 		topics:   map[topicKey]*topic{}, reviewers: map[*member.Conn]*reviewer{}, queued: make(chan struct{}, 1),
 	}
+	if opts.Hub != nil {
+		checker.gate = &gate{hub: opts.Hub, spawn: checker.spawn, slots: make(chan struct{}, maxReviews), passes: map[passKey]*pass{}}
+	}
+	return checker
 }
 
 // Run asks members and keeps watched answers fresh until ctx ends.
@@ -171,6 +180,9 @@ func (c *Checker) forget() {
 	c.mu.Unlock()
 
 	c.refusals.forget(c.cache)
+	if c.gate != nil {
+		c.gate.forget()
+	}
 	c.workMu.Lock()
 	defer c.workMu.Unlock()
 	if members := c.opts.Members.List(); len(c.reviewers) > len(members) {

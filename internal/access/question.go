@@ -30,6 +30,8 @@ type Question struct {
 	Namespace string
 	// Name is empty unless the request is about one name.
 	Name string
+	// Gated leaves out the clusters that the hub does not let the caller use. Checker.Gates gives it.
+	Gated bool
 }
 
 // spansNamespaces reports whether a right in some namespaces gives a part of the answer.
@@ -41,10 +43,11 @@ type topicKey struct {
 	resource        schema.GroupVersionResource
 	namespaced, get bool
 	namespace, name string
+	gated           bool
 }
 
 func (q Question) key() topicKey {
-	return topicKey{IdentityOf(q.Caller), q.Resource.GVR, q.Resource.Namespaced, q.Verb == Get, q.Namespace, q.Name}
+	return topicKey{IdentityOf(q.Caller), q.Resource.GVR, q.Resource.Namespaced, q.Verb == Get, q.Namespace, q.Name, q.Gated}
 }
 
 // Identity is equal for two callers only if no member can tell them apart.

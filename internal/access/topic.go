@@ -34,6 +34,7 @@ type topic struct {
 	checker  *Checker
 	question Question
 	subjects []subject
+	identity Identity
 	watchers atomic.Int32
 	size     atomic.Int32
 
@@ -96,9 +97,17 @@ func newTopic(c *Checker, q Question) *topic {
 		q.Verb = List
 	}
 	return &topic{
-		checker: c, question: q, subjects: subjectsOf(q.Caller), cells: map[*cache.Member]*cell{},
+		checker: c, question: q, subjects: subjectsOf(q.Caller), identity: IdentityOf(q.Caller), cells: map[*cache.Member]*cell{},
 		floor: c.cache.Clock().Tick(), changed: make(chan struct{}), landed: make(chan struct{}),
 	}
+}
+
+// pass returns the hub's answers about the caller's reads, or nil if they are not needed.
+func (t *topic) pass() *pass {
+	if !t.question.Gated {
+		return nil
+	}
+	return t.checker.gate.passOf(passKey{t.identity, "get"}, t.question.Caller)
 }
 
 // weight is the topic's memory, counted in answers.
@@ -178,7 +187,7 @@ func (t *topic) launchLocked(m *cache.Member, c *cell, now time.Time) {
 		}
 		c.answer, c.confirmed = a, a.asked
 		if t.watchers.Load() > 0 && t.cells[m] == c {
-			t.showLocked(m, m.Link.State(), t.question.Verb, time.Now())
+			t.showLocked(m, m.Link.State(), t.pass(), t.question.Verb, time.Now())
 		}
 	})
 }
@@ -188,8 +197,11 @@ func (t *topic) launchLocked(m *cache.Member, c *cell, now time.Time) {
 func (t *topic) prepare(verb Verb, view []*cache.Member) (flights []*flight, anything bool, _ <-chan struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now := time.Now()
+	now, hub := time.Now(), t.pass()
 	for _, m := range view {
+		if !hub.judge(m.Name, now).allowed {
+			continue
+		}
 		state := m.Link.State()
 		if actsAsStored(state, t.question.Caller) {
 			anything = true
@@ -207,10 +219,14 @@ func (t *topic) prepare(verb Verb, view []*cache.Member) (flights []*flight, any
 
 // showLocked brings what requests are given of a member up to date, and reports whether there is
 // an answer behind it.
-func (t *topic) showLocked(m *cache.Member, state *member.State, verb Verb, now time.Time) (_ *cell, known bool) {
+func (t *topic) showLocked(m *cache.Member, state *member.State, hub *pass, verb Verb, now time.Time) (_ *cell, known bool) {
 	c := t.cellLocked(m, state.Conn, verb)
 	var a answer
-	if known, _ = t.judgeLocked(m, state, c, now); known {
+	if use := hub.judge(m.Name, now); !use.allowed {
+		// The member is not asked, and what it said before must not come back with the right.
+		c.answer, c.flight = answer{refusal: errBarred}, nil
+		a.hasWatch, known = true, use.known
+	} else if known, _ = t.judgeLocked(m, state, c, now); known {
 		a = c.answer
 	}
 	// The first watch changes nothing: its answer came with one about list, which would have.
@@ -256,14 +272,14 @@ func (t *topic) sight(verb Verb, view []*cache.Member) *Sight {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.pruneLocked()
-	now := time.Now()
+	now, hub := time.Now(), t.pass()
 	for _, m := range view {
 		state := m.Link.State()
 		if actsAsStored(state, caller) {
 			s.allowed++
 			continue
 		}
-		c, known := t.showLocked(m, state, verb, now)
+		c, known := t.showLocked(m, state, hub, verb, now)
 		grant := c.read
 		if verb == Watch {
 			grant = c.watch
@@ -289,10 +305,10 @@ func (t *topic) rescan() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.pruneLocked()
-	now := time.Now()
+	now, hub := time.Now(), t.pass()
 	for m, c := range t.cells {
 		if state := m.Link.State(); c.watchShown && !actsAsStored(state, t.question.Caller) {
-			t.showLocked(m, state, Watch, now)
+			t.showLocked(m, state, hub, Watch, now)
 		}
 	}
 }

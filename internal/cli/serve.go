@@ -92,7 +92,11 @@ func narrate(ctx context.Context, gateway *server.Gateway, out io.Writer) {
 		try = "get clusters"
 		_, _ = fmt.Fprintln(out, "There are no clusters yet: start with --members KUBECONFIG, or create a Cluster in the context "+fleet.GatewayContext+".")
 	}
-	_, _ = fmt.Fprintf(out, "Serving on %s\nTry:\n\n  kubectl --kubeconfig %s %s\n\n", gateway.URL(), shellWord(gateway.KubeconfigPath()), try)
+	if gateway.KubeconfigPath() == "" {
+		_, _ = fmt.Fprintf(out, "Serving on %s\nThere is no data folder, and so no admin.kubeconfig; --data-dir names one.\n", gateway.URL())
+	} else {
+		_, _ = fmt.Fprintf(out, "Serving on %s\nTry:\n\n  kubectl --kubeconfig %s %s\n\n", gateway.URL(), shellWord(gateway.KubeconfigPath()), try)
+	}
 
 	tick := time.NewTicker(progressInterval)
 	defer tick.Stop()

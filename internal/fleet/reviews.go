@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -83,21 +84,28 @@ func (c *call) writeReview(review runtime.Object) {
 		authorizationv1.SchemeGroupVersion, c.w, c.req, http.StatusCreated, review, false)
 }
 
-// askAll posts a review to the members in view, until enough is true of a reply. A member that
-// refuses the caller's identity allows nothing, and its words are returned beside the replies.
+// askAll posts a review to the members in view that take an outer verb, until enough is true of a reply.
+// A member that refuses the caller's identity allows nothing, and its words are returned beside the replies.
 func askAll[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjectRulesReview](
-	c *call, review *T, enough func(*T) bool,
+	c *call, outerVerb string, review *T, enough func(*T) bool,
 ) (replies map[string]*T, gaps []cache.Gap, refusal string, err error) {
 	type answer struct {
 		cluster string
 		reply   *T
 		err     error
 	}
+	members, err := c.usable(outerVerb, c.members())
+	if err != nil {
+		return nil, nil, "", err
+	}
+	if len(members) < len(c.members()) {
+		refusal = fmt.Sprintf("one or more clusters in view need the hub's right to %s clusters/proxy", outerVerb)
+	}
 	asking, decided := *c, errors.New("decided")
 	ctx, cancel := context.WithCancelCause(c.ctx)
 	defer cancel(nil)
 	asking.ctx = ctx
-	answers, gaps, err := gather(&asking, c.members(), func(ctx context.Context, r *reading) (answer, error) {
+	answers, gaps, err := gather(&asking, members, func(ctx context.Context, r *reading) (answer, error) {
 		reply, err := access.Review(ctx, r.conn, c.caller, c.resource.GVR.Resource, review)
 		if err == nil && enough(reply) {
 			cancel(decided)
@@ -138,7 +146,7 @@ func (c *call) reviewAccess() error {
 		return err
 	}
 	asked.Namespace, asked.Name = c.query.Namespace, c.query.Name
-	replies, gaps, refusal, err := askAll(c, sent, func(r *authorizationv1.SelfSubjectAccessReview) bool { return r.Status.Allowed })
+	replies, gaps, refusal, err := askAll(c, outerVerbOf(sent.Spec), sent, func(r *authorizationv1.SelfSubjectAccessReview) bool { return r.Status.Allowed })
 	if err != nil {
 		return err
 	}
@@ -164,6 +172,20 @@ func (c *call) reviewAccess() error {
 	return nil
 }
 
+// outerVerbOf returns what a hub must allow on clusters/proxy for the request that a review is about.
+func outerVerbOf(spec authorizationv1.SelfSubjectAccessReviewSpec) string {
+	if spec.ResourceAttributes == nil {
+		return cmp.Or(access.OuterVerb(strings.ToUpper(spec.NonResourceAttributes.Verb)), "*")
+	}
+	switch verb := spec.ResourceAttributes.Verb; verb {
+	case "create", "update", "patch", "delete", "*":
+		return verb
+	case "deletecollection":
+		return "delete"
+	}
+	return "get"
+}
+
 // reviewRules gives the union of the members' rules.
 func (c *call) reviewRules() error {
 	review := &authorizationv1.SelfSubjectRulesReview{}
@@ -174,7 +196,7 @@ func (c *call) reviewRules() error {
 		return err
 	}
 	sent := &authorizationv1.SelfSubjectRulesReview{TypeMeta: review.TypeMeta, Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: c.query.Namespace}}
-	replies, gaps, refusal, err := askAll(c, sent, func(*authorizationv1.SelfSubjectRulesReview) bool { return false })
+	replies, gaps, refusal, err := askAll(c, "get", sent, func(*authorizationv1.SelfSubjectRulesReview) bool { return false })
 	if err == nil {
 		err = c.reportGaps(gaps)
 	}

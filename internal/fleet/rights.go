@@ -45,6 +45,12 @@ func (c *call) authorize(verb access.Verb) error {
 	if c.resource.GVR.GroupResource() == (schema.GroupResource{Resource: "namespaces"}) && c.route.Info.Namespace != "" {
 		q.Namespace = q.Name
 	}
+	// The inquiry uses the hub's answers, but does not wait for them.
+	if q.Gated = c.opts.Access.Gates(c.ctx, c.caller); q.Gated {
+		if _, err := c.usable("get", c.members()); err != nil {
+			return err
+		}
+	}
 	c.inquiry = c.opts.Access.Inquire(q)
 	c.sight, c.judged = c.inquiry.Await(c.ctx, c.members), c.roster
 	undecided := !c.roster.Synced || slices.ContainsFunc(c.sight.Unknown, func(u access.Unknown) bool { return !u.Partial })
@@ -60,6 +66,11 @@ func (c *call) authorize(verb access.Verb) error {
 		c.inquiry.Close()
 	}
 	return err
+}
+
+// usable returns the members to which a hub, if there is one, lets the caller send an outer verb.
+func (c *call) usable(verb string, members []*cache.Member) ([]*cache.Member, error) {
+	return c.opts.Access.Usable(c.ctx, c.caller, verb, members)
 }
 
 // forbidden words a refusal as an API server does.
@@ -142,7 +153,7 @@ func (c *call) steadily(s *source, read func()) {
 	for {
 		before := c.cache.Clock().Now()
 		c.renewSight()
-		c.veil = c.opts.Access.Veil(s.Type, c.query.Namespace)
+		c.veil = c.opts.Access.Veil(s.Type, c.cachedNamespace())
 		if read(); !c.relabelled(before) && !c.sightOutdated() && !c.veil.Outdated() {
 			return
 		}

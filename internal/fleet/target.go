@@ -8,9 +8,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/query"
@@ -31,6 +33,12 @@ func (c *call) target(cluster string) (*cache.Member, error) {
 		return nil, badRequest("the cluster %q is not in this view, which has only %s; use another context", cluster, c.route.View.Only)
 	}
 	c.auditCluster(cluster)
+	verb := access.OuterVerb(c.req.Method)
+	if usable, err := c.usable(verb, []*cache.Member{m}); err != nil {
+		return nil, err
+	} else if len(usable) == 0 {
+		return nil, responsewriters.ForbiddenStatusError(access.UseOfCluster(c.caller, verb, cluster), "")
+	}
 	return m, nil
 }
 
@@ -46,7 +54,7 @@ func (c *call) refuseBare() error {
 }
 
 func (c *call) refuseUnlessWritable() error {
-	if c.route.View.Write {
+	if c.route.View.Write || c.plain != nil {
 		return nil
 	}
 	return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,

@@ -17,7 +17,7 @@ import (
 func newClusterStorage(o Options, limit int64) (map[string]rest.Storage, error) {
 	const plural = clusterv1alpha1.ResourcePluralCluster
 	version := clusterv1alpha1.SchemeGroupVersion
-	strategy := clusterStrategy{newBaseStrategy(o.Scheme)}
+	strategy := clusterStrategy{newBaseStrategy(o.Scheme), o.NoDefaultModels}
 	store := &genericregistry.Store{
 		NewFunc:                   func() runtime.Object { return &clusterv1alpha1.Cluster{} },
 		NewListFunc:               func() runtime.Object { return &clusterv1alpha1.ClusterList{} },
@@ -36,17 +36,20 @@ func newClusterStorage(o Options, limit int64) (map[string]rest.Storage, error) 
 	}
 	return map[string]rest.Storage{
 		plural:             store,
-		plural + "/status": newStatusREST(store, version, clusterStatusStrategy(strategy)),
+		plural + "/status": newStatusREST(store, version, clusterStatusStrategy{strategy.baseStrategy}),
 	}, nil
 }
 
-type clusterStrategy struct{ baseStrategy }
+type clusterStrategy struct {
+	baseStrategy
+	noDefaultModels bool
+}
 
-func (clusterStrategy) PrepareForCreate(_ context.Context, obj runtime.Object) {
+func (s clusterStrategy) PrepareForCreate(_ context.Context, obj runtime.Object) {
 	c := obj.(*clusterv1alpha1.Cluster)
 	c.Status = clusterv1alpha1.ClusterStatus{}
 	c.Generation = 1
-	if len(c.Spec.ResourceModels) == 0 {
+	if len(c.Spec.ResourceModels) == 0 && !s.noDefaultModels {
 		c.Spec.ResourceModels = defaultResourceModels()
 	}
 	normalizeClusterSpec(&c.Spec, &clusterv1alpha1.ClusterSpec{})

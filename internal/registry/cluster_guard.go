@@ -16,6 +16,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 // clusterGuard holds the checks on a Cluster write that depend on more than the object.
@@ -30,6 +32,9 @@ func nothingToFinish(context.Context, bool) {}
 
 func (g clusterGuard) beginCreate(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
 	c := obj.(*clusterv1alpha1.Cluster)
+	if err := g.checkMirror(ctx, c, &clusterv1alpha1.Cluster{}); err != nil {
+		return nil, err
+	}
 	if err := g.checkSecrets(ctx, c); err != nil {
 		return nil, err
 	}
@@ -38,10 +43,25 @@ func (g clusterGuard) beginCreate(ctx context.Context, obj runtime.Object, _ *me
 
 func (g clusterGuard) beginUpdate(ctx context.Context, obj, old runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
 	c := obj.(*clusterv1alpha1.Cluster)
+	if err := g.checkMirror(ctx, c, old.(*clusterv1alpha1.Cluster)); err != nil {
+		return nil, err
+	}
 	if sameConnection(&c.Spec, &old.(*clusterv1alpha1.Cluster).Spec) {
 		return nothingToFinish, nil
 	}
 	return nothingToFinish, g.checkSecrets(ctx, c)
+}
+
+// checkMirror keeps to administrators what ties a Cluster to an entry of a source. Whoever writes it
+// can give that entry's credential to a name on which they have rights.
+func (g clusterGuard) checkMirror(ctx context.Context, c, old *clusterv1alpha1.Cluster) error {
+	const mirror, entry = "fleetgate.dev/mirror", "fleetgate.dev/entry"
+	if caller, _ := request.UserFrom(ctx); member.IsAdministrator(caller) || c.Labels[fleet.SourceLabel] == old.Labels[fleet.SourceLabel] &&
+		c.Annotations[mirror] == old.Annotations[mirror] && c.Annotations[entry] == old.Annotations[entry] {
+		return nil
+	}
+	return apierrors.NewForbidden(g.store.DefaultQualifiedResource, c.Name, fmt.Errorf(
+		"only administrators may set, change or remove the label %s and the annotations %s and %s; leave them as they are", fleet.SourceLabel, mirror, entry))
 }
 
 // sameConnection reports whether both specs send the same credentials to the same place.

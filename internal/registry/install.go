@@ -44,6 +44,8 @@ type Options struct {
 	Secrets bool
 	// MaxClusters is the most Clusters that can be created. Zero means DefaultMaxClusters.
 	MaxClusters int
+	// NoDefaultModels leaves the resource models of a Cluster that is created without them empty.
+	NoDefaultModels bool
 	// Extra is further storage in the two Karmada groups, under resources such as "clusters/proxy".
 	Extra map[schema.GroupResource]rest.Storage
 }

@@ -58,5 +58,21 @@ func (g *Gateway) configureAccess(c callers) error {
 	}
 	g.config.Authentication.Authenticator = auth.NewAuthenticator(authorities.VerifyOptions, open, c.tokens...)
 	g.config.Authorization.Authorizer = authorizer.AuthorizerFunc(auth.Standalone)
+	if hub := g.delegate; hub != nil {
+		if err := g.config.Authentication.ApplyClientCert(hub.Authorities, g.config.SecureServing); err != nil {
+			return err
+		}
+		g.config.Authentication.Authenticator = auth.WithHub(g.config.Authentication.Authenticator, hub.Authentication)
+		g.config.Authentication.RequestHeaderConfig = hub.Authentication.RequestHeaderConfig
+		g.config.Authorization.Authorizer = hub.Authorizer
+	}
 	return nil
+}
+
+// hubAuthorizers returns the hub's authorizer with and without its cache. Both are nil for a standalone gateway.
+func (g *Gateway) hubAuthorizers() (cached, fresh authorizer.UnconditionalAuthorizer) {
+	if g.delegate == nil {
+		return nil, nil
+	}
+	return g.delegate.Authorizer, g.delegate.Reviewer
 }

@@ -32,8 +32,10 @@ func (g *Gateway) Report() fleet.Report { return g.view.report() }
 func (g *Gateway) installEndpoints(ctx context.Context) {
 	mux := g.api.Handler.NonGoRestfulMux
 	mux.HandleFunc(fleet.ReportPath, g.serveReport)
+	mux.UnlistedHandleFunc(fleet.CheckPath, g.serveCheck)
 	mux.UnlistedHandle(fleet.CertificatePath, &kubeconfig.Signer{Authority: g.authority, MaxLife: g.options.MaxCertificateTTL, Log: klog.FromContext(ctx)})
-	for path, handler := range auth.SelfReviews() {
+	hub, _ := g.hubAuthorizers()
+	for path, handler := range auth.SelfReviews(hub) {
 		mux.UnlistedHandle(path, handler)
 	}
 
@@ -66,6 +68,9 @@ func (g *Gateway) readiness() healthz.HealthChecker {
 		}
 		if !g.ready.Load() && time.Now().Before(deadline) && !g.view.warm() {
 			return errors.New("the types of the ResourceRegistries are still syncing")
+		}
+		if !g.ready.Load() && time.Now().Before(deadline) && g.delegate != nil && !g.delegate.KnowsAggregator() {
+			return errors.New("the hub's certificate authorities have not been read yet")
 		}
 		g.ready.Store(true)
 		return nil

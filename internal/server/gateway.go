@@ -26,6 +26,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/registry/datadir"
 	"github.com/fleetgate/fleetgate/internal/server/chain"
+	"github.com/fleetgate/fleetgate/internal/server/hub"
 	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/server/listener"
 	"github.com/fleetgate/fleetgate/internal/server/metrics"
@@ -40,13 +41,14 @@ type Gateway struct {
 	options *Options
 	closers []func()
 
-	dir         *datadir.Dir
+	dir         *datadir.Dir // may be nil with an outside etcd
 	listener    *listener.Listener
 	address     netip.AddrPort
 	etcdStopped <-chan struct{} // nil with an outside etcd
 	run         uint32
 	authority   *pki.Authority
-	hub         *rest.Config // nil for a standalone gateway
+	hub         *rest.Config  // nil for a standalone gateway
+	delegate    *hub.Delegate // likewise
 
 	config   *genericserver.Config
 	api      *genericserver.GenericAPIServer
@@ -97,10 +99,12 @@ func (g *Gateway) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if g.dir, err = datadir.Open(o.DataDir); err != nil {
+	if g.delegate, err = o.Hub.Delegate(); err != nil {
 		return err
 	}
-	g.onClose(func() { _ = g.dir.Close() })
+	if err := g.openDataDir(); err != nil {
+		return err
+	}
 
 	scheme := registry.NewScheme()
 	if err := g.configureLibrary(scheme); err != nil {
@@ -144,7 +148,9 @@ func (g *Gateway) configureLibrary(scheme *runtime.Scheme) error {
 	}
 	config.EffectiveVersion = libraryVersion{config.EffectiveVersion}
 	config.MaxRequestBodyBytes, config.JSONPatchMaxCopyBytes = int64(o.Limits.BodyBytes), int64(o.Limits.BodyBytes)
-	if err := o.Features.ApplyTo(config, nil, nil); err != nil {
+	features := *o.Features
+	features.EnableProfiling, features.EnablePriorityAndFairness = features.EnableProfiling || o.Karmada.Profiling, false
+	if err := features.ApplyTo(config, nil, nil); err != nil {
 		return err
 	}
 	if err := o.Audit.ApplyTo(config); err != nil {
@@ -158,29 +164,42 @@ func (g *Gateway) wireMembers(sources []source.Source) (err error) {
 	if g.client, err = registry.NewClient(g.config.LoopbackClientConfig); err != nil {
 		return err
 	}
-	core, err := corev1client.NewForConfig(g.config.LoopbackClientConfig)
+	secrets, err := g.wireSecrets()
 	if err != nil {
 		return err
 	}
-	secrets := toolscache.NewSharedInformer(
-		toolscache.NewListWatchFromClient(core.RESTClient(), "secrets", corev1.NamespaceAll, fields.Everything()), &corev1.Secret{}, 0)
 
 	limits := g.options.Limits
 	g.members = member.NewSet(member.Options{MaxInFlight: limits.MemberRequests, MaxConnections: limits.MemberConnections})
 	clusters := inventory.New(inventory.Options{
-		Clusters: g.client.ClusterInformer(),
-		Writer:   g.client.Clusters(),
-		Secrets:  inventory.InformerSecrets{Informer: secrets},
-		Members:  g.members,
-		Sources:  sources,
-		Self:     inventory.Self{Address: g.address, Hosts: g.hosts(), CA: g.authority.Bundle()},
+		Clusters:      g.client.ClusterInformer(),
+		Writer:        g.client.Clusters(),
+		Secrets:       secrets,
+		DisableStatus: !g.options.ClusterStatus,
+		Members:       g.members,
+		Sources:       sources,
+		Self:          inventory.Self{Address: g.address, Hosts: g.hosts(), CA: g.authority.Bundle()},
 	})
-	g.controllers = append(g.controllers, g.client.Run, clusters.Run, clusters.Lead, g.keepKubeconfig,
-		func(ctx context.Context) error {
-			secrets.RunWithContext(ctx)
-			return nil
-		})
+	g.controllers = append(g.controllers, g.client.Run, clusters.Run, clusters.Lead, g.keepKubeconfig)
 	return nil
+}
+
+// wireSecrets returns the hub's Secrets, or else the gateway's own.
+func (g *Gateway) wireSecrets() (inventory.Secrets, error) {
+	if g.hub != nil {
+		return hub.NewSecrets(g.hub, g.client.ClusterInformer())
+	}
+	core, err := corev1client.NewForConfig(g.config.LoopbackClientConfig)
+	if err != nil {
+		return nil, err
+	}
+	secrets := toolscache.NewSharedInformer(
+		toolscache.NewListWatchFromClient(core.RESTClient(), "secrets", corev1.NamespaceAll, fields.Everything()), &corev1.Secret{}, 0)
+	g.controllers = append(g.controllers, func(ctx context.Context) error {
+		secrets.RunWithContext(ctx)
+		return nil
+	})
+	return inventory.InformerSecrets{Informer: secrets}, nil
 }
 
 // wireAPI makes the API server, with the proxy and the fleet view in front of its own API.
@@ -188,11 +207,15 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 	limits := g.options.Limits
 	g.config.AddReadyzChecks(g.readiness())
 	g.config.BuildHandlerChainFunc = func(api http.Handler, c *genericserver.Config) http.Handler {
-		g.wireView(chain.Authorized(api, c))
+		own, cluster := chain.Authorized(api, c), proxy.New(g.members, proxy.Options{StallTimeout: limits.StallTimeout})
+		g.wireView(own)
+		hubRights, _ := g.hubAuthorizers()
 		return chain.New(g.streams, c, chain.Options{
 			Own:              genericserver.DefaultBuildHandlerChain(api, c),
-			Cluster:          proxy.New(g.members, proxy.Options{StallTimeout: limits.StallTimeout}),
-			Fleet:            g.view.handler,
+			Cluster:          cluster,
+			Fleet:            g.options.Karmada.unlessDisabled(g.view.handler),
+			Karmada:          g.options.Karmada.unlessDisabled(g.wireKarmada(cluster, own)),
+			Hub:              hubRights,
 			Observe:          g.requests.Observe,
 			MaxSelectorBytes: int(limits.SelectorBytes),
 			MaxSelectorTerms: limits.SelectorTerms,
@@ -204,17 +227,28 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 	// Run closes the connections after the grace. The library's own limit must not come first.
 	g.api.ShutdownTimeout = g.options.ShutdownGrace + time.Second
 	g.installEndpoints(ctx)
-	return registry.Install(g.api, registry.Options{
-		Scheme:      scheme,
-		RESTOptions: g.config.RESTOptionsGetter,
-		Authorizer:  g.config.Authorization.Authorizer,
-		Secrets:     true,
-		MaxClusters: limits.Clusters,
-	})
+	stored := registry.Options{
+		Scheme:          scheme,
+		RESTOptions:     g.config.RESTOptionsGetter,
+		Authorizer:      g.config.Authorization.Authorizer,
+		Secrets:         g.hub == nil,
+		NoDefaultModels: g.options.Karmada.DisableModeling,
+		MaxClusters:     limits.Clusters,
+	}
+	if g.hub != nil {
+		stored.Extra = registry.Routes(!g.options.Karmada.DisableSearch, !g.options.Karmada.DisableProxy)
+	}
+	return registry.Install(g.api, stored)
 }
 
-// KubeconfigPath returns where the administrator's kubeconfig is once the gateway has Started.
-func (g *Gateway) KubeconfigPath() string { return g.dir.Path(kubeconfig.AdminFile) }
+// KubeconfigPath returns where the administrator's kubeconfig is once the gateway has Started, or
+// "" if the gateway has no data folder.
+func (g *Gateway) KubeconfigPath() string {
+	if g.dir == nil {
+		return ""
+	}
+	return g.dir.Path(kubeconfig.AdminFile)
+}
 
 // Started is closed when the gateway serves, knows its clusters and has written its kubeconfig.
 func (g *Gateway) Started() <-chan struct{} { return g.started }

@@ -41,6 +41,9 @@ type Options struct {
 	ShutdownGrace time.Duration
 	Limits        Limits
 	Hub           *hub.Options
+	Karmada       KarmadaOptions
+	// ClusterStatus has the gateway write the status of Clusters.
+	ClusterStatus bool
 
 	// The rest are the API server library's own.
 	Generic  *options.ServerRunOptions
@@ -59,6 +62,7 @@ func NewOptions() *Options {
 		ShutdownGrace:     5 * time.Second,
 		Limits:            defaultLimits(),
 		Hub:               hub.NewOptions(),
+		ClusterStatus:     true,
 		Generic:           options.NewServerRunOptions(),
 		Serving:           options.NewSecureServingOptions(),
 		Etcd:              registry.NewEtcdOptions(),
@@ -94,6 +98,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs := sets.FlagSet("fleet")
 	fs.StringArrayVar(&o.Members, "members", o.Members, "A kubeconfig whose contexts become clusters. It is followed live and never written. Repeatable.")
 	fs.StringVar(&o.DataDir, "data-dir", o.DataDir, "The folder for the embedded etcd and admin.kubeconfig.")
+	fs.BoolVar(&o.ClusterStatus, "cluster-status", o.ClusterStatus, "Write the status of Clusters. Turn it off where another controller does, such as Karmada's.")
 	fs.DurationVar(&o.CacheIdle, "cache-idle", o.CacheIdle, "How long a type that no ResourceRegistry names stays cached after its last reader.")
 
 	fs = sets.FlagSet("authentication")
@@ -124,8 +129,9 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.DurationVar(&o.ShutdownGrace, "shutdown-grace", o.ShutdownGrace, "How long requests may take to finish at shutdown. Watches and other streams end at once.")
 	fs.Lookup("external-hostname").Usage = "The host, or host:port, by which clients reach the gateway. It goes into the serving certificate and admin.kubeconfig."
 	fs.Lookup("advertise-address").Usage = "A further IP address for the serving certificate."
-	fs.Lookup("feature-gates").Usage = "Feature gates of the Kubernetes API server library, as Name=true|false pairs."
+	fs.Lookup("feature-gates").Usage = "Feature gates of the Kubernetes API server library, as Name=true|false pairs. Karmada's are accepted too."
 	fs.Lookup("enable-priority-and-fairness").Hidden = true
+	o.Karmada.addFlags(sets.FlagSet("karmada"), fs.Lookup("feature-gates"))
 	return &sets
 }
 
@@ -141,7 +147,7 @@ func (o *Options) Validate() error {
 		}
 	}
 	cert, streams := o.Serving.ServerCert.CertKey, o.Serving.HTTP2MaxStreamsPerConnection
-	fail(o.DataDir == "", "--data-dir is empty; name a folder")
+	fail(o.DataDir == "" && o.embedsEtcd(), "--data-dir is empty; name a folder")
 	fail(o.CacheIdle <= 0, "--cache-idle is %v; it must be above zero", o.CacheIdle)
 	fail(o.MaxCertificateTTL < time.Second, "--max-certificate-ttl is %v; it must be at least 1s", o.MaxCertificateTTL)
 	fail(o.ShutdownGrace < 0, "--shutdown-grace is %v; it must not be negative", o.ShutdownGrace)
@@ -149,7 +155,7 @@ func (o *Options) Validate() error {
 	fail(o.Serving.BindPort < 0 || o.Serving.BindPort > 65535, "--secure-port is %d; it must be from 1 to 65535, or 0 for a free port", o.Serving.BindPort)
 	fail((cert.CertFile == "") != (cert.KeyFile == ""), "--tls-cert-file and --tls-private-key-file go together; give both or neither")
 	fail(streams < 0 || streams > maxStreams, "--http2-max-streams-per-connection is %d; it must be from 0 to %d", streams, maxStreams)
-	if o.Features.EnablePriorityAndFairness {
+	if o.Features.EnablePriorityAndFairness && o.Hub.Kubeconfig == "" {
 		errs = append(errs, errors.New("--enable-priority-and-fairness needs FlowSchemas, which a standalone gateway does not have; leave it off"))
 	}
 

@@ -110,6 +110,9 @@ func (g *Gateway) keepKubeconfig(ctx context.Context) error {
 }
 
 func (g *Gateway) updateKubeconfig(file *kubeconfig.Admin) error {
+	if g.dir == nil {
+		return nil
+	}
 	endpoint, err := g.endpoint()
 	if err != nil {
 		return err

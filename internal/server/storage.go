@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
 
 	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/registry/datadir"
 	"github.com/fleetgate/fleetgate/internal/registry/etcd"
 	"github.com/fleetgate/fleetgate/internal/server/pki"
 )
@@ -21,6 +22,20 @@ const (
 	etcdPatience = 20 * time.Second
 	authorityKey = "fleetgate.dev/authority"
 )
+
+// openDataDir does without the folder where an outside etcd holds the state and the default folder
+// cannot be had, as in a container without a home or with a read-only file system.
+func (g *Gateway) openDataDir() error {
+	o := g.options
+	dir, err := datadir.Open(o.DataDir)
+	if err == nil {
+		g.dir = dir
+		g.onClose(func() { _ = dir.Close() })
+	} else if !o.embedsEtcd() && (o.DataDir == "" || o.DataDir == DefaultDataDir()) && !errors.Is(err, datadir.ErrLocked) {
+		return nil
+	}
+	return err
+}
 
 // openStorage starts or reaches etcd, and takes from it this run's number and the certificate authority.
 func (g *Gateway) openStorage(ctx context.Context) error {

@@ -13,7 +13,7 @@ import (
 
 // view is the fleet view and the cache behind it, as the rest of the gateway uses them.
 type view struct {
-	handler http.Handler
+	handler *fleet.Handler
 	report  func() fleetapi.Report
 	warm    func() bool
 	// serving ends with the open streams; core after the last request.
@@ -31,7 +31,8 @@ func (g *Gateway) wireView(own http.Handler) {
 		HistoryBytes:      int64(limits.HistoryBytes),
 		TotalHistoryBytes: int64(limits.TotalHistoryBytes),
 	})
-	checker := access.New(store, access.Options{Members: g.members, Grace: limits.AccessGrace})
+	_, hub := g.hubAuthorizers()
+	checker := access.New(store, access.Options{Hub: hub, Members: g.members, Grace: limits.AccessGrace})
 	handler := fleet.New(store, fleet.Options{
 		Access:            checker,
 		Own:               own,

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
@@ -67,17 +66,5 @@ func sharedHub(t *testing.T) aggregation {
 // grant gives a user rules in the hub until revoke is called. The hub and the gateway take a moment to notice either.
 func (h aggregation) grant(t *testing.T, user string, rules ...rbacv1.PolicyRule) (revoke func()) {
 	t.Helper()
-	meta, rbac := metav1.ObjectMeta{Name: uniqueName(user)}, h.Client.RbacV1()
-	_, err := rbac.ClusterRoles().Create(t.Context(), &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, metav1.CreateOptions{})
-	noError(t, err)
-	_, err = rbac.ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
-		ObjectMeta: meta,
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name},
-		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: user}},
-	}, metav1.CreateOptions{})
-	noError(t, err)
-	return func() {
-		t.Helper()
-		noError(t, rbac.ClusterRoleBindings().Delete(t.Context(), meta.Name, metav1.DeleteOptions{}))
-	}
+	return grantRule(t, h.Member, "", userSubject(user), rules...)
 }

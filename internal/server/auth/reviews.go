@@ -25,13 +25,20 @@ import (
 const maxReviewBytes = 64 << 10
 
 // SelfReviews returns, by path, the handlers behind "kubectl auth whoami" and "kubectl auth
-// can-i" for the gateway's own API. They expect an authenticated request.
-func SelfReviews() map[string]http.Handler {
+// can-i" for the gateway's own API. They expect an authenticated request. hub is nil for a standalone gateway.
+func SelfReviews(hub authorizer.UnconditionalAuthorizer) map[string]http.Handler {
+	judge, rules := hub, listNoRules
+	if hub == nil {
+		judge, rules = authorizer.AuthorizerFunc(Standalone), listRules
+	}
+	access := func(ctx context.Context, caller user.Info, r *authorizationv1.SelfSubjectAccessReview) error {
+		return canI(ctx, judge, caller, r)
+	}
 	authn, authz := authenticationv1.SchemeGroupVersion, authorizationv1.SchemeGroupVersion
 	return map[string]http.Handler{
 		"/apis/" + authn.String() + "/selfsubjectreviews":       review(authn, whoAmI),
-		"/apis/" + authz.String() + "/selfsubjectaccessreviews": review(authz, canI),
-		"/apis/" + authz.String() + "/selfsubjectrulesreviews":  review(authz, listRules),
+		"/apis/" + authz.String() + "/selfsubjectaccessreviews": review(authz, access),
+		"/apis/" + authz.String() + "/selfsubjectrulesreviews":  review(authz, rules),
 	}
 }
 
@@ -49,7 +56,7 @@ func whoAmI(_ context.Context, caller user.Info, r *authenticationv1.SelfSubject
 	return nil
 }
 
-func canI(ctx context.Context, caller user.Info, r *authorizationv1.SelfSubjectAccessReview) error {
+func canI(ctx context.Context, judge authorizer.UnconditionalAuthorizer, caller user.Info, r *authorizationv1.SelfSubjectAccessReview) error {
 	var asked authorizer.AttributesRecord
 	switch resource, path := r.Spec.ResourceAttributes, r.Spec.NonResourceAttributes; {
 	case resource != nil && path == nil:
@@ -63,7 +70,7 @@ func canI(ctx context.Context, caller user.Info, r *authorizationv1.SelfSubjectA
 		return apierrors.NewBadRequest("a review needs exactly one of spec.resourceAttributes and spec.nonResourceAttributes")
 	}
 	asked.User = caller
-	decision, reason, err := Standalone(ctx, asked)
+	decision, reason, err := judge.Authorize(ctx, asked)
 	r.Status = authorizationv1.SubjectAccessReviewStatus{
 		Allowed: decision == authorizer.DecisionAllow,
 		Denied:  decision == authorizer.DecisionDeny,
@@ -75,6 +82,14 @@ func canI(ctx context.Context, caller user.Info, r *authorizationv1.SelfSubjectA
 func listRules(_ context.Context, caller user.Info, r *authorizationv1.SelfSubjectRulesReview) error {
 	resources, paths := Rules(caller)
 	r.Status = authorizationv1.SubjectRulesReviewStatus{ResourceRules: resources, NonResourceRules: paths}
+	return nil
+}
+
+func listNoRules(_ context.Context, _ user.Info, r *authorizationv1.SelfSubjectRulesReview) error {
+	r.Status = authorizationv1.SubjectRulesReviewStatus{
+		ResourceRules: []authorizationv1.ResourceRule{}, NonResourceRules: []authorizationv1.NonResourceRule{},
+		Incomplete: true, EvaluationError: "the rules are the hub's; ask there",
+	}
 	return nil
 }
 

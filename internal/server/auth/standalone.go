@@ -61,7 +61,7 @@ func Rules(caller user.Info) ([]authorizationv1.ResourceRule, []authorizationv1.
 		Verbs:           []string{"get", "head"},
 		NonResourceURLs: []string{"/healthz", "/healthz/*", "/livez", "/livez/*", "/readyz", "/readyz/*"},
 	}}
-	if caller.GetName() == user.Anonymous || slices.Contains(caller.GetGroups(), user.AllUnauthenticated) {
+	if IsAnonymous(caller) {
 		return nil, paths
 	}
 	paths = append(paths, authorizationv1.NonResourceRule{

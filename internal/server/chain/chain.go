@@ -17,6 +17,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/filters"
 	"k8s.io/apiserver/pkg/endpoints/filters/impersonation"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -28,12 +29,16 @@ import (
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
-// Options holds the handlers and limits of a chain. All fields are required.
+// Options holds the handlers and limits of a chain. All fields but Hub are required.
 type Options struct {
 	// Own serves route.Own behind filters of its own.
 	Own http.Handler
 	// Cluster and Fleet get authenticated requests, and authorize them themselves.
 	Cluster, Fleet http.Handler
+	// Karmada serves the other kinds of route.
+	Karmada http.Handler
+	// Hub says who may use a cluster or another system's route. Nil lets every authenticated caller pass.
+	Hub authorizer.UnconditionalAuthorizer
 	// Observe is told of each finished request for a cluster or the fleet.
 	Observe func(r *route.Request, code int, elapsed time.Duration)
 	// MaxSelectorBytes and MaxSelectorTerms limit the selectors of /only, taken together.
@@ -53,7 +58,7 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 	ch := &chain{Options: o, config: c, streams: streams}
 	audited := c.AuditBackend != nil && c.AuditPolicyRuleEvaluator != nil
 
-	handler := withImpersonation(http.HandlerFunc(ch.dispatch), c)
+	handler := withImpersonation(http.HandlerFunc(ch.admit), c)
 	handler = filters.WithAudit(handler, c.AuditBackend, c.AuditPolicyRuleEvaluator, func(req *http.Request, _ *request.RequestInfo) bool {
 		return route.From(req.Context()).Stream()
 	})
@@ -127,6 +132,10 @@ func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
 	r := route.From(req.Context())
 	if r.Kind == route.Cluster {
 		ch.Cluster.ServeHTTP(w, req)
+		return
+	}
+	if r.Kind != route.Fleet {
+		ch.Karmada.ServeHTTP(w, req)
 		return
 	}
 	if r.View.Only != nil {

@@ -1,0 +1,72 @@
+package hub
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/authorization/authorizerfactory"
+	genericserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/dynamiccertificates"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+)
+
+// Delegate asks a hub about callers and their rights.
+type Delegate struct {
+	// Authentication knows the hub's tokens, client certificates and request headers.
+	Authentication genericserver.AuthenticationInfo
+	// Authorities are the hub's, for the TLS handshake. The server keeps them current. They may be nil.
+	Authorities dynamiccertificates.CAContentProvider
+	// Authorizer caches the hub's answers, and allows administrators and health checks without one.
+	Authorizer authorizer.Authorizer
+	// Reviewer asks every time, for those who keep and renew the answers themselves.
+	Reviewer authorizer.UnconditionalAuthorizer
+}
+
+// Delegate reads the hub's authentication settings. It returns nil without a hub.
+func (o *Options) Delegate() (*Delegate, error) {
+	if o.Kubeconfig == "" {
+		return nil, nil
+	}
+	authentication, authorization := *o.Authentication, *o.Authorization
+	authentication.RemoteKubeConfigFile = cmp.Or(authentication.RemoteKubeConfigFile, o.Kubeconfig)
+	authorization.RemoteKubeConfigFile = cmp.Or(authorization.RemoteKubeConfigFile, o.Kubeconfig)
+	if _, err := readKubeconfig("--authentication-kubeconfig", authentication.RemoteKubeConfigFile); err != nil {
+		return nil, err
+	}
+	config, err := readKubeconfig("--authorization-kubeconfig", authorization.RemoteKubeConfigFile)
+	if err != nil {
+		return nil, err
+	}
+
+	var d Delegate
+	var serving genericserver.SecureServingInfo
+	if err := authentication.ApplyTo(&d.Authentication, &serving, nil); err != nil {
+		return nil, fmt.Errorf("ask the hub of %s how it authenticates: %w; it must be up, and let the gateway read "+
+			"the ConfigMap kube-system/extension-apiserver-authentication", authentication.RemoteKubeConfigFile, err)
+	}
+	var cached genericserver.AuthorizationInfo
+	if err := authorization.ApplyTo(&cached); err != nil {
+		return nil, err
+	}
+	d.Authorities, d.Authorizer = serving.ClientCA, cached.Authorizer
+
+	config.QPS = -1 // its user bounds the reviews under way
+	client, err := authorizationclient.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("--authorization-kubeconfig: %w", err)
+	}
+	d.Reviewer, err = authorizerfactory.DelegatingAuthorizerConfig{
+		SubjectAccessReviewClient: client,
+		WebhookRetryBackoff:       &wait.Backoff{Duration: 100 * time.Millisecond, Steps: 2},
+	}.New()
+	return &d, err
+}
+
+// KnowsAggregator reports whether the authority of the hub's aggregator has been read, if it has one.
+func (d *Delegate) KnowsAggregator() bool {
+	headers := d.Authentication.RequestHeaderConfig
+	return headers == nil || len(headers.UsernameHeaders.Value()) == 0 || len(headers.CAContentProvider.CurrentCABundleContent()) > 0
+}
