@@ -166,7 +166,7 @@ func (w *Writer) appendItem(dst []byte, item Item) []byte {
 	u.Unpack(item.Object)
 	switch w.format.as {
 	case wholeObject:
-		if item.Style.Naming == object.Annotated { // Karmada's lists give each item its kind
+		if naming := item.Style.Naming; naming == object.Annotated || naming == object.Unchanged { // Karmada's lists give each item its kind
 			return u.AppendObject(dst, item.Style)
 		}
 		return u.AppendItem(dst, item.Style)
