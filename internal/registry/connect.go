@@ -26,8 +26,6 @@ type routeKind struct {
 	metav1.TypeMeta `json:",inline"`
 }
 
-func (k *routeKind) DeepCopyObject() runtime.Object { return new(*k) }
-
 type (
 	clusterProxyKind struct{ routeKind }
 	searchKind       struct{ routeKind }
