@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -166,4 +167,33 @@ func TestKarmadaWildcardAsksEveryCluster(t *testing.T) {
 	noError(t, mentions(awaitList(t, cfg, all, "both", "sole").warnings(), "east"))
 	httpSend(t, cfg, "DELETE", all+"/both", "").status(t, http.StatusServiceUnavailable, "east")
 	noError(t, httpGet(t, west.Config(fleettest.Admin), all).lists("both", "sole"))
+}
+
+func TestKarmadaRoutesThroughTheHub(t *testing.T) {
+	t.Parallel()
+	h, ns, user := sharedHub(t), newNamespace(t), lab.NewUser()
+	addPod(t, east, objectMeta(t, ns, "web", ""), startKubelet(t, east).name)
+	register(t, h.Gateway, "Pod", ns, "{}")
+	for _, route := range []string{searchRoute, wildcardRoute, proxyingRoute} {
+		awaitList(t, h.Through(route, fleettest.Admin), "/api/v1/namespaces/"+ns+"/pods", "web")
+	}
+	running := lab.Kubectl(t, h.Through(proxyingRoute, fleettest.Admin)).Begin(t, "-n", ns, "get", "pods", "--watch")
+	running.AwaitOutput(t, "web")
+	pastTimeout := time.After(hubTimeout + time.Second)
+	for _, route := range []string{wildcardRoute, proxyingRoute} {
+		overEachProtocol(t, lab.Kubectl(t, h.Through(route, fleettest.Admin)), func(t *testing.T, kubectl fleettest.Command, _ string) {
+			noError(t, mentions(kubectl.Run(t, "-n", ns, "exec", "web", "--", "sh", "-c", "echo $PLACE"), "web in east"))
+		})
+	}
+
+	// A type that no registry names is the hub's, under the caller's own rights there.
+	const services = "/api/v1/namespaces/default/services"
+	noError(t, httpGet(t, h.Through(proxyingRoute, fleettest.Admin), services+"/kubernetes").expect(200))
+	h.grant(t, user, hubRule("proxying/proxy", []string{"get"}))
+	fleettest.Eventually(t, func() error { return httpGet(t, h.Through(proxyingRoute, user), "/version").expect(200) })
+	httpGet(t, h.Through(proxyingRoute, user), services).status(t, 403, user, "services")
+
+	<-pastTimeout
+	addPod(t, west, objectMeta(t, ns, "latecomer", ""), "")
+	running.AwaitOutput(t, "latecomer")
 }
