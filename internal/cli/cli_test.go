@@ -124,6 +124,7 @@ func TestFailuresAreOneLine(t *testing.T) {
 	for _, args := range [][]string{
 		{"srve"}, {"serve", "--max-body-bytes=1.5"}, {"serve", "extra"}, {"status", "-o", "xml"},
 		{"search"}, {"search", "pods", "-o", "xml"}, {"search", "pods/web"}, {"diff", "pods"}, {"diff", "--bogus"},
+		{"cluster", "join"}, {"cluster", "rename", "east"}, {"cluster", "list", "-o", "xml"},
 	} {
 		if code, stdout, stderr := run(t, args...); code == 0 || stdout != "" || strings.Count(stderr, "\n") != 1 {
 			t.Errorf("%v: exit status %d, stdout %q, stderr %q", args, code, stdout, stderr)
@@ -132,7 +133,8 @@ func TestFailuresAreOneLine(t *testing.T) {
 }
 
 func TestEveryHelpHasAnExample(t *testing.T) {
-	for _, command := range []string{"", "serve", "search", "diff", "status", "kubeconfig", "version"} {
+	for _, command := range []string{"", "serve", "search", "diff", "status", "kubeconfig", "version", "cluster", "cluster list",
+		"cluster show", "cluster add", "cluster remove", "cluster rename", "cluster alias", "cluster label", "cluster check"} {
 		if code, stdout, _ := run(t, strings.Fields(command+" --help")...); code != 0 || !strings.Contains(stdout, "Examples:\n") {
 			t.Errorf("%q: exit status %d, help:\n%s", command, code, stdout)
 		}

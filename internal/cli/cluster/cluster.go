@@ -1,0 +1,160 @@
+// Package cluster lists, adds, changes and removes the Clusters of a gateway.
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
+	"github.com/fleetgate/fleetgate/internal/registry"
+)
+
+// mirrorAnnotation is SOURCE/CLUSTER on a Cluster that the gateway keeps in step with a source.
+const mirrorAnnotation = "fleetgate.dev/mirror"
+
+// Gateway works on the Clusters of one gateway, and says what it has done.
+type Gateway struct {
+	config     *rest.Config
+	clusters   *registry.ClusterClient
+	registries *registry.ResourceRegistryClient
+	out        io.Writer
+}
+
+// New returns a client of the gateway's own API that prints to out.
+func New(config *rest.Config, out io.Writer) (*Gateway, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1
+	client, err := registry.NewClient(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Gateway{config: config, clusters: client.Clusters(), registries: client.Registries(), out: out}, nil
+}
+
+// say prints one line. What was done stays done if nobody reads it.
+func (g *Gateway) say(format string, args ...any) {
+	_, _ = fmt.Fprintln(g.out, safetext.Line(fmt.Sprintf(format, args...)))
+}
+
+// Find returns the Clusters that a label selector matches, in order of name.
+func (g *Gateway) Find(ctx context.Context, selector string) ([]clusterv1alpha1.Cluster, error) {
+	list, err := g.clusters.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return nil, g.explain(err)
+	}
+	return list.Items, nil
+}
+
+// Get returns one Cluster.
+func (g *Gateway) Get(ctx context.Context, name string) (*clusterv1alpha1.Cluster, error) {
+	c, err := g.lookUp(ctx, name)
+	if err == nil && c == nil {
+		err = noCluster(name)
+	}
+	return c, err
+}
+
+func noCluster(name string) error {
+	return fmt.Errorf(`there is no cluster %q; see "fleetgate cluster list"`, name)
+}
+
+// lookUp returns nil for a Cluster that does not exist.
+func (g *Gateway) lookUp(ctx context.Context, name string) (*clusterv1alpha1.Cluster, error) {
+	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
+		return nil, fmt.Errorf("%q is not a cluster's name, which is a DNS label", name)
+	}
+	c, err := g.clusters.Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err): // of the Cluster, or of the whole API
+		if _, err = g.clusters.List(ctx, metav1.ListOptions{Limit: 1}); err == nil {
+			return nil, nil
+		}
+	case err == nil:
+		return c, nil
+	}
+	return nil, g.explain(err)
+}
+
+// explain words the failure to list Clusters.
+func (g *Gateway) explain(err error) error {
+	switch {
+	case apierrors.IsNotFound(err):
+		return fmt.Errorf("%s is not a gateway; name one with --data-dir or --kubeconfig", g.config.Host)
+	case apierrors.ReasonForError(err) != "":
+		return fmt.Errorf("%s answered: %w", g.config.Host, err)
+	}
+	return fmt.Errorf(`no answer from the gateway; is "fleetgate serve" running? %w`, err)
+}
+
+// mirrorSource returns the source that c mirrors, if any.
+func mirrorSource(c *clusterv1alpha1.Cluster) (string, bool) {
+	return strings.CutSuffix(c.Annotations[mirrorAnnotation], "/"+c.Name)
+}
+
+// Alias sets a cluster's display name. An empty one removes it.
+func (g *Gateway) Alias(ctx context.Context, name, alias string) error {
+	if safetext.Line(alias) != alias {
+		return fmt.Errorf("the alias %q has a control character; use plain text", alias)
+	}
+	value := &alias
+	if alias == "" {
+		value = nil
+	}
+	return g.patch(ctx, name, "annotations", map[string]*string{fleet.AliasAnnotation: value})
+}
+
+// Label applies changes of the forms KEY=VALUE and KEY-, all or none.
+func (g *Gateway) Label(ctx context.Context, name string, changes []string) error {
+	values := map[string]*string{}
+	for _, change := range changes {
+		key, value, sets := strings.Cut(change, "=")
+		set := &value
+		if !sets {
+			var removes bool
+			if key, removes = strings.CutSuffix(change, "-"); !removes {
+				return fmt.Errorf("%q is no change to a label; write KEY=VALUE to set one, or KEY- to remove it", change)
+			}
+			set = nil
+		}
+		if _, twice := values[key]; twice {
+			return fmt.Errorf("the label %q is named twice; name it once", key)
+		}
+		if err := checkLabelKey(key); err != nil {
+			return err
+		}
+		values[key] = set
+	}
+	return g.patch(ctx, name, "labels", values)
+}
+
+func checkLabelKey(key string) error {
+	if key == fleet.SourceLabel {
+		return fmt.Errorf("the label %s is the gateway's own; choose another key", key)
+	}
+	return nil
+}
+
+func (g *Gateway) patch(ctx context.Context, name, field string, values map[string]*string) error {
+	if _, err := g.Get(ctx, name); err != nil {
+		return err
+	}
+	patch, err := json.Marshal(map[string]map[string]map[string]*string{"metadata": {field: values}})
+	if err != nil {
+		return err
+	}
+	if _, err := g.clusters.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+		return fmt.Errorf("change cluster %q: %w", name, err)
+	}
+	g.say("Changed cluster %s.", name)
+	return nil
+}
