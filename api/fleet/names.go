@@ -18,6 +18,15 @@ const (
 	// AliasAnnotation holds a Cluster's display name.
 	AliasAnnotation = "fleetgate.dev/alias"
 
+	// CredentialTypeAnnotation holds the kind of credential that a mirror's source has for it.
+	CredentialTypeAnnotation = "fleetgate.dev/credential-type"
+
+	// AcceptedAnnotation is "false" on the mirror of a cluster that its hub has not accepted.
+	AcceptedAnnotation = "fleetgate.dev/accepted"
+
+	// LocalCluster is the name of the hub, and the source label of its mirror.
+	LocalCluster = "local"
+
 	// ReadContext, WriteContext and GatewayContext are the contexts of an issued kubeconfig
 	// that are not a single cluster.
 	ReadContext    = "fleet"

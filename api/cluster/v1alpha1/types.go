@@ -132,6 +132,8 @@ type ClusterStatus struct {
 	// RemedyActions are the repairs that another controller has asked for.
 	// +listType=atomic
 	RemedyActions []string `json:"remedyActions,omitempty"`
+	// CredentialType is the kind of credential in the Secret of spec.secretRef.
+	CredentialType string `json:"credentialType,omitempty"`
 }
 
 // APIEnablement lists the resources that a member serves in one group version.
@@ -157,10 +159,17 @@ type NodeSummary struct {
 	TotalNum int32 `json:"totalNum,omitempty"`
 	// ReadyNum counts the nodes that are Ready.
 	ReadyNum int32 `json:"readyNum,omitempty"`
+	// ControlPlaneNum counts the nodes that have the role control-plane or master.
+	ControlPlaneNum int32 `json:"controlPlaneNum,omitempty"`
 }
 
 // ResourceSummary adds up the resources of a member's nodes.
 type ResourceSummary struct {
+	// Capacity is what the nodes have, whether or not they are Ready.
+	Capacity corev1.ResourceList `json:"capacity,omitempty"`
+	// Usage is the cpu and memory that the nodes use, where the member has a metrics API.
+	// Small changes are not written.
+	Usage corev1.ResourceList `json:"usage,omitempty"`
 	// Allocatable is what the nodes offer to pods.
 	Allocatable corev1.ResourceList `json:"allocatable,omitempty"`
 	// Allocating is what pods without a node request.
