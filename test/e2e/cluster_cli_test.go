@@ -104,7 +104,7 @@ func TestClusterAddToRemove(t *testing.T) {
 	cli.Run(t, "label", "west", "env=test", "trial=yes")
 	cli.Run(t, "label", "west", "trial-")
 	expectLines(t, cli.Fail(t, "label", "west", "env"), "KEY=VALUE")
-	expectLines(t, cli.Run(t, "list"), `^west \(Old West\) +kubeconfig .*https://\S+ .*true +v1\S+ +env=test$`, "^shop .*env=prod$")
+	expectLines(t, cli.Run(t, "list"), `^west \(Old West\) +kubeconfig +\w+ +https://\S+ +true +true +v1\S+ +env=test$`, "^shop .*ServiceAccountToken.*env=prod$")
 	expectLines(t, cli.Run(t, "list", "-l", "env=prod", "-o", "name"), `\Ashop\n\z`)
 	expectLines(t, cli.Run(t, "show", "shop"), "^Account: +kube-system/"+account, "^Nodes:", "^Ready +True +ClusterReady")
 	expectLines(t, lab.Fleetgate(t).Run(t, "__complete", "cluster", "show", "--data-dir="+g.DataDir, "sh"), `\Ashop\n:4`)

@@ -11,16 +11,13 @@ import (
 )
 
 // metrics returns a cluster's count of nodes, and a table of its resources. Either is empty where unknown.
-func metrics(c *clusterv1alpha1.Cluster) (nodes string, rows [][]string) {
-	if n := c.Status.NodeSummary; n != nil {
-		nodes = fmt.Sprintf("%d of %d ready", n.ReadyNum, n.TotalNum)
+func metrics(m *clusterv1alpha1.Metrics) (nodes string, rows [][]string) {
+	rows = [][]string{{"RESOURCE", "CAPACITY", "ALLOCATABLE", "USAGE"}}
+	if m == nil {
+		return "", rows
 	}
-	rows = [][]string{{"RESOURCE", "ALLOCATABLE"}}
-	r := c.Status.ResourceSummary
-	if r == nil {
-		return nodes, rows
-	}
-	lists := []corev1.ResourceList{r.Allocatable}
+	nodes = fmt.Sprintf("%d of %d ready, %d in the control plane", m.ReadyNodes, m.Nodes, m.ControlPlaneNodes)
+	lists := []corev1.ResourceList{m.Capacity, m.Allocatable, m.Usage}
 	names := corev1.ResourceList{}
 	for _, list := range lists {
 		maps.Copy(names, list)

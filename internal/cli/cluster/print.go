@@ -5,12 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
@@ -45,19 +43,9 @@ func encode(out io.Writer, format string, value any) error {
 
 // columns returns the headings of a cluster's summary, and its values.
 func columns(c *clusterv1alpha1.Cluster) (headings, values []string) {
-	name := c.Name
-	if alias := c.Annotations[fleet.AliasAnnotation]; alias != "" {
-		name += " (" + alias + ")"
-	}
-	source, mirror := mirrorSource(c)
-	if !mirror {
-		source = ""
-	}
-	own := maps.Clone(c.Labels)
-	delete(own, fleet.SourceLabel)
-	ready := meta.IsStatusConditionTrue(c.Status.Conditions, clusterv1alpha1.ClusterConditionReady)
-	return []string{"Name", "Source", "Endpoint", "Ready", "Version", "Labels"},
-		[]string{name, source, c.Spec.APIEndpoint, strconv.FormatBool(ready), c.Status.KubernetesVersion, labels.Set(own).String()}
+	s := c.Summary()
+	return []string{"Name", "Source", "Credential", "Endpoint", "Accepted", "Ready", "Version", "Labels"},
+		[]string{s.DisplayName(), s.Source, s.CredentialType, s.Endpoint, strconv.FormatBool(s.Accepted), strconv.FormatBool(s.Ready), s.Version, labels.Set(s.Labels).String()}
 }
 
 // PrintList writes clusters in one of the formats table, name, json and yaml.
@@ -104,7 +92,7 @@ func Print(out io.Writer, format string, c *clusterv1alpha1.Cluster) error {
 	if a, added := accountOf(c); added {
 		facts = append(facts, []string{"Account:", a.String()})
 	}
-	nodes, resources := metrics(c)
+	nodes, resources := metrics(c.Summary().Metrics)
 	if err := table(out, append(facts, []string{"Nodes:", nodes})); err != nil {
 		return err
 	}
