@@ -212,7 +212,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 		hubRights, _ := g.hubAuthorizers()
 		return chain.New(g.streams, c, chain.Options{
 			Own:              genericserver.DefaultBuildHandlerChain(api, c),
-			Cluster:          cluster,
+			Cluster:          g.kubeVela().Proxy(cluster),
 			Fleet:            g.options.Karmada.unlessDisabled(g.view.handler),
 			Karmada:          g.options.Karmada.unlessDisabled(g.wireKarmada(cluster, own)),
 			Hub:              hubRights,
@@ -227,6 +227,9 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 	// Run closes the connections after the grace. The library's own limit must not come first.
 	g.api.ShutdownTimeout = g.options.ShutdownGrace + time.Second
 	g.installEndpoints(ctx)
+	if err := g.kubeVela().Install(g.api, g.config); err != nil {
+		return err
+	}
 	stored := registry.Options{
 		Scheme:          scheme,
 		RESTOptions:     g.config.RESTOptionsGetter,

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/compat/kubevela"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
@@ -70,6 +71,7 @@ func Rules(caller user.Info) ([]authorizationv1.ResourceRule, []authorizationv1.
 	})
 	return []authorizationv1.ResourceRule{
 		{Verbs: []string{"get", "list", "watch"}, APIGroups: []string{clusterv1alpha1.SchemeGroupVersion.Group}, Resources: []string{"clusters"}},
+		{Verbs: []string{"get", "list"}, APIGroups: []string{kubevela.GroupName}, Resources: []string{"clustergateways", "virtualclusters"}},
 		{Verbs: []string{"create"}, APIGroups: []string{authenticationv1.GroupName}, Resources: []string{"selfsubjectreviews"}},
 		{Verbs: []string{"create"}, APIGroups: []string{authorizationv1.GroupName}, Resources: []string{"selfsubjectaccessreviews", "selfsubjectrulesreviews"}},
 	}, paths

@@ -1,0 +1,146 @@
+package kubevela
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/server"
+)
+
+const version = "v1alpha1"
+
+// Install adds the API group to s, which was made from config and does not serve yet.
+func (a *Adapter) Install(s *server.GenericAPIServer, config *server.Config) error {
+	gv, scheme := schema.GroupVersion{Group: GroupName, Version: version}, runtime.NewScheme()
+	for _, v := range []string{version, runtime.APIVersionInternal} {
+		scheme.AddKnownTypes(schema.GroupVersion{Group: GroupName, Version: v},
+			&ClusterGateway{}, &ClusterGatewayList{}, &ClusterGatewayProxyOptions{}, &VirtualCluster{}, &VirtualClusterList{})
+	}
+	metav1.AddToGroupVersion(scheme, gv)
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	if err := scheme.SetVersionPriority(gv); err != nil {
+		return err
+	}
+	addOpenAPI(config)
+
+	gateways := a.gateways()
+	group := server.NewDefaultAPIGroupInfo(GroupName, scheme, metav1.ParameterCodec, serializer.NewCodecFactory(scheme))
+	group.NegotiatedSerializer = withoutProtobuf{group.NegotiatedSerializer}
+	group.VersionedResourcesStorageMap[version] = map[string]rest.Storage{
+		"clustergateways":        gateways,
+		"clustergateways/health": health{Getter: gateways, Storage: gateways},
+		"clustergateways/proxy":  proxyEntry{},
+		"virtualclusters":        a.virtualClusters(),
+	}
+	if err := s.InstallAPIGroup(&group); err != nil {
+		return fmt.Errorf("install %s: %w", gv, err)
+	}
+	return nil
+}
+
+// withoutProtobuf gives JSON to the clients that prefer protobuf, which these kinds lack.
+type withoutProtobuf struct{ runtime.NegotiatedSerializer }
+
+func (s withoutProtobuf) SupportedMediaTypes() []runtime.SerializerInfo {
+	return slices.DeleteFunc(slices.Clone(s.NegotiatedSerializer.SupportedMediaTypes()), func(info runtime.SerializerInfo) bool {
+		return info.MediaType == runtime.ContentTypeProtobuf
+	})
+}
+
+// view is the read-only storage of one kind. Get and List share one source, so they cannot disagree.
+type view[T any, P item[T]] struct {
+	singular string
+	// all returns new objects, in the order in which they are listed.
+	all     func() ([]T, error)
+	list    func([]T) runtime.Object
+	columns []metav1.TableColumnDefinition
+	cells   func(P) []any
+}
+
+func (*view[T, P]) New() runtime.Object       { return P(new(T)) }
+func (*view[T, P]) Destroy()                  {}
+func (*view[T, P]) NamespaceScoped() bool     { return false }
+func (v *view[T, P]) GetSingularName() string { return v.singular }
+func (v *view[T, P]) NewList() runtime.Object { return v.list(nil) }
+
+func (v *view[T, P]) Get(_ context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
+	items, err := v.all()
+	if err != nil {
+		return nil, err
+	}
+	for i := range items {
+		if found := P(&items[i]); found.GetName() == name {
+			return found, nil
+		}
+	}
+	return nil, apierrors.NewNotFound(schema.GroupResource{Group: GroupName, Resource: v.singular + "s"}, name)
+}
+
+func (v *view[T, P]) List(_ context.Context, o *internalversion.ListOptions) (runtime.Object, error) {
+	if o.Continue != "" {
+		return nil, apierrors.NewBadRequest("this list comes in one page; leave out the continue parameter")
+	}
+	items, err := v.all()
+	if err != nil {
+		return nil, err
+	}
+	return v.list(slices.DeleteFunc(items, func(t T) bool {
+		return o.LabelSelector != nil && !o.LabelSelector.Matches(labels.Set(P(&t).GetLabels())) ||
+			o.FieldSelector != nil && !o.FieldSelector.Matches(fields.Set{"metadata.name": P(&t).GetName()})
+	})), nil
+}
+
+func (v *view[T, P]) ConvertToTable(_ context.Context, obj, options runtime.Object) (*metav1.Table, error) {
+	table := &metav1.Table{Rows: []metav1.TableRow{}}
+	if o, ok := options.(*metav1.TableOptions); !ok || o == nil || !o.NoHeaders {
+		table.ColumnDefinitions = append([]metav1.TableColumnDefinition{{Name: "Name", Type: "string", Format: "name"}}, v.columns...)
+	}
+	addRow := func(obj runtime.Object) error {
+		row, ok := obj.(P)
+		if !ok {
+			return fmt.Errorf("make a table row: got %T, want %T", obj, row)
+		}
+		cells := append([]any{row.GetName()}, v.cells(row)...)
+		table.Rows = append(table.Rows, metav1.TableRow{Cells: cells, Object: runtime.RawExtension{Object: obj}})
+		return nil
+	}
+	if meta.IsListType(obj) {
+		return table, meta.EachListItem(obj, addRow)
+	}
+	return table, addRow(obj)
+}
+
+// health answers with the ClusterGateway. It takes no update, as the gateway checks its clusters itself.
+type health struct {
+	rest.Getter
+	rest.Storage
+}
+
+// proxyEntry puts clustergateways/proxy into discovery. Its requests are routed to the pass-through
+// before they reach the API server.
+type proxyEntry struct{}
+
+func (proxyEntry) New() runtime.Object                               { return &ClusterGatewayProxyOptions{} }
+func (proxyEntry) Destroy()                                          {}
+func (proxyEntry) NewConnectOptions() (runtime.Object, bool, string) { return nil, false, "" }
+func (proxyEntry) ConnectMethods() []string {
+	return strings.Fields("GET POST PUT PATCH DELETE HEAD OPTIONS")
+}
+
+func (proxyEntry) Connect(context.Context, string, runtime.Object, rest.Responder) (http.Handler, error) {
+	return nil, errors.New("clustergateways/proxy is served only at the gateway's root, not within a view")
+}

@@ -1,0 +1,159 @@
+package kubevela
+
+import (
+	"cmp"
+	"maps"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+)
+
+// KubeVela's words.
+const (
+	local               = "local"
+	internalType        = clusterv1alpha1.CredentialInternal
+	managedType         = clusterv1alpha1.CredentialManagedCluster
+	noEndpoint          = "-"
+	controlPlaneLabel   = GroupName + "/control-plane"
+	credentialTypeLabel = GroupName + "/cluster-credential-type"
+)
+
+// clusters returns the informer's own objects, sorted by name.
+func (a *Adapter) clusters() ([]*clusterv1alpha1.Cluster, error) {
+	if !a.options.Clusters.HasSynced() {
+		return nil, apierrors.NewServiceUnavailable("the gateway is still reading its list of clusters; try again")
+	}
+	var all []*clusterv1alpha1.Cluster
+	for _, obj := range a.options.Clusters.GetStore().List() {
+		if c, ok := obj.(*clusterv1alpha1.Cluster); ok {
+			all = append(all, c)
+		}
+	}
+	slices.SortFunc(all, func(a, b *clusterv1alpha1.Cluster) int { return strings.Compare(a.Name, b.Name) })
+	return all, nil
+}
+
+// metadata leaves out annotations, since kubectl keeps a copy of the spec there, proxy login included.
+func metadata(c *clusterv1alpha1.Cluster, summary clusterv1alpha1.Summary) metav1.ObjectMeta {
+	set := map[string]string{}
+	maps.Copy(set, summary.Labels)
+	if kind := summary.CredentialType; kind != "" && kind != internalType && kind != managedType {
+		set[credentialTypeLabel] = kind
+	}
+	return metav1.ObjectMeta{Name: c.Name, Labels: set, CreationTimestamp: c.CreationTimestamp, ResourceVersion: c.ResourceVersion}
+}
+
+// withoutLogin returns an endpoint with no user and password in it.
+func withoutLogin(endpoint string) string {
+	u, err := url.Parse(endpoint)
+	if err != nil {
+		return ""
+	}
+	u.User = nil
+	return u.String()
+}
+
+func column(name, kind string) metav1.TableColumnDefinition {
+	return metav1.TableColumnDefinition{Name: name, Type: kind}
+}
+
+func (a *Adapter) gateways() *view[ClusterGateway, *ClusterGateway] {
+	return &view[ClusterGateway, *ClusterGateway]{
+		singular: "clustergateway",
+		all: func() ([]ClusterGateway, error) {
+			clusters, err := a.clusters()
+			items := make([]ClusterGateway, len(clusters))
+			for i, c := range clusters {
+				items[i] = asGateway(c)
+			}
+			return items, err
+		},
+		list: func(items []ClusterGateway) runtime.Object { return &ClusterGatewayList{Items: items} },
+		columns: []metav1.TableColumnDefinition{
+			column("Provider", "string"), column("Credential-Type", "string"), column("Endpoint-Type", "string"), column("Healthy", "boolean"),
+		},
+		cells: func(g *ClusterGateway) []any {
+			return []any{g.Spec.Provider, cmp.Or(g.Spec.Access.Credential.Type, "<none>"), g.Spec.Access.Endpoint.Type, g.Status.Healthy}
+		},
+	}
+}
+
+func asGateway(c *clusterv1alpha1.Cluster) ClusterGateway {
+	summary := c.Summary()
+	g := ClusterGateway{ObjectMeta: metadata(c, summary)}
+	g.Spec.Provider = c.Spec.Provider
+	access := &g.Spec.Access
+	access.Credential.Type, access.Endpoint.Type = summary.CredentialType, "Const"
+	access.Endpoint.Const.Address, access.Endpoint.Const.Insecure = withoutLogin(c.Spec.APIEndpoint), c.Spec.InsecureSkipTLSVerification
+	if g.Status.Healthy = summary.Ready; !summary.Ready {
+		g.Status.HealthyReason = "Unknown:not checked yet"
+		if ready := meta.FindStatusCondition(c.Status.Conditions, clusterv1alpha1.ClusterConditionReady); ready != nil {
+			g.Status.HealthyReason = "Unknown:" + ready.Reason + ": " + ready.Message
+		}
+	}
+	return g
+}
+
+func (a *Adapter) virtualClusters() *view[VirtualCluster, *VirtualCluster] {
+	return &view[VirtualCluster, *VirtualCluster]{
+		singular: "virtualcluster",
+		all: func() ([]VirtualCluster, error) {
+			clusters, err := a.clusters()
+			return asVirtualClusters(clusters, a.options.Hub), err
+		},
+		list: func(items []VirtualCluster) runtime.Object { return &VirtualClusterList{Items: items} },
+		columns: []metav1.TableColumnDefinition{
+			column("Alias", "string"), column("Credential_Type", "string"), column("Endpoint", "string"),
+			column("Accepted", "boolean"), column("Labels", "string"), column("Creation_Timestamp", "string"),
+		},
+		cells: func(v *VirtualCluster) []any {
+			own, created := maps.Clone(v.Labels), ""
+			maps.DeleteFunc(own, func(key, _ string) bool { return strings.HasPrefix(key, GroupName) })
+			if !v.CreationTimestamp.IsZero() {
+				created = v.CreationTimestamp.UTC().Format(time.RFC3339)
+			}
+			return []any{v.Spec.Alias, v.Spec.CredentialType, v.Spec.Endpoint, v.Spec.Accepted, labels.Set(own).String(), created}
+		},
+	}
+}
+
+// asVirtualClusters lists the hub, if there is one, and then the newest cluster first.
+// KubeVela's clients send all that is for "local" to the hub, so with a hub the name means nothing else.
+func asVirtualClusters(clusters []*clusterv1alpha1.Cluster, hasHub bool) []VirtualCluster {
+	hub := VirtualCluster{
+		ObjectMeta: metav1.ObjectMeta{Name: local, Labels: map[string]string{controlPlaneLabel: "true"}},
+		Spec:       virtualSpec{Accepted: true, Endpoint: noEndpoint, CredentialType: internalType},
+	}
+	items := make([]VirtualCluster, 0, len(clusters)+1)
+	for _, c := range clusters {
+		summary := c.Summary()
+		v := VirtualCluster{ObjectMeta: metadata(c, summary), Spec: virtualSpec{
+			Alias: summary.Alias, Accepted: summary.Accepted, Endpoint: noEndpoint, CredentialType: summary.CredentialType,
+		}}
+		if summary.CredentialType != internalType && summary.CredentialType != managedType {
+			v.Spec.Endpoint = cmp.Or(withoutLogin(c.Spec.APIEndpoint), noEndpoint)
+		}
+		namesHub := hasHub && c.Name == local
+		v.Labels[controlPlaneLabel] = strconv.FormatBool(namesHub)
+		if !namesHub {
+			items = append(items, v)
+		} else if summary.CredentialType == internalType {
+			hub = v
+		}
+	}
+	slices.SortStableFunc(items, func(a, b VirtualCluster) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	if hasHub {
+		items = slices.Insert(items, 0, hub)
+	}
+	return items
+}
