@@ -73,7 +73,7 @@ func runReference(ctx context.Context, b *bench) (err error) {
 	if r.peer, err = r.openPeer(ctx); err != nil {
 		return err
 	}
-	started := b.options.peer.start != ""
+	started := b.peer.start != ""
 	r.addUsage("Resident after sync", "MB", synced.residentMB, r.peer.synced.residentMB, r.peer.pids != nil, 1.0/12)
 	r.addUsage("Start to synced", "s", synced.ageSeconds, r.peer.synced.ageSeconds, started, 1.0/2)
 	r.addUsage("Own CPU until synced", "s", synced.cpuSeconds, r.peer.synced.cpuSeconds, started, 1.0/5)
