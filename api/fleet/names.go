@@ -15,6 +15,13 @@ const (
 	// SourceLabel marks a Cluster that mirrors an entry of a kubeconfig or an inventory.
 	SourceLabel = "fleetgate.dev/source"
 
+	// MirrorAnnotation is SOURCE/CLUSTER on a mirror. It repeats the Cluster's own name so that a
+	// copy of a mirror, saved under another name, is the user's.
+	MirrorAnnotation = "fleetgate.dev/mirror"
+
+	// EntryAnnotation identifies, within its source, the entry that a Cluster mirrors.
+	EntryAnnotation = "fleetgate.dev/entry"
+
 	// AliasAnnotation holds a Cluster's display name.
 	AliasAnnotation = "fleetgate.dev/alias"
 

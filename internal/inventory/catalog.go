@@ -15,6 +15,7 @@ import (
 type view struct {
 	entries map[entryKey]source.Entry
 	unread  sets.Set[string]       // configured sources that have not published yet
+	awaited sets.Set[string]       // those of them that have not failed either
 	refused sets.Set[entryKey]     // entries whose mirror the registry did not accept
 	seen    map[types.UID]entryKey // mirrors, so that one stays a mirror if an edit drops its annotations
 }
@@ -29,8 +30,9 @@ func (v *view) mirrorOf(c *clusterv1alpha1.Cluster) (entryKey, bool) {
 
 // catalog holds the current view.
 type catalog struct {
-	mu      sync.Mutex // guards current
-	current view
+	mu        sync.Mutex // guards the rest
+	current   view
+	published map[string][]source.Entry // by source, before merging
 }
 
 func (c *catalog) view() *view {
@@ -44,17 +46,20 @@ func (c *catalog) view() *view {
 func (c *catalog) publish(sourceName string, entries []source.Entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	all := make(map[entryKey]source.Entry, len(entries))
-	for key, entry := range c.current.entries {
-		if key.source != sourceName {
-			all[key] = entry
-		}
+	if c.published == nil {
+		c.published = map[string][]source.Entry{}
 	}
-	for _, entry := range entries {
-		all[entryKey{sourceName, entry.ID}] = entry
-	}
-	c.current.entries = all
+	c.published[sourceName] = entries
+	c.current.entries = merge(c.published)
 	c.current.unread = c.current.unread.Clone().Delete(sourceName)
+	c.current.awaited = c.current.awaited.Clone().Delete(sourceName)
+}
+
+// stopAwaiting lets the gateway go on without a source that cannot be read.
+func (c *catalog) stopAwaiting(sourceName string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.current.awaited = c.current.awaited.Clone().Delete(sourceName)
 }
 
 // record keeps what a pass over the mirrors has learnt, and reports whether any of it is news.

@@ -53,7 +53,11 @@ func (c *connector) pass() {
 			// The mirror is about to be deleted or adopted. An outage before that would be noise.
 			applied[cluster.Name] = last
 		default:
-			c.opts.Members.Apply(member.Spec{Cluster: cluster, Err: fmt.Errorf("the source %q does not list this cluster", key.source)})
+			err := fmt.Errorf("the source %q does not list this cluster", key.source)
+			if v.unread.Has(key.source) {
+				err = fmt.Errorf("the source %q has not been read; if that lasts, the gateway's log says why", key.source)
+			}
+			c.opts.Members.Apply(member.Spec{Cluster: cluster, Err: err})
 			applied[cluster.Name] = inputs{cluster: cluster}
 		}
 	}
@@ -69,14 +73,14 @@ func (c *connector) pass() {
 	}
 }
 
-// mirrored reports whether all sources have been read, and every entry that can have a mirror has one.
+// mirrored reports whether all sources have been tried, and every entry that can have a mirror has one.
 func mirrored(v *view, p *plan) bool {
 	for key := range v.entries {
 		if p.mirrors[key] == nil && !v.refused.Has(key) {
 			return false
 		}
 	}
-	return len(v.unread) == 0
+	return len(v.awaited) == 0
 }
 
 // applyMirror takes the whole connection from the entry, so that no edit of the Cluster can send

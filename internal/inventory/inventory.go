@@ -3,9 +3,11 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/inventory/capacity"
 	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -40,28 +43,53 @@ type Options struct {
 
 	Self Self
 
+	// MetricsInterval is the time between reads of a member's nodes. Zero means that they are not read.
+	MetricsInterval time.Duration
+
 	// DisableStatus leaves the status of Clusters to another controller.
 	DisableStatus bool
 }
 
 // Inventory connects the registry and the sources to the set of members.
 type Inventory struct {
-	opts    Options
-	catalog catalog
+	opts     Options
+	catalog  catalog
+	capacity *capacity.Collector
 
 	connecting *reconcile.Loop
 	mirroring  *reconcile.Loop
+	reporting  *reconcile.Loop
 }
 
 // New returns an Inventory. A lone gateway calls both Run and Lead.
 func New(opts Options) *Inventory {
 	opts.Self = opts.Self.withLocalHosts()
 	inv := &Inventory{opts: opts, connecting: reconcile.NewLoop("members"), mirroring: reconcile.NewLoop("mirrors")}
+	inv.reporting = reconcile.NewLoop("cluster status")
+	inv.capacity = capacity.NewCollector(opts.Members, opts.MetricsInterval)
 	inv.catalog.current.unread = sets.New[string]()
 	for _, s := range opts.Sources {
 		inv.catalog.current.unread.Insert(s.Name())
 	}
+	inv.catalog.current.awaited = inv.catalog.current.unread
 	return inv
+}
+
+// Summaries describes every Cluster. Its metrics are the latest that this replica has read, which
+// the status may lag behind, and nil while the member is not Ready.
+func (inv *Inventory) Summaries() []clusterv1alpha1.Summary {
+	clusters := reconcile.List[*clusterv1alpha1.Cluster](inv.opts.Clusters)
+	summaries := make([]clusterv1alpha1.Summary, len(clusters))
+	for i, c := range clusters {
+		summaries[i] = c.Summary()
+		summaries[i].Metrics = nil
+		if m, ok := inv.opts.Members.Get(c.Name); ok && m.State().Health.Ready {
+			if sample := inv.capacity.Sample(m); sample != nil {
+				summaries[i].Metrics = sample.Metrics
+			}
+		}
+	}
+	return summaries
 }
 
 // Run follows the sources, the Clusters and their Secrets, and keeps the members in step with
@@ -73,7 +101,23 @@ func (inv *Inventory) Run(ctx context.Context) error {
 			inv.follow(ctx, s)
 			return nil
 		})
+		if fallible, ok := s.(source.Fallible); ok {
+			group.Go(func() error {
+				select {
+				case <-fallible.Failed():
+					inv.catalog.stopAwaiting(s.Name())
+					inv.mirroring.Wake()
+					inv.connecting.Wake()
+				case <-ctx.Done():
+				}
+				return nil
+			})
+		}
 	}
+	group.Go(func() error {
+		inv.capacity.Run(ctx, inv.reporting.Wake)
+		return nil
+	})
 	var secretsRead atomic.Bool
 	group.Go(func() error {
 		return inv.opts.Secrets.Run(ctx, func() {
@@ -103,15 +147,17 @@ func (inv *Inventory) Lead(ctx context.Context) error {
 		return group.Wait()
 	}
 
-	reporting := reconcile.NewLoop("cluster status")
-	r := &reporter{clusters: inv.opts.Clusters, writer: inv.opts.Writer, members: inv.opts.Members}
+	r := &reporter{
+		clusters: inv.opts.Clusters, writer: inv.opts.Writer, members: inv.opts.Members,
+		secrets: inv.opts.Secrets, catalog: &inv.catalog, capacity: inv.capacity,
+	}
 	group.Go(func() error {
-		return inv.runLoop(ctx, reporting, func(_, _ *clusterv1alpha1.Cluster) bool { return true }, r.pass)
+		return inv.runLoop(ctx, inv.reporting, func(_, _ *clusterv1alpha1.Cluster) bool { return true }, r.pass)
 	})
 	group.Go(func() error {
 		for {
 			changed := inv.opts.Members.Changed()
-			reporting.Wake()
+			inv.reporting.Wake()
 			select {
 			case <-changed:
 			case <-ctx.Done():
@@ -145,6 +191,7 @@ func (inv *Inventory) follow(ctx context.Context, s source.Source) {
 		kept := make([]source.Entry, 0, len(entries))
 		for _, entry := range entries {
 			if entry.Config == nil || !inv.opts.Self.reachedBy(entry.Config) {
+				entry.CredentialType = cmp.Or(entry.CredentialType, credentialTypeOf(entry.Config))
 				kept = append(kept, entry)
 			} else if !logged.Has(entry.ID) {
 				logged.Insert(entry.ID)

@@ -45,7 +45,7 @@ func TestNamesStayWithTheirClusters(t *testing.T) {
 	b.ID = "moved#default"
 	r.serve(b)
 	r.awaitNames(nameB)
-	r.awaitCluster(nameB, func(c *clusterv1alpha1.Cluster) bool { return c.Annotations[entryAnnotation] == b.ID })
+	r.awaitCluster(nameB, func(c *clusterv1alpha1.Cluster) bool { return c.Annotations[fleet.EntryAnnotation] == b.ID })
 
 	b = entryAt("moved", "default", url+"/new-address")
 	r.serve(b)
@@ -65,7 +65,7 @@ func TestMirrorKeepsWhatUsersSetAndIgnoresTheirEndpoint(t *testing.T) {
 	r.patch(name, fmt.Sprintf(`{
 		"metadata": {"labels": {"env": "prod", %q: null}, "annotations": {%q: "mine", %q: null, %q: null}},
 		"spec": {"region": "north", "apiEndpoint": %[5]q, "proxyURL": %[5]q, "impersonatorSecretRef": {"namespace": "a", "name": "b"}}}`,
-		fleet.SourceLabel, fleet.AliasAnnotation, mirrorAnnotation, entryAnnotation, elsewhere.URL))
+		fleet.SourceLabel, fleet.AliasAnnotation, fleet.MirrorAnnotation, fleet.EntryAnnotation, elsewhere.URL))
 	restored := func(c *clusterv1alpha1.Cluster) bool {
 		return inStep(c, entryKey{"test", entry.ID}, entry) &&
 			c.Labels["env"] == "prod" && c.Annotations[fleet.AliasAnnotation] == "mine" && c.Spec.Region == "north"

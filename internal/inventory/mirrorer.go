@@ -29,6 +29,9 @@ type mirrorer struct {
 
 func (m *mirrorer) pass(ctx context.Context) error {
 	v := m.catalog.view()
+	if len(v.awaited) > 0 {
+		return nil // or the source that answers first would get a name that several have
+	}
 	p := newPlan(reconcile.List[*clusterv1alpha1.Cluster](m.clusters), v, m.names)
 	m.names = p.names
 

@@ -82,16 +82,12 @@ func (p *plan) nameEntries(keys []entryKey, v *view) {
 	slices.SortFunc(keys, func(a, b entryKey) int {
 		return cmp.Or(cmp.Compare(a.source, b.source), cmp.Compare(a.id, b.id))
 	})
-	uses := map[string]int{}
-	for _, entry := range v.entries {
-		uses[entry.Name]++
-	}
+	first := firstClaims(v.entries)
 	keys = slices.DeleteFunc(keys, func(key entryKey) bool { return p.adopt(key, v) })
 
-	// A name that several entries have goes to no newcomer: which one got it would depend on order.
 	keys = slices.DeleteFunc(keys, func(key entryKey) bool {
 		name := v.entries[key].Name
-		free := validName(name) && uses[name] == 1 && !p.taken.Has(name)
+		free := validName(name) && first[name] == key && !p.taken.Has(name)
 		if free {
 			p.assign(key, name)
 		}
@@ -102,15 +98,21 @@ func (p *plan) nameEntries(keys []entryKey, v *view) {
 	}
 }
 
-// adopt gives an entry the mirror that it had under another ID, as when its file was moved.
+// adopt gives an entry the mirror that its cluster had under another ID, as when its file was
+// moved, or when another inventory listed it first.
 func (p *plan) adopt(key entryKey, v *view) bool {
 	entry := v.entries[key]
 	for _, name := range []string{entry.Name, derivedName(entry.Name, entry.Endpoint)} {
 		orphan := p.orphans[name]
-		if orphan == nil || p.taken.Has(name) || orphan.Spec.APIEndpoint != entry.Endpoint {
+		if orphan == nil || p.taken.Has(name) || reserved(name, key, entry) {
 			continue
 		}
-		if was, _ := v.mirrorOf(orphan); was.source == key.source {
+		was, _ := v.mirrorOf(orphan)
+		same := was.source == key.source && orphan.Spec.APIEndpoint == entry.Endpoint
+		if entry.Rank > 0 {
+			same = standsFor(entry, orphan.Spec.APIEndpoint, orphan.Spec.ProxyURL)
+		}
+		if same {
 			delete(p.orphans, name)
 			p.mirrors[key] = orphan
 			p.assign(key, name)

@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -13,6 +14,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/client"
+	"github.com/fleetgate/fleetgate/internal/inventory/capacity"
 	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
@@ -24,6 +27,9 @@ type reporter struct {
 	clusters cache.SharedInformer
 	writer   ClusterWriter
 	members  *member.Set
+	secrets  Secrets
+	catalog  *catalog
+	capacity *capacity.Collector
 
 	settled map[string]observation // by cluster name
 }
@@ -32,6 +38,7 @@ type reporter struct {
 type observation struct {
 	cluster *clusterv1alpha1.Cluster
 	state   *member.State
+	sample  *capacity.Sample
 }
 
 func (r *reporter) pass(ctx context.Context) error {
@@ -46,7 +53,7 @@ func (r *reporter) pass(ctx context.Context) error {
 		if !ok {
 			continue
 		}
-		now := observation{cluster, m.State()}
+		now := observation{cluster, m.State(), r.capacity.Sample(m)}
 		switch {
 		case r.settled[cluster.Name] == now:
 			settled[cluster.Name] = now
@@ -69,7 +76,14 @@ func (r *reporter) pass(ctx context.Context) error {
 
 func (r *reporter) report(ctx context.Context, o observation) error {
 	updated := *o.cluster
-	updated.Status = statusOf(o.cluster.Status, o.state)
+	credentialType, missingCA := r.credentialOf(o.cluster)
+	state := *o.state
+	if missingCA != "" && !state.Health.Ready && strings.Contains(state.Health.Message, "x509: ") {
+		state.Health.Message = fmt.Sprintf("%s is missing, so the system's roots apply: %s", missingCA, state.Health.Message)
+	}
+	updated.Status = statusOf(o.cluster.Status, &state)
+	updated.Status.CredentialType = credentialType
+	o.sample.ApplyTo(&updated.Status)
 	if equality.Semantic.DeepEqual(&updated.Status, &o.cluster.Status) {
 		return nil
 	}
@@ -77,6 +91,31 @@ func (r *reporter) report(ctx context.Context, o observation) error {
 	updated.ManagedFields = nil
 	_, err := r.writer.UpdateStatus(ctx, &updated, metav1.UpdateOptions{})
 	return reconcile.WriteError("update the status of Cluster", updated.Name, err)
+}
+
+// credentialOf returns the kind of credential in a Cluster's Secret, and the key of a CA that its
+// Secret or source lacks. Either may be empty.
+func (r *reporter) credentialOf(c *clusterv1alpha1.Cluster) (credentialType, missingCA string) {
+	v := r.catalog.view()
+	if key, isMirror := v.mirrorOf(c); isMirror {
+		return "", v.entries[key].MissingCA
+	}
+	ref := c.Spec.SecretRef
+	if ref == nil {
+		return "", ""
+	}
+	secret, err := r.secrets.Get(ref.Namespace, ref.Name)
+	if err != nil {
+		return "", "" // the connector reports it
+	}
+	config, err := client.RESTConfig(c, secret)
+	if err != nil {
+		return "", ""
+	}
+	if len(config.CAData) == 0 && !config.Insecure {
+		missingCA = fmt.Sprintf("the key %q of the Secret %s/%s", client.CABundleKey, ref.Namespace, ref.Name)
+	}
+	return credentialTypeOf(config), missingCA
 }
 
 // statusOf keeps what other controllers wrote, and the last known version and APIs.

@@ -55,7 +55,7 @@ func (g clusterGuard) beginUpdate(ctx context.Context, obj, old runtime.Object, 
 // checkMirror keeps to administrators what ties a Cluster to an entry of a source. Whoever writes it
 // can give that entry's credential to a name on which they have rights.
 func (g clusterGuard) checkMirror(ctx context.Context, c, old *clusterv1alpha1.Cluster) error {
-	const mirror, entry = "fleetgate.dev/mirror", "fleetgate.dev/entry"
+	const mirror, entry = fleet.MirrorAnnotation, fleet.EntryAnnotation
 	if caller, _ := request.UserFrom(ctx); member.IsAdministrator(caller) || c.Labels[fleet.SourceLabel] == old.Labels[fleet.SourceLabel] &&
 		c.Annotations[mirror] == old.Annotations[mirror] && c.Annotations[entry] == old.Annotations[entry] {
 		return nil

@@ -41,7 +41,7 @@ func (g *Gateway) installEndpoints(ctx context.Context) {
 
 	// The library's metrics are process-wide. The gateway's are its own, and are served together with them.
 	own := prometheus.NewRegistry()
-	own.MustRegister(g.requests, metrics.NewReport(g.Report))
+	own.MustRegister(g.requests, metrics.NewReport(g.Report), metrics.NewClusters(g.clusters.Summaries))
 	mux.Unregister("/metrics")
 	mux.Handle("/metrics", promhttp.HandlerFor(prometheus.Gatherers{legacyregistry.DefaultGatherer, own},
 		promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))

@@ -10,17 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	genericserver "k8s.io/apiserver/pkg/server"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
-	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/fleetgate/fleetgate/internal/inventory"
-	kubeconfigsource "github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
-	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/proxy"
 	"github.com/fleetgate/fleetgate/internal/registry"
@@ -54,6 +48,7 @@ type Gateway struct {
 	api      *genericserver.GenericAPIServer
 	client   *registry.Client
 	members  *member.Set
+	clusters *inventory.Inventory
 	view     view
 	requests *metrics.Requests
 
@@ -91,7 +86,7 @@ func (g *Gateway) open(ctx context.Context) (err error) {
 	if g.hub, err = o.Hub.Config(); err != nil {
 		return err
 	}
-	sources, err := readSources(o)
+	sources, err := g.readSources()
 	if err != nil {
 		return err
 	}
@@ -128,17 +123,6 @@ func (g *Gateway) open(ctx context.Context) (err error) {
 	return g.wireAPI(ctx, scheme)
 }
 
-func readSources(o *Options) ([]source.Source, error) {
-	if len(o.Members) == 0 {
-		return nil, nil
-	}
-	files, err := kubeconfigsource.New(o.Members)
-	if err != nil {
-		return nil, err
-	}
-	return []source.Source{files}, nil
-}
-
 func (g *Gateway) configureLibrary(scheme *runtime.Scheme) error {
 	o, config := g.options, genericserver.NewConfig(registry.NewCodecs(scheme))
 	g.config = config
@@ -157,49 +141,6 @@ func (g *Gateway) configureLibrary(scheme *runtime.Scheme) error {
 		return fmt.Errorf("set up audit: %w", err)
 	}
 	return nil
-}
-
-// wireMembers connects the sources and the stored Clusters to the set of members.
-func (g *Gateway) wireMembers(sources []source.Source) (err error) {
-	if g.client, err = registry.NewClient(g.config.LoopbackClientConfig); err != nil {
-		return err
-	}
-	secrets, err := g.wireSecrets()
-	if err != nil {
-		return err
-	}
-
-	limits := g.options.Limits
-	g.members = member.NewSet(member.Options{MaxInFlight: limits.MemberRequests, MaxConnections: limits.MemberConnections})
-	clusters := inventory.New(inventory.Options{
-		Clusters:      g.client.ClusterInformer(),
-		Writer:        g.client.Clusters(),
-		Secrets:       secrets,
-		DisableStatus: !g.options.ClusterStatus,
-		Members:       g.members,
-		Sources:       sources,
-		Self:          inventory.Self{Address: g.address, Hosts: g.hosts(), CA: g.authority.Bundle()},
-	})
-	g.controllers = append(g.controllers, g.client.Run, clusters.Run, clusters.Lead, g.keepKubeconfig)
-	return nil
-}
-
-// wireSecrets returns the hub's Secrets, or else the gateway's own.
-func (g *Gateway) wireSecrets() (inventory.Secrets, error) {
-	if g.hub != nil {
-		return hub.NewSecrets(g.hub, g.client.ClusterInformer())
-	}
-	core, err := corev1client.NewForConfig(g.config.LoopbackClientConfig)
-	if err != nil {
-		return nil, err
-	}
-	secrets := toolscache.NewSharedInformer(
-		toolscache.NewListWatchFromClient(core.RESTClient(), "secrets", corev1.NamespaceAll, fields.Everything()), &corev1.Secret{}, 0)
-	g.controllers = append(g.controllers, func(ctx context.Context) error {
-		secrets.RunWithContext(ctx)
-		return nil
-	})
-	return inventory.InformerSecrets{Informer: secrets}, nil
 }
 
 // wireAPI makes the API server, with the proxy and the fleet view in front of its own API.

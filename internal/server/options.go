@@ -13,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/server/options"
 	cliflag "k8s.io/component-base/cli/flag"
 
+	"github.com/fleetgate/fleetgate/internal/inventory/hubsources"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
 )
@@ -31,6 +32,10 @@ type Options struct {
 	DataDir string
 	// Members are kubeconfig files whose contexts become clusters.
 	Members []string
+	// Inventories are the hub's lists of clusters to follow.
+	Inventories hubsources.Options
+	// MetricsInterval is the time between reads of each cluster's nodes. Zero means never.
+	MetricsInterval time.Duration
 	// ClientCAFile, TokenAuthFile and AuthenticationConfig admit further callers. Each may be empty.
 	ClientCAFile, TokenAuthFile, AuthenticationConfig string
 	// MaxCertificateTTL bounds the life of the certificates that administrators ask for.
@@ -57,6 +62,8 @@ type Options struct {
 func NewOptions() *Options {
 	o := &Options{
 		DataDir:           DefaultDataDir(),
+		Inventories:       hubsources.NewOptions(),
+		MetricsInterval:   time.Minute,
 		MaxCertificateTTL: 30 * 24 * time.Hour,
 		CacheIdle:         10 * time.Minute,
 		ShutdownGrace:     5 * time.Second,
@@ -99,6 +106,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.StringArrayVar(&o.Members, "members", o.Members, "A kubeconfig whose contexts become clusters. It is followed live and never written. Repeatable.")
 	fs.StringVar(&o.DataDir, "data-dir", o.DataDir, "The folder for the embedded etcd and admin.kubeconfig.")
 	fs.BoolVar(&o.ClusterStatus, "cluster-status", o.ClusterStatus, "Write the status of Clusters. Turn it off where another controller does, such as Karmada's.")
+	fs.DurationVar(&o.MetricsInterval, "cluster-metrics-interval", o.MetricsInterval, "The time between reads of each cluster's nodes and their usage. 0 turns them off.")
 	fs.DurationVar(&o.CacheIdle, "cache-idle", o.CacheIdle, "How long a type that no ResourceRegistry names stays cached after its last reader.")
 
 	fs = sets.FlagSet("authentication")
@@ -108,6 +116,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.DurationVar(&o.MaxCertificateTTL, "max-certificate-ttl", o.MaxCertificateTTL, `The longest life of a certificate from "fleetgate kubeconfig --user".`)
 
 	o.Hub.AddFlags(sets.FlagSet("hub"))
+	o.Inventories.AddFlags(sets.FlagSet("inventories"))
 	o.Limits.addFlags(sets.FlagSet("limits"))
 
 	fs = sets.FlagSet("serving")
@@ -149,6 +158,7 @@ func (o *Options) Validate() error {
 	cert, streams := o.Serving.ServerCert.CertKey, o.Serving.HTTP2MaxStreamsPerConnection
 	fail(o.DataDir == "" && o.embedsEtcd(), "--data-dir is empty; name a folder")
 	fail(o.CacheIdle <= 0, "--cache-idle is %v; it must be above zero", o.CacheIdle)
+	fail(o.MetricsInterval < 0, "--cluster-metrics-interval is %v; it must not be negative", o.MetricsInterval)
 	fail(o.MaxCertificateTTL < time.Second, "--max-certificate-ttl is %v; it must be at least 1s", o.MaxCertificateTTL)
 	fail(o.ShutdownGrace < 0, "--shutdown-grace is %v; it must not be negative", o.ShutdownGrace)
 	fail(o.Generic.RequestTimeout == 0, "--request-timeout is 0; it must be above zero")

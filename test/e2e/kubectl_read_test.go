@@ -165,4 +165,7 @@ spec:
 	noError(t, hasLine(pods, "web-0@south", "750m"))
 	showsOnly(t, kubectl.Run(t, "top", "node", "n1@south"), "north", "750m", "75%")
 	showsOnly(t, kubectl.Run(t, "top", "pod", "web-0@north"), "south", "250m")
+	fleettest.Eventually(t, func() error {
+		return mentions(string(httpGet(t, g.Config("", fleettest.Admin), "/metrics").body), `fleetgate_cluster_usage{cluster="south",resource="cpu"} 0.75`)
+	})
 }

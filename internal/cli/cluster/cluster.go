@@ -19,9 +19,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/registry"
 )
 
-// mirrorAnnotation is SOURCE/CLUSTER on a Cluster that the gateway keeps in step with a source.
-const mirrorAnnotation = "fleetgate.dev/mirror"
-
 // Gateway works on the Clusters of one gateway, and says what it has done.
 type Gateway struct {
 	config     *rest.Config
@@ -98,7 +95,7 @@ func (g *Gateway) explain(err error) error {
 
 // mirrorSource returns the source that c mirrors, if any.
 func mirrorSource(c *clusterv1alpha1.Cluster) (string, bool) {
-	return strings.CutSuffix(c.Annotations[mirrorAnnotation], "/"+c.Name)
+	return strings.CutSuffix(c.Annotations[fleet.MirrorAnnotation], "/"+c.Name)
 }
 
 // Alias sets a cluster's display name. An empty one removes it.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
 // originAnnotation is NAME/UID/DIGEST of the Cluster that this one was copied from by Rename.
@@ -112,7 +113,7 @@ func successor(old, existing *clusterv1alpha1.Cluster, name string) (*clusterv1a
 		next = existing.DeepCopy()
 	}
 	next.Labels, next.Annotations, next.Spec = old.Labels, maps.Clone(old.Annotations), old.Spec
-	delete(next.Annotations, mirrorAnnotation) // left on a copy of a mirror, it could match the new name
+	delete(next.Annotations, fleet.MirrorAnnotation) // left on a copy of a mirror, it could match the new name
 	metav1.SetMetaDataAnnotation(&next.ObjectMeta, originAnnotation, origin+digest(old))
 	return next, nil
 }
@@ -121,7 +122,7 @@ func successor(old, existing *clusterv1alpha1.Cluster, name string) (*clusterv1a
 func digest(c *clusterv1alpha1.Cluster) string {
 	set := clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Labels: c.Labels, Annotations: maps.Clone(c.Annotations)}, Spec: c.Spec}
 	delete(set.Annotations, originAnnotation)
-	delete(set.Annotations, mirrorAnnotation)
+	delete(set.Annotations, fleet.MirrorAnnotation)
 	data, _ := json.Marshal(set) // it was decoded from JSON
 	sum := sha256.Sum256(data)
 	return fmt.Sprintf("%x", sum[:8])

@@ -18,6 +18,14 @@ type Source interface {
 	Run(ctx context.Context, publish func([]Entry))
 }
 
+// Fallible is a Source that may stay unreadable. The gateway starts without it, and keeps its mirrors.
+type Fallible interface {
+	Source
+
+	// Failed is closed if the first attempt to read the source fails. Run keeps trying.
+	Failed() <-chan struct{}
+}
+
 // Entry is one cluster of a source. Every caller can read Clusters, so no field but Config
 // may hold a credential.
 type Entry struct {
@@ -26,6 +34,22 @@ type Entry struct {
 
 	// Name is what the source calls the cluster. It need be neither unique nor a DNS label.
 	Name string
+
+	// Rank settles a Name that several sources have: 1 goes first. Zero goes last, and is never merged.
+	Rank int
+
+	// Alias and Labels go on the mirror, unless a user has set others there.
+	Alias  string
+	Labels map[string]string
+
+	// CredentialType is a Credential constant of the Cluster API. Empty means that Config tells.
+	CredentialType string
+
+	// Unaccepted marks a cluster that has asked to join its hub, and has not been let in.
+	Unaccepted bool
+
+	// MissingCA names the key that would hold the CA, if the system's roots stand in for it.
+	MissingCA string
 
 	// Endpoint, ProxyURL and Insecure describe the connection on the mirror. They may be empty.
 	Endpoint string

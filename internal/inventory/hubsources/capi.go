@@ -1,0 +1,91 @@
+package hubsources
+
+import (
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/fleetgate/fleetgate/internal/inventory/source"
+)
+
+const (
+	capiNameLabel = "cluster.x-k8s.io/cluster-name"
+	execExtension = "client.authentication.k8s.io/exec"
+)
+
+// clusterAPIReader lists the Secrets named CLUSTER-kubeconfig. Their siblings, which hold the keys
+// of the cluster's authorities, have the same label; their data is dropped on arrival.
+func clusterAPIReader(hub dynamic.Interface, namespace string, g *guard) reader {
+	secrets := follow[capiBody](hub, secretsResource(), namespace, capiNameLabel, "")
+	return reader{feeds: []feed{secrets}, entries: func() (entries []source.Entry) {
+		for _, s := range secrets.objects() {
+			name := s.Labels[capiNameLabel]
+			if s.Name != name+"-kubeconfig" {
+				continue
+			}
+			entry := source.Entry{ID: s.key(), Name: name, Labels: userLabels(s.Labels, capiNameLabel)}
+			c, refusal := readKubeconfig(s.body.Data.Value, g)
+			entries = append(entries, complete(entry, fmt.Sprintf(`Secret %s, key "value"`, s.key()), c, refusal))
+		}
+		return entries
+	}}
+}
+
+type capiBody struct {
+	Data struct {
+		Value []byte `json:"value"`
+	} `json:"data"`
+}
+
+// readKubeconfig returns the current, or else the only, context of a kubeconfig that is not the operator's.
+func readKubeconfig(data []byte, g *guard) (c connection, err error) {
+	config, err := clientcmd.Load(data)
+	if err != nil || len(config.Contexts) == 0 {
+		return c, errors.New("it is missing, or is not a kubeconfig with a context") // the decoder's message can quote tokens
+	}
+	context := config.Contexts[config.CurrentContext]
+	if context == nil && len(config.Contexts) == 1 {
+		for _, only := range config.Contexts {
+			context = only
+		}
+	}
+	if context == nil {
+		return c, errors.New("current-context names none of its contexts")
+	}
+	cluster, user := config.Clusters[context.Cluster], config.AuthInfos[context.AuthInfo]
+	if cluster == nil || user == nil {
+		return c, errors.New("the cluster or the user of its context is not defined")
+	}
+	c = connection{
+		Endpoint: cluster.Server, Proxy: cluster.ProxyURL, ServerName: cluster.TLSServerName, NoCompression: cluster.DisableCompression,
+		Insecure: cluster.InsecureSkipTLSVerify, CA: cluster.CertificateAuthorityData,
+		Cert: user.ClientCertificateData, Key: user.ClientKeyData, Token: user.Token, Username: user.Username, Password: user.Password,
+		Impersonate: rest.ImpersonationConfig{UserName: user.Impersonate, UID: user.ImpersonateUID, Groups: user.ImpersonateGroups, Extra: user.ImpersonateUserExtra},
+		keys: keys{
+			endpoint: "server", proxy: "proxy-url", ca: "certificate-authority-data",
+			token: "token or client-certificate-data", cert: "client-certificate-data", key: "client-key-data",
+		},
+	}
+	for _, file := range []struct{ field, path string }{
+		{"certificate-authority", cluster.CertificateAuthority}, {"client-certificate", user.ClientCertificate},
+		{"client-key", user.ClientKey}, {"tokenFile", user.TokenFile},
+	} {
+		if file.path != "" {
+			return c, fmt.Errorf("%s names a file, which a Secret may not; put its content in the kubeconfig", file.field)
+		}
+	}
+	if user.AuthProvider != nil {
+		return c, errors.New("auth-provider can name files and commands, which a Secret may not; use a token or a certificate")
+	}
+	if user.Exec != nil {
+		if input, ok := cluster.Extensions[execExtension].(*runtime.Unknown); ok {
+			user.Exec.Config, c.ExecInput = input, input.Raw
+		}
+		c.Exec, err = g.admit("exec", *user.Exec)
+	}
+	return c, err
+}

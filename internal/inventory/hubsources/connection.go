@@ -1,0 +1,136 @@
+package hubsources
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/fleetgate/fleetgate/internal/inventory/source"
+)
+
+// connection is how an inventory says that a cluster is reached. It has no place for a file name.
+type connection struct {
+	Endpoint, Proxy, ServerName string
+	Insecure, NoCompression     bool
+	CA, Cert, Key               []byte
+	Token, Username, Password   string
+	Impersonate                 rest.ImpersonationConfig
+	// Exec has passed the guard, or is the operator's own.
+	Exec *clientcmdapi.ExecConfig
+	// ExecInput is the JSON in Exec.Config, which the fingerprint would miss.
+	ExecInput []byte
+
+	keys keys
+}
+
+// keys are an inventory's names for the parts of a connection, for messages.
+type keys struct{ endpoint, proxy, ca, token, cert, key string }
+
+// complete gives entry its connection, or else its problem: refusal, if not nil, or the first fault
+// of c. Problems begin with origin, and never quote a value.
+func complete(entry source.Entry, origin string, c connection, refusal error) source.Entry {
+	// Described even if refused, so that the merge rule can tell which cluster this is.
+	config, err := c.describe(&entry)
+	if refusal != nil {
+		err = refusal
+	} else if err == nil {
+		err = c.check()
+	}
+	if err != nil {
+		entry.Problem = origin + ": " + err.Error()
+		entry.Fingerprint = entry.Problem
+		return entry
+	}
+	if len(c.CA) == 0 && !c.Insecure {
+		entry.MissingCA = origin + ": " + c.keys.ca
+	}
+	config.Insecure, config.ServerName, config.DisableCompression = c.Insecure, c.ServerName, c.NoCompression
+	if !c.Insecure {
+		config.CAData = c.CA
+	}
+	config.CertData, config.KeyData = c.Cert, c.Key
+	config.BearerToken, config.Username, config.Password = strings.TrimSpace(c.Token), c.Username, c.Password
+	config.Impersonate, config.ExecProvider = c.Impersonate, c.Exec
+	content, _ := json.Marshal(c) // strings and bytes always encode
+	entry.Config, entry.Fingerprint = config, fmt.Sprintf("%x", sha256.Sum256(content))
+	return entry
+}
+
+// describe puts the two URLs in entry, without any password, and returns a config that has just them.
+func (c connection) describe(entry *source.Entry) (*rest.Config, error) {
+	endpoint := strings.TrimRight(strings.TrimSpace(c.Endpoint), "/")
+	if endpoint == "" {
+		return nil, fmt.Errorf("%s is missing; set it to the URL of the cluster's API server", c.keys.endpoint)
+	}
+	if !strings.Contains(endpoint, "://") {
+		endpoint = "https://" + endpoint
+	}
+	server, err := url.Parse(endpoint)
+	if err != nil || server.Hostname() == "" || (server.Scheme != "https" && server.Scheme != "http") {
+		return nil, fmt.Errorf("%s is not an https or http URL", c.keys.endpoint)
+	}
+	entry.Endpoint = (&url.URL{Scheme: server.Scheme, Host: server.Host, Path: server.Path, RawPath: server.RawPath}).String()
+	entry.Insecure = c.Insecure
+	config := &rest.Config{Host: entry.Endpoint}
+	if text := strings.TrimSpace(c.Proxy); text != "" {
+		proxy, err := url.Parse(text)
+		if err != nil || proxy.Hostname() == "" || !slices.Contains([]string{"http", "https", "socks5"}, proxy.Scheme) {
+			return nil, fmt.Errorf("%s is not an http, https or socks5 URL", c.keys.proxy)
+		}
+		entry.ProxyURL, config.Proxy = (&url.URL{Scheme: proxy.Scheme, Host: proxy.Host}).String(), http.ProxyURL(proxy)
+	}
+	return config, nil
+}
+
+func (c connection) check() error {
+	if len(c.CA) > 0 && !c.Insecure {
+		if _, err := certutil.ParseCertsPEM(c.CA); err != nil {
+			return fmt.Errorf("%s holds no PEM certificate", c.keys.ca)
+		}
+	}
+	if len(c.Cert)+len(c.Key) == 0 {
+		if !c.hasCredential() {
+			return fmt.Errorf("%s is missing, so there is no credential", c.keys.token)
+		}
+		return nil
+	}
+	return errors.Join(checkPEM(c.keys.cert, c.Cert), checkPEM(c.keys.key, c.Key))
+}
+
+func (c connection) hasCredential() bool {
+	return strings.TrimSpace(c.Token) != "" || c.Username != "" || len(c.Cert) > 0 || c.Exec != nil
+}
+
+func checkPEM(key string, data []byte) error {
+	if block, _ := pem.Decode(data); block == nil {
+		return fmt.Errorf("%s is missing, or is not PEM", key)
+	}
+	return nil
+}
+
+// userLabels leaves out the labels that begin with one of the prefixes, and the gateway's own.
+func userLabels(labels map[string]string, prefixes ...string) map[string]string {
+	prefixes = append(prefixes, "fleetgate.dev/")
+	labels = maps.Clone(labels)
+	maps.DeleteFunc(labels, func(key, _ string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	})
+	return labels
+}
+
+// shortAlias bounds free text, so that it cannot make a mirror too large to store.
+func shortAlias(text string) string {
+	const limit = 256
+	return strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), limit)]), "")
+}
