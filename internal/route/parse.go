@@ -24,7 +24,7 @@ const (
 	ClusterPrefix = "/clusters/"
 )
 
-// Parse resolves the path of req. Its errors are 400 Statuses.
+// Parse resolves the path of req. Its errors are Statuses.
 func Parse(req *http.Request) (*Request, error) {
 	// A member's path prefix, or a proxy before it, would resolve dot segments
 	// and serve another request than the one that was judged here.
@@ -36,7 +36,7 @@ func Parse(req *http.Request) (*Request, error) {
 
 	path := escapedPath(req.URL)
 	r := &Request{upgrade: req.Header.Get("Upgrade") != ""}
-	inner := path
+	base, inner := "", path
 	var err error
 	switch first, rest := cutSegment(path); {
 	case first == "fleet":
@@ -47,6 +47,8 @@ func Parse(req *http.Request) (*Request, error) {
 		if r.Cluster, inner = cutSegment(rest); r.Cluster == "" {
 			err = badRequest("the path %.200q names no cluster; write /clusters/NAME/...", req.URL.Path)
 		}
+	case first == "mesosdriver", first == "bcsapi":
+		base, inner, err = r.parseBCS(path)
 	case first == "apis":
 		if foreign, ok, foreignErr := r.parseForeign(rest); ok {
 			inner, err = foreign, foreignErr
@@ -57,7 +59,7 @@ func Parse(req *http.Request) (*Request, error) {
 		return nil, err
 	}
 	r.Prefix = path[:len(path)-len(inner)]
-	if r.Inner, err = innerURL(inner, req.URL.RawQuery); err != nil {
+	if r.Inner, err = innerURL(base+inner, req.URL.RawQuery); err != nil {
 		return nil, err
 	}
 	if r.Info, err = requestInfo(req.Method, r.Inner); err != nil {

@@ -26,7 +26,14 @@ const (
 	Search
 	// Proxying is Karmada's "proxying/karmada/proxy".
 	Proxying
+	// BCSDefinitions is BCS's "customresourcedefinitions".
+	BCSDefinitions
+	// BCSResources is BCS's "customresources".
+	BCSResources
 )
+
+// IsBCS reports whether k is a route of BCS, where a header names the cluster.
+func (k Kind) IsBCS() bool { return k == BCSDefinitions || k == BCSResources }
 
 // String returns the kind's name in logs and metrics.
 func (k Kind) String() string {
@@ -41,6 +48,8 @@ func (k Kind) String() string {
 		return "search"
 	case Proxying:
 		return "proxying"
+	case BCSDefinitions, BCSResources:
+		return "bcs"
 	default:
 		return "own"
 	}
@@ -60,7 +69,7 @@ type View struct {
 // Request is a request with its routing prefix resolved. It is not changed after Parse.
 type Request struct {
 	Kind Kind
-	// Cluster is the cluster's name, for Kind Cluster.
+	// Cluster is the cluster's name, for Kind Cluster, and for a route of BCS once its caller is known.
 	Cluster string
 	// View is set for Kind Fleet.
 	View View
@@ -96,7 +105,7 @@ func (r *Request) Stream() bool {
 // LongRunning reports whether the request is exempt from the request timeout. Beside
 // streams, that is a list of several clusters, which is written at the client's pace.
 func (r *Request) LongRunning() bool {
-	return r.Stream() || r.Kind != Own && r.Kind != Cluster && r.Info.Verb == "list"
+	return r.Stream() || r.Kind != Own && r.Kind != Cluster && !r.Kind.IsBCS() && r.Info.Verb == "list"
 }
 
 type contextKey struct{}

@@ -14,6 +14,7 @@ import (
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/client-go/rest"
 
+	"github.com/fleetgate/fleetgate/internal/compat/bcs"
 	"github.com/fleetgate/fleetgate/internal/inventory"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/proxy"
@@ -148,7 +149,8 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 	limits := g.options.Limits
 	g.config.AddReadyzChecks(g.readiness())
 	g.config.BuildHandlerChainFunc = func(api http.Handler, c *genericserver.Config) http.Handler {
-		own, cluster := chain.Authorized(api, c), proxy.New(g.members, proxy.Options{StallTimeout: limits.StallTimeout})
+		forwarding := proxy.Options{StallTimeout: limits.StallTimeout}
+		own, cluster := chain.Authorized(api, c), proxy.New(g.members, forwarding)
 		g.wireView(own)
 		hubRights, _ := g.hubAuthorizers()
 		return chain.New(g.streams, c, chain.Options{
@@ -156,6 +158,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 			Cluster:          g.kubeVela().Proxy(cluster),
 			Fleet:            g.options.Karmada.unlessDisabled(g.view.handler),
 			Karmada:          g.options.Karmada.unlessDisabled(g.wireKarmada(cluster, own)),
+			BCS:              bcs.New(g.members, bcs.Options{Proxy: forwarding, MaxBodyBytes: int64(limits.BodyBytes), SharedIdentity: g.options.Hub.SharedIdentity}),
 			Hub:              hubRights,
 			Observe:          g.requests.Observe,
 			MaxSelectorBytes: int(limits.SelectorBytes),

@@ -41,7 +41,8 @@ type reference struct {
 
 func (r *reference) measurements() []measurement {
 	return []measurement{
-		{"list", r.listAll}, {"label", r.listByLabel}, {"get", r.get}, {"proxy", r.proxy}, {"scan", r.scan}, {"restricted", r.restricted},
+		{"list", r.listAll}, {"label", r.listByLabel}, {"get", r.get}, {"proxy", r.proxy}, {"bcs", r.bcs},
+		{"scan", r.scan}, {"restricted", r.restricted},
 	}
 }
 

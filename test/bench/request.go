@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"strings"
@@ -23,7 +24,8 @@ const userAgent = "fleetgate-bench"
 type server struct {
 	config *rest.Config
 	client *http.Client
-	caFile string // empty means the system's authorities
+	header http.Header // further fields of each request; curl and h2load do not send them
+	caFile string      // empty means the system's authorities
 }
 
 func (b *bench) newServer(config *rest.Config) (*server, error) {
@@ -53,6 +55,7 @@ func (s *server) open(ctx context.Context, method, path string) (io.ReadCloser, 
 	if err != nil {
 		return nil, err
 	}
+	maps.Copy(req.Header, s.header)
 	req.Header.Set("Accept", "application/json")
 	resp, err := s.client.Do(req)
 	if err != nil {

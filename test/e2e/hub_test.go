@@ -25,9 +25,9 @@ func hubRule(resource string, verbs []string, names ...string) rbacv1.PolicyRule
 	return rbacv1.PolicyRule{APIGroups: []string{"cluster.karmada.io", "search.karmada.io"}, Resources: []string{resource}, Verbs: verbs, ResourceNames: names}
 }
 
-func awaitCode(t *testing.T, cfg *rest.Config, path string, code int) {
+func awaitCode(t *testing.T, cfg *rest.Config, path string, code int, headers ...string) {
 	t.Helper()
-	fleettest.Eventually(t, func() error { return httpGet(t, cfg, path).expect(code) })
+	fleettest.Eventually(t, func() error { return httpGet(t, cfg, path, headers...).expect(code) })
 }
 
 // awaitWatchEnd fails if a watch goes on.

@@ -8,11 +8,13 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -27,11 +29,22 @@ func (ch *chain) admit(w http.ResponseWriter, req *http.Request) {
 	ctx := req.Context()
 	r := route.From(ctx)
 	caller, _ := request.UserFrom(ctx)
-	if r.Outer != nil && auth.IsAnonymous(caller) {
+	if (r.Outer != nil || r.Kind.IsBCS()) && auth.IsAnonymous(caller) {
 		route.WriteError(w, apierrors.NewUnauthorized("this route is open to authenticated callers only"))
 		return
 	}
-	if ch.Hub == nil || r.Outer == nil && r.Kind != route.Cluster || member.IsAdministrator(caller) {
+	if r.Kind.IsBCS() {
+		named := *r
+		var err error
+		if named.Cluster, err = ch.BCS.ClusterOf(req); err != nil {
+			route.WriteError(w, err)
+			return
+		}
+		audit.AddAuditAnnotation(ctx, fleet.ClusterLabel, named.Cluster)
+		r, ctx = &named, route.With(ctx, &named)
+		req = req.WithContext(ctx)
+	}
+	if ch.Hub == nil || r.Outer == nil && r.Kind == route.Fleet || member.IsAdministrator(caller) {
 		ch.dispatch(w, req)
 		return
 	}

@@ -35,6 +35,8 @@ type Options struct {
 	Own http.Handler
 	// Cluster and Fleet get authenticated requests, and authorize them themselves.
 	Cluster, Fleet http.Handler
+	// BCS serves the routes of BCS.
+	BCS BCS
 	// Karmada serves the other kinds of route.
 	Karmada http.Handler
 	// Hub says who may use a cluster or another system's route. Nil lets every authenticated caller pass.
@@ -43,6 +45,12 @@ type Options struct {
 	Observe func(r *route.Request, code int, elapsed time.Duration)
 	// MaxSelectorBytes and MaxSelectorTerms limit the selectors of /only, taken together.
 	MaxSelectorBytes, MaxSelectorTerms int
+}
+
+// BCS is a handler whose requests name their cluster in a header.
+type BCS interface {
+	http.Handler
+	ClusterOf(*http.Request) (string, error)
 }
 
 type chain struct {
@@ -132,6 +140,10 @@ func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
 	r := route.From(req.Context())
 	if r.Kind == route.Cluster {
 		ch.Cluster.ServeHTTP(w, req)
+		return
+	}
+	if r.Kind.IsBCS() {
+		ch.BCS.ServeHTTP(w, req)
 		return
 	}
 	if r.Kind != route.Fleet {

@@ -48,7 +48,7 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.Float32Var(&o.QPS, "kube-api-qps", o.QPS, "Requests per second for reading Secrets and inventories from the hub.")
 	fs.IntVar(&o.Burst, "kube-api-burst", o.Burst, "How many such requests may go at once.")
 	fs.BoolVar(&o.SharedIdentity, "legacy-shared-identity", o.SharedIdentity,
-		"On Karmada's cached reads and KubeVela's proxy, let every caller whom the hub admits act as the cluster's stored credential. Needs --kubeconfig.")
+		"On Karmada's cached reads, KubeVela's proxy and BCS's routes, let every caller whom the hub admits act as the cluster's stored credential. Needs --kubeconfig.")
 
 	library := pflag.NewFlagSet("library", pflag.ContinueOnError)
 	o.Authentication.AddFlags(library)

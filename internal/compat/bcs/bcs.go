@@ -1,0 +1,119 @@
+// Package bcs serves the custom-resource API of BCS, "v4", on clusters that have only
+// apiextensions.k8s.io/v1. It stores nothing.
+package bcs
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/install"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/proxy"
+	"github.com/fleetgate/fleetgate/internal/route"
+)
+
+// Options configure a Handler.
+type Options struct {
+	Proxy proxy.Options
+	// MaxBodyBytes bounds a request's body.
+	MaxBodyBytes int64
+	// SharedIdentity makes every caller act as the cluster's stored credential.
+	SharedIdentity bool
+}
+
+// Handler serves the routes of BCS.
+type Handler struct {
+	Options
+	members *member.Set
+	names   names
+	convert converter
+	// defined remembers the types that were found to have a CustomResourceDefinition.
+	defined *cache.LRUExpireCache
+}
+
+// New returns a Handler for the given members.
+func New(members *member.Set, o Options) *Handler {
+	scheme := runtime.NewScheme()
+	install.Install(scheme)
+	return &Handler{Options: o, members: members, convert: converter{scheme}, defined: cache.NewLRUExpireCache(maxDefined)}
+}
+
+// call is one request, with its cluster and caller known.
+type call struct {
+	*Handler
+	w      http.ResponseWriter
+	req    *http.Request
+	info   *request.RequestInfo
+	inner  *url.URL
+	member *member.Member
+	state  *member.State
+	caller user.Info
+}
+
+// ServeHTTP serves an admitted request whose route holds the result of ClusterOf.
+func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	r := route.From(req.Context())
+	c := &call{Handler: h, w: w, req: req, info: r.Info, inner: r.Inner}
+	c.caller, _ = request.UserFrom(req.Context())
+	if h.SharedIdentity {
+		c.caller = member.AsStored(c.caller)
+	}
+	err := c.connect(r.Cluster)
+	switch {
+	case err != nil:
+	case r.Info.Verb == "watch":
+		err = failure(http.StatusNotFound, metav1.StatusReasonNotFound, "this API has no watches; use /clusters/%s%s", r.Cluster, r.Inner.Path)
+	case r.Kind == route.BCSDefinitions:
+		err = c.serveDefinitions()
+	default:
+		err = c.serveResources()
+	}
+	if err != nil {
+		route.WriteError(w, err)
+	}
+}
+
+func (c *call) connect(cluster string) error {
+	synced := c.members.Synced()
+	var found bool
+	if c.member, found = c.members.Get(cluster); !found {
+		if !synced {
+			return apierrors.NewServiceUnavailable("the gateway is still reading its list of clusters; try again")
+		}
+		return badRequest("%s is %.200q, which is no cluster's name or alias; see \"fleetgate cluster list\"", ClusterHeader, cluster)
+	}
+	if c.state = c.member.State(); c.state.Conn == nil {
+		return apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q cannot be used: %s", cluster, c.state.Health.Message))
+	}
+	return nil
+}
+
+func (c *call) methodNotAllowed() error {
+	return failure(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+		"this API has no %s on this path; use /clusters/%s%s", c.req.Method, c.member.Name(), c.inner.Path)
+}
+
+func failure(code int32, reason metav1.StatusReason, format string, args ...any) error {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: fmt.Sprintf(format, args...)}}
+}
+
+func badRequest(format string, args ...any) error {
+	return failure(http.StatusBadRequest, metav1.StatusReasonBadRequest, format, args...)
+}
+
+// explained puts what was being done before the message of a member's refusal.
+func explained(doing string, err error) error {
+	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		refusal.ErrStatus.Message = doing + ": " + refusal.ErrStatus.Message
+	}
+	return err
+}

@@ -1,0 +1,60 @@
+package bcs
+
+import (
+	"net/http"
+	"strings"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+// ClusterHeader names the cluster of a request.
+const ClusterHeader = "BCS-ClusterID"
+
+// ClusterOf returns the name of the cluster that a request is for. An unknown id comes back as it is,
+// so that only a caller who may use that name learns that it is unknown.
+func (h *Handler) ClusterOf(req *http.Request) (string, error) {
+	ids := req.Header.Values(ClusterHeader)
+	if len(ids) != 1 || strings.TrimSpace(ids[0]) == "" {
+		return "", badRequest("send one %s header, with the name or alias of a cluster", ClusterHeader)
+	}
+	id := fold(ids[0])
+	if _, found := h.members.Get(id); found {
+		return id, nil
+	}
+	switch owners := h.names.withAlias(h.members, id); len(owners) {
+	case 0:
+		return id, nil
+	case 1:
+		return owners[0], nil
+	}
+	return "", failure(http.StatusConflict, metav1.StatusReasonConflict, "%s is %.200q, which is the alias of several clusters; send a cluster's name", ClusterHeader, id)
+}
+
+func fold(id string) string { return strings.ToLower(strings.TrimSpace(id)) }
+
+// names finds clusters by alias, from an index that lasts until the members change.
+type names struct{ index atomic.Pointer[aliasIndex] }
+
+type aliasIndex struct {
+	outdated <-chan struct{}
+	owners   map[string][]string
+}
+
+func (n *names) withAlias(members *member.Set, alias string) []string {
+	changed := members.Changed()
+	index := n.index.Load()
+	if index == nil || index.outdated != changed {
+		index = &aliasIndex{outdated: changed, owners: map[string][]string{}}
+		for _, m := range members.List() {
+			if alias := fold(m.State().Cluster.Annotations[fleet.AliasAnnotation]); alias != "" {
+				index.owners[alias] = append(index.owners[alias], m.Name())
+			}
+		}
+		n.index.Store(index)
+	}
+	return index.owners[alias]
+}
