@@ -8,7 +8,7 @@ CONCURRENT := /internal/(cache|fleet|inventory|member|proxy)(/|$$)
 # Tests mostly wait for servers, so more of them than cores run at a time.
 GO_TEST := go test -vet=off -count=1 -parallel=6 -timeout=20m $(TESTFLAGS)
 
-.PHONY: build test lint demo bench generate
+.PHONY: build test lint demo bench dist generate
 
 build:
 	go build -o "$(BINARY)" ./cmd/fleetgate
@@ -34,6 +34,9 @@ demo: build
 bench: build
 	go build -o bin/bench ./test/bench
 	FLEETGATE_BINARY="$(BINARY)" exec bin/bench $(BENCHFLAGS)
+
+dist:
+	hack/dist.sh
 
 generate:
 	hack/generate.sh

@@ -16,7 +16,7 @@ func layer(pkg string) int {
 	layers := [][]string{
 		{"test", "hack", "examples"},
 		{"cmd/fleetgate", "internal/cli"},
-		{"internal/server"},
+		{"internal/server", "internal/agent"},
 		{"internal/compat"},
 		{"internal/fleet"},
 		{"internal/proxy", "internal/access"},

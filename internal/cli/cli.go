@@ -24,7 +24,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		SilenceUsage:  true,
 	}
 	diff := newDiffCommand()
-	root.AddCommand(newServeCommand(), newSearchCommand(), diff, newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newVersionCommand())
+	root.AddCommand(newServeCommand(), newAgentCommand(), newSearchCommand(), diff, newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newVersionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

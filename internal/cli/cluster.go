@@ -37,7 +37,7 @@ gateway, and otherwise admin.kubeconfig in the default data folder.`,
 	}
 	c.gateway.addFlags(cmd.PersistentFlags())
 	completeFlag(cmd, clientcmd.FlagContext, c.gateway.completeContexts)
-	cmd.AddCommand(c.list(), c.show(), c.add(), c.remove(), c.rename(), c.alias(), c.label(), c.check())
+	cmd.AddCommand(c.list(), c.show(), c.add(), c.invite(), c.remove(), c.rename(), c.alias(), c.label(), c.check())
 	return cmd
 }
 
@@ -184,6 +184,29 @@ renew a token that expires.
 	fs.DurationVar(&o.TokenWait, "token-wait", 10*time.Second, "How long to wait for a token that does not expire, before asking for one that does.")
 	fs.BoolVar(&o.DryRun, "dry-run", false, "Print the objects, and change nothing.")
 	return cmd
+}
+
+func (c *clusterCommands) invite() *cobra.Command {
+	var o cluster.InviteOptions
+	var output string
+	cmd := c.command(&cobra.Command{
+		Use:   "invite NAME",
+		Short: "Add a cluster that the gateway cannot dial",
+		Long: `Add a cluster that the gateway cannot dial, and print the command and the manifest that start its agent.
+The token in them works once. Run the command again for a further agent, or one that has lost its identity.`,
+		Example: `  fleetgate cluster invite edge --gateway https://fleet.example.com:8443 --image IMAGE | kubectl --context edge apply -f -
+  fleetgate cluster invite edge -o token`,
+	}, func(cmd *cobra.Command, g *cluster.Gateway, args []string) error {
+		o.TokenOnly = output == "token"
+		return g.Invite(cmd.Context(), args[0], o)
+	})
+	fs := cmd.Flags()
+	fs.StringToStringVar(&o.Labels, "labels", nil, "Labels for the cluster, as KEY=VALUE,...")
+	fs.DurationVar(&o.TTL, "ttl", time.Hour, "How long the token can be used, up to 168h.")
+	fs.StringVar(&o.Gateway, "gateway", "", "The URL at which the agent reaches the gateway. The default follows the gateway's --external-hostname.")
+	fs.StringVar(&o.Image, "image", "fleetgate", "The image in the manifest.")
+	fs.StringVar(&o.Namespace, "agent-namespace", "fleetgate", "The namespace in the manifest.")
+	return withOutput(cmd, &output, "manifest", "token")
 }
 
 func (c *clusterCommands) remove() *cobra.Command {

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,6 +20,8 @@ import (
 type connector struct {
 	opts    Options
 	catalog *catalog
+	// impatient is set once mirrors are no longer waited for.
+	impatient atomic.Bool
 
 	applied map[string]inputs   // by cluster name
 	names   map[entryKey]string // of the mirrors in the last pass
@@ -68,19 +71,19 @@ func (c *connector) pass() {
 	}
 	c.applied = applied
 
-	if !c.opts.Members.Synced() && mirrored(v, p) {
+	if !c.opts.Members.Synced() && len(v.awaited) == 0 && (mirrored(v, p) || c.impatient.Load()) {
 		c.opts.Members.MarkSynced()
 	}
 }
 
-// mirrored reports whether all sources have been tried, and every entry that can have a mirror has one.
+// mirrored reports whether every entry that can have a mirror has one.
 func mirrored(v *view, p *plan) bool {
 	for key := range v.entries {
 		if p.mirrors[key] == nil && !v.refused.Has(key) {
 			return false
 		}
 	}
-	return len(v.awaited) == 0
+	return true
 }
 
 // applyMirror takes the whole connection from the entry, so that no edit of the Cluster can send
@@ -119,6 +122,11 @@ func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, last input
 }
 
 func (c *connector) configure(spec *member.Spec, in inputs) (err error) {
+	if in.cluster.UsesAgent() {
+		// The agent knows what its credential may do, and decides whether administrators act as it.
+		spec.Config, spec.ImpersonateAdministrators = c.opts.Tunnels.Config(in.cluster.UID), true
+		return nil
+	}
 	if spec.Config, err = client.RESTConfig(in.cluster, in.secret); err != nil {
 		return err
 	}

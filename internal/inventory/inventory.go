@@ -20,7 +20,12 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/tunnel"
 )
+
+// mirrorPatience bounds a starting replica's wait for the mirrors of its sources. During a rollout,
+// the leader may not have those sources yet.
+const mirrorPatience = time.Minute
 
 // ClusterWriter changes Clusters in the registry. It should have no client-side rate limit.
 type ClusterWriter interface {
@@ -37,6 +42,8 @@ type Options struct {
 	Writer   ClusterWriter
 	Secrets  Secrets
 	Members  *member.Set
+	// Tunnels reach the clusters that use an agent.
+	Tunnels *tunnel.Switchboard
 
 	// Sources are mirrored. The mirrors of any other source are deleted.
 	Sources []source.Source
@@ -61,7 +68,7 @@ type Inventory struct {
 	reporting  *reconcile.Loop
 }
 
-// New returns an Inventory. A lone gateway calls both Run and Lead.
+// New returns an Inventory. The leader among replicas calls both Run and Lead.
 func New(opts Options) *Inventory {
 	opts.Self = opts.Self.withLocalHosts()
 	inv := &Inventory{opts: opts, connecting: reconcile.NewLoop("members"), mirroring: reconcile.NewLoop("mirrors")}
@@ -126,6 +133,10 @@ func (inv *Inventory) Run(ctx context.Context) error {
 		})
 	})
 	c := &connector{opts: inv.opts, catalog: &inv.catalog}
+	defer time.AfterFunc(mirrorPatience, func() {
+		c.impatient.Store(true)
+		inv.connecting.Wake()
+	}).Stop()
 	group.Go(func() error {
 		return inv.runLoop(ctx, inv.connecting, declarationChanged, func(context.Context) error {
 			if secretsRead.Load() {

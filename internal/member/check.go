@@ -104,6 +104,8 @@ func (c *Conn) checkConnection(ctx context.Context, reachable, secure, credentia
 		*reachable = failed(reply{code: resp.StatusCode}.unexpected("/readyz").Error(), `see "kubectl get --raw /readyz?verbose" in the cluster`)
 	}
 	switch {
+	case resp.TLS == nil && c.stored.config.Dial != nil:
+		*secure = passing("the agent's tunnel is encrypted")
 	case resp.TLS == nil || len(resp.TLS.PeerCertificates) == 0:
 		*secure = warned("the connection is not encrypted", "use an https address")
 	case c.stored.config.Insecure:

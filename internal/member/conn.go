@@ -34,6 +34,7 @@ type Conn struct {
 	stored       *link
 	impersonator *link     // nil without an impersonator Secret
 	storedAs     user.Info // a kubeconfig's built-in impersonation, or nil
+	lendsStored  bool      // to administrators
 	sockets      *sockets
 	slots        chan struct{}
 
@@ -53,11 +54,12 @@ func newConn(spec Spec, opts *Options) (*Conn, error) {
 		return nil, errors.New("the cluster has no connection settings")
 	}
 	c := &Conn{
-		name:      spec.Cluster.Name,
-		opts:      opts,
-		slots:     make(chan struct{}, opts.MaxInFlight),
-		hints:     make(chan struct{}, 1),
-		refreshes: make(chan chan struct{}, 1),
+		name:        spec.Cluster.Name,
+		opts:        opts,
+		lendsStored: spec.Impersonator == nil && !spec.ImpersonateAdministrators,
+		slots:       make(chan struct{}, opts.MaxInFlight),
+		hints:       make(chan struct{}, 1),
+		refreshes:   make(chan chan struct{}, 1),
 	}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.sockets = &sockets{life: c.life, limit: opts.MaxConnections, open: map[*socket]struct{}{}}
@@ -106,7 +108,7 @@ func (c *Conn) hint() {
 
 // ActsAsStored reports whether As sends a caller's requests as the stored credential.
 func (c *Conn) ActsAsStored(caller user.Info) bool {
-	return !c.opts.AlwaysImpersonate && (IsStored(caller) || c.impersonator == nil && IsAdministrator(caller))
+	return !c.opts.AlwaysImpersonate && (IsStored(caller) || c.lendsStored && IsAdministrator(caller))
 }
 
 // Own sends a request as the stored credential, outside the in-flight limit. Unless the request

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/klog/v2"
@@ -205,7 +206,12 @@ type reply struct {
 	body []byte
 }
 
+// unexpected adds the message of a Status, with which an agent says why it cannot reach its cluster.
 func (r reply) unexpected(path string) error {
+	var status metav1.Status
+	if r.code >= http.StatusInternalServerError && json.Unmarshal(r.body, &status) == nil && status.Message != "" {
+		return fmt.Errorf("%s answered %d %s: %.300s", path, r.code, http.StatusText(r.code), status.Message)
+	}
 	return fmt.Errorf("%s answered %d %s", path, r.code, http.StatusText(r.code))
 }
 

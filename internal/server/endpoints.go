@@ -25,6 +25,9 @@ import (
 // warmPatience is how long readiness waits for the cache, so that a slow member cannot keep the gateway out of service.
 const warmPatience = 30 * time.Second
 
+// agentPatience is how long readiness waits for the agents of clusters that were Ready.
+const agentPatience = 10 * time.Second
+
 // Report describes the clusters and what the cache holds of them.
 func (g *Gateway) Report() fleet.Report { return g.view.report() }
 
@@ -42,6 +45,14 @@ func (g *Gateway) installEndpoints(ctx context.Context) {
 	// The library's metrics are process-wide. The gateway's are its own, and are served together with them.
 	own := prometheus.NewRegistry()
 	own.MustRegister(g.requests, metrics.NewReport(g.Report), metrics.NewClusters(g.clusters.Summaries))
+	own.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "fleetgate_leader", Help: "1 if this replica writes status and mirrors, else 0."}, func() float64 {
+		if g.replicas.View().Leading {
+			return 1
+		}
+		return 0
+	}), prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "fleetgate_tunnels", Help: "Open tunnels of agents to this replica."}, func() float64 {
+		return float64(g.tunnels.Count())
+	}))
 	mux.Unregister("/metrics")
 	mux.Handle("/metrics", promhttp.HandlerFor(prometheus.Gatherers{legacyregistry.DefaultGatherer, own},
 		promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
@@ -59,12 +70,15 @@ func (g *Gateway) serveReport(w http.ResponseWriter, req *http.Request) {
 // readiness passes once the gateway has started and its cache is warm, and from then on:
 // neither a member's failure nor a new ResourceRegistry takes a gateway out of service.
 func (g *Gateway) readiness() healthz.HealthChecker {
-	deadline := time.Now().Add(warmPatience)
+	deadline, agentDeadline := time.Now().Add(warmPatience), time.Now().Add(agentPatience)
 	return healthz.NamedCheck("fleet", func(*http.Request) error {
 		select {
 		case <-g.started:
 		default:
 			return errors.New("the clusters have not been read yet")
+		}
+		if !g.ready.Load() && time.Now().Before(agentDeadline) && !g.replicas.View().Leading && g.awaitsAgents() {
+			return errors.New("some agents have not connected to this replica yet")
 		}
 		if !g.ready.Load() && time.Now().Before(deadline) && !g.view.warm() {
 			return errors.New("the types of the ResourceRegistries are still syncing")

@@ -10,22 +10,26 @@ import (
 	"sync/atomic"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/runtime"
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/client-go/rest"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/compat/bcs"
 	"github.com/fleetgate/fleetgate/internal/inventory"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/proxy"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/registry/datadir"
+	"github.com/fleetgate/fleetgate/internal/registry/replicas"
 	"github.com/fleetgate/fleetgate/internal/server/chain"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
 	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/server/listener"
 	"github.com/fleetgate/fleetgate/internal/server/metrics"
 	"github.com/fleetgate/fleetgate/internal/server/pki"
+	"github.com/fleetgate/fleetgate/internal/tunnel"
 )
 
 // worker runs until its context ends. An error ends the gateway.
@@ -40,7 +44,9 @@ type Gateway struct {
 	listener    *listener.Listener
 	address     netip.AddrPort
 	etcdStopped <-chan struct{} // nil with an outside etcd
+	etcd        *clientv3.Client
 	run         uint32
+	replicas    *replicas.Group
 	authority   *pki.Authority
 	hub         *rest.Config  // nil for a standalone gateway
 	delegate    *hub.Delegate // likewise
@@ -50,6 +56,7 @@ type Gateway struct {
 	client   *registry.Client
 	members  *member.Set
 	clusters *inventory.Inventory
+	tunnels  tunnel.Switchboard
 	view     view
 	requests *metrics.Requests
 
@@ -57,6 +64,8 @@ type Gateway struct {
 	core []worker
 	// controllers are clients of the gateway's own API, and end before it does.
 	controllers []worker
+	// leading are the controllers that only one replica runs.
+	leading []func(context.Context) error
 	// streams ends every watch, log and upgraded connection.
 	streams    context.Context
 	endStreams context.CancelFunc
@@ -146,14 +155,14 @@ func (g *Gateway) configureLibrary(scheme *runtime.Scheme) error {
 
 // wireAPI makes the API server, with the proxy and the fleet view in front of its own API.
 func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err error) {
-	limits := g.options.Limits
+	limits, agents := g.options.Limits, g.wireAgents(ctx)
 	g.config.AddReadyzChecks(g.readiness())
 	g.config.BuildHandlerChainFunc = func(api http.Handler, c *genericserver.Config) http.Handler {
 		forwarding := proxy.Options{StallTimeout: limits.StallTimeout}
 		own, cluster := chain.Authorized(api, c), proxy.New(g.members, forwarding)
 		g.wireView(own)
 		hubRights, _ := g.hubAuthorizers()
-		return chain.New(g.streams, c, chain.Options{
+		return agents.Before(chain.New(g.streams, c, chain.Options{
 			Own:              genericserver.DefaultBuildHandlerChain(api, c),
 			Cluster:          g.kubeVela().Proxy(cluster),
 			Fleet:            g.options.Karmada.unlessDisabled(g.view.handler),
@@ -163,7 +172,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 			Observe:          g.requests.Observe,
 			MaxSelectorBytes: int(limits.SelectorBytes),
 			MaxSelectorTerms: limits.SelectorTerms,
-		})
+		}))
 	}
 	if g.api, err = g.config.Complete(nil).New("fleetgate", genericserver.NewEmptyDelegate()); err != nil {
 		return err
@@ -171,6 +180,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 	// Run closes the connections after the grace. The library's own limit must not come first.
 	g.api.ShutdownTimeout = g.options.ShutdownGrace + time.Second
 	g.installEndpoints(ctx)
+	g.api.Handler.NonGoRestfulMux.UnlistedHandleFunc(fleet.InvitationPath, agents.ServeInvitations)
 	if err := g.kubeVela().Install(g.api, g.config); err != nil {
 		return err
 	}

@@ -51,10 +51,12 @@ func (g *Gateway) wireMembers(sources []source.Source) (err error) {
 		DisableStatus:   !g.options.ClusterStatus,
 		MetricsInterval: g.options.MetricsInterval,
 		Members:         g.members,
+		Tunnels:         &g.tunnels,
 		Sources:         sources,
 		Self:            inventory.Self{Address: g.address, Hosts: g.hosts(), CA: g.authority.Bundle()},
 	})
-	g.controllers = append(g.controllers, g.client.Run, g.clusters.Run, g.clusters.Lead, g.keepKubeconfig)
+	g.controllers = append(g.controllers, g.client.Run, g.clusters.Run, g.keepKubeconfig)
+	g.leading = append(g.leading, g.clusters.Lead)
 	return nil
 }
 

@@ -40,6 +40,8 @@ type Options struct {
 	ClientCAFile, TokenAuthFile, AuthenticationConfig string
 	// MaxCertificateTTL bounds the life of the certificates that administrators ask for.
 	MaxCertificateTTL time.Duration
+	// AgentIdentityTTL is how long an agent may be away before it needs a new invitation.
+	AgentIdentityTTL time.Duration
 	// CacheIdle is how long a type that no ResourceRegistry names stays cached after its last reader.
 	CacheIdle time.Duration
 	// ShutdownGrace is how long requests may take to finish before their connections are closed.
@@ -65,6 +67,7 @@ func NewOptions() *Options {
 		Inventories:       hubsources.NewOptions(),
 		MetricsInterval:   time.Minute,
 		MaxCertificateTTL: 30 * 24 * time.Hour,
+		AgentIdentityTTL:  90 * 24 * time.Hour,
 		CacheIdle:         10 * time.Minute,
 		ShutdownGrace:     5 * time.Second,
 		Limits:            defaultLimits(),
@@ -114,6 +117,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.StringVar(&o.TokenAuthFile, "token-auth-file", o.TokenAuthFile, `A file of bearer tokens, read at start. Each line is token,user,uid,"group1,group2".`)
 	fs.StringVar(&o.AuthenticationConfig, "authentication-config", o.AuthenticationConfig, "A Kubernetes AuthenticationConfiguration file that names OIDC issuers. It is followed live.")
 	fs.DurationVar(&o.MaxCertificateTTL, "max-certificate-ttl", o.MaxCertificateTTL, `The longest life of a certificate from "fleetgate kubeconfig --user".`)
+	fs.DurationVar(&o.AgentIdentityTTL, "agent-identity-ttl", o.AgentIdentityTTL, "The life of an agent's identity, which is renewed while the agent is connected.")
 
 	o.Hub.AddFlags(sets.FlagSet("hub"))
 	o.Inventories.AddFlags(sets.FlagSet("inventories"))
@@ -137,7 +141,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	o.Features.AddFlags(fs)
 	fs.DurationVar(&o.ShutdownGrace, "shutdown-grace", o.ShutdownGrace, "How long requests may take to finish at shutdown. Watches and other streams end at once.")
 	fs.Lookup("external-hostname").Usage = "The host, or host:port, by which clients reach the gateway. It goes into the serving certificate and admin.kubeconfig."
-	fs.Lookup("advertise-address").Usage = "A further IP address for the serving certificate."
+	fs.Lookup("advertise-address").Usage = "The IP address at which other replicas reach this one. It goes into the serving certificate."
 	fs.Lookup("feature-gates").Usage = "Feature gates of the Kubernetes API server library, as Name=true|false pairs. Karmada's are accepted too."
 	fs.Lookup("enable-priority-and-fairness").Hidden = true
 	o.Karmada.addFlags(sets.FlagSet("karmada"), fs.Lookup("feature-gates"))
@@ -160,6 +164,7 @@ func (o *Options) Validate() error {
 	fail(o.CacheIdle <= 0, "--cache-idle is %v; it must be above zero", o.CacheIdle)
 	fail(o.MetricsInterval < 0, "--cluster-metrics-interval is %v; it must not be negative", o.MetricsInterval)
 	fail(o.MaxCertificateTTL < time.Second, "--max-certificate-ttl is %v; it must be at least 1s", o.MaxCertificateTTL)
+	fail(o.AgentIdentityTTL < 5*time.Second, "--agent-identity-ttl is %v; it must be at least 5s", o.AgentIdentityTTL)
 	fail(o.ShutdownGrace < 0, "--shutdown-grace is %v; it must not be negative", o.ShutdownGrace)
 	fail(o.Generic.RequestTimeout == 0, "--request-timeout is 0; it must be above zero")
 	fail(o.Serving.BindPort < 0 || o.Serving.BindPort > 65535, "--secure-port is %d; it must be from 1 to 65535, or 0 for a free port", o.Serving.BindPort)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"os"
 	"path"
 	"strings"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/registry/datadir"
 	"github.com/fleetgate/fleetgate/internal/registry/etcd"
+	"github.com/fleetgate/fleetgate/internal/registry/replicas"
 	"github.com/fleetgate/fleetgate/internal/server/pki"
 )
 
@@ -55,7 +58,8 @@ func (g *Gateway) openStorage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = client.Close() }()
+	g.etcd = client
+	g.onClose(func() { _ = client.Close() })
 	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
 	defer cancel()
 	g.run, err = registry.NextRun(ctx, client, options.StorageConfig.Prefix)
@@ -66,6 +70,8 @@ func (g *Gateway) openStorage(ctx context.Context) error {
 		return err
 	}
 
+	g.joinReplicas()
+
 	if err := options.ApplyTo(g.config); err != nil {
 		return fmt.Errorf("set up storage: %w", err)
 	}
@@ -75,4 +81,21 @@ func (g *Gateway) openStorage(ctx context.Context) error {
 	}
 	g.authority, err = pki.Load(ctx, client, path.Join("/", options.StorageConfig.Prefix, authorityKey), transformer)
 	return err
+}
+
+// joinReplicas makes the gateway one of those on its etcd. Nobody can share the embedded one.
+func (g *Gateway) joinReplicas() {
+	host := g.address.Addr().String()
+	if ip := g.options.Generic.AdvertiseAddress; ip != nil && !ip.IsUnspecified() {
+		host = ip.String()
+	} else if g.address.Addr().IsUnspecified() {
+		host, _ = os.Hostname() // without it, only the relaying of tunnels fails
+	}
+	self := replicas.Replica{ID: fmt.Sprint(g.run), Address: net.JoinHostPort(host, fmt.Sprint(g.address.Port()))}
+	shared := g.etcd
+	if g.options.embedsEtcd() {
+		shared = nil
+	}
+	g.replicas = replicas.New(shared, g.options.Etcd.StorageConfig.Prefix, self)
+	g.controllers = append(g.controllers, g.replicas.Run, func(ctx context.Context) error { return g.replicas.Lead(ctx, g.leading...) })
 }

@@ -54,7 +54,7 @@ func (g *Gateway) wireView(own http.Handler) {
 		Cache:         store,
 		ClustersKnown: g.members.Synced,
 	})
-	g.controllers = append(g.controllers, controller.Run, controller.Lead)
+	g.controllers, g.leading = append(g.controllers, controller.Run), append(g.leading, controller.Lead)
 	g.view = view{
 		handler: handler,
 		report:  store.Report,

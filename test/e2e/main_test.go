@@ -21,6 +21,17 @@ var (
 	gateway *fleettest.Gateway
 )
 
+// variantVariable chooses another setting for the whole suite: "tunnel".
+const variantVariable = "FLEETGATE_E2E"
+
+// sharedOptions describe the shared gateway. In the variant "tunnel" it reaches its members through agents.
+func sharedOptions() fleettest.GatewayOptions {
+	if os.Getenv(variantVariable) == "tunnel" {
+		return fleettest.GatewayOptions{Tunnelled: lab.Contexts()}
+	}
+	return fleettest.GatewayOptions{Members: lab.Contexts()}
+}
+
 func TestMain(m *testing.M) {
 	if err := runTests(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -35,7 +46,7 @@ func runTests(m *testing.M) (err error) {
 	}
 	defer lab.Close()
 	east, west = lab.Member("east"), lab.Member("west")
-	if gateway, err = lab.StartGateway(ctx, fleettest.GatewayOptions{Members: lab.Contexts()}); err != nil {
+	if gateway, err = lab.StartGateway(ctx, sharedOptions()); err != nil {
 		return err
 	}
 	err = gateway.AwaitClusters(ctx, "east", "west")

@@ -2,6 +2,7 @@ package fleettest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -24,6 +25,8 @@ type Command struct {
 	Env []string
 	// Stdin is the program's input.
 	Stdin string
+	// Timeout bounds a run to the end. Zero means Patience.
+	Timeout time.Duration
 }
 
 // Result is what a Command printed, and how it ended.
@@ -75,14 +78,20 @@ func (c Command) Input(stdin string) Command {
 	return c
 }
 
+// Within returns the command with another Timeout.
+func (c Command) Within(timeout time.Duration) Command {
+	c.Timeout = timeout
+	return c
+}
+
 // String returns the command line.
 func (c Command) String() string {
 	return strings.Join(append([]string{filepath.Base(c.Program)}, c.Args...), " ")
 }
 
-// Try runs the command to its end. It is killed when ctx ends, or after Patience.
+// Try runs the command to its end. It is killed when ctx ends, or after its Timeout.
 func (c Command) Try(ctx context.Context, args ...string) Result {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.Timeout, Patience))
 	defer cancel()
 	c = c.With(args...)
 	r, err := c.start(ctx)

@@ -12,12 +12,17 @@ import (
 // NewConnectProxy returns the URL of an HTTP proxy that wants a header on its CONNECT requests.
 // It leads to the member, whichever address a request names.
 func (m *Member) NewConnectProxy(t testing.TB, header, value string) string {
+	return NewConnectProxy(t, m.Address, header, value)
+}
+
+// NewConnectProxy is the method of that name, for any TCP address.
+func NewConnectProxy(t testing.TB, target, header, value string) string {
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.Method != http.MethodConnect || req.Header.Get(header) != value {
 			w.WriteHeader(http.StatusProxyAuthRequired)
 			return
 		}
-		upstream, err := new(net.Dialer).DialContext(req.Context(), "tcp", m.Address)
+		upstream, err := new(net.Dialer).DialContext(req.Context(), "tcp", target)
 		if err != nil {
 			w.WriteHeader(http.StatusBadGateway)
 			return

@@ -41,6 +41,8 @@ func (f *Fleet) Binary(ctx context.Context) (string, error) {
 type GatewayOptions struct {
 	// Members are the contexts of its --members kubeconfig. None means that the flag is left out.
 	Members []Context
+	// Tunnelled are further clusters, each reached through an agent.
+	Tunnelled []Context
 	// Args are further flags of "fleetgate serve". They override the usual ones.
 	Args []string
 }
@@ -56,6 +58,9 @@ type Gateway struct {
 	MembersFile string
 	// Args are the arguments of the next Start.
 	Args []string
+
+	// Agents are those of GatewayOptions.Tunnelled.
+	Agents []*Agent
 
 	fleet   *Fleet
 	log     string
@@ -86,7 +91,17 @@ func (f *Fleet) StartGateway(ctx context.Context, o GatewayOptions) (*Gateway, e
 	}
 	g.Args = append(g.Args, o.Args...)
 	f.onClose(g.Kill)
-	return g, g.Start(ctx)
+	if err := g.Start(ctx); err != nil {
+		return g, err
+	}
+	for _, m := range o.Tunnelled {
+		agent, err := g.StartAgent(ctx, AgentOptions{Member: m})
+		if err != nil {
+			return g, err
+		}
+		g.Agents = append(g.Agents, agent)
+	}
+	return g, nil
 }
 
 // NewGateway is StartGateway for a test. If the test fails, the end of the gateway's log is shown.
@@ -98,6 +113,9 @@ func (f *Fleet) NewGateway(t testing.TB, o GatewayOptions) *Gateway {
 	}
 	t.Cleanup(func() {
 		g.Kill()
+		for _, agent := range g.Agents {
+			agent.Kill()
+		}
 		if t.Failed() {
 			t.Logf("the gateway's log ends:\n%s", g.LogTail())
 		}

@@ -6,12 +6,12 @@ import (
 	"testing"
 )
 
-// Relay passes TCP connections on to a server, and fails as a network does.
+// Relay passes TCP connections on to a server, or to several in turn, and fails as a network does.
 type Relay struct {
 	// Address is the host and port on which it listens.
 	Address string
 
-	target   string
+	targets  []string
 	listener net.Listener
 	wg       sync.WaitGroup
 
@@ -20,6 +20,7 @@ type Relay struct {
 	mode     relayMode
 	conns    map[net.Conn]struct{}
 	accepted int
+	sticky   bool
 }
 
 type relayMode int
@@ -30,13 +31,13 @@ const (
 	silent
 )
 
-// StartRelay starts a relay to the TCP address target. It runs until Close.
-func StartRelay(target string) (*Relay, error) {
+// StartRelay starts a relay to TCP addresses, of which it skips those that refuse. It runs until Close.
+func StartRelay(targets ...string) (*Relay, error) {
 	l, err := net.Listen("tcp", net.JoinHostPort(loopback, "0"))
 	if err != nil {
 		return nil, err
 	}
-	r := &Relay{Address: l.Addr().String(), target: target, listener: l, conns: map[net.Conn]struct{}{}}
+	r := &Relay{Address: l.Addr().String(), targets: targets, listener: l, conns: map[net.Conn]struct{}{}}
 	r.changed = sync.NewCond(&r.mu)
 	r.wg.Go(func() {
 		for {
@@ -86,6 +87,13 @@ func (r *Relay) Silence() { r.setMode(silent) }
 // Restore ends Refuse or Silence.
 func (r *Relay) Restore() { r.setMode(passing) }
 
+// Stick sends every new connection to the first target that takes it, as a balancer with affinity does.
+func (r *Relay) Stick() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sticky = true
+}
+
 // Accepted returns the number of connections that clients have made.
 func (r *Relay) Accepted() int {
 	r.mu.Lock()
@@ -111,12 +119,19 @@ func (r *Relay) serve(client net.Conn) {
 	defer r.drop(client)
 	r.mu.Lock()
 	r.accepted++
+	first := r.accepted
+	if r.sticky {
+		first = 0
+	}
 	r.mu.Unlock()
 	if !r.admit(client) {
 		return
 	}
-	server, err := net.Dial("tcp", r.target)
-	if err != nil {
+	var server net.Conn
+	for i := 0; server == nil && i < len(r.targets); i++ {
+		server, _ = net.Dial("tcp", r.targets[(first+i)%len(r.targets)])
+	}
+	if server == nil {
 		return
 	}
 	defer r.drop(server)

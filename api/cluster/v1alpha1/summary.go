@@ -23,6 +23,8 @@ const (
 	CredentialDynamic = "Dynamic"
 	// CredentialManagedCluster comes from Open Cluster Management.
 	CredentialManagedCluster = "ManagedCluster"
+	// CredentialAgent stays with the cluster's agent. KubeVela has no such kind.
+	CredentialAgent = "Agent"
 )
 
 // SourceRegistered is the Summary.Source of a Cluster that mirrors nothing.
@@ -69,6 +71,11 @@ type Metrics struct {
 	Usage corev1.ResourceList `json:"usage,omitempty"`
 }
 
+// UsesAgent reports whether c is reached through an agent's tunnel: it is a Pull cluster with no way in of its own.
+func (c *Cluster) UsesAgent() bool {
+	return c.Spec.SyncMode == Pull && c.Spec.APIEndpoint == "" && c.Spec.SecretRef == nil
+}
+
 // Summary describes c. The result shares no memory with it.
 func (c *Cluster) Summary() Summary {
 	s := Summary{
@@ -83,7 +90,9 @@ func (c *Cluster) Summary() Summary {
 		Labels:         maps.Clone(c.Labels),
 	}
 	delete(s.Labels, fleet.SourceLabel)
-	if c.Spec.SecretRef != nil {
+	if c.UsesAgent() {
+		s.CredentialType = CredentialAgent
+	} else if c.Spec.SecretRef != nil {
 		// Karmada's controller leaves the field empty, and its Secrets hold tokens.
 		s.CredentialType = cmp.Or(c.Status.CredentialType, CredentialServiceAccountToken)
 	}

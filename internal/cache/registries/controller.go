@@ -53,7 +53,7 @@ type Controller struct {
 	applied map[string]*searchv1alpha1.ResourceRegistry // what the cache was last given, by name
 }
 
-// New returns a Controller. A lone gateway calls both Run and Lead.
+// New returns a Controller. The leader among replicas calls both Run and Lead.
 func New(opts Options) *Controller {
 	return &Controller{opts: opts, reporting: reconcile.NewLoop("registry status")}
 }

@@ -3,6 +3,7 @@ package etcd
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -13,7 +14,7 @@ import (
 // NewClient returns a client of the etcd that the server's storage uses. It connects on first use,
 // and a call waits for the connection until its context ends. The caller closes the client.
 func NewClient(t storagebackend.TransportConfig) (*clientv3.Client, error) {
-	config := clientv3.Config{Endpoints: t.ServerList, Logger: zap.NewNop()}
+	config := clientv3.Config{Endpoints: t.ServerList, Logger: zap.NewNop(), DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 5 * time.Second}
 	if t.CertFile != "" || t.KeyFile != "" || t.TrustedCAFile != "" {
 		files := transport.TLSInfo{CertFile: t.CertFile, KeyFile: t.KeyFile, TrustedCAFile: t.TrustedCAFile}
 		var err error

@@ -4,7 +4,9 @@ package pki
 import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -64,6 +66,13 @@ func parseAuthority(data []byte) (*Authority, error) {
 
 // Bundle returns the certificate that the authority's clients trust.
 func (a *Authority) Bundle() []byte { return a.pair.Cert }
+
+// Secret returns a key for one purpose, which all replicas share and which reveals nothing of the authority's.
+func (a *Authority) Secret(purpose string) []byte {
+	mac := hmac.New(sha256.New, a.pair.Key)
+	mac.Write([]byte(purpose))
+	return mac.Sum(nil)
+}
 
 // Serving issues a serving certificate for host names and IP addresses. It lasts as long
 // as the authority, so its key should stay in memory.

@@ -1,0 +1,63 @@
+# Build it with the Dockerfile, and push it where your nodes can pull it.
+image: fleetgate
+imagePullSecrets: []
+
+# More than one needs etcd.servers.
+replicaCount: 1
+
+# Without servers, the embedded etcd keeps its data in the volume below.
+etcd:
+  servers: []
+  prefix: ""
+  # A Secret with ca.crt, tls.crt and tls.key.
+  tlsSecret: ""
+persistence:
+  size: 2Gi
+  storageClass: ""
+
+# The host, or host:port, by which clients and agents reach the gateway. The default is the Service's.
+externalHostname: ""
+# A Secret with tls.crt and tls.key. Without it, the gateway's own authority issues the certificate.
+tlsSecret: ""
+service:
+  type: ClusterIP
+  port: 8443
+  annotations: {}
+
+# Each names a Secret with one key: "kubeconfig", "tokens.csv", "authentication.yaml" and "encryption.yaml".
+membersSecret: ""
+tokenSecret: ""
+authenticationSecret: ""
+encryptionSecret: ""
+
+# Makes the cluster that the gateway runs in its hub. Otherwise the gateway has no rights there.
+hub:
+  enabled: false
+  # Where the Secrets of Clusters are. The default is the release's namespace.
+  secretNamespaces: []
+  # Any of local, kubevela, ocm, argocd, capi and clusterprofile. Each adds the rights that it needs.
+  inventories: []
+  kubevelaNamespace: vela-system
+  argocdNamespace: argocd
+  # Empty means all namespaces.
+  capiNamespace: ""
+  clusterprofileNamespace: ""
+  ocmServiceAccount: cluster-gateway
+  # Lets the gateway act as its callers in the hub, for proxying/karmada/proxy. The inventory "local" implies it.
+  impersonate: false
+
+# Registers the gateway with the hub's aggregator. It needs hub.enabled.
+apiService:
+  enabled: false
+  groups: [cluster.karmada.io, search.karmada.io]
+  # The issuer of tlsSecret, in PEM. The certificate must cover SERVICE.NAMESPACE.svc.
+  caBundle: ""
+  insecureSkipTLSVerify: false
+
+extraArgs: []
+extraVolumes: []
+extraVolumeMounts: []
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+nodeSelector: {}
+tolerations: []

@@ -1,0 +1,152 @@
+// Package agent runs in a cluster that the gateway cannot dial. It keeps a tunnel to each of the
+// gateway's replicas, and serves the cluster's API through them with a credential that stays here.
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	mathrand "math/rand/v2"
+	"net/http"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"github.com/fleetgate/fleetgate/internal/tunnel"
+)
+
+const (
+	firstPause = 250 * time.Millisecond
+	lastPause  = 15 * time.Second
+)
+
+// Options configure an agent.
+type Options struct {
+	// Gateway is the URL to dial.
+	Gateway *url.URL
+	// Proxy chooses the proxy on the way to the gateway.
+	Proxy func(*http.Request) (*url.URL, error)
+	// Token is an invitation. It may be empty once the Store has an identity.
+	Token string
+	Store Store
+
+	// Member reaches the cluster's API server.
+	Member *rest.Config
+	// ImpersonateAdministrators is for a credential that may itself only read. Otherwise the
+	// gateway's administrators act as it.
+	ImpersonateAdministrators bool
+}
+
+type agent struct {
+	Options
+	member   *api
+	memberID string
+	// state is what the Store holds, or something newer that it has failed to take.
+	state atomic.Pointer[State]
+}
+
+// final marks a failure that no further try can mend.
+type final struct{ error }
+
+// Run serves until ctx ends, or until the gateway refuses the agent for good.
+func Run(ctx context.Context, o Options) error {
+	a := &agent{Options: o}
+	var invitation tunnel.Claims
+	var err error
+	if o.Token != "" {
+		if invitation, err = tunnel.Read(tunnel.Invitation, o.Token); err != nil {
+			return fmt.Errorf(`%w; copy all that "fleetgate cluster invite -o token" prints`, err)
+		}
+	}
+	if a.member, err = newAPI(o.Member, o.ImpersonateAdministrators); err != nil {
+		return err
+	}
+	defer a.member.close()
+
+	for pause := newBackoff(); err == nil; {
+		if err = a.prepare(ctx, invitation); err == nil {
+			err = a.keepTunnels(ctx)
+		} else if !errors.As(err, new(final)) {
+			err = pause.after(ctx, err, nil)
+		}
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// prepare finds out which cluster this is, and joins the gateway unless the token has been traded already.
+func (a *agent) prepare(ctx context.Context, invitation tunnel.Claims) (err error) {
+	if a.memberID, err = a.member.identify(ctx); err != nil {
+		return err
+	}
+	state, err := a.Store.Update(ctx, func(s *State) {
+		if s.Claim == "" {
+			s.Claim = rand.Text()
+		}
+	})
+	if err != nil {
+		return err
+	}
+	used := fmt.Sprintf("%x", sha256.Sum256([]byte(a.Token)))
+	switch {
+	case a.Token == "" && state.Identity == "":
+		return final{errors.New(`the agent has not joined a gateway yet; give it a --token from "fleetgate cluster invite"`)}
+	case a.Token != "" && state.Invitation != used:
+		notice, err := a.join(ctx, invitation, state.Claim)
+		if err != nil {
+			return err
+		}
+		if state, err = a.Store.Update(ctx, func(s *State) { s.Invitation, s.Identity, s.Trust = used, notice.Identity, *notice.Trust }); err != nil {
+			return err
+		}
+		klog.FromContext(ctx).Info("Joined the gateway", "cluster", invitation.Cluster)
+	}
+	a.state.Store(&state)
+	return nil
+}
+
+// renew takes a new identity into use. One that cannot be stored still serves until the agent ends.
+func (a *agent) renew(ctx context.Context, notice tunnel.Notice) {
+	state := *a.state.Load()
+	state.Identity, state.Trust = notice.Identity, *notice.Trust
+	a.state.Store(&state)
+	_, err := a.Store.Update(ctx, func(s *State) {
+		if s.Invitation == state.Invitation { // or an agent that shares the store has joined anew
+			*s = state
+		}
+	})
+	if err != nil && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, "Cannot store the renewed identity")
+	}
+}
+
+// backoff spaces tries further and further, at random, so that a fleet's agents do not come back at once.
+type backoff struct {
+	limit  time.Duration
+	logged string
+}
+
+func newBackoff() *backoff { return &backoff{limit: firstPause} }
+
+// after logs a failure unless it repeats the last one, and waits. A value on wake, which may be nil, ends the wait.
+func (b *backoff) after(ctx context.Context, failure error, wake <-chan struct{}) error {
+	if failure != nil && failure.Error() != b.logged && ctx.Err() == nil {
+		b.logged = failure.Error()
+		klog.FromContext(ctx).Error(failure, "Trying again")
+	}
+	pause := b.limit/2 + mathrand.N(b.limit/2)
+	b.limit = min(2*b.limit, lastPause)
+	select {
+	case <-ctx.Done():
+	case <-wake:
+	case <-time.After(pause):
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,147 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/klog/v2"
+
+	"github.com/fleetgate/fleetgate/internal/tunnel"
+)
+
+const (
+	// steady is how long a tunnel must have lasted for its end to be no sign of trouble.
+	steady = 5 * time.Second
+	// triesPerReplica bounds the quick dials that may land on replicas which have a tunnel. After
+	// them a relay is asked for, which works behind any balancer but ties two replicas' fates.
+	triesPerReplica = 3
+	tryPause        = 20 * time.Millisecond
+)
+
+// roster holds which replicas want a tunnel, and which have one.
+type roster struct {
+	// news is signalled when there is a reason to dial afresh.
+	news chan struct{}
+
+	mu     sync.Mutex // guards the rest
+	wanted []string
+	open   map[string]bool
+	fresh  bool // the backoff should start over
+}
+
+// change applies edit, which reports whether the backoff should start over.
+func (r *roster) change(edit func() bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.fresh = edit() || r.fresh
+	select {
+	case r.news <- struct{}{}:
+	default:
+	}
+}
+
+func (r *roster) read() (have []string, lacking, fresh bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	fresh, r.fresh = r.fresh, false
+	return slices.Collect(maps.Keys(r.open)), len(r.open) == 0 || slices.ContainsFunc(r.wanted, func(id string) bool { return !r.open[id] }), fresh
+}
+
+// keepTunnels dials whenever a replica lacks a tunnel. It returns a final error, or that of ctx.
+func (a *agent) keepTunnels(ctx context.Context) error {
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	r := &roster{news: make(chan struct{}, 1), open: map[string]bool{}}
+	for pause := newBackoff(); ctx.Err() == nil; {
+		have, lacking, fresh := r.read()
+		if fresh {
+			pause = newBackoff()
+		}
+		if !lacking {
+			select {
+			case <-ctx.Done():
+			case <-r.news:
+			}
+			if have, _, fresh = r.read(); fresh {
+				pause = newBackoff()
+			}
+			if len(have) == 0 { // the gateway has gone, and all its agents know it at once
+				_ = pause.after(ctx, nil, nil)
+			}
+			continue
+		}
+		session, replica, err := a.reachAnother(ctx, have)
+		if errors.As(err, new(final)) {
+			return err
+		} else if err != nil {
+			_ = pause.after(ctx, err, r.news)
+			continue
+		}
+		r.change(func() bool { r.open[replica] = true; return false })
+		serving.Go(func() {
+			began := time.Now()
+			klog.FromContext(ctx).Info("Connected to the gateway", "replica", replica)
+			reason := a.serve(ctx, session, r)
+			klog.FromContext(ctx).Info("Disconnected from the gateway", "replica", replica, "reason", reason)
+			r.change(func() bool { delete(r.open, replica); return time.Since(began) > steady })
+		})
+		time.Sleep(tryPause)
+	}
+	return ctx.Err()
+}
+
+func (a *agent) reachAnother(ctx context.Context, have []string) (*tunnel.Session, string, error) {
+	for left := triesPerReplica * (len(have) + 1); ; left-- {
+		session, replica, err := a.dial(ctx, have, left == 0)
+		if !apierrors.IsConflict(err) || left == 0 {
+			return session, replica, err
+		}
+		time.Sleep(tryPause)
+	}
+}
+
+// serve answers the requests that come through a tunnel, and returns why it has ended.
+func (a *agent) serve(ctx context.Context, session *tunnel.Session, r *roster) error {
+	server := &http.Server{Handler: a.member, ReadHeaderTimeout: time.Hour, ErrorLog: log.New(io.Discard, "", 0)}
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() {
+		defer func() { _ = errors.Join(session.Close(), server.Close()) }()
+		notices, err := session.Accept()
+		if err != nil {
+			return
+		}
+		wg.Go(func() { a.heed(ctx, json.NewDecoder(notices), r) })
+		_ = server.Serve(session) // ends with the session
+	})
+	return session.Keep(ctx)
+}
+
+func (a *agent) heed(ctx context.Context, notices *json.Decoder, r *roster) {
+	for {
+		var notice tunnel.Notice
+		if notices.Decode(&notice) != nil {
+			return
+		}
+		r.change(func() (added bool) {
+			added = slices.ContainsFunc(notice.Replicas, func(id string) bool { return !slices.Contains(r.wanted, id) })
+			r.wanted = notice.Replicas
+			return added
+		})
+		if notice.Identity != "" && notice.Trust != nil {
+			a.renew(ctx, notice)
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"text/template"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/discovery"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
+)
+
+// TokenVariable is the environment variable from which an agent takes its token.
+const TokenVariable = "FLEETGATE_TOKEN"
+
+//go:embed agent.yaml
+var agentManifest string
+
+// InviteOptions describe an invitation.
+type InviteOptions struct {
+	Labels map[string]string
+	TTL    time.Duration
+	// Gateway is the URL that the agent dials. Empty means the gateway's own idea of it.
+	Gateway string
+	// Image and Namespace go into the manifest.
+	Image, Namespace string
+	// TokenOnly prints the token in place of the command and the manifest.
+	TokenOnly bool
+}
+
+// ParseGatewayURL reads the value of --gateway.
+func ParseGatewayURL(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || strings.Trim(u.Path, "/") != "" {
+		return nil, errors.New("--gateway must be the gateway's URL, as in https://fleet.example.com:8443")
+	}
+	return &url.URL{Scheme: u.Scheme, Host: u.Host}, nil
+}
+
+// Invite creates a cluster that waits for an agent, unless it exists, and prints how to start one.
+func (g *Gateway) Invite(ctx context.Context, name string, o InviteOptions) error {
+	if err := o.validate(); err != nil {
+		return err
+	}
+	existing, err := g.lookUp(ctx, name)
+	if err != nil {
+		return err
+	}
+	c := existing
+	if c == nil {
+		c = &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: o.Labels}, Spec: clusterv1alpha1.ClusterSpec{SyncMode: clusterv1alpha1.Pull}}
+		if c, err = g.clusters.Create(ctx, c, metav1.CreateOptions{}); err != nil {
+			return fmt.Errorf("create cluster %q: %w", name, err)
+		}
+	} else if len(o.Labels) > 0 {
+		return fmt.Errorf(`cluster %q exists; leave out --labels, and use "fleetgate cluster label"`, name)
+	}
+	invitation, err := g.invitation(ctx, name, o.TTL)
+	if err != nil {
+		if existing == nil {
+			err = errors.Join(err, g.clusters.Delete(ctx, name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(c.UID))}))
+		}
+		return fmt.Errorf("invite an agent: %w", err)
+	}
+	if o.TokenOnly {
+		_, err := fmt.Fprintln(g.out, invitation.Token)
+		return err
+	}
+	o.Gateway = cmp.Or(o.Gateway, invitation.Gateway)
+	return template.Must(template.New("agent").Parse(agentManifest)).Execute(g.out, struct {
+		InviteOptions
+		Name, Token, Expires string
+	}{o, name, invitation.Token, invitation.Expires.Format(time.RFC3339)})
+}
+
+func (o *InviteOptions) validate() error {
+	for key := range o.Labels {
+		if err := checkLabelKey(key); err != nil {
+			return err
+		}
+	}
+	if len(validation.IsDNS1123Label(o.Namespace)) > 0 {
+		return fmt.Errorf("--agent-namespace is %q; it must be the name of a namespace", o.Namespace)
+	}
+	if o.Gateway == "" {
+		return nil
+	}
+	_, err := ParseGatewayURL(o.Gateway)
+	return err
+}
+
+func (g *Gateway) invitation(ctx context.Context, name string, ttl time.Duration) (invitation fleet.Invitation, _ error) {
+	client, err := discovery.NewDiscoveryClientForConfig(g.config)
+	if err != nil {
+		return invitation, err
+	}
+	body, _ := json.Marshal(fleet.InvitationRequest{Cluster: name, ExpirationSeconds: int64(ttl / time.Second)}) // always encodes
+	result := client.RESTClient().Post().AbsPath(fleet.InvitationPath).Body(body).Do(ctx)
+	if err := result.Error(); err != nil {
+		return invitation, err
+	}
+	data, _ := result.Raw()
+	err = json.Unmarshal(data, &invitation)
+	return invitation, err
+}

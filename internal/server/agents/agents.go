@@ -1,0 +1,146 @@
+// Package agents is the gateway's side of the agents: it invites them, lets them join and takes their tunnels.
+package agents
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/klog/v2"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/registry/replicas"
+	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/tunnel"
+)
+
+const (
+	// registryTimeout bounds an agent's wait for the registry.
+	registryTimeout = 10 * time.Second
+	maxMemberID     = 128
+)
+
+// Server serves the paths of agents. All fields are required.
+type Server struct {
+	Key tunnel.Key
+	// Trust returns how the gateway is recognised now.
+	Trust func() (tunnel.Trust, error)
+	// URL is where agents are told to find the gateway.
+	URL          string
+	IdentityLife time.Duration
+
+	Clusters *registry.ClusterClient
+	// Redeem is registry.Redeem on the gateway's etcd.
+	Redeem   func(ctx context.Context, nonce, claim string, expires time.Time) (bool, error)
+	Members  *member.Set
+	Tunnels  *tunnel.Switchboard
+	Replicas *replicas.Group
+	// Peers reaches the other replicas.
+	Peers http.RoundTripper
+	Log   klog.Logger
+}
+
+// Before serves the paths of agents, and leaves all others to next.
+func (s *Server) Before(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if !strings.HasPrefix(req.URL.Path, tunnel.PathPrefix) {
+			next.ServeHTTP(w, req)
+			return
+		}
+		var err error
+		switch req.Method + " " + req.URL.Path {
+		case "GET " + tunnel.TrustPath:
+			var trust tunnel.Trust
+			if trust, err = s.Trust(); err == nil {
+				writeJSON(w, http.StatusOK, trust)
+			}
+		case "POST " + tunnel.JoinPath:
+			err = s.join(w, req)
+		case "GET " + tunnel.TunnelPath:
+			err = s.serveTunnel(w, req)
+		default:
+			err = apierrors.NewNotFound(schema.GroupResource{Resource: tunnel.PathPrefix}, strings.TrimPrefix(req.URL.Path, tunnel.PathPrefix))
+		}
+		if err != nil {
+			route.WriteError(w, err)
+		}
+	})
+}
+
+func writeJSON[T any](w http.ResponseWriter, code int, value T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(value) // fails only if the client has gone
+}
+
+// refusal is an answer that ends the agent: no further try can succeed.
+func refusal(format string, args ...any) error {
+	return apierrors.NewUnauthorized(fmt.Sprintf(format, args...))
+}
+
+// applicant is an agent with a valid token.
+type applicant struct {
+	tunnel.Claims
+	memberID string
+}
+
+func (s *Server) authenticate(req *http.Request, kind tunnel.Kind) (applicant, error) {
+	claims, err := s.Key.Verify(kind, strings.TrimPrefix(req.Header.Get("Authorization"), "Bearer "))
+	a := applicant{Claims: claims, memberID: req.Header.Get(tunnel.MemberHeader)}
+	switch {
+	case err != nil:
+		return a, refusal("%v", err)
+	case time.Now().After(a.Expiry()):
+		what := "the token"
+		if kind == tunnel.Identity {
+			what = "the agent's identity"
+		}
+		return a, refusal(`%s expired at %s; get a new token with "fleetgate cluster invite %s"`, what, a.Expiry().Format(time.RFC3339), a.Cluster)
+	case a.memberID == "" || len(a.memberID) > maxMemberID:
+		return a, apierrors.NewBadRequest(fmt.Sprintf("the header %s must have 1 to %d bytes", tunnel.MemberHeader, maxMemberID))
+	}
+	return a, nil
+}
+
+// mayServe returns why the agent is not one for c, or nil.
+func (a applicant) mayServe(c *clusterv1alpha1.Cluster) error {
+	switch {
+	case c == nil || c.UID != a.UID:
+		return refusal(`cluster %q was removed from the gateway; to add it again, use "fleetgate cluster invite %[1]s"`, a.Cluster)
+	case !c.UsesAgent():
+		return refusal("cluster %q is no longer reached through an agent", a.Cluster)
+	case c.Spec.ID != "" && c.Spec.ID != a.memberID:
+		return refusal("this agent is in another cluster than the one that joined as %q; invite it under another name, or clear spec.id if that cluster was rebuilt", a.Cluster)
+	}
+	return nil
+}
+
+// lookUp reads the agent's Cluster from the registry, since this replica's copy may be behind.
+func (s *Server) lookUp(ctx context.Context, a applicant) (*clusterv1alpha1.Cluster, error) {
+	c, err := s.Clusters.Get(ctx, a.Cluster, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		c = nil
+	} else if err != nil {
+		return nil, unavailable(err)
+	}
+	return c, a.mayServe(c)
+}
+
+func unavailable(err error) error {
+	return apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway's registry has failed; try again: %v", err))
+}
+
+// identity returns a new identity for the agent, and what else it must store.
+func (s *Server) identity(a applicant) (tunnel.Notice, time.Time, error) {
+	claims := tunnel.Claims{Cluster: a.Cluster, UID: a.UID, Expires: time.Now().Add(s.IdentityLife).Unix()}
+	trust, err := s.Trust()
+	return tunnel.Notice{Identity: s.Key.Sign(tunnel.Identity, claims), Trust: &trust}, claims.Expiry(), err
+}
