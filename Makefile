@@ -8,6 +8,9 @@ CONCURRENT := /internal/(cache|fleet|inventory|member|proxy)(/|$$)
 # Tests mostly wait for servers, so more of them than cores run at a time.
 GO_TEST := go test -vet=off -count=1 -parallel=6 -timeout=20m $(TESTFLAGS)
 
+# The end-to-end tests of the proxy and the fleet view, which also run with every member behind an agent.
+VIEW_TESTS := ^Test(Access|Discovery|Feed|Fleet|Helm|Kubectl|Operator|Proxy|Resource|Search|Watch|Write)
+
 .PHONY: build test lint demo bench dist generate
 
 build:
@@ -22,6 +25,7 @@ ifeq ($(RACE),1)
 else
 	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) ./...
 endif
+	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=tunnel $(GO_TEST) -run '$(VIEW_TESTS)' ./test/e2e
 
 lint:
 	go vet ./...

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -11,6 +12,7 @@ import (
 	mathrand "math/rand/v2"
 	"net/http"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -47,7 +49,8 @@ type agent struct {
 	member   *api
 	memberID string
 	// state is what the Store holds, or something newer that it has failed to take.
-	state atomic.Pointer[State]
+	state    atomic.Pointer[State]
+	renewing sync.Mutex // orders the renewals from several replicas
 }
 
 // final marks a failure that no further try can mend.
@@ -103,7 +106,7 @@ func (a *agent) prepare(ctx context.Context, invitation tunnel.Claims) (err erro
 		if err != nil {
 			return err
 		}
-		if state, err = a.Store.Update(ctx, func(s *State) { s.Invitation, s.Identity, s.Trust = used, notice.Identity, *notice.Trust }); err != nil {
+		if state, err = a.Store.Update(ctx, func(s *State) { s.Invitation, s.Identity, s.Trust = used, notice.Identity, notice.Trust }); err != nil {
 			return err
 		}
 		klog.FromContext(ctx).Info("Joined the gateway", "cluster", invitation.Cluster)
@@ -112,10 +115,15 @@ func (a *agent) prepare(ctx context.Context, invitation tunnel.Claims) (err erro
 	return nil
 }
 
-// renew takes a new identity into use. One that cannot be stored still serves until the agent ends.
+// renew takes a new identity or trust into use. What cannot be stored still serves until the agent ends.
 func (a *agent) renew(ctx context.Context, notice tunnel.Notice) {
+	a.renewing.Lock()
+	defer a.renewing.Unlock()
 	state := *a.state.Load()
-	state.Identity, state.Trust = notice.Identity, *notice.Trust
+	state.Identity, state.Trust = cmp.Or(notice.Identity, state.Identity), cmp.Or(notice.Trust, state.Trust)
+	if state == *a.state.Load() {
+		return
+	}
 	a.state.Store(&state)
 	_, err := a.Store.Update(ctx, func(s *State) {
 		if s.Invitation == state.Invitation { // or an agent that shares the store has joined anew

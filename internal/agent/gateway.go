@@ -37,9 +37,10 @@ func (a *agent) join(ctx context.Context, invitation tunnel.Claims, claim string
 		return notice, final{fmt.Errorf("%s has another CA than the token pins; if its certificate was replaced, get a new token", a.Gateway)}
 	}
 	header := http.Header{"Authorization": {"Bearer " + a.Token}, tunnel.ClaimHeader: {claim}, tunnel.MemberHeader: {a.memberID}}
-	if err = a.fetch(ctx, &trust, http.MethodPost, tunnel.JoinPath, header, &notice); err == nil && (notice.Identity == "" || notice.Trust == nil) {
+	if err = a.fetch(ctx, &trust, http.MethodPost, tunnel.JoinPath, header, &notice); err == nil && notice.Identity == "" {
 		err = errors.New("the gateway's answer has no identity")
 	}
+	notice.Trust = trust
 	return notice, err
 }
 

@@ -140,8 +140,6 @@ func (a *agent) heed(ctx context.Context, notices *json.Decoder, r *roster) {
 			r.wanted = notice.Replicas
 			return added
 		})
-		if notice.Identity != "" && notice.Trust != nil {
-			a.renew(ctx, notice)
-		}
+		a.renew(ctx, notice)
 	}
 }

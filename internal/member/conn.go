@@ -34,9 +34,10 @@ type Conn struct {
 	stored       *link
 	impersonator *link     // nil without an impersonator Secret
 	storedAs     user.Info // a kubeconfig's built-in impersonation, or nil
-	lendsStored  bool      // to administrators
-	sockets      *sockets
-	slots        chan struct{}
+	// namesAdministrators is Spec.ImpersonateAdministrators.
+	namesAdministrators bool
+	sockets             *sockets
+	slots               chan struct{}
 
 	life context.Context
 	end  context.CancelFunc
@@ -54,12 +55,12 @@ func newConn(spec Spec, opts *Options) (*Conn, error) {
 		return nil, errors.New("the cluster has no connection settings")
 	}
 	c := &Conn{
-		name:        spec.Cluster.Name,
-		opts:        opts,
-		lendsStored: spec.Impersonator == nil && !spec.ImpersonateAdministrators,
-		slots:       make(chan struct{}, opts.MaxInFlight),
-		hints:       make(chan struct{}, 1),
-		refreshes:   make(chan chan struct{}, 1),
+		name:                spec.Cluster.Name,
+		opts:                opts,
+		namesAdministrators: spec.ImpersonateAdministrators,
+		slots:               make(chan struct{}, opts.MaxInFlight),
+		hints:               make(chan struct{}, 1),
+		refreshes:           make(chan chan struct{}, 1),
 	}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.sockets = &sockets{life: c.life, limit: opts.MaxConnections, open: map[*socket]struct{}{}}
@@ -106,9 +107,10 @@ func (c *Conn) hint() {
 	}
 }
 
-// ActsAsStored reports whether As sends a caller's requests as the stored credential.
+// ActsAsStored reports whether a caller has at least the rights of the stored credential. As then sends
+// its requests as that credential, unless the member impersonates administrators.
 func (c *Conn) ActsAsStored(caller user.Info) bool {
-	return !c.opts.AlwaysImpersonate && (IsStored(caller) || c.lendsStored && IsAdministrator(caller))
+	return !c.opts.AlwaysImpersonate && (IsStored(caller) || c.impersonator == nil && IsAdministrator(caller))
 }
 
 // Own sends a request as the stored credential, outside the in-flight limit. Unless the request
@@ -189,7 +191,7 @@ func (c *Conn) identify(header http.Header, caller user.Info) (*link, error) {
 	switch {
 	case caller == nil || caller.GetName() == user.Anonymous:
 		return nil, apierrors.NewUnauthorized("a cluster is open to authenticated callers only")
-	case c.ActsAsStored(caller):
+	case c.ActsAsStored(caller) && (IsStored(caller) || !c.namesAdministrators):
 		return c.stored, c.beStored(header)
 	case c.impersonator != nil:
 		// The grants of an impersonator Secret cover users and groups only.

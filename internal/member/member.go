@@ -35,7 +35,7 @@ type Spec struct {
 	Config *rest.Config
 	// Impersonator reaches the member on behalf of callers. Nil means that Config does.
 	Impersonator *rest.Config
-	// ImpersonateAdministrators keeps administrators from acting as Config, where there is no Impersonator.
+	// ImpersonateAdministrators sends the requests of administrators under their own name, even without an Impersonator.
 	ImpersonateAdministrators bool
 	// Err, if set, says why the member is unusable. It is shown to users.
 	Err error

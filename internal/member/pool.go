@@ -116,6 +116,9 @@ func newTransport(l *link, tlsConfig *tls.Config, ca []byte, count func(delta in
 		IdleConnTimeout:     90 * time.Second,
 		DisableCompression:  true,
 	}
+	if l.config.Dial != nil {
+		t.IdleConnTimeout = time.Second // a tunnel's streams cost no round trip to open, and two goroutines to keep
+	}
 	if l.proxy == nil {
 		return t
 	}

@@ -56,6 +56,7 @@ func (g *Gateway) wireMembers(sources []source.Source) (err error) {
 		Self:            inventory.Self{Address: g.address, Hosts: g.hosts(), CA: g.authority.Bundle()},
 	})
 	g.controllers = append(g.controllers, g.client.Run, g.clusters.Run, g.keepKubeconfig)
+	g.core = append(g.core, g.tunnels.Run)
 	g.leading = append(g.leading, g.clusters.Lead)
 	return nil
 }

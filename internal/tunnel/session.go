@@ -23,22 +23,22 @@ const (
 	streamWindow = 1 << 20
 )
 
-// ErrSilent ends a session whose other end has sent nothing for too long.
-var ErrSilent = errors.New("the other end has gone silent")
-
 // Session is one end of a tunnel. The agent's is a net.Listener.
 type Session struct {
 	mux  *yamux.Session
 	wire *wire
+	// opensAll is set at the gateway, where an agent's stream would only take up memory.
+	opensAll bool
 
 	mu      sync.Mutex // guards streams
 	streams map[*stream]struct{}
 }
 
-// NewGatewaySession takes over an upgraded connection. The caller must call Keep.
-func NewGatewaySession(conn io.ReadWriteCloser) *Session {
+func newGatewaySession(conn io.ReadWriteCloser) *Session {
 	// What the gateway has closed it no longer reads, so the agent must not wait long to write there.
-	return newSession(conn, yamux.Server, 10*time.Second)
+	s := newSession(conn, yamux.Server, 10*time.Second)
+	s.opensAll = true
+	return s
 }
 
 // NewAgentSession takes over an upgraded connection. The caller must call Keep.
@@ -72,7 +72,10 @@ func (s *Session) Keep(ctx context.Context) error {
 		case <-tick.C:
 		}
 		if s.wire.silence.Add(1) > silentBeats {
-			return ErrSilent
+			return errors.New("the other end has gone silent")
+		}
+		if s.opensAll && s.hasIncoming() {
+			return errors.New("the agent opened a stream")
 		}
 		pings.Go(func() { _, _ = s.mux.Ping() })
 		s.mu.Lock()
@@ -81,6 +84,14 @@ func (s *Session) Keep(ctx context.Context) error {
 		}
 		s.mu.Unlock()
 	}
+}
+
+// hasIncoming spares each session a goroutine that waits for what should never come.
+func (s *Session) hasIncoming() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
+	defer cancel()
+	_, err := s.mux.AcceptStreamWithContext(ctx)
+	return err == nil
 }
 
 // Open starts a stream.

@@ -3,6 +3,7 @@ package tunnel
 import (
 	"context"
 	"errors"
+	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -16,30 +17,64 @@ const maxSessions = 8
 
 var errNoAgent = errors.New(`no agent is connected; see its log, or start one with "fleetgate cluster invite"`)
 
-// Switchboard holds a replica's tunnels. Its zero value is ready for use.
+// Switchboard owns a replica's tunnels. Its zero value is ready for use.
 type Switchboard struct {
-	mu       sync.Mutex // guards sessions
+	keeping sync.WaitGroup
+
+	mu       sync.Mutex // guards the rest
 	sessions map[types.UID][]*Session
+	closed   bool
 }
 
-// Attach sends a Cluster's connections through s too, until detach is called.
-func (b *Switchboard) Attach(cluster types.UID, s *Session) (detach func()) {
+// Run ends all tunnels when ctx ends, and waits for them.
+func (b *Switchboard) Run(ctx context.Context) error {
+	<-ctx.Done()
 	b.mu.Lock()
+	b.closed = true
+	open := slices.Concat(slices.Collect(maps.Values(b.sessions))...)
+	b.mu.Unlock()
+	for _, s := range open {
+		_ = s.Close()
+	}
+	b.keeping.Wait()
+	return nil
+}
+
+// Attach takes over an upgraded connection, and sends a Cluster's requests through it until that
+// fails or inform returns. inform gets the stream of Notices. ended is told the reason afterwards.
+func (b *Switchboard) Attach(cluster types.UID, conn net.Conn, inform func(context.Context, net.Conn) error, ended func(reason error)) {
+	s := newGatewaySession(conn)
+	notices, err := s.Open()
+	b.mu.Lock()
+	if err != nil || b.closed {
+		b.mu.Unlock()
+		_ = s.Close()
+		return
+	}
 	if b.sessions == nil {
 		b.sessions = map[types.UID][]*Session{}
 	}
 	all := slices.Concat([]*Session{s}, b.sessions[cluster])
 	b.sessions[cluster] = all[:min(len(all), maxSessions)]
+	b.keeping.Go(func() {
+		ctx, end := context.WithCancelCause(context.Background())
+		b.keeping.Go(func() { end(inform(ctx, notices)) })
+		reason := s.Keep(ctx)
+		end(reason)
+		b.detach(cluster, s)
+		ended(reason)
+	})
 	b.mu.Unlock()
 	if len(all) > maxSessions {
 		_ = all[maxSessions].Close()
 	}
-	return func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if b.sessions[cluster] = slices.DeleteFunc(b.sessions[cluster], func(other *Session) bool { return other == s }); len(b.sessions[cluster]) == 0 {
-			delete(b.sessions, cluster)
-		}
+}
+
+func (b *Switchboard) detach(cluster types.UID, s *Session) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.sessions[cluster] = slices.DeleteFunc(b.sessions[cluster], func(other *Session) bool { return other == s }); len(b.sessions[cluster]) == 0 {
+		delete(b.sessions, cluster)
 	}
 }
 

@@ -56,5 +56,5 @@ type Notice struct {
 	// Replicas are all that want a tunnel.
 	Replicas []string `json:"replicas,omitempty"`
 	Identity string   `json:"identity,omitempty"`
-	Trust    *Trust   `json:"trust,omitempty"`
+	Trust    Trust    `json:"trust,omitzero"`
 }

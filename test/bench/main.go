@@ -32,13 +32,14 @@ type options struct {
 	clusterPods, namespaces int
 	watchers, changeRate    int
 	changes, mixObjects     int
+	agents                  int
 }
 
 func parseFlags(args []string) (options, error) {
 	var o options
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
-	f.StringVar(&o.sections, "sections", "reference,scale,mix", "The sections to run")
-	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,scan,restricted. Scale: queries,rights,list,changes")
+	f.StringVar(&o.sections, "sections", "reference,scale,mix,agents", "The sections to run")
+	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted. Scale: queries,rights,list,changes. Agents: tunnel,stream,idle")
 	f.StringVar(&o.json, "json", "", "Write the report to this file as JSON")
 	f.StringVar(&o.chart, "chart", "", "Draw the report in this SVG file, such as docs/performance.svg")
 	f.StringVar(&o.profiles, "profiles", "", "Write the gateway's CPU and heap profiles to this folder. Profiling costs time and memory")
@@ -63,6 +64,7 @@ func parseFlags(args []string) (options, error) {
 	f.IntVar(&o.changeRate, "change-rate", 5000, "Scale: changes a second")
 	f.IntVar(&o.changes, "changes", 50000, "Scale: changes in all")
 	f.IntVar(&o.mixObjects, "mix-objects", 500, "Mix: objects of each small type. Large types get a tenth")
+	f.IntVar(&o.agents, "agents", 1000, "Agents: idle agents")
 	if err := f.Parse(args); err != nil {
 		return o, err
 	}
@@ -77,7 +79,7 @@ func parseFlags(args []string) (options, error) {
 		}
 	})
 	var rows []string
-	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements()) {
+	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(tunnels).measurements()) {
 		rows = append(rows, m.name)
 	}
 	slices.Sort(rows)
@@ -106,7 +108,7 @@ type bench struct {
 }
 
 func sections() map[string]func(context.Context, *bench) error {
-	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "mix": runMix}
+	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "mix": runMix, "agents": runAgents}
 }
 
 // measurement adds rows to a section. Its name is a value of -rows.

@@ -140,6 +140,7 @@ func TestCharts(t *testing.T) {
 	home := t.TempDir()
 	c.helm = fleettest.Command{Program: program, Env: append([]string{"HELM_CACHE_HOME=" + home, "HELM_CONFIG_HOME=" + home, "HELM_DATA_HOME=" + home}, c.kubectl.Env...)}
 	const gatewayChart, agentChart = "../../deploy/helm/fleetgate", "../../deploy/helm/fleetgate-agent"
+	grantRule(t, c.Member, "", userSubject(fleettest.Bob), hubRule("clusters/proxy", []string{"get"}))
 	c.helm.Run(t, "lint", "--strict", gatewayChart)
 
 	t.Run("one replica with a volume, and the agent's chart", func(t *testing.T) {

@@ -114,7 +114,7 @@ func TestFleetSelectors(t *testing.T) {
 		{labels: "fleetgate.dev/cluster notin (east),app=db", want: []string{"db@west"}},
 		{labels: "cluster.fleetgate.dev/env=staging", want: []string{"web@west", "db@west"}},
 		{labels: "cluster.fleetgate.dev/env=none"},
-		{labels: "cluster.fleetgate.dev/fleetgate.dev_source", want: all},
+		{labels: "cluster.fleetgate.dev/example.com_lab", want: all},
 		{fields: "spec.nodeName=n1", want: []string{"web@east", "web@west"}},
 		{fields: "spec.nodeName=", want: []string{"db@east", "db@west"}},
 		{fields: "spec.nodeName=n1@east", want: []string{"web@east"}},

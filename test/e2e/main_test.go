@@ -24,12 +24,12 @@ var (
 // variantVariable chooses another setting for the whole suite: "tunnel".
 const variantVariable = "FLEETGATE_E2E"
 
-// sharedOptions describe the shared gateway. In the variant "tunnel" it reaches its members through agents.
-func sharedOptions() fleettest.GatewayOptions {
+// reaching describes a gateway for some members. In the variant "tunnel" it reaches them through agents.
+func reaching(members []fleettest.Context, args ...string) fleettest.GatewayOptions {
 	if os.Getenv(variantVariable) == "tunnel" {
-		return fleettest.GatewayOptions{Tunnelled: lab.Contexts()}
+		return fleettest.GatewayOptions{Tunnelled: members, Args: args}
 	}
-	return fleettest.GatewayOptions{Members: lab.Contexts()}
+	return fleettest.GatewayOptions{Members: members, Args: args}
 }
 
 func TestMain(m *testing.M) {
@@ -46,12 +46,14 @@ func runTests(m *testing.M) (err error) {
 	}
 	defer lab.Close()
 	east, west = lab.Member("east"), lab.Member("west")
-	if gateway, err = lab.StartGateway(ctx, sharedOptions()); err != nil {
+	if gateway, err = lab.StartGateway(ctx, reaching(lab.Contexts())); err != nil {
 		return err
 	}
 	err = gateway.AwaitClusters(ctx, "east", "west")
-	if err == nil {
-		err = errors.Join(gateway.LabelCluster(ctx, "east", "env", "prod"), gateway.LabelCluster(ctx, "west", "env", "staging"))
+	for name, env := range map[string]string{"east": "prod", "west": "staging"} {
+		if err == nil {
+			err = errors.Join(gateway.LabelCluster(ctx, name, "env", env), gateway.LabelCluster(ctx, name, "example.com/lab", "yes"))
+		}
 	}
 	if err == nil && m.Run() != 0 {
 		err = errors.New("tests failed")

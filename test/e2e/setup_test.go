@@ -34,7 +34,7 @@ func tempFile(t *testing.T, name, content string) string {
 // ownGateway starts a gateway for one test, and waits until all its members are Ready.
 func ownGateway(t *testing.T, members []fleettest.Context, args ...string) *fleettest.Gateway {
 	t.Helper()
-	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: members, Args: args})
+	g := lab.NewGateway(t, reaching(members, args...))
 	for _, m := range members {
 		noError(t, g.AwaitClusters(t.Context(), m.Name))
 	}

@@ -22,7 +22,7 @@ type EtcdCluster struct {
 // StartEtcdCluster starts an etcd of n members, and waits until each is healthy.
 func (f *Fleet) StartEtcdCluster(ctx context.Context, n int) (_ *EtcdCluster, err error) {
 	c := &EtcdCluster{processes: make([]*process, n)}
-	if c.program, err = FindProgram(ctx, "etcd", "etcd"); err != nil {
+	if c.program, err = FindProgram(ctx, "etcd", "etcd=3.4.16"); err != nil {
 		return nil, err
 	}
 	if c.dir, err = os.MkdirTemp(f.Dir, "etcd"); err != nil {

@@ -138,9 +138,8 @@ func unavailable(err error) error {
 	return apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway's registry has failed; try again: %v", err))
 }
 
-// identity returns a new identity for the agent, and what else it must store.
-func (s *Server) identity(a applicant) (tunnel.Notice, time.Time, error) {
+// identity returns a new identity for the agent, and its expiry.
+func (s *Server) identity(a applicant) (string, time.Time) {
 	claims := tunnel.Claims{Cluster: a.Cluster, UID: a.UID, Expires: time.Now().Add(s.IdentityLife).Unix()}
-	trust, err := s.Trust()
-	return tunnel.Notice{Identity: s.Key.Sign(tunnel.Identity, claims), Trust: &trust}, claims.Expiry(), err
+	return s.Key.Sign(tunnel.Identity, claims), claims.Expiry()
 }

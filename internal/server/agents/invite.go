@@ -98,11 +98,8 @@ func (s *Server) join(w http.ResponseWriter, req *http.Request) error {
 	case !first:
 		return refusal(`the token has already been used; get another with "fleetgate cluster invite %s"`, a.Cluster)
 	}
-	notice, _, err := s.identity(a)
-	if err != nil {
-		return err
-	}
+	identity, _ := s.identity(a)
 	s.Log.Info("An agent has joined", "cluster", a.Cluster, "from", req.RemoteAddr)
-	writeJSON(w, http.StatusCreated, notice)
+	writeJSON(w, http.StatusCreated, tunnel.Notice{Identity: identity})
 	return nil
 }

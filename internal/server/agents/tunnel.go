@@ -5,12 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/http/httputil"
 	"slices"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,7 +23,12 @@ import (
 	"github.com/fleetgate/fleetgate/internal/tunnel"
 )
 
-// serveTunnel lasts as long as the tunnel, which ends with the gateway's listener at the latest.
+const (
+	// noticeInterval bounds how long a connected agent goes without word of a replaced certificate.
+	noticeInterval = time.Hour
+	noticeTimeout  = time.Minute
+)
+
 func (s *Server) serveTunnel(w http.ResponseWriter, req *http.Request) error {
 	a, err := s.authenticate(req, tunnel.Identity)
 	if err != nil {
@@ -48,9 +52,15 @@ func (s *Server) serveTunnel(w http.ResponseWriter, req *http.Request) error {
 	_ = conn.SetDeadline(time.Time{})
 	// A failed write shows again as the session's end.
 	_, _ = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n\r\n", tunnel.Protocol, tunnel.ReplicaHeader, s.Replicas.Self.ID)
-	s.Log.Info("An agent has connected", "cluster", a.Cluster, "from", req.RemoteAddr)
-	reason := s.keep(req.Context(), tunnel.NewGatewaySession(conn), a, m)
-	s.Log.Info("An agent has disconnected", "cluster", a.Cluster, "from", req.RemoteAddr, "reason", reason)
+	from := req.RemoteAddr
+	s.Tunnels.Attach(a.UID, conn, func(ctx context.Context, notices net.Conn) error {
+		s.Log.Info("An agent has connected", "cluster", a.Cluster, "from", from)
+		m.Probe()
+		return s.inform(ctx, notices, a, m)
+	}, func(reason error) {
+		m.Probe()
+		s.Log.Info("An agent has disconnected", "cluster", a.Cluster, "from", from, "reason", reason)
+	})
 	return nil
 }
 
@@ -80,64 +90,43 @@ func (s *Server) admit(ctx context.Context, a applicant) (*member.Member, error)
 	return m, nil
 }
 
-// keep puts a session to use, and returns why it has ended.
-func (s *Server) keep(ctx context.Context, session *tunnel.Session, a applicant, m *member.Member) error {
-	notices, err := session.Open()
-	if err != nil {
-		return errors.Join(err, session.Close())
-	}
-	defer m.Probe()
-	defer s.Tunnels.Attach(a.UID, session)()
-	m.Probe()
-
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	wg.Go(func() { end(s.inform(ctx, notices, a)) })
-	wg.Go(func() {
-		if _, err := session.Accept(); err == nil {
-			end(errors.New("the agent opened a stream"))
-		}
-	})
-	// Apart from inform, which an agent can hold up by not reading.
-	wg.Go(func() {
-		for state := m.State(); ctx.Err() == nil; state = m.State() {
-			if state.Removed || a.mayServe(state.Cluster) != nil {
-				end(errors.New("its cluster was removed or changed"))
-			}
-			select {
-			case <-ctx.Done():
-			case <-state.Changed:
-			}
-		}
-	})
-	return session.Keep(ctx)
-}
-
-// inform tells the agent of the replicas, and renews its identity each time a tenth of its life has passed.
-func (s *Server) inform(ctx context.Context, to io.Writer, a applicant) (err error) {
-	for expires := a.Expiry(); ; {
-		renewal := func() time.Duration { return time.Until(expires) - s.IdentityLife*9/10 }
-		var notice tunnel.Notice
-		if renewal() <= 0 {
-			if notice, expires, err = s.identity(a); err != nil {
-				return err
-			}
-		}
-		view := s.Replicas.View()
-		for _, r := range view.Replicas {
-			notice.Replicas = append(notice.Replicas, r.ID)
-		}
-		if err := json.NewEncoder(to).Encode(notice); err != nil {
-			return err
+// inform keeps the agent up to date for as long as it may serve its member, and renews its identity
+// each time a tenth of its life has passed.
+func (s *Server) inform(ctx context.Context, to net.Conn, a applicant, m *member.Member) error {
+	next := time.NewTimer(0)
+	defer next.Stop()
+	expires, view := a.Expiry(), s.Replicas.View()
+	renewal := func() time.Duration { return time.Until(expires) - s.IdentityLife*9/10 }
+	for {
+		state := m.State()
+		if state.Removed || a.mayServe(state.Cluster) != nil {
+			return errors.New("its cluster was removed or changed")
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
+		case <-state.Changed:
+			continue
 		case <-view.Changed:
-		case <-time.After(max(renewal(), time.Second)):
+		case <-next.C:
 		}
+		trust, err := s.Trust()
+		if err != nil {
+			return err
+		}
+		notice := tunnel.Notice{Trust: trust}
+		if renewal() <= 0 {
+			notice.Identity, expires = s.identity(a)
+		}
+		view = s.Replicas.View()
+		for _, r := range view.Replicas {
+			notice.Replicas = append(notice.Replicas, r.ID)
+		}
+		_ = to.SetWriteDeadline(time.Now().Add(noticeTimeout)) // a stream's never fails
+		if err := json.NewEncoder(to).Encode(notice); err != nil {
+			return err
+		}
+		next.Reset(min(max(renewal(), time.Second), noticeInterval))
 	}
 }
 
