@@ -112,7 +112,11 @@ func (a *agent) prepare(ctx context.Context, invitation tunnel.Claims) (err erro
 		klog.FromContext(ctx).Info("Joined the gateway", "cluster", invitation.Cluster)
 	}
 	a.state.Store(&state)
-	return nil
+	identity, err := tunnel.Read(tunnel.Identity, state.Identity)
+	if err != nil {
+		return final{fmt.Errorf(`the stored identity is unusable: %w; give the agent a new --token from "fleetgate cluster invite"`, err)}
+	}
+	return a.member.connectAs(identity.Cluster)
 }
 
 // renew takes a new identity or trust into use. What cannot be stored still serves until the agent ends.

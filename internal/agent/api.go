@@ -22,8 +22,6 @@ import (
 )
 
 const (
-	// memberName shows in messages, after the gateway's own name for the cluster.
-	memberName = "behind the agent"
 	// The gateway applies the limits. These only have to be above them.
 	maxRequests  = 1 << 14
 	stallTimeout = time.Hour
@@ -33,24 +31,35 @@ const (
 type api struct {
 	set    *member.Set
 	member *member.Member
-	config *rest.Config
+	spec   member.Spec
 }
 
 func newAPI(config *rest.Config, impersonateAdministrators bool) (*api, error) {
 	// The set is never run: the gateway checks the member's health, through the tunnel.
-	a := &api{config: config, set: member.NewSet(member.Options{MaxInFlight: maxRequests, MaxConnections: maxRequests})}
-	a.set.Apply(member.Spec{
-		Cluster: &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: memberName}},
-		Config:  config, ImpersonateAdministrators: impersonateAdministrators,
-	})
-	a.member, _ = a.set.Get(memberName)
-	if state := a.member.State(); state.Conn == nil {
-		return nil, fmt.Errorf("the cluster's credential cannot be used: %s", state.Health.Message)
+	a := &api{
+		set:  member.NewSet(member.Options{MaxInFlight: maxRequests, MaxConnections: maxRequests}),
+		spec: member.Spec{Config: config, ImpersonateAdministrators: impersonateAdministrators},
 	}
-	return a, nil
+	return a, a.connectAs("of this agent")
 }
 
-func (a *api) close() { a.set.Remove(memberName) }
+// connectAs gives the cluster the name that shows in messages. No request may be under way.
+func (a *api) connectAs(name string) error {
+	a.close()
+	a.spec.Cluster = &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	a.set.Apply(a.spec)
+	a.member, _ = a.set.Get(name)
+	if state := a.member.State(); state.Conn == nil {
+		return fmt.Errorf("the cluster's credential cannot be used: %s", state.Health.Message)
+	}
+	return nil
+}
+
+func (a *api) close() {
+	if a.spec.Cluster != nil {
+		a.set.Remove(a.spec.Cluster.Name)
+	}
+}
 
 func (a *api) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	req.RemoteAddr = "" // the gateway has noted the client's
@@ -96,7 +105,7 @@ func (a *api) identify(ctx context.Context) (string, error) {
 	var namespace metav1.PartialObjectMetadata
 	switch {
 	case resp.StatusCode == http.StatusForbidden:
-		return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q", a.config.Host, a.config.CAData))), nil
+		return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q", a.spec.Config.Host, a.spec.Config.CAData))), nil
 	case json.NewDecoder(io.LimitReader(resp.Body, maxReplyBytes)).Decode(&namespace) != nil || namespace.UID == "":
 		return "", fmt.Errorf("read the namespace %s, which identifies the cluster: its API server answered %s", metav1.NamespaceSystem, resp.Status)
 	}
