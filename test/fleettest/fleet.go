@@ -82,16 +82,11 @@ func (f *Fleet) start(ctx context.Context, names []string) error {
 	if err := f.writeCredentials(); err != nil {
 		return err
 	}
-	port, err := f.reservePort()
+	etcd, err := f.StartEtcd(ctx)
 	if err != nil {
 		return err
 	}
-	etcd, err := startEtcd(ctx, f.file("etcd"), port.address())
-	if err != nil {
-		return err
-	}
-	f.onClose(etcd.Close)
-	f.EtcdURL = "http://" + port.address()
+	f.EtcdURL = etcd.URL
 
 	members, errs := make([]*Member, len(names)), make([]error, len(names))
 	var wg sync.WaitGroup

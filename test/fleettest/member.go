@@ -19,6 +19,8 @@ type MemberOptions struct {
 	Name string
 	// Version is a Kubernetes release such as "1.25.4". Empty means the fleet's.
 	Version string
+	// EtcdURL is an etcd in which it keeps its keys under "/registry". Empty means the fleet's.
+	EtcdURL string
 	// Args are further flags of kube-apiserver. They override the usual ones.
 	Args []string
 }
@@ -60,7 +62,7 @@ func (f *Fleet) StartMember(ctx context.Context, o MemberOptions) (*Member, erro
 	}
 	m := &Member{
 		Name: o.Name, Address: port.address(), fleet: f, program: programs.APIServer,
-		args: append(f.apiServerArgs(filepath.Base(dir), port.number), o.Args...),
+		args: append(f.apiServerArgs(filepath.Base(dir), o.EtcdURL, port.number), o.Args...),
 		log:  filepath.Join(dir, "kube-apiserver.log"),
 	}
 	if m.Client, err = kubernetes.NewForConfig(m.Config(Admin)); err != nil {
@@ -84,10 +86,14 @@ func (f *Fleet) NewMember(t testing.TB, o MemberOptions) *Member {
 	return m
 }
 
-func (f *Fleet) apiServerArgs(id string, port int) []string {
+func (f *Fleet) apiServerArgs(id, etcdURL string, port int) []string {
+	prefix := "registry"
+	if etcdURL == "" {
+		etcdURL, prefix = f.EtcdURL, id
+	}
 	return []string{
-		"--etcd-servers=" + f.EtcdURL,
-		"--etcd-prefix=/" + id,
+		"--etcd-servers=" + etcdURL,
+		"--etcd-prefix=/" + prefix,
 		"--bind-address=" + loopback,
 		"--advertise-address=" + loopback,
 		"--secure-port=" + strconv.Itoa(port),

@@ -4,6 +4,7 @@ import (
 	"net"
 	"sync"
 	"testing"
+	"time"
 )
 
 // Relay passes TCP connections on to a server, or to several in turn, and fails as a network does.
@@ -21,6 +22,7 @@ type Relay struct {
 	conns    map[net.Conn]struct{}
 	accepted int
 	sticky   bool
+	latency  time.Duration
 }
 
 type relayMode int
@@ -86,6 +88,13 @@ func (r *Relay) Silence() { r.setMode(silent) }
 
 // Restore ends Refuse or Silence.
 func (r *Relay) Restore() { r.setMode(passing) }
+
+// Slow holds back each piece of data for a time. Zero ends that.
+func (r *Relay) Slow(latency time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.latency = latency
+}
 
 // Stick sends every new connection to the first target that takes it, as a balancer with affinity does.
 func (r *Relay) Stick() {
@@ -169,7 +178,9 @@ func (r *Relay) pump(to, from net.Conn) {
 		for _, open := r.conns[to]; open && r.mode == silent; _, open = r.conns[to] {
 			r.changed.Wait()
 		}
+		latency := r.latency
 		r.mu.Unlock()
+		time.Sleep(latency)
 		if _, err := to.Write(buf[:n]); err != nil || readErr != nil {
 			return
 		}
