@@ -142,16 +142,16 @@ func TestEveryHelpHasAnExample(t *testing.T) {
 }
 
 func TestDocumentedFlagsExist(t *testing.T) {
-	page, err := os.ReadFile("../../docs/operating.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	identity, err := os.ReadFile("../../docs/identity.md")
-	if err != nil {
-		t.Fatal(err)
+	var page []byte
+	for _, name := range []string{"operating", "identity", "promises"} {
+		text, err := os.ReadFile("../../docs/" + name + ".md")
+		if err != nil {
+			t.Fatal(err)
+		}
+		page = append(page, text...)
 	}
 	serve, status, kubeconfig := newServeCommand().Flags(), newStatusCommand().Flags(), newKubeconfigCommand().Flags()
-	for _, text := range strings.Split(string(page)+string(identity), "`--")[1:] {
+	for _, text := range strings.Split(string(page), "`--")[1:] {
 		name := text[:strings.IndexAny(text, "` =")]
 		if serve.Lookup(name) == nil && status.Lookup(name) == nil && kubeconfig.Lookup(name) == nil {
 			t.Errorf("a page names --%s, which does not exist", name)
