@@ -12,8 +12,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// Main runs the command that args name and returns the exit status. A failure is one line on stderr.
-func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "fleetgate",
 		Short: "Make any number of Kubernetes clusters look like one",
@@ -23,11 +22,16 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	diff := newDiffCommand()
-	root.AddCommand(newServeCommand(), newAgentCommand(), newSearchCommand(), diff, newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newVersionCommand())
+	root.AddCommand(newServeCommand(), newAgentCommand(), newSearchCommand(), newDiffCommand(), newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newVersionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
+	return root
+}
+
+// Main runs the command that args name and returns the exit status. A failure is one line on stderr.
+func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := newRootCommand()
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -39,7 +43,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return 1
 	}
 	_, _ = fmt.Fprintln(stderr, "fleetgate:", oneLine(err.Error()))
-	if cmd == diff { // its 1 means a difference
+	if cmd.Name() == "diff" { // its 1 means a difference
 		return 2
 	}
 	return 1
