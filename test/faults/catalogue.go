@@ -1,0 +1,225 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/fleetgate/fleetgate/test/faults/history"
+	"github.com/fleetgate/fleetgate/test/fleettest"
+)
+
+// kind is a kind of fault.
+type kind struct {
+	name   string
+	effect history.Effect
+	// ways are those of the clusters that it can strike. None means the gateway or its clients.
+	ways []way
+	// subtle faults break no connection, so the gateway needs time to notice them.
+	subtle bool
+	inject func(context.Context, target) (cure, error)
+}
+
+// target is where a fault strikes.
+type target struct {
+	*run
+	site *site
+	dice *rand.Rand
+}
+
+// cure ends a fault. It is nil for a change that lasts.
+type cure func(context.Context) error
+
+func simply(undo func()) cure {
+	return func(context.Context) error {
+		undo()
+		return nil
+	}
+}
+
+func catalogue() []kind {
+	all, dialled, tunnelled := []way{bySecret, byKubeconfig, byAgent}, []way{bySecret, byKubeconfig}, []way{byAgent}
+	return append(diskFaults(),
+		kind{"killed", history.Disconnects, all, false, killMember},
+		kind{"frozen", history.Disconnects, all, true, freezeMember},
+		kind{"slow", history.Disconnects, all, true, slowMember},
+		kind{"silent", history.Disconnects, all, true, silenceMember},
+		kind{"flooding", history.Disturbs, all, false, flood},
+		kind{"compacted", history.Disconnects, all, false, compactMember},
+		kind{"restored", history.Disconnects, all, false, restoreMember},
+		kind{"rebuilt", history.Disconnects, dialled, false, rebuildMember},
+		kind{"credential rotated", history.Disturbs, dialled, false, rotateCredential},
+		kind{"rights changed", history.Disturbs, all, true, changeRights},
+		kind{"CRD edited", history.Disturbs, all, false, editDefinition},
+		kind{"CRD deleted", history.Wipes, all, false, deleteDefinition},
+		kind{"relabelled", history.Disturbs, all, false, relabel},
+		kind{"removed and added", history.Removes, all, false, removeCluster},
+		kind{"agent cut", history.Disconnects, tunnelled, true, cutAgent},
+		kind{"agent killed", history.Disconnects, tunnelled, false, killAgent},
+		kind{"gateway killed", history.Downs, nil, false, killGateway},
+		kind{"clients stall", history.Disturbs, nil, true, stallClients},
+		kind{"clients vanish", history.Disturbs, nil, false, vanishClients},
+	)
+}
+
+func killMember(_ context.Context, t target) (cure, error) {
+	t.site.member.Kill()
+	return t.site.member.Start, nil
+}
+
+func freezeMember(_ context.Context, t target) (cure, error) {
+	pid := t.site.member.PID()
+	return func(context.Context) error { return syscall.Kill(pid, syscall.SIGCONT) }, syscall.Kill(pid, syscall.SIGSTOP)
+}
+
+func slowMember(_ context.Context, t target) (cure, error) {
+	t.site.relay.Slow(between(t.dice, 50*time.Millisecond, 2*time.Second))
+	return simply(func() { t.site.relay.Slow(0) }), nil
+}
+
+func silenceMember(_ context.Context, t target) (cure, error) {
+	t.site.relay.Silence()
+	return simply(t.site.relay.Restore), nil
+}
+
+// flood rewrites some large objects as fast as the member takes them.
+func flood(ctx context.Context, t target) (cure, error) {
+	ctx, stop := context.WithCancel(ctx)
+	var writers sync.WaitGroup
+	for i := range 2 {
+		w := &writer{run: t.run, client: t.site.direct, direct: true, padding: strings.Repeat("flood", 800)}
+		k := history.Key{Resource: configMaps, Cluster: t.site.name, Namespace: shop, Name: fmt.Sprint("flood-", i)}
+		writers.Go(func() {
+			for ctx.Err() == nil {
+				w.put(context.WithoutCancel(ctx), k)
+			}
+			w.send(context.WithoutCancel(ctx), http.MethodDelete, k, 0, nil)
+		})
+	}
+	return simply(func() {
+		stop()
+		writers.Wait()
+	}), nil
+}
+
+// compactMember drops the changes that the gateway misses while it is cut off.
+func compactMember(_ context.Context, t target) (cure, error) {
+	t.site.relay.Refuse()
+	return func(ctx context.Context) error {
+		defer t.site.relay.Restore()
+		return t.site.storage.compact(ctx)
+	}, nil
+}
+
+// restoreMember undoes all that happens during the fault, so that versions come again with other content.
+func restoreMember(ctx context.Context, t target) (cure, error) {
+	snapshot, err := t.site.storage.save(ctx)
+	return func(ctx context.Context) error { return t.site.replaceStorage(ctx, snapshot) }, err
+}
+
+// rebuildMember puts an empty cluster at the same address, under the same name.
+func rebuildMember(_ context.Context, t target) (cure, error) {
+	t.site.member.Kill()
+	return func(ctx context.Context) error {
+		if err := t.site.replaceStorage(ctx, ""); err != nil {
+			return err
+		}
+		if err := t.site.furnish(ctx); err != nil {
+			return err
+		}
+		return t.site.register(ctx)
+	}, nil
+}
+
+// rotateCredential revokes the gateway's token, and hands over a new one at the end.
+func rotateCredential(ctx context.Context, t target) (cure, error) {
+	err := t.site.newCredential(ctx)
+	t.site.relay.Cut()
+	return t.site.register, err
+}
+
+func changeRights(ctx context.Context, t target) (cure, error) {
+	return nil, t.site.toggleRight(ctx, pick(t.dice, []string{fleettest.Alice, fleettest.Bob}), pick(t.dice, []string{shop, depot}))
+}
+
+func editDefinition(ctx context.Context, t target) (cure, error) {
+	return nil, t.site.defineWidgets(ctx)
+}
+
+func deleteDefinition(ctx context.Context, t target) (cure, error) {
+	return t.site.defineWidgets, t.site.undefineWidgets(ctx)
+}
+
+func relabel(ctx context.Context, t target) (cure, error) {
+	t.site.production = !t.site.production
+	return nil, t.site.label(ctx)
+}
+
+func removeCluster(ctx context.Context, t target) (cure, error) {
+	return t.site.register, t.site.unregister(ctx)
+}
+
+func cutAgent(_ context.Context, t target) (cure, error) {
+	t.uplink.Silence()
+	return simply(t.uplink.Restore), nil
+}
+
+func killAgent(_ context.Context, t target) (cure, error) {
+	t.site.agent.Kill()
+	return func(context.Context) error { return t.site.agent.Start() }, nil
+}
+
+func killGateway(_ context.Context, t target) (cure, error) {
+	t.gateway.Kill()
+	return t.gateway.Start, nil
+}
+
+// stallClients opens lists and watches, and reads none of them.
+func stallClients(ctx context.Context, t target) (cure, error) {
+	ctx, abandon := context.WithCancel(ctx)
+	c, err := t.abandonRequests(ctx, t.gateway.URL())
+	return simply(func() {
+		abandon()
+		c.close()
+	}), err
+}
+
+// vanishClients leaves lists and watches open on connections that go silent, and later break.
+func vanishClients(ctx context.Context, t target) (cure, error) {
+	relay, err := fleettest.StartRelay(t.gateway.Address)
+	if err != nil {
+		return nil, err
+	}
+	ctx, abandon := context.WithCancel(ctx)
+	_, err = t.abandonRequests(ctx, "https://"+relay.Address)
+	relay.Silence()
+	return simply(func() {
+		relay.Close()
+		abandon()
+	}), err
+}
+
+// abandonRequests sends requests whose replies stay unread until ctx ends.
+func (t target) abandonRequests(ctx context.Context, url string) (*client, error) {
+	config := t.gateway.Config("", fleettest.Admin)
+	config.Host = url
+	c, err := newClient(config)
+	if err != nil {
+		return nil, err
+	}
+	// A small window lets a few objects fill it.
+	c.transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 1024}
+	for range 10 {
+		for _, query := range []string{"watch=true", "limit=20", ""} {
+			_, openErr := c.open(ctx, http.MethodGet, "/fleet"+collection(configMaps, "")+"?"+query, nil)
+			err = errors.Join(err, openErr)
+		}
+	}
+	return c, err
+}

@@ -1,0 +1,69 @@
+package faults
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fleetgate/fleetgate/test/faults/history"
+)
+
+var (
+	seed = flag.Uint64("seed", 1, "the seed of the faults and the clients; 0 picks one")
+	soak = flag.Duration("soak", 0, "how long to inject faults; 0 injects each kind once")
+)
+
+func TestPromises(t *testing.T) {
+	// The short run shares its machine with other tests, so only a soak judges times closely.
+	o := Options{Seed: *seed, Duration: *soak, Slack: 15 * time.Second, Logf: t.Logf}
+	if o.Duration > 0 {
+		o.Slack = 2 * time.Second
+	}
+	if o.Seed == 0 {
+		o.Seed = rand.Uint64()
+	}
+	t.Logf("to inject the same faults again: make soak SEED=%d DURATION=%s", o.Seed, o.Duration)
+	report, err := Run(t.Context(), o)
+	if err != nil {
+		t.Error(err)
+	}
+	if report == nil {
+		return
+	}
+	t.Logf("%d faults, %d changes in the members, %d events delivered", len(report.History.Faults), len(report.History.Changes), report.Delivered)
+	for _, v := range history.Judge(report.History) {
+		t.Logf("%s: %d judged, %d violations", v.Promise, v.Judged, v.Broken)
+		if v.Broken > 0 || v.Judged == 0 {
+			t.Errorf("the promise %q is not shown:\n%s", v.Promise, strings.Join(v.Violations, "\n"))
+		}
+	}
+	if o.Duration > 0 && err == nil {
+		t.Logf("before: %s\nafter: %s", report.Before, report.After)
+		if report.After.Exceeds(report.Before) {
+			t.Error("the gateway has grown by more than a tenth")
+		}
+	}
+}
+
+func TestScheduleFollowsItsSeedAndDealsEveryKind(t *testing.T) {
+	deal := func(seed uint64) string {
+		s := newSchedule(seed, newSites())
+		var rounds strings.Builder
+		for s.decks == 1 {
+			_, _ = fmt.Fprintln(&rounds, s.next())
+		}
+		return rounds.String()
+	}
+	first := deal(7)
+	if first != deal(7) || first == deal(8) {
+		t.Errorf("the seeds 7, 7 and 8 gave\n%s\n%s\n%s", first, deal(7), deal(8))
+	}
+	for _, k := range catalogue() {
+		if !strings.Contains(first, k.name) {
+			t.Errorf("%q is not among\n%s", k.name, first)
+		}
+	}
+}

@@ -1,0 +1,223 @@
+// Package history holds what clients saw of a gateway under faults, beside what really happened in
+// the members, and judges it with one checker for each promise of docs/promises.md.
+//
+// All times count from the start of the run.
+package history
+
+import (
+	"fmt"
+	"time"
+)
+
+// Bindings is the resource whose objects give rights: one named after a user lets that user read
+// and write its namespace.
+const Bindings = "rolebindings"
+
+// Key names an object in a member.
+type Key struct{ Resource, Cluster, Namespace, Name string }
+
+func (k Key) String() string {
+	return fmt.Sprintf("%s %s/%s@%s", k.Resource, k.Namespace, k.Name, k.Cluster)
+}
+
+// Stamp numbers a write, and through it the state that the write leaves. Zero is no object.
+type Stamp int64
+
+// Even reports whether objects with this stamp match the workload's label selector.
+func (s Stamp) Even() bool { return s%2 == 0 }
+
+// Object is an object as a client saw it.
+type Object struct {
+	Key
+	Stamp Stamp
+	// Defaults is the part of the content that the member adds, which can change without a write.
+	Defaults string
+	Version  int64
+}
+
+// Span is a stretch of time.
+type Span struct{ Start, End time.Duration }
+
+func (s Span) overlaps(o Span) bool { return s.Start <= o.End && o.Start <= s.End }
+
+// Change is a new state of an object, read from the member's etcd.
+type Change struct {
+	Key
+	Stamp Stamp
+	At    time.Duration
+	// Imposed marks a change that no write made: the member's storage was replaced.
+	Imposed bool
+}
+
+// Outcome is what a client knows of its write.
+type Outcome int
+
+// The outcomes. Unknown covers timeouts, broken connections and server errors.
+const (
+	Unknown Outcome = iota
+	Acknowledged
+	Refused
+)
+
+// Write is one request to change a member's object.
+type Write struct {
+	Span
+	// Key is the object meant. Without a Cluster, the write used a bare name and must reach none.
+	Key
+	// Stamp is zero for a deletion.
+	Stamp Stamp
+	// User is empty for an administrator.
+	User string
+	// Direct means that it was sent to the member itself.
+	Direct  bool
+	Outcome Outcome
+	// Reads followed its acknowledgement, before any other write to the object.
+	Reads []Read
+}
+
+// Read is the state of a written object in a later answer, which did not name its cluster as a gap.
+type Read struct {
+	Span
+	Verb  string
+	Stamp Stamp
+}
+
+// View is what a client asks for.
+type View struct {
+	Resource string
+	// User is empty for an administrator.
+	User string
+	// Namespace is empty for all.
+	Namespace string
+	// Even selects the objects whose stamp is even.
+	Even bool
+	// Production selects the clusters that are labelled so.
+	Production bool
+	Strict     bool
+}
+
+// Selects reports whether an object is in the view's namespace and matches its label selector.
+func (v View) Selects(o Object) bool {
+	return (v.Namespace == "" || v.Namespace == o.Namespace) && (!v.Even || o.Stamp.Even())
+}
+
+// whole reports whether the view holds every object of its resource.
+func (v View) whole() bool { return v == View{Resource: v.Resource, Strict: v.Strict} }
+
+// Listing is one list that was read to its last page.
+type Listing struct {
+	Client string
+	View
+	// Span is that of the first page, which fixes the content.
+	Span
+	// Versions are those of the pages.
+	Versions []int64
+	Objects  []Object
+	// Gaps are the clusters that a warning named, with the state that it gave.
+	Gaps map[string]string
+}
+
+// Stale is the state of a gap whose last known objects are shown.
+const Stale = "stale"
+
+// EventType is ADDED, MODIFIED or DELETED.
+type EventType string
+
+// The event types.
+const (
+	Added    EventType = "ADDED"
+	Modified EventType = "MODIFIED"
+	Deleted  EventType = "DELETED"
+)
+
+// Event is one event of a watch.
+type Event struct {
+	Type EventType
+	Object
+	At time.Duration
+}
+
+// Session is a list and the events that followed it, over any number of resumed watches.
+type Session struct {
+	Listing
+	Events []Event
+	// Through is the version of the last event or bookmark.
+	Through int64
+	// Prompt means that the client read as fast as it could.
+	Prompt bool
+}
+
+// Request is the time that a request for the whole fleet took, whatever came of it.
+type Request struct {
+	Client string
+	Span
+}
+
+// Settlement is what a client's copy came to hold once faults and writes had stopped.
+type Settlement struct {
+	Client string
+	At     time.Duration
+	// Got is the copy, and Want what the members hold for that client. Versions are zero.
+	Got, Want map[Key]Object
+}
+
+// RegistryStep is a read of one of the gateway's own objects, and the write that followed it.
+// One client makes all of an object's steps, in turn.
+type RegistryStep struct {
+	Object string
+	// Cluster is the name of an object that is a Cluster, which a fault may remove.
+	Cluster       string
+	At            time.Duration
+	Read, Written Stamp
+	Outcome       Outcome
+}
+
+// Effect is what a fault excuses.
+type Effect int
+
+// The effects. Each fault on a cluster may make the gateway list it again.
+const (
+	Disturbs Effect = iota
+	// Disconnects keeps the gateway from asking the cluster.
+	Disconnects
+	// Removes takes the cluster out of the fleet.
+	Removes
+	// Wipes deletes objects in the cluster.
+	Wipes
+	// Downs ends the gateway.
+	Downs
+)
+
+// Fault is an injected fault, from its start until the fleet had recovered.
+type Fault struct {
+	Name string
+	// Cluster is empty for a fault of the gateway or its clients.
+	Cluster string
+	Effect  Effect
+	Span
+}
+
+// Bounds are the times that the promises allow.
+type Bounds struct {
+	// Wait is how long one member may delay an answer about the others.
+	Wait time.Duration
+	// Notice is how long the gateway may take to find that it no longer follows a member.
+	Notice time.Duration
+	// Revocation is how long a change of rights may take, and Grace how much longer while the member is unreachable.
+	Revocation, Grace time.Duration
+	// Slack is added to each, for a machine that runs all servers and clients.
+	Slack time.Duration
+}
+
+// History is one run. Changes and the steps of one registry object are in order.
+type History struct {
+	Bounds      Bounds
+	Faults      []Fault
+	Changes     []Change
+	Writes      []Write
+	Listings    []Listing
+	Sessions    []Session
+	Requests    []Request
+	Settlements []Settlement
+	Registry    []RegistryStep
+}

@@ -1,0 +1,124 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/fleetgate/fleetgate/test/faults/history"
+	"github.com/fleetgate/fleetgate/test/fleettest"
+)
+
+// namedGap finds "west (stale for 2m10s)" in a warning.
+var namedGap = regexp.MustCompile(`(\w+) \(([^()]+) for \w+\)`)
+
+// gaps returns the state of each cluster that the document's warnings name.
+func (d *document) gaps() map[string]string {
+	gaps := map[string]string{}
+	for _, warning := range d.warnings {
+		for _, match := range namedGap.FindAllStringSubmatch(warning, -1) {
+			gaps[match[1]] = match[2]
+		}
+		if strings.Contains(warning, "has not read all its sources") {
+			for _, s := range newSites() {
+				gaps[s.name] = "unknown"
+			}
+		}
+	}
+	return gaps
+}
+
+// viewPrefix returns the path under which the gateway serves a view.
+func viewPrefix(v history.View) string {
+	path := "/fleet"
+	if v.Strict {
+		path += "/strict"
+	}
+	if v.Production {
+		path += "/only/production=true"
+	}
+	return path
+}
+
+func viewPath(v history.View, query url.Values) string {
+	if v.Even {
+		query.Set("labelSelector", "even=true")
+	}
+	return viewPrefix(v) + collection(v.Resource, v.Namespace) + "?" + query.Encode()
+}
+
+// paging is how a list is read. The zero value reads it in one piece.
+type paging struct {
+	limit int
+	pause time.Duration
+}
+
+// list reads a view to its last page, and records how long the first one took.
+func (r *run) list(ctx context.Context, c *client, name string, view history.View, p paging) (history.Listing, error) {
+	l, query := history.Listing{Client: name, View: view}, url.Values{"limit": {strconv.Itoa(p.limit)}}
+	for start := r.now(); ; pause(ctx, p.pause) {
+		page, err := c.call(ctx, http.MethodGet, viewPath(view, query), nil)
+		if l.Versions == nil {
+			l.Span = r.since(start)
+			r.record(func(h *history.History) { h.Requests = append(h.Requests, history.Request{Client: name, Span: l.Span}) })
+		}
+		if err != nil {
+			return l, err
+		}
+		if l.Versions == nil {
+			l.Gaps = page.gaps()
+		}
+		l.Versions = append(l.Versions, page.version())
+		l.Objects = append(l.Objects, page.stamped(view.Resource)...)
+		if page.Metadata.Continue == "" {
+			return l, nil
+		}
+		query.Set("continue", page.Metadata.Continue)
+	}
+}
+
+// pager lists one view after another, in pages and with pauses between them.
+type pager struct {
+	*run
+	client     *client
+	name, user string
+	// tries counts the lists that have ended, well or not.
+	tries atomic.Int64
+}
+
+func (p *pager) work(ctx context.Context, dice *rand.Rand) {
+	for pause(ctx, between(dice, 50*time.Millisecond, 300*time.Millisecond)) {
+		view := pick(dice, []history.View{{}, {}, {}, {Strict: true}, {Even: true}, {Namespace: depot}})
+		view.Resource, view.User = pick(dice, []string{configMaps, widgets}), p.user
+		p.writing.RLock()
+		l, err := p.list(ctx, p.client, p.name, view, paging{5 + dice.IntN(40), between(dice, 0, 60*time.Millisecond)})
+		p.writing.RUnlock()
+		if err == nil {
+			p.record(func(h *history.History) { h.Listings = append(h.Listings, l) })
+		}
+		p.tries.Add(1)
+	}
+}
+
+// awaitPagers waits until each pager has ended the list that it is reading.
+func (r *run) awaitPagers(ctx context.Context) error {
+	before := make([]int64, len(r.pagers))
+	for i, p := range r.pagers {
+		before[i] = p.tries.Load()
+	}
+	return fleettest.Await(ctx, patience, func() error {
+		for i, p := range r.pagers {
+			if p.tries.Load() == before[i] {
+				return fmt.Errorf("%s gets no answer", p.name)
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,253 @@
+// Package faults runs the real gateway between real API servers and busy clients, injects seeded
+// faults, and records a history for the checkers of the promises.
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/fleetgate/fleetgate/test/faults/history"
+	"github.com/fleetgate/fleetgate/test/fleettest"
+)
+
+const (
+	// settleEvery is the number of rounds between two checks of convergence.
+	settleEvery = 4
+	// patience bounds each wait for the fleet to recover.
+	patience = 2 * fleettest.Patience
+)
+
+// Options describes a run.
+type Options struct {
+	// Seed decides the faults, their order, targets and lengths, and each client's choices.
+	Seed uint64
+	// Duration is how long faults go on. Zero means each kind once.
+	Duration time.Duration
+	// Slack is added to each time that a promise allows.
+	Slack time.Duration
+	// Logf reports progress.
+	Logf func(format string, args ...any)
+}
+
+// Report is the outcome of a run.
+type Report struct {
+	History *history.History
+	// Delivered counts the events that watchers and informers received.
+	Delivered int64
+	// Before and After are measured only in a run with a Duration.
+	Before, After Footprint
+}
+
+// run owns the servers and clients.
+type run struct {
+	Options
+	lab     *fleettest.Fleet
+	gateway *fleettest.Gateway
+	// admin reaches the gateway's root.
+	admin *client
+	// uplink is between agents and the gateway.
+	uplink *fleettest.Relay
+	sites  []*site
+
+	began     time.Time
+	stamps    atomic.Int64
+	delivered atomic.Int64
+	// writing is held for reading by each write, and for writing while copies are compared.
+	writing sync.RWMutex
+	copies  []replica
+	pagers  []*pager
+
+	mu      sync.Mutex // guards history
+	history history.History
+}
+
+// Run returns what happened. If the run could not go on, the report ends at that point, beside the error.
+func Run(ctx context.Context, o Options) (*Report, error) {
+	lab, err := fleettest.Start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &run{Options: o, lab: lab, sites: newSites(), began: time.Now()}
+	defer r.close()
+	// Notice is a probe interval and its timeout, or the discovery interval and a probe.
+	r.history.Bounds = history.Bounds{Wait: 2 * time.Second, Notice: 14 * time.Second, Revocation: 10 * time.Second, Grace: 5 * time.Minute, Slack: o.Slack}
+	if err := r.start(ctx); err != nil {
+		return nil, err
+	}
+	report := &Report{History: &r.history}
+	stop, err := r.startClients(ctx)
+	if err == nil {
+		err = r.play(ctx, report)
+	}
+	stop()
+	for _, s := range r.sites {
+		err = errors.Join(err, s.storage.stopReading(ctx))
+	}
+	report.Delivered = r.delivered.Load()
+	if err != nil {
+		err = fmt.Errorf("%w\nthe gateway's log ends:\n%s", err, r.gateway.LogTail())
+	}
+	return report, err
+}
+
+func (r *run) start(ctx context.Context) (err error) {
+	errs := make([]error, len(r.sites))
+	var starting sync.WaitGroup
+	for i, s := range r.sites {
+		starting.Go(func() { errs[i] = s.start(ctx, r) })
+	}
+	starting.Wait()
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	// With a short history, watchers and pagers do fall out of it.
+	r.gateway, err = r.lab.StartGateway(ctx, fleettest.GatewayOptions{
+		Members: []fleettest.Context{r.sites[1].context()},
+		Args:    []string{"--max-history-bytes=512Ki", "--stall-timeout=5s", "--snapshot-idle=20s", "--profiling"},
+	})
+	if err != nil {
+		return err
+	}
+	if r.admin, err = newClient(r.gateway.Config("", fleettest.Admin)); err != nil {
+		return err
+	}
+	if r.uplink, err = fleettest.StartRelay(r.gateway.Address); err != nil {
+		return err
+	}
+	for _, s := range r.sites {
+		if err := s.register(ctx); err != nil {
+			return err
+		}
+	}
+	return r.createRegistryObjects(ctx)
+}
+
+func (r *run) close() {
+	for _, s := range r.sites {
+		s.close()
+	}
+	if r.uplink != nil {
+		r.uplink.Close()
+	}
+	r.lab.Close()
+}
+
+func (r *run) play(ctx context.Context, report *Report) (err error) {
+	if err := r.awaitRecovery(ctx); err != nil {
+		return err
+	}
+	if r.Duration > 0 {
+		if report.Before, err = r.firstFootprint(ctx); err != nil {
+			return err
+		}
+	}
+	rounds, start := newSchedule(r.Seed, r.sites), r.now()
+	for n := 1; r.now()-start < r.Duration || rounds.decks == 1; n++ {
+		// The gateway is spared in the second half, so that one process has the time to show a leak.
+		if err := r.playRound(ctx, rounds.next(), r.Duration > 0 && rounds.decks > 1 && r.now()-start > r.Duration/2); err != nil {
+			return fmt.Errorf("round %d: %w", n, err)
+		}
+		if n%settleEvery == 0 {
+			if err := r.settle(ctx, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return r.settle(ctx, func() (err error) {
+		if r.Duration > 0 {
+			report.After, err = r.lastFootprint(ctx, report.Before)
+		}
+		return err
+	})
+}
+
+// playRound injects a round's faults, holds them, heals them and waits for the fleet to recover.
+func (r *run) playRound(ctx context.Context, round round, spareGateway bool) error {
+	if spareGateway {
+		round.blows = slices.DeleteFunc(round.blows, func(b blow) bool { return b.effect == history.Downs })
+	}
+	start, down := r.now(), false
+	defer r.record(func(h *history.History) { // also if the round fails
+		for _, b := range round.blows {
+			h.Faults = append(h.Faults, history.Fault{Name: b.name, Cluster: b.cluster(), Effect: b.effect, Span: r.since(start)})
+		}
+	})
+	r.Logf("%s: %s", start.Round(time.Second), round)
+	var cures []cure
+	for _, b := range round.blows {
+		heal, err := b.inject(ctx, target{r, b.site, b.dice})
+		if err != nil {
+			return fmt.Errorf("inject %s: %w", b, err)
+		}
+		cures, down = append(cures, heal), down || b.effect == history.Downs
+	}
+	pause(ctx, round.hold)
+	if !down {
+		// A list that a fault holds up must not be rescued by the fault's end.
+		if err := r.awaitPagers(ctx); err != nil {
+			return err
+		}
+	}
+	for i, heal := range slices.Backward(cures) {
+		if heal == nil {
+			continue
+		}
+		if err := heal(ctx); err != nil {
+			return fmt.Errorf("heal %s: %w", round.blows[i], err)
+		}
+	}
+	return r.awaitRecovery(ctx)
+}
+
+// awaitRecovery waits until a strict list of each resource has every cluster.
+func (r *run) awaitRecovery(ctx context.Context) error {
+	return fleettest.Await(ctx, patience, func() error {
+		for _, resource := range []string{configMaps, widgets} {
+			l, err := r.list(ctx, r.admin, "runner", history.View{Resource: resource, Strict: true}, paging{})
+			if err != nil {
+				return fmt.Errorf("the fleet has not recovered: %w", err)
+			}
+			for _, s := range r.sites {
+				if !slices.ContainsFunc(l.Objects, func(o history.Object) bool { return o.Cluster == s.name }) {
+					return fmt.Errorf("the fleet has not recovered: %s has no %s", s.name, resource)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (r *run) record(add func(*history.History)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	add(&r.history)
+}
+
+func (r *run) now() time.Duration { return time.Since(r.began) }
+
+func (r *run) since(start time.Duration) history.Span {
+	return history.Span{Start: start, End: r.now()}
+}
+
+func (r *run) newStamp() history.Stamp { return history.Stamp(r.stamps.Add(1)) }
+
+// pause reports whether the time passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
+
+func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
+
+func between(dice *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(dice.Int64N(int64(most-least)))
+}

@@ -1,0 +1,111 @@
+package faults
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/fleetgate/fleetgate/test/faults/history"
+)
+
+// watcher lists a view and follows it. It lists again only after a 410.
+type watcher struct {
+	*run
+	client *client
+	name   string
+	view   history.View
+	// A watcher that is not prompt drops its watch in mid-stream, and resumes it after a while.
+	prompt bool
+
+	mu      sync.Mutex // guards objects
+	objects map[history.Key]history.Object
+}
+
+func (w *watcher) work(ctx context.Context, dice *rand.Rand) {
+	for ; ctx.Err() == nil; pause(ctx, retryPause) {
+		l, err := w.list(ctx, w.client, w.name, w.view, paging{limit: 50})
+		if err != nil {
+			continue
+		}
+		w.mu.Lock()
+		w.objects = map[history.Key]history.Object{}
+		for _, o := range l.Objects {
+			w.objects[o.Key] = o
+		}
+		w.mu.Unlock()
+		s := history.Session{Listing: l, Through: l.Versions[0], Prompt: w.prompt && !w.view.Strict}
+		for w.follow(ctx, dice, &s) && pause(ctx, w.rest(dice)) {
+		}
+		w.record(func(h *history.History) { h.Sessions = append(h.Sessions, s) })
+	}
+}
+
+func (w *watcher) rest(dice *rand.Rand) time.Duration {
+	if w.prompt {
+		return retryPause
+	}
+	return between(dice, 0, 3*time.Second)
+}
+
+// follow reads one watch, and reports whether the session can be resumed.
+func (w *watcher) follow(ctx context.Context, dice *rand.Rand, s *history.Session) bool {
+	a, err := w.client.open(ctx, http.MethodGet, viewPath(w.view, url.Values{
+		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {strconv.FormatInt(s.Through, 10)},
+		"timeoutSeconds": {strconv.Itoa(5 + dice.IntN(60))},
+	}), nil)
+	if err != nil {
+		// A user who has lost every right gets 403, and may hold nothing.
+		if apierrors.IsForbidden(err) {
+			w.forget()
+		}
+		return !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) && !apierrors.IsForbidden(err)
+	}
+	defer func() { _ = a.body.Close() }()
+	for events, left := json.NewDecoder(a.body), 1+dice.IntN(200); w.prompt || left > 0; left-- {
+		var event struct {
+			Type   history.EventType
+			Object document
+		}
+		switch err := events.Decode(&event); {
+		case err != nil:
+			return true
+		case event.Type == "ERROR":
+			if event.Object.Code == http.StatusGone {
+				w.forget()
+			}
+			return event.Object.Code != http.StatusGone
+		case event.Object.Metadata.Annotations.Stamp != 0:
+			w.receive(s, history.Event{Type: event.Type, Object: event.Object.object(w.view.Resource), At: w.now()})
+		}
+		s.Through = event.Object.version()
+	}
+	return true
+}
+
+func (w *watcher) receive(s *history.Session, e history.Event) {
+	s.Events = append(s.Events, e)
+	w.delivered.Add(1)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	e.ApplyTo(w.objects)
+}
+
+func (w *watcher) forget() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	clear(w.objects)
+}
+
+func (w *watcher) state() map[history.Key]history.Object {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return maps.Clone(w.objects)
+}
