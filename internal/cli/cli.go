@@ -22,7 +22,7 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newServeCommand(), newAgentCommand(), newSearchCommand(), newDiffCommand(), newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newVersionCommand())
+	root.AddCommand(newServeCommand(), newAgentCommand(), newSearchCommand(), newDiffCommand(), newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newBackupCommand(), newRestoreCommand(), newVersionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -29,9 +30,9 @@ func newClusterStorage(o Options, limit int64) (map[string]rest.Storage, error) 
 		ResetFieldsStrategy:       resetFields{version, []string{"status"}},
 		TableConvertor:            clusterTable(),
 	}
-	guard := clusterGuard{store: store, authorizer: o.Authorizer, limit: limit}
+	guard := clusterGuard{store: store, authorizer: o.Authorizer, limit: limit, creates: semaphore.NewWeighted(maxCreates)}
 	store.BeginCreate, store.BeginUpdate = guard.beginCreate, guard.beginUpdate
-	if err := (location{o, version, "cluster.karmada.io/clusters"}).connect(store, nil); err != nil {
+	if err := (location{o, version, ClustersKey}).connect(store, nil); err != nil {
 		return nil, err
 	}
 	return map[string]rest.Storage{

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 
+	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,7 +27,11 @@ type clusterGuard struct {
 	store      *genericregistry.Store
 	authorizer authorizer.UnconditionalAuthorizer
 	limit      int64
+	creates    *semaphore.Weighted
 }
+
+// maxCreates bounds the creates that have been counted but not yet stored.
+const maxCreates = 64
 
 func nothingToFinish(context.Context, bool) {}
 
@@ -38,7 +43,7 @@ func (g clusterGuard) beginCreate(ctx context.Context, obj runtime.Object, _ *me
 	if err := g.checkSecrets(ctx, c); err != nil {
 		return nil, err
 	}
-	return nothingToFinish, g.checkRoom(ctx, c.Name)
+	return g.takeRoom(ctx, c.Name)
 }
 
 func (g clusterGuard) beginUpdate(ctx context.Context, obj, old runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
@@ -104,20 +109,35 @@ func (g clusterGuard) checkSecrets(ctx context.Context, c *clusterv1alpha1.Clust
 	return nil
 }
 
-// checkRoom refuses a new name at the limit. It counts in etcd, which all replicas share.
-// Creates that are in flight together can each take the last place.
-func (g clusterGuard) checkRoom(ctx context.Context, name string) error {
-	obj, err := g.store.List(ctx, &metainternalversion.ListOptions{Limit: 1})
-	if err != nil {
-		return err
-	}
-	page := obj.(*clusterv1alpha1.ClusterList)
-	if int64(len(page.Items))+ptr.Deref(page.RemainingItemCount, 0) < g.limit {
-		return nil
+// takeRoom refuses a new name at the limit. Far from it, creates run side by side; near it, one at a
+// time. It counts in etcd, so only creates on different replicas can both take the last place.
+func (g clusterGuard) takeRoom(ctx context.Context, name string) (genericregistry.FinishFunc, error) {
+	for _, turn := range []struct{ slots, room int64 }{{1, maxCreates}, {maxCreates, 1}} {
+		if err := g.creates.Acquire(ctx, turn.slots); err != nil {
+			return nil, err
+		}
+		release := func() { g.creates.Release(turn.slots) }
+		count, err := g.count(ctx)
+		if err == nil && count+turn.room <= g.limit {
+			// A server-side apply is finished before it is stored, so the turn lasts as long as the request.
+			return func(context.Context, bool) { context.AfterFunc(ctx, release) }, nil
+		}
+		if release(); err != nil {
+			return nil, err
+		}
 	}
 	if _, err := g.store.Get(ctx, name, &metav1.GetOptions{}); err == nil {
-		return nil // the create goes on to fail with AlreadyExists, which callers branch on
+		return nothingToFinish, nil // the create goes on to fail with AlreadyExists, which callers branch on
 	}
-	return apierrors.NewBadRequest(fmt.Sprintf(
+	return nil, apierrors.NewBadRequest(fmt.Sprintf(
 		"cannot create Cluster %q: the limit of %d Clusters is reached; delete one or raise --max-clusters", name, g.limit))
+}
+
+func (g clusterGuard) count(ctx context.Context) (int64, error) {
+	obj, err := g.store.List(ctx, &metainternalversion.ListOptions{Limit: 1})
+	if err != nil {
+		return 0, err
+	}
+	page := obj.(*clusterv1alpha1.ClusterList)
+	return int64(len(page.Items)) + ptr.Deref(page.RemainingItemCount, 0), nil
 }

@@ -14,7 +14,7 @@ import (
 // same claim. The record goes a day after the token's expiry, which leaves room for clocks that differ.
 func Redeem(ctx context.Context, etcd clientv3.KV, prefix, nonce, claim string, expires time.Time) (bool, error) {
 	keyAt := func(t time.Time) string {
-		return path.Join("/", prefix, "fleetgate.dev/redeemed", fmt.Sprintf("%012d", t.Unix()))
+		return path.Join("/", prefix, RedeemedKey, fmt.Sprintf("%012d", t.Unix()))
 	}
 	key, claimant := keyAt(expires)+"/"+nonce, fmt.Sprintf("%x", sha256.Sum256([]byte(claim)))
 	if _, err := etcd.Delete(ctx, keyAt(time.Unix(0, 0)), clientv3.WithRange(keyAt(time.Now().Add(-24*time.Hour)))); err != nil {

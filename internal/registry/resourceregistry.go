@@ -31,7 +31,7 @@ func newResourceRegistryStorage(o Options) (map[string]rest.Storage, error) {
 		TableConvertor:            resourceRegistryTable(),
 	}
 	// Karmada's key has the capital R. Without it, the objects in its etcd would not be found.
-	if err := (location{o, version, "search.karmada.io/resourceRegistries"}).connect(store, nil); err != nil {
+	if err := (location{o, version, ResourceRegistriesKey}).connect(store, nil); err != nil {
 		return nil, err
 	}
 	return map[string]rest.Storage{

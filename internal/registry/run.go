@@ -17,7 +17,7 @@ const firstRunBound = 1 << 18
 // NextRun returns a number that no other run on this etcd prefix has had. The first is random,
 // so that a gateway with a new data folder is unlikely to take the old one's versions for its own.
 func NextRun(ctx context.Context, client *clientv3.Client, prefix string) (uint32, error) {
-	key := path.Join("/", prefix, "fleetgate.dev/run")
+	key := path.Join("/", prefix, RunKey)
 	for {
 		current, err := client.Get(ctx, key)
 		if err != nil {
@@ -43,4 +43,12 @@ func NextRun(ctx context.Context, client *clientv3.Client, prefix string) (uint3
 			return uint32(run), nil
 		}
 	}
+}
+
+// RunAfterRestore returns the number to count on from when last is the latest that a restore knows of.
+// Gateways may have started since, so it leaves room for them; and the same backup may have been
+// restored elsewhere, so the room is random.
+func RunAfterRestore(last uint32) uint32 {
+	const least, spread = 1 << 14, 1 << 16
+	return last + least + rand.Uint32N(spread)
 }

@@ -30,7 +30,7 @@ func newSecretStorage(o Options) (map[string]rest.Storage, error) {
 		TableConvertor:            secretTable(),
 	}
 	// Not kube-apiserver's "secrets": on an etcd shared with one, that would expose its Secrets here.
-	if err := (location{o, corev1.SchemeGroupVersion, "fleetgate.dev/secrets"}).connect(store, secretAttrs); err != nil {
+	if err := (location{o, corev1.SchemeGroupVersion, SecretsKey}).connect(store, secretAttrs); err != nil {
 		return nil, err
 	}
 	return map[string]rest.Storage{"secrets": store}, nil

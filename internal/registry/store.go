@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -46,6 +47,13 @@ func (l location) GetRESTOptions(resource schema.GroupResource, example runtime.
 	config := *o.StorageConfig
 	config.Codec = NewCodecs(l.Scheme).LegacyCodec(l.version)
 	config.EncodeVersioner = l.version
+	if l.prefix == ClustersKey && config.Transformer != nil {
+		secrets, err := l.RESTOptions.GetRESTOptions(corev1.Resource("secrets"), &corev1.Secret{})
+		if err != nil {
+			return generic.RESTOptions{}, err
+		}
+		config.Transformer = loginTransformer{clusters: config.Transformer, secrets: secrets.StorageConfig.Transformer}
+	}
 	o.StorageConfig = &config
 	o.ResourcePrefix = l.prefix
 	return o, nil

@@ -140,7 +140,7 @@ resources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: k, secret
 	client, err := etcd.NewClient(options(false).Etcd.StorageConfig.Transport)
 	must(t, err)
 	defer func() { _ = client.Close() }()
-	stored, err := client.Get(t.Context(), "/registry/"+authorityKey)
+	stored, err := client.Get(t.Context(), "/registry/fleetgate.dev/authority")
 	must(t, err)
 	if len(stored.Kvs) != 1 || !bytes.HasPrefix(stored.Kvs[0].Value, []byte("k8s:enc:aesgcm:")) {
 		t.Error("the authority is not encrypted in etcd")

@@ -14,17 +14,15 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
 
 	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/registry/backup"
 	"github.com/fleetgate/fleetgate/internal/registry/datadir"
 	"github.com/fleetgate/fleetgate/internal/registry/etcd"
 	"github.com/fleetgate/fleetgate/internal/registry/replicas"
 	"github.com/fleetgate/fleetgate/internal/server/pki"
 )
 
-const (
-	// etcdPatience is how long a start waits for etcd's answers.
-	etcdPatience = 20 * time.Second
-	authorityKey = "fleetgate.dev/authority"
-)
+// etcdPatience is how long a start waits for etcd's answers.
+const etcdPatience = 20 * time.Second
 
 // openDataDir does without the folder where an outside etcd holds the state and the default folder
 // cannot be had, as in a container without a home or with a read-only file system.
@@ -45,7 +43,7 @@ func (g *Gateway) openStorage(ctx context.Context) error {
 	options := *g.options.Etcd
 	transport := &options.StorageConfig.Transport
 	if g.options.embedsEtcd() {
-		embedded, err := etcd.Start(ctx, g.dir.Path("etcd"))
+		embedded, err := etcd.Start(ctx, g.dir.Path(datadir.EtcdFolder))
 		if err != nil {
 			return err
 		}
@@ -60,9 +58,12 @@ func (g *Gateway) openStorage(ctx context.Context) error {
 	}
 	g.etcd = client
 	g.onClose(func() { _ = client.Close() })
+	err = backup.Finish(ctx, client, options.StorageConfig.Prefix)
 	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
 	defer cancel()
-	g.run, err = registry.NextRun(ctx, client, options.StorageConfig.Prefix)
+	if err == nil {
+		g.run, err = registry.NextRun(ctx, client, options.StorageConfig.Prefix)
+	}
 	if errors.Is(err, context.DeadlineExceeded) && !g.options.embedsEtcd() {
 		return fmt.Errorf("etcd at %s did not answer in %v; check --etcd-servers and its certificate flags", strings.Join(transport.ServerList, ","), etcdPatience)
 	}
@@ -79,7 +80,7 @@ func (g *Gateway) openStorage(ctx context.Context) error {
 	if g.config.ResourceTransformers != nil {
 		transformer = g.config.ResourceTransformers.TransformerForResource(corev1.Resource("secrets"))
 	}
-	g.authority, err = pki.Load(ctx, client, path.Join("/", options.StorageConfig.Prefix, authorityKey), transformer)
+	g.authority, err = pki.Load(ctx, client, path.Join("/", options.StorageConfig.Prefix, registry.AuthorityKey), transformer)
 	return err
 }
 

@@ -16,6 +16,9 @@ const (
 	// Format is the version of the folder's layout that this build reads and writes.
 	Format = 1
 
+	// EtcdFolder is the embedded etcd's place in the folder.
+	EtcdFolder = "etcd"
+
 	formatFile = "format"
 )
 
@@ -61,7 +64,7 @@ func (d *Dir) claim() error {
 	case err != nil:
 		return fmt.Errorf("lock data folder %s: %w", d.path, err)
 	}
-	marked, err := d.checkFormat()
+	marked, err := CheckFormat(d.path)
 	if err != nil {
 		return err
 	}
@@ -84,9 +87,10 @@ func (d *Dir) claim() error {
 	return d.WriteFile(formatFile, []byte(strconv.Itoa(Format)+"\n"))
 }
 
-// checkFormat reports whether the folder has a format file, and fails if this build cannot use it.
-func (d *Dir) checkFormat() (bool, error) {
-	text, err := os.ReadFile(d.Path(formatFile))
+// CheckFormat reports whether the folder at path has a format file, and fails if this build cannot use it.
+func CheckFormat(path string) (bool, error) {
+	file := filepath.Join(path, formatFile)
+	text, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
@@ -95,10 +99,10 @@ func (d *Dir) checkFormat() (bool, error) {
 	}
 	format, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	if err != nil || format < 1 {
-		return false, fmt.Errorf("%s holds no format number; restore it or choose another --data-dir", d.Path(formatFile))
+		return false, fmt.Errorf("%s holds no format number; restore it or choose another --data-dir", file)
 	}
 	if format > Format {
-		return false, fmt.Errorf("data folder %s has format %d, but this fleetgate knows only format %d; upgrade it or choose another --data-dir", d.path, format, Format)
+		return false, fmt.Errorf("data folder %s has format %d, but this fleetgate knows only format %d; upgrade it or choose another --data-dir", path, format, Format)
 	}
 	return true, nil
 }

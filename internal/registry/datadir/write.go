@@ -27,14 +27,20 @@ func replace(path string, data []byte) error {
 	}
 	_, err = temp.Write(data)
 	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
-		err = os.Rename(temp.Name(), path)
+		err = Rename(temp.Name(), path)
 	}
 	if err != nil {
 		_ = os.Remove(temp.Name())
+	}
+	return err
+}
+
+// Rename gives a file or folder another name in its folder, and returns once that would survive a crash.
+func Rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	// The rename is durable only once the folder is.
-	folder, err := os.Open(parent)
+	folder, err := os.Open(filepath.Dir(to))
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"sync"
 
 	"go.etcd.io/etcd/server/v3/embed"
@@ -22,7 +21,9 @@ type Server struct {
 	logLevel zap.AtomicLevel
 	// socketDir is the temporary folder of the socket, or empty if that is in the data folder.
 	socketDir string
-	closeOnce sync.Once
+	// socketLink leads from the data folder to a socket in socketDir.
+	socketLink string
+	closeOnce  sync.Once
 }
 
 // Start opens or creates the database in dir and returns once it serves. The caller must hold
@@ -39,6 +40,9 @@ func Start(ctx context.Context, dir string) (*Server, error) {
 func (s *Server) start(ctx context.Context, dir string) error {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
+		return err
+	}
+	if err := finishReplacing(dir); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -87,26 +91,6 @@ func (s *Server) config(dir, socket string) *embed.Config {
 	return c
 }
 
-// socketPath puts the socket in dir if it can, and otherwise in a new private folder. The system
-// limits a socket's path to about 104 bytes, and clients read it as part of a URL.
-func (s *Server) socketPath(dir string) (string, error) {
-	const name = "etcd.sock"
-	usable := regexp.MustCompile(`^/[\w./-]{1,99}$`).MatchString
-	if socket := filepath.Join(dir, name); usable(socket) {
-		return socket, nil
-	}
-	parent := os.TempDir()
-	if !usable(filepath.Join(parent, "fleetgate-4294967295", name)) {
-		parent = "/tmp"
-	}
-	temp, err := os.MkdirTemp(parent, "fleetgate-")
-	if err != nil {
-		return "", fmt.Errorf("the path does not suit a socket, and there is no other place for one: %w", err)
-	}
-	s.socketDir = temp
-	return filepath.Join(temp, name), nil
-}
-
 // Endpoint returns the URL for an etcd client's server list.
 func (s *Server) Endpoint() string { return s.endpoint }
 
@@ -122,6 +106,7 @@ func (s *Server) Close() {
 			s.etcd.Close()
 		}
 		if s.socketDir != "" {
+			_ = os.Remove(s.socketLink)
 			_ = os.RemoveAll(s.socketDir)
 		}
 	})

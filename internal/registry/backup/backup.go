@@ -1,0 +1,95 @@
+// Package backup copies a gateway's lasting state from its etcd to one file, and back.
+//
+// It copies keys and their stored bytes. So it serves the embedded etcd and a shared one alike, and
+// what is encrypted stays so.
+package backup
+
+import (
+	"bytes"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/fleetgate/fleetgate/internal/registry"
+)
+
+// Backup is a gateway's state at one revision of its etcd.
+type Backup struct {
+	Taken    time.Time `json:"taken"`
+	Prefix   string    `json:"prefix"`
+	Revision int64     `json:"revision"`
+	// Values are the stored bytes, by their keys below Prefix.
+	Values map[string][]byte `json:"values"`
+}
+
+// lasting returns the keys and the folders of keys that a backup holds.
+func lasting() []string {
+	return []string{
+		registry.AuthorityKey, registry.RunKey,
+		registry.ClustersKey + "/", registry.ResourceRegistriesKey + "/", registry.SecretsKey + "/", registry.RedeemedKey + "/",
+	}
+}
+
+func isLasting(key string) bool {
+	return slices.ContainsFunc(lasting(), func(known string) bool {
+		return key == known || strings.HasSuffix(known, "/") && strings.HasPrefix(key, known)
+	})
+}
+
+// rootOf returns the start of every key under an etcd prefix.
+func rootOf(prefix string) string { return strings.TrimSuffix(path.Join("/", prefix), "/") + "/" }
+
+// Summary counts the objects for a person.
+func (b *Backup) Summary() string {
+	count := func(folder, one, many string) string {
+		n := 0
+		for key := range b.Values {
+			if strings.HasPrefix(key, folder+"/") {
+				n++
+			}
+		}
+		if n == 1 {
+			return "1 " + one
+		}
+		return fmt.Sprint(n, " ", many)
+	}
+	return fmt.Sprintf("%s, %s, %s and the certificate authority", count(registry.ClustersKey, "Cluster", "Clusters"),
+		count(registry.ResourceRegistriesKey, "ResourceRegistry", "ResourceRegistries"), count(registry.SecretsKey, "Secret", "Secrets"))
+}
+
+// Encrypted reports whether reading any of the values takes an encryption key.
+func (b *Backup) Encrypted() bool { return b.holds(registry.EncryptedPrefix) }
+
+func (b *Backup) holds(valuePrefix string) bool {
+	for _, value := range b.Values {
+		if bytes.HasPrefix(value, []byte(valuePrefix)) {
+			return true
+		}
+	}
+	return false
+}
+
+// checkPrefix refuses to move values of the providers that authenticate a value's whole key.
+func (b *Backup) checkPrefix(prefix string) error {
+	if rootOf(prefix) != rootOf(b.Prefix) && (b.holds(registry.EncryptedPrefix+"aesgcm:") || b.holds(registry.EncryptedPrefix+"kms:")) {
+		return fmt.Errorf("the backup's values are encrypted for the etcd prefix %s and cannot be read under %s; restore and serve with --etcd-prefix=%[1]s", b.Prefix, prefix)
+	}
+	return nil
+}
+
+// runOf reads a run number. One that is missing or damaged counts as zero, and a restore replaces it.
+func runOf(text []byte) uint32 {
+	run, err := strconv.ParseUint(string(bytes.TrimSpace(text)), 10, 32)
+	if err != nil {
+		return 0
+	}
+	return uint32(run)
+}
+
+// nextRun returns the run number to restore, given the target's own.
+func (b *Backup) nextRun(target []byte) []byte {
+	return fmt.Append(nil, registry.RunAfterRestore(max(runOf(b.Values[registry.RunKey]), runOf(target))))
+}

@@ -1,0 +1,155 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+
+	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/registry/datadir"
+	"github.com/fleetgate/fleetgate/internal/registry/etcd"
+)
+
+const (
+	// restoredRunFile holds the run number that the last restore set, for the next one to stay clear of
+	// without opening a database that may be damaged.
+	restoredRunFile = "restored-run"
+	retryPause      = 100 * time.Millisecond
+)
+
+// Place is where a gateway keeps its state.
+type Place struct {
+	// DataDir holds the embedded etcd. It is not used if Etcd names servers.
+	DataDir string
+	Etcd    storagebackend.TransportConfig
+	Prefix  string
+}
+
+// Take returns a backup of the place, whether or not a gateway is running on it.
+func (p Place) Take(ctx context.Context) (b *Backup, err error) {
+	read := func(client *clientv3.Client) (err error) {
+		b, err = take(ctx, client, p.Prefix)
+		return err
+	}
+	if len(p.Etcd.ServerList) > 0 {
+		err = useOutside(p.Etcd, read)
+	} else {
+		err = p.useEmbedded(ctx, read)
+	}
+	return b, err
+}
+
+// Restore gives the place the state in b. It refuses one that is in use and, without force, one that has a state.
+func (p Place) Restore(ctx context.Context, b *Backup, force bool) error {
+	if err := b.checkPrefix(p.Prefix); err != nil {
+		return err
+	}
+	if len(p.Etcd.ServerList) > 0 {
+		return useOutside(p.Etcd, func(client *clientv3.Client) error { return b.restoreShared(ctx, client, p.Prefix, force) })
+	}
+	dir, err := p.lock()
+	if errors.Is(err, datadir.ErrLocked) {
+		return fmt.Errorf("a gateway is running on the data folder %s; stop it first, or choose another --data-dir", p.DataDir)
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = dir.Close() }()
+	if taken, err := etcd.Exists(dir.Path(datadir.EtcdFolder)); err != nil {
+		return err
+	} else if taken && !force {
+		return fmt.Errorf("data folder %s already holds a gateway's state; add --force to replace it, or choose another --data-dir", p.DataDir)
+	}
+
+	last, _ := os.ReadFile(dir.Path(restoredRunFile)) // only a folder that was restored before has it
+	values := maps.Clone(b.Values)
+	values[registry.RunKey] = b.nextRun(last)
+	// The gateway's own objects have etcd's revisions as their versions. No etcd makes a million a second,
+	// so the time is above all that were issued after the backup.
+	revision := max(b.Revision, time.Now().UnixMicro()) + 1
+	err = etcd.Replace(ctx, dir.Path(datadir.EtcdFolder), revision, func(client *clientv3.Client) error {
+		k := keyspace{client, rootOf(p.Prefix)}
+		if err := k.inBatches(ctx, nil, k.puts("", values)); err != nil {
+			return err
+		}
+		return dir.WriteFile(restoredRunFile, values[registry.RunKey])
+	})
+	if err != nil {
+		return fmt.Errorf("restore into %s: %w; it holds its old state or the backup's, whole, and the command can be run again", p.DataDir, err)
+	}
+	return nil
+}
+
+// lock opens the data folder, unless root would leave files in it that its owner cannot use.
+func (p Place) lock() (*datadir.Dir, error) {
+	dir, err := datadir.Open(p.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := os.Stat(dir.Path()); err == nil && os.Geteuid() == 0 {
+		if owner, ok := info.Sys().(*syscall.Stat_t); ok && owner.Uid != 0 {
+			_ = dir.Close()
+			return nil, fmt.Errorf("data folder %s belongs to user %d, who could not use files that root writes there; run the command as that user", p.DataDir, owner.Uid)
+		}
+	}
+	return dir, nil
+}
+
+// useEmbedded reaches the etcd of the gateway that holds the data folder, or else starts it.
+func (p Place) useEmbedded(ctx context.Context, call func(*clientv3.Client) error) error {
+	if _, err := datadir.CheckFormat(p.DataDir); err != nil {
+		return err
+	}
+	folder := filepath.Join(p.DataDir, datadir.EtcdFolder)
+	if found, err := etcd.Exists(folder); err != nil {
+		return err
+	} else if !found {
+		return fmt.Errorf("data folder %s holds no gateway's state; give the --data-dir or the --etcd-servers that the gateway has", p.DataDir)
+	}
+	// A gateway that is starting or stopping holds the folder and does not listen.
+	for deadline := time.Now().Add(patience); ; {
+		dir, err := p.lock()
+		if err == nil {
+			defer func() { _ = dir.Close() }()
+			return etcd.Use(ctx, folder, call)
+		} else if !errors.Is(err, datadir.ErrLocked) {
+			return err
+		}
+		endpoint, err := etcd.Find(ctx, folder)
+		if err == nil {
+			return use(storagebackend.TransportConfig{ServerList: []string{endpoint}}, call)
+		} else if time.Now().After(deadline) {
+			return fmt.Errorf("the gateway on %s has no etcd that answers here: %w; run the command where it runs, or give its --etcd-servers", p.DataDir, err)
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(retryPause):
+		}
+	}
+}
+
+func useOutside(servers storagebackend.TransportConfig, call func(*clientv3.Client) error) error {
+	err := use(servers, call)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("etcd at %s did not answer in %v; check --etcd-servers and its certificate flags: %w", strings.Join(servers.ServerList, ","), patience, err)
+	}
+	return err
+}
+
+func use(servers storagebackend.TransportConfig, call func(*clientv3.Client) error) error {
+	client, err := etcd.NewClient(servers)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	return call(client)
+}

@@ -1,0 +1,11 @@
+package registry
+
+// The keys, and folders of keys, below the etcd prefix. Package backup must know each that outlives a run.
+const (
+	ClustersKey           = "cluster.karmada.io/clusters"
+	ResourceRegistriesKey = "search.karmada.io/resourceRegistries"
+	SecretsKey            = "fleetgate.dev/secrets"
+	RedeemedKey           = "fleetgate.dev/redeemed"
+	AuthorityKey          = "fleetgate.dev/authority"
+	RunKey                = "fleetgate.dev/run"
+)
