@@ -161,8 +161,10 @@ func (r *round) ask(ctx context.Context) (answer, error) {
 	if err == nil {
 		a.read, err = r.grant(ctx, r.topic.question.Verb, &a.partial)
 	}
-	switch statusCode(err) {
-	case http.StatusForbidden, http.StatusUnauthorized, http.StatusBadRequest:
+	switch code := statusCode(err); {
+	case code == http.StatusForbidden && !r.member.Link.State().Health.Ready:
+		// A starting API server refuses everything.
+	case code == http.StatusForbidden, code == http.StatusUnauthorized, code == http.StatusBadRequest:
 		// The member will not take the caller's identity, and would refuse any request made in it.
 		return answer{asked: a.asked, hasWatch: r.withWatch, refusal: fmt.Errorf("cluster %q: %w", r.member.Name, err)}, nil
 	}

@@ -63,7 +63,7 @@ type feed struct {
 
 // runFeeds follows one namespace, or all for "", with one feed after another until ctx ends.
 func runFeeds(ctx context.Context, owner *follower, conn *member.Conn, namespace string) {
-	for pause := firstBackoff; ; {
+	for pause, confirming := firstBackoff, false; ; {
 		f := &feed{follower: owner, conn: conn, namespace: namespace, ahead: map[object.Key]string{}}
 		if f.namespace == "" && f.isNarrow() {
 			f.awaitPermission(ctx)
@@ -75,8 +75,16 @@ func runFeeds(ctx context.Context, owner *follower, conn *member.Conn, namespace
 			return
 		}
 		klog.FromContext(ctx).V(2).Info("Member feed ended", "cluster", f.member.Name, "resource", f.typ.Resource.GVR, "namespace", f.namespace, "err", err)
-		f.failed(err)
-		f.member.Link.Probe()
+		// A refusal hides the last known objects, and a starting API server refuses everything. So where
+		// there are any, it counts only if it comes again after the member was found ready.
+		if refused := apierrors.IsForbidden(err); refused && !confirming && f.typ.Holds(f.member.Cluster, namespace) {
+			f.failed(errors.New(err.Error()))
+			confirming = f.member.Link.AwaitProbe(ctx)
+		} else {
+			f.failed(err)
+			f.member.Link.Probe()
+			confirming = confirming && refused
+		}
 		if time.Since(began) > steadyAfter {
 			pause = firstBackoff
 		}

@@ -2,6 +2,7 @@
 package member
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
@@ -95,5 +96,24 @@ func (m *Member) State() *State { return m.state.Load() }
 func (m *Member) Probe() {
 	if c := m.State().Conn; c != nil {
 		c.hint()
+	}
+}
+
+// AwaitProbe checks the member, and reports whether it is ready.
+func (m *Member) AwaitProbe(ctx context.Context) bool {
+	c, done := m.State().Conn, make(chan struct{})
+	if c == nil {
+		return false
+	}
+	for refreshes := c.refreshes; ; refreshes = nil {
+		select {
+		case refreshes <- done:
+		case <-done:
+			return m.State().Health.Ready
+		case <-c.life.Done():
+			return false
+		case <-ctx.Done():
+			return false
+		}
 	}
 }

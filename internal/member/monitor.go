@@ -165,12 +165,17 @@ func (m *monitor) probe(ctx context.Context) (reason string, err error) {
 		path = "/healthz"
 		r, err = m.get(ctx, path, nil)
 	}
+	if err == nil && r.code == http.StatusForbidden {
+		// Some clusters hide their health. But one that is starting refuses everything, until it has read its RBAC.
+		path = "/api"
+		r, err = m.get(ctx, path, nil)
+	}
 	switch {
 	case isCredentialFailure(err):
 		return ReasonCredential, err
 	case err != nil:
 		return ReasonNotReachable, err
-	case r.code == http.StatusOK, r.code == http.StatusForbidden:
+	case r.code == http.StatusOK:
 		return ReasonReady, nil
 	}
 	err = r.unexpected(path)
