@@ -31,9 +31,9 @@ const (
 const SourceRegistered = "registered"
 
 // +k8s:deepcopy-gen=false
-// +k8s:openapi-gen=false
 
 // Summary is what a listing shows of a cluster, however it came. It holds no credential.
+// +k8s:openapi-gen=false
 type Summary struct {
 	Name  string `json:"name"`
 	Alias string `json:"alias,omitempty"`
@@ -58,9 +58,9 @@ type Summary struct {
 }
 
 // +k8s:deepcopy-gen=false
-// +k8s:openapi-gen=false
 
 // Metrics add up a cluster's nodes.
+// +k8s:openapi-gen=false
 type Metrics struct {
 	Nodes             int32               `json:"nodes"`
 	ReadyNodes        int32               `json:"readyNodes"`

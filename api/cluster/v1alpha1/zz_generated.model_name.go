@@ -46,6 +46,11 @@ func (in LocalSecretReference) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Metrics) OpenAPIModelName() string {
+	return "io.karmada.cluster.v1alpha1.Metrics"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in NodeSummary) OpenAPIModelName() string {
 	return "io.karmada.cluster.v1alpha1.NodeSummary"
 }
@@ -63,4 +68,9 @@ func (in ResourceModelRange) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in ResourceSummary) OpenAPIModelName() string {
 	return "io.karmada.cluster.v1alpha1.ResourceSummary"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Summary) OpenAPIModelName() string {
+	return "io.karmada.cluster.v1alpha1.Summary"
 }

@@ -27,12 +27,10 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.ClusterSpec{}.OpenAPIModelName():                  schema_fleetgate_api_cluster_v1alpha1_ClusterSpec(ref),
 		v1alpha1.ClusterStatus{}.OpenAPIModelName():                schema_fleetgate_api_cluster_v1alpha1_ClusterStatus(ref),
 		v1alpha1.LocalSecretReference{}.OpenAPIModelName():         schema_fleetgate_api_cluster_v1alpha1_LocalSecretReference(ref),
-		v1alpha1.Metrics{}.OpenAPIModelName():                      schema_fleetgate_api_cluster_v1alpha1_Metrics(ref),
 		v1alpha1.NodeSummary{}.OpenAPIModelName():                  schema_fleetgate_api_cluster_v1alpha1_NodeSummary(ref),
 		v1alpha1.ResourceModel{}.OpenAPIModelName():                schema_fleetgate_api_cluster_v1alpha1_ResourceModel(ref),
 		v1alpha1.ResourceModelRange{}.OpenAPIModelName():           schema_fleetgate_api_cluster_v1alpha1_ResourceModelRange(ref),
 		v1alpha1.ResourceSummary{}.OpenAPIModelName():              schema_fleetgate_api_cluster_v1alpha1_ResourceSummary(ref),
-		v1alpha1.Summary{}.OpenAPIModelName():                      schema_fleetgate_api_cluster_v1alpha1_Summary(ref),
 		searchv1alpha1.BackendStoreConfig{}.OpenAPIModelName():     schema_fleetgate_api_search_v1alpha1_BackendStoreConfig(ref),
 		searchv1alpha1.ClusterAffinity{}.OpenAPIModelName():        schema_fleetgate_api_search_v1alpha1_ClusterAffinity(ref),
 		searchv1alpha1.ClusterSync{}.OpenAPIModelName():            schema_fleetgate_api_search_v1alpha1_ClusterSync(ref),
@@ -593,83 +591,6 @@ func schema_fleetgate_api_cluster_v1alpha1_LocalSecretReference(ref common.Refer
 	}
 }
 
-func schema_fleetgate_api_cluster_v1alpha1_Metrics(ref common.ReferenceCallback) common.OpenAPIDefinition {
-	return common.OpenAPIDefinition{
-		Schema: spec.Schema{
-			SchemaProps: spec.SchemaProps{
-				Description: "Metrics add up a cluster's nodes.",
-				Type:        []string{"object"},
-				Properties: map[string]spec.Schema{
-					"nodes": {
-						SchemaProps: spec.SchemaProps{
-							Default: 0,
-							Type:    []string{"integer"},
-							Format:  "int32",
-						},
-					},
-					"readyNodes": {
-						SchemaProps: spec.SchemaProps{
-							Default: 0,
-							Type:    []string{"integer"},
-							Format:  "int32",
-						},
-					},
-					"controlPlaneNodes": {
-						SchemaProps: spec.SchemaProps{
-							Default: 0,
-							Type:    []string{"integer"},
-							Format:  "int32",
-						},
-					},
-					"capacity": {
-						SchemaProps: spec.SchemaProps{
-							Type: []string{"object"},
-							AdditionalProperties: &spec.SchemaOrBool{
-								Allows: true,
-								Schema: &spec.Schema{
-									SchemaProps: spec.SchemaProps{
-										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
-									},
-								},
-							},
-						},
-					},
-					"allocatable": {
-						SchemaProps: spec.SchemaProps{
-							Type: []string{"object"},
-							AdditionalProperties: &spec.SchemaOrBool{
-								Allows: true,
-								Schema: &spec.Schema{
-									SchemaProps: spec.SchemaProps{
-										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
-									},
-								},
-							},
-						},
-					},
-					"usage": {
-						SchemaProps: spec.SchemaProps{
-							Description: "Usage is nil without a metrics API.",
-							Type:        []string{"object"},
-							AdditionalProperties: &spec.SchemaOrBool{
-								Allows: true,
-								Schema: &spec.Schema{
-									SchemaProps: spec.SchemaProps{
-										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
-									},
-								},
-							},
-						},
-					},
-				},
-				Required: []string{"nodes", "readyNodes", "controlPlaneNodes"},
-			},
-		},
-		Dependencies: []string{
-			resource.Quantity{}.OpenAPIModelName()},
-	}
-}
-
 func schema_fleetgate_api_cluster_v1alpha1_NodeSummary(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -882,113 +803,6 @@ func schema_fleetgate_api_cluster_v1alpha1_ResourceSummary(ref common.ReferenceC
 		},
 		Dependencies: []string{
 			v1alpha1.AllocatableModeling{}.OpenAPIModelName(), resource.Quantity{}.OpenAPIModelName()},
-	}
-}
-
-func schema_fleetgate_api_cluster_v1alpha1_Summary(ref common.ReferenceCallback) common.OpenAPIDefinition {
-	return common.OpenAPIDefinition{
-		Schema: spec.Schema{
-			SchemaProps: spec.SchemaProps{
-				Description: "Summary is what a listing shows of a cluster, however it came. It holds no credential.",
-				Type:        []string{"object"},
-				Properties: map[string]spec.Schema{
-					"name": {
-						SchemaProps: spec.SchemaProps{
-							Default: "",
-							Type:    []string{"string"},
-							Format:  "",
-						},
-					},
-					"alias": {
-						SchemaProps: spec.SchemaProps{
-							Type:   []string{"string"},
-							Format: "",
-						},
-					},
-					"source": {
-						SchemaProps: spec.SchemaProps{
-							Description: "Source is the value of the source label, or SourceRegistered.",
-							Default:     "",
-							Type:        []string{"string"},
-							Format:      "",
-						},
-					},
-					"credentialType": {
-						SchemaProps: spec.SchemaProps{
-							Description: "CredentialType is one of the Credential constants, or empty if there is no credential.",
-							Type:        []string{"string"},
-							Format:      "",
-						},
-					},
-					"endpoint": {
-						SchemaProps: spec.SchemaProps{
-							Type:   []string{"string"},
-							Format: "",
-						},
-					},
-					"unverified": {
-						SchemaProps: spec.SchemaProps{
-							Description: "Unverified is true if any certificate is accepted from the cluster.",
-							Type:        []string{"boolean"},
-							Format:      "",
-						},
-					},
-					"accepted": {
-						SchemaProps: spec.SchemaProps{
-							Description: "Accepted is false only for a ManagedCluster that its hub has not accepted.",
-							Default:     false,
-							Type:        []string{"boolean"},
-							Format:      "",
-						},
-					},
-					"ready": {
-						SchemaProps: spec.SchemaProps{
-							Default: false,
-							Type:    []string{"boolean"},
-							Format:  "",
-						},
-					},
-					"message": {
-						SchemaProps: spec.SchemaProps{
-							Description: "Message says why the cluster is not Ready.",
-							Type:        []string{"string"},
-							Format:      "",
-						},
-					},
-					"version": {
-						SchemaProps: spec.SchemaProps{
-							Description: "Version is the last known one, or empty.",
-							Type:        []string{"string"},
-							Format:      "",
-						},
-					},
-					"labels": {
-						SchemaProps: spec.SchemaProps{
-							Description: "Labels leave out the source label.",
-							Type:        []string{"object"},
-							AdditionalProperties: &spec.SchemaOrBool{
-								Allows: true,
-								Schema: &spec.Schema{
-									SchemaProps: spec.SchemaProps{
-										Type:   []string{"string"},
-										Format: "",
-									},
-								},
-							},
-						},
-					},
-					"metrics": {
-						SchemaProps: spec.SchemaProps{
-							Description: "Metrics are nil if the cluster's nodes have not been read.",
-							Ref:         ref(v1alpha1.Metrics{}.OpenAPIModelName()),
-						},
-					},
-				},
-				Required: []string{"name", "source", "accepted", "ready"},
-			},
-		},
-		Dependencies: []string{
-			v1alpha1.Metrics{}.OpenAPIModelName()},
 	}
 }
 
