@@ -62,12 +62,17 @@ func (x *exchange) send(b body) error {
 	if err := member.Failure(resp); err != nil {
 		return x.asAsked(err)
 	}
-	if x.whole, err = jsonscan.NewStream(resp.Body, 8<<10, x.cache.MaxObjectBytes()).Value(); err != nil {
-		return statusError(http.StatusBadGateway, metav1.StatusReasonInternalError,
-			"cluster %q accepted the request, but its reply could not be read: %.200v", x.member.Name, err)
+	decoder := object.Decoder{MaxBytes: x.cache.MaxObjectBytes()}
+	if x.whole, err = decoder.ReadReply(resp.Body); err != nil {
+		return errBadReply(x.member.Name, err)
 	}
 	x.code, x.reply = resp.StatusCode, object.FromTable(x.whole)
 	return nil
+}
+
+func errBadReply(cluster string, cause error) error {
+	return statusError(http.StatusBadGateway, metav1.StatusReasonInternalError,
+		"cluster %q accepted the request, but its reply could not be read: %.200v", cluster, cause)
 }
 
 func (x *exchange) memberRequest(b body) *http.Request {
@@ -133,14 +138,14 @@ func (x *exchange) answer() error {
 	if kind == (schema.GroupVersionKind{Version: "v1", Kind: "Status"}) {
 		var status metav1.Status
 		if err := json.Unmarshal(x.reply, &status); err != nil {
-			return err
+			return errBadReply(x.member.Name, err)
 		}
 		x.renameStatus(&status)
 		return out.Status(&status)
 	}
-	decoder := object.Decoder{Type: object.NewPassingType(kind), Cluster: x.member.Name}
+	decoder := object.Decoder{Type: object.NewPassingType(kind), Cluster: x.member.Name, MaxBytes: x.cache.MaxObjectBytes()}
 	if _, err := decoder.ReadObject(x.whole); err != nil {
-		return statusError(http.StatusBadGateway, metav1.StatusReasonInternalError, "cluster %q accepted the request, but its reply is a %.200v", x.member.Name, err)
+		return errBadReply(x.member.Name, err)
 	}
 	o := new(decoder.Pack())
 	return out.Object(reply.Item{Object: o, Style: object.Style{Naming: x.naming, Version: x.cachedVersion(o)}})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/url"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -16,7 +17,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
-	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
 const (
@@ -72,12 +72,12 @@ func (r *reading) get(ctx context.Context, params url.Values) (*store.Entry, err
 		return nil, err
 	}
 	defer func() { _ = body.Close() }()
-	text, err := jsonscan.NewStream(body, 16<<10, r.decoder.MaxBytes).Value()
+	text, err := r.decoder.ReadReply(body)
 	if err == nil {
 		_, err = r.decoder.ReadObject(text)
 	}
 	if err != nil {
-		return nil, err
+		return nil, errBadReply(r.cluster.Name, err)
 	}
 	return r.entry(), nil
 }
@@ -96,7 +96,7 @@ type outcome[T any] struct {
 
 // gather asks members in parallel. It returns the answers, and the gaps for those that gave none.
 // A member that lacks the object or the type gives neither. An error stands for the whole request:
-// it is the only member's, or the request is at fault, or every member forbids it.
+// it is the only member's, or the request is at fault and no member accepts it, or every member forbids it.
 func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *reading) (T, error)) (values []T, gaps []cache.Gap, err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, liveTimeout)
 	defer cancel()
@@ -124,12 +124,14 @@ func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *
 		return nil, nil, unavailable("cluster " + describeGaps(gaps) + " cannot be asked now; \"fleetgate status\" tells why")
 	}
 	var forbidden []error
-	for _, o := range collect(outcomes, asked, &bytes, c.route.View.Strict, cancel) {
+	all := collect(outcomes, asked, &bytes, c.route.View.Strict, cancel)
+	accepted := slices.ContainsFunc(all, func(o outcome[T]) bool { return o.err == nil })
+	for _, o := range all {
 		switch {
 		case o.err == nil:
 			values = append(values, o.value)
 		case apierrors.IsNotFound(o.err):
-		case alone || apierrors.IsBadRequest(o.err) || apierrors.IsInvalid(o.err) || apierrors.IsMethodNotSupported(o.err):
+		case alone || !accepted && (apierrors.IsBadRequest(o.err) || apierrors.IsInvalid(o.err) || apierrors.IsMethodNotSupported(o.err)):
 			err = o.err
 		case apierrors.IsForbidden(o.err):
 			// What a member refuses a caller is not missing from that caller's answer.

@@ -140,8 +140,11 @@ func (r *reading) list(ctx context.Context, namespace string, params url.Values)
 		}
 		return nil
 	})
+	if err != nil {
+		return page, errBadReply(r.cluster.Name, err)
+	}
 	page.cluster, page.columns = r.decoder.Cluster, r.decoder.Origin().Columns
-	return page, err
+	return page, nil
 }
 
 // watchLive passes one member's watch on. Its field selector goes to the member, since only the
@@ -200,7 +203,9 @@ func (r *reading) relay(body io.Reader, out *reply.Writer) error {
 		switch {
 		case errors.Is(err, io.EOF):
 			return nil
+		case errors.As(err, new(*apierrors.StatusError)):
 		case err != nil:
+			err = errBadReply(r.cluster.Name, err)
 		case event.Type == watch.Bookmark:
 			err = out.Bookmark(event.Version, event.InitialEventsEnd)
 		default:

@@ -22,6 +22,11 @@ const TableAccept = "application/json;as=Table;v=v1;g=meta.k8s.io,application/js
 const (
 	listBufferBytes  = 128 << 10
 	watchBufferBytes = 24 << 10
+	replyBufferBytes = 8 << 10
+	// envelopeBytes is the room for the event, table and cells around an object.
+	envelopeBytes = 256 << 10
+	// maxColumns bounds a table's width, which every row of every cluster pays for in a merged table.
+	maxColumns = 256
 )
 
 // Decoder reads one member's replies about one type, as tables or as plain objects.
@@ -44,6 +49,27 @@ func Skipped(err error) bool {
 	return errors.Is(err, ErrMalformed) || errors.Is(err, jsonscan.ErrSyntax) || errors.Is(err, jsonscan.ErrTooLarge)
 }
 
+// value returns a stream's next value, which holds at most one object.
+func (d *Decoder) value(s *jsonscan.Stream) ([]byte, error) {
+	text, err := s.Value()
+	if errors.Is(err, jsonscan.ErrTooLarge) {
+		err = d.errTooLarge()
+	}
+	return text, err
+}
+
+func (d *Decoder) errTooLarge() error {
+	return fmt.Errorf("%w: the limit for an object is %d bytes (--max-object-bytes)", jsonscan.ErrTooLarge, d.MaxBytes)
+}
+
+// parse applies MaxBytes to the object alone, so that it is the same limit in a list, a table and an event.
+func (d *Decoder) parse(text, cells []byte) (*Object, error) {
+	if len(text) > d.MaxBytes {
+		return nil, d.errTooLarge()
+	}
+	return d.Parse(d.Origin(), text, cells)
+}
+
 // Origin returns the origin of the objects that are being read. It is known from the first table.
 func (d *Decoder) Origin() *Origin {
 	if d.origin == nil {
@@ -55,6 +81,13 @@ func (d *Decoder) Origin() *Origin {
 func (d *Decoder) setColumns(header []byte) error {
 	if len(header) <= len("null") || bytes.Equal(header, d.header) {
 		return nil
+	}
+	width := 0
+	for range jsonscan.Elements(header) {
+		width++
+	}
+	if width > maxColumns || len(header) > envelopeBytes {
+		return fmt.Errorf("the table has %d columns in %d bytes, and the limits are %d and %d", width, len(header), maxColumns, envelopeBytes)
 	}
 	var definitions []metav1.TableColumnDefinition
 	if err := json.Unmarshal(header, &definitions); err != nil {
@@ -72,7 +105,7 @@ func (d *Decoder) setColumns(header []byte) error {
 // ReadList calls each for every item of a list or row of a table, with either the object or the
 // reason that it was skipped. A reply that is not a whole list is an error, never an empty list.
 func (d *Decoder) ReadList(r io.Reader, each func(*Object, error) error) (meta metav1.ListMeta, err error) {
-	s := jsonscan.NewStream(r, listBufferBytes, d.MaxBytes)
+	s := jsonscan.NewStream(r, listBufferBytes, d.MaxBytes+envelopeBytes)
 	var kind string
 	err = readSequence(s, '{', '}', func() error {
 		quoted, err := s.Value()
@@ -83,13 +116,16 @@ func (d *Decoder) ReadList(r io.Reader, each func(*Object, error) error) (meta m
 		if err := s.Expect(':'); err != nil {
 			return err
 		}
-		if next, _ := s.Peek(); next == '[' && (key == "rows" || key == "items") {
+		holdsItems := key == "rows" || key == "items"
+		if next, _ := s.Peek(); next == '[' && holdsItems {
 			return readSequence(s, '[', ']', func() error { return d.readItem(s, key == "rows", each) })
 		}
 		value, err := s.Value()
 		switch {
 		case err != nil:
 			return err
+		case holdsItems && string(value) != "null":
+			return fmt.Errorf("the reply's %s are no array", key)
 		case key == "kind":
 			kind = string(jsonscan.Text(value))
 		case key == "metadata":
@@ -107,13 +143,13 @@ func (d *Decoder) ReadList(r io.Reader, each func(*Object, error) error) (meta m
 
 func (d *Decoder) readItem(s *jsonscan.Stream, isRow bool, each func(*Object, error) error) error {
 	var o *Object
-	text, err := s.Value()
+	text, err := d.value(s)
 	switch {
 	case err != nil:
 	case isRow:
 		o, err = d.parseRow(s.Cursor(text))
 	default:
-		o, err = d.Parse(d.Origin(), text, nil)
+		o, err = d.parse(text, nil)
 	}
 	if err != nil && !Skipped(err) {
 		return err
@@ -157,7 +193,12 @@ func (d *Decoder) parseRow(c jsonscan.Cursor) (*Object, error) {
 	if bytes.HasPrefix(text, []byte(`{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/`)) {
 		return nil, fmt.Errorf("%w: the table holds only its metadata", ErrMalformed)
 	}
-	return d.Parse(d.Origin(), text, cells)
+	return d.parse(text, cells)
+}
+
+// ReadReply returns, as clean JSON, a reply that is about one object.
+func (d *Decoder) ReadReply(r io.Reader) ([]byte, error) {
+	return d.value(jsonscan.NewStream(r, replyBufferBytes, d.MaxBytes+envelopeBytes))
 }
 
 // ReadObject reads clean JSON that is one object, or a table of one row.
@@ -168,7 +209,7 @@ func (d *Decoder) ReadObject(text []byte) (*Object, error) {
 // readObject also takes a cursor at the text.
 func (d *Decoder) readObject(text []byte, c jsonscan.Cursor) (*Object, error) {
 	if !isTable(text) || !c.EnterObject() {
-		return d.Parse(d.Origin(), text, nil)
+		return d.parse(text, nil)
 	}
 	for key, ok := c.Key(); ok; key, ok = c.Key() {
 		switch string(key) {
@@ -204,13 +245,13 @@ type Event struct {
 
 // Events returns the stream that ReadEvent takes.
 func (d *Decoder) Events(r io.Reader) *jsonscan.Stream {
-	return jsonscan.NewStream(r, watchBufferBytes, d.MaxBytes)
+	return jsonscan.NewStream(r, watchBufferBytes, d.MaxBytes+envelopeBytes)
 }
 
 // ReadEvent returns the next event. An ERROR event is returned as its StatusError, and the clean
 // end of the watch as io.EOF.
 func (d *Decoder) ReadEvent(s *jsonscan.Stream) (Event, error) {
-	text, err := s.Value()
+	text, err := d.value(s)
 	if err != nil {
 		return Event{}, err
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -91,6 +92,7 @@ func FuzzAnyJSONComesOutAsJSON(f *testing.F) {
 		`{"kind":"Job","apiVersion":"batch/v1","metadata":{"name":"a","resourceVersion":"5","labels":{"a":"b"}},"spec":{"selector":{}}}`,
 		`{"metadata":{"name":1,"labels":[],"annotations":3,"ownerReferences":[1,{"name":"x"}],"resourceVersion":""},"spec":[]}`,
 		`{"metadata":{"resourceVersion":"1","resourceVersion":"2","labels":{},"labels":{}},"metadata":{}}`, `[]`, `{"metadata":1}`,
+		"{\"metadata\":{\"name\":\"a\xff\"},\"data\":\"\xc3\"}",
 		`{"metadata":{"annotations":{"kubectl.kubernetes.io/last-applied-configuration":"{\u0022metadata\":{\"name\":\"a\u0022}}"}}}`,
 	} {
 		f.Add([]byte(seed))
@@ -111,11 +113,12 @@ func FuzzAnyJSONComesOutAsJSON(f *testing.F) {
 		for naming := Qualified; naming <= Unchanged; naming++ {
 			cells := NewTable([]*Columns{origin.Columns}).AppendCells(nil, &u, naming, time.Now())
 			for _, out := range [][]byte{u.AppendObject(nil, Style{naming, 9}), u.AppendMetadata(nil, Style{naming, 9}), cells} {
-				if !json.Valid(out) {
+				if !json.Valid(out) || !utf8.Valid(out) {
 					t.Fatalf("%s came out as %s", text, out)
 				}
 			}
 		}
+		text = validUTF8(text)
 		if got := u.AppendItem(nil, Style{Naming: Unchanged}); string(got) != string(text) && string(u.AppendObject(nil, Style{Naming: Unchanged})) != string(text) {
 			t.Fatalf("%s came out unchanged as %s", text, got)
 		}
@@ -173,7 +176,8 @@ func TestColumnsMergeByName(t *testing.T) {
 }
 
 func TestAReplyThatIsNoListIsNotAnEmptyOne(t *testing.T) {
-	for _, body := range []string{``, `{}`, `<html>`, `{"kind":"Status"}`, `{"kind":"Pod","metadata":{}}`, `{"kind":"PodList","items":[{"metadata":{}}`} {
+	for _, body := range []string{``, `{}`, `<html>`, `{"kind":"Status"}`, `{"kind":"Pod","metadata":{}}`, `{"kind":"PodList","items":[{"metadata":{}}`,
+		`{"kind":"PodList","items":7}`, `{"kind":"Table","rows":{}}`, `{"kind":"Table","columnDefinitions":[` + strings.Repeat("{},", maxColumns) + `{}],"rows":[]}`} {
 		d := Decoder{Type: NewType(kindOf("v1", "Pod")), MaxBytes: 1000}
 		if _, err := d.ReadList(strings.NewReader(body), func(*Object, error) error { return nil }); err == nil {
 			t.Errorf("%q passed for a list", body)

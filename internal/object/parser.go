@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"slices"
+	"unicode/utf8"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,6 +51,7 @@ func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
 			p.workspace = &workspace{}
 		}
 	}
+	text, cells = validUTF8(text), validUTF8(cells)
 	// Built-in types lead with their kind and apiVersion, and leave both out in a list.
 	start, typeless := 0, true
 	if head := origin.Type.head; bytes.HasPrefix(text, head) {
@@ -92,6 +94,15 @@ func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
 	p.payload = appendTrailer(out, textEnd, splicesEnd, moved(p.metaStart), moved(p.metaEnd), typeless)
 	p.name, p.namespace, p.uid, p.version, p.created = nil, nil, nil, nil, nil
 	return &p.draft, nil
+}
+
+// validUTF8 replaces the bytes for which a strict client would refuse a whole list. An API server
+// passes them on in embedded JSON, so they are no reason to leave the object out.
+func validUTF8(text []byte) []byte {
+	if utf8.Valid(text) {
+		return text
+	}
+	return bytes.ToValidUTF8(text, []byte(string(utf8.RuneError)))
 }
 
 // Pack returns the object that Parse last read, in memory of its own. It can be called once.

@@ -76,8 +76,8 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 		if valid := json.Valid(bytes.TrimSpace(text)); valid != (err == nil) {
 			t.Fatalf("Clean(%q) = %v, but json.Valid says %t", text, err, valid)
 		}
-		if err != nil {
-			return
+		if err != nil || bytes.Count(clean, []byte("["))+bytes.Count(clean, []byte("{")) > 500 {
+			return // the checks below take cubic time in the depth
 		}
 		c := At(clean)
 		if got, want := decode(t, &c), standard(t, clean); !reflect.DeepEqual(got, want) {
@@ -116,4 +116,51 @@ func TestStreamReportsACutValue(t *testing.T) {
 	if _, err := NewStream(strings.NewReader(`{"a":[1`), 16, 64).Value(); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Fatalf("got %v, want an unexpected end", err)
 	}
+}
+
+// endless repeats one byte for ever.
+type endless byte
+
+func (e endless) Read(p []byte) (int, error) {
+	for i := range p {
+		p[i] = byte(e)
+	}
+	return len(p), nil
+}
+
+func TestStreamGivesUpOnAValueWithoutAnEnd(t *testing.T) {
+	for name, r := range map[string]io.Reader{
+		"string":               io.MultiReader(strings.NewReader(`{"a":"`), endless('x')),
+		"nesting":              endless('['),
+		"white space":          endless(' '),
+		"cut inside a string":  strings.NewReader("{\"a\":\"x\n{\"a\":1}\n"),
+		"cut between brackets": strings.NewReader(`{"a":{"b":1}` + "\n" + `{"a":1}`),
+	} {
+		if _, err := NewStream(r, 1<<16, 1<<16).Value(); !errors.Is(err, ErrNoEnd) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestStreamPassesOnlyWhatCanBeDecodedInsideAList(t *testing.T) {
+	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
+	s := NewStream(strings.NewReader(nested(maxDepth+1)+nested(maxDepth)), 1024, 1<<20)
+	if _, err := s.Value(); !errors.Is(err, ErrSyntax) {
+		t.Errorf("past the limit: got %v", err)
+	}
+	if value, err := s.Value(); err != nil || !json.Valid([]byte(`{"object":{"rows":[{"object":`+string(value)+`}]}}`)) {
+		t.Errorf("at the limit: error %v, or an event that does not decode", err)
+	}
+}
+
+func FuzzStrings(f *testing.F) {
+	for _, seed := range []string{"", "plain and over eight bytes", "\"\\\x00\x7f<é\u2028", "\xff"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		quoted, want := AppendString(nil, text), string([]rune(text))
+		if standard(t, quoted) != want || string(Text(quoted)) != want {
+			t.Fatalf("%q is written as %s and read as %q", text, quoted, Text(quoted))
+		}
+	})
 }

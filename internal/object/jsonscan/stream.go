@@ -6,8 +6,21 @@ import (
 	"io"
 )
 
-// ErrTooLarge reports a value past a Stream's limit.
-var ErrTooLarge = errors.New("JSON value is too large")
+const (
+	// maxSkippedBytes bounds what is read only to be dropped: the rest of a value that is too large,
+	// or a run of white space.
+	maxSkippedBytes = 16 << 20
+	// Go's decoders refuse a whole document that is over 10,000 levels deep. This leaves room for
+	// the list or event around a value.
+	maxDepth = 9990
+)
+
+var (
+	// ErrTooLarge reports a value past a Stream's limit.
+	ErrTooLarge = errors.New("JSON value is too large")
+	// ErrNoEnd reports a value whose end cannot be found. The Stream is of no further use.
+	ErrNoEnd = errors.New("JSON value has no end")
+)
 
 // Stream reads JSON values one at a time from a reader that nobody vouches for.
 // Its memory follows the largest value, up to the limit, and not the length of the stream.
@@ -35,7 +48,10 @@ func (s *Stream) Buffered() bool {
 
 // Peek returns the next byte that is no white space, without consuming it.
 func (s *Stream) Peek() (byte, error) {
-	for !s.Buffered() {
+	for blank := 0; !s.Buffered(); blank += s.end {
+		if blank > maxSkippedBytes {
+			return 0, fmt.Errorf("%w: only white space arrives", ErrNoEnd)
+		}
 		if len(s.buf) > s.size {
 			s.buf, s.pos, s.end = make([]byte, s.size), 0, 0
 		}
@@ -91,25 +107,38 @@ func (s *Stream) Value() ([]byte, error) {
 		}
 	}
 	s.tail = tail{}
+	return s.framedValue()
+}
+
+// framedValue finds the end of the next value first, and then checks it.
+func (s *Stream) framedValue() ([]byte, error) {
 	var frame framer
-	seen, dropped := 0, false
+	held, length := 0, 0
 	for {
-		n, done := frame.feed(s.buf[s.pos+seen : s.end])
-		if seen += n; seen > s.limit {
-			s.pos, seen, dropped = s.pos+seen, 0, true
+		n, done := frame.feed(s.buf[s.pos+held : s.end])
+		if held, length = held+n, length+n; length > s.limit {
+			s.pos, held = s.pos+held, 0
+		}
+		if frame.cut {
+			return nil, fmt.Errorf("%w: another starts inside it", ErrNoEnd)
 		}
 		if done {
 			break
+		}
+		if length-s.limit > maxSkippedBytes {
+			return nil, fmt.Errorf("%w within %d bytes", ErrNoEnd, length)
 		}
 		if err := s.fill(); err != nil {
 			return nil, unexpected(err)
 		}
 	}
-	s.pos += seen
-	if dropped {
+	switch s.pos += held; {
+	case length > s.limit:
 		return nil, ErrTooLarge
+	case frame.deepest > maxDepth:
+		return nil, fmt.Errorf("%w: it is nested more than %d levels deep", ErrSyntax, maxDepth)
 	}
-	return Clean(s.buf[s.pos-seen : s.pos])
+	return Clean(s.buf[s.pos-held : s.pos])
 }
 
 // Cursor returns a cursor at the value that Value has just returned. It skips the last element of
@@ -121,7 +150,9 @@ func (s *Stream) fill() error {
 		s.pos, s.end = 0, copy(s.buf, s.buf[s.pos:s.end])
 	}
 	if s.end == len(s.buf) {
-		s.buf = append(s.buf, make([]byte, len(s.buf))...)
+		grown := make([]byte, s.end+max(s.size, min(s.end, s.limit-s.end+1)))
+		copy(grown, s.buf)
+		s.buf = grown
 	}
 	n, err := io.ReadAtLeast(s.r, s.buf[s.end:], 1)
 	s.end += n
@@ -139,8 +170,12 @@ func isSpace(c byte) bool { return c == ' ' || c == '\n' || c == '\r' || c == '\
 
 // framer finds where a value ends, over any number of pieces, by its brackets and quotes alone.
 type framer struct {
-	depth                      int
+	depth, deepest             int
 	started, inString, escaped bool
+	last                       byte // the latest byte that is neither white space nor inside a string
+	// cut is set where the value was broken off and another follows. Counting on would swallow
+	// that one and all after it.
+	cut bool
 }
 
 // feed returns how many bytes of b belong to the value, and whether it ends there.
@@ -155,23 +190,32 @@ func (f *framer) feed(b []byte) (int, bool) {
 			if i = nextSpecial(b, i); i == len(b) {
 				return i, false
 			}
+			if f.cut = b[i] == '\n'; f.cut {
+				return i, true
+			}
 			f.escaped = b[i] == '\\'
 			if f.inString = b[i] != '"'; !f.inString && f.depth == 0 {
 				return i + 1, true
 			}
 		case c == '"':
-			f.inString = true
+			f.inString, f.last = true, c
 		case c == '{' || c == '[':
+			if f.cut = f.depth > 0 && f.last != ':' && f.last != ',' && f.last != '['; f.cut {
+				return i, true
+			}
 			f.depth++
+			f.deepest, f.last = max(f.deepest, f.depth), c
 		case f.depth == 0 && (c == ',' || c == '}' || c == ']' || isSpace(c)):
 			if first { // a stray delimiter: consume it, so that the stream always advances
 				return 1, true
 			}
 			return i, true
 		case c == '}' || c == ']':
-			if f.depth--; f.depth == 0 {
+			if f.depth, f.last = f.depth-1, c; f.depth == 0 {
 				return i + 1, true
 			}
+		case !isSpace(c):
+			f.last = c
 		}
 	}
 	return len(b), false
