@@ -9,6 +9,7 @@ import (
 	"mime"
 	"net/http"
 
+	yamltree "go.yaml.in/yaml/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -64,7 +65,9 @@ func (c *call) readBody() (body, error) {
 	default:
 		return b, statusError(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "the body's Content-Type is %.100q; send %s", given, supported)
 	}
-	if err != nil {
+	if errors.Is(err, errExpands) {
+		return b, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("%v, and the limit is %d bytes (--max-body-bytes)", err, c.opts.MaxBodyBytes))
+	} else if err != nil {
 		return b, badRequest("the body does not parse as %s: %.300v", given, err)
 	}
 	return b, nil
@@ -74,10 +77,46 @@ func (c *call) fromYAML(raw []byte) ([]byte, error) {
 	if text, err := jsonscan.Clean(raw); err == nil {
 		return text, nil
 	}
+	if err := checkAliases(raw, c.opts.MaxBodyBytes); err != nil {
+		return nil, err
+	}
 	if c.params.Get("fieldValidation") == metav1.FieldValidationStrict {
 		return yaml.YAMLToJSONStrict(raw) // the member cannot see a repeated key any more
 	}
 	return yaml.YAMLToJSON(raw)
+}
+
+var errExpands = errors.New("the body is too large once its YAML aliases are written out")
+
+// checkAliases measures what a YAML document expands to. The converter bounds the number of
+// aliases, but not the length of the text that each one repeats.
+func checkAliases(raw []byte, limit int64) error {
+	if !bytes.Contains(raw, []byte("&")) || !bytes.Contains(raw, []byte("*")) {
+		return nil
+	}
+	var document yamltree.Node
+	if err := yamltree.Unmarshal(raw, &document); err != nil {
+		return err
+	}
+	anchored := map[*yamltree.Node]int64{} // an anchor comes before its aliases
+	var size func(*yamltree.Node) int64
+	size = func(n *yamltree.Node) int64 {
+		if n.Alias != nil {
+			return anchored[n.Alias]
+		}
+		total := max(1, int64(len(n.Value)))
+		for _, child := range n.Content {
+			total = min(total+size(child), limit+1)
+		}
+		if n.Anchor != "" {
+			anchored[n] = total
+		}
+		return total
+	}
+	if size(&document) > limit {
+		return errExpands
+	}
+	return nil
 }
 
 func (c *call) fromProtobuf(raw []byte) ([]byte, error) {

@@ -3,12 +3,14 @@
 package query
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -196,6 +198,19 @@ func (q *Query) MemberLabelSelector() string { return labels.NewSelector().Add(q
 
 // MemberFieldSelector returns the field selector without the fleet's names.
 func (q *Query) MemberFieldSelector() string { return strings.Join(q.memberFields, ",") }
+
+// Check applies the limits to selectors that another handler reads, and leaves their syntax to it.
+func (l Limits) Check(labelSelector, fieldSelector string) error {
+	if err := cmp.Or(l.checkSize("label selector", labelSelector), l.checkSize("field selector", fieldSelector)); err != nil {
+		return err
+	}
+	labelTerms, _ := labels.ParseToRequirements(labelSelector)
+	var fieldTerms fields.Requirements
+	if selector, err := fields.ParseSelector(fieldSelector); err == nil {
+		fieldTerms = selector.Requirements()
+	}
+	return cmp.Or(l.checkTerms("label selector", len(labelTerms)), l.checkTerms("field selector", len(fieldTerms)))
+}
 
 func (l Limits) checkSize(what, text string) error {
 	if len(text) > l.Bytes {

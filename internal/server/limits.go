@@ -2,12 +2,16 @@ package server
 
 import (
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/spf13/pflag"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/route"
 )
 
 // Limits bound what callers and members can make a gateway hold. Each is a flag, whose
@@ -68,6 +72,22 @@ func (l *Limits) validate() (errs []error) {
 		}
 	})
 	return errs
+}
+
+// guard refuses, in the words of the fleet view, what is past a limit on the gateway's own API.
+// The library bounds a body of unknown length itself.
+func (l *Limits) guard(api http.Handler) http.Handler {
+	selectors := query.Limits{Bytes: int(l.SelectorBytes), Terms: l.SelectorTerms}
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		params := req.URL.Query()
+		if req.ContentLength > int64(l.BodyBytes) {
+			route.WriteError(w, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes (--max-body-bytes)", l.BodyBytes)))
+		} else if err := selectors.Check(params.Get("labelSelector"), params.Get("fieldSelector")); err != nil {
+			route.WriteError(w, err)
+		} else {
+			api.ServeHTTP(w, req)
+		}
+	})
 }
 
 // ByteSize is a number of bytes, written in a flag as a Kubernetes quantity such as 64Mi.
