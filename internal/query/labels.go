@@ -53,7 +53,10 @@ func (q *Query) takeClusters(selector string) (string, error) {
 	var out strings.Builder
 	for {
 		before, rest, found := strings.Cut(selector, fleet.Separator)
-		end := strings.IndexAny(rest+",", ",) \t")
+		end := strings.IndexAny(rest, ",) \t\r\n")
+		if end < 0 {
+			end = len(rest)
+		}
 		if !found || end == 0 || strings.ContainsAny(rest[:end], "=!<>(@/") {
 			return out.String() + selector, nil // the parser names what is wrong
 		}

@@ -158,7 +158,7 @@ func TestWriteError(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{"/", "*", "/fleet/only/a%2Fb=c/write/api/v1/pods?watch=1", "/clusters/a/%2e%2e", "/clusters/a//b%2F"} {
+	for _, seed := range []string{"/", "*", "/fleet/only/a%2Fb=c/write/api/v1/pods?watch=1", "/clusters/a/%2e%2e", "/clusters/a//b%2F", "/apis/search.karmada.io/v1alpha1/search/cache/api/v1/pods", "/mesosdriver/v4/customresources/a.io/v1/as"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, target string) {
@@ -174,7 +174,11 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		prefix, err := url.PathUnescape(r.Prefix)
-		if whole := prefix + r.Inner.Path; err != nil || whole != u.Path && whole != u.Path+"/" {
+		rest := r.Inner.Path
+		if r.Kind.IsBCS() { // its prefix stands for the start of the inner path
+			rest = strings.TrimPrefix(rest, map[route.Kind]string{route.BCSResources: "/apis", route.BCSDefinitions: route.DefinitionsPath}[r.Kind])
+		}
+		if whole := prefix + rest; err != nil || whole != u.Path && whole != u.Path+"/" {
 			t.Fatalf("prefix %q and inner path %q do not add up to %q", r.Prefix, r.Inner.Path, u.Path)
 		}
 		if segments := strings.Split(r.Inner.Path, "/"); segments[0] != "" || slices.Contains(segments, "..") {

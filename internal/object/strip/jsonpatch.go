@@ -48,7 +48,7 @@ func (s *Stripper) follow(pointer string, isString bool) (parent place, key stri
 	parent, at = opaque, root
 	steps := strings.Split(pointer, "/")[1:]
 	for i, step := range steps {
-		parent, key = at, strings.NewReplacer("~1", "/", "~0", "~").Replace(step)
+		parent, key = at, strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")
 		if isIndex := key == "-" || strings.Trim(key, "0123456789") == ""; !isIndex || at == labelMap || at == customLabels {
 			at = s.child(at, key, isString && i == len(steps)-1)
 		}

@@ -17,6 +17,9 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
+// No type has a name this deep, and looking ahead at every level would take quadratic time.
+const maxDepth = 64
+
 // Stripper edits the body of one request. Bodies are clean JSON, and errors are 400 Statuses.
 type Stripper struct {
 	Names object.Names
@@ -29,6 +32,7 @@ type Stripper struct {
 	Version func(cluster, version string, own bool) string
 
 	recorded bool // inside kubectl's record of the last apply
+	depth    int
 	err      error
 }
 
@@ -63,8 +67,10 @@ func (s *Stripper) claim(cluster, where string) {
 
 // value appends the edited form of the value at the cursor.
 func (s *Stripper) value(dst []byte, c *jsonscan.Cursor, at place) []byte {
+	s.depth++
+	defer func() { s.depth-- }()
 	switch first := c.Peek(); {
-	case at == opaque:
+	case at == opaque || s.depth > maxDepth:
 	case first == '{':
 		return s.object(dst, c, at)
 	case first == '[':
