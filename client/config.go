@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
@@ -90,8 +92,8 @@ func endpointConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*r
 	config := &rest.Config{Host: spec.APIEndpoint}
 	config.Insecure = spec.InsecureSkipTLSVerification
 	if !config.Insecure && spec.SecretRef != nil {
-		if config.CAData = secret.Data[CABundleKey]; len(config.CAData) == 0 {
-			config.CAData = secret.Data[CACertKey]
+		if config.CAData = textAt(secret, CABundleKey); len(config.CAData) == 0 {
+			config.CAData = textAt(secret, CACertKey)
 		}
 	}
 	if spec.ProxyURL != "" {
@@ -107,9 +109,18 @@ func endpointConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*r
 	return config, nil
 }
 
+// textAt returns a value as plain UTF-8. "kubectl create secret --from-file" keeps a file's byte order mark.
+func textAt(secret *corev1.Secret, key string) []byte {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), secret.Data[key])
+	if err != nil || len(text) == len(secret.Data[key]) {
+		return secret.Data[key]
+	}
+	return text
+}
+
 func setCredential(config *rest.Config, secret *corev1.Secret) error {
-	config.BearerToken = strings.TrimSpace(string(secret.Data[TokenKey]))
-	config.CertData, config.KeyData = secret.Data[CertKey], secret.Data[PrivateKeyKey]
+	config.BearerToken = strings.TrimSpace(string(textAt(secret, TokenKey)))
+	config.CertData, config.KeyData = textAt(secret, CertKey), textAt(secret, PrivateKeyKey)
 	hasCert, hasKey := len(config.CertData) > 0, len(config.KeyData) > 0
 	name := secret.Namespace + "/" + secret.Name
 	switch {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/agent"
 	"github.com/fleetgate/fleetgate/internal/cli/cluster"
+	"github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/registry/datadir"
 	"github.com/fleetgate/fleetgate/internal/server"
 )
@@ -114,12 +115,13 @@ func (f *agentFlags) options() (o agent.Options, namespace string, err error) {
 }
 
 func (f *agentFlags) fromKubeconfig() (config *rest.Config, namespace string, err error) {
-	file, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: f.kubeconfig}).Load()
-	if err == nil {
-		loader := clientcmd.NewNonInteractiveClientConfig(*file, f.context, &clientcmd.ConfigOverrides{}, nil)
-		if config, err = loader.ClientConfig(); err == nil {
-			namespace, _, err = loader.Namespace()
-		}
+	file, err := kubeconfig.Load(&clientcmd.ClientConfigLoadingRules{ExplicitPath: f.kubeconfig})
+	if err != nil {
+		return nil, "", err
+	}
+	loader := clientcmd.NewNonInteractiveClientConfig(*file, f.context, &clientcmd.ConfigOverrides{}, nil)
+	if config, err = kubeconfig.ClientConfig(loader); err == nil {
+		namespace, _, err = loader.Namespace()
 	}
 	if err != nil {
 		return nil, "", fmt.Errorf("--kubeconfig %s: %w", f.kubeconfig, err)

@@ -10,6 +10,8 @@ import (
 	"unicode"
 
 	"github.com/spf13/cobra"
+
+	"github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
 )
 
 func newRootCommand() *cobra.Command {
@@ -42,7 +44,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	case errors.Is(err, errDifferent):
 		return 1
 	}
-	_, _ = fmt.Fprintln(stderr, "fleetgate:", oneLine(err.Error()))
+	_, _ = fmt.Fprintln(stderr, "fleetgate:", oneLine(kubeconfig.WithoutLogins(err.Error())))
 	if cmd.Name() == "diff" { // its 1 means a difference
 		return 2
 	}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/view"
+	kubeconfigfile "github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server"
 	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
@@ -42,6 +43,7 @@ func (c *connection) addFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&c.dataDir, "data-dir", "", "The gateway's data folder, whose admin.kubeconfig is used.")
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
+	names.Timeout.Description = fmt.Sprintf("How long to wait for one answer. 0 means %v, or %v for the fleet view.", defaultTimeout, viewTimeout)
 	names.ContextOverrideFlags.Namespace.LongName = "" // leaves the flag out
 	if fs.Lookup(clientcmd.FlagAuthInfoName) != nil {  // the command has a --user of its own
 		names.ContextOverrideFlags.AuthInfoName.LongName = ""
@@ -63,7 +65,7 @@ func (c *connection) load() (_ *rest.Config, namespace string, _ error) {
 		return nil, "", err
 	}
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &c.overrides)
-	config, err := loader.ClientConfig()
+	config, err := kubeconfigfile.ClientConfig(loader)
 	if err == nil {
 		namespace, _, err = loader.Namespace()
 	}
@@ -130,7 +132,8 @@ func (c *connection) loadingRules() (*clientcmd.ClientConfigLoadingRules, error)
 func (c *connection) meansGateway(rules *clientcmd.ClientConfigLoadingRules) bool {
 	config, err := rules.Load()
 	if err != nil {
-		return false
+		// A broken file that the person chose must be reported, and not passed over for another gateway.
+		return c.overrides.CurrentContext != "" || os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != ""
 	}
 	if c.overrides.CurrentContext != "" {
 		return config.Contexts[c.overrides.CurrentContext] != nil

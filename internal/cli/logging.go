@@ -12,6 +12,9 @@ import (
 	"k8s.io/klog/v2/textlogger"
 )
 
+// maxVerbosity is the last level at which client-go logs no bodies, which hold Secrets and callers' tokens.
+const maxVerbosity = 7
+
 // logging is Kubernetes' logging configuration, with a quieter default.
 type logging struct {
 	config *logsapi.LoggingConfiguration
@@ -26,12 +29,16 @@ func newLogging(fs *pflag.FlagSet) logging {
 			flag.Hidden = true
 		}
 	}
-	fs.Lookup("v").Usage = "The log's verbosity. At 0 the Kubernetes libraries log errors only."
+	fs.Lookup("v").Usage = "The log's verbosity. At 0 the Kubernetes libraries log errors only. Levels above 7, which would show credentials, count as 7."
 	return l
 }
 
 // apply sets up the process's log and returns the logger for the gateway's own parts.
 func (l logging) apply(stderr io.Writer) (logr.Logger, error) {
+	l.config.Verbosity = min(l.config.Verbosity, maxVerbosity)
+	for i, item := range l.config.VModule {
+		l.config.VModule[i].Verbosity = min(item.Verbosity, maxVerbosity)
+	}
 	gates := featuregate.NewFeatureGate()
 	if err := logsapi.AddFeatureGates(gates); err != nil {
 		return logr.Logger{}, err

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // the one auth-provider that kubectl still has
 	"k8s.io/client-go/rest"
 )
@@ -71,6 +73,9 @@ func loadCredential(ctx context.Context, config *rest.Config, pluginTimeout time
 		if err != nil {
 			return credential{}, fmt.Errorf("read the %s: %w", part.what, err)
 		}
+		if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+			return credential{}, fmt.Errorf("the %s file %s is neither UTF-8 nor UTF-16 text", part.what, part.file)
+		}
 		if len(bytes.TrimSpace(data)) == 0 {
 			return credential{}, fmt.Errorf("the %s file %s is empty", part.what, part.file)
 		}
@@ -98,7 +103,7 @@ func loadCredential(ctx context.Context, config *rest.Config, pluginTimeout time
 		cred.authorization = "Basic " + base64.StdEncoding.EncodeToString([]byte(config.Username+":"+config.Password))
 	}
 	if !httpguts.ValidHeaderFieldValue(cred.authorization) {
-		return credential{}, errors.New("the token has a line break or a control character in it")
+		return credential{}, errors.New("the token has a line break or a control character in it; give the token alone, without comments")
 	}
 	return cred, nil
 }

@@ -15,6 +15,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
 )
 
 const (
@@ -48,14 +50,14 @@ func (l Login) Rules() *clientcmd.ClientConfigLoadingRules {
 func (l Login) connect() (*rest.Config, *kubernetes.Clientset, error) {
 	// Not the deferred loader, which falls back to the cluster that this program runs in.
 	rules := l.Rules()
-	file, err := rules.Load()
+	file, err := kubeconfig.Load(rules)
 	if err != nil {
 		return nil, nil, err
 	}
 	if l.Context != "" && file.Contexts[l.Context] == nil {
 		return nil, nil, fmt.Errorf("the kubeconfig has no context %q", l.Context)
 	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*file, l.Context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
+	config, err := kubeconfig.ClientConfig(clientcmd.NewNonInteractiveClientConfig(*file, l.Context, &clientcmd.ConfigOverrides{}, rules))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -1,7 +1,6 @@
 package kubeconfig
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -135,8 +134,8 @@ func fileOrData(field, path string, data []byte, opened files) ([]byte, error) {
 		return nil, fmt.Errorf("it has both %s and %s-data; remove one", field, field)
 	}
 	data, err := opened.read(path)
-	if err == nil && len(bytes.TrimSpace(data)) == 0 {
-		err = errBlank
+	if err == nil {
+		data, err = asText(data)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s %s: %w", field, path, err)

@@ -13,14 +13,23 @@ import (
 
 var errBlank = errors.New("is empty")
 
-// parse decodes the kubeconfig at the absolute path, and makes the paths in it absolute.
-func parse(path string, data []byte) (*clientcmdapi.Config, error) {
+// asText returns a file's content as UTF-8 without a byte order mark.
+func asText(data []byte) ([]byte, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, errors.New("is neither UTF-8 nor UTF-16 text")
 	}
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, errBlank
+	}
+	return data, nil
+}
+
+// parse decodes the kubeconfig at the absolute path, and makes the paths in it absolute.
+func parse(path string, data []byte) (*clientcmdapi.Config, error) {
+	data, err := asText(data)
+	if err != nil {
+		return nil, err
 	}
 	config, err := clientcmd.Load(data)
 	if err != nil {
@@ -47,6 +56,7 @@ func describeLoadError(err error) string {
 	for _, known := range []struct{ pattern, text string }{
 		{`Named(Cluster|Context|Extension).* duplicate name ("[^"\n]*")`, "has more than one $1 named $2; rename or remove one"},
 		{`NamedAuthInfo.* duplicate name ("[^"\n]*")`, "has more than one User named $1; rename or remove one"},
+		{`yaml: .*(control characters are not allowed|UTF-8 octet|invalid Unicode character)`, "is not UTF-8 text, or has control characters; save it as UTF-8"},
 		{`yaml: line (\d+):`, "is not valid YAML or JSON near line $1"},
 		{`yaml: `, "is not valid YAML or JSON"},
 		{`illegal base64 data`, "has a certificate-authority-data, client-certificate-data or client-key-data that is not base64"},

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -30,24 +31,37 @@ func readTokens(t *testing.T, content string) (authenticator.Token, error) {
 	return ReadTokenFile(path)
 }
 
-func TestTokenFileFromAWindowsEditor(t *testing.T) {
-	tokens, err := readTokens(t, "\uFEFFt1,ann,1,\"dev, ops\"\r\n\r\n  \r\n#t3,cy,3\r\nt2, bob ,2,\r\n")
+func TestTokenFileAsPeopleSaveIt(t *testing.T) {
+	const plain = "t1,ann,1,\"dev, ops\"\n\n  \n#t3,cy,3\nt2, bob ,2,\n"
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(plain)
 	if err != nil {
 		t.Fatal(err)
 	}
-	for token, want := range map[string][]string{"t1": {"ann", "dev", "ops"}, "t2": {"bob"}, "#t3": nil, "t3": nil, "": nil} {
-		var got []string
-		if response, ok, _ := tokens.AuthenticateToken(t.Context(), token); ok {
-			got = append([]string{response.User.GetName()}, response.User.GetGroups()...)
+	for form, content := range map[string]string{
+		"Notepad":     "\uFEFF" + strings.ReplaceAll(plain, "\n", "\r\n"),
+		"PowerShell":  utf16,
+		"CR":          strings.ReplaceAll(plain, "\n", "\r"),
+		"spreadsheet": "token,user,uid,groups,,\nt1,ann,1,\"dev,ops\",,\n,,,,,\nt2,bob,2,,,",
+	} {
+		tokens, err := readTokens(t, content)
+		if err != nil {
+			t.Fatalf("%s: %v", form, err)
 		}
-		if !slices.Equal(got, want) {
-			t.Errorf("token %q is %q, want %q", token, got, want)
+		for token, want := range map[string][]string{"t1": {"ann", "dev", "ops"}, "t2": {"bob"}, "#t3": nil, "t3": nil, "token": nil, "": nil} {
+			var got []string
+			if response, ok, _ := tokens.AuthenticateToken(t.Context(), token); ok {
+				got = append([]string{response.User.GetName()}, response.User.GetGroups()...)
+			}
+			if !slices.Equal(got, want) {
+				t.Errorf("%s: token %q is %q, want %q", form, token, got, want)
+			}
 		}
 	}
 }
 
 func TestTokenFileErrorsNameTheLineAndNoToken(t *testing.T) {
-	for _, line := range []string{"s3cret", "s3cret,,1", ",ann,1", "s3cret,ann,1,dev,ops", `s3cret,a"nn,1`, "s3cret0,bob,2"} {
+	for _, line := range []string{"s3cret", "s3cret,,1", ",ann,1", "s3cret,ann,1,dev,ops", `s3cret,a"nn,1`, "s3cret0,bob,2",
+		"s3cret;ann;1;dev,ops,qa", "s3cret\tann\t1\tdev,ops,qa", "s3cret,ann,1,dev # on call", "s3cret,j\xf6rg,1", "Tokens of ann, bob, cy"} {
 		_, err := readTokens(t, "s3cret0,root,0\n"+line+"\n")
 		if err == nil || !strings.Contains(err.Error(), "line 2") || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%s: got %v", line, err)

@@ -7,21 +7,29 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/token/tokenfile"
 	"k8s.io/apiserver/pkg/authentication/user"
 )
 
-// ReadTokenFile reads lines of the form token,user,uid,"group1,group2". It passes over a
-// byte order mark, blank lines and lines that start with "#". Errors never quote the file.
+// ReadTokenFile reads lines of the form token,user,uid,"group1,group2". It passes over a byte
+// order mark, a header, empty rows and lines that start with "#". Errors never quote the file.
 func ReadTokenFile(path string) (authenticator.Token, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	reader := csv.NewReader(bytes.NewReader(bytes.TrimPrefix(data, []byte("\uFEFF"))))
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil || bytes.ContainsRune(data, 0) {
+		return nil, fmt.Errorf("%s is not UTF-8 text; save it as that", path)
+	}
+	reader := csv.NewReader(strings.NewReader(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))))
 	reader.FieldsPerRecord, reader.TrimLeadingSpace, reader.Comment = -1, true, '#'
 
 	users := map[string]*user.DefaultInfo{}
@@ -36,12 +44,15 @@ func ReadTokenFile(path string) (authenticator.Token, error) {
 		for i := range record {
 			record[i] = strings.TrimSpace(record[i])
 		}
-		if len(record) == 1 && record[0] == "" || strings.HasPrefix(record[0], "#") {
+		if strings.Join(record, "") == "" || strings.HasPrefix(record[0], "#") || isHeader(record) {
 			continue
 		}
+		for len(record) > 4 && record[len(record)-1] == "" {
+			record = record[:len(record)-1]
+		}
 		line, _ := reader.FieldPos(0)
-		if len(record) < 3 || len(record) > 4 || record[0] == "" || record[1] == "" {
-			return nil, fmt.Errorf(`%s: line %d is not of the form token,user,uid,"group1,group2"`, path, line)
+		if fault := faultOf(record); fault != "" {
+			return nil, fmt.Errorf("%s: line %d %s", path, line, fault)
 		}
 		if _, taken := users[record[0]]; taken {
 			return nil, fmt.Errorf("%s: line %d repeats an earlier token; give each line its own", path, line)
@@ -56,4 +67,26 @@ func ReadTokenFile(path string) (authenticator.Token, error) {
 		}
 		users[record[0]] = info
 	}
+}
+
+// isHeader recognises the columns' names, which would otherwise make "token" a valid token.
+func isHeader(record []string) bool {
+	return len(record) >= 3 && strings.EqualFold(record[0], "token") && strings.HasPrefix(strings.ToLower(record[1]), "user") &&
+		slices.Contains([]string{"uid", "id", "userid", "user id", "user uid"}, strings.ToLower(record[2]))
+}
+
+// faultOf says what is wrong with a line, or returns "".
+func faultOf(record []string) string {
+	const form = `token,user,uid,"group1,group2"`
+	switch whole := strings.Join(record, ","); {
+	case !utf8.ValidString(whole):
+		return "is not UTF-8 text; save the file as that"
+	case strings.Count(record[0], ";") >= 2 || strings.Contains(record[0], "\t"):
+		return "separates its columns with semicolons or tabs; use commas, as in " + form
+	case strings.Contains(whole, " #") || strings.Contains(whole, "\t#"):
+		return "ends in a comment; put that on a line of its own"
+	case len(record) < 3 || len(record) > 4 || record[0] == "" || record[1] == "" || strings.Contains(record[0], " "):
+		return "is not of the form " + form
+	}
+	return ""
 }

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apiserver/pkg/server/options"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
 )
 
 // answerLife is how long the hub's answers are cached. With twice that, a revoked right could
@@ -93,15 +95,18 @@ func (o *Options) Config() (*rest.Config, error) {
 
 // readKubeconfig never falls back to the cluster that the gateway runs in, as client-go does for an empty file.
 func readKubeconfig(flag, path string) (*rest.Config, error) {
-	file, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}).Load()
+	file, err := kubeconfig.Load(&clientcmd.ClientConfigLoadingRules{ExplicitPath: path})
 	if err != nil {
-		return nil, fmt.Errorf("%s %s: %w", flag, path, err)
+		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	config, err := kubeconfig.ClientConfig(clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil))
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, fmt.Errorf("%s %s has no current context with a server; set one that leads to the hub", flag, path)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s %s: %w", flag, path, err)
+	}
+	if config.Host != kubeconfig.WithoutLogins(config.Host) { // client-go would log it
+		return nil, fmt.Errorf("%s %s has a login in its server's URL; give the credential to its user", flag, path)
 	}
 	config.UserAgent = "fleetgate"
 	return config, nil
