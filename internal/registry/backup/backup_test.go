@@ -1,0 +1,175 @@
+package backup
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"sync"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/registry/etcd"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// stateOf returns a state whose every value is text, with n Secrets from the given number on.
+func stateOf(text string, first, n int) *Backup {
+	b := &Backup{Prefix: registry.EtcdPrefix, Values: map[string][]byte{
+		registry.AuthorityKey: []byte(text), registry.RunKey: []byte("7"), registry.RedeemedKey + "/1/" + text: []byte(text),
+	}}
+	for i := range n {
+		b.Values[fmt.Sprint(registry.SecretsKey, "/team/", first+i)] = []byte(text)
+	}
+	return b
+}
+
+func sameState(a, b *Backup) bool {
+	first, second := maps.Clone(a.Values), maps.Clone(b.Values)
+	delete(first, registry.RunKey)
+	delete(second, registry.RunKey)
+	return maps.EqualFunc(first, second, bytes.Equal)
+}
+
+func TestEveryDamageToAFileIsRefused(t *testing.T) {
+	want := stateOf("s3cret", 0, 2)
+	data, err := want.Encode()
+	must(t, err)
+	if got, err := Decode(bytes.NewReader(data), "file"); err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %v, %v", got, err)
+	}
+	for i := range data {
+		flipped := bytes.Clone(data)
+		flipped[i] ^= 1
+		for _, damaged := range [][]byte{flipped, data[:i]} {
+			if _, err := Decode(bytes.NewReader(damaged), "file"); err == nil || !strings.HasPrefix(err.Error(), "file is ") {
+				t.Fatalf("damage at byte %d: got %v", i, err)
+			}
+		}
+	}
+}
+
+func TestSaveReplacesOnlyBackups(t *testing.T) {
+	dir, b := t.TempDir(), stateOf("a", 0, 1)
+	path := filepath.Join(dir, "file")
+	must(t, b.Save(path))
+	must(t, b.Save(path))
+	must(t, os.WriteFile(path, []byte("kind: Config"), 0o600))
+	for _, taken := range []string{path, dir} {
+		if err := b.Save(taken); err == nil || !strings.Contains(err.Error(), "is not a backup") {
+			t.Errorf("%s: got %v", taken, err)
+		}
+	}
+}
+
+// cutOff loses its connection after a number of transactions.
+type cutOff struct {
+	clientv3.KV
+	left int
+}
+
+func (c *cutOff) Txn(ctx context.Context) clientv3.Txn {
+	if c.left--; c.left < 0 {
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		ctx = ended
+	}
+	return c.KV.Txn(ctx)
+}
+
+func TestAnInterruptedRestoreLeavesOneWholeState(t *testing.T) {
+	ctx, old, restored := t.Context(), stateOf("old", 0, 150), stateOf("new", 100, pageKeys+10)
+	must(t, etcd.Use(ctx, t.TempDir(), func(client *clientv3.Client) error {
+		const neighbour = "/registry/secrets/default/of-another-server"
+		_, err := client.Put(ctx, neighbour, "kept")
+		must(t, err)
+		outcomes := map[bool]int{}
+		for allowed, failed := 0, true; failed; allowed++ {
+			must(t, old.restoreShared(ctx, client, old.Prefix, true))
+			before, err := take(ctx, client, old.Prefix)
+			must(t, err)
+			failed = restored.restoreShared(ctx, &cutOff{client, allowed}, old.Prefix, true) != nil
+
+			var replicas sync.WaitGroup
+			var errs [2]error
+			for i := range errs {
+				replicas.Go(func() { errs[i] = Finish(ctx, client, old.Prefix) })
+			}
+			replicas.Wait()
+			must(t, errors.Join(errs[:]...))
+			after, err := take(ctx, client, old.Prefix)
+			must(t, err)
+			isNew := sameState(after, restored) && runOf(after.Values[registry.RunKey]) > runOf(before.Values[registry.RunKey])
+			if !isNew && (!failed || !sameState(after, old)) {
+				t.Fatalf("after %d transactions, etcd holds neither state: %s", allowed, after.Summary())
+			}
+			outcomes[isNew]++
+		}
+		if outcomes[false] < 2 || outcomes[true] < 2 {
+			t.Errorf("the cuts did not fall on both sides of the commit: %v", outcomes)
+		}
+		all, err := client.Get(ctx, "/", clientv3.WithPrefix(), clientv3.WithCountOnly())
+		if err == nil && int(all.Count) != len(restored.Values)+1 {
+			t.Errorf("etcd has %d keys, want the backup's %d and %s", all.Count, len(restored.Values), neighbour)
+		}
+		return err
+	}))
+}
+
+func TestAFolderHoldsOneWholeState(t *testing.T) {
+	// No socket can have this path.
+	ctx, place := t.Context(), Place{DataDir: filepath.Join(t.TempDir(), "Application Support"), Prefix: registry.EtcdPrefix}
+	folder, lastRun := filepath.Join(place.DataDir, "etcd"), uint32(7)
+	expect := func(want *Backup) *Backup {
+		t.Helper()
+		got, err := place.Take(ctx)
+		if err != nil || !sameState(got, want) {
+			t.Fatalf("the folder does not hold the state %q: %v", want.Values[registry.AuthorityKey], err)
+		}
+		return got
+	}
+	old, large, tooLarge := stateOf("old", 0, 1), stateOf("large", 0, 0), stateOf("too large", 0, 0)
+	for _, name := range []string{"/a/a", "/a/b"} {
+		large.Values[registry.SecretsKey+name] = make([]byte, 1400_000)
+	}
+	tooLarge.Values[registry.SecretsKey+"/a/a"] = make([]byte, 4<<20)
+
+	for _, b := range []*Backup{large, old} {
+		must(t, place.Restore(ctx, b, true))
+		run := runOf(expect(b).Values[registry.RunKey])
+		if run < lastRun+1000 {
+			t.Errorf("the run number went from %d to %d", lastRun, run)
+		}
+		lastRun = run
+	}
+	if place.Restore(ctx, tooLarge, true) == nil {
+		t.Fatal("etcd took a value above its limit")
+	}
+	expect(old)
+
+	// A restore that is killed after its commit leaves this.
+	must(t, os.Rename(folder, folder+".complete"))
+	must(t, os.MkdirAll(filepath.Join(folder, "member"), 0o700))
+	expect(old)
+
+	dir, err := place.lock()
+	must(t, err)
+	defer func() { _ = dir.Close() }()
+	must(t, etcd.Use(ctx, folder, func(*clientv3.Client) error {
+		expect(old)
+		return nil
+	}))
+}
