@@ -11,7 +11,13 @@ GO_TEST := go test -vet=off -count=1 -parallel=6 -timeout=20m $(TESTFLAGS)
 # The end-to-end tests of the proxy and the fleet view, which also run with every member behind an agent.
 VIEW_TESTS := ^Test(Access|Discovery|Feed|Fleet|Helm|Kubectl|Operator|Proxy|Resource|Search|Watch|Write)
 
-.PHONY: build test lint demo bench dist generate
+# The slow end-to-end tests that never touch west. All others also run with west on the oldest supported Kubernetes.
+NO_WEST_TESTS := ^Test(Agent(Failover|Follows|Life|Streams)|Charts|ClustersFrom|FleetReadsMetrics|KubectlTop|WatchInformerConvergesAfter)
+
+DURATION := 30m
+SEED := 0
+
+.PHONY: build test soak lint demo bench dist generate
 
 build:
 	go build -o "$(BINARY)" ./cmd/fleetgate
@@ -26,6 +32,10 @@ else
 	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) ./...
 endif
 	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=tunnel $(GO_TEST) -run '$(VIEW_TESTS)' ./test/e2e
+	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=mixed $(GO_TEST) -skip '$(NO_WEST_TESTS)' ./test/e2e
+
+soak: build
+	FLEETGATE_BINARY="$(BINARY)" go test -vet=off -count=1 -v -timeout=0 -run TestPromises ./test/faults -soak=$(DURATION) -seed=$(SEED)
 
 lint:
 	go vet ./...
