@@ -59,6 +59,15 @@ func TestRegistryWithKubectl(t *testing.T) {
 		watcher.AwaitOutput(t, "DELETED")
 	})
 
+	t.Run("the fleet view's contexts can patch a Cluster", func(t *testing.T) {
+		kubectl.Input(pullCluster("patched")).Run(t, "create", "-f", "-")
+		for _, context := range []string{fleet.ReadContext, fleet.WriteContext} {
+			g.Kubectl(t, context).Run(t, "label", "cluster", "patched", context+"=yes")
+		}
+		noError(t, mentions(kubectl.Run(t, "get", "cluster", "patched", "--show-labels"), "fleet=yes", "fleet-write=yes"))
+		kubectl.Run(t, "delete", "cluster", "patched")
+	})
+
 	t.Run("a ResourceRegistry's life", func(t *testing.T) {
 		manifest := kubectl.Input(registryOf("pods", "{exclude: [edge]}", "{apiVersion: v1, kind: Pod}"))
 		noError(t, mentions(manifest.Run(t, "apply", "-f", "-"), "created"))

@@ -209,5 +209,9 @@ func Authorized(api http.Handler, c *genericserver.Config) http.Handler {
 	handler := filters.WithAuthorization(api, c.Authorization.Authorizer, c.Serializer)
 	handler = filters.WithWarningRecorder(handler)
 	handler = filters.WithCacheControl(handler)
-	return filters.WithRequestInfo(handler, c.RequestInfoResolver)
+	handler = filters.WithRequestInfo(handler, c.RequestInfoResolver)
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		// The library's patch handler needs an audit context, which the lean chain makes only when it audits.
+		handler.ServeHTTP(w, req.WithContext(audit.WithAuditContext(req.Context())))
+	})
 }
