@@ -90,7 +90,7 @@ func narrate(ctx context.Context, gateway *server.Gateway, out io.Writer) {
 	try := "get pods -A"
 	if len(gateway.Report().Clusters) == 0 {
 		try = "get clusters"
-		_, _ = fmt.Fprintln(out, "There are no clusters yet: start with --members KUBECONFIG, or create a Cluster in the context "+fleet.GatewayContext+".")
+		_, _ = fmt.Fprintln(out, `There are no clusters yet: start with --members KUBECONFIG, run "fleetgate cluster add CONTEXT", or create a Cluster in the context `+fleet.GatewayContext+".")
 	}
 	if gateway.KubeconfigPath() == "" {
 		_, _ = fmt.Fprintf(out, "Serving on %s\nThere is no data folder, and so no admin.kubeconfig; --data-dir names one.\n", gateway.URL())
