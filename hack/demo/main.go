@@ -35,6 +35,8 @@ The fleet is up. In another terminal:
   kubectl -n shop get pods --watch                       # and, meanwhile:
   kubectl --context west -n shop delete pod db-0         # one cluster, passed through
   kubectl get clusters --show-labels
+  fleetgate search pods -A --count-by spec.containers.image
+  fleetgate diff configmap/settings -n shop              # west differs
   fleetgate status
 
 The API servers are real, but no kubelet runs: the pods' states are sample data.
