@@ -71,3 +71,12 @@ func TestWhatCounts(t *testing.T) {
 		}
 	}
 }
+
+func TestTemplatesOfOldAndNewReleasesAreTheSame(t *testing.T) {
+	const object = `{spec: {jobTemplate: {metadata: {UNSET}, spec: {template: {metadata: {labels: {a: b}, UNSET}}}}, claims: [{metadata: {UNSET}}]}}`
+	old, current := strings.ReplaceAll(object, "UNSET", "creationTimestamp: null"), strings.ReplaceAll(object, "UNSET", "")
+	kind := view.Type{APIResource: metav1.APIResource{Name: "cronjobs", Group: "batch"}}
+	if variants, err := sortOut(kind, []reading{read(t, "east", current), read(t, "west", old)}); err != nil || len(variants) != 1 {
+		t.Errorf("got %v (error: %v), want one variant", variants, err)
+	}
+}

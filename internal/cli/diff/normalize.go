@@ -55,6 +55,7 @@ func (n node) dropFrom(name string, keys ...string) {
 func normalize(t view.Type, object node, cluster string) {
 	object["apiVersion"], object["kind"] = t.APIVersion(), t.Kind
 	object.drop("status")
+	dropUnsetTimestamps(object)
 	meta, spec := object.at("metadata"), object.at("spec")
 	meta.drop("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink")
 	for _, named := range append(meta.each("ownerReferences"), meta) {
@@ -95,6 +96,18 @@ func normalize(t view.Type, object node, cluster string) {
 		}
 	case "persistentvolumes":
 		spec.at("claimRef").drop("uid", "resourceVersion")
+	}
+}
+
+// dropUnsetTimestamps removes the "creationTimestamp: null" that releases before 1.34 give every template.
+func dropUnsetTimestamps(n node) {
+	if meta := n.at("metadata"); meta["creationTimestamp"] == nil {
+		n.dropFrom("metadata", "creationTimestamp")
+	}
+	for key := range n {
+		for _, inner := range append(n.each(key), n.at(key)) {
+			dropUnsetTimestamps(inner)
+		}
 	}
 }
 
