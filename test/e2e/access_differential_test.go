@@ -21,6 +21,16 @@ import (
 // probeRead is one read of ConfigMaps. Its namespace and name may be empty.
 type probeRead struct{ verb, ns, name string }
 
+// inMember is run for a member. An old release refuses to stream a list, but only once it has
+// allowed the watch, which would then have shown all that matches.
+func (r probeRead) inMember(t *testing.T, m *fleettest.Member, client kubernetes.Interface, selector string) ([]string, error) {
+	names, err := r.run(t, client, selector)
+	if apierrors.IsInvalid(err) && m == west && westIsOld() {
+		return probeRead{"list", r.ns, r.name}.run(t, m.Client, selector)
+	}
+	return names, err
+}
+
 // run returns what a read gives, each as NAMESPACE/NAME, or the server's error.
 func (r probeRead) run(t *testing.T, client kubernetes.Interface, selector string) (names []string, err error) {
 	configMaps, options := client.CoreV1().ConfigMaps(r.ns), metav1.ListOptions{LabelSelector: selector}
@@ -124,7 +134,7 @@ func (w *rbacWorld) compare(t *testing.T, r probeRead) (allowed bool, _ error) {
 		}
 		var names []string
 		for _, ns := range scopes {
-			got, err := probeRead{r.verb, ns, r.name}.run(t, client, w.selector)
+			got, err := probeRead{r.verb, ns, r.name}.inMember(t, lab.Member(cluster), client, w.selector)
 			if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
 				return false, err
 			}

@@ -53,7 +53,10 @@ func grantRule(t *testing.T, m *fleettest.Member, ns string, to rbacv1.Subject, 
 	}
 }
 
-func rbacReads(c fleettest.Call) bool { return strings.HasPrefix(c.Path, "/apis/rbac.") }
+// rbacReads leaves out the group's discovery, which a member without aggregated discovery is asked for.
+func rbacReads(c fleettest.Call) bool {
+	return strings.HasPrefix(c.Path, "/apis/"+rbacv1.SchemeGroupVersion.String()+"/")
+}
 
 func TestAccessFollowsGrantsAndRevocations(t *testing.T) {
 	t.Parallel()

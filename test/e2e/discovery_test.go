@@ -112,8 +112,8 @@ func TestDiscovery(t *testing.T) {
 	})
 
 	client := discovery.NewDiscoveryClientForConfigOrDie(fleetConfig)
-	t.Run("version", func(t *testing.T) {
-		want, err := east.Client.Discovery().ServerVersion()
+	t.Run("the version is the oldest member's", func(t *testing.T) {
+		want, err := west.Client.Discovery().ServerVersion()
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -201,9 +201,10 @@ func TestKubeconfigCertifiesAUser(t *testing.T) {
 	config, kubectl := printKubeconfig(t, g, "--user=ann", "--group=dev", "--group=ops", "--ttl=8h")
 	noError(t, sameNames(slices.Collect(maps.Keys(config.Contexts)), "fleet", "fleet-write", "gateway", "east", "west"))
 	noError(t, sameNames(slices.Collect(maps.Keys(config.AuthInfos)), "ann"))
-	for _, name := range []string{"gateway", "west"} {
+	for _, name := range []string{"gateway", "east"} {
 		expectCaller(t, kubectl.With("--context="+name), "ann", "dev", "ops")
 	}
+	noError(t, mentions(kubectl.Fail(t, "--context=west", "get", "secrets"), `User "ann" cannot list`))
 	certs, err := cert.ParseCertsPEM(config.AuthInfos["ann"].ClientCertificateData)
 	noError(t, err)
 	if issued := certs[0].NotAfter.Add(-8 * time.Hour); issued.Before(before) || issued.After(time.Now()) {

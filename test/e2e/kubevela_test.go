@@ -105,7 +105,7 @@ func TestKubeVelaThroughHub(t *testing.T) {
 		r := kubectl.Try(t.Context(), "exec", "web-0", "--", "sh", "-c", "echo $PLACE")
 		noError(t, r.Err)
 		noError(t, mentions(r.Stdout, "web-0 in west"))
-		noError(t, hasLine(r.Stderr, method, "101 Switching Protocols"))
+		noError(t, hasLine(r.Stderr, upgradeIn("west", method), "101 Switching Protocols"))
 	})
 
 	user := lab.NewUser()

@@ -21,8 +21,11 @@ var (
 	gateway *fleettest.Gateway
 )
 
-// variantVariable chooses another setting for the whole suite: "tunnel".
+// variantVariable chooses another setting for the whole suite: "tunnel" or "mixed".
 const variantVariable = "FLEETGATE_E2E"
+
+// westIsOld reports the variant "mixed", in which west runs the oldest supported Kubernetes.
+func westIsOld() bool { return os.Getenv(variantVariable) == "mixed" }
 
 // reaching describes a gateway for some members. In the variant "tunnel" it reaches them through agents.
 func reaching(members []fleettest.Context, args ...string) fleettest.GatewayOptions {
@@ -41,7 +44,11 @@ func TestMain(m *testing.M) {
 
 func runTests(m *testing.M) (err error) {
 	ctx := context.Background()
-	if lab, err = fleettest.Start(ctx, "east", "west"); err != nil {
+	westOptions := fleettest.MemberOptions{Name: "west"}
+	if westIsOld() {
+		westOptions.Version = fleettest.OldestKubernetesVersion
+	}
+	if lab, err = fleettest.StartWith(ctx, fleettest.MemberOptions{Name: "east"}, westOptions); err != nil {
 		return err
 	}
 	defer lab.Close()

@@ -34,6 +34,15 @@ func overEachProtocol(t *testing.T, kubectl fleettest.Command, check func(t *tes
 	}
 }
 
+// upgradeIn returns the method of the upgrade that succeeds in a cluster when kubectl first tries the
+// given one. An old release lacks kubectl's WebSocket protocols, and its refusal makes kubectl use SPDY.
+func upgradeIn(cluster, method string) string {
+	if cluster == west.Name && westIsOld() {
+		return "POST"
+	}
+	return method
+}
+
 // checkStreams uses every kind of stream on the twins of one kubelet, which the fleet knows as cluster.
 func checkStreams(t *testing.T, kubectl fleettest.Command, k *kubelet, cluster string) {
 	pod, place := "web-0@"+cluster, k.place("web-0")
@@ -54,7 +63,7 @@ func checkStreams(t *testing.T, kubectl fleettest.Command, k *kubelet, cluster s
 		// kubectl falls back to SPDY unasked, so its log must show which upgrade succeeded.
 		upgraded := func(log string) {
 			t.Helper()
-			noError(t, hasLine(log, method, "101 Switching Protocols"))
+			noError(t, hasLine(log, upgradeIn(k.cluster, method), "101 Switching Protocols"))
 		}
 		streams := func(want string, args ...string) {
 			t.Helper()

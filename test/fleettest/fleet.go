@@ -50,6 +50,15 @@ type Fleet struct {
 // Start starts one API server for each name, and returns when all are ready.
 // The context bounds only the start: the servers run until Close.
 func Start(ctx context.Context, names ...string) (*Fleet, error) {
+	members := make([]MemberOptions, len(names))
+	for i, name := range names {
+		members[i].Name = name
+	}
+	return StartWith(ctx, members...)
+}
+
+// StartWith is Start for members that differ in more than their names.
+func StartWith(ctx context.Context, members ...MemberOptions) (*Fleet, error) {
 	programs, err := FindKubernetes(ctx, "")
 	if err != nil {
 		return nil, err
@@ -60,7 +69,7 @@ func Start(ctx context.Context, names ...string) (*Fleet, error) {
 	}
 	f := &Fleet{Dir: dir, Programs: programs, secret: rand.Text()}
 	f.onClose(func() { _ = os.RemoveAll(dir) })
-	if err := f.start(ctx, names); err != nil {
+	if err := f.start(ctx, members); err != nil {
 		f.Close()
 		return nil, err
 	}
@@ -78,7 +87,7 @@ func New(t testing.TB, names ...string) *Fleet {
 	return f
 }
 
-func (f *Fleet) start(ctx context.Context, names []string) error {
+func (f *Fleet) start(ctx context.Context, options []MemberOptions) error {
 	if err := f.writeCredentials(); err != nil {
 		return err
 	}
@@ -88,10 +97,10 @@ func (f *Fleet) start(ctx context.Context, names []string) error {
 	}
 	f.EtcdURL = etcd.URL
 
-	members, errs := make([]*Member, len(names)), make([]error, len(names))
+	members, errs := make([]*Member, len(options)), make([]error, len(options))
 	var wg sync.WaitGroup
-	for i, name := range names {
-		wg.Go(func() { members[i], errs[i] = f.StartMember(ctx, MemberOptions{Name: name}) })
+	for i, o := range options {
+		wg.Go(func() { members[i], errs[i] = f.StartMember(ctx, o) })
 	}
 	wg.Wait()
 	f.members = members

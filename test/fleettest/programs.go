@@ -16,6 +16,9 @@ import (
 // KubernetesVersion is the release that is installed when the machine has none.
 const KubernetesVersion = "1.34.3"
 
+// OldestKubernetesVersion is the oldest release that the gateway is tested with.
+const OldestKubernetesVersion = "1.25.3"
+
 const setupEnvtest = "sigs.k8s.io/controller-runtime/tools/setup-envtest@release-0.25"
 
 // Programs holds the paths of one Kubernetes release's programs.
@@ -56,6 +59,19 @@ func FindProgram(ctx context.Context, name, condaPackage string) (string, error)
 		return "", fmt.Errorf("%s is not on PATH: %w", name, err)
 	}
 	return filepath.Join(dir, name), nil
+}
+
+// FindPython returns the path of a Python that can import a module: the one on PATH, or else that
+// of the conda-forge package that holds the module.
+func FindPython(ctx context.Context, module, condaPackage string) (string, error) {
+	if present := exec.CommandContext(ctx, "python3", "-c", "import "+module); present.Run() == nil {
+		return present.Path, nil
+	}
+	dir, err := installConda(ctx, condaPackage)
+	if err != nil {
+		return "", fmt.Errorf("no python3 on PATH can import %s: %w", module, err)
+	}
+	return filepath.Join(dir, "python3"), nil
 }
 
 // presentKubernetes prefers the kubectl beside kube-apiserver, because the first one on PATH is
