@@ -99,6 +99,28 @@ func TestAPluginRunsAgainAfterA401(t *testing.T) {
 	check(t, errors.Join(err, equal(strings.Count(string(runs), s.URL), 2)))
 }
 
+func TestAnUpgradeGetsANewTokenAfterA401(t *testing.T) {
+	s, valid := guarded(t, "one")
+	status := filepath.Join(t.TempDir(), "status")
+	writeStatus(t, status, map[string]string{"token": "one"})
+	conn := connect(t, member.Options{ProbeInterval: time.Hour}, withPlugin(s, `cat "$0"`, status))
+
+	writeStatus(t, status, map[string]string{"token": "two"})
+	valid.Store(new("two"))
+	upgrade := http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
+	check(t, equal(echo(t, conn, alice(), "/echo", upgrade).Header.Get("Authorization"), "Bearer two"))
+}
+
+func TestAPluginsExpiringTokenIsRenewedWithoutA401(t *testing.T) {
+	status := filepath.Join(t.TempDir(), "status")
+	writeStatus(t, status, map[string]string{"token": "one", "expirationTimestamp": time.Now().Add(2 * time.Second).Format(time.RFC3339)})
+	conn := connect(t, member.Options{ProbeInterval: time.Hour}, withPlugin(newServer(t, true, nil), `cat "$0"`, status))
+	writeStatus(t, status, map[string]string{"token": "two"})
+	fleettest.Eventually(t, func() error {
+		return equal(echo(t, conn, alice(), "/echo", nil).Header.Get("Authorization"), "Bearer two")
+	})
+}
+
 func TestARejectedPluginDoesNotRunForEachRequest(t *testing.T) {
 	s, _ := guarded(t, "right")
 	status := filepath.Join(t.TempDir(), "status")

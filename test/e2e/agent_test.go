@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -112,6 +113,32 @@ func TestAgentLife(t *testing.T) {
 	}
 }
 
+func TestAgentFollowsTheGatewayToANewCA(t *testing.T) {
+	t.Parallel()
+	next, err := fleettest.NewAuthority("next")
+	noError(t, err)
+	cert, key := tempFile(t, "tls.crt", ""), tempFile(t, "tls.key", "")
+	serveAs := func(issuer *fleettest.Authority, alsoTrusted []byte) {
+		pair, err := issuer.Issue("gateway")
+		noError(t, err)
+		noError(t, errors.Join(os.WriteFile(cert, slices.Concat(pair.Cert, issuer.PEM, alsoTrusted), 0o600), os.WriteFile(key, pair.Key, 0o600)))
+	}
+	serveAs(lab.CA, nil)
+	g := ownGateway(t, nil, "--tls-cert-file="+cert, "--tls-private-key-file="+key)
+	agent := g.NewAgent(t, fleettest.AgentOptions{Member: east.Context()})
+	noError(t, g.AwaitClusters(t.Context(), "east"))
+	agent.Args = append(agent.Args, "--token=")
+
+	// The agent is away during each change.
+	for _, change := range []func(){func() { serveAs(lab.CA, next.PEM) }, func() { serveAs(next, nil) }} {
+		noError(t, agent.Stop())
+		g.Kill()
+		change()
+		noError(t, errors.Join(agent.Start(), g.Start(t.Context())))
+		awaitCode(t, g.Config("/clusters/east", fleettest.Admin), "/version", http.StatusOK)
+	}
+}
+
 func TestAgentRefusals(t *testing.T) {
 	t.Parallel()
 	g := ownGateway(t, []fleettest.Context{west.Context()})
@@ -188,7 +215,7 @@ func TestAgentFailover(t *testing.T) {
 	informer.converges(t, east)
 
 	toMember.Refuse()
-	clusterSuite{g}.awaitNotReady(t, "east", "behind the agent")
+	clusterSuite{g}.awaitNotReady(t, "east", `cluster "east" is unreachable`)
 	second.Kill()
 	clusterSuite{g}.awaitNotReady(t, "east", "no agent")
 	noError(t, mentions(httpGet(t, fleetView(g), configMapsPath(ns)).warnings(), "east"))
@@ -207,13 +234,17 @@ func TestAgentStreams(t *testing.T) {
 	k, edge := startKubelet(t, east), g.Config("/clusters/east", fleettest.Admin)
 	addPod(t, east, metav1.ObjectMeta{Namespace: ns, Name: "web-0"}, k.name)
 
-	t.Run("a stalled stream blocks no other", func(t *testing.T) {
+	t.Run("stalled and aborted streams block no other", func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		stalled := rest.CopyConfig(edge)
 		stalled.NextProtos = []string{"http/1.1"}
-		logs, err := typedClient(t, stalled).CoreV1().RESTClient().Get().AbsPath("/api/v1/namespaces", ns, "pods/web-0/log").Param("follow", "true").Stream(ctx)
-		noError(t, err)
+		follow := func() io.Closer {
+			logs, err := typedClient(t, stalled).CoreV1().RESTClient().Get().AbsPath("/api/v1/namespaces", ns, "pods/web-0/log").Param("follow", "true").Stream(ctx)
+			noError(t, err)
+			return logs
+		}
+		logs := follow()
 		defer func() { _ = logs.Close() }()
 		// Lines are taken until every buffer on the way is full.
 		line := strings.Repeat("x", 1<<20)
@@ -223,6 +254,11 @@ func TestAgentStreams(t *testing.T) {
 			case <-time.After(time.Second):
 				full = true
 			}
+		}
+		for range 20 {
+			aborted := follow()
+			k.log(t, line)
+			noError(t, aborted.Close())
 		}
 		w := watchConfigMaps(t, edge, ns, metav1.ListOptions{})
 		addConfigMap(t, east, ns, "passes", "")

@@ -61,12 +61,14 @@ func TestFleetKeepsAndNamesAnUnreachableCluster(t *testing.T) {
 				t.Error("the strict view's refusal has no Retry-After")
 			}
 			r := g.Kubectl(t, fleet.ReadContext).Try(t.Context(), "-n", ns, "get", "configmaps")
-			noError(t, errors.Join(r.Err, mentions(r.Stdout, "flags@west"), hasLine(r.Stderr, "Warning", "west")))
+			noError(t, errors.Join(r.Err, mentions(r.Stdout, "flags@west"), hasLine(r.Stderr, "Warning", "west (stale for ")))
 
 			// Requests that leave west out are whole, and east's changes keep coming.
 			awaitWhole(t, fleetView(g, "/strict/only/env=prod"), path, "flags@east")
 			awaitWhole(t, strict, path+"?labelSelector="+fleet.ClusterLabel+"=east", "flags@east")
+			lateWatch := watchConfigMaps(t, view, ns, from)
 			addConfigMap(t, east, ns, "meanwhile", "")
+			expectEvent(t, lateWatch, watch.Added, "meanwhile@east")
 			expectEvent(t, lenientWatch, watch.Added, "meanwhile@east")
 
 			dropConfigMap(t, west, ns, "flags")

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -119,6 +120,47 @@ func TestFleetVersions(t *testing.T) {
 	if future.code != http.StatusGone {
 		future.status(t, http.StatusGatewayTimeout)
 		noError(t, mentions(string(future.body), string(metav1.CauseTypeResourceVersionTooLarge)))
+	}
+}
+
+func TestFleetGivesAStateOneVersionThatEveryWriteAccepts(t *testing.T) {
+	t.Parallel()
+	ns, view := newNamespace(t), fleetView(gateway, "/write")
+	awaitWhole(t, view, configMapsPath(ns))
+	first, second := watchConfigMaps(t, view, ns, metav1.ListOptions{}), watchConfigMaps(t, view, ns, metav1.ListOptions{})
+	addConfigMap(t, west, ns, "flags", "")
+	path, event := configMapsPath(ns)+"/flags@west", watch.Added
+	for _, write := range []struct{ method, contentType, body string }{
+		{http.MethodPut, "application/json", `{"metadata":{"name":"flags@west","resourceVersion":%q},"data":{"by":"put"}}`},
+		{http.MethodPatch, mergePatchType, `{"metadata":{"resourceVersion":%q},"data":{"by":"patch"}}`},
+		{http.MethodDelete, "application/json", `{"preconditions":{"resourceVersion":%q}}`},
+	} {
+		version := expectEvent(t, first, event, "flags@west").GetResourceVersion()
+		var list corev1.ConfigMapList
+		var single corev1.ConfigMap
+		noError(t, httpGet(t, view, configMapsPath(ns)).decode(&list))
+		noError(t, httpGet(t, view, path).decode(&single))
+		others := []string{expectEvent(t, second, event, "flags@west").GetResourceVersion(), list.Items[0].ResourceVersion, single.ResourceVersion}
+		noError(t, sameNames(others, version, version, version))
+		noError(t, httpSend(t, view, write.method, path, fmt.Sprintf(write.body, version), "Content-Type", write.contentType).expect(http.StatusOK))
+		event = watch.Modified
+	}
+	expectEvent(t, first, watch.Deleted, "flags@west")
+}
+
+func TestFleetListsAnIdleTypeAtANewerVersion(t *testing.T) {
+	t.Parallel()
+	ns, view := newNamespace(t), fleetView(gateway)
+	path := "/api/v1/namespaces/" + ns + "/replicationcontrollers?labelSelector=" + fleet.ClusterLabel + "=east"
+	awaitWhole(t, view, path)
+	own := addConfigMap(t, east, ns, "flags", "").ResourceVersion
+	issued := listOf(t, awaitList(t, view, configMapsPath(ns), "flags@east")).ResourceVersion
+	for _, version := range []string{issued, own} {
+		r := httpGet(t, view, path+"&resourceVersionMatch=NotOlderThan&resourceVersion="+version)
+		noError(t, r.lists())
+		if got := listOf(t, r).ResourceVersion; versionNumber(t, got) < versionNumber(t, version) {
+			t.Errorf("%s has the older version %s", r.request, got)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package e2e
 import (
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -141,6 +142,27 @@ func TestKarmadaSearchAnswersWithLists(t *testing.T) {
 	bad.status(t, 400)
 	noError(t, mentions(string(bad.body), `"error":"`))
 	httpGet(t, g.Config(searchRoute, fleettest.Bob), "/api/v1/configmaps").status(t, 403)
+}
+
+func TestKarmadaAnnotatesParallelRepliesAndNotTheCache(t *testing.T) {
+	t.Parallel()
+	ns, g := sameAndOwn(t), ownGateway(t, lab.Contexts())
+	editConfigMap(t, west, ns, "sole", `{"metadata":{"annotations":{"note":"kept"}}}`)
+	register(t, g, "ConfigMap", ns, "{}")
+	awaitWhole(t, fleetView(g), configMapsPath(ns), "both@east", "both@west", "sole@west")
+	var readers sync.WaitGroup
+	for route, want := range map[string]int{searchRoute: 3, proxyingRoute: 3, "/fleet": 0} {
+		client := typedClient(t, g.Config(route, fleettest.Admin)).CoreV1().RESTClient()
+		for range 20 {
+			readers.Go(func() {
+				body, err := client.Get().AbsPath(configMapsPath(ns)).SetHeader("Accept", "application/json").DoRaw(t.Context())
+				if text := string(body); err != nil || strings.Count(text, cachedFromField) != want || strings.Count(text, `"note":"kept"`) != 1 {
+					t.Errorf("%s: want %d objects that name their cluster, got %s (error: %v)", route, want, text, err)
+				}
+			})
+		}
+	}
+	readers.Wait()
 }
 
 func TestKarmadaWildcardAsksEveryCluster(t *testing.T) {

@@ -2,12 +2,19 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/test/fleettest"
@@ -49,6 +56,8 @@ func TestProxyPassesEveryVerbToOneCluster(t *testing.T) {
 func TestProxyNamesAnUnknownCluster(t *testing.T) {
 	t.Parallel()
 	httpGet(t, gateway.Config("/clusters/atlantis", fleettest.Admin), "/api/v1/pods").status(t, http.StatusNotFound, "atlantis")
+	// A client that drops the prefix reaches no cluster at all.
+	noError(t, httpGet(t, gateway.Config("", fleettest.Admin), "/api/v1/namespaces/default/services/kubernetes").expect(http.StatusNotFound))
 }
 
 func TestProxyActsAsTheCaller(t *testing.T) {
@@ -66,6 +75,27 @@ func TestProxyActsAsTheCaller(t *testing.T) {
 	as := lab.Kubectl(t, gateway.Config("/clusters/east", fleettest.Admin)).With("--as="+user, "-n", ns)
 	noError(t, mentions(as.Run(t, "get", "configmaps"), "flags"))
 	noError(t, mentions(as.Fail(t, "get", "secrets"), "forbidden", user))
+}
+
+func TestProxyWithACredentialThatMayImpersonateOnlySomeNames(t *testing.T) {
+	t.Parallel()
+	ns, stored := newNamespace(t), lab.NewUser()
+	mayImpersonate := func(resource string, names ...string) {
+		rule := readRule(resource, "impersonate")
+		rule.ResourceNames = names
+		grantRule(t, west, "", userSubject(stored), rule)
+	}
+	grantRule(t, west, ns, rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: ns, Name: "robot"}, readRule("configmaps"))
+	robot := ownGateway(t, []fleettest.Context{fleettest.ContextOf("west", west.Config(stored))}).Config("/clusters/west", fleettest.Admin)
+	robot.Impersonate.UserName = "system:serviceaccount:" + ns + ":robot"
+
+	mayImpersonate("serviceaccounts", "robot")
+	fleettest.Eventually(t, func() error {
+		return mentions(string(httpGet(t, robot, configMapsPath(ns)).body), "cannot impersonate", `groups \"system:serviceaccounts`)
+	})
+	// The member adds system:authenticated by itself, so that needs no grant.
+	mayImpersonate("groups", "system:serviceaccounts", "system:serviceaccounts:"+ns)
+	awaitList(t, robot, configMapsPath(ns))
 }
 
 func TestProxyToAMemberUnderAPathPrefix(t *testing.T) {
@@ -93,6 +123,8 @@ func TestProxyToAMemberUnderAPathPrefix(t *testing.T) {
 		logs := lab.Kubectl(t, cfg).Begin(t, "-n", ns, "logs", "--follow", "web")
 		node.log(t, "before")
 		logs.AwaitOutput(t, "before")
+		shell := lab.Kubectl(t, cfg).Begin(t, "-n", ns, "exec", "web", "--", "sh", "-c", `echo before; while [ -d "$PWD" ] && [ ! -e late ]; do sleep 0.2; done; echo after`)
+		shell.AwaitOutput(t, "before")
 		proxied := watchConfigMaps(t, cfg, ns, metav1.ListOptions{})
 		merged := watchConfigMaps(t, fleetView(g), ns, metav1.ListOptions{})
 
@@ -106,26 +138,45 @@ func TestProxyToAMemberUnderAPathPrefix(t *testing.T) {
 		expectEvent(t, merged, watch.Added, "late@west")
 		node.log(t, "after")
 		logs.AwaitOutput(t, "after")
+		noError(t, os.WriteFile(filepath.Join(node.dir, "late"), nil, 0o600))
+		shell.AwaitOutput(t, "after")
 	})
 }
 
-func TestProxyUpgrades(t *testing.T) {
+func TestProxyUpgradesUnderAPathPrefixAmidOtherRequests(t *testing.T) {
 	t.Parallel()
-	ns := newNamespace(t)
-	addPod(t, east, objectMeta(t, ns, "web", ""), startKubelet(t, east).name)
-	// kubectl falls back to SPDY unasked, so its log must show which upgrade succeeded.
-	for protocol, c := range map[string]struct{ webSockets, verb string }{"WebSocket": {"true", "GET"}, "SPDY": {"false", "POST"}} {
-		t.Run(protocol, func(t *testing.T) {
-			kubectl := lab.Kubectl(t, gateway.Config("/clusters/east", fleettest.Admin)).Input("typed")
-			kubectl.Env = append(kubectl.Env, "KUBECTL_REMOTE_COMMAND_WEBSOCKETS="+c.webSockets)
-			r := kubectl.Try(t.Context(), "-v=6", "-n", ns, "exec", "-i", "web", "--", "echo", "a b&c")
-			noError(t, r.Err)
-			if want := `["echo" "a b&c"] typed`; r.Stdout != want {
-				t.Errorf("got %q, want %q", r.Stdout, want)
+	ns, node := newNamespace(t), startKubelet(t, east)
+	pod := addPod(t, east, objectMeta(t, ns, "web", ""), node.name)
+	pod.Status.Phase = corev1.PodRunning
+	_, err := east.Client.CoreV1().Pods(ns).UpdateStatus(t.Context(), pod, metav1.UpdateOptions{})
+	noError(t, err)
+	prefixed := east.NewFront(t, "/k8s/clusters/c-1").Context()
+	prefixed.Cluster.Server += "/"
+	cfg := ownGateway(t, []fleettest.Context{prefixed}).Config("/clusters/east", fleettest.Admin)
+
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	pods := typedClient(t, cfg).CoreV1().Pods(ns)
+	reading.Go(func() {
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			if _, err := pods.Get(ctx, "web", metav1.GetOptions{}); err != nil && ctx.Err() == nil {
+				t.Errorf("a read beside the streams: %v", err)
 			}
-			noError(t, hasLine(r.Stderr, c.verb, "/exec", "101 Switching Protocols"))
-		})
-	}
+		}, 10*time.Millisecond)
+	})
+
+	overEachProtocol(t, lab.Kubectl(t, cfg).With("-v=6", "-n", ns), func(t *testing.T, kubectl fleettest.Command, method string) {
+		r := kubectl.Input("typed").Try(t.Context(), "exec", "-i", "web", "--", "echo", "a b&c")
+		noError(t, r.Err)
+		if want := `["echo" "a b&c"] typed`; r.Stdout != want {
+			t.Errorf("got %q, want %q", r.Stdout, want)
+		}
+		// kubectl falls back to SPDY unasked, so its log must show which upgrade succeeded.
+		noError(t, hasLine(r.Stderr, method, "/exec", "101 Switching Protocols"))
+		noError(t, mentions(pingThrough(t, kubectl.Begin(t, "port-forward", "--address=127.0.0.1", "web", ":80")), "port 80 of web in east: ping"))
+	})
 }
 
 func TestProxyReusesConnections(t *testing.T) {

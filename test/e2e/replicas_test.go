@@ -168,6 +168,10 @@ func TestReplicasBehindAStickyBalancer(t *testing.T) {
 	noError(t, httpGet(t, fleetView(replicas[0]), configMapsPath(ns)).decode(&list))
 	for _, g := range replicas[1:] {
 		noError(t, mentions(string(httpGet(t, fleetView(g), configMapsPath(ns)+"?watch=true&resourceVersion="+list.ResourceVersion).body), `"code":410`))
+		// It cannot tell whether it is as new as that, so it must not answer.
+		for _, path := range []string{"?resourceVersionMatch=NotOlderThan&", "/a@west?"} {
+			httpGet(t, fleetView(g), configMapsPath(ns)+path+"resourceVersion="+list.ResourceVersion).status(t, http.StatusGone, "another replica")
+		}
 	}
 
 	// A replica is ready only with the agent's tunnel, and a leader that shuts down hands over.

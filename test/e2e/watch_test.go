@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
@@ -99,6 +100,30 @@ func TestWatchFollowsObjectsIntoAndOutOfASelector(t *testing.T) {
 	dropConfigMap(t, east, ns, "flags")
 	addConfigMap(t, east, ns, "end", "app=web")
 	expectEvent(t, w, watch.Added, "end@east")
+}
+
+func TestWatchAndListsAgreeOnANodesPods(t *testing.T) {
+	t.Parallel()
+	ns, view := newNamespace(t), fleetView(gateway)
+	addPod(t, west, objectMeta(t, ns, "web", ""), "")
+	path, pods := "/api/v1/namespaces/"+ns+"/pods", typedClient(t, view).CoreV1().Pods(ns)
+	from := listOf(t, awaitList(t, view, path, "web@west")).ResourceVersion
+	open := func(selector string) watch.Interface {
+		w, err := pods.Watch(t.Context(), metav1.ListOptions{FieldSelector: selector, ResourceVersion: from})
+		noError(t, err)
+		t.Cleanup(w.Stop)
+		return w
+	}
+	bound, unbound := open("spec.nodeName=n1"), open("spec.nodeName=")
+
+	binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Target: corev1.ObjectReference{Name: "n1"}}
+	noError(t, west.Client.CoreV1().Pods(ns).Bind(t.Context(), binding, metav1.CreateOptions{}))
+	expectEvent(t, bound, watch.Added, "web@west")
+	expectEvent(t, unbound, watch.Deleted, "web@west")
+	for _, query := range []string{"?", "?resourceVersion=0&"} {
+		noError(t, httpGet(t, view, path+query+"fieldSelector=spec.nodeName=n1").lists("web@west"))
+		noError(t, httpGet(t, view, path+query+"fieldSelector=spec.nodeName=").lists())
+	}
 }
 
 func TestWatchStreamsAList(t *testing.T) {
