@@ -122,7 +122,7 @@ func FuzzEvents(f *testing.F) {
 // A member chooses the path of a date column, and the object that it is applied to.
 func FuzzDatePaths(f *testing.F) {
 	const moment = "2026-01-09T23:00:00Z"
-	for _, path := range []string{".a[0].at", `.a[?(@.b=="c")].at`, "..at", ".a[*].n", ".a[1]", ".a[-3:9]", ".a[?(@.n)].at", "range .a[*]}{.at}{end", ".a[*] end"} {
+	for _, path := range []string{".a[0].at", `.a[?(@.b=="c")].at`, "..at", ".a[*].n", ".a[1]", ".a[-3:9]", ".a[?(@.n)].at", "range .a[*]}{.at}{end", ".a[*] end", ".n range }{", ".n range }{[0]"} {
 		f.Add(path)
 	}
 	object := []byte(`{"a":[{"b":"c","at":"` + moment + `","n":null},null,[1,{}]],"n":null}`)

@@ -37,7 +37,10 @@ func atJSONPath(path string) func(object []byte) (time.Time, bool) {
 	if !strings.ContainsAny(path, `[]*?@\$'" `) && !strings.Contains(path, "..") {
 		return firstOf(strings.TrimPrefix(path, "."))
 	}
-	return func(object []byte) (time.Time, bool) {
+	return func(object []byte) (_ time.Time, found bool) {
+		// The library panics on some paths that it accepts. The path is a member's, and a panic in
+		// its feed would end the gateway.
+		defer func() { found = recover() == nil && found }()
 		// A JSONPath keeps state while it runs, so feeds cannot share a parsed one.
 		finder := jsonpath.New("column").AllowMissingKeys(true)
 		var decoded any
