@@ -158,7 +158,7 @@ func TestWriteError(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{"/", "*", "/fleet/only/a%2Fb=c/write/api/v1/pods?watch=1", "/clusters/a/%2e%2e", "/clusters/a//b%2F", "/apis/search.karmada.io/v1alpha1/search/cache/api/v1/pods", "/mesosdriver/v4/customresources/a.io/v1/as"} {
+	for _, seed := range []string{"/", "*", "/fleet/only/a%2Fb=c/write/api/v1/pods?watch=1", "/clusters/a/%2e%2e", "/clusters/a//b%2F", "/apis/search.karmada.io/v1alpha1/search/cache/api/v1/pods", "/mesosdriver/v4/customresources/a.io/v1/as", "/mesosdriver/v4/"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, target string) {
@@ -168,8 +168,8 @@ func FuzzParse(f *testing.F) {
 		}
 		r, err := route.Parse(&http.Request{Method: http.MethodGet, URL: u})
 		if err != nil {
-			if !apierrors.IsBadRequest(err) {
-				t.Fatalf("got %v, want a 400", err)
+			if isBCS := strings.Contains(u.Path, "/v4/"); !apierrors.IsBadRequest(err) && (!isBCS || !apierrors.IsNotFound(err)) {
+				t.Fatalf("got %v, want a 400, or a 404 from the routes of BCS", err)
 			}
 			return
 		}
