@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -68,6 +69,7 @@ func (m *monitor) discover(ctx context.Context, last *APIs) (*APIs, error) {
 		if documents[i] = (document{}); aggregated {
 			documents[i] = document{etag: r.etag, digest: digest}
 		}
+		read = dropMisnamed(root, read)
 		keepLastKnown(read, last)
 		groups, changed = append(groups, read...), true
 	}
@@ -79,6 +81,24 @@ func (m *monitor) discover(ctx context.Context, last *APIs) (*APIs, error) {
 		m.documents = documents
 	}
 	return apis, err
+}
+
+// dropMisnamed leaves out what no path could reach. One such name in the fleet's discovery would
+// make clients refuse all of it.
+func dropMisnamed(root string, groups []apidiscoveryv2.APIGroupDiscovery) []apidiscoveryv2.APIGroupDiscovery {
+	misnamed := func(name string) bool { return name == "" || len(content.IsPathSegmentName(name)) > 0 }
+	groups = slices.DeleteFunc(groups, func(g apidiscoveryv2.APIGroupDiscovery) bool {
+		return root == "/api" && g.Name != "" || root != "/api" && misnamed(g.Name)
+	})
+	for i := range groups {
+		g := &groups[i]
+		g.Versions = slices.DeleteFunc(g.Versions, func(v apidiscoveryv2.APIVersionDiscovery) bool { return misnamed(v.Version) })
+		for j := range g.Versions {
+			v := &g.Versions[j]
+			v.Resources = slices.DeleteFunc(v.Resources, func(r apidiscoveryv2.APIResourceDiscovery) bool { return misnamed(r.Resource) })
+		}
+	}
+	return groups
 }
 
 // keepLastKnown fills the versions whose discovery failed, so that an outage removes no type.
