@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -26,6 +27,13 @@ import (
 
 // Lists and watches that go to the members: of uncached Secrets, of types without watch, and from
 // a member's own version. Their objects show the member's versions.
+
+// A live list is held whole, so one member's part may take the room of this many of the largest objects.
+const (
+	liveListObjects  = 16
+	minLiveListBytes = 32 << 20
+	liveEntryBytes   = 128 // beside an object's own
+)
 
 // livePage is one member's answer to a list.
 type livePage struct {
@@ -132,11 +140,16 @@ func (r *reading) list(ctx context.Context, namespace string, params url.Values)
 		return page, err
 	}
 	defer func() { _ = body.Close() }()
+	held, limit := 0, max(liveListObjects*r.decoder.MaxBytes, minLiveListBytes)
 	page.meta, err = r.decoder.ReadList(body, func(_ *object.Object, err error) error {
-		if err != nil {
+		if held += liveEntryBytes; err != nil {
 			page.skipped = true
 		} else {
-			page.objects = append(page.objects, r.entry())
+			e := r.entry()
+			page.objects, held = append(page.objects, e), held+e.Size()
+		}
+		if held > limit {
+			return fmt.Errorf("the list needs over %d bytes; ask for a part of it, or raise --max-object-bytes", limit)
 		}
 		return nil
 	})
