@@ -44,6 +44,9 @@ func (c *call) list() (err error) {
 		return err
 	}
 	defer c.inquiry.Close()
+	if cluster := c.query.Cluster; cluster != "" && c.roster.Synced && c.roster.Get(cluster) == nil {
+		c.warn(noSuchCluster(cluster))
+	}
 	if c.sight.Nothing() {
 		return c.listNothing(l)
 	}

@@ -214,7 +214,7 @@ func (c *Conn) acquire(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		return apierrors.NewTooManyRequests(fmt.Sprintf(
-			"cluster %q is at its limit of %d requests in flight; try again later", c.name, cap(c.slots)), 1)
+			"cluster %q is at its limit of %d requests in flight (--max-member-requests); try again later", c.name, cap(c.slots)), 1)
 	}
 }
 

@@ -25,7 +25,7 @@ func (c *Conn) failure(req *http.Request, err error) error {
 		return status
 	case errors.Is(err, errTooManyConnections):
 		return apierrors.NewTooManyRequests(fmt.Sprintf(
-			"cluster %q is at its limit of %d connections; try again later", c.name, c.opts.MaxConnections), 1)
+			"cluster %q is at its limit of %d connections (--max-member-connections); try again later", c.name, c.opts.MaxConnections), 1)
 	case errors.As(err, new(credentialError)):
 		c.hint()
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway has no credential for cluster %q: %v", c.name, err))

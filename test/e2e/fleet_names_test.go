@@ -148,6 +148,7 @@ func TestFleetQualifiedNamespaceShowsOneClustersOwnObjects(t *testing.T) {
 			t.Errorf("got %+v, want west's own object in the namespace as asked", cm)
 		}
 	}
+	awaitGap(t, fleetView(gateway), configMapsPath(ns+"@wets"), "no cluster")
 }
 
 func TestFleetBareNames(t *testing.T) {

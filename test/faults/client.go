@@ -84,8 +84,12 @@ func (c *client) call(ctx context.Context, method, path string, body []byte) (*d
 		return nil, err
 	}
 	defer func() { _ = a.body.Close() }()
+	text, err := io.ReadAll(a.body)
+	if err != nil {
+		return nil, err
+	}
 	d := &document{warnings: a.header.Values("Warning")}
-	return d, json.NewDecoder(a.body).Decode(d)
+	return d, json.Unmarshal(text, d)
 }
 
 // ensure repeats a request until it succeeds, or finds its work done already.
