@@ -15,6 +15,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
+// ErrNoServer means that a kubeconfig does not say where to connect.
+var ErrNoServer = errors.New("the kubeconfig has no current context with a server; set one, or give --context")
+
 // Load reads the kubeconfig of a client as kubectl does. Its errors quote no credential.
 func Load(rules *clientcmd.ClientConfigLoadingRules) (*clientcmdapi.Config, error) {
 	config, err := rules.Load()
@@ -42,6 +45,9 @@ func ClientConfig(loader clientcmd.ClientConfig) (*rest.Config, error) {
 func explain(err error) error {
 	if err == nil {
 		return nil
+	}
+	if clientcmd.IsEmptyConfig(err) {
+		return ErrNoServer
 	}
 	missing, _ := errors.AsType[*fs.PathError](err)
 	if missing != nil && errors.Is(missing, fs.ErrNotExist) && len(filepath.SplitList(missing.Path)) > 1 {

@@ -1,6 +1,9 @@
 package kubeconfig
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestWithoutLogins(t *testing.T) {
 	for message, want := range map[string]string{
@@ -12,6 +15,15 @@ func TestWithoutLogins(t *testing.T) {
 	} {
 		if got := WithoutLogins(message); got != want {
 			t.Errorf("%s: got %s", message, got)
+		}
+	}
+}
+
+func TestJoinedKubeconfigsAreRefused(t *testing.T) {
+	const one = "kind: Config\ncontexts:\n- {name: a, context: {cluster: a}}\n"
+	for _, between := range []string{"", "---\n"} {
+		if _, err := parse("/config", []byte(one+between+one)); err == nil || !strings.Contains(err.Error(), "several kubeconfigs") {
+			t.Errorf("joined by %q: got %v", between, err)
 		}
 	}
 }

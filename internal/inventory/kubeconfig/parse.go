@@ -31,6 +31,10 @@ func parse(path string, data []byte) (*clientcmdapi.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	// client-go would take one of them, and the other clusters would be missing without a word.
+	if len(regexp.MustCompile(`(?m)^contexts:`).FindAllIndex(data, 2)) > 1 {
+		return nil, errors.New("holds several kubeconfigs, one after another; keep them as files of their own and name each with --members")
+	}
 	config, err := clientcmd.Load(data)
 	if err != nil {
 		return nil, errors.New(describeLoadError(err))

@@ -100,7 +100,7 @@ func readKubeconfig(flag, path string) (*rest.Config, error) {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	config, err := kubeconfig.ClientConfig(clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil))
-	if clientcmd.IsEmptyConfig(err) {
+	if errors.Is(err, kubeconfig.ErrNoServer) {
 		return nil, fmt.Errorf("%s %s has no current context with a server; set one that leads to the hub", flag, path)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s %s: %w", flag, path, err)
