@@ -36,7 +36,7 @@ func newClusterStorage(o Options, limit int64) (map[string]rest.Storage, error) 
 		return nil, err
 	}
 	return map[string]rest.Storage{
-		plural:             store,
+		plural:             discreetStore{store},
 		plural + "/status": newStatusREST(store, version, clusterStatusStrategy{strategy.baseStrategy}),
 	}, nil
 }

@@ -123,7 +123,7 @@ func (r statusREST) Update(ctx context.Context, name string, update rest.Updated
 	onUpdate rest.ValidateObjectUpdateFunc, _ bool, options *metav1.UpdateOptions,
 ) (runtime.Object, bool, error) {
 	const mayCreate = false // not even by server-side apply
-	return r.store.Update(ctx, name, update, onCreate, onUpdate, mayCreate, options)
+	return discreetStore{r.store}.Update(ctx, name, update, onCreate, onUpdate, mayCreate, options)
 }
 
 func (r statusREST) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {

@@ -1,8 +1,6 @@
 package server
 
 import (
-	"net/http"
-
 	"k8s.io/apimachinery/pkg/runtime"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/audit"
@@ -27,12 +25,6 @@ func withoutCredentials(event auditinternal.Event) *auditinternal.Event {
 		if *body != nil && (secret || registry.MayHoldLogin((*body).Raw)) {
 			*body = nil
 		}
-	}
-	// The refusal of a patch can quote the whole patched object.
-	if status := event.ResponseStatus; status != nil && status.Code != http.StatusForbidden && (secret || registry.MayHoldLogin([]byte(status.Message))) {
-		brief := *status
-		brief.Message, brief.Details = "", nil
-		event.ResponseStatus, event.ResponseObject = &brief, nil
 	}
 	return &event
 }

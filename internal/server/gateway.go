@@ -150,6 +150,9 @@ func (g *Gateway) configureLibrary(scheme *runtime.Scheme) error {
 	if err := o.Audit.ApplyTo(config); err != nil {
 		return fmt.Errorf("set up audit: %w", err)
 	}
+	if config.AuditBackend != nil {
+		config.AuditBackend = discreetAudit{config.AuditBackend}
+	}
 	return nil
 }
 
@@ -158,6 +161,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 	limits, agents := g.options.Limits, g.wireAgents(ctx)
 	g.config.AddReadyzChecks(g.readiness())
 	g.config.BuildHandlerChainFunc = func(api http.Handler, c *genericserver.Config) http.Handler {
+		api = limits.guard(api)
 		forwarding := proxy.Options{StallTimeout: limits.StallTimeout}
 		own, cluster := chain.Authorized(api, c), proxy.New(g.members, forwarding)
 		g.wireView(own)
