@@ -12,7 +12,7 @@ GO_TEST := go test -vet=off -count=1 -parallel=6 -timeout=20m $(TESTFLAGS)
 VIEW_TESTS := ^Test(Access|Discovery|Feed|Fleet|Helm|Kubectl|Operator|Proxy|Resource|Search|Watch|Write)
 
 # The slow end-to-end tests that never touch west. All others also run with west on the oldest supported Kubernetes.
-NO_WEST_TESTS := ^Test(Agent(Failover|Follows|Life|Streams)|Charts|ClustersFrom|FleetReadsMetrics|KubectlTop|ManyHung|StartingGateway|WatchInformerConvergesAfter)
+NO_WEST_TESTS := ^Test(Agent(Failover|Follows|Life|Streams)|Backup|Charts|ClustersFrom|FleetReadsMetrics|KubectlTop|ManyHung|RegistryWithKubectl|StartingGateway|WatchInformerConvergesAfter)
 
 DURATION := 30m
 SEED := 0

@@ -242,13 +242,14 @@ func TestWritesAreNeverReplayed(t *testing.T) {
 
 func TestInFlightLimit(t *testing.T) {
 	arrived, release := make(chan struct{}), make(chan struct{})
-	conn := connect(t, member.Options{MaxInFlight: 1}, newServer(t, true, func(_ http.ResponseWriter, r *http.Request) bool {
+	set, config := runSet(t, member.Options{MaxInFlight: 1}), newServer(t, true, func(_ http.ResponseWriter, r *http.Request) bool {
 		if r.URL.Path == "/echo/slow" {
 			close(arrived)
 			<-release
 		}
 		return false
-	}).config())
+	}).config()
+	conn, other := add(set, specOf("east", config)).State().Conn, add(set, specOf("west", config)).State().Conn
 	var wg sync.WaitGroup
 	wg.Go(func() { _, _, _ = call(conn, alice(), newRequest(t, http.MethodGet, "/echo/slow", nil)) })
 	<-arrived
@@ -257,6 +258,7 @@ func TestInFlightLimit(t *testing.T) {
 	}
 	echo(t, conn, nil, "/echo", nil)
 	echo(t, conn, alice(), "/echo?watch=1", nil)
+	echo(t, other, alice(), "/echo", nil)
 	close(release)
 	wg.Wait()
 	echo(t, conn, alice(), "/echo", nil)

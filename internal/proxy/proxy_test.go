@@ -251,6 +251,14 @@ func dialUpgrade(t *testing.T, s *httptest.Server, protocol, query, early string
 	return conn, reader, reply{resp}
 }
 
+// slowReader lags behind, so that data still waits in the buffers when the sender closes.
+type slowReader struct{ io.Reader }
+
+func (r slowReader) Read(p []byte) (int, error) {
+	time.Sleep(time.Millisecond)
+	return r.Reader.Read(p)
+}
+
 func TestUpgradesKeepHalfCloseAndRefusals(t *testing.T) {
 	s, _ := gateway(t, false, proxy.Options{}, upgrading(t, func(stream io.ReadWriter) {
 		all, _ := io.ReadAll(stream)
@@ -265,7 +273,7 @@ func TestUpgradesKeepHalfCloseAndRefusals(t *testing.T) {
 		}
 		_, err := conn.Write(payload)
 		check(t, errors.Join(err, conn.CloseWrite()))
-		if got, err := io.ReadAll(reader); err != nil || !bytes.Equal(got, append([]byte("early"), payload...)) {
+		if got, err := io.ReadAll(slowReader{reader}); err != nil || !bytes.Equal(got, append([]byte("early"), payload...)) {
 			t.Errorf("%s: got %d bytes back, %v", protocol, len(got), err)
 		}
 

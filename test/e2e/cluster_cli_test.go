@@ -142,6 +142,24 @@ func TestClusterAddToRemove(t *testing.T) {
 	}
 }
 
+// In the variant "mixed", this takes the commands to an old release.
+func TestClusterAddsChecksAndRemovesWest(t *testing.T) {
+	t.Parallel()
+	g := ownGateway(t, nil)
+	cli := clusterCLI(t, g.Config("", fleettest.Admin), west.Context())
+	account := accountName.FindString(cli.Run(t, "add", "west", "--token-wait=0"))
+	noError(t, g.AwaitClusters(t.Context(), "west"))
+	fleettest.Eventually(t, func() error { return cli.Try(t.Context(), "check", "west").Err })
+	expectLines(t, cli.Run(t, "check", "west"), "^ok +credential", "^ok +may list", "^ok +may impersonate")
+	if account == "" || accountParts(t, west, account) == 0 {
+		t.Fatalf("west lacks the account %q", account)
+	}
+	cli.Run(t, "remove", "west")
+	if n := accountParts(t, west, account); n > 0 {
+		t.Errorf("%d of the account's objects are left", n)
+	}
+}
+
 func TestClusterRenameInterrupted(t *testing.T) {
 	t.Parallel()
 	config := ownGateway(t, nil).Config("", fleettest.Admin)

@@ -35,6 +35,9 @@ func TestDataSurvivesARestart(t *testing.T) {
 			if len(s.etcd.Peers) != 0 || len(s.etcd.Clients) != 1 || s.etcd.Clients[0].Addr().Network() != "unix" {
 				t.Fatalf("listeners: peers %v, clients %v; want one unix socket", s.etcd.Peers, s.etcd.Clients)
 			}
+			if c := s.etcd.Config(); c.UnsafeNoFsync || c.AutoCompactionRetention == "0" {
+				t.Errorf("UnsafeNoFsync is %t and the retention %q; want fsync and compaction", c.UnsafeNoFsync, c.AutoCompactionRetention)
+			}
 			socket := strings.TrimPrefix(s.Endpoint(), "unix://")
 			if info, err := os.Stat(filepath.Dir(socket)); err != nil || info.Mode().Perm() != 0o700 {
 				t.Errorf("the folder of %s is not private: %v", socket, err)
