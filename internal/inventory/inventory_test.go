@@ -58,6 +58,7 @@ func TestNamesStayWithTheirClusters(t *testing.T) {
 func TestMirrorKeepsWhatUsersSetAndIgnoresTheirEndpoint(t *testing.T) {
 	r, home, elsewhere := newRig(t, 0), newStub(t), newStub(t)
 	entry := entryAt("a", "East", home.URL)
+	entry.CredentialType = clusterv1alpha1.CredentialServiceAccountToken
 	name := derivedName("East", home.URL)
 	r.serve(entry)
 	conn := r.state(name).Conn
@@ -170,9 +171,9 @@ func TestStatus(t *testing.T) {
 		t.Errorf("got %+v", east.Status)
 	}
 
-	quiet := &reporter{writer: noWrites{t: t}}
+	quiet := &reporter{writer: noWrites{t: t}, catalog: &catalog{}}
 	for _, c := range []*clusterv1alpha1.Cluster{east, r.awaitCluster("bad", readyIs("StatusCollectionFailed", "no server"))} {
-		r.must(quiet.report(t.Context(), observation{c, r.state(c.Name)}))
+		r.must(quiet.report(t.Context(), observation{cluster: c, state: r.state(c.Name)}))
 	}
 
 	r.restart(Options{DisableStatus: true})

@@ -39,7 +39,7 @@ func StartRegistry(t testing.TB, maxClusters int) (*rest.Config, *registry.Clien
 	config.LoopbackClientConfig = &rest.Config{}
 	config.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
 	config.Authentication.Authenticator = authenticator.RequestFunc(func(*http.Request) (*authenticator.Response, bool, error) {
-		return &authenticator.Response{User: &user.DefaultInfo{Name: "test"}}, true, nil
+		return &authenticator.Response{User: &user.DefaultInfo{Name: "test", Groups: []string{user.SystemPrivilegedGroup}}}, true, nil
 	})
 	registry.ConfigureOpenAPI(config, scheme)
 	storage := registry.NewEtcdOptions()
