@@ -223,17 +223,17 @@ func (in *Inquiry) decide(ctx context.Context, members func() []*cache.Member, w
 	return in.topic.sight(q.Verb, view)
 }
 
-// longestWait bounds the wait for an answer while no other member allows anything.
+// longestWait bounds the wait for an answer while no other member has given one.
 const longestWait = 10 * time.Second
 
-// patience holds the ends of a request's waits: first where some member has something to show.
+// patience holds the ends of a request's waits: first where some member has answered.
 type patience struct{ first, alone time.Time }
 
 // wait asks the members whose answers will not do, and waits for them. A flight that others have
 // waited for already gets only the rest of its time.
 func (p *patience) wait(ctx context.Context, t *topic, verb Verb, view []*cache.Member) {
 	for {
-		flights, anything, landed := t.prepare(verb, view)
+		flights, answered, anything, landed := t.prepare(verb, view)
 		if len(flights) == 0 {
 			return
 		}
@@ -243,9 +243,9 @@ func (p *patience) wait(ctx context.Context, t *topic, verb Verb, view []*cache.
 		}
 		var until time.Time
 		for _, f := range flights {
-			if !anything {
+			if !anything && !answered {
 				until = latest(until, earliest(p.alone, f.began.Add(longestWait)))
-			} else if !f.reviewer.isSlow(now) {
+			} else if !anything || !f.reviewer.isSlow(now) {
 				until = latest(until, earliest(p.first, f.began.Add(cache.FirstWait)))
 			}
 		}

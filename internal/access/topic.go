@@ -192,9 +192,9 @@ func (t *topic) launchLocked(m *cache.Member, c *cell, now time.Time) {
 	})
 }
 
-// prepare returns the flights that a request should wait for, and whether it has anything to show
-// without them. The channel is closed when any flight ends.
-func (t *topic) prepare(verb Verb, view []*cache.Member) (flights []*flight, anything bool, _ <-chan struct{}) {
+// prepare returns the flights that a request should wait for, whether any member has answered
+// without them, and whether with anything to show. The channel is closed when any flight ends.
+func (t *topic) prepare(verb Verb, view []*cache.Member) (flights []*flight, answered, anything bool, _ <-chan struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now, hub := time.Now(), t.pass()
@@ -212,9 +212,10 @@ func (t *topic) prepare(verb Verb, view []*cache.Member) (flights []*flight, any
 		if wanting && c.flight != nil {
 			flights = append(flights, c.flight)
 		}
+		answered = answered || valid && !wanting
 		anything = anything || valid && !c.answer.grant(verb).empty()
 	}
-	return flights, anything, t.landed
+	return flights, answered, anything, t.landed
 }
 
 // showLocked brings what requests are given of a member up to date, and reports whether there is

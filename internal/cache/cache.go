@@ -41,6 +41,9 @@ type Options struct {
 	// HistoryBytes bounds one type's history, and TotalHistoryBytes that of all.
 	// Zero means 64 MiB and 1 GiB.
 	HistoryBytes, TotalHistoryBytes int64
+	// WatchTimeout is the least that a watch of a member lasts before it is resumed, and half of
+	// the most. Zero means 5 minutes.
+	WatchTimeout time.Duration
 }
 
 // typeKey includes kind and scope, because a CRD can be made again with others under the same name.
@@ -77,6 +80,7 @@ type Cache struct {
 // New returns an empty cache over a set of members. It fills only while Run runs.
 func New(set *member.Set, opts Options) *Cache {
 	opts.Idle = cmp.Or(opts.Idle, 10*time.Minute)
+	opts.WatchTimeout = cmp.Or(opts.WatchTimeout, 5*time.Minute)
 	opts.MaxTypes = cmp.Or(opts.MaxTypes, 1000)
 	opts.MaxObjectBytes = cmp.Or(opts.MaxObjectBytes, 16<<20)
 	c := &Cache{

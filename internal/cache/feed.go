@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math/rand/v2"
 	"net/url"
 	"slices"
 	"strconv"
@@ -29,8 +28,6 @@ const (
 	pageSize = 500
 	// storeBatch is how many objects go into the store under one hold of its lock.
 	storeBatch = 32
-	// A watch lasts between this long and twice that, and is then resumed.
-	watchTimeout = 5 * time.Minute
 	// A feed that had to leave objects out lists again after this long.
 	partialRetry = time.Minute
 	// A watch that lasted this long shows that the member is well again.
@@ -212,7 +209,7 @@ func (f *feed) accept(draft *object.Object, err error) bool {
 
 // watch applies events to the store. It returns nil only if the watch ran out on schedule.
 func (f *feed) watch(ctx context.Context) error {
-	timeout := watchTimeout + rand.N(watchTimeout)
+	timeout := wait.Jitter(f.typ.cache.opts.WatchTimeout, 1)
 	if f.skipped > 0 {
 		timeout = partialRetry
 	}

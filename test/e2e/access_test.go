@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -63,13 +64,16 @@ func TestAccessFollowsGrantsAndRevocations(t *testing.T) {
 	for _, mode := range []string{"watching RBAC", "on a timer"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
-			g := gateway
+			g, west, own := gateway, west, []*fleettest.Member{}
 			if mode == "on a timer" {
+				// Each round reviews every namespace, of which the shared member has too many for a busy machine.
+				west = lab.NewMember(t, fleettest.MemberOptions{Name: "west"})
+				own = append(own, west)
 				front := west.NewFront(t, "")
 				front.Fail(rbacReads, http.StatusForbidden)
 				g = ownGateway(t, eastAnd(front.Context()))
 			}
-			first, user := newNamespace(t), lab.NewUser()
+			first, user := newNamespace(t, own...), lab.NewUser()
 			addConfigMap(t, west, first, "one", "")
 			addConfigMap(t, west, first, "two", "")
 			addConfigMap(t, east, first, "hidden", "")
@@ -99,7 +103,7 @@ func TestAccessFollowsGrantsAndRevocations(t *testing.T) {
 			editConfigMap(t, west, first, "one", `{"data":{"edited":"yes"}}`)
 			expectEvent(t, w, watch.Modified, "one@west")
 
-			second := newNamespace(t)
+			second := newNamespace(t, own...)
 			addConfigMap(t, west, second, "three", "")
 			grantRule(t, west, second, rbacv1.Subject{Kind: rbacv1.GroupKind, Name: user + "-group"}, readRule("configmaps"))
 			expectExpired(t, w)
@@ -221,6 +225,20 @@ func TestAccessShowsNothingOfAMemberThatFailsReviews(t *testing.T) {
 	// The member is reachable, so no grace applies.
 	front.Fail(fleettest.Path(accessReviews), http.StatusTooManyRequests)
 	awaitGap(t, view, configMapsPath(ns), "west")
+}
+
+func TestAccessWaitsNoLongerForASlowMemberWhenTheOthersRefuse(t *testing.T) {
+	t.Parallel()
+	ns, user, front := newNamespace(t), lab.NewUser(), west.NewFront(t, "")
+	addConfigMap(t, west, ns, "flags", "")
+	grantConfigMaps(t, west, ns, user)
+	g := ownGateway(t, eastAnd(front.Context()))
+	noError(t, g.AwaitClusters(t.Context(), "east", "west"))
+	release := front.Delay(fleettest.Path(accessReviews), 9*time.Second)
+	r := httpGet(t, g.Config("/fleet", user), configMapsPath(ns))
+	noError(t, errors.Join(r.lists(), mentions(r.warnings(), "west")))
+	release()
+	awaitWhole(t, g.Config("/fleet", user), configMapsPath(ns), "flags@west")
 }
 
 func TestAccessEndsWithTheStoredCredentialsRights(t *testing.T) {

@@ -88,7 +88,7 @@ func (c *client) call(ctx context.Context, method, path string, body []byte) (*d
 	if err != nil {
 		return nil, err
 	}
-	d := &document{warnings: a.header.Values("Warning")}
+	d := &document{gaps: a.gaps()}
 	return d, json.Unmarshal(text, d)
 }
 
@@ -134,8 +134,8 @@ func outcomeOf(err error) history.Outcome {
 // document is what the workload reads of an object, a list or a Status.
 type document struct {
 	Metadata struct {
-		Name, Namespace, ResourceVersion, Continue string
-		Annotations                                struct {
+		Name, Namespace, UID, ResourceVersion, Continue string
+		Annotations                                     struct {
 			Stamp history.Stamp `json:",string"`
 		}
 	}
@@ -143,7 +143,7 @@ type document struct {
 	Items []document
 	Code  int
 
-	warnings []string
+	gaps map[string]string
 }
 
 func (d *document) version() int64 {

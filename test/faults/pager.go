@@ -19,10 +19,10 @@ import (
 // namedGap finds "west (stale for 2m10s)" in a warning.
 var namedGap = regexp.MustCompile(`(\w+) \(([^()]+) for \w+\)`)
 
-// gaps returns the state of each cluster that the document's warnings name.
-func (d *document) gaps() map[string]string {
+// gaps returns the state of each cluster that the answer's warnings name.
+func (a answer) gaps() map[string]string {
 	gaps := map[string]string{}
-	for _, warning := range d.warnings {
+	for _, warning := range a.header.Values("Warning") {
 		for _, match := range namedGap.FindAllStringSubmatch(warning, -1) {
 			gaps[match[1]] = match[2]
 		}
@@ -73,7 +73,7 @@ func (r *run) list(ctx context.Context, c *client, name string, view history.Vie
 			return l, err
 		}
 		if l.Versions == nil {
-			l.Gaps = page.gaps()
+			l.Gaps = page.gaps
 		}
 		l.Versions = append(l.Versions, page.version())
 		l.Objects = append(l.Objects, page.stamped(view.Resource)...)

@@ -32,8 +32,14 @@ type storage struct {
 	client   *clientv3.Client
 	done     chan error
 	revision atomic.Int64
-	// stamps is used by the reading goroutine while there is one.
-	stamps map[history.Key]history.Stamp
+	// states is used by the reading goroutine while there is one.
+	states map[history.Key]state
+}
+
+// state is an object in etcd. The zero value is none.
+type state struct {
+	uid   string
+	stamp history.Stamp
 }
 
 func (s *storage) config() clientv3.Config {
@@ -49,18 +55,21 @@ func (s *storage) startReading(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	stamps := map[history.Key]history.Stamp{}
-	for k := range s.stamps {
-		stamps[k] = 0
-	}
+	found := map[history.Key]state{}
 	for _, kv := range all.Kvs {
-		if k, stamp, ok := s.decode(kv.Key, kv.Value); ok {
-			stamps[k] = stamp
+		if k, now, ok := s.decode(kv.Key, kv.Value); ok {
+			found[k] = now
 		}
 	}
-	for k, stamp := range stamps {
-		if stamp != s.stamps[k] {
-			s.note(k, stamp, true)
+	// An object that was deleted and made again since a snapshot is another one.
+	for k, old := range s.states {
+		if old.uid != "" && old.uid != found[k].uid {
+			s.note(k, state{}, true)
+		}
+	}
+	for k, now := range found {
+		if now != s.states[k] {
+			s.note(k, now, true)
 		}
 	}
 	s.revision.Store(all.Header.Revision)
@@ -76,8 +85,8 @@ func (s *storage) read(changes clientv3.WatchChan) error {
 			return fmt.Errorf("read the etcd of %s: %w", s.cluster, batch.Err())
 		}
 		for _, e := range batch.Events {
-			if k, stamp, ok := s.decode(e.Kv.Key, e.Kv.Value); ok {
-				s.note(k, stamp, false)
+			if k, now, ok := s.decode(e.Kv.Key, e.Kv.Value); ok {
+				s.note(k, now, false)
 			}
 			s.revision.Store(e.Kv.ModRevision)
 		}
@@ -86,20 +95,20 @@ func (s *storage) read(changes clientv3.WatchChan) error {
 }
 
 // decode returns the object that an etcd key holds, if it is one of the workload's.
-func (s *storage) decode(key, value []byte) (history.Key, history.Stamp, bool) {
+func (s *storage) decode(key, value []byte) (history.Key, state, bool) {
 	parts := strings.Split(strings.TrimPrefix(strings.TrimPrefix(string(key), registryPrefix), widgetGroup+"/"), "/")
 	if len(parts) != 3 || parts[1] != shop && parts[1] != depot && parts[1] != vault {
-		return history.Key{}, 0, false
+		return history.Key{}, state{}, false
 	}
 	var d document
 	_ = json.Unmarshal(value, &d) // a deletion has no value, and so no stamp
-	return history.Key{Resource: parts[0], Cluster: s.cluster, Namespace: parts[1], Name: parts[2]}, d.Metadata.Annotations.Stamp, true
+	return history.Key{Resource: parts[0], Cluster: s.cluster, Namespace: parts[1], Name: parts[2]}, state{d.Metadata.UID, d.Metadata.Annotations.Stamp}, true
 }
 
-func (s *storage) note(k history.Key, stamp history.Stamp, imposed bool) {
-	s.stamps[k] = stamp
+func (s *storage) note(k history.Key, now state, imposed bool) {
+	s.states[k] = now
 	s.run.record(func(h *history.History) {
-		h.Changes = append(h.Changes, history.Change{Key: k, Stamp: stamp, At: s.run.now(), Imposed: imposed})
+		h.Changes = append(h.Changes, history.Change{Key: k, Stamp: now.stamp, At: s.run.now(), Imposed: imposed})
 	})
 }
 

@@ -69,6 +69,11 @@ func (w *watcher) follow(ctx context.Context, dice *rand.Rand, s *history.Sessio
 		return !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) && !apierrors.IsForbidden(err)
 	}
 	defer func() { _ = a.body.Close() }()
+	for cluster, state := range a.gaps() {
+		if state == "not saying what you may see" {
+			s.Unreviewed = append(s.Unreviewed, cluster)
+		}
+	}
 	for events, left := json.NewDecoder(a.body), 1+dice.IntN(200); w.prompt || left > 0; left-- {
 		var event struct {
 			Type   history.EventType

@@ -42,10 +42,11 @@ func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 	}
 	for _, resource := range []string{configMaps, widgets} {
 		for i, view := range []history.View{
-			{}, {}, {}, {Strict: true}, {Even: true}, {Namespace: shop}, {Production: true}, {User: fleettest.Alice}, {User: fleettest.Bob},
+			{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {Strict: true},
+			{Even: true}, {Namespace: shop}, {Production: true}, {User: fleettest.Alice}, {User: fleettest.Bob},
 		} {
 			view.Resource = resource
-			w := &watcher{run: r, client: connect(view.User), name: fmt.Sprint("watcher-", resource, "-", i), view: view, prompt: i != 1 && i != 2}
+			w := &watcher{run: r, client: connect(view.User), name: fmt.Sprint("watcher-", resource, "-", i), view: view, prompt: i > 2}
 			r.copies = append(r.copies, replica{w.name, view, w.state})
 			start(w.work)
 		}

@@ -121,7 +121,7 @@ func (w *writer) readBack(ctx context.Context, k history.Key) (reads []history.R
 		d, err := w.client.call(ctx, http.MethodGet, request.path, nil)
 		switch {
 		case apierrors.IsNotFound(err) && request.verb == "get":
-		case err != nil || d.gaps()[k.Cluster] != "":
+		case err != nil || d.gaps[k.Cluster] != "":
 			continue
 		default:
 			candidates := append(d.Items, *d)

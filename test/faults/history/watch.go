@@ -95,7 +95,7 @@ func checkAgainstOthers(v *Verdict, s *Session, all []Event) {
 		}
 		_, held := state[e.Key]
 		selected := e.Type != Deleted && s.Selects(e.Object) && (s.User == "" && !s.Production || reached[place(e.Key)])
-		if (held || selected) && !got[e.Version] {
+		if (held || selected) && !got[e.Version] && !slices.Contains(s.Unreviewed, e.Cluster) {
 			v.violate("%s missed %s %s %s, which another client got at %s", s.Client, e.Type, e.Key, e.describe(), e.At)
 		}
 	}
