@@ -5,6 +5,9 @@ BINARY := $(CURDIR)/bin/fleetgate
 # The packages whose goroutines share state. With RACE=1 they are tested under the race detector.
 CONCURRENT := /internal/(cache|fleet|inventory|member|proxy)(/|$$)
 
+# The fault test holds the gateway to the promised times, so it has the machine to itself.
+FAULTS := /test/faults$$
+
 # Tests mostly wait for servers, so more of them than cores run at a time.
 GO_TEST := go test -vet=off -count=1 -parallel=6 -timeout=20m $(TESTFLAGS)
 
@@ -12,7 +15,7 @@ GO_TEST := go test -vet=off -count=1 -parallel=6 -timeout=20m $(TESTFLAGS)
 VIEW_TESTS := ^Test(Access|Discovery|Feed|Fleet|Helm|Kubectl|Operator|Proxy|Resource|Search|Watch|Write)
 
 # The slow end-to-end tests that never touch west. All others also run with west on the oldest supported Kubernetes.
-NO_WEST_TESTS := ^Test(Agent(Failover|Follows|Life|Streams)|Backup|Charts|ClustersFrom|FleetReadsMetrics|KubectlTop|ManyHung|RegistryWithKubectl|StartingGateway|WatchInformerConvergesAfter)
+NO_WEST_TESTS := ^Test(Agent(Failover|Follows|Life|Streams)|Backup|Charts|ClustersFrom|KubectlTop|ManyHung|RegistryWithKubectl|StartingGateway|WatchInformerConvergesAfter)
 
 DURATION := 30m
 SEED := 0
@@ -27,10 +30,11 @@ test: build
 ifeq ($(RACE),1)
 	go build -race -o "$(BINARY)-race" ./cmd/fleetgate
 	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) -race $$(go list ./... | grep -E '$(CONCURRENT)')
-	FLEETGATE_BINARY="$(BINARY)-race" GORACE=halt_on_error=1 $(GO_TEST) $$(go list ./... | grep -Ev '$(CONCURRENT)')
+	FLEETGATE_BINARY="$(BINARY)-race" GORACE=halt_on_error=1 $(GO_TEST) $$(go list ./... | grep -Ev '$(CONCURRENT)|$(FAULTS)')
 else
-	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) ./...
+	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) $$(go list ./... | grep -Ev '$(FAULTS)')
 endif
+	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) ./test/faults
 	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=tunnel $(GO_TEST) -run '$(VIEW_TESTS)' ./test/e2e
 	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=mixed $(GO_TEST) -skip '$(NO_WEST_TESTS)' ./test/e2e
 

@@ -183,6 +183,9 @@ func (f *feed) list(ctx context.Context) (version string, err error) {
 		if version = meta.ResourceVersion; meta.Continue == "" {
 			break
 		}
+		if meta.Continue == query.Get("continue") {
+			return "", errors.New("the member sends the same page again and again")
+		}
 		query.Set("continue", meta.Continue)
 	}
 	if version == "" {

@@ -139,8 +139,10 @@ func (p *Parser) setNames(origin *Origin) error {
 	return nil
 }
 
-// walk finds the names and the splices, and reports whether the object states its kind. It stops
-// as soon as it has them: most of an object is never looked at.
+// errRepeated is for a key of which a client would take the last value, without the fleet's names.
+func errRepeated(key []byte) error { return fmt.Errorf("%w: it has %q twice", ErrMalformed, key) }
+
+// walk finds the names and the splices, and reports whether the object states its kind.
 func (p *Parser) walk(t *Type, text []byte) (hasKind bool, err error) {
 	p.splices, p.pairs, p.metaStart, p.versionAt = p.splices[:0], p.pairs[:0], 0, 0
 	p.name, p.namespace, p.uid, p.version, p.created = nil, nil, nil, nil, nil
@@ -152,13 +154,11 @@ func (p *Parser) walk(t *Type, text []byte) (hasKind bool, err error) {
 	if t.selector == stringSelector {
 		holder = "status"
 	}
-	for p.metaStart == 0 || wantSelector || !hasKind {
-		key, ok := c.Key()
-		if !ok {
-			break
-		}
+	for key, ok := c.Key(); ok; key, ok = c.Key() {
 		switch {
-		case string(key) == "metadata" && p.metaStart == 0 && c.Peek() == '{':
+		case string(key) == "metadata" && p.metaStart != 0:
+			return false, errRepeated(key)
+		case string(key) == "metadata" && c.Peek() == '{':
 			if err := p.walkMetadata(&c); err != nil {
 				return false, err
 			}
@@ -187,6 +187,8 @@ func (p *Parser) walkMetadata(c *jsonscan.Cursor) error {
 	var hasLabels, hasAnnotations bool
 	for key, ok := c.Key(); ok; key, ok = c.Key() {
 		switch {
+		case string(key) == "resourceVersion" && p.versionAt != 0, string(key) == "labels" && hasLabels:
+			return errRepeated(key)
 		case string(key) == "name":
 			p.name = p.markEnd(c, spliceName)
 		case string(key) == "namespace":
@@ -195,12 +197,12 @@ func (p *Parser) walkMetadata(c *jsonscan.Cursor) error {
 			p.uid = jsonscan.Text(c.Skip())
 		case string(key) == "creationTimestamp":
 			p.created = c.Skip()
-		case string(key) == "resourceVersion" && p.versionAt == 0 && c.Peek() == '"':
+		case string(key) == "resourceVersion" && c.Peek() == '"':
 			p.versionAt = c.Pos + 1
 			c.Skip()
 			p.version = c.Text[p.versionAt : c.Pos-1]
 			p.splices = append(p.splices, splice{at: p.versionAt, kind: spliceVersion})
-		case string(key) == "labels" && !hasLabels:
+		case string(key) == "labels":
 			hasLabels = true
 			if err := p.readLabels(*c); err != nil {
 				return err

@@ -64,7 +64,7 @@ func TestAgentLife(t *testing.T) {
 	httpGet(t, edge, "/version").status(t, http.StatusServiceUnavailable, "no agent", "cluster invite")
 
 	// Nothing listens at that address, which is not in the certificate either: only the proxy leads to the gateway.
-	proxy := strings.Replace(fleettest.NewConnectProxy(t, g.Address, "Proxy-Authorization", "Basic YTpi"), "://", "://a:b@", 1)
+	proxy := strings.Replace(fleettest.NewConnectProxy(t, "127.0.0.2:1", g.Address, "Proxy-Authorization", "Basic YTpi"), "://", "://a:b@", 1)
 	agent := g.NewAgent(t, fleettest.AgentOptions{Member: east.Context(), Args: []string{"--gateway=https://127.0.0.2:1", "--proxy-url=" + proxy}})
 	noError(t, g.AwaitClusters(t.Context(), "east"))
 	informer := startInformer(t, fleetView(g), ns)

@@ -4,15 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -79,37 +74,6 @@ func (s clusterSuite) awaitNotReady(t *testing.T, cluster, message string) {
 	})
 }
 
-// startProxy returns the URL of an HTTP proxy that leads to east alone, and only with the given header.
-func (clusterSuite) startProxy(t *testing.T, header, value string) string {
-	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if req.Method != http.MethodConnect || req.Host != east.Address || req.Header.Get(header) != value {
-			w.WriteHeader(http.StatusProxyAuthRequired)
-			return
-		}
-		upstream, err := new(net.Dialer).DialContext(req.Context(), "tcp", east.Address)
-		if err != nil {
-			w.WriteHeader(http.StatusBadGateway)
-			return
-		}
-		defer func() { _ = upstream.Close() }()
-		client, _, err := http.NewResponseController(w).Hijack()
-		if err != nil {
-			return
-		}
-		_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
-		var wg sync.WaitGroup
-		wg.Go(func() {
-			_, _ = io.Copy(client, upstream)
-			_ = client.Close()
-		})
-		_, _ = io.Copy(upstream, client)
-		_ = upstream.Close()
-		wg.Wait()
-	}))
-	t.Cleanup(proxy.Close)
-	return proxy.URL
-}
-
 func TestClustersFromKubeconfig(t *testing.T) {
 	const arn = "arn:aws:eks:eu-north-1:111122223333:cluster/shop"
 	s := clusterSuite{lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{east.Context()}})}
@@ -141,7 +105,7 @@ echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","s
 		c.Cluster = clientcmdapi.Cluster{Server: east.URL(), CertificateAuthority: "pki/ca.pem"}
 		c.User = clientcmdapi.AuthInfo{ClientCertificate: "pki/carol.crt", ClientKey: "pki/carol.key"}
 	})
-	proxyURL := s.startProxy(t, "Proxy-Authorization", "Basic bWU6aHVudGVyMg==")
+	proxyURL := fleettest.NewConnectProxy(t, east.Address, east.Address, "Proxy-Authorization", "Basic bWU6aHVudGVyMg==")
 	add("proxied", func(c *fleettest.Context) { c.Cluster.ProxyURL = strings.Replace(proxyURL, "://", "://me:hunter2@", 1) })
 	add("proxy-refuses", func(c *fleettest.Context) { c.Cluster.ProxyURL = proxyURL })
 	add("unusable", func(c *fleettest.Context) { c.User = clientcmdapi.AuthInfo{TokenFile: "late-token"} })
@@ -242,7 +206,7 @@ func TestClustersFromSecrets(t *testing.T) {
 		s.awaitIdentity(t, "insecure", fleettest.Alice)
 	})
 	t.Run("proxy with header", func(t *testing.T) {
-		spec := clusterv1alpha1.ClusterSpec{ProxyURL: s.startProxy(t, "X-Tenant", "blue")}
+		spec := clusterv1alpha1.ClusterSpec{ProxyURL: fleettest.NewConnectProxy(t, east.Address, east.Address, "X-Tenant", "blue")}
 		register(t, "proxied", spec, map[string]string{"caBundle": ca, "token": alice})
 		s.awaitNotReady(t, "proxied", "407")
 		spec.ProxyHeader = map[string]string{"X-Tenant": "blue"}

@@ -77,6 +77,7 @@ func TestFeedSurvivesAMalformedMember(t *testing.T) {
 		"/api/v1/podtemplates", "/api/v1/limitranges", "/api/v1/resourcequotas", "/api/v1/replicationcontrollers", "/api/v1/persistentvolumeclaims",
 		"/apis/apps/v1/daemonsets", "/apis/apps/v1/statefulsets", "/apis/apps/v1/controllerrevisions", "/apis/apps/v1/replicasets", "/apis/batch/v1/jobs",
 		"/apis/batch/v1/cronjobs", "/apis/policy/v1/poddisruptionbudgets", "/apis/networking.k8s.io/v1/ingresses", "/apis/networking.k8s.io/v1/networkpolicies",
+		"/apis/autoscaling/v2/horizontalpodautoscalers",
 	}
 	nextType := func() (resource, path string) {
 		at := strings.LastIndexByte(types[0], '/')
@@ -104,6 +105,12 @@ func TestFeedSurvivesAMalformedMember(t *testing.T) {
 			}
 		})
 	}
+	t.Run("cached list/the same page again", func(t *testing.T) {
+		resource, path := nextType()
+		defer front.Handle(fleettest.Lists(resource), answering(`{"kind":"List","metadata":{"resourceVersion":"1","continue":"again"},"items":[]}`))()
+		awaitGap(t, view, path, "west")
+		awaitReported(t, g, resource)
+	})
 	t.Run("live list/endless", func(t *testing.T) {
 		defer front.Handle(fleettest.Lists("secrets"), endlessly(`{"kind":"List","items":[`, itemText(ns, "bad", 1, noise(100<<10))+","))()
 		awaitGap(t, view, pathOf("secrets"), "west", "fine@east")

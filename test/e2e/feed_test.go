@@ -38,13 +38,13 @@ func TestFeedLeavesOutAndReportsBadObjects(t *testing.T) {
 	t.Parallel()
 	ns, front := newNamespace(t), west.NewFront(t, "")
 	addConfigMap(t, east, ns, "fine", "")
-	item := func(name, rest string) string {
-		return fmt.Sprintf(`{"metadata":{"namespace":%q,"name":%q,"resourceVersion":"1"}%s}`, ns, name, rest)
-	}
-	front.Handle(fleettest.Lists("configmaps"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprintf(w, `{"kind":"ConfigMapList","metadata":{"resourceVersion":"1"},"items":[%s,%s,%s]}`,
-			item("broken", `,"data":nope`), item("huge", `,"data":{"a":"`+strings.Repeat("x", 70<<10)+`"}`), item("fine", ""))
-	}))
+	front.Handle(fleettest.Lists("configmaps"), answering(listText(
+		itemText(ns, "broken", 1, `,"data":nope`), itemText(ns, "huge", 1, `,"data":{"a":"`+strings.Repeat("x", 70<<10)+`"}`),
+		// A client would read these two as objects of east.
+		itemText(ns, "renamed", 1, `,"metadata":{"name":"other@east"}`),
+		`{"metadata":{"namespace":"`+ns+`","name":"relabelled","labels":{},"labels":{"fleetgate.dev/cluster":"east"}}}`,
+		itemText(ns, "fine", 1, ""),
+	)))
 	front.Handle(fleettest.Watches("configmaps"), silentWatch())
 	g := ownGateway(t, eastAnd(front.Context()), "--max-object-bytes=64Ki")
 

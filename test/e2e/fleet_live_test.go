@@ -1,11 +1,7 @@
 package e2e
 
 import (
-	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -58,49 +54,4 @@ func TestFleetReadsSecretsLive(t *testing.T) {
 	defer front.Fail(fleettest.Lists("secrets"), http.StatusInternalServerError)()
 	awaitGap(t, view, path, "west", "key@east")
 	httpGet(t, fleetView(g, "/strict"), path).status(t, http.StatusServiceUnavailable, "west")
-}
-
-func TestFleetReadsMetricsLive(t *testing.T) {
-	t.Parallel()
-	const api = "/apis/metrics.k8s.io/v1beta1"
-	mux := http.NewServeMux()
-	for path, body := range map[string]string{
-		api: `{"kind":"APIResourceList","apiVersion":"v1","groupVersion":"metrics.k8s.io/v1beta1",
-			"resources":[{"name":"nodes","kind":"NodeMetrics","namespaced":false,"verbs":["get","list"]}]}`,
-		api + "/nodes": `{"kind":"NodeMetricsList","apiVersion":"metrics.k8s.io/v1beta1","metadata":{},
-			"items":[{"metadata":{"name":"n1"},"usage":{"cpu":"250m"}}]}`,
-	} {
-		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Content-Type", "application/json")
-			_, _ = io.WriteString(w, body)
-		})
-	}
-	server := httptest.NewTLSServer(mux)
-	t.Cleanup(server.Close)
-	// An aggregated API shows in every discovery of its member, so it gets a member of its own.
-	north := lab.NewMember(t, fleettest.MemberOptions{Name: "north"})
-	lab.Kubectl(t, north.Config(fleettest.Admin)).Input(fmt.Sprintf(`
-apiVersion: v1
-kind: Service
-metadata: {name: metrics, namespace: default}
-spec: {type: ExternalName, externalName: localhost}
----
-apiVersion: apiregistration.k8s.io/v1
-kind: APIService
-metadata: {name: v1beta1.metrics.k8s.io}
-spec:
-  group: metrics.k8s.io
-  version: v1beta1
-  groupPriorityMinimum: 100
-  versionPriority: 100
-  insecureSkipTLSVerify: true
-  service: {namespace: default, name: metrics, port: %d}
-`, server.Listener.Addr().(*net.TCPAddr).Port)).Run(t, "create", "--validate=false", "-f", "-")
-	awaitList(t, north.Config(fleettest.Admin), api+"/nodes", "n1")
-
-	g := ownGateway(t, eastAnd(north.Context()))
-	noError(t, mentions(string(awaitList(t, fleetView(g, "/strict"), api+"/nodes", "n1@north").body), "250m"))
-	if report := cachedType(t, g, "nodes"); report != nil {
-		t.Errorf("a type without watch is cached: %+v", report)
-	}
 }

@@ -236,7 +236,7 @@ func TestInventoryConnectionsAndMetrics(t *testing.T) {
 	// Nothing listens at this endpoint: only the proxy leads to east.
 	proxied := velaData(east, fleettest.Alice)
 	proxied["endpoint"] = "https://127.0.0.1:1"
-	proxied["proxy-url"] = strings.Replace(east.NewConnectProxy(t, "Proxy-Authorization", "Basic YTpi"), "://", "://a:b@", 1)
+	proxied["proxy-url"] = strings.Replace(fleettest.NewConnectProxy(t, "127.0.0.1:1", east.Address, "Proxy-Authorization", "Basic YTpi"), "://", "://a:b@", 1)
 	in.apply(t, hubSecret(in.ns, "proxied", velaTokenLabel, proxied))
 	clusterSuite{Gateway: in.Gateway}.awaitIdentity(t, "proxied", fleettest.Alice)
 

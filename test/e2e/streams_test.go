@@ -153,7 +153,7 @@ spec:
   proxyHeader: {X-Pass: open}
   secretRef: {namespace: default, name: far}
 `, base64.StdEncoding.EncodeToString([]byte(lab.Token(fleettest.Admin))), base64.StdEncoding.EncodeToString(lab.CA.PEM),
-		east.NewConnectProxy(t, "X-Pass", "open"))).Run(t, "create", "--validate=false", "-f", "-")
+		fleettest.NewConnectProxy(t, "127.0.0.1:1", east.Address, "X-Pass", "open"))).Run(t, "create", "--validate=false", "-f", "-")
 	noError(t, g.AwaitClusters(t.Context(), "far"))
 	awaitList(t, fleetView(g), "/api/v1/namespaces/"+w.ns+"/pods", "web-0@far", "web-0@west")
 

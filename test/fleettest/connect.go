@@ -9,16 +9,11 @@ import (
 	"testing"
 )
 
-// NewConnectProxy returns the URL of an HTTP proxy that wants a header on its CONNECT requests.
-// It leads to the member, whichever address a request names.
-func (m *Member) NewConnectProxy(t testing.TB, header, value string) string {
-	return NewConnectProxy(t, m.Address, header, value)
-}
-
-// NewConnectProxy is the method of that name, for any TCP address.
-func NewConnectProxy(t testing.TB, target, header, value string) string {
+// NewConnectProxy returns the URL of an HTTP proxy that leads to target. It takes only a CONNECT
+// request that names the address asked and has the given header.
+func NewConnectProxy(t testing.TB, asked, target, header, value string) string {
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if req.Method != http.MethodConnect || req.Header.Get(header) != value {
+		if req.Method != http.MethodConnect || req.Host != asked || req.Header.Get(header) != value {
 			w.WriteHeader(http.StatusProxyAuthRequired)
 			return
 		}

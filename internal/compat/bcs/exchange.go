@@ -62,10 +62,15 @@ func (c *call) outbound(method string, target *url.URL, body []byte) *http.Reque
 
 // exchange makes a request as the caller. A refusal comes back as an error with the member's Status.
 func (c *call) exchange(method string, target *url.URL, body []byte) (reply, error) {
-	return c.read(c.state.Conn.As(c.caller, c.outbound(method, target, body)))
+	return c.fetch(c.asCaller, c.outbound(method, target, body))
 }
 
-func (c *call) read(resp *http.Response, err error) (reply, error) {
+func (c *call) asCaller(req *http.Request) (*http.Response, error) {
+	return c.state.Conn.As(c.caller, req)
+}
+
+func (c *call) fetch(send func(*http.Request) (*http.Response, error), req *http.Request) (reply, error) {
+	resp, err := send(req)
 	if err != nil {
 		return reply{}, err
 	}

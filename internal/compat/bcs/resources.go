@@ -113,9 +113,9 @@ func (c *call) checkDefined() error {
 	}
 	req := c.outbound(http.MethodGet, &url.URL{Path: route.DefinitionsPath + "/" + key.name}, nil)
 	req.Header.Set("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json")
-	_, err := c.read(c.state.Conn.Own(req))
+	_, err := c.fetch(c.state.Conn.Own, req)
 	if err != nil && !apierrors.IsNotFound(err) {
-		_, err = c.read(c.state.Conn.As(c.caller, req))
+		_, err = c.fetch(c.asCaller, req)
 	}
 	switch {
 	case apierrors.IsNotFound(err):
