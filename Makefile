@@ -39,7 +39,7 @@ endif
 	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=mixed $(GO_TEST) -skip '$(NO_WEST_TESTS)' ./test/e2e
 
 soak: build
-	FLEETGATE_BINARY="$(BINARY)" go test -vet=off -count=1 -v -timeout=0 -run TestPromises ./test/faults -soak=$(DURATION) -seed=$(SEED)
+	FLEETGATE_BINARY="$(BINARY)" go test -vet=off -count=1 -v -timeout=0 -artifacts -outputdir=bin -run TestPromises ./test/faults -soak=$(DURATION) -seed=$(SEED)
 
 lint:
 	go vet ./...

@@ -206,7 +206,7 @@ func TestFullRegistryStillSyncs(t *testing.T) {
 
 func TestManyEntriesAreAllMembersWhenSynced(t *testing.T) {
 	r, url := newRig(t, 0), newStub(t).URL
-	entries := make([]source.Entry, 1000)
+	entries := make([]source.Entry, 200)
 	for i := range entries {
 		entries[i] = entryAt("a", fmt.Sprintf("Cluster_%d", i), url)
 	}

@@ -4,6 +4,8 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -43,7 +45,12 @@ func TestPromises(t *testing.T) {
 	if o.Duration > 0 && err == nil {
 		t.Logf("before: %s\nafter: %s", report.Before, report.After)
 		if report.After.Exceeds(report.Before) {
-			t.Error("the gateway has grown by more than a tenth")
+			t.Error("the gateway has grown by more than a tenth; compare its heap profiles with go tool pprof -diff_base")
+		}
+		for name, f := range map[string]Footprint{"before.pprof": report.Before, "after.pprof": report.After} {
+			if err := os.WriteFile(filepath.Join(t.ArtifactDir(), name), f.HeapProfile, 0o600); err != nil {
+				t.Error(err)
+			}
 		}
 	}
 }

@@ -26,6 +26,8 @@ type Footprint struct {
 	Descriptors float64
 	// HeapMB is what a garbage collection leaves.
 	HeapMB, ResidentMB float64
+	// HeapProfile is for go tool pprof.
+	HeapProfile []byte
 }
 
 func (f Footprint) String() string {
@@ -59,13 +61,14 @@ func (r *run) lastFootprint(ctx context.Context, before Footprint) (Footprint, e
 func (r *run) footprint(ctx context.Context) (f Footprint, err error) {
 	ctx, cancel := context.WithTimeout(ctx, fleettest.Patience)
 	defer cancel()
-	var text []byte
+	var profile, text []byte
 	// The second collection empties the pools.
 	for _, path := range []string{"/debug/pprof/heap?gc=1", "/debug/pprof/heap?gc=1", "/metrics"} {
 		a, err := r.admin.open(ctx, http.MethodGet, path, nil)
 		if err != nil {
 			return f, err
 		}
+		profile = text
 		text, err = io.ReadAll(a.body)
 		if _ = a.body.Close(); err != nil {
 			return f, err
@@ -80,6 +83,6 @@ func (r *run) footprint(ctx context.Context) (f Footprint, err error) {
 		}
 		return value
 	}
-	f = Footprint{gauge("go_goroutines"), gauge("process_open_fds"), gauge("go_gc_heap_live_bytes") / 1e6, gauge("process_resident_memory_bytes") / 1e6}
+	f = Footprint{gauge("go_goroutines"), gauge("process_open_fds"), gauge("go_gc_heap_live_bytes") / 1e6, gauge("process_resident_memory_bytes") / 1e6, profile}
 	return f, err
 }

@@ -106,10 +106,11 @@ func (r *run) start(ctx context.Context) (err error) {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	// With a short history, watchers and pagers do fall out of it.
+	// With a short history, watchers and pagers do fall out of it. Both it and etcd's reach their
+	// full size before the first footprint.
 	r.gateway, err = r.lab.StartGateway(ctx, fleettest.GatewayOptions{
 		Members: []fleettest.Context{r.sites[1].context()},
-		Args:    []string{"--max-history-bytes=512Ki", "--stall-timeout=5s", "--snapshot-idle=20s", "--profiling"},
+		Args:    []string{"--max-history-bytes=512Ki", "--etcd-compaction-interval=15s", "--stall-timeout=5s", "--snapshot-idle=20s", "--profiling"},
 	})
 	if err != nil {
 		return err
@@ -125,7 +126,12 @@ func (r *run) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	return r.createRegistryObjects(ctx)
+	if err := r.createRegistryObjects(ctx); err != nil || r.Duration == 0 {
+		return err
+	}
+	// Only an etcd that opens an existing database maps all of it in. Both footprints are to include that.
+	r.gateway.Kill()
+	return r.gateway.Start(ctx)
 }
 
 func (r *run) close() {

@@ -73,6 +73,19 @@ func TestSoundHistoryKeepsEveryPromise(t *testing.T) {
 	}
 }
 
+func TestRemovedClusterComesBackWithoutItsLabels(t *testing.T) {
+	for effect, want := range map[Effect]int{Removes: 0, Wipes: 1} {
+		h := sound()
+		h.Faults = append(h.Faults, Fault{"gone", "west", effect, Span{199 * second, 203 * second}})
+		h.Changes = append(h.Changes, Change{Key: flags("west"), Stamp: 7, At: 202 * second})
+		h.Sessions[0].Events = append(h.Sessions[0].Events, Event{Added, seen("west", 7, 108), 202 * second})
+		h.Sessions[1].Production, h.Sessions[0].Through, h.Sessions[1].Through = true, 108, 108
+		if v := newCourt(h).checkWatch(); v.Broken != want {
+			t.Errorf("after a fault of effect %v, found %q; want %d violations", effect, v.Violations, want)
+		}
+	}
+}
+
 func TestEachCheckerCatchesPlantedViolations(t *testing.T) {
 	everySession := func(h *History, change func(*Session)) {
 		for i := range h.Sessions {

@@ -19,7 +19,7 @@ func (c *court) checkWatch() Verdict {
 		s := &c.Sessions[i]
 		v.Judged += len(s.Events)
 		checkSequence(&v, s)
-		checkAgainstOthers(&v, s, all[s.Resource])
+		c.checkAgainstOthers(&v, s, all[s.Resource])
 		c.checkAgainstMembers(&v, s, written)
 	}
 	for _, s := range c.Settlements {
@@ -74,7 +74,8 @@ func checkSequence(v *Verdict, s *Session) {
 
 // checkAgainstOthers wants every event that others got within the session's versions and view.
 // Where rights or cluster labels narrow the view, it reaches the namespaces of which it saw anything.
-func checkAgainstOthers(v *Verdict, s *Session, all []Event) {
+// A removed cluster comes back without its labels.
+func (c *court) checkAgainstOthers(v *Verdict, s *Session, all []Event) {
 	place := func(k Key) Key { return Key{Cluster: k.Cluster, Namespace: k.Namespace} }
 	state, got, reached := byKey(s.Objects), map[int64]bool{}, map[Key]bool{}
 	for _, o := range s.Objects {
@@ -91,7 +92,8 @@ func checkAgainstOthers(v *Verdict, s *Session, all []Event) {
 		}
 		for ; len(own) > 0 && own[0].Version < e.Version; own = own[1:] {
 			own[0].ApplyTo(state)
-			reached[place(own[0].Key)] = true
+			left := s.Production && own[0].Type == Deleted && c.suffered(own[0].Cluster, Span{own[0].At, own[0].At}, Removes)
+			reached[place(own[0].Key)] = !left
 		}
 		_, held := state[e.Key]
 		selected := e.Type != Deleted && s.Selects(e.Object) && (s.User == "" && !s.Production || reached[place(e.Key)])
