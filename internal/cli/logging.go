@@ -49,6 +49,7 @@ func (l logging) apply(stderr io.Writer) (logr.Logger, error) {
 	if l.config.Format != logsapi.DefaultLogFormat || l.config.Verbosity > 0 || len(l.config.VModule) > 0 {
 		return klog.Background(), nil
 	}
+	klog.StopFlushDaemon() // it would race with the change of logger, and this one buffers nothing
 	logger := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(stderr)))
 	klog.SetLoggerWithOptions(logger.V(1), klog.ContextualLogger(true)) // V does not apply to errors
 	return logger, nil
