@@ -102,10 +102,10 @@ func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *
 	defer cancel()
 	outcomes, t := make(chan outcome[T], len(members)), object.NewPassingType(c.kind())
 	var bytes atomic.Int64
-	asked := 0
+	asked, alone := 0, c.query.Cluster != "" && len(members) == 1
 	for _, m := range members {
 		state := m.Link.State()
-		switch unserved := cache.Unserved(c.resource, state.APIs); {
+		switch unserved := c.unserved(m, state, alone); {
 		case unserved.State == fleet.Absent:
 		case unserved.State != "":
 			gaps = append(gaps, cache.Gap{Cluster: m.Cluster, Status: cache.Status{State: unserved.State, Since: state.Health.Since}})
@@ -119,7 +119,6 @@ func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *
 			}()
 		}
 	}
-	alone := c.query.Cluster != "" && len(members) == 1
 	if alone && len(gaps) == 1 && gaps[0].State != fleet.OtherVersion {
 		return nil, nil, unavailable("cluster " + describeGaps(gaps) + " cannot be asked now; \"fleetgate status\" tells why")
 	}
@@ -146,6 +145,18 @@ func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *
 		err = forbidden[0]
 	}
 	return values, gaps, errors.Join(err, c.ctx.Err())
+}
+
+// unserved returns why a member is not asked for the type, or the zero Status. Discovery can lag behind
+// a new type, so a member speaks for itself if the request names it, or if it has just taken a write.
+func (c *call) unserved(m *cache.Member, state *member.State, named bool) cache.Status {
+	status := cache.Unserved(c.resource, state.APIs)
+	if status.State == fleet.Absent {
+		if t := c.cache.Find(c.resource); named && state.Health.Ready || t != nil && t.Status(m, c.query.Namespace).Behind {
+			return cache.Status{}
+		}
+	}
+	return status
 }
 
 // collect waits for all outcomes. Once one member has answered, the others get the first wait,

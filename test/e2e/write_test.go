@@ -213,6 +213,19 @@ func TestWriteIsReadAtOnce(t *testing.T) {
 	}
 }
 
+func TestWriteIsReadBeforeDiscoveryShowsItsType(t *testing.T) {
+	t.Parallel()
+	ns, front := newNamespace(t), west.NewFront(t, "")
+	front.Handle(fleettest.Path("/apis"), answering(`{"kind":"APIGroupList","apiVersion":"v1","groups":[]}`))
+	cfg, leases := fleetView(ownGateway(t, eastAnd(front.Context())), "/write"), "/apis/coordination.k8s.io/v1/namespaces/"+ns+"/leases"
+	noError(t, httpSend(t, cfg, "POST", leases, `{"metadata":{"name":"live@west"}}`).expect(201))
+	noError(t, httpGet(t, cfg, leases+"/live@west").expect(200))
+
+	awaitList(t, cfg, leases)
+	noError(t, httpSend(t, cfg, "POST", leases, `{"metadata":{"name":"cached@west"}}`).expect(201))
+	noError(t, httpGet(t, cfg, leases+"/cached@west").expect(200))
+}
+
 func TestWriteReachesAFailingMemberOnce(t *testing.T) {
 	t.Parallel()
 	ns, front := newNamespace(t), west.NewFront(t, "")
