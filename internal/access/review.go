@@ -158,8 +158,14 @@ func (r *round) ask(ctx context.Context) (answer, error) {
 	if r.withWatch {
 		a.watch, err = r.grant(ctx, Watch, &a.partial)
 	}
-	if err == nil {
+	for settled := false; err == nil && !settled; {
+		watch := a.watch
 		a.read, err = r.grant(ctx, r.topic.question.Verb, &a.partial)
+		// A difference may be a change between the two, and a watch would then pass over what its list showed.
+		if err == nil && r.withWatch && !a.read.equal(watch) {
+			a.watch, err = r.grant(ctx, Watch, &a.partial)
+		}
+		settled = a.watch.equal(watch)
 	}
 	switch code := statusCode(err); {
 	case code == http.StatusForbidden && !r.member.Link.State().Health.Ready:

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -225,6 +226,19 @@ func TestAccessShowsNothingOfAMemberThatFailsReviews(t *testing.T) {
 	// The member is reachable, so no grace applies.
 	front.Fail(fleettest.Path(accessReviews), http.StatusTooManyRequests)
 	awaitGap(t, view, configMapsPath(ns), "west")
+}
+
+func TestAccessGrantedBetweenTheReviewsOfWatchAndList(t *testing.T) {
+	t.Parallel()
+	ns, front := newNamespace(t), west.NewFront(t, "")
+	var reviews atomic.Int32
+	front.Handle(fleettest.Path(accessReviews), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"status":{"allowed":%t}}`, reviews.Add(1) > 1)
+	}))
+	g := ownGateway(t, []fleettest.Context{front.Context()})
+	w := watchConfigMaps(t, g.Config("/fleet", fleettest.Bob), ns, metav1.ListOptions{})
+	addConfigMap(t, west, ns, "a", "")
+	expectEvent(t, w, watch.Added, "a@west")
 }
 
 func TestAccessWaitsNoLongerForASlowMemberWhenTheOthersRefuse(t *testing.T) {
