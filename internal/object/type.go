@@ -86,6 +86,9 @@ func (t *Type) learn(payload []byte, after uint32) {
 	t.samples = t.samples[max(0, len(t.samples)-s2.MaxDictSize):]
 	if dict := s2.MakeDict(bytes.Clone(t.samples), nil); dict != nil {
 		t.dictionaries[after].Store(dict)
-		t.learned.Add(1)
+		if t.learned.Add(1); after > 0 {
+			// The last one now only decodes, and its copy lacks the tables for encoding.
+			t.dictionaries[after-1].Store(s2.NewDict(t.dictionaries[after-1].Load().Bytes()))
+		}
 	}
 }
