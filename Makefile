@@ -5,7 +5,7 @@ BINARY := $(CURDIR)/bin/fleetgate
 # The packages whose goroutines share state. With RACE=1 they are tested under the race detector.
 CONCURRENT := /internal/(cache|fleet|inventory|member|proxy)(/|$$)
 
-# The fault test holds the gateway to the promised times, so it runs beside the lightest tests only.
+# The fault test holds the gateway to the promised times, so it has the machine to itself.
 FAULTS := /test/faults$$
 
 # Tests mostly wait for servers, so more of them than cores run at a time.
@@ -20,7 +20,7 @@ NO_WEST_TESTS := ^Test(Agent(Failover|Follows|Life|Streams)|Backup|Charts|Cluste
 DURATION := 30m
 SEED := 0
 
-.PHONY: build test test-faults test-variants soak lint demo bench dist generate
+.PHONY: build test soak lint demo bench dist generate
 
 build:
 	go build -o "$(BINARY)" ./cmd/fleetgate
@@ -34,12 +34,7 @@ ifeq ($(RACE),1)
 else
 	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) $$(go list ./... | grep -Ev '$(FAULTS)')
 endif
-	$(MAKE) -j2 -o build test-faults test-variants
-
-test-faults: build
 	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) ./test/faults
-
-test-variants: build
 	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=tunnel $(GO_TEST) -run '$(VIEW_TESTS)' ./test/e2e
 	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=mixed $(GO_TEST) -skip '$(NO_WEST_TESTS)' ./test/e2e
 

@@ -42,7 +42,7 @@ func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 	}
 	for _, resource := range []string{configMaps, widgets} {
 		for i, view := range []history.View{
-			{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {Strict: true},
+			{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {Strict: true},
 			{Even: true}, {Namespace: shop}, {Production: true}, {User: fleettest.Alice}, {User: fleettest.Bob},
 		} {
 			view.Resource = resource
