@@ -216,7 +216,7 @@ func TestAClientThatReadsNothingIsClosed(t *testing.T) {
 }
 
 // upgrading returns a member that accepts an upgrade and hands the stream to run.
-func upgrading(t *testing.T, run func(io.ReadWriter)) *rest.Config {
+func upgrading(t *testing.T, run func(upgraded)) *rest.Config {
 	return insecure(serve(t, true, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.RawQuery != "command=ls" {
 			http.Error(w, "no such command", http.StatusForbidden)
@@ -229,12 +229,17 @@ func upgrading(t *testing.T, run func(io.ReadWriter)) *rest.Config {
 		}
 		defer func() { _ = conn.Close() }()
 		_, _ = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\nX-Stream-Protocol-Version: v4\r\n\r\n", r.Header.Get("Upgrade"))
-		run(struct {
-			io.Reader
-			io.Writer
-		}{buffered, conn})
+		run(upgraded{buffered, conn.(*tls.Conn)})
 	}).URL)
 }
+
+// upgraded is the member's end of an upgraded connection.
+type upgraded struct {
+	buffered io.Reader
+	*tls.Conn
+}
+
+func (u upgraded) Read(p []byte) (int, error) { return u.buffered.Read(p) }
 
 // dialUpgrade asks for an upgrade, with early sent right behind the request.
 func dialUpgrade(t *testing.T, s *httptest.Server, protocol, query, early string) (*tls.Conn, *bufio.Reader, reply) {
@@ -260,7 +265,7 @@ func (r slowReader) Read(p []byte) (int, error) {
 }
 
 func TestUpgradesKeepHalfCloseAndRefusals(t *testing.T) {
-	s, _ := gateway(t, false, proxy.Options{}, upgrading(t, func(stream io.ReadWriter) {
+	s, _ := gateway(t, false, proxy.Options{}, upgrading(t, func(stream upgraded) {
 		all, _ := io.ReadAll(stream)
 		_, _ = stream.Write(all)
 	}))
@@ -284,9 +289,31 @@ func TestUpgradesKeepHalfCloseAndRefusals(t *testing.T) {
 	}
 }
 
+// kubectl pings while it reads. A ping that meets a closed socket resets it, and the rest of the output is lost.
+func TestASlowClientThatPingsGetsTheEndOfAnUpgradedStream(t *testing.T) {
+	payload := make([]byte, 8<<20)
+	_, _ = rand.Read(payload)
+	s, _ := gateway(t, false, proxy.Options{}, upgrading(t, func(stream upgraded) {
+		_, _ = stream.Write(payload)
+		_ = stream.CloseWrite()
+		_, _ = io.Copy(io.Discard, stream)
+	}))
+	conn, reader, _ := dialUpgrade(t, s, "websocket", "command=ls", "")
+	var got bytes.Buffer
+	for {
+		if _, err := io.CopyN(&got, slowReader{reader}, 64<<10); err != nil {
+			break
+		}
+		_, _ = conn.Write([]byte("ping"))
+	}
+	if !bytes.Equal(got.Bytes(), payload) {
+		t.Errorf("got %d of %d bytes", got.Len(), len(payload))
+	}
+}
+
 func TestAnUpgradedClientThatReadsNothingIsClosed(t *testing.T) {
 	done := make(chan struct{})
-	s, _ := gateway(t, false, proxy.Options{StallTimeout: 500 * time.Millisecond}, upgrading(t, func(stream io.ReadWriter) { flood(stream, done) }))
+	s, _ := gateway(t, false, proxy.Options{StallTimeout: 500 * time.Millisecond}, upgrading(t, func(stream upgraded) { flood(stream, done) }))
 	dialUpgrade(t, s, "websocket", "command=ls", "")
 	awaitClosed(t, done)
 }

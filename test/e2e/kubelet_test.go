@@ -31,6 +31,7 @@ type kubelet struct {
 	dir   string
 	lines chan string
 	calls atomic.Int32
+	ended <-chan struct{}
 }
 
 // startKubelet registers a node of a new name in a member.
@@ -41,7 +42,7 @@ func startKubelet(t *testing.T, m *fleettest.Member) *kubelet {
 
 func startNamedKubelet(t *testing.T, m *fleettest.Member, name string) *kubelet {
 	t.Helper()
-	k := &kubelet{name: name, cluster: m.Name, dir: t.TempDir(), lines: make(chan string)}
+	k := &kubelet{name: name, cluster: m.Name, dir: t.TempDir(), lines: make(chan string), ended: t.Context().Done()}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/containerLogs/{namespace}/{pod}/{container}", k.serveLogs)
 	mux.HandleFunc("/exec/{namespace}/{pod}/{container}", k.serveCommand)
@@ -128,6 +129,11 @@ func (k *kubelet) ExecInContainer(ctx context.Context, pod, _, _ string, cmd []s
 	err := process.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return utilexec.CodeExitError{Err: err, Code: exit.ExitCode()}
+	}
+	if err == nil && cmd[0] == "tar" && cmd[1] == "cf" {
+		// The API server closes its socket as soon as a command ends, and kubectl's next ping then
+		// resets it, with the output that it still holds. kubectl cp leaves at the archive's end.
+		<-k.ended
 	}
 	return err
 }
