@@ -61,7 +61,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 	}
 	c.clusterInformer = newInformer(&clusterv1alpha1.Cluster{}, c.clusters.List, c.clusters.Watch)
 	c.registryInformer = newInformer(&searchv1alpha1.ResourceRegistry{}, c.registries.List, c.registries.Watch)
-	return c, c.clusterInformer.SetTransform(new(sharedAPIs).transform)
+	return c, c.clusterInformer.SetTransform(new(sharedParts).transform)
 }
 
 // Clusters returns the client for Clusters.

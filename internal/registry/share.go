@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"reflect"
 	"slices"
 	"sync"
 
@@ -10,30 +11,36 @@ import (
 // maxSharedAPIs bounds the group versions that are remembered, should they come and go without end.
 const maxSharedAPIs = 4096
 
-// sharedAPIs lets the Clusters in an informer share their lists of resources, which are most of
-// each Cluster and nearly the same in all.
-type sharedAPIs struct {
-	mu   sync.Mutex // guards last
-	last map[string][]clusterv1alpha1.APIResource
+// sharedParts lets the Clusters in an informer share their lists of resources and their resource
+// models, which are most of each Cluster and nearly the same in all.
+type sharedParts struct {
+	mu     sync.Mutex // guards the fields below, which hold the latest of each part
+	apis   map[string][]clusterv1alpha1.APIResource
+	models []clusterv1alpha1.ResourceModel
 }
 
 // transform is a cache.TransformFunc.
-func (s *sharedAPIs) transform(object any) (any, error) {
+func (s *sharedParts) transform(object any) (any, error) {
 	cluster, ok := object.(*clusterv1alpha1.Cluster)
 	if !ok {
 		return object, nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.last == nil || len(s.last) > maxSharedAPIs {
-		s.last = map[string][]clusterv1alpha1.APIResource{}
+	if s.apis == nil || len(s.apis) > maxSharedAPIs {
+		s.apis = map[string][]clusterv1alpha1.APIResource{}
 	}
 	for i, api := range cluster.Status.APIEnablements {
-		if last := s.last[api.GroupVersion]; slices.Equal(last, api.Resources) {
+		if last := s.apis[api.GroupVersion]; slices.Equal(last, api.Resources) {
 			cluster.Status.APIEnablements[i].Resources = last
 		} else {
-			s.last[api.GroupVersion] = api.Resources
+			s.apis[api.GroupVersion] = api.Resources
 		}
+	}
+	if reflect.DeepEqual(s.models, cluster.Spec.ResourceModels) {
+		cluster.Spec.ResourceModels = s.models
+	} else {
+		s.models = cluster.Spec.ResourceModels
 	}
 	return cluster, nil
 }
