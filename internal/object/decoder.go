@@ -245,7 +245,7 @@ type Event struct {
 
 // Events returns the stream that ReadEvent takes.
 func (d *Decoder) Events(r io.Reader) *jsonscan.Stream {
-	return jsonscan.NewStream(r, watchBufferBytes, d.MaxBytes+envelopeBytes)
+	return jsonscan.NewQuietStream(r, watchBufferBytes, d.MaxBytes+envelopeBytes, &d.Type.watchBuffers)
 }
 
 // ReadEvent returns the next event. An ERROR event is returned as its StatusError, and the clean

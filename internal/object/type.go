@@ -36,6 +36,7 @@ type Type struct {
 	packed       atomic.Uint64
 	learns       bool
 	workspaces   sync.Pool
+	watchBuffers sync.Pool
 
 	mu      sync.Mutex // guards samples, columns and the making of a dictionary
 	samples []byte

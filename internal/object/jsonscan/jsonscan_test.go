@@ -4,9 +4,13 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"reflect"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 )
@@ -99,14 +103,45 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 
 func TestStreamGoesOnAfterBadValues(t *testing.T) {
 	text := `{"a":1} {"big":"` + strings.Repeat(`}\"`, 100) + `"}` + "\n" + `{"a":nope}{"a": 2}`
-	for name, r := range map[string]io.Reader{"whole": strings.NewReader(text), "bytewise": iotest.OneByteReader(strings.NewReader(text))} {
-		s := NewStream(r, 1024, 64)
+	for name, s := range map[string]*Stream{
+		"whole":           NewStream(strings.NewReader(text), 1024, 64),
+		"bytewise":        NewStream(iotest.OneByteReader(strings.NewReader(text)), 1024, 64),
+		"quiet":           NewQuietStream(strings.NewReader(text), 1024, 64, new(sync.Pool)),
+		"quiet, bytewise": NewQuietStream(iotest.OneByteReader(strings.NewReader(text)), 32, 64, new(sync.Pool)),
+	} {
 		for _, want := range []struct {
 			value string
 			err   error
 		}{{`{"a":1}`, nil}, {"", ErrTooLarge}, {"", ErrSyntax}, {`{"a":2}`, nil}, {"", io.EOF}} {
 			if got, err := s.Value(); string(got) != want.value || !errors.Is(err, want.err) {
 				t.Errorf("%s: got %q, %v; want %q, %v", name, got, err, want.value, want.err)
+			}
+		}
+	}
+}
+
+func TestQuietStreamsThatShareBuffersKeepTheirOwnValues(t *testing.T) {
+	dice, spare := rand.New(rand.NewPCG(1, 2)), new(sync.Pool)
+	const streams, values = 4, 200
+	var all [streams]*Stream
+	var want [streams][]string
+	for i := range all {
+		var reads []io.Reader
+		for n := range values {
+			value := fmt.Sprintf(`{"n":%d,"of":%q}`, n, strings.Repeat(strconv.Itoa(i), dice.IntN(150)))
+			cut := dice.IntN(len(value))
+			want[i], reads = append(want[i], value), append(reads, strings.NewReader(value[:cut]), strings.NewReader(value[cut:]+"\n"))
+		}
+		all[i] = NewQuietStream(io.MultiReader(reads...), 64, 1024, spare)
+	}
+	for n := range values {
+		var got [streams][]byte
+		for i, s := range all {
+			got[i], _ = s.Value()
+		}
+		for i := range all {
+			if string(got[i]) != want[i][n] {
+				t.Fatalf("stream %d read %s, want %s", i, got[i], want[i][n])
 			}
 		}
 	}

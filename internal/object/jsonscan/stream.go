@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 )
 
 const (
@@ -31,11 +32,22 @@ type Stream struct {
 	size     int // the buffer's usual length
 	limit    int
 	tail     tail // of the last value
+
+	// A quiet stream waits on first, and has a buffer from spare only while it has something to read.
+	spare    *sync.Pool
+	borrowed *[]byte
+	first    [16]byte
 }
 
 // NewStream reads from r through a buffer of the given size, and accepts values of up to limit bytes.
 func NewStream(r io.Reader, size, limit int) *Stream {
 	return &Stream{r: r, buf: make([]byte, size), size: size, limit: limit}
+}
+
+// NewQuietStream is NewStream for a reader that is mostly silent, such as a watch. Streams of one
+// size share their buffers through spare, and hold none while they wait.
+func NewQuietStream(r io.Reader, size, limit int, spare *sync.Pool) *Stream {
+	return &Stream{r: r, size: size, limit: limit, spare: spare}
 }
 
 // Buffered reports whether the start of another value has already arrived.
@@ -52,9 +64,7 @@ func (s *Stream) Peek() (byte, error) {
 		if blank > maxSkippedBytes {
 			return 0, fmt.Errorf("%w: only white space arrives", ErrNoEnd)
 		}
-		if len(s.buf) > s.size {
-			s.buf, s.pos, s.end = make([]byte, s.size), 0, 0
-		}
+		s.shrink()
 		if err := s.fill(); err != nil {
 			return 0, err
 		}
@@ -91,8 +101,8 @@ func (s *Stream) Value() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Most values are whole in the buffer, or after one more read.
-	for attempt := 0; attempt < 2 && (first == '{' || first == '[' || first == '"'); attempt++ {
+	// Most values are whole in the buffer, or after a read or two.
+	for attempt := 0; attempt < 3 && (first == '{' || first == '[' || first == '"'); attempt++ {
 		s.tail = tail{}
 		n := compactLength(s.buf[s.pos:s.end], &s.tail)
 		if n >= 0 && n <= s.limit {
@@ -145,12 +155,35 @@ func (s *Stream) framedValue() ([]byte, error) {
 // that value, and the last of that, without reading them.
 func (s *Stream) Cursor(value []byte) Cursor { return Cursor{Text: value, tail: &s.tail} }
 
+// shrink gives up what an empty buffer holds beyond the stream's needs.
+func (s *Stream) shrink() {
+	if s.borrowed != nil {
+		s.spare.Put(s.borrowed)
+		s.borrowed = nil
+	}
+	if s.pos, s.end = 0, 0; s.spare != nil {
+		s.buf = s.first[:]
+	} else if len(s.buf) > s.size {
+		s.buf = make([]byte, s.size)
+	}
+}
+
+func (s *Stream) larger() []byte {
+	if len(s.buf) >= s.size {
+		return make([]byte, s.end+max(s.size, min(s.end, s.limit-s.end+1)))
+	}
+	if s.borrowed, _ = s.spare.Get().(*[]byte); s.borrowed == nil {
+		s.borrowed = new(make([]byte, s.size))
+	}
+	return *s.borrowed
+}
+
 func (s *Stream) fill() error {
 	if s.pos > 0 {
 		s.pos, s.end = 0, copy(s.buf, s.buf[s.pos:s.end])
 	}
 	if s.end == len(s.buf) {
-		grown := make([]byte, s.end+max(s.size, min(s.end, s.limit-s.end+1)))
+		grown := s.larger()
 		copy(grown, s.buf)
 		s.buf = grown
 	}
