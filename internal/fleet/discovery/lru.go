@@ -47,6 +47,16 @@ func (c *lru[V]) put(key string, value V, cost int) {
 	}
 }
 
+func (c *lru[V]) deleteFunc(unwanted func(V) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.index {
+		if unwanted(e.Value.(lruEntry[V]).value) {
+			c.removeLocked(e)
+		}
+	}
+}
+
 func (c *lru[V]) removeLocked(e *list.Element) {
 	entry := c.order.Remove(e).(lruEntry[V])
 	delete(c.index, entry.key)

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
@@ -50,9 +51,21 @@ func (h *Handler) unionOf(members []*member.Member, own []apiGroup) *union {
 	if !ok {
 		u = newUnion(mergeGroups(offers, own))
 		u.from = distinct
+		h.dropOutdatedUnions()
 		h.unions.put(string(key), u, 1)
 	}
 	return u
+}
+
+// dropOutdatedUnions forgets the unions that were made from APIs which no member has any more.
+func (h *Handler) dropOutdatedUnions() {
+	current := map[*member.APIs]bool{}
+	for _, m := range h.set.List() {
+		current[m.State().APIs] = true
+	}
+	h.unions.deleteFunc(func(u *union) bool {
+		return slices.ContainsFunc(u.from, func(apis *member.APIs) bool { return !current[apis] })
+	})
 }
 
 func newUnion(groups []apiGroup) *union {
