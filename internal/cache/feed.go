@@ -249,9 +249,9 @@ func (f *feed) apply(event object.Event) {
 	switch {
 	case f.passedLocked(event), event.Type == watch.Bookmark:
 	case event.Type == watch.Deleted:
-		f.typ.Store.DeleteAs(f.decoder.Pack())
+		f.typ.Store.DeleteAs(f.decoder.PackAside())
 	default:
-		f.typ.Store.Put(f.member.Cluster, f.decoder.Pack())
+		f.typ.Store.Put(f.member.Cluster, f.decoder.PackAside())
 	}
 	if event.Version != "" {
 		f.cursor = event.Version

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"iter"
 	"slices"
 	"unicode/utf8"
 	"unique"
@@ -113,6 +114,15 @@ func (p *Parser) Pack() Object {
 		o.origin.Type.workspaces.Put(p.workspace)
 	}
 	p.workspace = nil
+	return o
+}
+
+// PackAside is Pack for a goroutine that mostly waits, such as a watch's. The encoder keeps a table on
+// the stack, which grows that to 128 KiB. So it runs as a coroutine, whose stack is given back at once.
+func (p *Parser) PackAside() (o Object) {
+	run, stop := iter.Pull(func(func(struct{}) bool) { o = p.Pack() })
+	defer stop()
+	run()
 	return o
 }
 
