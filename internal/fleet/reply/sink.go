@@ -10,8 +10,12 @@ import (
 	"github.com/klauspost/compress/gzip"
 )
 
-// A reply is sent in pieces of about this size, and compressed only if it has more than one.
-const pieceBytes = 128 << 10
+const (
+	// A reply is made in pieces of about this size, and compressed only if it has more than one.
+	pieceBytes = 128 << 10
+	// An HTTP/2 connection keeps a buffer as large as its largest write, for as long as it lasts.
+	writeBytes = 32 << 10
+)
 
 // sink sends a reply's bytes, and gives up on a client that takes none.
 type sink struct {
@@ -66,13 +70,13 @@ func (s *sink) beginSized(code, length int) {
 	s.begin(code, nil)
 }
 
-// write sends b piece by piece, so that the stall timeout is about progress and not about size.
+// write sends b part by part, so that the stall timeout is about progress and not about size.
 func (s *sink) write(b []byte) {
 	for len(b) > 0 {
-		piece := b[:min(len(b), 2*pieceBytes)]
-		b, s.unflushed = b[len(piece):], true
+		part := b[:min(len(b), writeBytes)]
+		b, s.unflushed = b[len(part):], true
 		s.guarded(func() error {
-			_, err := s.out.Write(piece)
+			_, err := s.out.Write(part)
 			return err
 		})
 	}
