@@ -16,11 +16,9 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"k8s.io/client-go/rest"
 
-	gathering "github.com/fleetgate/fleetgate/internal/server/listener"
 	"github.com/fleetgate/fleetgate/test/bench/sim"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
@@ -109,12 +107,12 @@ func serveChild(role string) error {
 		return err
 	}
 	fmt.Println(listener.Addr())
+	s := &http.Server{Handler: handler, TLSConfig: &tls.Config{Certificates: []tls.Certificate{cert}}}
 	if role == simulatorRole {
 		// Real members have cores of their own. These share the gateway's, and should take little.
 		debug.SetGCPercent(400)
-		listener = gathering.New(listener, time.Minute)
+		s.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": sim.ServeHTTP2}
 	}
-	s := &http.Server{Handler: handler, TLSConfig: &tls.Config{Certificates: []tls.Certificate{cert}}}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = s.ServeTLS(listener, "", "") })
 	defer serving.Wait()

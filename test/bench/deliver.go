@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"runtime"
 	"strconv"
 	"sync"
 	"time"
@@ -85,6 +86,13 @@ func (w *watcher) read(stream io.Reader, paid func()) error {
 	}
 }
 
+// sparingly keeps this process to one thread until restore is called. The scheduler's further
+// threads would spend the gateway's cores on waking each other.
+func sparingly() (restore func()) {
+	runtime.GOMAXPROCS(1)
+	return runtime.SetDefaultGOMAXPROCS
+}
+
 // deliver measures the way of changes from the members to selective watchers.
 func (s *scale) deliver(ctx context.Context) error {
 	// The small gateway would take its share of the changes, and of the cores.
@@ -150,6 +158,7 @@ func (s *scale) watchChanges(ctx context.Context, watchers []*watcher) (seconds 
 			}
 		})
 	}
+	defer sparingly()()
 	profiled := s.large.startProfile(ctx, "changes")
 	err = s.simulator.decode(ctx, http.MethodPost, changesPath, &seconds)
 	if err := errors.Join(err, profiled()); err != nil {

@@ -39,6 +39,7 @@ func simulatorHandler(config childConfig) (http.Handler, error) {
 	// The reply is the seconds that the changes took. A stamp holds the number of its change and the
 	// time at which that was due, so a simulator that falls behind hides no delay.
 	mux.HandleFunc("POST "+changesPath, func(w http.ResponseWriter, req *http.Request) {
+		defer sparingly()()
 		places, began := changedPods(config.Layout, config.Changes), time.Now()
 		for n, p := range places {
 			due := began.Add(time.Duration(n) * time.Second / time.Duration(config.ChangeRate))
