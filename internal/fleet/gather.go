@@ -22,7 +22,7 @@ import (
 const (
 	// liveTimeout bounds a read from members.
 	liveTimeout = 30 * time.Second
-	// A reply that arrives at least this fast is long, not slow, and is waited for.
+	// While replies arrive at least this fast, it is their length that takes the time, and no slow member.
 	healthyBytesPerSecond = 1 << 20
 )
 
@@ -159,24 +159,26 @@ func (c *call) unserved(m *cache.Member, state *member.State, named bool) cache.
 	return status
 }
 
-// collect waits for all outcomes. Once one member has answered, the others get the first wait,
-// and are then cancelled, unless data keeps arriving fast. A patient request waits for them all.
+// collect waits for all outcomes. Once one member has answered, the others get the first wait, and
+// are then cancelled. In a fleet whose long replies are finished one after another, that wait starts
+// anew with each; one that never ends gains nothing by it. A patient request waits for them all.
 func collect[T any](outcomes <-chan outcome[T], count int, bytes *atomic.Int64, patient bool, cancel func()) []outcome[T] {
 	all := make([]outcome[T], 0, count)
+	var first time.Time
 	var waited <-chan time.Time
 	for len(all) < count {
 		select {
 		case o := <-outcomes:
-			if all = append(all, o); waited == nil && !patient {
+			switch all = append(all, o); {
+			case patient:
+			case len(all) == 1:
 				bytes.Store(0)
+				first, waited = time.Now(), time.After(cache.FirstWait)
+			case float64(bytes.Load()) >= healthyBytesPerSecond*time.Since(first).Seconds():
 				waited = time.After(cache.FirstWait)
 			}
 		case <-waited:
-			if bytes.Swap(0) < healthyBytesPerSecond {
-				cancel()
-			} else {
-				waited = time.After(time.Second)
-			}
+			cancel()
 		}
 	}
 	return all

@@ -1,8 +1,12 @@
 package e2e
 
 import (
+	"errors"
+	"io"
 	"net/http"
+	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -54,4 +58,23 @@ func TestFleetReadsSecretsLive(t *testing.T) {
 	defer front.Fail(fleettest.Lists("secrets"), http.StatusInternalServerError)()
 	awaitGap(t, view, path, "west", "key@east")
 	httpGet(t, fleetView(g, "/strict"), path).status(t, http.StatusServiceUnavailable, "west")
+}
+
+func TestFleetLiveListDoesNotWaitForAFloodingMember(t *testing.T) {
+	t.Parallel()
+	ns, front := newNamespace(t), west.NewFront(t, "")
+	addSecret(t, east, ns, "key")
+	g := ownGateway(t, eastAnd(front.Context()))
+	// 3 MB a second for 20 s, in a list that is valid: a gateway that waited would show it, and name no gap.
+	item := itemText(ns, "flood", 1, `,"type":"`+strings.Repeat("x", 300<<10)+`"`)
+	defer front.Handle(fleettest.Lists("secrets"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, err := io.WriteString(w, `{"kind":"List","items":[`)
+		for n := 0; n < 200 && err == nil; n++ {
+			time.Sleep(100 * time.Millisecond)
+			_, err = io.WriteString(w, item+",")
+		}
+		_, _ = io.WriteString(w, item+"]}")
+	}))()
+	r := httpGet(t, fleetView(g), "/api/v1/namespaces/"+ns+"/secrets")
+	noError(t, errors.Join(r.lists("key@east"), mentions(r.warnings(), "west")))
 }
