@@ -63,21 +63,24 @@ func refusingProxy(t *testing.T) string {
 	return proxy.Listener.Addr().String()
 }
 
-// storedCredentials returns which credentials can be read from a stopped gateway's folder, and from a backup of it.
-func storedCredentials(t *testing.T, g *fleettest.Gateway) (inFolder, inBackup []string) {
+// storedCredentials returns which credentials can be read from each file of a stopped gateway's folder, and from a backup of it.
+func storedCredentials(t *testing.T, g *fleettest.Gateway) (inFiles map[string][]string, inBackup []string) {
 	t.Helper()
-	credentials := []string{planted, "PRIVATE KEY", lab.Token(fleettest.Admin)}
-	eachFile(t, g.DataDir, func(path string, content []byte) {
-		if path != g.Kubeconfig() {
-			inFolder = append(inFolder, credentialsIn(content, credentials...)...)
-		}
-	})
+	// The backup comes first: opening the folder clears away a file that a killed gateway was writing.
 	_, body, _ := strings.Cut(lab.Fleetgate(t).Run(t, "backup", "-", "--data-dir="+g.DataDir), "\n")
 	unzipped, err := gzip.NewReader(strings.NewReader(body))
 	noError(t, err)
 	var backup struct{ Values map[string][]byte }
 	noError(t, json.NewDecoder(unzipped).Decode(&backup))
-	return inFolder, credentialsIn(bytes.Join(slices.Collect(maps.Values(backup.Values)), nil), credentials...)
+
+	credentials := []string{planted, "PRIVATE KEY", lab.Token(fleettest.Admin)}
+	inFiles = map[string][]string{}
+	eachFile(t, g.DataDir, func(path string, content []byte) {
+		if found := credentialsIn(content, credentials...); found != nil && path != g.Kubeconfig() {
+			inFiles[path] = found
+		}
+	})
+	return inFiles, credentialsIn(bytes.Join(slices.Collect(maps.Values(backup.Values)), nil), credentials...)
 }
 
 func TestCredentialsAreEncryptedAtRest(t *testing.T) {
@@ -86,8 +89,8 @@ func TestCredentialsAreEncryptedAtRest(t *testing.T) {
 	proxy, cli := refusingProxy(t), lab.Fleetgate(t)
 	expectEncrypted := func(t *testing.T, g *fleettest.Gateway) {
 		t.Helper()
-		if inFolder, inBackup := storedCredentials(t, g); inFolder != nil || inBackup != nil {
-			t.Errorf("the data folder shows %q, and the backup %q", inFolder, inBackup)
+		if inFiles, inBackup := storedCredentials(t, g); len(inFiles) > 0 || inBackup != nil {
+			t.Errorf("the data folder shows %q, and the backup %q", inFiles, inBackup)
 		}
 	}
 
@@ -104,7 +107,8 @@ func TestCredentialsAreEncryptedAtRest(t *testing.T) {
 		kubectl := g.Kubectl(t, fleet.GatewayContext)
 		plantInObjects(t, kubectl, proxy)
 		g.Kill()
-		inFolder, inBackup := storedCredentials(t, g)
+		inFiles, inBackup := storedCredentials(t, g)
+		inFolder := slices.Concat(slices.Collect(maps.Values(inFiles))...)
 		noError(t, sameNames(slices.Compact(slices.Sorted(slices.Values(inFolder))), planted, "PRIVATE KEY"))
 		noError(t, sameNames(inBackup, planted, "PRIVATE KEY"))
 

@@ -32,7 +32,7 @@ type Dir struct {
 	lock *os.File
 }
 
-// Open creates the folder if need be, locks it, and closes it to other users.
+// Open creates the folder if need be, locks it, closes it to other users, and deletes unfinished files.
 // A folder that is locked or has a newer format is refused, and nothing in it changes.
 func Open(path string) (*Dir, error) {
 	if path == "" {
@@ -80,6 +80,9 @@ func (d *Dir) claim() error {
 		if err := d.lock.Chmod(0o700); err != nil {
 			return fmt.Errorf("make the data folder private: %w; set --data-dir to a folder that this user owns", err)
 		}
+	}
+	if err := removePartial(d.path); err != nil {
+		return fmt.Errorf("clear unfinished files from the data folder: %w; delete that file by hand", err)
 	}
 	if marked {
 		return nil

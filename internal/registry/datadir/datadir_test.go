@@ -56,15 +56,36 @@ func TestUnknownFormatIsRefusedUntouched(t *testing.T) {
 		path := t.TempDir()
 		must(t, os.Chmod(path, 0o750))
 		must(t, os.WriteFile(filepath.Join(path, formatFile), []byte(content), 0o600))
+		must(t, os.WriteFile(filepath.Join(path, partialPrefix+"1"), nil, 0o600))
 		if _, err := Open(path); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("format %q: got %v, want %q", content, err, want)
 		}
 		wantMode(t, path, 0o750)
-		wantEntries(t, path, 1)
+		wantEntries(t, path, 2)
 		if got, _ := os.ReadFile(filepath.Join(path, formatFile)); string(got) != content {
 			t.Errorf("the format file changed from %q to %q", content, got)
 		}
 	}
+}
+
+func TestOpenDeletesWhatAKilledProcessWasWriting(t *testing.T) {
+	path := t.TempDir()
+	first, err := Open(path)
+	must(t, err)
+	partial, usersOwn := first.Path(partialPrefix+"1"), first.Path(".admin.kubeconfig.1")
+	must(t, os.WriteFile(partial, []byte("a key"), 0o600))
+	must(t, os.WriteFile(usersOwn, nil, 0o600))
+	if _, err := Open(path); !errors.Is(err, ErrLocked) {
+		t.Fatalf("second Open: got %v, want ErrLocked", err)
+	}
+	wantEntries(t, path, 3) // the holder may still be writing
+	must(t, first.Close())
+
+	second, err := Open(path)
+	must(t, err)
+	must(t, second.Close())
+	wantEntries(t, path, 2)
+	wantMode(t, usersOwn, 0o600)
 }
 
 func TestSharedFolderIsRefused(t *testing.T) {

@@ -5,7 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 )
+
+// partialPrefix starts the name of a file that is still being written.
+const partialPrefix = ".fleetgate-partial-"
 
 // WriteFile replaces the file at path with one that only its owner can read, creating private
 // parent folders as needed. Readers, and a start after a crash, find the old content or the new.
@@ -21,7 +25,7 @@ func replace(path string, data []byte) error {
 	if err := os.MkdirAll(parent, 0o700); err != nil {
 		return err
 	}
-	temp, err := os.CreateTemp(parent, "."+filepath.Base(path)+".*")
+	temp, err := os.CreateTemp(parent, partialPrefix)
 	if err != nil {
 		return err
 	}
@@ -33,6 +37,23 @@ func replace(path string, data []byte) error {
 		_ = os.Remove(temp.Name())
 	}
 	return err
+}
+
+// removePartial deletes the files that a killed process was writing in folder, since they may hold credentials.
+// The caller must hold the folder's lock.
+func removePartial(folder string) error {
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), partialPrefix) {
+			if err := os.Remove(filepath.Join(folder, entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // Rename gives a file or folder another name in its folder, and returns once that would survive a crash.
