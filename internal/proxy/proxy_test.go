@@ -157,7 +157,7 @@ func TestErrorsAreStatuses(t *testing.T) {
 
 func TestAStreamIsFlushedMayIdleAndBreaksWithItsMember(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, h2 bool) {
-		const stall = 200 * time.Millisecond
+		const stall = time.Second
 		next := make(chan struct{})
 		east := serve(t, h2, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/json")

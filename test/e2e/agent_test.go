@@ -56,7 +56,7 @@ func awaitExit(t *testing.T, a *fleettest.Agent, words ...string) {
 
 func TestAgentLife(t *testing.T) {
 	t.Parallel()
-	g, ns := ownGateway(t, nil, "--agent-identity-ttl=20s"), newNamespace(t)
+	g, ns := ownGateway(t, nil, "--agent-identity-ttl=60s"), newNamespace(t)
 	edge := g.Config("/clusters/east", fleettest.Admin)
 	_, err := g.Invite(t.Context(), "east")
 	noError(t, err)

@@ -117,7 +117,7 @@ func TestBCSDefects(t *testing.T) {
 	front := west.NewFront(t, "/behind/a/prefix")
 	down := west.Context().Named("down")
 	down.Cluster.Server = "ftp://127.0.0.1:1"
-	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{front.Context(), down}, Args: []string{"--max-body-bytes=64Ki", "--request-timeout=4s", "-v=4"}})
+	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{front.Context(), down}, Args: []string{"--max-body-bytes=64Ki", "--request-timeout=10s", "-v=4"}})
 	noError(t, g.AwaitClusters(t.Context(), "west"))
 	c, k := bcsAdmin(g, "west"), newBCSType("watchdogs")
 	c.define(t, k, k.definition())

@@ -44,7 +44,8 @@ func TestWatchWithKubectl(t *testing.T) {
 func TestWatchResumesFromEveryVersionDelivered(t *testing.T) {
 	t.Parallel()
 	ns, view := newNamespace(t), fleetView(gateway)
-	from := listOf(t, awaitList(t, view, configMapsPath(ns))).ResourceVersion
+	awaitWhole(t, view, configMapsPath(ns))
+	from := listOf(t, httpGet(t, view, configMapsPath(ns))).ResourceVersion
 	live := watchConfigMaps(t, view, ns, metav1.ListOptions{ResourceVersion: from})
 	for _, m := range lab.Members() {
 		addConfigMap(t, m, ns, "flags", "")

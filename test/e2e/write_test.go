@@ -55,17 +55,19 @@ func TestWriteWithEveryBodyAndPatchType(t *testing.T) {
 		if strings.Contains(c.contentType, "apply") {
 			target += "&force=true"
 		}
-		body := strings.NewReplacer("VERSION", before.ResourceVersion, "STEP", step).Replace(c.body)
-		noError(t, httpSend(t, cfg, c.method, target, body, "Content-Type", c.contentType).decode(&replied))
+		body := func(step string) string {
+			return strings.NewReplacer("VERSION", before.ResourceVersion, "STEP", step).Replace(c.body)
+		}
+		noError(t, httpSend(t, cfg, c.method, target, body(step), "Content-Type", c.contentType).decode(&replied))
 		noError(t, httpGet(t, cfg, path).decode(&after))
 		if after.Data["step"] != step || replied.Name != "flags@east" || replied.ResourceVersion != after.ResourceVersion {
 			t.Errorf("%s: the reply is %s at %s; a read shows %v at %s", c.contentType, replied.Name, replied.ResourceVersion, after.Data, after.ResourceVersion)
 		}
-		stale, want := strings.Replace(body, step+`"}`, `stale"}`, 1), http.StatusConflict
+		want := http.StatusConflict
 		if i == 0 {
 			want = http.StatusUnprocessableEntity // a failed test operation, as in a member
 		}
-		httpSend(t, cfg, c.method, target, stale, "Content-Type", c.contentType).status(t, want)
+		httpSend(t, cfg, c.method, target, body("stale"), "Content-Type", c.contentType).status(t, want)
 	}
 	if stored := storedText(t, east, ns); strings.Count(stored, "@east") != 1 || strings.Contains(stored, fleet.ClusterLabel) || !strings.Contains(stored, `"note":"flags@east"`) {
 		t.Errorf("east holds %s", stored)
