@@ -12,8 +12,8 @@ import (
 // SplitName splits a name of the fleet view, NAME@CLUSTER, at its last "@". If either part would
 // be empty, the whole is the name and cluster is empty.
 //
-// The names of RBAC objects and certificate requests may hold an "@" of their own, so split only
-// what the fleet view returned.
+// Some names, such as those of RBAC objects, may hold an "@" of their own, so split only what the
+// fleet view returned: an object's name, or a reference in it.
 func SplitName(fleetName string) (name, cluster string) {
 	at := strings.LastIndex(fleetName, fleet.Separator)
 	if at <= 0 || at == len(fleetName)-1 {

@@ -8,6 +8,13 @@ const (
 	// ClusterLabel names the cluster of an object in the fleet view. It never reaches a member.
 	ClusterLabel = "fleetgate.dev/cluster"
 
+	// ClusterNameKey is ClusterLabel as it is written after /only/, where it selects clusters by name.
+	ClusterNameKey = "fleetgate.dev_cluster"
+
+	// MemberLabelPrefix goes before the key of a ClusterLabel that a member's object has of its own,
+	// so that the fleet view can show it beside the true one.
+	MemberLabelPrefix = "member."
+
 	// ClusterLabelPrefix makes a label selector test a label of the object's cluster.
 	// A "/" in the cluster's own label key is written as "_".
 	ClusterLabelPrefix = "cluster.fleetgate.dev/"

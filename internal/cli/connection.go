@@ -75,15 +75,14 @@ func (c *connection) load() (_ *rest.Config, namespace string, _ error) {
 	return config, namespace, nil
 }
 
-// view returns a client of the context's view of the fleet, or of the whole fleet if the context is no view.
+// view returns a client of the part of the fleet that the context stands for: its view, its one
+// cluster, or else all.
 func (c *connection) view() (_ *view.Client, namespace string, _ error) {
 	config, namespace, err := c.load()
 	if err != nil {
 		return nil, "", err
 	}
-	if root := strings.TrimSuffix(gatewayRoot(config.Host), "/"); !strings.HasPrefix(config.Host+"/", root+route.FleetPrefix+"/") {
-		config.Host = root + route.FleetPrefix
-	}
+	config.Host = viewAddress(config.Host)
 	if config.Timeout == 0 {
 		config.Timeout = viewTimeout
 	}
@@ -165,6 +164,19 @@ func gatewayRoot(address string) string {
 		return u.String()
 	}
 	return address
+}
+
+// viewAddress returns the address of the fleet view that has the same clusters as a server address.
+func viewAddress(address string) string {
+	root := strings.TrimSuffix(gatewayRoot(address), "/")
+	path := strings.TrimPrefix(address, root)
+	if cluster, ok := strings.CutPrefix(path, route.ClusterPrefix); ok {
+		return root + route.FleetPrefix + "/only/" + fleet.ClusterNameKey + "=" + strings.TrimSuffix(cluster, "/")
+	}
+	if strings.HasPrefix(path+"/", route.FleetPrefix+"/") {
+		return address
+	}
+	return root + route.FleetPrefix
 }
 
 // call gets a path of the gateway's own API, or posts body to it, and decodes the answer into reply.

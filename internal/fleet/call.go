@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -18,6 +19,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
@@ -40,6 +42,8 @@ type call struct {
 	resource member.Resource
 	params   url.Values
 	query    *query.Query
+	// resuming says that the request carries on a list or a watch that was accepted before.
+	resuming bool
 
 	// authorize sets these for a read.
 	rights
@@ -74,8 +78,8 @@ func (c *call) prepare() (err error) {
 		return c.unknownType()
 	}
 	in := query.Input{
-		Namespace: info.Namespace, Only: c.route.View.Only, Names: c.names(), Namespaced: c.resource.Namespaced,
-		GoType: c.goTypes[c.kind()], HasClusterLabel: c.hasClusterLabel, Limits: c.limits, Compiler: c.compiler,
+		Namespace: info.Namespace, Only: c.only(), Definite: c.route.View.Write, Names: c.names(), Namespaced: c.resource.Namespaced,
+		GoType: c.goTypes[c.kind()], Fields: refs.Of(c.kind()), Limits: c.limits, Compiler: c.compiler,
 	}
 	// The name in Info can also come from a field selector, which the query reads itself.
 	if len(info.Parts) > 1 {
@@ -108,10 +112,12 @@ func (c *call) prepare() (err error) {
 	if c.query, err = query.Parse(in); err != nil {
 		return err
 	}
-	if c.auditCluster(c.query.Cluster); c.plain != nil {
-		return nil
+	c.auditCluster(c.query.Cluster)
+	c.resuming = c.resumes()
+	if err := c.checkClusters(c.query.Selector); err != nil || c.plain != nil {
+		return err
 	}
-	return c.refuseHelm()
+	return cmp.Or(c.checkNamedClusters(), c.refuseHelm())
 }
 
 func errNoSuchPath() error {
@@ -145,10 +151,6 @@ func (c *call) kind() schema.GroupVersionKind {
 
 func (c *call) names() object.Names {
 	return object.Names{Plain: c.plain != nil, Resource: c.resource.GVR.GroupResource(), IsCluster: func(name string) bool { return c.roster.Get(name) != nil }}
-}
-
-func (c *call) hasClusterLabel(key string) bool {
-	return slices.ContainsFunc(c.roster.Members, func(m *cache.Member) bool { return query.ClusterLabels(m.Labels()).Has(key) })
 }
 
 // inView reports whether the request is about a cluster, by its labels as they are now.
@@ -185,7 +187,7 @@ func (c *call) negotiate(shape reply.Shape) (reply.Format, error) {
 
 // item shows an entry. One that was read live has no version of the gateway's.
 func (c *call) item(e *store.Entry) reply.Item {
-	return reply.Item{Object: &e.Object, Style: object.Style{Naming: c.query.Naming, Version: e.Version}}
+	return reply.Item{Object: &e.Object, Style: c.style(c.query.Naming, e.Version)}
 }
 
 func unavailable(message string) error {

@@ -31,6 +31,8 @@ type exchange struct {
 	name   string // in the member; empty in a create
 	naming object.Naming
 	format reply.Format
+	// definitionsRead counts the CRDs that were read to judge the body.
+	definitionsRead int
 
 	// send sets these. reply is the object, also where whole is a table that holds it.
 	code         int
@@ -118,7 +120,7 @@ func (x *exchange) renameStatus(status *metav1.Status) {
 	if status.Code != http.StatusTooManyRequests {
 		details.RetryAfterSeconds = 0 // the write may have happened, and clients would repeat it
 	}
-	if details.Name != "" && (x.naming == object.Qualified || x.naming == object.InNamespaceQualified) {
+	if details.Name != "" && x.naming == object.Qualified {
 		full := object.Join(details.Name, x.member.Name)
 		status.Message = strings.Replace(status.Message, strconv.Quote(details.Name), strconv.Quote(full), 1)
 		details.Name = full
@@ -148,7 +150,7 @@ func (x *exchange) answer() error {
 		return errBadReply(x.member.Name, err)
 	}
 	o := new(decoder.Pack())
-	return out.Object(reply.Item{Object: o, Style: object.Style{Naming: x.naming, Version: x.cachedVersion(o)}})
+	return out.Object(reply.Item{Object: o, Style: x.style(x.naming, x.cachedVersion(o))})
 }
 
 // cachedVersion returns the version under which reads show this state of the object, or zero.

@@ -28,7 +28,14 @@ func (c *call) get() error {
 	if err != nil {
 		return err
 	}
-	e, err := c.resolve(from.member)
+	found, _, err := c.candidates(from.member)
+	if err == nil {
+		err = c.checkBareRead(found)
+	}
+	if err != nil {
+		return err
+	}
+	e, err := c.oneOf(found)
 	if err != nil {
 		return err
 	}
@@ -41,17 +48,22 @@ func (c *call) get() error {
 }
 
 // resolve finds the one object that the request names.
-func (c *call) resolve(memberVersion string) (*store.Entry, error) {
-	switch found, _, err := c.candidates(memberVersion); {
-	case err != nil:
+func (c *call) resolve() (*store.Entry, error) {
+	found, _, err := c.candidates("")
+	if err != nil {
 		return nil, err
-	case len(found) == 0:
+	}
+	return c.oneOf(found)
+}
+
+func (c *call) oneOf(found rows) (*store.Entry, error) {
+	switch len(found) {
+	case 0:
 		return nil, c.notFound()
-	case len(found) > 1:
-		return nil, c.ambiguous(found)
-	default:
+	case 1:
 		return found[0], nil
 	}
+	return nil, c.ambiguous(found)
 }
 
 // candidates finds the objects of the request's name, and reports the gaps: in the cache where that has the cluster,
@@ -76,7 +88,7 @@ func (c *call) candidates(memberVersion string) (rows, []cache.Gap, error) {
 		objects, missing, err := gather(c, ask, func(ctx context.Context, r *reading) (*store.Entry, error) {
 			return r.get(ctx, url.Values{"resourceVersion": {memberVersion}})
 		})
-		if err != nil && len(found) == 0 {
+		if err != nil && (len(found) == 0 || !apierrors.IsForbidden(err)) {
 			return nil, nil, err
 		}
 		found, gaps = append(found, objects...), append(gaps, missing...)
@@ -126,12 +138,14 @@ func (c *call) notFound() error {
 	err := apierrors.NewNotFound(c.resource.GVR.GroupResource(), c.route.Info.Name)
 	if cluster := c.query.Cluster; cluster != "" && len(c.members()) == 0 {
 		err.ErrStatus.Message += ": " + noSuchCluster(cluster)
+	} else if unknown := c.names().UnknownCluster(c.query.Name); unknown != "" && cluster == "" {
+		err.ErrStatus.Message += ": " + noSuchCluster(unknown)
 	}
 	return err
 }
 
 func noSuchCluster(name string) string {
-	return fmt.Sprintf("this view has no cluster %.100q; \"kubectl get clusters\" lists them all", name)
+	return fmt.Sprintf("this view has no cluster %.100q; \"fleetgate cluster list\" lists them all", name)
 }
 
 // ambiguous returns a 409 that lists the candidates, if objects of one name share a namespace.

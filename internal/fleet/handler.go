@@ -15,12 +15,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
@@ -65,7 +65,10 @@ type Handler struct {
 	goTypes   map[schema.GroupVersionKind]reflect.Type
 	watches   *quota
 	snapshots *snapshots
-	stopping  chan struct{}
+	relists   *relists
+	// defined remembers what CRDs have lately been found to define.
+	defined  *utilcache.LRUExpireCache
+	stopping chan struct{}
 }
 
 // New returns a Handler over a cache.
@@ -78,6 +81,8 @@ func New(c *cache.Cache, opts Options) *Handler {
 		cache: c, opts: opts, goTypes: scheme.AllKnownTypes(), stopping: make(chan struct{}),
 		limits:   query.Limits{Bytes: cmp.Or(opts.MaxSelectorBytes, 64<<10), Terms: cmp.Or(opts.MaxSelectorTerms, 256), Cost: uint64(cmp.Or(opts.MaxExpressionCost, 100000))},
 		compiler: query.NewCompiler(),
+		relists:  newRelists(),
+		defined:  utilcache.NewLRUExpireCache(maxDefined),
 		replies:  &reply.Factory{Scheme: scheme, StallTimeout: opts.StallTimeout},
 		watches:  newQuota("watches", cmp.Or(opts.MaxWatches, 50000), cmp.Or(opts.MaxUserWatches, 5000)),
 		snapshots: newSnapshots(
@@ -123,7 +128,9 @@ func (h *Handler) newCall(w http.ResponseWriter, req *http.Request) (*call, erro
 func (c *call) serve() error {
 	info := c.route.Info
 	switch {
-	case discovery.IsOwnGroup(info.APIGroup), info.Path == "/healthz", info.Path == "/livez", info.Path == "/readyz":
+	case discovery.IsOwnGroup(info.APIGroup):
+		return c.readOwnKind()
+	case info.Path == "/healthz", info.Path == "/livez", info.Path == "/readyz":
 		return c.serveOwn()
 	case c.caller.GetName() == user.Anonymous:
 		return apierrors.NewUnauthorized("the fleet view is open to authenticated callers only")
@@ -146,33 +153,29 @@ func (c *call) serveResource() error {
 	case info.Verb == "get":
 		return c.get()
 	case info.Verb == "list":
-		return c.list()
+		return c.noteExpiry(c.list())
 	case info.Verb == "watch":
-		return c.watch()
+		return c.noteExpiry(c.watch())
 	}
 	return c.write()
 }
 
-// serveOwn hands the request to the gateway's own API.
-func (c *call) serveOwn() error {
-	if params := c.route.Inner.Query(); params.Has(fleet.WhereParameter) || params.Has(fleet.OrderByParameter) || params.Has(fleet.CountByParameter) {
-		return badRequest("the gateway's own kinds cannot be searched; select them by label")
-	}
-	inner := c.req.WithContext(c.ctx)
-	inner.URL, inner.RequestURI = c.route.Inner, c.route.Inner.RequestURI()
-	c.opts.Own.ServeHTTP(c.w, inner)
-	return nil
-}
-
 func (c *call) discover() error {
 	c.roster = c.awaitRoster()
-	var members []*member.Member
-	for _, m := range c.roster.Members {
-		if only := c.route.View.Only; only == nil || only.Matches(query.ClusterLabels(m.Labels())) {
-			members = append(members, m.Link)
+	members := c.membersOf(c.only())
+	if err := c.checkClusters(c.only()); err != nil {
+		// client-go drops the message of an error in discovery. So kubectl is told of every type, and
+		// gets the error with its real request, and other clients at least print the warning.
+		if c.warn(err.Error()); c.kubectl() == "" {
+			return err
 		}
+		members = c.roster.Members
 	}
-	c.opts.Discovery.Serve(c.w, c.req, c.route.Inner, members)
+	links := make([]*member.Member, len(members))
+	for i, m := range members {
+		links[i] = m.Link
+	}
+	c.opts.Discovery.Serve(c.w, c.req, c.route.Inner, links)
 	return nil
 }
 

@@ -37,7 +37,10 @@ func (c *call) list() (err error) {
 	if l.Continue != "" && l.ResourceVersion != "" && l.ResourceVersion != "0" {
 		return badRequest("specifying resource version is not allowed when using continue")
 	}
-	if l.from, err = c.parsePosition(l.ResourceVersion); err != nil {
+	if l.from, err = c.listPosition(l.ResourceVersion); err != nil {
+		return err
+	}
+	if err := c.checkListNamesClusters(); err != nil {
 		return err
 	}
 	if err := c.authorize(access.List); err != nil {
@@ -81,6 +84,9 @@ func (c *call) listCached(s *source, l listing) error {
 	}
 	snap, err := c.snapshotFor(s, l, hint)
 	if err != nil {
+		return err
+	}
+	if err := c.checkCachedPaths(s); err != nil {
 		return err
 	}
 	meta := metav1.ListMeta{ResourceVersion: formatVersion(cmp.Or(l.token.Version, snap.Version))}
@@ -156,13 +162,18 @@ func (c *call) snapshotFor(s *source, l listing, limit int) (*paged, error) {
 	return snap, c.viewChanged(s, version)
 }
 
-func (c *call) pinKey(s *source, head int64) pinKey {
+// listKey is equal for requests that ask for the same objects.
+func (c *call) listKey() string {
 	request := []string{c.route.Prefix, c.route.Inner.Path}
 	for _, name := range []string{"labelSelector", "fieldSelector", fleet.WhereParameter, fleet.OrderByParameter} {
 		request = append(request, c.params.Get(name))
 	}
+	return strings.Join(request, "\x00")
+}
+
+func (c *call) pinKey(s *source, head int64) pinKey {
 	return pinKey{
-		store: s.Store, head: head, user: c.caller.GetName(), request: strings.Join(request, "\x00"),
+		store: s.Store, head: head, user: c.caller.GetName(), request: c.listKey(),
 		identity: access.IdentityOf(c.caller), rightsSince: c.rightsSince(),
 	}
 }

@@ -67,7 +67,7 @@ func (c *call) listLive(l listing) error {
 	}
 	pages, gaps, err := gather(c, c.readable(), func(ctx context.Context, r *reading) (livePage, error) {
 		params := url.Values{}
-		if sole != nil && !c.query.Sorts() && !c.query.Counts() { // all others come whole
+		if sole != nil && !c.query.Sorts() && !c.query.Counts() && len(c.query.OpenPaths()) == 0 { // all others come whole
 			params = url.Values{"continue": {l.token.Member}, "limit": {c.params.Get("limit")}, "resourceVersion": {l.from.member}}
 			if l.from.member != "" {
 				params.Set("resourceVersionMatch", string(l.ResourceVersionMatch))
@@ -96,6 +96,9 @@ func (c *call) listLive(l listing) error {
 		}
 	}
 	if err := c.reportGaps(c.withUnreviewed(gaps)); err != nil {
+		return err
+	}
+	if err := c.checkPaths(slices.Values(objects)); err != nil {
 		return err
 	}
 	objects.sortByKey()
@@ -184,7 +187,7 @@ func (c *call) watchLive(ctx context.Context, opts *internalversion.ListOptions,
 	q := c.query
 	params := url.Values{
 		"watch": {"true"}, "resourceVersion": {from.member}, "allowWatchBookmarks": {strconv.FormatBool(opts.AllowWatchBookmarks)},
-		"labelSelector": {q.MemberLabelSelector()}, "fieldSelector": {q.MemberFieldSelector()},
+		"labelSelector": {q.MemberLabelSelector()}, "fieldSelector": {q.MemberFieldSelector(m.Name)},
 	}
 	if c.params.Has("sendInitialEvents") { // only if asked for: an old member refuses it
 		params.Set("sendInitialEvents", strconv.FormatBool(wantsInitialEvents(opts)))
@@ -206,7 +209,7 @@ func (c *call) watchLive(ctx context.Context, opts *internalversion.ListOptions,
 			err = nil
 		}
 	}
-	out.EndWatch(err)
+	out.EndWatch(c.noteExpiry(err))
 	return nil
 }
 

@@ -150,12 +150,15 @@ func (c *call) locate() (*cache.Member, error) {
 		reader.caller = c.plain.Reader
 	}
 	found, gaps, err := reader.candidates("")
+	acts := c.req.Method != http.MethodGet || c.route.Stream() && c.route.Info.Subresource != "log"
 	switch {
 	case err != nil:
 		return nil, err
 	case len(found) > 1:
 		return nil, c.ambiguous(found)
-	case len(gaps) > 0 && !c.registered() && (c.req.Method != http.MethodGet || c.route.Stream() && c.route.Info.Subresource != "log"):
+	case acts && !c.roster.Synced:
+		return nil, unavailable(c.gapMessage(nil))
+	case acts && len(gaps) > 0:
 		// The cluster that was meant may be one that did not answer.
 		return nil, apierrors.NewServiceUnavailable("cannot tell which cluster holds the object: " + describeGaps(gaps) + " did not answer; name the cluster")
 	case len(found) == 0:

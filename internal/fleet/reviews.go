@@ -73,10 +73,11 @@ func (c *call) readReview(kind string, into runtime.Object) error {
 // aimReview limits the view to the cluster that the review's names give, if any.
 func (c *call) aimReview(resource schema.GroupResource, namespace, name string) (err error) {
 	names := object.Names{Resource: resource, IsCluster: c.names().IsCluster}
-	if c.query, err = query.Parse(query.Input{Namespace: namespace, Name: name, Names: names, Only: c.route.View.Only}); err == nil {
-		c.auditCluster(c.query.Cluster)
+	if c.query, err = query.Parse(query.Input{Namespace: namespace, Name: name, Names: names, Only: c.only()}); err != nil {
+		return err
 	}
-	return err
+	c.auditCluster(c.query.Cluster)
+	return c.checkClusters(c.only())
 }
 
 func (c *call) writeReview(review runtime.Object) {
@@ -140,7 +141,12 @@ func (c *call) reviewAccess() error {
 		return badRequest("a review needs exactly one of spec.resourceAttributes and spec.nonResourceAttributes")
 	}
 	if discovery.IsOwnGroup(asked.Group) {
-		return c.serveOwn()
+		if slices.Contains(discovery.OwnVerbs(), asked.Verb) {
+			return c.serveOwn()
+		}
+		review.Status = authorizationv1.SubjectAccessReviewStatus{Reason: errOwnKindsReadOnly().Error()}
+		c.writeReview(review)
+		return nil
 	}
 	if err := c.aimReview(schema.GroupResource{Group: asked.Group, Resource: asked.Resource}, asked.Namespace, asked.Name); err != nil {
 		return err

@@ -57,6 +57,7 @@ func (c *call) authorize(verb access.Verb) error {
 	var err error
 	switch {
 	case !c.sight.Nothing():
+	case verb == access.List && c.resuming && len(c.members()) == 0: // an informer learns that its last cluster has gone
 	case !undecided:
 		err = c.forbidden(q)
 	case verb != access.List:

@@ -105,6 +105,7 @@ func (c *call) checkUnambiguous(entries rows) error {
 func (c *call) writeList(format reply.Format, layouts []*object.Columns, meta metav1.ListMeta, entries iter.Seq[*store.Entry]) error {
 	out := c.replies.New(c.w, format, c.kind(), layouts)
 	defer out.Close()
+	c.noteListed()
 	if c.query.Counts() {
 		counts, err := c.query.Count(c.ctx, rows(slices.Collect(entries)))
 		if err != nil {

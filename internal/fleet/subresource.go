@@ -54,9 +54,13 @@ func (c *call) holder(bareAllowed bool) (*cache.Member, error) {
 		return c.target(c.query.Cluster)
 	}
 	if !bareAllowed {
-		return nil, c.refuseBare()
+		cluster, err := c.placeBare("")
+		if err != nil {
+			return nil, err
+		}
+		return c.target(cluster)
 	}
-	e, err := c.resolve("")
+	e, err := c.resolve()
 	if err != nil {
 		return nil, err
 	}

@@ -2,10 +2,10 @@ package fleet
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
@@ -15,7 +15,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/object"
-	"github.com/fleetgate/fleetgate/internal/query"
 )
 
 // Which one cluster a write or a stream goes to, and what cannot be right across clusters.
@@ -29,7 +28,7 @@ func (c *call) target(cluster string) (*cache.Member, error) {
 	case m == nil:
 		// Not a 404, which a client would take for the object's absence and a delete for success.
 		return nil, badRequest("%s", noSuchCluster(cluster))
-	case c.route.View.Only != nil && !c.route.View.Only.Matches(query.ClusterLabels(m.Labels())):
+	case !c.only().Matches(clusterOf(m)):
 		return nil, badRequest("the cluster %q is not in this view, which has only %s; use another context", cluster, c.route.View.Only)
 	}
 	c.auditCluster(cluster)
@@ -42,15 +41,54 @@ func (c *call) target(cluster string) (*cache.Member, error) {
 	return m, nil
 }
 
-// refuseBare answers a write or a stream by bare name, with the full name to use.
-func (c *call) refuseBare() error {
-	full := object.Join(c.query.Name, "CLUSTER")
-	if e, err := c.resolve(""); err == nil {
-		full = object.Join(c.query.Name, e.Cluster.Name)
-	} else if apierrors.IsConflict(err) {
-		return err
+// viewCluster returns the cluster that a view names by selecting no other, or "".
+func (c *call) viewCluster() (string, error) {
+	if len(c.only()) == 0 {
+		return "", nil
 	}
-	return badRequest("%q names no cluster, and a bare name only reads; use %s", c.query.Name, full)
+	if !c.roster.Synced {
+		return "", unavailable(c.gapMessage(nil))
+	}
+	if members := c.membersOf(c.only()); len(members) == 1 && c.only().Definite().Matches(clusterOf(members[0])) {
+		return members[0].Name, nil
+	}
+	return "", nil
+}
+
+// placeBare returns the cluster of a write or a stream by bare name, which only a view of one
+// cluster has. named is the cluster that the request's body gives, if any.
+func (c *call) placeBare(named string) (string, error) {
+	if unknown := c.names().UnknownCluster(c.query.Name); unknown != "" {
+		return "", badRequest("%s; if %.300q is the object's own name, add its cluster: %.400s", noSuchCluster(unknown), c.query.Name, object.Join(c.query.Name, cmp.Or(named, "CLUSTER")))
+	}
+	if cluster, err := c.viewCluster(); cluster != "" || err != nil {
+		return cluster, err
+	}
+	if named != "" {
+		return "", c.errBare(named)
+	}
+	found, _, _ := c.candidates("") // only for the advice
+	return "", c.refuseBare(found)
+}
+
+// refuseBare answers a request that would act on a bare name, with the full names of what it found.
+func (c *call) refuseBare(found rows) error {
+	switch {
+	case len(found) == 0 || c.sendsManifest(): // its labels may name another cluster
+		return c.errBare("CLUSTER")
+	case len(found) > 1:
+		return c.ambiguous(found)
+	}
+	return c.errBare(found[0].Cluster.Name)
+}
+
+func (c *call) errBare(cluster string) error {
+	other := ""
+	if c.resource.Namespaced {
+		other = fmt.Sprintf(", the namespace %s", object.Join(c.query.Namespace, cluster))
+	}
+	return badRequest("%.300q names no cluster, and a bare name only reads; use %.400s%.400s, or a view of one cluster (/fleet/write/only/%s=%s)",
+		c.query.Name, object.Join(c.query.Name, cluster), other, fleet.ClusterNameKey, cluster)
 }
 
 func (c *call) refuseUnlessWritable() error {
@@ -58,7 +96,7 @@ func (c *call) refuseUnlessWritable() error {
 		return nil
 	}
 	return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
-		"this view of the fleet changes nothing; use the context %q, or add /write after /fleet in the server's address", fleet.WriteContext)
+		"this view of the fleet takes no writes; use the context %q, or add /write after /fleet in the server's address", fleet.WriteContext)
 }
 
 // refuseAcrossClusters is for what only makes sense in one cluster's own context.

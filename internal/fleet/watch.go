@@ -42,7 +42,11 @@ func (c *call) watch() error {
 	if err != nil {
 		return err
 	}
-	from, err := c.parsePosition(opts.ResourceVersion)
+	parse := c.parsePosition
+	if wantsInitialEvents(opts) {
+		parse = c.listPosition
+	}
+	from, err := parse(opts.ResourceVersion)
 	if apierrors.IsResourceExpired(err) {
 		return c.refuseWatch(format, err)
 	} else if err != nil {
@@ -80,7 +84,7 @@ func (c *call) refuseWatch(format reply.Format, err error) error {
 	out := c.replies.New(c.w, format, c.kind(), nil)
 	defer out.Close()
 	out.BeginWatch()
-	out.EndWatch(err)
+	out.EndWatch(c.noteExpiry(err))
 	return nil
 }
 
@@ -109,7 +113,10 @@ func (c *call) watchCached(ctx context.Context, s *source, opts *internalversion
 	if err := c.reportGaps(gaps); err != nil {
 		return err
 	}
-	var err error
+	err := c.checkCachedPaths(s)
+	if err != nil {
+		return err
+	}
 	if st.watcher, err = s.Store.Watch(st.position, c.interest()); err != nil {
 		return c.refuseWatch(format, errTooOld(st.position))
 	}
@@ -124,12 +131,13 @@ func (c *call) watchCached(ctx context.Context, s *source, opts *internalversion
 	defer st.out.Close()
 	st.out.BeginWatch()
 	if initial {
+		c.noteListed()
 		err = st.sendInitial(current, c.params.Has("sendInitialEvents"))
 	}
 	if err == nil {
 		err = st.run(ctx)
 	}
-	st.out.EndWatch(err)
+	st.out.EndWatch(c.noteExpiry(err))
 	return nil
 }
 
@@ -273,7 +281,7 @@ func (st *stream) send(event store.Event) error {
 			return err
 		}
 	}
-	return st.out.Event(kind, reply.Item{Object: &shown.Object, Style: object.Style{Naming: st.query.Naming, Version: event.Version}})
+	return st.out.Event(kind, reply.Item{Object: &shown.Object, Style: st.style(st.query.Naming, event.Version)})
 }
 
 func (st *stream) matches(e *store.Entry) (bool, error) {

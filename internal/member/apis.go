@@ -84,6 +84,18 @@ func (a *APIs) FindKind(gvk schema.GroupVersionKind) (Resource, bool) {
 	return *a.kinds[gvk], true
 }
 
+// ResourceOf returns the resource that holds objects of a kind, in whichever version.
+func (a *APIs) ResourceOf(kind schema.GroupKind) (schema.GroupResource, bool) {
+	if a != nil {
+		for gvk, r := range a.kinds {
+			if gvk.GroupKind() == kind {
+				return r.GVR.GroupResource(), true
+			}
+		}
+	}
+	return schema.GroupResource{}, false
+}
+
 // Versions returns the versions that serve a resource, the preferred one first.
 func (a *APIs) Versions(gr schema.GroupResource) []string {
 	if a == nil {

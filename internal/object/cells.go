@@ -16,10 +16,11 @@ import (
 type cellKind byte
 
 const (
-	cellText     cellKind = iota // the member's JSON value
-	cellName                     // the object's name
-	cellAge                      // 3d
-	cellRestarts                 // 12 (2m ago); the bytes are the text up to the bracket
+	cellText      cellKind = iota // the member's JSON value
+	cellName                      // the object's name
+	cellReference                 // the member's JSON string, which ends in another object's name
+	cellAge                       // 3d
+	cellRestarts                  // 12 (2m ago); the bytes are the text up to the bracket
 )
 
 func (p *Parser) appendCells(dst []byte, columns *Columns, object, cells []byte) []byte {
@@ -44,6 +45,10 @@ func (p *Parser) appendCell(dst []byte, rule cellRule, object, cell []byte, impl
 	case cellName:
 		if implied || bytes.Equal(jsonscan.Text(cell), p.name) {
 			return append(dst, byte(cellName), 0)
+		}
+	case cellReference:
+		if text := jsonscan.Text(cell); len(text) > 0 && text[0] != '<' { // <none>, <unset>
+			return appendSized(append(dst, byte(cellReference)), cell)
 		}
 	case cellRestarts:
 		bracket := bytes.IndexByte(cell, '(')
@@ -96,15 +101,21 @@ func (c cell) appendTo(dst []byte, o *Object, naming Naming, now time.Time) []by
 	case cellText:
 		return append(dst, c.text...)
 	case cellName:
-		dst = jsonscan.AppendString(dst, o.Name())
-		if naming.qualifiesName() {
-			dst = append(append(append(dst[:len(dst)-1], fleet.Separator...), o.origin.Cluster...), '"')
-		}
-		return dst
+		return qualifyIf(naming == Qualified, jsonscan.AppendString(dst, o.Name()), o)
+	case cellReference:
+		return qualifyIf(naming.qualifiesReferences(), append(dst, c.text...), o)
 	}
 	dst = append(append(append(dst, '"'), c.text...), duration.HumanDuration(now.Sub(time.Unix(c.moment, 0)))...)
 	if c.kind == cellRestarts {
 		dst = append(dst, " ago)"...)
 	}
 	return append(dst, '"')
+}
+
+// qualifyIf puts the object's cluster into the JSON string that dst ends with.
+func qualifyIf(wanted bool, dst []byte, o *Object) []byte {
+	if !wanted {
+		return dst
+	}
+	return append(append(append(dst[:len(dst)-1], fleet.Separator...), o.origin.Cluster...), '"')
 }

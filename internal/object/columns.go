@@ -7,6 +7,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 // A Type remembers this many sets of columns, so that members with equal ones share them.
@@ -60,6 +62,9 @@ func HasDates(definitions []metav1.TableColumnDefinition) bool {
 func (t *Type) ruleFor(column metav1.TableColumnDefinition, path string) cellRule {
 	if column.Format == "name" {
 		return cellRule{kind: cellName}
+	}
+	if refs.IsColumn(t.GVK.GroupKind().String(), column.Name) {
+		return cellRule{kind: cellReference}
 	}
 	if column.Type == "date" && path == "" {
 		// A column without a description of its own gets one that quotes its path.

@@ -16,6 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 // shown returns all that a client can get of the object that d has just read.
@@ -152,6 +154,12 @@ func FuzzSplicesAgreeWithADecodedEdit(f *testing.F) {
 		u := unpack(t, &Origin{Type: NewType(kindOf("v1", "Pod")), Cluster: "east"}, string(text), "")
 		if o := u.object; o.Key() != NewKey(namespace, name, "east") || o.Labels().Get(key) != value {
 			t.Fatalf("%s has the key %q and the label %q", text, o.Key(), o.Labels().Get(key))
+		}
+		if strings.Contains(value, "@") {
+			want.Labels[key] += "@east"
+		}
+		if refs.IsClusterLabel(key) {
+			want.Labels = map[string]string{"member." + key: want.Labels[key]}
 		}
 		want.Name, want.ResourceVersion, want.OwnerReferences[0].Name, want.Labels["fleetgate.dev/cluster"] = name+"@east", "99", owner+"@east", "east"
 		var got metav1.PartialObjectMetadata

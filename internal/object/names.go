@@ -2,11 +2,14 @@ package object
 
 import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fleetgate/fleetgate/client"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
-// Names reads the names that a client sends about one type.
+// Names reads the names that a client sends about one type. Each method takes off at most one
+// suffix, the last, and returns no cluster for a bare name.
 type Names struct {
 	// Resource is the type.
 	Resource schema.GroupResource
@@ -16,35 +19,41 @@ type Names struct {
 	IsCluster func(name string) bool
 }
 
-// Split takes the cluster off an object's own name; a bare name has none. What follows the last
-// "@" is a cluster, even an unknown one, except in the types whose own names may hold an "@".
+// Split takes the cluster off an object's own name. What follows the last "@" is a cluster, even
+// an unknown one, except in the types whose own names may hold an "@".
 func (n Names) Split(name string) (bare, cluster string) {
-	if n.Plain || n.MayHoldSeparator() {
+	if n.MayHoldSeparator() {
 		return n.SplitKnown(name)
 	}
-	return Split(name)
+	return n.SplitAny(name)
 }
 
-// SplitPlace takes the cluster off the name of a namespace or a node, which has no "@" of its own.
-func (n Names) SplitPlace(name string) (bare, cluster string) {
+// SplitAny takes the cluster, even an unknown one, off a name that has no "@" of its own.
+func (n Names) SplitAny(name string) (bare, cluster string) {
 	if n.Plain {
 		return name, ""
 	}
 	return Split(name)
 }
 
-// MayHoldSeparator reports whether a member accepts an "@" in the type's names.
-func (n Names) MayHoldSeparator() bool {
-	return n.Resource.Group == "rbac.authorization.k8s.io" || n.Resource.Group == "certificates.k8s.io"
-}
-
-// SplitKnown takes the cluster off a value that may be a name, if that cluster is in the fleet.
+// SplitKnown takes the cluster off a value that may have an "@" of its own, if that cluster is in the fleet.
 func (n Names) SplitKnown(value string) (bare, cluster string) {
-	if bare, cluster := Split(value); cluster != "" && !n.Plain && n.IsCluster(cluster) {
+	if bare, cluster := n.SplitAny(value); cluster != "" && n.IsCluster(cluster) {
 		return bare, cluster
 	}
 	return value, ""
 }
+
+// UnknownCluster returns what follows a name's last "@", if a cluster could be called so and none is.
+func (n Names) UnknownCluster(name string) string {
+	if _, cluster := n.SplitAny(name); cluster != "" && len(validation.IsDNS1123Label(cluster)) == 0 && !n.IsCluster(cluster) {
+		return cluster
+	}
+	return ""
+}
+
+// MayHoldSeparator reports whether a member may accept an "@" in the type's names.
+func (n Names) MayHoldSeparator() bool { return refs.MayHoldSeparator(n.Resource) }
 
 // Split splits NAME@CLUSTER at the last "@". If either part would be empty, the name is bare.
 func Split(name string) (bare, cluster string) { return client.SplitName(name) }

@@ -51,12 +51,12 @@ func TestNamings(t *testing.T) {
 	const label, note = `,"fleetgate.dev/cluster":"east"`, `"resource.karmada.io/cached-from-cluster":"east",`
 	u := unpack(t, &Origin{Type: NewType(kindOf("apps/v1", "Deployment")), Cluster: "east"}, fmt.Sprintf(shape, "", "", "7", "", "", ""), "")
 	for style, want := range map[Style]string{
-		{Qualified, 99}:            fmt.Sprintf(shape, "@east", "", "99", label, "", "@east"),
-		{Bare, 99}:                 fmt.Sprintf(shape, "", "", "99", label, "", "@east"),
-		{InNamespace, 0}:           fmt.Sprintf(shape, "", "@east", "7", "", "", ""),
-		{InNamespaceQualified, 99}: fmt.Sprintf(shape, "@east", "@east", "99", "", "", ""),
-		{Annotated, 99}:            fmt.Sprintf(shape, "", "", "99", "", note, ""),
-		{Unchanged, 0}:             fmt.Sprintf(shape, "", "", "7", "", "", ""),
+		{Qualified, 99, false}:  fmt.Sprintf(shape, "@east", "", "99", label, "", "@east"),
+		{Bare, 99, false}:       fmt.Sprintf(shape, "", "", "99", label, "", "@east"),
+		{InNamespace, 0, false}: fmt.Sprintf(shape, "", "@east", "7", "", "", ""),
+		{Qualified, 99, true}:   fmt.Sprintf(shape, "@east", "", "99", label, "", ""),
+		{Annotated, 99, false}:  fmt.Sprintf(shape, "", "", "99", "", note, ""),
+		{Unchanged, 0, false}:   fmt.Sprintf(shape, "", "", "7", "", "", ""),
 	} {
 		sameJSON(t, u.AppendObject(nil, style), want)
 		sameJSON(t, u.AppendMetadata(nil, style), string(jsonscan.Find([]byte(want), "metadata")))
@@ -70,7 +70,7 @@ func TestTheClusterLabelFitsEveryShape(t *testing.T) {
 		{"v1", "Pod", `{"metadata":{}}`, `{"metadata":{"labels":{L}}}`},
 		{"v1", "Pod", `{"metadata":{"labels":null,"uid":"1"}}`, `{"metadata":{"labels":{L},"uid":"1"}}`},
 		{"v1", "Pod", `{"metadata":{"labels":{}}}`, `{"metadata":{"labels":{L}}}`},
-		{"v1", "Pod", `{"metadata":{"labels":{"a":"b","fleetgate.dev\/cluster":"west"}}}`, `{"metadata":{"labels":{"a":"b",L}}}`},
+		{"v1", "Pod", `{"metadata":{"labels":{"a":"b","fleetgate.dev\/cluster":"west"}}}`, `{"metadata":{"labels":{"a":"b","member.fleetgate.dev/cluster":"west",L}}}`},
 		{"v1", "Service", `{"metadata":{},"spec":{"selector":{"a":"b"}}}`, `{"metadata":{"labels":{L}},"spec":{"selector":{"a":"b",L}}}`},
 		{"v1", "Service", `{"metadata":{},"spec":{"selector":{}}}`, `{"metadata":{"labels":{L}},"spec":{"selector":{}}}`},
 		{"policy/v1", "PodDisruptionBudget", `{"metadata":{},"spec":{"selector":{}}}`, `{"metadata":{"labels":{L}},"spec":{"selector":{"matchLabels":{L}}}}`},
@@ -81,9 +81,6 @@ func TestTheClusterLabelFitsEveryShape(t *testing.T) {
 	} {
 		got := unpack(t, &Origin{Type: NewType(kindOf(c.apiVersion, c.kind)), Cluster: "east"}, c.in, "").AppendItem(nil, Style{})
 		sameJSON(t, got, strings.NewReplacer("{L}", "{"+label+"}", ",L}", ","+label+"}").Replace(c.want))
-		if strings.Contains(string(got), "west") {
-			t.Errorf("a member's own cluster label shows in %s", got)
-		}
 	}
 }
 
@@ -112,7 +109,7 @@ func FuzzAnyJSONComesOutAsJSON(f *testing.F) {
 		u.Unpack(new(p.Pack()))
 		for naming := Qualified; naming <= Unchanged; naming++ {
 			cells := NewTable([]*Columns{origin.Columns}).AppendCells(nil, &u, naming, time.Now())
-			for _, out := range [][]byte{u.AppendObject(nil, Style{naming, 9}), u.AppendMetadata(nil, Style{naming, 9}), cells} {
+			for _, out := range [][]byte{u.AppendObject(nil, Style{Naming: naming, Version: 9}), u.AppendMetadata(nil, Style{Naming: naming, Version: 9}), cells} {
 				if !json.Valid(out) || !utf8.Valid(out) {
 					t.Fatalf("%s came out as %s", text, out)
 				}
@@ -157,6 +154,17 @@ func TestRelativeTimesCountFromTheObject(t *testing.T) {
 		origin := &Origin{Type: typ, Cluster: "east", Columns: typ.Columns(definitions, map[string]string{"Turned": `.turns[?(@.side=="b")].at`})}
 		u := unpack(t, origin, "{"+meta+c.rest+"}", `["a",`+c.cell+`]`)
 		sameJSON(t, NewTable([]*Columns{origin.Columns}).AppendCells(nil, u, Qualified, now), `["a@east","east",`+c.want+`]`)
+	}
+}
+
+func TestCellsNameOtherObjectsAsTheViewDoes(t *testing.T) {
+	typ := NewType(kindOf("v1", "Pod"))
+	origin := &Origin{Type: typ, Cluster: "east", Columns: typ.Columns(columnsNamed("Name,IP,Node,Nominated Node"), nil)}
+	u := unpack(t, origin, `{"metadata":{"name":"a"}}`, `["a","10.0.0.1","n1","\u003cnone\u003e"]`)
+	for naming, want := range map[Naming]string{
+		Qualified: `["a@east","east","10.0.0.1","n1@east","<none>"]`, InNamespace: `["a","east","10.0.0.1","n1","<none>"]`,
+	} {
+		sameJSON(t, NewTable([]*Columns{origin.Columns}).AppendCells(nil, u, naming, time.Now()), want)
 	}
 }
 

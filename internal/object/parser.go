@@ -10,10 +10,8 @@ import (
 	"unicode/utf8"
 	"unique"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 const (
@@ -169,7 +167,7 @@ func (p *Parser) walk(t *Type, text []byte) (hasKind bool, err error) {
 		case string(key) == "metadata" && p.metaStart != 0:
 			return false, errRepeated(key)
 		case string(key) == "metadata" && c.Peek() == '{':
-			if err := p.walkMetadata(&c); err != nil {
+			if err := p.walkMetadata(&c, t.fields); err != nil {
 				return false, err
 			}
 			continue
@@ -177,9 +175,9 @@ func (p *Parser) walk(t *Type, text []byte) (hasKind bool, err error) {
 			hasKind = true
 		case string(key) == holder && wantSelector:
 			wantSelector = false
-			p.walkSelector(c, t.selector)
+			p.markSelector(c, t.selector)
 		}
-		c.Skip()
+		p.markFields(&c, t.fields.Child(key), t.fields)
 	}
 	if p.metaStart == 0 {
 		return false, fmt.Errorf("%w: it has no metadata", ErrMalformed)
@@ -187,8 +185,9 @@ func (p *Parser) walk(t *Type, text []byte) (hasKind bool, err error) {
 	return hasKind, nil
 }
 
-func (p *Parser) walkMetadata(c *jsonscan.Cursor) error {
+func (p *Parser) walkMetadata(c *jsonscan.Cursor, root *refs.Field) error {
 	p.metaStart = c.Pos
+	fields := root.Child([]byte("metadata"))
 	c.EnterObject()
 	missing := entryField
 	if c.Peek() == '}' {
@@ -217,15 +216,14 @@ func (p *Parser) walkMetadata(c *jsonscan.Cursor) error {
 			if err := p.readLabels(*c); err != nil {
 				return err
 			}
-			p.markEntry(c, spliceLabel, fleet.ClusterLabel)
+			p.markNewEntry(*c, spliceLabel)
+			p.markFields(c, fields.Child(key), root)
 		case string(key) == "annotations" && !hasAnnotations:
 			hasAnnotations = true
-			p.walkLastApplied(*c)
-			p.markEntry(c, spliceAnnotation, SourceAnnotation)
-		case string(key) == "ownerReferences":
-			p.walkOwners(c)
+			p.markSourceAnnotation(*c)
+			p.markFields(c, fields.Child(key), root)
 		default:
-			c.Skip()
+			p.markFields(c, fields.Child(key), root)
 		}
 	}
 	p.metaEnd = c.Pos
@@ -236,34 +234,6 @@ func (p *Parser) walkMetadata(c *jsonscan.Cursor) error {
 		p.splices = append(p.splices, splice{at: p.metaStart + 1, kind: spliceAnnotation, form: missing})
 	}
 	return nil
-}
-
-// markEnd consumes a string, notes a splice before its closing quote, and returns its content.
-func (p *Parser) markEnd(c *jsonscan.Cursor, kind spliceKind) []byte {
-	text := jsonscan.Text(c.Skip())
-	if len(text) > 0 {
-		p.splices = append(p.splices, splice{at: c.Pos - 1, kind: kind})
-	}
-	return text
-}
-
-// markEntry consumes a map, and notes the splice that sets one key in it.
-func (p *Parser) markEntry(c *jsonscan.Cursor, kind spliceKind, want string) {
-	start := c.Pos
-	if !c.EnterObject() {
-		p.splices = append(p.splices, splice{at: start, drop: c.Pos - start, kind: kind, form: entryMap})
-		return
-	}
-	s := splice{at: c.Pos, kind: kind, form: entryAlone}
-	for key, ok := c.Key(); ok; key, ok = c.Key() {
-		at := c.Pos
-		if value := c.Skip(); string(key) == want {
-			s.at, s.drop, s.form = at, len(value), entryValue
-		} else if s.form == entryAlone {
-			s.form = entryFirst
-		}
-	}
-	p.splices = append(p.splices, s)
 }
 
 func (p *Parser) readLabels(c jsonscan.Cursor) error {
@@ -278,78 +248,4 @@ func (p *Parser) readLabels(c jsonscan.Cursor) error {
 		p.pairs = append(append(append(append(p.pairs, key...), 0), value...), 0)
 	}
 	return nil
-}
-
-func (p *Parser) walkOwners(c *jsonscan.Cursor) {
-	for ok := c.EnterArray(); ok && c.Item(); c.Skip() {
-		if owner := *c; owner.Seek("name") {
-			p.markEnd(&owner, spliceOwner)
-		}
-	}
-}
-
-func (p *Parser) walkSelector(c jsonscan.Cursor, shape selectorShape) {
-	if !c.Seek("selector") {
-		return
-	}
-	switch {
-	case shape == stringSelector:
-		p.markEnd(&c, spliceSelectorText)
-	case c.Peek() != '{':
-		// No selector selects no pods, and must go on doing so.
-	case shape == mapSelector:
-		if c.Text[c.Pos+1] != '}' {
-			p.markEntry(&c, spliceSelector, fleet.ClusterLabel)
-		}
-	default:
-		s := splice{at: c.Pos + 1, kind: spliceSelector, form: entryField}
-		if c.Text[s.at] == '}' {
-			s.form = entryFieldAlone
-		}
-		if c.Seek("matchLabels") {
-			p.markEntry(&c, spliceSelector, fleet.ClusterLabel)
-		} else {
-			p.splices = append(p.splices, s)
-		}
-	}
-}
-
-// walkLastApplied marks the name and namespace inside kubectl's record of the last apply. The
-// member holds that record without the fleet's names; kubectl says "unchanged" only if it reads
-// back exactly what it wrote.
-func (p *Parser) walkLastApplied(c jsonscan.Cursor) {
-	if !c.Seek(corev1.LastAppliedConfigAnnotation) {
-		return
-	}
-	start := c.Pos + 1
-	quoted := c.Skip()
-	record := jsonscan.Text(quoted)
-	if clean, err := jsonscan.Clean(record); err != nil || !bytes.HasPrefix(record, clean) {
-		return
-	}
-	for kind, field := range [...]string{spliceName: "name", spliceNamespace: "namespace"} {
-		inner := jsonscan.At(record)
-		if field == "" || !inner.Seek("metadata", field) || len(jsonscan.Text(inner.Skip())) == 0 {
-			continue
-		}
-		if at, ok := quoteOffset(quoted[1:], bytes.Count(record[:inner.Pos], []byte{'"'})); ok {
-			p.splices = append(p.splices, splice{at: start + at, kind: spliceKind(kind)})
-		}
-	}
-}
-
-// quoteOffset returns where the n-th quote of a string's content is written in its escaped form.
-func quoteOffset(escaped []byte, n int) (int, bool) {
-	for i := 0; i < len(escaped)-1; i++ {
-		if escaped[i] != '\\' {
-			continue
-		}
-		if escaped[i+1] == '"' || bytes.HasPrefix(escaped[i+1:], []byte("u0022")) {
-			if n--; n == 0 {
-				return i, true
-			}
-		}
-		i++
-	}
-	return 0, false
 }

@@ -17,28 +17,29 @@ const SourceAnnotation = "resource.karmada.io/cached-from-cluster"
 type Naming uint8
 
 const (
-	// Qualified is the fleet view: NAME@CLUSTER, in owner references too, and the cluster label on
+	// Qualified is the fleet view: NAME@CLUSTER, in references too, and the cluster label on
 	// the object and in its pod selector.
 	Qualified Naming = iota
 	// Bare is Qualified, except that the object's own name is as the member has it.
 	Bare
 	// InNamespace shows the member's own object, in the namespace NAMESPACE@CLUSTER.
 	InNamespace
-	// InNamespaceQualified is InNamespace, except that the object's own name is NAME@CLUSTER.
-	InNamespaceQualified
 	// Annotated shows the member's own object with SourceAnnotation.
 	Annotated
 	// Unchanged shows the member's own object.
 	Unchanged
 )
 
-func (n Naming) qualifiesName() bool { return n == Qualified || n == InNamespaceQualified }
+func (n Naming) qualifiesReferences() bool { return n == Qualified || n == Bare }
 
 // Style is how one object is written.
 type Style struct {
 	Naming Naming
 	// Version is the resource version to show. Zero means the member's own.
 	Version int64
+	// ShortReferences leaves the suffix off each reference that means the same without it, as a
+	// manifest does.
+	ShortReferences bool
 }
 
 // ResourceVersion returns the version that an object shows in this style.
@@ -63,7 +64,9 @@ const (
 	spliceVersion   spliceKind = iota // between the quotes of the resource version
 	spliceName                        // at the end of the object's own name
 	spliceNamespace                   // at the end of its namespace
-	spliceOwner                       // at the end of an owner's name
+	spliceReference                   // at the end of another object's name
+	spliceSuffix                      // at the end of a value whose own "@" must not pass for the fleet's
+	spliceKeyPrefix                   // at the start of a member's own cluster label
 	spliceLabel
 	spliceSelector     // the cluster label, in a matchLabels or a plain selector
 	spliceSelectorText // at the end of a selector that is written as a string
@@ -92,18 +95,20 @@ func nextSplice(b []byte) (splice, []byte) {
 	return splice{at: int(at), drop: int(drop), kind: spliceKind(b[0] >> 4), form: entryForm(b[0] & 15)}, b[1+n+m:]
 }
 
-func (k spliceKind) appliesTo(n Naming) bool {
-	switch k {
+func (k spliceKind) appliesTo(style Style) bool {
+	switch n := style.Naming; k {
 	case spliceVersion:
 		return true
 	case spliceName:
-		return n.qualifiesName()
+		return n == Qualified
 	case spliceNamespace:
-		return n == InNamespace || n == InNamespaceQualified
+		return n == InNamespace
 	case spliceAnnotation:
 		return n == Annotated
+	case spliceReference:
+		return n.qualifiesReferences() && !style.ShortReferences
 	default:
-		return n == Qualified || n == Bare
+		return n.qualifiesReferences()
 	}
 }
 
@@ -129,7 +134,7 @@ func (u *Unpacked) appendRange(dst []byte, from, to int, style Style) []byte {
 	cluster := u.object.origin.Cluster // a DNS label, which needs no escaping
 	for rest := u.splices; len(rest) > 0; {
 		var s splice
-		if s, rest = nextSplice(rest); s.at < from || s.at >= to || !s.kind.appliesTo(style.Naming) {
+		if s, rest = nextSplice(rest); s.at < from || s.at >= to || !s.kind.appliesTo(style) {
 			continue
 		}
 		dst, from = append(dst, u.text[from:s.at]...), s.at+s.drop
@@ -140,8 +145,10 @@ func (u *Unpacked) appendRange(dst []byte, from, to int, style Style) []byte {
 			} else {
 				dst = strconv.AppendInt(dst, style.Version, 10)
 			}
-		case spliceName, spliceNamespace, spliceOwner:
+		case spliceName, spliceNamespace, spliceReference, spliceSuffix:
 			dst = append(append(dst, fleet.Separator...), cluster...)
+		case spliceKeyPrefix:
+			dst = append(dst, fleet.MemberLabelPrefix...)
 		case spliceLabel:
 			dst = appendEntry(dst, s.form, "labels", fleet.ClusterLabel, cluster)
 		case spliceSelector:

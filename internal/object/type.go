@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 const (
@@ -26,6 +27,7 @@ type Type struct {
 	GVK schema.GroupVersionKind
 
 	head     []byte // {"kind":"Pod","apiVersion":"v1",
+	fields   *refs.Field
 	selector selectorShape
 	seed     maphash.Seed
 
@@ -54,7 +56,7 @@ func NewType(gvk schema.GroupVersionKind) *Type {
 func NewPassingType(gvk schema.GroupVersionKind) *Type {
 	head := jsonscan.AppendString([]byte(`{"kind":`), gvk.Kind)
 	head = jsonscan.AppendString(append(head, `,"apiVersion":`...), gvk.GroupVersion().String())
-	return &Type{GVK: gvk, head: append(head, ','), selector: selectorOf(gvk.GroupKind()), seed: maphash.MakeSeed()}
+	return &Type{GVK: gvk, head: append(head, ','), fields: refs.Of(gvk), selector: selectorOf(gvk.GroupKind()), seed: maphash.MakeSeed()}
 }
 
 // compress returns the payload compressed, in memory of its own, and the dictionary's number.

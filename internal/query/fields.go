@@ -1,14 +1,19 @@
 package query
 
 import (
+	"cmp"
+	"reflect"
 	"strings"
 
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
 
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 const (
@@ -24,6 +29,9 @@ type fieldTest struct {
 	// cluster, if set, is the only cluster in which the value can be equal.
 	cluster string
 	negated bool
+	// kinds is set for the name of a binding's subject, and leads to the kinds beside the names. Only a
+	// service account is then in a cluster: any other subject must be called VALUE@CLUSTER itself.
+	kinds Path
 }
 
 // Field is a selectable field of a type.
@@ -51,13 +59,16 @@ func (q *Query) parseFields(in Input) (qualified bool, err error) {
 		if test.Field, err = fieldOf(in, term.Field); err != nil {
 			return false, badRequest("field label not supported: %.300s: %v", term.Field, err)
 		}
-		test.value, test.cluster = splitValue(in.Names, term.Field, term.Value)
-		if !test.negated {
+		if err := q.splitValue(in, &test, term.Value); err != nil {
+			return false, err
+		}
+		if !test.negated && test.kinds == "" {
 			if err := q.limitTo(test.cluster); err != nil {
 				return false, err
 			}
 		}
-		q.memberFields = append(q.memberFields, term.Field+string(term.Operator)+fields.EscapeValue(test.value))
+		q.terms = append(q.terms, test)
+		q.noteOpenPath(term.Field, test.Field, (test.value == test.absent) != test.negated)
 		switch plain := !test.negated && test.value != ""; {
 		case plain && term.Field == nameField && q.Name == "":
 			q.Name, qualified = test.value, test.cluster != ""
@@ -70,19 +81,35 @@ func (q *Query) parseFields(in Input) (qualified bool, err error) {
 	return qualified, nil
 }
 
-// splitValue takes @CLUSTER off the value of a field that holds a name. Others, such as an image
-// with a digest, keep their "@".
-func splitValue(names object.Names, field, value string) (bare, cluster string) {
-	switch last := field[strings.LastIndexByte(field, '.')+1:]; {
-	case field == nameField:
-		return names.Split(value)
-	case field == namespaceField || field == "spec.nodeName":
-		return names.SplitPlace(value)
-	case strings.HasPrefix(field, "metadata.labels.") || strings.HasPrefix(field, "metadata.annotations."):
-	case last == "name" || last == "namespace" || strings.HasSuffix(last, "Name") || field == "spec.host":
-		return names.SplitKnown(value)
+// splitValue sets a test's value. It takes @CLUSTER off where a write would; any other field, such
+// as an image with a digest, keeps its "@".
+func (q *Query) splitValue(in Input, test *fieldTest, value string) (err error) {
+	test.value = value
+	parent, field := in.Fields.At(string(test.paths[0]))
+	role := refs.Parent
+	if field != nil {
+		role = field.Role
+	} else if test.name == "involvedObject.uid" || test.name == "regarding.uid" {
+		role = refs.AnyName // a kubelet gives its node's name there, and so does "kubectl describe node"
 	}
-	return value, ""
+	switch literal, ofSubject := q.Naming == object.InNamespace, role == refs.Name && parent.Role == refs.Subject; {
+	case role == refs.OwnName:
+		if test.value, test.cluster, err = q.splitName(in.Names, value); literal {
+			return err
+		}
+	case role == refs.OwnNamespace, role == refs.Namespace, role == refs.Name && !ofSubject:
+		test.value, test.cluster = in.Names.SplitAny(value)
+	case literal || !role.LosesSuffix():
+		return nil
+	default:
+		if test.value, test.cluster = in.Names.SplitKnown(value); ofSubject && test.cluster != "" {
+			test.kinds = test.paths[0][:len(test.paths[0])-len("name")] + "kind"
+		}
+	}
+	if test.negated {
+		q.UnknownExcluded = cmp.Or(q.UnknownExcluded, in.Names.UnknownCluster(value))
+	}
+	return err
 }
 
 func fieldOf(in Input, name string) (Field, error) {
@@ -91,7 +118,11 @@ func fieldOf(in Input, name string) (Field, error) {
 		return Field{paths, end}, nil
 	}
 	path := Path(strings.NewReplacer("[*]", "", "[]", "").Replace(name))
-	end, err := path.check(in.GoType)
+	t := in.GoType
+	if head, _, _ := strings.Cut(string(path), "."); t == nil && (head == "metadata" || head == "kind" || head == "apiVersion") {
+		t = reflect.TypeFor[metav1.PartialObjectMetadata]()
+	}
+	end, err := path.check(t)
 	return Field{[]Path{path}, end}, err
 }
 
@@ -114,13 +145,34 @@ func standardPaths(resource schema.GroupResource, field string) []Path {
 
 func (t *fieldTest) matches(o *object.Object, u *object.Unpacked) bool {
 	equal := false
-	if t.cluster == "" || t.cluster == o.Origin().Cluster {
+	if t.kinds != "" {
+		equal = t.hasSubject(o, u)
+	} else if t.cluster == "" || t.cluster == o.Origin().Cluster {
 		t.Values(o, u, func(value []byte) bool {
 			equal = string(value) == t.value
 			return !equal
 		})
 	}
 	return equal != t.negated
+}
+
+// hasSubject reports whether a binding has a subject that the view calls VALUE@CLUSTER.
+func (t *fieldTest) hasSubject(o *object.Object, u *object.Unpacked) (found bool) {
+	var isAccount []bool // every subject has both a kind and a name
+	t.kinds.Walk(o, u, func(kind []byte) bool {
+		isAccount = append(isAccount, string(jsonscan.Text(kind)) == rbacv1.ServiceAccountKind)
+		return true
+	})
+	t.Values(o, u, func(name []byte) bool {
+		if len(isAccount) > 0 && isAccount[0] {
+			found = string(name) == t.value && o.Origin().Cluster == t.cluster
+		} else {
+			found = string(name) == object.Join(t.value, t.cluster)
+		}
+		isAccount = isAccount[min(1, len(isAccount)):]
+		return !found
+	})
+	return found
 }
 
 // Values calls visit with the text of each value that the field has in an object, at least once,

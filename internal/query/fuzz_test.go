@@ -88,7 +88,7 @@ func FuzzFieldSelectorsReachAMemberUnchanged(f *testing.F) {
 			}
 			return slices.Sorted(slices.Values(all))
 		}
-		if got, want := terms(q.MemberFieldSelector()), terms(text); !slices.Equal(got, want) {
+		if got, want := terms(q.MemberFieldSelector("")), terms(text); !slices.Equal(got, want) {
 			t.Fatalf("a member would get %q, want %q", got, want)
 		}
 	})

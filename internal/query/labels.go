@@ -9,6 +9,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 func (q *Query) parseLabels(in Input) error {
@@ -27,21 +28,20 @@ func (q *Query) parseLabels(in Input) error {
 		return err
 	}
 	for _, term := range terms {
-		key, ofCluster := strings.CutPrefix(term.Key(), fleet.ClusterLabelPrefix)
-		switch values := equalValues(term); {
-		case ofCluster && !in.HasClusterLabel(key):
-			return badRequest("no cluster has the label %q that %s tests; see \"kubectl get clusters --show-labels\", and write a key's \"/\" as \"_\"", key, term.Key())
-		case ofCluster:
-			// Clipped, because the requirements of /only belong to the caller.
-			q.clusterLabels = append(slices.Clip(q.clusterLabels), term)
-		case term.Key() != fleet.ClusterLabel:
+		key := term.Key()
+		if key != fleet.ClusterLabel && !strings.HasPrefix(key, fleet.ClusterLabelPrefix) {
+			if memberKey := refs.MemberKey(key); memberKey != key && !in.Names.Plain {
+				renamed, _ := labels.NewRequirement(memberKey, term.Operator(), term.ValuesUnsorted()) // only the key's prefix is shorter
+				term = *renamed
+			}
 			q.labels = append(q.labels, term)
-		case len(values) == 1 && values[0] != "":
+			continue
+		}
+		q.Selector = append(q.Selector, term)
+		if values := equalValues(term); key == fleet.ClusterLabel && len(values) == 1 {
 			if err := q.limitTo(values[0]); err != nil {
 				return err
 			}
-		default:
-			q.clusterNames = append(q.clusterNames, term)
 		}
 	}
 	return nil
@@ -99,36 +99,3 @@ func matchAll(terms labels.Requirements, set labels.Labels) bool {
 	}
 	return true
 }
-
-// ClusterLabels is a cluster's labels under the keys that selectors use: with or without
-// fleet.ClusterLabelPrefix, and with "_" for a key's "/".
-type ClusterLabels labels.Set
-
-// Lookup returns the value of a label, and whether it is set.
-func (l ClusterLabels) Lookup(key string) (string, bool) {
-	key = strings.TrimPrefix(key, fleet.ClusterLabelPrefix)
-	if value, ok := l[key]; ok || strings.Contains(key, "/") {
-		return value, ok
-	}
-	value, ok := l[strings.Replace(key, "_", "/", 1)] // a key's prefix is a DNS name, which has no "_"
-	return value, ok
-}
-
-// Has reports whether a label is set.
-func (l ClusterLabels) Has(key string) bool {
-	_, ok := l.Lookup(key)
-	return ok
-}
-
-// Get returns the value of a label, or "".
-func (l ClusterLabels) Get(key string) string {
-	value, _ := l.Lookup(key)
-	return value
-}
-
-// nameLabel is the label fleet.ClusterLabel of a cluster's objects.
-type nameLabel string
-
-func (l nameLabel) Lookup(string) (string, bool) { return string(l), true }
-func (l nameLabel) Has(string) bool              { return true }
-func (l nameLabel) Get(string) string            { return string(l) }

@@ -25,7 +25,7 @@ type key struct {
 	downward bool
 }
 
-func parseKey(in Input, parameter, name string) (k key, err error) {
+func (q *Query) parseKey(in Input, parameter, name string) (k key, err error) {
 	k.name = strings.TrimPrefix(name, ".")
 	switch path := k.name; path {
 	case fleet.ClusterKey:
@@ -35,6 +35,7 @@ func parseKey(in Input, parameter, name string) (k key, err error) {
 		if k.field, err = fieldOf(in, path); err != nil {
 			return k, badRequest("%s cannot use %.300q: %v", parameter, name, err)
 		}
+		q.noteOpenPath(name, k.field, false)
 	}
 	return k, nil
 }
@@ -47,7 +48,7 @@ func (q *Query) parseKeys(in Input) error {
 	case in.OrderBy != "" && in.CountBy != "":
 		return badRequest("counts come sorted by count, so leave %s out", fleet.OrderByParameter)
 	case in.CountBy != "":
-		k, err := parseKey(in, fleet.CountByParameter, in.CountBy)
+		k, err := q.parseKey(in, fleet.CountByParameter, in.CountBy)
 		q.countBy = &k
 		return err
 	case len(names) > maxOrderKeys:
@@ -55,7 +56,7 @@ func (q *Query) parseKeys(in Input) error {
 	case in.OrderBy != "":
 		for _, name := range names {
 			name, downward := strings.CutPrefix(strings.TrimSpace(name), "-")
-			k, err := parseKey(in, fleet.OrderByParameter, name)
+			k, err := q.parseKey(in, fleet.OrderByParameter, name)
 			if err != nil {
 				return err
 			}

@@ -97,25 +97,36 @@ type leaf struct {
 	absent string
 	// quantity is set for a string that is an amount, such as 100m or 2Gi.
 	quantity bool
+	// open is set for a path into a map or embedded JSON, whose keys the type does not tell.
+	open bool
+	// custom is set where there is no Go type.
+	custom bool
 }
 
-// check makes sure that the path leads to a single value in a Go API type, which may be nil.
-func (p Path) check(t reflect.Type) (leaf, error) {
+// steps returns the path's keys, split at every dot and without their indexes.
+func (p Path) steps() ([]string, error) {
 	steps := strings.Split(string(p), ".")
 	for i, step := range steps {
 		if at := strings.IndexByte(step, '['); at >= 0 {
 			if index, rest := cutIndex(step[at:]); index < 0 || rest != "" {
-				return leaf{}, errors.New("write an index as [0], or leave it out to mean every element")
+				return nil, errors.New("write an index as [0], or leave it out to mean every element")
 			}
 			steps[i] = step[:at]
 		}
 	}
 	if slices.Contains(steps, "") {
-		return leaf{}, errors.New("write a path as keys with dots between them")
+		return nil, errors.New("write a path as keys with dots between them")
 	}
-	if t == nil {
-		return leaf{}, nil
+	return steps, nil
+}
+
+// check makes sure that the path leads to a single value in a Go API type, which may be nil.
+func (p Path) check(t reflect.Type) (leaf, error) {
+	steps, err := p.steps()
+	if err != nil || t == nil {
+		return leaf{custom: true}, err
 	}
+	open := false
 	always := true // no pointer, list or map lies on the way
 	for i := 0; ; {
 		switch kind := t.Kind(); {
@@ -128,16 +139,16 @@ func (p Path) check(t reflect.Type) (leaf, error) {
 			if name := t.Name(); i < len(steps) && !slices.Contains([]string{"RawExtension", "JSON", "FieldsV1"}, name) && !strings.HasPrefix(name, "JSONSchemaPropsOr") {
 				break
 			}
-			return leaf{quantity: t.Name() == "Quantity"}, nil
+			return leaf{quantity: t.Name() == "Quantity", open: open || i < len(steps)}, nil
 		case i == len(steps) && (kind == reflect.Struct || kind == reflect.Map):
 			return leaf{}, fmt.Errorf("it holds an object; name a value inside it%s", hint(t))
 		case i == len(steps):
-			return leaf{absent: zeroText(t, always)}, nil
+			return leaf{absent: zeroText(t, always), open: open}, nil
 		case kind == reflect.Map:
 			if elem := t.Elem(); elem.Kind() != reflect.Struct || elem.Name() == "Quantity" {
-				return leaf{quantity: elem.Name() == "Quantity"}, nil // the rest of the path is the key
+				return leaf{quantity: elem.Name() == "Quantity", open: true}, nil // the rest of the path is the key
 			}
-			t, always, i = t.Elem(), false, i+1
+			t, always, open, i = t.Elem(), false, true, i+1
 			continue
 		case kind == reflect.Struct:
 			if field, ok := jsonFields(t)[steps[i]]; ok {
@@ -173,8 +184,16 @@ func jsonFields(t reflect.Type) map[string]reflect.Type {
 }
 
 func hint(t reflect.Type) string {
-	if t.Kind() != reflect.Struct || len(jsonFields(t)) == 0 {
+	if t.Kind() != reflect.Struct {
 		return ""
 	}
-	return " (it has " + strings.Join(slices.Sorted(maps.Keys(jsonFields(t))), ", ") + ")"
+	return hintOf(slices.Collect(maps.Keys(jsonFields(t))))
+}
+
+func hintOf(fields []string) string {
+	if len(fields) == 0 {
+		return ""
+	}
+	slices.Sort(fields)
+	return fmt.Sprintf(" (it has %.2000s)", strings.Join(fields, ", "))
 }

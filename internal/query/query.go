@@ -7,13 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"strings"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 // Limits bound a selector or an expression.
@@ -31,8 +32,10 @@ type Input struct {
 	FieldSelector   string
 	// Where, OrderBy and CountBy are the parameters of a search.
 	Where, OrderBy, CountBy string
-	// Only selects clusters by their labels. Nil means all.
-	Only labels.Selector
+	// Only is the view's selector of clusters.
+	Only ClusterSelector
+	// Definite leaves out the clusters that a selector matches only for lack of a label.
+	Definite bool
 
 	Names      object.Names
 	Namespaced bool
@@ -40,10 +43,10 @@ type Input struct {
 	Naming object.Naming
 	// GoType is the struct of a built-in type, which tells the paths that exist. Nil allows any.
 	GoType reflect.Type
-	// HasClusterLabel reports whether any cluster has a label, given its key as a selector writes it.
-	HasClusterLabel func(key string) bool
-	Limits          Limits
-	Compiler        *Compiler
+	// Fields tells which of the type's fields hold names.
+	Fields   *refs.Field
+	Limits   Limits
+	Compiler *Compiler
 }
 
 // Query is a parsed Input. It is immutable.
@@ -54,29 +57,36 @@ type Query struct {
 	Cluster string
 	// Naming shows objects under the names that the request used.
 	Naming object.Naming
+	// Selector is all that the request says about its clusters in labels, as it was written.
+	Selector ClusterSelector
+	// UnknownExcluded is what seems to be a cluster in a name that the query excludes, and is none.
+	UnknownExcluded string
 
-	labels        labels.Requirements
-	clusterLabels labels.Requirements
-	clusterNames  labels.Requirements
-	fields        []fieldTest
-	memberFields  []string
-	where         *expression
-	order         []key
-	countBy       *key
+	clusters  ClusterSelector
+	labels    labels.Requirements
+	fields    []fieldTest
+	terms     []fieldTest // of the field selector, those on name and namespace too
+	openPaths []OpenPath
+	where     *expression
+	order     []key
+	countBy   *key
 }
 
 // Parse reads an Input. Its errors are 400 Statuses.
 func Parse(in Input) (*Query, error) {
-	q := &Query{}
-	if in.Only != nil {
-		q.clusterLabels, _ = in.Only.Requirements()
+	q := &Query{Selector: slices.Clip(in.Only)}
+	if q.Namespace, q.Cluster = in.Names.SplitAny(in.Namespace); q.Cluster != "" {
+		q.Naming = object.InNamespace
 	}
-	var namespaceCluster, nameCluster string
-	q.Namespace, namespaceCluster = in.Names.SplitPlace(in.Namespace)
-	q.Name, nameCluster = in.Names.Split(in.Name)
-	q.Cluster = namespaceCluster
-	if err := q.limitTo(nameCluster); err != nil {
+	name, nameCluster, err := q.splitName(in.Names, in.Name)
+	if err != nil {
 		return nil, err
+	}
+	q.Name, q.Cluster = name, cmp.Or(q.Cluster, nameCluster)
+	for _, segment := range []string{q.Namespace, q.Name} {
+		if segment == "." || segment == ".." { // a member, or a proxy before it, would read another path
+			return nil, badRequest("no object is called %q", segment)
+		}
 	}
 	qualified := nameCluster != ""
 	if in.FieldSelector != "" {
@@ -92,7 +102,6 @@ func Parse(in Input) (*Query, error) {
 		}
 	}
 	if in.Where != "" {
-		var err error
 		if q.where, err = in.Compiler.compile(in.Where, in.Limits); err != nil {
 			return nil, err
 		}
@@ -102,17 +111,29 @@ func Parse(in Input) (*Query, error) {
 			return nil, err
 		}
 	}
-	switch {
-	case in.Names.Plain:
+	if q.clusters = q.Selector; in.Definite {
+		q.clusters = q.Selector.Definite()
+	}
+	if in.Names.Plain {
 		q.Naming = in.Naming
-	case namespaceCluster != "" && qualified:
-		q.Naming = object.InNamespaceQualified
-	case namespaceCluster != "":
-		q.Naming = object.InNamespace
-	case q.Name != "" && !qualified:
+	} else if q.Naming == object.Qualified && q.Name != "" && !qualified {
 		q.Naming = object.Bare
 	}
 	return q, nil
+}
+
+// splitName takes the cluster off an object's own name. Under NAMESPACE@CLUSTER the name is
+// literal, and one that no object can have is refused: it would pass for an absent object.
+func (q *Query) splitName(names object.Names, name string) (bare, cluster string, _ error) {
+	bare, cluster = names.Split(name)
+	switch {
+	case q.Naming != object.InNamespace:
+		return bare, cluster, nil
+	case cluster == "" || names.MayHoldSeparator():
+		return name, "", nil
+	}
+	return "", "", cmp.Or(q.limitTo(cluster), badRequest(
+		"in a namespace that ends in @%s every name is the cluster's own, and %.300q cannot be one; leave @%[1]s off it", q.Cluster, name))
 }
 
 func (q *Query) limitTo(cluster string) error {
@@ -128,12 +149,12 @@ func (q *Query) limitTo(cluster string) error {
 
 // SelectsClusters reports whether the query can leave a cluster out.
 func (q *Query) SelectsClusters() bool {
-	return q.Cluster != "" || len(q.clusterLabels)+len(q.clusterNames) > 0
+	return q.Cluster != "" || len(q.clusters) > 0
 }
 
 // ReadsClusterLabels reports whether relabelling a cluster can change what the query holds.
 func (q *Query) ReadsClusterLabels() bool {
-	return len(q.clusterLabels) > 0 || q.where != nil && q.where.readsCluster
+	return q.clusters.readsLabels() || q.where != nil && q.where.readsCluster
 }
 
 // Moves reports whether a change of a cluster's labels may have changed what the query holds.
@@ -144,9 +165,7 @@ func (q *Query) Moves(cluster string, before, after labels.Set) bool {
 
 // MatchesCluster reports whether a cluster is in the query.
 func (q *Query) MatchesCluster(name string, set labels.Set) bool {
-	return (q.Cluster == "" || q.Cluster == name) &&
-		(len(q.clusterNames) == 0 || matchAll(q.clusterNames, nameLabel(name))) &&
-		(len(q.clusterLabels) == 0 || matchAll(q.clusterLabels, ClusterLabels(set)))
+	return (q.Cluster == "" || q.Cluster == name) && q.clusters.Matches(Cluster{name, set})
 }
 
 // SelectsLabels reports whether the query tests objects' own labels.
@@ -186,7 +205,7 @@ func (q *Query) matchesFields(o *object.Object, u *object.Unpacked) bool {
 // RequiredField returns a field, by name, in which every match has a certain value, if there is one.
 func (q *Query) RequiredField() (name string, field Field, value string, ok bool) {
 	for _, test := range q.fields {
-		if !test.negated {
+		if !test.negated && test.kinds == "" {
 			return test.name, test.Field, test.value, true
 		}
 	}
@@ -196,8 +215,18 @@ func (q *Query) RequiredField() (name string, field Field, value string, ok bool
 // MemberLabelSelector returns the label selector without the fleet's names.
 func (q *Query) MemberLabelSelector() string { return labels.NewSelector().Add(q.labels...).String() }
 
-// MemberFieldSelector returns the field selector without the fleet's names.
-func (q *Query) MemberFieldSelector() string { return strings.Join(q.memberFields, ",") }
+// MemberFieldSelector returns the field selector for one of the query's clusters, without the fleet's names.
+func (q *Query) MemberFieldSelector(cluster string) string {
+	var terms []fields.Selector
+	for _, test := range q.terms {
+		if !test.negated {
+			terms = append(terms, fields.OneTermEqualSelector(test.name, test.value))
+		} else if test.cluster == "" || test.cluster == cluster {
+			terms = append(terms, fields.OneTermNotEqualSelector(test.name, test.value))
+		}
+	}
+	return fields.AndSelectors(terms...).String()
+}
 
 // Check applies the limits to selectors that another handler reads, and leaves their syntax to it.
 func (l Limits) Check(labelSelector, fieldSelector string) error {

@@ -2,7 +2,6 @@ package query
 
 import (
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 type cluster struct {
@@ -28,7 +28,7 @@ func clusters() []cluster {
 			`{"metadata":{"name":"db","namespace":"shop"},"spec":{"priority":10,"containers":[{"image":"postgres","resources":{"limits":{"memory":"900Mi"}}}]}}`,
 		}},
 		{"west", labels.Set{"env": "staging"}, []string{
-			`{"metadata":{"name":"web","namespace":"shop","labels":{"app":"web"}},"spec":{"nodeName":"n1","priority":100}}`,
+			`{"metadata":{"name":"web","namespace":"shop","labels":{"app":"web"}},"spec":{"nodeName":"n1","priority":100,"schedulerName":"s@west"}}`,
 		}},
 	}
 }
@@ -36,10 +36,8 @@ func clusters() []cluster {
 func podInput(labelSelector, fieldSelector string) Input {
 	return Input{
 		LabelSelector: labelSelector, FieldSelector: fieldSelector, Namespaced: true, GoType: reflect.TypeFor[corev1.Pod](), Limits: Limits{Bytes: 200, Terms: 3, Cost: 1000}, Compiler: NewCompiler(),
-		Names: object.Names{Resource: schema.GroupResource{Resource: "pods"}, IsCluster: func(name string) bool { return name == "east" || name == "west" }},
-		HasClusterLabel: func(key string) bool {
-			return slices.ContainsFunc(clusters(), func(c cluster) bool { return ClusterLabels(c.labels).Has(key) })
-		},
+		Names:  object.Names{Resource: schema.GroupResource{Resource: "pods"}, IsCluster: func(name string) bool { return name == "east" || name == "west" }},
+		Fields: refs.Of(schema.GroupVersionKind{Version: "v1", Kind: "Pod"}),
 	}
 }
 
@@ -87,6 +85,10 @@ func TestSelectors(t *testing.T) {
 		{"", "metadata.name=web,metadata.name=db", ""},
 		{"", "metadata.namespace=shop@west", "web@west"},
 		{"", "spec.nodeName=n1@east", "web@east"},
+		{"", "spec.nodeName=n1", "web@east web@west"},
+		{"", "spec.nodeName=n1@east@east", ""},
+		{"", "metadata.name=web@east@east", ""},
+		{"", "spec.schedulerName!=s@west", "web@east db@east"},
 		{"", "spec.host=", "db@east"},
 		{"", "spec.hostNetwork=false", "db@east web@west"},
 		{"", "status.phase!=Running", "db@east web@west"},
@@ -114,7 +116,6 @@ func TestBadSelectors(t *testing.T) {
 		{"a@east=b", "", "unable to parse"},
 		{"a=b@east,c=d@west", "", "two clusters"},
 		{"fleetgate.dev/cluster=east", "metadata.name=web@west", "two clusters"},
-		{"cluster.fleetgate.dev/evn!=prod", "", `label "evn"`},
 		{"a,b,c,d", "", "--max-selector-terms"},
 		{"", "a=" + strings.Repeat("b", 200), "--max-selector-bytes"},
 		{"", "spec.nodename=a", `no field "nodename"`},

@@ -130,6 +130,7 @@ func TestAccessRefusesWithoutCachingAndKeepsPagesToTheirCaller(t *testing.T) {
 	ns, user := newNamespace(t), lab.NewUser()
 	g := ownGateway(t, lab.Contexts())
 	view := g.Config("/fleet", user)
+	awaitCode(t, view, everyConfigMap, http.StatusForbidden) // until every cluster has answered, the list is empty and names a gap
 	for _, path := range []string{everyConfigMap, configMapsPath(ns), configMapsPath(ns) + "?watch=1", configMapsPath(ns) + "/absent"} {
 		httpGet(t, view, path).status(t, http.StatusForbidden, user, "configmaps")
 	}
@@ -358,7 +359,7 @@ func TestAccessSelfReviews(t *testing.T) {
 	})
 
 	const review = `{"apiVersion":"authorization.k8s.io/v1","kind":"SelfSubjectAccessReview","spec":{"resourceAttributes":{"verb":"list","resource":"configmaps","namespace":%q}}}`
-	for selector, want := range map[string]string{"env=staging": `"allowed":true`, "env=prod": `"allowed":false`, "env=none": `"allowed":false`} {
+	for selector, want := range map[string]string{"env=staging": `"allowed":true`, "env=prod": `"allowed":false`, "env=prod,env=staging": `"allowed":false`} {
 		r := httpSend(t, gateway.Config("/fleet/only/"+selector, user), http.MethodPost, accessReviews, fmt.Sprintf(review, ns))
 		noError(t, errors.Join(r.expect(http.StatusCreated), mentions(string(r.body), want)))
 	}

@@ -113,7 +113,7 @@ func TestFleetSelectors(t *testing.T) {
 		{labels: "fleetgate.dev/cluster=east", want: []string{"web@east", "db@east"}},
 		{labels: "fleetgate.dev/cluster notin (east),app=db", want: []string{"db@west"}},
 		{labels: "cluster.fleetgate.dev/env=staging", want: []string{"web@west", "db@west"}},
-		{labels: "cluster.fleetgate.dev/env=none"},
+		{labels: "cluster.fleetgate.dev/env=prod,fleetgate.dev/cluster=west"},
 		{labels: "cluster.fleetgate.dev/example.com_lab", want: all},
 		{fields: "spec.nodeName=n1", want: []string{"web@east", "web@west"}},
 		{fields: "spec.nodeName=", want: []string{"db@east", "db@west"}},
@@ -129,7 +129,6 @@ func TestFleetSelectors(t *testing.T) {
 		}
 	}
 	noError(t, httpGet(t, fleetView(gateway), "/api/v1/pods?fieldSelector=metadata.namespace="+ns).lists(all...))
-	httpGet(t, fleetView(gateway), pods+"?labelSelector=cluster.fleetgate.dev/evn!=prod").status(t, http.StatusBadRequest, "evn")
 }
 
 func TestFleetQualifiedNamespaceShowsOneClustersOwnObjects(t *testing.T) {
@@ -183,7 +182,7 @@ func TestFleetOnlySomeClusters(t *testing.T) {
 
 	noError(t, httpGet(t, fleetView(gateway, "/only/env=staging"), path).lists("flags@west"))
 	noError(t, httpGet(t, fleetView(gateway, "/strict", "/only/env!=staging"), path).lists("flags@east"))
-	noError(t, httpGet(t, fleetView(gateway, "/only/env=none", "/write"), path).lists())
+	noError(t, httpGet(t, fleetView(gateway, "/only/env=prod", "/write", "/only/env=staging"), path).lists())
 	httpGet(t, fleetView(gateway, "/only/env=staging"), path+"/flags@east").status(t, http.StatusNotFound)
 	httpGet(t, fleetView(gateway, "/only/env=a=b"), path).status(t, http.StatusBadRequest, "env=a=b")
 

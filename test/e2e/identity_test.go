@@ -258,8 +258,9 @@ func TestKubeconfigSelectsClusters(t *testing.T) {
 	addConfigMap(t, west, ns, "flags", "")
 	g := ownGateway(t, lab.Contexts())
 	noError(t, g.LabelCluster(t.Context(), "west", "example.com/tier", "test"))
+	noError(t, g.LabelCluster(t.Context(), "east", "example.com/tier", "prod"))
 
-	config, kubectl := printKubeconfig(t, g, "-l", "example.com/tier in (test, dev)")
+	config, kubectl := printKubeconfig(t, g, "-l", "example.com/tier in (test, prod), example.com/tier!=prod")
 	noError(t, sameNames(slices.Collect(maps.Keys(config.Contexts)), "fleet", "fleet-write", "gateway", "west"))
 	for _, name := range []string{fleet.ReadContext, fleet.WriteContext} {
 		fleettest.Eventually(t, func() error {
@@ -267,7 +268,7 @@ func TestKubeconfigSelectsClusters(t *testing.T) {
 			return sameNames(strings.Fields(result.Stdout+result.Stderr), "configmap/flags@west")
 		})
 	}
-	for selector, want := range map[string]string{"tire!=x": `the label "tire"`, "example.com/tier=prod": "no cluster matches", "a in (": "not a label selector"} {
+	for selector, want := range map[string]string{"tire!=x": `the label "tire"`, "example.com/tier!=prd": "prod, test", "example.com/tier=prod,example.com/tier=test": "no cluster matches", "a in (": "not a label selector"} {
 		noError(t, mentions(lab.Fleetgate(t).Fail(t, "kubeconfig", "--data-dir="+g.DataDir, "-l", selector), want))
 	}
 }

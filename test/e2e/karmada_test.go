@@ -49,7 +49,7 @@ func TestKarmadaProxyingReadsWhatRegistriesKeep(t *testing.T) {
 	register(t, g, "ConfigMap", ns, "{}")
 	cfg := g.Config(proxyingRoute, fleettest.Admin)
 	// The fleet view caches more, which must not show here.
-	awaitList(t, fleetView(g), configMapsPath(outside), "unregistered@east")
+	awaitWhole(t, fleetView(g), configMapsPath(outside), "unregistered@east")
 	if r := awaitList(t, cfg, "/api/v1/configmaps", "both", "both", "sole"); r.warnings() != "" {
 		t.Errorf("got the warning %s", r.warnings())
 	}
@@ -66,6 +66,7 @@ func TestKarmadaProxyingReadsWhatRegistriesKeep(t *testing.T) {
 	noError(t, hasLine(lab.Kubectl(t, cfg).Run(t, "-n", ns, "get", "configmaps", "--chunk-size=1"), "sole", "west"))
 	expectExpired(t, watchConfigMaps(t, cfg, ns, metav1.ListOptions{ResourceVersion: "eyJhIjoiMTAifQ"}))
 
+	awaitCode(t, g.Config(proxyingRoute, user), "/api/v1/configmaps", 403)
 	httpGet(t, g.Config(proxyingRoute, user), "/api/v1/configmaps").status(t, 403)
 	grantConfigMaps(t, east, ns, user)
 	awaitList(t, g.Config(proxyingRoute, user), "/api/v1/configmaps", "both")
@@ -100,6 +101,20 @@ func TestKarmadaProxyingWritesToTheOneHolder(t *testing.T) {
 	httpSend(t, cfg, "POST", configMapsPath(ns), `{"metadata":{"name":"new"}}`).status(t, 405)
 	noError(t, configMaps.Delete(t.Context(), "sole", metav1.DeleteOptions{}))
 	noError(t, httpGet(t, cfg, configMapsPath(ns)).lists("both", "both"))
+}
+
+func TestKarmadaProxyingWritesNothingWhileAHolderMayBeUnseen(t *testing.T) {
+	t.Parallel()
+	ns, front := sameAndOwn(t), west.NewFront(t, "")
+	undo := front.Fail(func(c fleettest.Call) bool { return strings.Contains(c.Path, "/configmaps") }, 500)
+	g := ownGateway(t, eastAnd(front.Context()))
+	register(t, g, "ConfigMap", ns, "{}")
+	cfg := g.Config(proxyingRoute, fleettest.Admin)
+	awaitGap(t, cfg, configMapsPath(ns), "west", "both")
+	httpSend(t, cfg, "DELETE", configMapsPath(ns)+"/both", "").status(t, 503, "west")
+	undo()
+	httpSend(t, cfg, "DELETE", configMapsPath(ns)+"/both", "").status(t, 409, "ambiguous")
+	noError(t, httpGet(t, east.Config(fleettest.Admin), configMapsPath(ns)).lists("both"))
 }
 
 func TestKarmadaProxyingFollowsClustersFromNone(t *testing.T) {
@@ -141,6 +156,7 @@ func TestKarmadaSearchAnswersWithLists(t *testing.T) {
 	bad := httpGet(t, cfg, "/api/v1/configmaps?labelSelector=(")
 	bad.status(t, 400)
 	noError(t, mentions(string(bad.body), `"error":"`))
+	awaitCode(t, g.Config(searchRoute, fleettest.Bob), "/api/v1/configmaps", 403)
 	httpGet(t, g.Config(searchRoute, fleettest.Bob), "/api/v1/configmaps").status(t, 403)
 }
 

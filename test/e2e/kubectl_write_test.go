@@ -7,12 +7,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
-// webManifest is the Deployment of twinDeployment under a given name, with another image.
+// webManifest is the Deployment of twinDeployment under a given name, with another image and with references.
 func webManifest(name, image string) string {
-	return strings.NewReplacer("name: web,", "name: "+name+",", "$CLUSTER/web:2", image).Replace(twinDeployment)
+	return strings.NewReplacer("name: web,", "name: "+name+",", "$CLUSTER/web:2", image,
+		"spec: {containers:", "spec: {serviceAccountName: app, imagePullSecrets: [{name: key}], containers:").Replace(twinDeployment)
 }
 
 func TestKubectlEditsInPlace(t *testing.T) {
@@ -130,7 +132,7 @@ func TestKubectlDeletes(t *testing.T) {
 	if object, _ := w.changes(t, "east/deployments/web", w.write, "delete", "deploy/web@east"); object != "" {
 		t.Errorf("east still has %s", object)
 	}
-	if object, _ := w.changes(t, "west/deployments/web", w.write, "delete", "deploy", "-l", "app=web"); object != "" {
+	if object, _ := w.changes(t, "west/deployments/web", w.write, "delete", "deploy", "-l", "app=web,"+fleet.ClusterLabel); object != "" {
 		t.Errorf("west still has %s", object)
 	}
 

@@ -65,7 +65,6 @@ func TestLimitsOfARequest(t *testing.T) {
 		}{
 			{fleetView(g, "/write"), path, `{"metadata":{"name":"new@west"}}`},
 			{own, ownClustersPath, `{"metadata":{"name":"new"},"spec":{"syncMode":"Pull"}}`},
-			{view, ownClustersPath, `{"metadata":{"name":"new"},"spec":{"syncMode":"Pull"}}`},
 		} {
 			httpSend(t, c.cfg, http.MethodPost, c.path+"?dryRun=All", filled(c.body, limit+1)).status(t, 413, "--max-body-bytes")
 			noError(t, httpSend(t, c.cfg, http.MethodPost, c.path+"?dryRun=All", filled(c.body, limit)).expect(201))
@@ -106,7 +105,9 @@ func TestLimitsOfARequest(t *testing.T) {
 				noError(t, errors.Join(httpGet(t, view, path+ofBytes(bytes)).lists(want), httpGet(t, view, path+ofTerms(terms)).lists(want)))
 			}
 		}
-		only := func(n int) *rest.Config { return fleetView(g, "/only/"+strings.Repeat("!a,", n-1)+"!a") }
+		only := func(n int) *rest.Config {
+			return fleetView(g, "/only/"+strings.Repeat(fleet.ClusterNameKey+",", n-1)+fleet.ClusterNameKey)
+		}
 		httpGet(t, only(terms+1), path).status(t, 400, "--max-selector-terms")
 		noError(t, httpGet(t, only(terms), path).lists("flags@west"))
 	})

@@ -59,13 +59,18 @@ func TestRegistryWithKubectl(t *testing.T) {
 		watcher.AwaitOutput(t, "DELETED")
 	})
 
-	t.Run("the fleet view's contexts can patch a Cluster", func(t *testing.T) {
-		kubectl.Input(pullCluster("patched")).Run(t, "create", "-f", "-")
+	t.Run("the fleet view's contexts only read a Cluster", func(t *testing.T) {
+		kubectl.Input(pullCluster("kept")).Run(t, "create", "-f", "-")
 		for _, context := range []string{fleet.ReadContext, fleet.WriteContext} {
-			g.Kubectl(t, context).Run(t, "label", "cluster", "patched", context+"=yes")
+			view := g.Kubectl(t, context)
+			noError(t, mentions(view.Fail(t, "label", "cluster", "kept", "a=b"), "--context gateway"))
+			noError(t, mentions(view.Fail(t, "delete", "clusters", "--all"), "--context gateway"))
+			noError(t, hasLine(view.Run(t, "get", "clusters", "--show-labels"), "kept", "<none>"))
+			if answer := view.Try(t.Context(), "auth", "can-i", "delete", "clusters"); !strings.HasPrefix(answer.Stdout, "no") {
+				t.Errorf("can-i delete clusters: %q", answer.Stdout)
+			}
 		}
-		noError(t, mentions(kubectl.Run(t, "get", "cluster", "patched", "--show-labels"), "fleet=yes", "fleet-write=yes"))
-		kubectl.Run(t, "delete", "cluster", "patched")
+		kubectl.Run(t, "delete", "cluster", "kept")
 	})
 
 	t.Run("a ResourceRegistry's life", func(t *testing.T) {

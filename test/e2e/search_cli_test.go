@@ -68,7 +68,10 @@ func TestSearchCommand(t *testing.T) {
 	names := search.With("-o", "name", "--chunk-size=1")
 
 	awaitPrinted(t, names, 0, "configmap/flags@west\nconfigmap/beast@east\nconfigmap/flags@east\npod/web@west\n", "cm,po", "--sort-by=-cluster,{.metadata.name}")
-	awaitPrinted(t, names, 0, "configmap/beast@east\n", "cm", "--name=east", "--context=west")
+	awaitPrinted(t, names, 0, "configmap/beast@east\n", "cm", "--name=east")
+	awaitPrinted(t, names, 0, "configmap/flags@west\n", "cm", "--context=west")
+	noError(t, mentions(commandIn(t, gateway).Fail(t, "diff", "cm/flags", "-n", ns, "--context=west"), "--context fleet"))
+	noError(t, mentions(commandAs(t, "/fleet/only/env=stagng", fleettest.Admin).Fail(t, "search", "cm"), "prod, staging"))
 	awaitPrinted(t, names, 0, "configmap/flags@east\n", "ConfigMap", "--name=fl", "--where=cluster.labels.env == 'prod' || false // note", "--context=gateway")
 	awaitPrinted(t, names, 0, "configmap/flags@west\n", "cm", "-l", "tier", "--field-selector=data.home=west")
 	awaitPrinted(t, names, 0, "pod/web@west\n", "all")

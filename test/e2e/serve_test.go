@@ -165,11 +165,12 @@ func TestServeGivesOrdinaryUsersOnlyTheListOfClusters(t *testing.T) {
 	t.Parallel()
 	user := gateway.Config("", lab.NewUser())
 	noError(t, httpGet(t, user, clustersAPI).lists("east", "west"))
+	awaitCode(t, user, "/fleet/api/v1/pods", http.StatusForbidden)
 	for _, path := range []string{"/api/v1/secrets", registriesAPI, fleet.ReportPath, "/fleet/api/v1/pods"} {
 		httpGet(t, user, path).status(t, http.StatusForbidden)
 	}
-	for _, prefix := range []string{"", "/fleet/write"} {
-		httpSend(t, user, http.MethodDelete, prefix+clustersAPI+"/east?dryRun=All", "").status(t, http.StatusForbidden)
+	for prefix, code := range map[string]int{"": http.StatusForbidden, "/fleet/write": http.StatusMethodNotAllowed} {
+		httpSend(t, user, http.MethodDelete, prefix+clustersAPI+"/east?dryRun=All", "").status(t, code)
 	}
 	for _, path := range []string{"/api/v1/secrets", "/fleet/api/v1/pods", "/clusters/east/api/v1/pods"} {
 		httpGet(t, user, path, "Impersonate-User", fleettest.Admin, "Impersonate-Group", "system:masters").status(t, http.StatusForbidden, "impersonate")

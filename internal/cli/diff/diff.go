@@ -3,6 +3,7 @@ package diff
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,11 +16,16 @@ import (
 	"github.com/pmezard/go-difflib/difflib"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
+	"github.com/fleetgate/fleetgate/internal/object/strip"
 )
 
 const (
@@ -70,7 +76,10 @@ func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.
 		group.Go(func() error {
 			r := reading{cluster: cluster}
 			path := t.Path(o.Namespace) + "/" + url.PathEscape(o.Name+fleet.Separator+cluster)
-			if _, err := strict.Get(ctx, view.Request{Path: path, Accept: view.Objects}, &r.object); !apierrors.IsNotFound(err) {
+			var shown json.RawMessage
+			if _, err := strict.Get(ctx, view.Request{Path: path, Accept: view.Objects}, &shown); err == nil {
+				r.object, r.err = asInMember(t, shown, cluster)
+			} else if !apierrors.IsNotFound(err) {
 				r.err = err
 			}
 			readings[i] = r
@@ -82,6 +91,24 @@ func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.
 		return false, err
 	}
 	return report(t, o, readings, stdout, stderr)
+}
+
+// asInMember decodes an object of the view without the fleet's names. Numbers become json.Number.
+func asInMember(t view.Type, shown []byte, cluster string) (decoded map[string]any, err error) {
+	s := strip.Stripper{
+		Names:  object.Names{IsCluster: func(name string) bool { return name == cluster }},
+		Fields: refs.Of(schema.GroupVersionKind{Group: t.Group, Version: t.Version, Kind: t.Kind}), Cluster: cluster,
+	}
+	if shown, err = jsonscan.Clean(shown); err == nil {
+		shown, err = s.Object(shown)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the gateway's answer: %w", err)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(shown))
+	decoder.UseNumber()
+	err = decoder.Decode(&decoded)
+	return decoded, err
 }
 
 func chooseClusters(ctx context.Context, client *view.Client, named []string) ([]string, error) {
@@ -96,12 +123,14 @@ func chooseClusters(ctx context.Context, client *view.Client, named []string) ([
 		return nil, fmt.Errorf("list the clusters: %w", err)
 	case len(all) == 0:
 		return nil, errors.New("this view has no clusters")
+	case len(named) == 0 && client.OfOneCluster():
+		return nil, fmt.Errorf("this context means the cluster %q alone, so there is nothing to compare; use --context %s", all[0], fleet.ReadContext)
 	case len(named) == 0:
 		return all, nil
 	}
 	for _, name := range named {
 		if !slices.Contains(all, name) {
-			return nil, fmt.Errorf("this view has no cluster %q; \"kubectl get clusters\" lists them all", name)
+			return nil, fmt.Errorf("this view has no cluster %q; \"fleetgate cluster list\" lists them all, and --context %s has them", name, fleet.ReadContext)
 		}
 	}
 	return named, nil
@@ -154,7 +183,8 @@ func sortOut(t view.Type, found []reading) ([]variant, error) {
 	var variants []variant
 	secrets := masks{}
 	for _, r := range found {
-		if normalize(t, r.object, r.cluster); t.String() == "secrets" {
+		normalize(t, r.object)
+		if t.String() == "secrets" {
 			secrets.hide(r.object)
 		}
 		data, err := json.Marshal(r.object)

@@ -14,7 +14,11 @@ import (
 func read(t *testing.T, cluster, text string) reading {
 	t.Helper()
 	r := reading{cluster: cluster}
-	if err := yaml.Unmarshal([]byte(strings.ReplaceAll(text, "HERE", cluster)), &r.object); err != nil {
+	shown, err := yaml.YAMLToJSON([]byte(strings.ReplaceAll(text, "HERE", cluster)))
+	if err == nil {
+		r.object, err = asInMember(view.Type{APIResource: metav1.APIResource{Version: "v1", Kind: "Pod"}}, shown, cluster)
+	}
+	if err != nil {
 		t.Fatal(err)
 	}
 	return r
@@ -55,6 +59,8 @@ func TestWhatCounts(t *testing.T) {
 	}{
 		{"", "pods", `{metadata: {ownerReferences: [{name: web@HERE, uid: HERE}]}, spec: {nodeName: HERE, volumes: [{name: kube-api-access-HERE}]}}`, 1},
 		{"", "pods", `{spec: {volumes: [{name: HERE}]}}`, 2},
+		{"", "pods", `{spec: {serviceAccountName: app@HERE, volumes: [{secret: {secretName: key@HERE}}]}}`, 1},
+		{"", "pods", `{spec: {imagePullSecrets: [{name: key@HERE@HERE}]}}`, 2},
 		{"batch", "jobs", `{spec: {selector: {matchLabels: {controller-uid: HERE}}, template: {metadata: {labels: {controller-uid: HERE}}}}}`, 1},
 		{"", "services", `{spec: {clusterIP: HERE, ports: [{nodePort: HERE}]}}`, 1},
 		{"example.com", "services", `{spec: {clusterIP: HERE}}`, 2},

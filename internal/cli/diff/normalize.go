@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/view"
 )
 
@@ -51,27 +50,21 @@ func (n node) dropFrom(name string, keys ...string) {
 	}
 }
 
-// normalize takes off what the gateway, the API server and its controllers put on an object.
-func normalize(t view.Type, object node, cluster string) {
+// normalize takes off what the API server and its controllers put on an object.
+func normalize(t view.Type, object node) {
 	object["apiVersion"], object["kind"] = t.APIVersion(), t.Kind
 	object.drop("status")
 	dropUnsetTimestamps(object)
 	meta, spec := object.at("metadata"), object.at("spec")
 	meta.drop("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink")
-	for _, named := range append(meta.each("ownerReferences"), meta) {
-		if name := named.text("name"); name != "" {
-			named["name"] = strings.TrimSuffix(name, fleet.Separator+cluster)
-		}
-		named.drop("uid")
+	for _, owner := range meta.each("ownerReferences") {
+		owner.drop("uid")
 	}
-	meta.dropFrom("labels", fleet.ClusterLabel)
 	meta.dropFrom("annotations",
 		"kubectl.kubernetes.io/last-applied-configuration",
 		"deployment.kubernetes.io/revision", "deployment.kubernetes.io/revision-history", "deprecated.daemonset.template.generation",
 		"endpoints.kubernetes.io/last-change-trigger-time", "kubernetes.io/service-account.uid",
 		"pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/selected-node")
-	spec.at("selector").drop(fleet.ClusterLabel)
-	spec.at("selector").dropFrom("matchLabels", fleet.ClusterLabel)
 
 	switch t.String() {
 	case "services":

@@ -63,6 +63,10 @@ func (c *Client) Types(ctx context.Context) (Types, error) {
 	switch {
 	case err == nil, discovery.IsGroupDiscoveryFailedError(err):
 	case errors.As(err, &refusal):
+		// client-go drops the message of an error in discovery.
+		if _, told := c.Get(ctx, Request{Path: "/api", Accept: Objects}, new(metav1.APIVersions)); apierrors.IsBadRequest(told) {
+			return nil, told
+		}
 		return nil, fmt.Errorf("%s answered: %w", c.base.Redacted(), err)
 	default:
 		return nil, unreachable(err)

@@ -18,6 +18,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/query"
 )
 
@@ -63,6 +64,11 @@ func (c *Client) Strict() *Client {
 		strict.base = c.base.JoinPath("strict")
 	}
 	return &strict
+}
+
+// OfOneCluster reports whether the view is that of one cluster by name, whatever else the fleet has.
+func (c *Client) OfOneCluster() bool {
+	return strings.Contains(c.base.Path, "/only/"+fleet.ClusterNameKey+"=")
 }
 
 // Request is a GET in the view.
@@ -137,7 +143,7 @@ func (c *Client) Clusters(ctx context.Context) ([]string, error) {
 	}
 	var names []string
 	for _, cluster := range list.Items {
-		if only.Matches(query.ClusterLabels(cluster.Labels)) {
+		if only.Matches(query.Cluster{Name: cluster.Name, Labels: cluster.Labels}) {
 			names = append(names, cluster.Name)
 		}
 	}

@@ -8,7 +8,8 @@ import (
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
-	clientscheme "k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 type (
@@ -63,10 +64,11 @@ func mergeGroups(offers []offer, own []apiGroup) []apiGroup {
 		order = mergeOrder(order, names, compareGroups)
 	}
 
-	merged := slices.Clone(own)
+	var merged []apiGroup
 	for _, name := range order {
 		merged = append(merged, groups[name].result(name))
 	}
+	merged = append(merged, withoutShortNamesOf(merged, own)...)
 	slices.SortStableFunc(merged, func(a, b apiGroup) int { return groupRank(a.Name) - groupRank(b.Name) })
 	return merged
 }
@@ -191,18 +193,18 @@ func compareGroups(a, b string) int {
 	return cmp.Or(groupRank(a)-groupRank(b), strings.Compare(a, b))
 }
 
-// groupRank keeps Kubernetes' groups ahead of the gateway's, and those ahead of any extension, so
-// that no member's CRD takes over a name such as "deploy" or "clusters".
+// groupRank keeps Kubernetes' groups ahead of any extension, so that no CRD takes over a name such
+// as "deploy". The gateway's come last, so that "clusters" is a member's type where there is one.
 func groupRank(name string) int {
 	switch {
 	case name == "":
 		return 0
-	case clientscheme.Scheme.IsGroupRegistered(name), name == "apiextensions.k8s.io", name == "apiregistration.k8s.io":
+	case refs.IsBuiltIn(name):
 		return 1
 	case IsOwnGroup(name):
-		return 2
-	default:
 		return 3
+	default:
+		return 2
 	}
 }
 

@@ -55,7 +55,7 @@ func TestGroupOrder(t *testing.T) {
 		got = append(got, g.Name)
 	}
 	want := ",apps,events.k8s.io,authentication.k8s.io,authorization.k8s.io,batch,resource.k8s.io," +
-		"cluster.karmada.io,early.example,a.example,b.example,c.example,metrics.k8s.io"
+		"early.example,a.example,b.example,c.example,metrics.k8s.io,cluster.karmada.io"
 	if strings.Join(got, ",") != want {
 		t.Errorf("groups = %q, want %s", got, want)
 	}
@@ -162,5 +162,14 @@ func TestLRUDropsTheLeastRecentlyUsed(t *testing.T) {
 		if _, ok := c.get(key); ok != want {
 			t.Errorf("%s kept = %t, want %t", key, ok, want)
 		}
+	}
+}
+
+func TestTheGatewaysKindsLeaveAShortNameToAMember(t *testing.T) {
+	own, members := group("cluster.karmada.io", served("v1", "clusters")), group("db.example", served("v1", "databases"))
+	members.Versions[0].Resources[0].ShortNames = []string{"clusters"}
+	merged := mergeGroups([]offer{offered(1, members)}, []apiGroup{own})
+	if last := merged[len(merged)-1]; last.Name != own.Name || len(last.Versions[0].Resources) > 0 || len(own.Versions[0].Resources) != 1 {
+		t.Errorf("the last group is %v, and the gateway's own %v", last, own)
 	}
 }

@@ -121,6 +121,29 @@ func (c *Cursor) Seek(path ...string) bool {
 	return true
 }
 
+// SeekLast is Seek for one key. Where the key is repeated it finds the last value, as API servers do.
+func (c *Cursor) SeekLast(want string) (found bool) {
+	rest := *c
+	if !rest.EnterObject() {
+		return false
+	}
+	for key, ok := rest.Key(); ok; key, ok = rest.Key() {
+		if string(key) == want {
+			*c, found = rest, true
+		}
+		rest.Skip()
+	}
+	return found
+}
+
+// LastString returns the string that SeekLast finds, or "". It does not move the cursor.
+func (c Cursor) LastString(key string) string {
+	if !c.SeekLast(key) {
+		return ""
+	}
+	return string(Text(c.Skip()))
+}
+
 // Find returns the value under a path of keys in clean JSON, or nil.
 func Find(text []byte, path ...string) []byte {
 	c := At(text)

@@ -13,14 +13,14 @@ import (
 func FuzzBodiesWithoutFleetNamesStayAsTheyAre(f *testing.F) {
 	f.Add(quoted(`{'metadata':{'name':'a','labels':{},'ownerReferences':[{'name':'b'}]},'spec':{'selector':{'matchExpressions':[{'key':'a','values':[]}]}}}`))
 	f.Add(quoted(`[{'op':'add','path':'/metadata/labels/a~1b','value':'c'},{'op':'move','from':'/a','path':'/spec/0/-'},3]`))
-	f.Add(strings.Repeat(`{"a":`, 2*maxDepth) + "1" + strings.Repeat("}", 2*maxDepth))
+	f.Add(`{"spec":` + strings.Repeat("[", 9000) + strings.Repeat("]", 9000) + "}")
 	f.Fuzz(func(t *testing.T, raw string) {
 		body, err := jsonscan.Clean([]byte(raw))
 		if err != nil || strings.ContainsAny(raw, `@\`) || strings.Contains(raw, "fleetgate.dev") || strings.Contains(raw, `"99"`) {
 			return
 		}
 		var got []byte
-		switch s := stripper("", "east", true); body[0] {
+		switch s := stripper(pod, "east"); body[0] {
 		case '{':
 			got, err = s.Object(body)
 		case '[':
@@ -52,8 +52,8 @@ func FuzzPatchesAgreeWithObjects(f *testing.F) {
 		escape := strings.NewReplacer("~", "~0", "/", "~1").Replace
 		whole, _ := json.Marshal(map[string]map[string]string{outer: {inner: value}})
 		patch, _ := json.Marshal([]map[string]string{{"op": "add", "path": "/" + escape(outer) + "/" + escape(inner), "value": value}})
-		asObject, objectErr := stripper("", "east", true).Object(whole)
-		asPatch, patchErr := stripper("", "east", true).JSONPatch(patch, func() bool { return false })
+		asObject, objectErr := stripper(pod, "east").Object(whole)
+		asPatch, patchErr := stripper(pod, "east").JSONPatch(patch, func() bool { return false })
 		if (objectErr == nil) != (patchErr == nil) {
 			t.Fatalf("%s gives %v, but %s gives %v", whole, objectErr, patch, patchErr)
 		}

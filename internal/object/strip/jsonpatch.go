@@ -5,8 +5,11 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 // JSONPatch edits a JSON patch. Cluster must be set. Each value is edited as if it stood at its
@@ -20,12 +23,9 @@ func (s *Stripper) JSONPatch(body []byte, lacksLabels func() bool) ([]byte, erro
 	}
 	out, labelsSettled := []byte{'['}, false
 	for operation := range jsonscan.Elements(body) {
-		path, value := jsonscan.FindString(operation, "path"), jsonscan.Find(operation, "value")
-		parent, key, at := s.follow(path, len(value) > 0 && value[0] == '"')
-		if value == nil {
-			value = []byte("null")
-		}
-		if s.isAdded(parent, key, new(jsonscan.At(value))) || at == expression && s.dropsExpression(value) {
+		path := jsonscan.At(operation).LastString("path")
+		parent, key, f := s.follow(path)
+		if s.dropsOperation(operation, parent, key, f) {
 			continue
 		}
 		labelsSettled = labelsSettled || path == "" || path == "/metadata" || path == "/metadata/labels"
@@ -34,8 +34,9 @@ func (s *Stripper) JSONPatch(body []byte, lacksLabels func() bool) ([]byte, erro
 				out = append(out, `{"op":"test","path":"/metadata/labels","value":null},{"op":"add","path":"/metadata/labels","value":{}},`...)
 			}
 		}
-		if c := jsonscan.At(operation); c.Seek("value") {
-			out = s.value(append(out, operation[:c.Pos]...), &c, at)
+		operation = s.editPointer(s.editPointer(operation, "path"), "from")
+		if c := jsonscan.At(operation); c.SeekLast("value") {
+			out = s.value(append(out, operation[:c.Pos]...), &c, f, schema.GroupKind{})
 			operation = operation[c.Pos:]
 		}
 		out = append(append(out, operation...), ',')
@@ -43,15 +44,63 @@ func (s *Stripper) JSONPatch(body []byte, lacksLabels func() bool) ([]byte, erro
 	return append(bytes.TrimSuffix(out, []byte{','}), ']'), s.err
 }
 
-// follow returns the place at a JSON pointer, with its parent's and its last key.
-func (s *Stripper) follow(pointer string, isString bool) (parent place, key string, at place) {
-	parent, at = opaque, root
-	steps := strings.Split(pointer, "/")[1:]
-	for i, step := range steps {
-		parent, key = at, strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")
-		if isIndex := key == "-" || strings.Trim(key, "0123456789") == ""; !isIndex || at == labelMap || at == customLabels {
-			at = s.child(at, key, isString && i == len(steps)-1)
+// dropsOperation reports whether an operation is about what a view added. It refuses one whose
+// meaning depends on what stands beside its path, which the patch does not show.
+func (s *Stripper) dropsOperation(operation []byte, parent refs.Role, key string, f *refs.Field) bool {
+	value := jsonscan.At(operation)
+	op := value.LastString("op")
+	if !value.SeekLast("value") {
+		value = jsonscan.At([]byte("null"))
+	}
+	text := string(jsonscan.Text(new(value).Skip()))
+	switch {
+	case f == nil || s.Names.Plain:
+	case parent.HoldsLabels() && s.isFleetLabel(key):
+		if op != "remove" {
+			s.claimByLabel(value.Skip())
+		}
+		return true
+	case f.Role == refs.Requirement && s.isFleetLabel(value.LastString("key")), f.Role == refs.LabelKey && s.isFleetLabel(text):
+		s.fail("a JSON patch cannot change one requirement on %s, since the cluster does not store it; replace the whole selector", fleet.ClusterLabel)
+	case parent == refs.Subject && key == "name" && strings.Contains(text, fleet.Separator):
+		if _, cluster := s.Names.SplitKnown(text); cluster != "" && !s.Literal {
+			s.fail("%.300q can be a user or group, or a service account in %s; replace the whole subject, with its kind", text, cluster)
 		}
 	}
-	return parent, key, at
+	return s.Names.Plain && s.dropsEntry(parent, key, value)
+}
+
+// follow returns the field at a JSON pointer, with its parent's role and its last key.
+func (s *Stripper) follow(pointer string) (parent refs.Role, key string, f *refs.Field) {
+	f = s.Fields
+	for _, step := range strings.Split(pointer, "/")[1:] {
+		if f == nil {
+			return refs.Parent, "", nil
+		}
+		parent, key = f.Role, strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")
+		if isIndex := key == "-" || key != "" && strings.Trim(key, "0123456789") == ""; !isIndex || parent.HoldsLabels() || parent == refs.Annotations {
+			f = f.Child([]byte(key))
+		}
+	}
+	if parent == refs.Subject && key == "name" { // it may be a user's, so it stays as it is
+		f = &refs.Field{}
+	}
+	return parent, key, f
+}
+
+// editPointer gives a label in one of an operation's pointers the key that it has in the member.
+func (s *Stripper) editPointer(operation []byte, field string) []byte {
+	c := jsonscan.At(operation)
+	if !c.SeekLast(field) {
+		return operation
+	}
+	start := c.Pos
+	pointer := string(jsonscan.Text(c.Skip()))
+	parent, key, _ := s.follow(pointer)
+	edited := s.key(key, parent)
+	if edited == key {
+		return operation
+	}
+	pointer = pointer[:strings.LastIndexByte(pointer, '/')+1] + strings.ReplaceAll(edited, "/", "~1")
+	return append(jsonscan.AppendString(bytes.Clone(operation[:start]), pointer), operation[c.Pos:]...)
 }

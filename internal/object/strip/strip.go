@@ -1,7 +1,8 @@
 // Package strip takes the fleet's names off the body of a write, and tells which cluster they name.
 //
-// It edits fields that hold names, labels and selectors, by their place in the object. All else,
-// user data above all, is copied byte for byte.
+// It edits the fields that package refs lists, and undoes exactly what package object puts on. All
+// else, user data above all, is copied byte for byte. Call Place to learn the body's cluster, and
+// then Object or JSONPatch for the body to send.
 package strip
 
 import (
@@ -9,43 +10,76 @@ import (
 	"fmt"
 	"strings"
 
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
-
-// No type has a name this deep, and looking ahead at every level would take quadratic time.
-const maxDepth = 64
 
 // Stripper edits the body of one request. Bodies are clean JSON, and errors are 400 Statuses.
 type Stripper struct {
 	Names object.Names
-	// BuiltIn says that the body's type is one of Kubernetes' own, whose field names can be trusted.
-	BuiltIn bool
-	// Cluster is the request's target. If it is empty, a body that names a cluster sets it.
-	Cluster string
-	// Version returns what a member should get in place of a resource version. own is false for a
-	// version inside a reference to another object, which is no precondition.
-	Version func(cluster, version string, own bool) string
+	// Kind is that of the request's type, and Fields are those of the body, which may be of another.
+	Kind   schema.GroupKind
+	Fields *refs.Field
+	// Patch says that the body is merged into an object, so that a null removes a key.
+	Patch bool
 
+	// Cluster is the request's target. If it is empty, Place sets it to the one that the body names.
+	Cluster string
+	// Implied says that only the view names Cluster. No name can then have been derived from one with it.
+	Implied bool
+	// Literal says that the request is in NAMESPACE@CLUSTER, where all other names are the member's own.
+	Literal bool
+
+	// Version returns what a member should get in place of a resource version. own is false for a
+	// version inside a reference to another object, which is no precondition. Nil changes none.
+	Version func(version string, own bool) string
+	// RefusesSeparator reports whether the target is known to take no "@" in the names of a kind
+	// of which package refs cannot say so, such as a CRD's. Nil knows of none.
+	RefusesSeparator func(schema.GroupKind) bool
+	// Stored returns the object that a Literal request changes, as the member has it, or nil.
+	Stored func() []byte
+
+	pass     pass
 	recorded bool // inside kubectl's record of the last apply
-	depth    int
+	held     map[heldValue]bool
 	err      error
 }
 
-// Object edits a whole object, a merge patch, a strategic merge patch or an apply patch.
-// If Cluster is still empty afterwards, the body names none and the result must not be sent.
-func (s *Stripper) Object(body []byte) ([]byte, error) {
+// pass is why a Stripper walks a body.
+type pass uint8
+
+const (
+	editing    pass = iota
+	placing         // to find the cluster
+	collecting      // to fill held
+)
+
+// Place reads which cluster an object or a merge patch names, and whether it is in NAMESPACE@CLUSTER.
+func (s *Stripper) Place(body []byte) error {
 	if body[0] != '{' {
-		return nil, apierrors.NewBadRequest("the body must be a JSON object")
+		return apierrors.NewBadRequest("the body must be a JSON object")
 	}
-	if s.Cluster == "" { // a derived name can be read only once the cluster is known
-		s.value(nil, new(jsonscan.At(body)), root)
+	if c := jsonscan.At(body); c.SeekLast("metadata") {
+		if _, cluster := s.Names.SplitAny(c.LastString("namespace")); cluster != "" {
+			s.Literal = true
+			s.claim(cluster, c.LastString("namespace"))
+		}
 	}
-	edited := s.value(make([]byte, 0, len(body)), new(jsonscan.At(body)), root)
+	if !s.Literal && !s.Names.Plain {
+		s.pass = placing
+		s.value(nil, new(jsonscan.At(body)), s.Fields, schema.GroupKind{})
+		s.pass = editing
+	}
+	return s.err
+}
+
+// Object edits a whole object, a merge patch, a strategic merge patch or an apply patch. Cluster must be set.
+func (s *Stripper) Object(body []byte) ([]byte, error) {
+	edited := s.value(make([]byte, 0, len(body)), new(jsonscan.At(body)), s.Fields, schema.GroupKind{})
 	return edited, s.err
 }
 
@@ -58,27 +92,27 @@ func (s *Stripper) fail(format string, args ...any) {
 // claim notes that the body names a cluster. The record of an earlier apply names none: it may
 // have been copied from another cluster's object.
 func (s *Stripper) claim(cluster, where string) {
-	if s.Cluster == "" && !s.recorded {
+	switch {
+	case s.recorded:
+	case s.Cluster == "":
 		s.Cluster = cluster
-	} else if s.Cluster != cluster {
+	case s.Cluster != cluster:
 		s.fail("the request names two clusters, %.100q and, in %.300q, %.100q; a write goes to one cluster, so make them the same", s.Cluster, where, cluster)
 	}
 }
 
 // value appends the edited form of the value at the cursor.
-func (s *Stripper) value(dst []byte, c *jsonscan.Cursor, at place) []byte {
-	s.depth++
-	defer func() { s.depth-- }()
+func (s *Stripper) value(dst []byte, c *jsonscan.Cursor, f *refs.Field, kind schema.GroupKind) []byte {
 	switch first := c.Peek(); {
-	case at == opaque || s.depth > maxDepth:
-	case first == '{':
-		return s.object(dst, c, at)
+	case f == nil:
+	case first == '{' && (f.Role != refs.Subject || object.IsServiceAccount(*c)):
+		return s.object(dst, c, f)
 	case first == '[':
-		return s.array(dst, c, at)
+		return s.array(dst, c, f)
 	case first == '"':
 		quoted := c.Skip()
 		text := string(jsonscan.Text(quoted))
-		if edited := s.text(text, at); edited != text {
+		if edited := s.text(text, f.Role, kind); edited != text {
 			return jsonscan.AppendString(dst, edited)
 		}
 		return append(dst, quoted...)
@@ -86,174 +120,89 @@ func (s *Stripper) value(dst []byte, c *jsonscan.Cursor, at place) []byte {
 	return append(dst, c.Skip()...)
 }
 
-func (s *Stripper) array(dst []byte, c *jsonscan.Cursor, at place) []byte {
+func (s *Stripper) array(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
 	dst = append(dst, '[')
 	for c.EnterArray(); c.Item(); {
-		if element := *c; at == expression && s.dropsExpression(element.Skip()) {
-			*c = element
-			continue
+		if f.Role == refs.Requirement && s.dropsRequirement(*c) {
+			c.Skip()
+		} else {
+			dst = append(s.value(dst, c, f, schema.GroupKind{}), ',')
 		}
-		dst = append(s.value(dst, c, at), ',')
 	}
 	return append(bytes.TrimSuffix(dst, []byte{','}), ']')
 }
 
-func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, at place) []byte {
-	switch whole := *c; {
-	case at == owner && !s.Names.Plain:
-		s.checkOwner(whole.Skip())
-	case at == subject && jsonscan.FindString(whole.Skip(), "kind") == rbacv1.ServiceAccountKind:
-		at = builtIn // users and groups are no objects of a cluster, and often have an "@"
+func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
+	var kind schema.GroupKind
+	if f.Role == refs.TypedReference {
+		kind = kindOf(*c)
 	}
+	from, to := c.Pos, len(dst)
 	dst = append(dst, '{')
-	c.EnterObject()
-	for {
-		start, mark := c.Pos, len(dst)
+	for c.EnterObject(); ; {
+		start := c.Pos
 		key, ok := c.Key()
 		if !ok {
-			return append(bytes.TrimSuffix(dst, []byte{','}), '}')
+			break
 		}
-		if label := *c; s.isAdded(at, string(key), &label) {
-			*c = label
+		if s.dropsEntry(f.Role, string(key), *c) {
+			c.Skip()
 			continue
 		}
-		dst = append(dst, bytes.TrimPrefix(c.Text[start:c.Pos], []byte{','})...)
-		from, to := c.Pos, len(dst)
-		dst = s.value(dst, c, s.child(at, string(key), c.Peek() == '"'))
-		// A map or list that held only the fleet's label was not there before the fleet added it.
-		emptied := len(dst)-to == 2 && c.Pos-from > 2 && c.Text[from] != '"'
-		if name := string(key); emptied && (name == "annotations" || name == "labels" || name == "matchLabels" || name == "matchExpressions") {
-			dst = dst[:mark]
+		entry := len(dst)
+		if edited := s.key(string(key), f.Role); edited != string(key) {
+			dst = append(jsonscan.AppendString(dst, edited), ':')
+		} else {
+			dst = append(dst, bytes.TrimPrefix(c.Text[start:c.Pos], []byte{','})...)
+		}
+		child, read, written := f.Child(mergedKey(key)), c.Pos, len(dst)
+		dst = s.value(dst, c, child, kind)
+		// A map that held only what the view adds was not there before.
+		if child != nil && (child.Role == refs.Labels || child.Role == refs.Annotations) && string(dst[written:]) == "{}" && c.Pos-read > 2 {
+			dst = dst[:entry]
 		} else {
 			dst = append(dst, ',')
 		}
 	}
+	dst = append(bytes.TrimSuffix(dst, []byte{','}), '}')
+	s.checkEmptied(f.Role, c.Text[from:c.Pos], dst[to:])
+	return dst
 }
 
-// isAdded reports whether a map's entry is one that a view added. If so, it consumes the value.
-func (s *Stripper) isAdded(at place, key string, value *jsonscan.Cursor) bool {
-	if s.Names.Plain {
-		return at == annotations && key == object.SourceAnnotation && value.Skip() != nil
-	}
-	return key == fleet.ClusterLabel && s.dropsLabel(at, value.Skip())
-}
-
-// dropsLabel reports whether the fleet's label, with this value, is to be left out here.
-func (s *Stripper) dropsLabel(at place, value []byte) bool {
-	cluster := string(jsonscan.Text(value))
-	if at == labelMap && value[0] == '"' {
-		s.claim(cluster, fleet.ClusterLabel+"="+cluster)
-	}
-	return at == labelMap || at == customLabels && cluster == s.Cluster
-}
-
-// dropsExpression reports whether a selector's requirement is about the fleet's label.
-func (s *Stripper) dropsExpression(requirement []byte) bool {
-	if s.Names.Plain || jsonscan.FindString(requirement, "key") != fleet.ClusterLabel {
-		return false
-	}
-	switch jsonscan.FindString(requirement, "operator") {
-	case "Exists":
-	case "In":
-		for value := range jsonscan.Elements(jsonscan.Find(requirement, "values")) {
-			s.dropsLabel(labelMap, value)
-		}
-	default:
-		s.fail("a selector inside an object works in that object's cluster only, so it cannot exclude values of %s; remove the requirement", fleet.ClusterLabel)
-	}
-	return true
-}
-
-// checkOwner refuses an owner in an unknown cluster. Stored as it is, the reference would dangle,
-// and the member's garbage collector would delete the object.
-func (s *Stripper) checkOwner(reference []byte) {
-	name := jsonscan.FindString(reference, "name")
-	if s.Cluster != "" && !strings.HasPrefix(jsonscan.FindString(reference, "apiVersion"), rbacv1.GroupName+"/") {
-		if _, cluster := s.Names.SplitKnown(name); cluster == "" {
-			s.checkBare(DropCluster(name, s.Cluster))
-		}
-	}
-}
-
-func (s *Stripper) checkBare(name string) {
-	if _, cluster := object.Split(name); cluster != "" {
-		s.fail("%.300q names the cluster %.100q, which the fleet does not have; \"kubectl get clusters\" lists them all", name, cluster)
-	}
+// mergedKey returns the field that a directive of a strategic merge patch is about, or the key itself.
+func mergedKey(key []byte) []byte {
+	return bytes.TrimPrefix(bytes.TrimPrefix(key, []byte("$setElementOrder/")), []byte("$deleteFromPrimitiveList/"))
 }
 
 // text returns the edited form of a string.
-func (s *Stripper) text(value string, at place) string {
-	if s.Names.Plain && at != ownVersion {
-		return value
-	}
-	switch at {
-	case ownName, ownNamespace:
-		value = s.name(value)
-		if s.Cluster != "" && (at == ownNamespace || !s.Names.MayHoldSeparator()) {
-			s.checkBare(value)
+func (s *Stripper) text(value string, role refs.Role, kind schema.GroupKind) string {
+	switch {
+	case value == "":
+	case role == refs.OwnVersion, role == refs.Version && !s.Names.Plain:
+		if s.pass == editing && s.Version != nil {
+			return s.Version(value, role == refs.OwnVersion && !s.recorded)
 		}
-	case reference, labelValue:
-		return s.name(value)
-	case customValue:
-		return DropCluster(value, s.Cluster)
-	case labelMap: // a Scale's selector
-		if rest, cluster, found := strings.Cut(value, ","+fleet.ClusterLabel+"="); found && !strings.Contains(cluster, ",") {
-			s.claim(cluster, value)
-			return rest
-		}
-	case ownVersion, referenceVersion:
-		if s.Cluster != "" && value != "" && s.Version != nil {
-			return s.Version(s.Cluster, value, at == ownVersion && !s.recorded)
-		}
-	case lastApplied:
+	case s.Names.Plain:
+	case role.LosesSuffix():
+		return s.name(value, role, kind)
+	case role == refs.LabelKey:
+		return s.key(value, refs.Labels)
+	case role == refs.SelectorText:
+		return s.selectorText(value)
+	case role == refs.LastApplied && s.pass == editing && !s.recorded:
 		return s.record(value)
 	}
 	return value
 }
 
-// name takes a known cluster off the end of a name, or else the target's out of its middle.
-func (s *Stripper) name(value string) string {
-	if bare, cluster := s.Names.SplitKnown(value); cluster != "" {
-		s.claim(cluster, value)
-		value = bare
-	}
-	if s.Names.MayHoldSeparator() {
-		return value
-	}
-	return DropCluster(value, s.Cluster)
-}
-
-// DropCluster removes each exact @CLUSTER from a name that was derived from a qualified one:
-// api@east-5d4f becomes api-5d4f.
-func DropCluster(name, cluster string) string {
-	if cluster == "" {
-		return name
-	}
-	var out strings.Builder
-	for mark := fleet.Separator + cluster; ; {
-		before, after, found := strings.Cut(name, mark)
-		if !found {
-			return out.String() + name
-		}
-		if out.WriteString(before); after != "" && !strings.ContainsAny(after[:1], "-._@") {
-			out.WriteString(mark)
-		}
-		name = after
-	}
-}
-
 // record edits kubectl's record of the last apply, which is the applied object once more.
 func (s *Stripper) record(text string) string {
-	body := strings.TrimRight(text, "\n")
-	clean, err := jsonscan.Clean([]byte(body))
-	if err != nil || s.recorded || s.Cluster == "" {
+	applied := object.RecordedObject([]byte(text))
+	if applied == nil {
 		return text
 	}
 	s.recorded = true
-	edited := s.value(nil, new(jsonscan.At(clean)), root)
+	edited := s.value(nil, new(jsonscan.At(applied)), s.Fields, schema.GroupKind{})
 	s.recorded = false
-	if bytes.Equal(edited, clean) {
-		return text
-	}
-	return string(edited) + text[len(body):]
+	return string(edited) + strings.TrimPrefix(text, string(applied))
 }

@@ -14,7 +14,7 @@ import (
 
 // Selection picks the same clusters as the fleet view's /only does. The zero value picks all.
 type Selection struct {
-	terms labels.Requirements
+	terms query.ClusterSelector
 }
 
 // ParseSelection reads a label selector for Clusters.
@@ -36,20 +36,18 @@ func (s Selection) String() string { return labels.NewSelector().Add(s.terms...)
 
 // Match returns the names of the selected clusters. A selector that leads nowhere is an error.
 func (s Selection) Match(clusters []clusterv1alpha1.Cluster) ([]string, error) {
-	for _, term := range s.terms {
-		if !slices.ContainsFunc(clusters, func(c clusterv1alpha1.Cluster) bool { return query.ClusterLabels(c.Labels).Has(term.Key()) }) {
-			return nil, fmt.Errorf(`no cluster has the label %q; see "kubectl get clusters --show-labels"`, term.Key())
-		}
-	}
-	selector := labels.NewSelector().Add(s.terms...)
+	all := make([]query.Cluster, len(clusters))
 	var names []string
 	for i := range clusters {
-		if selector.Matches(query.ClusterLabels(clusters[i].Labels)) {
+		if all[i] = (query.Cluster{Name: clusters[i].Name, Labels: clusters[i].Labels}); s.terms.Matches(all[i]) {
 			names = append(names, clusters[i].Name)
 		}
 	}
+	if err := s.terms.Check(slices.Values(all)); err != nil {
+		return nil, err
+	}
 	if len(names) == 0 && len(s.terms) > 0 {
-		return nil, fmt.Errorf(`no cluster matches %q; see "kubectl get clusters --show-labels"`, s)
+		return nil, fmt.Errorf(`no cluster matches %q; see "kubectl --context %s get clusters --show-labels"`, s, fleet.GatewayContext)
 	}
 	return names, nil
 }

@@ -1,0 +1,82 @@
+package fleet
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/query"
+)
+
+// What a request says about its clusters must make sense in the fleet as it is. A mistyped key,
+// value or name would otherwise select no cluster, or every one, and look like a success.
+
+// only returns the view's selector of clusters.
+func (c *call) only() query.ClusterSelector { return query.NewClusterSelector(c.route.View.Only) }
+
+func clusterOf(m *cache.Member) query.Cluster { return query.Cluster{Name: m.Name, Labels: m.Labels()} }
+
+func clustersIn(members []*cache.Member) iter.Seq[query.Cluster] {
+	return func(yield func(query.Cluster) bool) {
+		for _, m := range members {
+			if !yield(clusterOf(m)) {
+				return
+			}
+		}
+	}
+}
+
+func (c *call) membersOf(selector query.ClusterSelector) []*cache.Member {
+	return slices.DeleteFunc(slices.Clone(c.roster.Members), func(m *cache.Member) bool { return !selector.Matches(clusterOf(m)) })
+}
+
+// checkClusters judges a request's selector of clusters.
+func (c *call) checkClusters(selector query.ClusterSelector) error {
+	if len(selector) == 0 {
+		return nil
+	}
+	check := func(members []*cache.Member) (err error) {
+		if !c.resuming {
+			err = selector.Check(clustersIn(members))
+		}
+		if err == nil && c.route.View.Write {
+			err = selector.CheckDefinite(clustersIn(members))
+		}
+		return err
+	}
+	if check(c.roster.Members) == nil {
+		return nil
+	}
+	if !c.roster.Synced {
+		return unavailable(c.gapMessage(nil))
+	}
+	// The message lists names and labels, so it is about the clusters that a hub lets the caller use.
+	usable, err := c.usable("get", c.roster.Members)
+	if err == nil {
+		err = check(usable)
+	}
+	if err == nil {
+		err = badRequest("the selector also matches a cluster that lacks one of its keys; select the values that you mean with = or in")
+	}
+	return err
+}
+
+// checkNamedClusters refuses a list that is about to be acted on, if a name in it has a cluster that is not in view.
+func (c *call) checkNamedClusters() error {
+	if c.route.Info.Verb != "list" && c.route.Info.Verb != "watch" || c.resuming {
+		return nil
+	}
+	var unknown string
+	switch q := c.query; {
+	case q.UnknownExcluded != "" && c.route.View.Write:
+		unknown = q.UnknownExcluded
+	case q.Cluster != "" && len(c.members()) == 0 && c.actsOnWhatItReads():
+		unknown = q.Cluster
+	default:
+		return nil
+	}
+	if !c.roster.Synced {
+		return unavailable(c.gapMessage(nil))
+	}
+	return badRequest("%s", noSuchCluster(unknown))
+}

@@ -1,0 +1,100 @@
+package fleet
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+// kubectl reads first, and then acts on what it found by its full name. By then it is too late to ask
+// whether the user named that cluster, so the read is judged, by the command that a header gives.
+// Like /write, this guards against accidents and is no access control.
+
+// kubectl returns the command that sent the request, such as "rollout restart", or "".
+func (c *call) kubectl() string {
+	command, ok := strings.CutPrefix(c.req.Header.Get("Kubectl-Command"), "kubectl ")
+	if !ok || c.plain != nil {
+		return ""
+	}
+	return command
+}
+
+// actsOnWhatItReads reports whether the command can go on to change an object, or to enter one.
+// A command that is not known to only look is taken to.
+func (c *call) actsOnWhatItReads() bool {
+	command := c.kubectl()
+	switch first, _, _ := strings.Cut(command, " "); first {
+	case "", "get", "describe", "events", "logs", "top", "wait", "explain", "api-resources", "api-versions", "version", "cluster-info", "__complete", "__completeNoDesc":
+		return false
+	case "exec", "attach", "cp", "port-forward":
+		return true
+	}
+	return c.route.View.Write && !slices.Contains([]string{"rollout status", "rollout history", "auth can-i", "auth whoami", "apply view-last-applied"}, command)
+}
+
+// sendsManifest reports whether the command reads an object in order to write a manifest over it.
+func (c *call) sendsManifest() bool {
+	return slices.Contains([]string{"apply", "diff", "replace", "auth reconcile", "apply set-last-applied"}, c.kubectl())
+}
+
+// checkBareRead refuses to give a command that acts what a bare name has found.
+func (c *call) checkBareRead(found rows) error {
+	// kubectl reads a Namespace to see whether it exists, and derives nothing from it.
+	if c.query.Naming != object.Bare || len(found) == 0 || !c.actsOnWhatItReads() || c.resource.GVR.GroupResource() == (schema.GroupResource{Resource: "namespaces"}) {
+		return nil
+	}
+	if cluster, err := c.viewCluster(); cluster != "" || err != nil {
+		return err
+	}
+	return c.refuseBare(found)
+}
+
+// checkListNamesClusters refuses a list that a command would act on in clusters that nobody named.
+func (c *call) checkListNamesClusters() error {
+	command := c.kubectl()
+	// To validate a manifest of a kind that OpenAPI lacks so far, kubectl lists the CRDs.
+	validates := c.resource.GVR.Group == apiextensionsv1.GroupName && (c.sendsManifest() || command == "create" || command == "edit")
+	switch {
+	case !c.actsOnWhatItReads() || validates:
+		return nil
+	case command == "apply":
+		return c.refusePrune()
+	case c.query.SelectsClusters():
+		return nil
+	}
+	with := func(term string) string {
+		return "-l " + strings.TrimPrefix(fmt.Sprintf("%.300s,%s", c.query.MemberLabelSelector(), term), ",")
+	}
+	one := "NAME@CLUSTER"
+	if c.query.Namespace != "" {
+		one += fmt.Sprintf(" or -n %.300s", object.Join(c.query.Namespace, "CLUSTER"))
+	}
+	return badRequest("\"kubectl %.100s\" would act on %s in every cluster, and names none; use %s for one cluster, "+
+		"%s or a view with /only/KEY=VALUE for some, or %s for all of them (a selector replaces --all)",
+		command, c.resource.GVR.GroupResource(), one, with(fleet.ClusterLabelPrefix+"KEY=VALUE"), with(fleet.ClusterLabel))
+}
+
+// refusePrune keeps kubectl from deleting what is not in its manifest, which is every other cluster's copy.
+func (c *call) refusePrune() error {
+	return c.refuseAcrossClusters("a deletion by \"kubectl apply\" (--prune or --force)")
+}
+
+// style returns how to show an object to the request's client.
+func (c *call) style(naming object.Naming, version int64) object.Style {
+	style := object.Style{Naming: naming, Version: version}
+	switch c.kubectl() {
+	case "describe": // it looks for the name that it gets back in other objects' references
+		if naming == object.Bare {
+			style.Naming = object.Qualified
+		}
+	case "apply", "auth reconcile": // they compare the object with a manifest
+		style.ShortReferences = true
+	}
+	return style
+}

@@ -1,0 +1,178 @@
+package object
+
+import (
+	"bytes"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
+)
+
+// How a Parser finds the splices of an object.
+
+// markFields consumes the value of a field, and notes the splices in it. root is the object's
+// fields, or nil inside kubectl's record of the last apply.
+func (p *Parser) markFields(c *jsonscan.Cursor, f, root *refs.Field) {
+	switch first := c.Peek(); {
+	case f == nil:
+		c.Skip()
+	case first == '"':
+		p.markString(c, f.Role, root)
+	case first == '[':
+		for c.EnterArray(); c.Item(); {
+			p.markFields(c, f, root)
+		}
+	case first != '{', f.Role == refs.Subject && !IsServiceAccount(*c):
+		c.Skip()
+	default:
+		for c.EnterObject(); ; {
+			start := c.Pos
+			key, ok := c.Key()
+			if !ok {
+				return
+			}
+			if f.Role.HoldsLabels() && refs.IsClusterLabel(key) {
+				p.splices = append(p.splices, splice{at: start + bytes.IndexByte(c.Text[start:], '"') + 1, kind: spliceKeyPrefix})
+			}
+			p.markFields(c, f.Child(key), root)
+		}
+	}
+}
+
+// IsServiceAccount reports whether the subject of a binding at the cursor is one.
+func IsServiceAccount(subject jsonscan.Cursor) bool {
+	return subject.LastString("kind") == rbacv1.ServiceAccountKind
+}
+
+func (p *Parser) markString(c *jsonscan.Cursor, role refs.Role, root *refs.Field) {
+	start := c.Pos
+	quoted := c.Skip()
+	text, end := jsonscan.Text(quoted), c.Pos-1
+	if len(text) == 0 {
+		return
+	}
+	if role == refs.OwnNamespace {
+		p.splices = append(p.splices, splice{at: end, kind: spliceNamespace})
+	}
+	switch {
+	case role == refs.LastApplied && root != nil:
+		p.markLastApplied(start+1, quoted[1:], text, root)
+	case role == refs.OwnName:
+		p.splices = append(p.splices, splice{at: end, kind: spliceName})
+	case role == refs.LabelKey && refs.IsClusterLabel(text):
+		p.splices = append(p.splices, splice{at: start + 1, kind: spliceKeyPrefix})
+	case role.LosesSuffix() && bytes.IndexByte(text, fleet.Separator[0]) >= 0:
+		p.splices = append(p.splices, splice{at: end, kind: spliceSuffix})
+	case role.IsReference() && root != nil:
+		p.splices = append(p.splices, splice{at: end, kind: spliceReference})
+	}
+}
+
+// RecordedObject returns the object in kubectl's record of the last apply, without the white space
+// after it, or nil for a record in another form than kubectl writes. No view changes that.
+func RecordedObject(record []byte) []byte {
+	if clean, err := jsonscan.Clean(record); err == nil && clean[0] == '{' && bytes.HasPrefix(record, clean) {
+		return clean
+	}
+	return nil
+}
+
+// markLastApplied marks the names inside kubectl's record, whose escaped form starts at an offset.
+// The member holds it without the fleet's names, and kubectl says "unchanged" only if it reads back
+// exactly what it wrote: the name or namespace with a cluster, and references without.
+func (p *Parser) markLastApplied(offset int, escaped, record []byte, root *refs.Field) {
+	if record = RecordedObject(record); record == nil {
+		return
+	}
+	first := len(p.splices)
+	p.markFields(new(jsonscan.At(record)), root, nil)
+	// Each splice is just before a quote or just after one, so counting quotes finds it in the escaped form.
+	var counted, quoteStart, quoteEnd int
+	for i := range p.splices[first:] {
+		s := &p.splices[first+i]
+		quote := s.at
+		if s.kind == spliceKeyPrefix {
+			quote--
+		}
+		for range bytes.Count(record[counted:quote+1], []byte{'"'}) {
+			quoteStart, quoteEnd = nextQuote(escaped, quoteEnd)
+		}
+		counted, s.at = quote+1, offset+quoteStart
+		if s.kind == spliceKeyPrefix {
+			s.at = offset + quoteEnd
+		}
+	}
+}
+
+// nextQuote finds the next escape of a quote in a string's content, which must have one.
+func nextQuote(escaped []byte, from int) (start, end int) {
+	for i := from; ; i += 2 {
+		i += bytes.IndexByte(escaped[i:], '\\')
+		if escaped[i+1] == '"' {
+			return i, i + 2
+		} else if bytes.HasPrefix(escaped[i+1:], []byte("u0022")) {
+			return i, i + len(`\u0022`)
+		}
+	}
+}
+
+// markEnd consumes a string, notes a splice before its closing quote, and returns its content.
+func (p *Parser) markEnd(c *jsonscan.Cursor, kind spliceKind) []byte {
+	text := jsonscan.Text(c.Skip())
+	if len(text) > 0 {
+		p.splices = append(p.splices, splice{at: c.Pos - 1, kind: kind})
+	}
+	return text
+}
+
+// markNewEntry notes the splice that adds a key to the map at the cursor. A value that is no map is replaced.
+func (p *Parser) markNewEntry(c jsonscan.Cursor, kind spliceKind) {
+	s := splice{at: c.Pos + 1, kind: kind, form: entryFirst}
+	switch {
+	case c.Peek() != '{':
+		s = splice{at: c.Pos, kind: kind, form: entryMap}
+		s.drop = len(c.Skip())
+	case c.Text[s.at] == '}':
+		s.form = entryAlone
+	}
+	p.splices = append(p.splices, s)
+}
+
+// markSourceAnnotation notes the splice that sets SourceAnnotation, in place of a member's own.
+func (p *Parser) markSourceAnnotation(annotations jsonscan.Cursor) {
+	if c := annotations; c.SeekLast(SourceAnnotation) {
+		at := c.Pos
+		p.splices = append(p.splices, splice{at: at, drop: len(c.Skip()), kind: spliceAnnotation, form: entryValue})
+	} else {
+		p.markNewEntry(annotations, spliceAnnotation)
+	}
+}
+
+// markSelector notes the splice that keeps the pod selector of a spec or status in its cluster.
+func (p *Parser) markSelector(c jsonscan.Cursor, shape selectorShape) {
+	if !c.Seek("selector") {
+		return
+	}
+	switch {
+	case shape == stringSelector:
+		p.markEnd(&c, spliceSelectorText)
+	case c.Peek() != '{':
+		// No selector selects no pods, and must go on doing so.
+	case shape == mapSelector:
+		if c.Text[c.Pos+1] != '}' {
+			p.markNewEntry(c, spliceSelector)
+		}
+	default:
+		s := splice{at: c.Pos + 1, kind: spliceSelector, form: entryField}
+		if c.Text[s.at] == '}' {
+			s.form = entryFieldAlone
+		}
+		if c.Seek("matchLabels") {
+			p.markNewEntry(c, spliceSelector)
+		} else {
+			p.splices = append(p.splices, s)
+		}
+	}
+}

@@ -1,0 +1,93 @@
+package strip
+
+import (
+	"strings"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
+)
+
+// The fleet's label comes off only where it holds of every object in the target cluster, so that a
+// selector selects the same without it. Any other use is refused.
+
+// isFleetLabel reports whether a label's key is the one that the view adds.
+func (s *Stripper) isFleetLabel(key string) bool {
+	return key == fleet.ClusterLabel && !s.Names.Plain && (!s.Literal || !s.recorded && !s.isHeld(refs.LabelKey, key))
+}
+
+// key returns the key of a map's entry as the member has it.
+func (s *Stripper) key(key string, of refs.Role) string {
+	if !of.HoldsLabels() || s.Names.Plain || s.Literal {
+		return key
+	}
+	return refs.MemberKey(key)
+}
+
+// dropsEntry reports whether a map's entry is one that a view added.
+func (s *Stripper) dropsEntry(of refs.Role, key string, value jsonscan.Cursor) bool {
+	if s.Names.Plain {
+		return of == refs.Annotations && key == object.SourceAnnotation
+	}
+	if !of.HoldsLabels() || !s.isFleetLabel(key) {
+		return false
+	}
+	if text := value.Skip(); !s.Patch || string(text) != "null" {
+		s.claimByLabel(text)
+	}
+	return true
+}
+
+func (s *Stripper) claimByLabel(value []byte) {
+	if cluster := string(jsonscan.Text(value)); cluster != "" {
+		s.claim(cluster, fleet.ClusterLabel+"="+cluster)
+	} else {
+		s.fail("the label %s is %.100s, which is no cluster; give it the object's cluster, or remove it", fleet.ClusterLabel, value)
+	}
+}
+
+// dropsRequirement reports whether the requirement at the cursor is about the fleet's label.
+func (s *Stripper) dropsRequirement(requirement jsonscan.Cursor) bool {
+	if !s.isFleetLabel(requirement.LastString("key")) {
+		return false
+	}
+	operator, values := requirement.LastString("operator"), 0
+	if requirement.SeekLast("values") {
+		for value := range jsonscan.Elements(requirement.Skip()) {
+			if values++; operator == "In" {
+				s.claimByLabel(value)
+			}
+		}
+	}
+	if holds := operator == "In" && values > 0 || operator == "Exists" && values == 0; !holds {
+		s.fail("a selector inside an object works in that object's cluster only, so a requirement on %s can only be Exists, or In with that cluster; "+
+			"remove the requirement, or select by another label", fleet.ClusterLabel)
+	}
+	return true
+}
+
+// checkEmptied refuses a selector that has nothing but the fleet's label, where an empty one means
+// something else than everything.
+func (s *Stripper) checkEmptied(role refs.Role, before, after []byte) {
+	emptied := role == refs.SetSelector && !s.Patch && len(before) > 2 && len(after) == 2 ||
+		role == refs.NodeSelectorTerm && hasRequirement(before) && !hasRequirement(after)
+	if emptied {
+		s.fail("a selector has only the label %s, which no object has in its own cluster; select by another label too, or remove the selector", fleet.ClusterLabel)
+	}
+}
+
+func hasRequirement(term []byte) bool {
+	return len(jsonscan.Find(term, "matchExpressions")) > len("null") || len(jsonscan.Find(term, "matchFields")) > len("null")
+}
+
+// selectorText takes the fleet's label off the end of a Scale's selector.
+func (s *Stripper) selectorText(selector string) string {
+	last := strings.LastIndexByte(selector, ',')
+	cluster, found := strings.CutPrefix(selector[last+1:], fleet.ClusterLabel+"=")
+	if last < 0 || !found || s.Literal {
+		return selector
+	}
+	s.claim(cluster, selector)
+	return selector[:last]
+}

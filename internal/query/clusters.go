@@ -1,0 +1,166 @@
+package query
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+)
+
+// maxListed bounds the keys, values or clusters that one message lists.
+const maxListed = 20
+
+// Cluster is what a ClusterSelector tests. It implements labels.Labels under the keys that
+// selectors use: with or without fleet.ClusterLabelPrefix, and with "_" for a key's "/". The key
+// fleet.ClusterLabel gives its name.
+type Cluster struct {
+	Name   string
+	Labels labels.Set
+}
+
+// Lookup returns the value of a label, and whether it is set.
+func (c Cluster) Lookup(key string) (string, bool) {
+	if isNameKey(key) {
+		return c.Name, true
+	}
+	key = strings.TrimPrefix(key, fleet.ClusterLabelPrefix)
+	if value, ok := c.Labels[key]; ok || strings.Contains(key, "/") {
+		return value, ok
+	}
+	value, ok := c.Labels[strings.Replace(key, "_", "/", 1)] // a key's prefix is a DNS name, which has no "_"
+	return value, ok
+}
+
+// Has reports whether a label is set.
+func (c Cluster) Has(key string) bool {
+	_, ok := c.Lookup(key)
+	return ok
+}
+
+// Get returns the value of a label, or "".
+func (c Cluster) Get(key string) string {
+	value, _ := c.Lookup(key)
+	return value
+}
+
+func isNameKey(key string) bool {
+	key = strings.TrimPrefix(key, fleet.ClusterLabelPrefix)
+	return key == fleet.ClusterLabel || key == fleet.ClusterNameKey
+}
+
+// ClusterSelector selects the clusters of which all its terms hold. The zero value selects all.
+type ClusterSelector labels.Requirements
+
+// NewClusterSelector returns the terms of a selector, which may be nil.
+func NewClusterSelector(selector labels.Selector) ClusterSelector {
+	if selector == nil {
+		return nil
+	}
+	terms, _ := selector.Requirements()
+	return slices.Clip(ClusterSelector(terms))
+}
+
+// Matches reports whether a cluster is selected.
+func (s ClusterSelector) Matches(c Cluster) bool {
+	return len(s) == 0 || matchAll(labels.Requirements(s), c)
+}
+
+func (s ClusterSelector) readsLabels() bool {
+	return slices.ContainsFunc(s, func(term labels.Requirement) bool { return !isNameKey(term.Key()) })
+}
+
+func isNegative(term labels.Requirement) bool {
+	return slices.Contains([]selection.Operator{selection.NotEquals, selection.NotIn, selection.DoesNotExist}, term.Operator())
+}
+
+// Definite returns the selector without the clusters that it selects only for lack of a label.
+func (s ClusterSelector) Definite() ClusterSelector {
+	definite := slices.Clip(s)
+	for _, term := range s {
+		if isNegative(term) {
+			has, _ := labels.NewRequirement(term.Key(), selection.Exists, nil) // the key has passed this check before
+			definite = append(definite, *has)
+		}
+	}
+	return definite
+}
+
+// CheckDefinite returns a 400 if some cluster is selected only for lack of a label.
+func (s ClusterSelector) CheckDefinite(clusters iter.Seq[Cluster]) error {
+	for _, term := range s {
+		if !isNegative(term) {
+			continue
+		}
+		lacking := sets.New[string]()
+		for c := range clusters {
+			if !c.Has(term.Key()) && s.Matches(c) {
+				lacking.Insert(c.Name)
+			}
+		}
+		if key := strings.TrimPrefix(term.Key(), fleet.ClusterLabelPrefix); len(lacking) > 0 {
+			return badRequest("%s also selects the clusters that lack the label %q (%s), and a view that writes does not guess what they are; "+
+				"select the values that you mean with = or in, or label them with \"kubectl --context %s label cluster\"",
+				term.String(), key, listOf(lacking), fleet.GatewayContext)
+		}
+	}
+	return nil
+}
+
+// Check returns a 400 for a key or a value that no cluster has. It is most likely a typing
+// mistake, which would select no cluster, or every one.
+func (s ClusterSelector) Check(clusters iter.Seq[Cluster]) error {
+	for _, term := range s {
+		missing, found := sets.New[string](), false
+		if op := term.Operator(); op != selection.GreaterThan && op != selection.LessThan {
+			missing.Insert(term.ValuesUnsorted()...)
+		}
+		for c := range clusters {
+			if value, ok := c.Lookup(term.Key()); ok {
+				if found = true; len(missing.Delete(value)) == 0 {
+					break
+				}
+			}
+		}
+		if len(missing) > 0 || !found && !isNameKey(term.Key()) {
+			return errNoClusterHas(term.Key(), missing, clusters)
+		}
+	}
+	return nil
+}
+
+func errNoClusterHas(key string, missing sets.Set[string], clusters iter.Seq[Cluster]) error {
+	keys, values := sets.New[string](), sets.New[string]()
+	for c := range clusters {
+		if value, ok := c.Lookup(key); ok {
+			values.Insert(value)
+		}
+		for key := range c.Labels {
+			keys.Insert(strings.Replace(key, "/", "_", 1))
+		}
+	}
+	switch short := strings.TrimPrefix(key, fleet.ClusterLabelPrefix); {
+	case isNameKey(key):
+		return badRequest("the fleet has no cluster %q; its clusters are %s", sets.List(missing)[0], listOf(values))
+	case len(values) == 0:
+		return badRequest("no cluster has the label %q; the keys in use are %s", short, listOf(keys))
+	default:
+		return badRequest("no cluster has the label %s=%s; the values of %[1]s are %[3]s", short, sets.List(missing)[0], listOf(values))
+	}
+}
+
+func listOf(words sets.Set[string]) string {
+	switch sorted := sets.List(words); {
+	case len(sorted) == 0:
+		return "none"
+	case len(sorted) > maxListed:
+		return fmt.Sprintf("%s and %d more", strings.Join(sorted[:maxListed], ", "), len(sorted)-maxListed)
+	default:
+		return strings.Join(sorted, ", ")
+	}
+}

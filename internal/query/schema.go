@@ -1,0 +1,80 @@
+package query
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+// OpenPath is a path of a query that no Go struct vouches for: one of a custom kind, or one that
+// leads into a map. It may be a typing mistake.
+type OpenPath struct {
+	// Name is the path as the client wrote it.
+	Name string
+	// Custom says that a CRD's schema may know the path.
+	Custom bool
+	// SelectsAbsent says that the query's term holds of an object that lacks the path.
+	SelectsAbsent bool
+
+	field Field
+}
+
+// OpenPaths returns the paths that only a schema or an object can show to be meant.
+func (q *Query) OpenPaths() []OpenPath { return q.openPaths }
+
+func (q *Query) noteOpenPath(name string, f Field, selectsAbsent bool) {
+	if f.custom || f.open && selectsAbsent {
+		q.openPaths = append(q.openPaths, OpenPath{Name: name, Custom: f.custom, SelectsAbsent: selectsAbsent, field: f})
+	}
+}
+
+// In reports whether an object has a value at the path.
+func (p OpenPath) In(o *object.Object, u *object.Unpacked) bool {
+	return p.field.walk(o, u, func([]byte) bool { return false })
+}
+
+// DeclaredBy reports whether a CRD's schema has a single value at the path. It returns an error if
+// the schema rules that out, and neither where the schema cannot say.
+func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, error) {
+	steps, _ := p.field.paths[0].steps() // the query has parsed it
+	for at := 0; schema != nil; {
+		preserves := schema.XPreserveUnknownFields != nil && *schema.XPreserveUnknownFields
+		switch {
+		case schema.Type == "array" && schema.Items != nil:
+			schema = schema.Items.Schema
+			continue
+		case at == len(steps) && schema.Type == "object":
+			return false, errors.New("it holds an object; name a value inside it" + hintOf(slices.Collect(maps.Keys(schema.Properties))))
+		case at == len(steps):
+			return true, nil
+		}
+		if child, taken := property(schema, steps[at:]); child != nil && (!schema.XEmbeddedResource || steps[at] != "metadata") {
+			schema, at = child, at+taken
+		} else if preserves || schema.XEmbeddedResource || schema.AdditionalProperties != nil {
+			break
+		} else {
+			parent := strings.Join(append([]string{"the object"}, steps[:at]...)[min(at, 1):], ".")
+			return false, fmt.Errorf("%s has no field %.100q%s", parent, steps[at], hintOf(slices.Collect(maps.Keys(schema.Properties))))
+		}
+	}
+	return false, nil
+}
+
+// property returns the property that the first steps name, and their number. A key may hold dots.
+func property(schema *apiextensionsv1.JSONSchemaProps, steps []string) (_ *apiextensionsv1.JSONSchemaProps, taken int) {
+	if child, ok := schema.Properties[steps[0]]; ok {
+		return &child, 1
+	}
+	for key, child := range schema.Properties {
+		if parts := strings.Split(key, "."); len(parts) <= len(steps) && slices.Equal(parts, steps[:len(parts)]) {
+			return &child, len(parts)
+		}
+	}
+	return nil, 0
+}
