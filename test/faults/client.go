@@ -8,14 +8,13 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
+	fleetclient "github.com/fleetgate/fleetgate/client"
 	"github.com/fleetgate/fleetgate/test/faults/history"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
@@ -23,6 +22,7 @@ import (
 // The workload's resources and namespaces. No user ever has a right in vault.
 const (
 	configMaps, widgets = "configmaps", "widgets"
+	budgets             = "poddisruptionbudgets"
 	widgetGroup         = "faults.example.com"
 	shop, depot, vault  = "shop", "depot", "vault"
 )
@@ -163,7 +163,7 @@ func (d *document) stamped(resource string) (objects []history.Object) {
 
 // object takes the cluster from the name, as a client of the fleet view does.
 func (d *document) object(resource string) history.Object {
-	name, cluster, _ := strings.Cut(d.Metadata.Name, fleet.Separator)
+	name, cluster := fleetclient.SplitName(d.Metadata.Name)
 	return history.Object{
 		Key:   history.Key{Resource: resource, Cluster: cluster, Namespace: d.Metadata.Namespace, Name: name},
 		Stamp: d.Metadata.Annotations.Stamp, Defaults: string(d.Spec), Version: d.version(),
@@ -176,6 +176,8 @@ func collection(resource, namespace string) string {
 	switch resource {
 	case widgets:
 		path = "/apis/" + widgetGroup + "/v1/"
+	case budgets:
+		path = "/apis/policy/v1/"
 	case history.Bindings:
 		path = "/apis/rbac.authorization.k8s.io/v1/"
 	}

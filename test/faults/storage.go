@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -106,9 +107,10 @@ func (s *storage) decode(key, value []byte) (history.Key, state, bool) {
 }
 
 func (s *storage) note(k history.Key, now state, imposed bool) {
+	uid := cmp.Or(now.uid, s.states[k].uid)
 	s.states[k] = now
 	s.run.record(func(h *history.History) {
-		h.Changes = append(h.Changes, history.Change{Key: k, Stamp: now.stamp, At: s.run.now(), Imposed: imposed})
+		h.Changes = append(h.Changes, history.Change{Key: k, Stamp: now.stamp, UID: uid, At: s.run.now(), Imposed: imposed})
 	})
 }
 

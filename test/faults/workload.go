@@ -37,6 +37,7 @@ func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 	for i, user := range []string{"", "", "", fleettest.Alice} {
 		start((&writer{run: r, client: connect(user), user: user, name: fmt.Sprint("through", i), sites: r.sites}).work)
 	}
+	start(namesakes{r, connect("")}.work)
 	for _, path := range registryObjects() {
 		start(registrar{r, connect(""), path}.work)
 	}

@@ -31,7 +31,7 @@ func Judge(h *History) []Verdict {
 	c := newCourt(h)
 	return []Verdict{
 		c.checkWatch(), c.checkSnapshot(), c.checkReadYourWrites(), c.checkNoSilentGaps(),
-		c.checkIsolation(), c.checkRightCluster(), c.checkNoWiderRights(), c.checkDurableRegistry(),
+		c.checkIsolation(), c.checkRightObject(), c.checkNoWiderRights(), c.checkDurableRegistry(),
 	}
 }
 

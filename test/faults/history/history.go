@@ -44,7 +44,9 @@ func (s Span) overlaps(o Span) bool { return s.Start <= o.End && o.Start <= s.En
 type Change struct {
 	Key
 	Stamp Stamp
-	At    time.Duration
+	// UID is that of the object that was written or deleted.
+	UID string
+	At  time.Duration
 	// Imposed marks a change that no write made: the member's storage was replaced.
 	Imposed bool
 }
@@ -64,6 +66,8 @@ type Write struct {
 	Span
 	// Key is the object meant. Without a Cluster, the write used a bare name and must reach none.
 	Key
+	// UID is that of the object meant, if the client took the name from one that it had read.
+	UID string
 	// Stamp is zero for a deletion.
 	Stamp Stamp
 	// User is empty for an administrator.

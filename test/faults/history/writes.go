@@ -35,9 +35,9 @@ func (c *court) early(w Write, r Read, shown, written int) bool {
 	return !c.suffered(w.Cluster, Span{w.Start - c.Bounds.Notice, r.End})
 }
 
-// checkRightCluster judges promise 6: a write reaches the cluster meant or none, at most once.
-func (c *court) checkRightCluster() Verdict {
-	v := Verdict{Promise: "right cluster"}
+// checkRightObject judges promise 6: a write reaches the object meant or none, at most once.
+func (c *court) checkRightObject() Verdict {
+	v := Verdict{Promise: "right object"}
 	writes, deletions := map[Stamp]Write{}, map[Key][]Write{}
 	for _, w := range c.Writes {
 		if w.Stamp != 0 {
@@ -46,16 +46,21 @@ func (c *court) checkRightCluster() Verdict {
 			deletions[w.Key] = append(deletions[w.Key], w)
 		}
 	}
-	applied := map[Stamp]bool{}
+	applied, exists := map[Stamp]bool{}, map[string]bool{}
 	for _, change := range c.Changes {
+		exists[change.UID] = change.Stamp != 0
 		if change.Imposed || change.Resource == Bindings {
 			continue
 		}
+		// Only once the object meant has gone can its name pass to another.
+		misses := func(w Write) bool { return w.UID != "" && w.UID != change.UID && exists[w.UID] }
 		if change.Stamp == 0 {
-			c.checkDeletion(&v, change, deletions)
+			c.checkDeletion(&v, change, deletions, misses)
 			continue
 		}
 		switch w := writes[change.Stamp]; {
+		case misses(w):
+			v.violate("stamp %d was meant for the UID %s, and reached %s, which is %s, at %s", change.Stamp, w.UID, change.UID, change.Key, change.At)
 		case w.Key != change.Key:
 			v.violate("stamp %d was meant for %s, and reached %s at %s", change.Stamp, w.Key, change.Key, change.At)
 		case applied[change.Stamp]:
@@ -78,11 +83,11 @@ func (c *court) checkRightCluster() Verdict {
 
 // checkDeletion uses up the request that explains a deletion. An acknowledged one explains it
 // before one of unknown outcome, which may take effect at any later time.
-func (c *court) checkDeletion(v *Verdict, change Change, deletions map[Key][]Write) {
+func (c *court) checkDeletion(v *Verdict, change Change, deletions map[Key][]Write, misses func(Write) bool) {
 	requests := deletions[change.Key]
 	for _, outcome := range []Outcome{Acknowledged, Unknown} {
 		i := slices.IndexFunc(requests, func(w Write) bool {
-			return w.Outcome == outcome && w.Start <= change.At && (outcome == Unknown || change.At <= w.End+c.Bounds.Slack)
+			return !misses(w) && w.Outcome == outcome && w.Start <= change.At && (outcome == Unknown || change.At <= w.End+c.Bounds.Slack)
 		})
 		if i >= 0 {
 			deletions[change.Key] = slices.Delete(requests, i, i+1)
@@ -90,6 +95,6 @@ func (c *court) checkDeletion(v *Verdict, change Change, deletions map[Key][]Wri
 		}
 	}
 	if !c.suffered(change.Cluster, Span{change.At, change.At}, Wipes) {
-		v.violate("%s was deleted at %s, and nobody had asked for that", change.Key, change.At)
+		v.violate("%s, with the UID %s, was deleted at %s, and nobody had asked for that", change.Key, change.UID, change.At)
 	}
 }
