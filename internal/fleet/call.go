@@ -117,7 +117,7 @@ func (c *call) prepare() (err error) {
 	if err := c.checkClusters(c.query.Selector); err != nil || c.plain != nil {
 		return err
 	}
-	return cmp.Or(c.checkNamedClusters(), c.refuseHelm())
+	return cmp.Or(c.checkSelected(), c.refuseHelm())
 }
 
 func errNoSuchPath() error {

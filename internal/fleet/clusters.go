@@ -1,8 +1,11 @@
 package fleet
 
 import (
+	"fmt"
 	"iter"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/query"
@@ -61,22 +64,24 @@ func (c *call) checkClusters(selector query.ClusterSelector) error {
 	return err
 }
 
-// checkNamedClusters refuses a list that is about to be acted on, if a name in it has a cluster that is not in view.
-func (c *call) checkNamedClusters() error {
+// checkSelected refuses a list that may be acted on, if it selects no cluster or fails to leave one out.
+func (c *call) checkSelected() error {
 	if c.route.Info.Verb != "list" && c.route.Info.Verb != "watch" || c.resuming {
 		return nil
 	}
-	var unknown string
+	var message string
 	switch q := c.query; {
 	case q.UnknownExcluded != "" && c.route.View.Write:
-		unknown = q.UnknownExcluded
-	case q.Cluster != "" && len(c.members()) == 0 && c.actsOnWhatItReads():
-		unknown = q.Cluster
-	default:
+		message = noSuchCluster(q.UnknownExcluded)
+	case !q.SelectsClusters() || !c.actsOnWhatItReads() || len(c.members()) > 0:
 		return nil
+	case q.Cluster != "":
+		message = noSuchCluster(q.Cluster)
+	default:
+		message = fmt.Sprintf("no cluster matches all of %.400s, so there is nothing to act on", labels.NewSelector().Add(q.Selector...))
 	}
 	if !c.roster.Synced {
 		return unavailable(c.gapMessage(nil))
 	}
-	return badRequest("%s", noSuchCluster(unknown))
+	return badRequest("%s", message)
 }

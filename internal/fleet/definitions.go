@@ -87,6 +87,15 @@ func (x *exchange) refusesSeparator(kind schema.GroupKind) bool {
 	if kind.Group == eventsv1.GroupName && kind == x.kind().GroupKind() {
 		return x.req.Method == http.MethodPost
 	}
+	custom, judged := x.customKinds[kind]
+	if !judged && len(x.customKinds) < maxDefinitions {
+		custom = x.isCustom(kind)
+		x.customKinds[kind] = custom
+	}
+	return custom
+}
+
+func (x *exchange) isCustom(kind schema.GroupKind) bool {
 	key := definedKind{x.member.Name, kind}
 	if _, known := x.defined.Get(key); known {
 		return true
@@ -95,11 +104,7 @@ func (x *exchange) refusesSeparator(kind schema.GroupKind) bool {
 	if kind == x.kind().GroupKind() { // the member's discovery may lag behind a new type
 		resource, found = x.resource.GVR.GroupResource(), true
 	}
-	if !found || refs.IsBuiltIn(kind.Group) || x.definitionsRead == maxDefinitions {
-		return false
-	}
-	x.definitionsRead++
-	if x.definition(x.member, resource) == nil {
+	if !found || x.definition(x.member, resource) == nil {
 		return false
 	}
 	x.defined.Add(key, true, definedFor)

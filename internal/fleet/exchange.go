@@ -31,8 +31,8 @@ type exchange struct {
 	name   string // in the member; empty in a create
 	naming object.Naming
 	format reply.Format
-	// definitionsRead counts the CRDs that were read to judge the body.
-	definitionsRead int
+	// customKinds holds, for kinds that the body has a derived name of, whether the member has their CRD.
+	customKinds map[schema.GroupKind]bool
 
 	// send sets these. reply is the object, also where whole is a table that holds it.
 	code         int
@@ -40,7 +40,7 @@ type exchange struct {
 }
 
 func (c *call) newExchange(format reply.Format) *exchange {
-	x := &exchange{call: c, name: c.query.Name, naming: c.query.Naming, format: format}
+	x := &exchange{call: c, name: c.query.Name, naming: c.query.Naming, format: format, customKinds: map[schema.GroupKind]bool{}}
 	if c.plain != nil {
 		x.naming = object.Unchanged
 	}

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 
@@ -110,8 +111,9 @@ func (c *call) copies() (rows, error) {
 		return nil, err
 	}
 	defer c.inquiry.Close()
-	snap, gaps := c.snapshot(&source{Type: c.plain.Type}, 0)
-	if err := c.reportGaps(gaps); err != nil {
+	s := &source{Type: c.plain.Type}
+	snap, gaps := c.snapshot(s, 0)
+	if err := cmp.Or(c.reportGaps(gaps), c.checkCachedPaths(s)); err != nil {
 		return nil, err
 	}
 	return c.filter(snap.After(""), 0)

@@ -93,23 +93,24 @@ func (s ClusterSelector) Definite() ClusterSelector {
 
 // CheckDefinite returns a 400 if some cluster is selected only for lack of a label.
 func (s ClusterSelector) CheckDefinite(clusters iter.Seq[Cluster]) error {
-	for _, term := range s {
-		if !isNegative(term) {
-			continue
-		}
-		lacking := sets.New[string]()
-		for c := range clusters {
-			if !c.Has(term.Key()) && s.Matches(c) {
-				lacking.Insert(c.Name)
-			}
-		}
-		if key := strings.TrimPrefix(term.Key(), fleet.ClusterLabelPrefix); len(lacking) > 0 {
-			return badRequest("%s also selects the clusters that lack the label %q (%s), and a view that writes does not guess what they are; "+
-				"select the values that you mean with = or in, or label them with \"kubectl --context %s label cluster\"",
-				term.String(), key, listOf(lacking), fleet.GatewayContext)
+	if !slices.ContainsFunc(s, isNegative) {
+		return nil
+	}
+	var term *labels.Requirement
+	lacking := sets.New[string]()
+	for c := range clusters {
+		i := slices.IndexFunc(s, func(term labels.Requirement) bool { return isNegative(term) && !c.Has(term.Key()) })
+		if i >= 0 && (term == nil || term == &s[i]) && s.Matches(c) {
+			term = &s[i]
+			lacking.Insert(c.Name)
 		}
 	}
-	return nil
+	if term == nil {
+		return nil
+	}
+	return badRequest("%.400s also selects the clusters that lack the label %q (%s), and a view that writes does not guess what they are; "+
+		"select the values that you mean with = or in, or label them with \"kubectl --context %s label cluster\"",
+		term.String(), strings.TrimPrefix(term.Key(), fleet.ClusterLabelPrefix), listOf(lacking), fleet.GatewayContext)
 }
 
 // Check returns a 400 for a key or a value that no cluster has. It is most likely a typing

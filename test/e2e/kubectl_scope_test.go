@@ -33,6 +33,7 @@ func TestKubectlActsOnlyWhereItWasTold(t *testing.T) {
 		{w.write, "delete cm -l fleetgate.dev/cluster --field-selector=data.hmoe!=east", "data.hmoe"},
 		{w.write, "delete cm --all -n " + w.ns + "@wets", `no cluster "wets"`},
 		{viewing("/write/only/evn!=prod"), "delete cm --all", `no cluster has the label "evn"`},
+		{viewing("/write/only/env=prod"), "delete cm -l cluster.fleetgate.dev/env=staging", "no cluster matches"},
 		{w.read, "exec deploy/only-east -- true", "only-east@east"},
 		{w.write, "expose deploy/only-west --port=80", "only-west@west"},
 		{w.read, "delete cm --all", "takes no writes"},
