@@ -94,7 +94,7 @@ func (x *exchange) place(s *strip.Stripper, b body) (derived string, err error) 
 func (x *exchange) placeNew(body []byte) (string, error) {
 	name := jsonscan.FindString(body, "metadata", "name")
 	if unknown := x.names().UnknownCluster(name); unknown != "" {
-		return "", badRequest("%s", noSuchCluster(unknown))
+		return "", badRequest("%s; if a client adds to the name, give the cluster in the namespace: NAMESPACE@CLUSTER", noSuchCluster(unknown))
 	}
 	if cluster, err := x.viewCluster(); cluster != "" || err != nil {
 		return cluster, err

@@ -78,7 +78,7 @@ func (c *call) prepare() (err error) {
 		return c.unknownType()
 	}
 	in := query.Input{
-		Namespace: info.Namespace, Only: c.only(), Definite: c.route.View.Write, Names: c.names(), Namespaced: c.resource.Namespaced,
+		Namespace: info.Namespace, Only: c.only(), Definite: c.takesWrites(), Names: c.names(), Namespaced: c.resource.Namespaced,
 		GoType: c.goTypes[c.kind()], Fields: refs.Of(c.kind()), Limits: c.limits, Compiler: c.compiler,
 	}
 	// The name in Info can also come from a field selector, which the query reads itself.
@@ -111,6 +111,9 @@ func (c *call) prepare() (err error) {
 	}
 	if c.query, err = query.Parse(in); err != nil {
 		return err
+	}
+	if c.query.Naming == object.Bare && c.needsFullNames() {
+		c.query.Naming = object.Qualified
 	}
 	c.auditCluster(c.query.Cluster)
 	c.resuming = c.resumes()

@@ -42,7 +42,7 @@ func (c *call) checkClusters(selector query.ClusterSelector) error {
 		if !c.resuming {
 			err = selector.Check(clustersIn(members))
 		}
-		if err == nil && c.route.View.Write {
+		if err == nil && c.takesWrites() {
 			err = selector.CheckDefinite(clustersIn(members))
 		}
 		return err
@@ -64,16 +64,16 @@ func (c *call) checkClusters(selector query.ClusterSelector) error {
 	return err
 }
 
-// checkSelected refuses a list that may be acted on, if it selects no cluster or fails to leave one out.
+// checkSelected refuses a list that may be acted on or waited for, if it selects no cluster or fails to leave one out.
 func (c *call) checkSelected() error {
 	if c.route.Info.Verb != "list" && c.route.Info.Verb != "watch" || c.resuming {
 		return nil
 	}
 	var message string
 	switch q := c.query; {
-	case q.UnknownExcluded != "" && c.route.View.Write:
+	case q.UnknownExcluded != "" && c.takesWrites():
 		message = noSuchCluster(q.UnknownExcluded)
-	case !q.SelectsClusters() || !c.actsOnWhatItReads() || len(c.members()) > 0:
+	case !q.SelectsClusters() || !c.actsOnWhatItReads() && c.kubectl() != "wait" || len(c.members()) > 0:
 		return nil
 	case q.Cluster != "":
 		message = noSuchCluster(q.Cluster)

@@ -136,10 +136,18 @@ func (c *call) findCached(t *cache.Type) (found rows, ask []*cache.Member, gaps 
 
 func (c *call) notFound() error {
 	err := apierrors.NewNotFound(c.resource.GVR.GroupResource(), c.route.Info.Name)
-	if cluster := c.query.Cluster; cluster != "" && len(c.members()) == 0 {
-		err.ErrStatus.Message += ": " + noSuchCluster(cluster)
-	} else if unknown := c.names().UnknownCluster(c.query.Name); unknown != "" && cluster == "" {
-		err.ErrStatus.Message += ": " + noSuchCluster(unknown)
+	missing := c.query.Cluster
+	if missing == "" {
+		missing = c.names().UnknownCluster(c.query.Name)
+	} else if len(c.members()) > 0 {
+		missing = ""
+	}
+	switch {
+	case missing == "":
+	case c.kubectl() == "wait": // it would take a 404 for the deletion that it waits for
+		return badRequest("%s", noSuchCluster(missing))
+	default:
+		err.ErrStatus.Message += ": " + noSuchCluster(missing)
 	}
 	return err
 }

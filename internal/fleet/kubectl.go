@@ -85,6 +85,27 @@ func (c *call) refusePrune() error {
 	return c.refuseAcrossClusters("a deletion by \"kubectl apply\" (--prune or --force)")
 }
 
+// checkDeletion refuses the deletions that kubectl makes on its own.
+func (c *call) checkDeletion() error {
+	// The second step may be refused for what its body names, and the object would be lost.
+	const advice = "would delete the object before the gateway has seen the new one; "
+	switch c.kubectl() {
+	case "apply":
+		return c.refusePrune()
+	case "replace":
+		return badRequest("\"kubectl replace --force\" %sleave --force out, or use the cluster's own context (--context %s)", advice, c.namedCluster())
+	case "auth reconcile":
+		return badRequest("the binding has another role than the manifest, so kubectl %swrite the role without @CLUSTER, or use the cluster's own context (--context %s)",
+			advice, c.namedCluster())
+	}
+	return nil
+}
+
+// needsFullNames reports whether a list by bare name is for a command that acts on what its selector finds.
+func (c *call) needsFullNames() bool {
+	return c.route.Info.Verb == "list" && c.params.Get("labelSelector") != "" && c.actsOnWhatItReads()
+}
+
 // style returns how to show an object to the request's client.
 func (c *call) style(naming object.Naming, version int64) object.Style {
 	style := object.Style{Naming: naming, Version: version}
@@ -93,7 +114,7 @@ func (c *call) style(naming object.Naming, version int64) object.Style {
 		if naming == object.Bare {
 			style.Naming = object.Qualified
 		}
-	case "apply", "auth reconcile": // they compare the object with a manifest
+	case "apply", "diff", "auth reconcile": // they compare the object with a manifest
 		style.ShortReferences = true
 	}
 	return style

@@ -6,7 +6,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/route"
 )
 
 // readOwnKind serves a request about the gateway's own kinds. The view only reads them: a client that
@@ -15,7 +14,7 @@ func (c *call) readOwnKind() error {
 	if c.req.Method != http.MethodGet && c.req.Method != http.MethodHead {
 		return errOwnKindsReadOnly()
 	}
-	if c.route.Kind == route.Fleet && c.route.Info.Verb != "watch" && len(c.only()) > 0 {
+	if c.route.Info.Verb != "watch" && len(c.only()) > 0 {
 		c.roster = c.awaitRoster()
 		if err := c.checkClusters(c.only()); err != nil {
 			return err

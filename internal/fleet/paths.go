@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"iter"
 	"slices"
 
@@ -42,7 +43,7 @@ func (c *call) checkPaths(objects iter.Seq[*store.Entry]) error {
 	}
 	unseen, err := c.dropDeclared(unseen)
 	if i := slices.IndexFunc(unseen, func(p query.OpenPath) bool { return p.SelectsAbsent }); err == nil && i >= 0 && !empty {
-		err = badRequest("none of the %s has the field %.300s, so the selector would match them all; check its spelling, or leave the term out",
+		err = badRequest("none of the %s has a field %.300s of that type, so the selector would match them all; check its spelling, or leave the term out",
 			c.resource.GVR.GroupResource(), unseen[i].Name)
 	}
 	return err
@@ -54,22 +55,23 @@ func (c *call) dropDeclared(paths []query.OpenPath) ([]query.OpenPath, error) {
 	if !slices.ContainsFunc(paths, func(p query.OpenPath) bool { return p.Custom }) {
 		return paths, nil
 	}
-	refusals, possible := map[string]error{}, map[string]bool{}
+	refusals, possible := map[declaredPath]error{}, map[declaredPath]bool{}
 	for _, schema := range c.schemas() {
 		paths = slices.DeleteFunc(paths, func(p query.OpenPath) bool {
 			if !p.Custom {
 				return false
 			}
 			declared, err := p.DeclaredBy(schema)
+			key := c.declared(p)
 			if declared {
-				c.defined.Add(declaredPath{c.resource.GVR, p.Name}, true, definedFor)
+				c.defined.Add(key, true, definedFor)
 			}
-			refusals[p.Name], possible[p.Name] = cmp.Or(refusals[p.Name], err), possible[p.Name] || err == nil
+			refusals[key], possible[key] = cmp.Or(refusals[key], err), possible[key] || err == nil
 			return declared
 		})
 	}
 	for _, p := range paths {
-		if err := refusals[p.Name]; err != nil && !possible[p.Name] {
+		if err := refusals[c.declared(p)]; err != nil && !possible[c.declared(p)] {
 			return nil, badRequest("field label not supported: %.300s: %v", p.Name, err)
 		}
 	}
@@ -78,10 +80,14 @@ func (c *call) dropDeclared(paths []query.OpenPath) ([]query.OpenPath, error) {
 
 type declaredPath struct {
 	resource schema.GroupVersionResource
-	path     string
+	term     [sha256.Size]byte
+}
+
+func (c *call) declared(p query.OpenPath) declaredPath {
+	return declaredPath{c.resource.GVR, sha256.Sum256([]byte(p.Name + "\x00" + p.Excluded))}
 }
 
 func (c *call) isKnownDeclared(p query.OpenPath) bool {
-	_, known := c.defined.Get(declaredPath{c.resource.GVR, p.Name})
+	_, known := c.defined.Get(c.declared(p))
 	return known
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/route"
 )
 
 // Which one cluster a write or a stream goes to, and what cannot be right across clusters.
@@ -65,7 +66,7 @@ func (c *call) placeBare(named string) (string, error) {
 		return cluster, err
 	}
 	if named != "" {
-		return "", c.errBare(named)
+		return "", c.errBare(named, "")
 	}
 	found, _, _ := c.candidates("") // only for the advice
 	return "", c.refuseBare(found)
@@ -75,24 +76,31 @@ func (c *call) placeBare(named string) (string, error) {
 func (c *call) refuseBare(found rows) error {
 	switch {
 	case len(found) == 0 || c.sendsManifest(): // its labels may name another cluster
-		return c.errBare("CLUSTER")
+		return c.errBare("CLUSTER", "")
 	case len(found) > 1:
 		return c.ambiguous(found)
 	}
-	return c.errBare(found[0].Cluster.Name)
+	// The name may come from a file whose label means another cluster, so this one is a fact and no advice.
+	return c.errBare("CLUSTER", fmt.Sprintf(". The one object of that name is %s; a label in a file does not choose the cluster",
+		object.Join(c.query.Name, found[0].Cluster.Name)))
 }
 
-func (c *call) errBare(cluster string) error {
+func (c *call) errBare(cluster, more string) error {
 	other := ""
 	if c.resource.Namespaced {
 		other = fmt.Sprintf(", the namespace %s", object.Join(c.query.Namespace, cluster))
 	}
-	return badRequest("%.300q names no cluster, and a bare name only reads; use %.400s%.400s, or a view of one cluster (/fleet/write/only/%s=%s)",
-		c.query.Name, object.Join(c.query.Name, cluster), other, fleet.ClusterNameKey, cluster)
+	return badRequest("%.300q names no cluster, and a bare name only reads; use %.400s%.400s, or a view of one cluster (/fleet/write/only/%s=%s)%s",
+		c.query.Name, object.Join(c.query.Name, cluster), other, fleet.ClusterNameKey, cluster, more)
+}
+
+// takesWrites reports whether the request's route does.
+func (c *call) takesWrites() bool {
+	return c.route.View.Write || c.plain != nil && c.route.Kind != route.Search
 }
 
 func (c *call) refuseUnlessWritable() error {
-	if c.route.View.Write || c.plain != nil {
+	if c.takesWrites() {
 		return nil
 	}
 	return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
@@ -101,8 +109,13 @@ func (c *call) refuseUnlessWritable() error {
 
 // refuseAcrossClusters is for what only makes sense in one cluster's own context.
 func (c *call) refuseAcrossClusters(what string) error {
-	cluster := cmp.Or(c.query.Cluster, "CLUSTER")
-	return badRequest("%s cannot be right across clusters; use the cluster's own context (--context %s, for Helm --kube-context, or /clusters/%[2]s)", what, cluster)
+	return badRequest("%s cannot be right across clusters; use the cluster's own context (--context %s, for Helm --kube-context, or /clusters/%[2]s)", what, c.namedCluster())
+}
+
+// namedCluster returns the one cluster that the request or its view names, or else a placeholder.
+func (c *call) namedCluster() string {
+	ofView, _ := c.viewCluster()
+	return cmp.Or(c.query.Cluster, ofView, "CLUSTER")
 }
 
 // refuseHelm keeps Helm from merging the releases of several clusters.

@@ -60,10 +60,10 @@ func (c *call) checkWrite() error {
 	switch {
 	case info.Verb == "deletecollection":
 		return c.refuseAcrossClusters("deleting a whole collection")
-	case info.Verb == "delete" && c.plain == nil && c.kubectl() == "apply":
-		return c.refusePrune()
 	case info.Verb == "" || isCreate != (c.query.Name == "") || c.resource.Namespaced && c.query.Namespace == "":
 		return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "the server does not allow this method on the requested resource")
+	case info.Verb == "delete":
+		return c.checkDeletion()
 	}
 	return nil
 }

@@ -16,11 +16,12 @@ import (
 type cellKind byte
 
 const (
-	cellText      cellKind = iota // the member's JSON value
-	cellName                      // the object's name
-	cellReference                 // the member's JSON string, which ends in another object's name
-	cellAge                       // 3d
-	cellRestarts                  // 12 (2m ago); the bytes are the text up to the bracket
+	cellText       cellKind = iota // the member's JSON value
+	cellName                       // the object's name
+	cellReference                  // the member's JSON string, which ends in another object's name
+	cellReferences                 // the same, and so does each part before a ", "
+	cellAge                        // 3d
+	cellRestarts                   // 12 (2m ago); the bytes are the text up to the bracket
 )
 
 func (p *Parser) appendCells(dst []byte, columns *Columns, object, cells []byte) []byte {
@@ -46,9 +47,9 @@ func (p *Parser) appendCell(dst []byte, rule cellRule, object, cell []byte, impl
 		if implied || bytes.Equal(jsonscan.Text(cell), p.name) {
 			return append(dst, byte(cellName), 0)
 		}
-	case cellReference:
+	case cellReference, cellReferences:
 		if text := jsonscan.Text(cell); len(text) > 0 && text[0] != '<' { // <none>, <unset>
-			return appendSized(append(dst, byte(cellReference)), cell)
+			return appendSized(append(dst, byte(rule.kind)), cell)
 		}
 	case cellRestarts:
 		bracket := bytes.IndexByte(cell, '(')
@@ -102,6 +103,11 @@ func (c cell) appendTo(dst []byte, o *Object, naming Naming, now time.Time) []by
 		return append(dst, c.text...)
 	case cellName:
 		return qualifyIf(naming == Qualified, jsonscan.AppendString(dst, o.Name()), o)
+	case cellReferences:
+		if naming.qualifiesReferences() {
+			c.text = bytes.ReplaceAll(c.text, []byte(", "), []byte(fleet.Separator+o.origin.Cluster+", "))
+		}
+		fallthrough
 	case cellReference:
 		return qualifyIf(naming.qualifiesReferences(), append(dst, c.text...), o)
 	}

@@ -65,6 +65,8 @@ func (t *Type) ruleFor(column metav1.TableColumnDefinition, path string) cellRul
 	}
 	if refs.IsColumn(t.GVK.GroupKind().String(), column.Name) {
 		return cellRule{kind: cellReference}
+	} else if refs.IsListColumn(t.GVK.GroupKind().String(), column.Name) {
+		return cellRule{kind: cellReferences}
 	}
 	if column.Type == "date" && path == "" {
 		// A column without a description of its own gets one that quotes its path.

@@ -26,6 +26,10 @@ func (p *Parser) markFields(c *jsonscan.Cursor, f, root *refs.Field) {
 		}
 	case first != '{', f.Role == refs.Subject && !IsServiceAccount(*c):
 		c.Skip()
+	case f.Role == refs.FieldSet:
+		if set := *c; refs.MayHoldReference(c.Skip()) {
+			p.markFieldSet(&set, root)
+		}
 	default:
 		for c.EnterObject(); ; {
 			start := c.Pos
@@ -38,6 +42,25 @@ func (p *Parser) markFields(c *jsonscan.Cursor, f, root *refs.Field) {
 			}
 			p.markFields(c, f.Child(key), root)
 		}
+	}
+}
+
+// markFieldSet consumes the part of a refs.FieldSet that describes f.
+func (p *Parser) markFieldSet(c *jsonscan.Cursor, f *refs.Field) {
+	if f == nil {
+		c.Skip()
+		return
+	}
+	for more := c.EnterObject(); more; {
+		var key []byte
+		if key, more = c.Key(); !more {
+			break
+		}
+		child, reference := f.InFieldSet(key)
+		if end := []byte(`\"}":`); len(reference) > 0 && bytes.HasSuffix(c.Text[:c.Pos], end) {
+			p.markName(c.Pos-len(end), reference, refs.Name)
+		}
+		p.markFieldSet(c, child)
 	}
 }
 
@@ -63,9 +86,15 @@ func (p *Parser) markString(c *jsonscan.Cursor, role refs.Role, root *refs.Field
 		p.splices = append(p.splices, splice{at: end, kind: spliceName})
 	case role == refs.LabelKey && refs.IsClusterLabel(text):
 		p.splices = append(p.splices, splice{at: start + 1, kind: spliceKeyPrefix})
-	case role.LosesSuffix() && bytes.IndexByte(text, fleet.Separator[0]) >= 0:
+	case role.LosesSuffix():
+		p.markName(end, text, role)
+	}
+}
+
+func (p *Parser) markName(end int, name []byte, role refs.Role) {
+	if bytes.IndexByte(name, fleet.Separator[0]) >= 0 {
 		p.splices = append(p.splices, splice{at: end, kind: spliceSuffix})
-	case role.IsReference() && root != nil:
+	} else if role.IsReference() {
 		p.splices = append(p.splices, splice{at: end, kind: spliceReference})
 	}
 }
@@ -80,8 +109,7 @@ func RecordedObject(record []byte) []byte {
 }
 
 // markLastApplied marks the names inside kubectl's record, whose escaped form starts at an offset.
-// The member holds it without the fleet's names, and kubectl says "unchanged" only if it reads back
-// exactly what it wrote: the name or namespace with a cluster, and references without.
+// They must read as in the object itself: kubectl removes what the record has and its manifest lacks.
 func (p *Parser) markLastApplied(offset int, escaped, record []byte, root *refs.Field) {
 	if record = RecordedObject(record); record == nil {
 		return

@@ -67,8 +67,15 @@ func (q *Query) parseFields(in Input) (qualified bool, err error) {
 				return false, err
 			}
 		}
+		path := OpenPath{Name: term.Field, SelectsAbsent: (test.value == test.absent) != test.negated}
+		if test.negated {
+			path.Excluded = test.value
+		}
+		if !admits(test.shape, path.Excluded) {
+			return false, badRequest("field label not supported: %.300s: %v", term.Field, errShape(test.shape, test.value))
+		}
 		q.terms = append(q.terms, test)
-		q.noteOpenPath(term.Field, test.Field, (test.value == test.absent) != test.negated)
+		q.noteOpenPath(path, test.Field)
 		switch plain := !test.negated && test.value != ""; {
 		case plain && term.Field == nameField && q.Name == "":
 			q.Name, qualified = test.value, test.cluster != ""

@@ -30,6 +30,9 @@ func (q *Query) parseLabels(in Input) error {
 	for _, term := range terms {
 		key := term.Key()
 		if key != fleet.ClusterLabel && !strings.HasPrefix(key, fleet.ClusterLabelPrefix) {
+			if domain, _, _ := strings.Cut(key, "/"); isNegative(term) && !refs.IsClusterLabel(key) && strings.HasSuffix("."+domain, ".fleetgate.dev") {
+				return badRequest("%s would select everything; a cluster's label is tested as %sKEY, and its name as %s", term.String(), fleet.ClusterLabelPrefix, fleet.ClusterLabel)
+			}
 			if memberKey := refs.MemberKey(key); memberKey != key && !in.Names.Plain {
 				renamed, _ := labels.NewRequirement(memberKey, term.Operator(), term.ValuesUnsorted()) // only the key's prefix is shorter
 				term = *renamed
@@ -62,6 +65,11 @@ func (q *Query) takeClusters(selector string) (string, error) {
 		}
 		if err := q.limitTo(rest[:end]); err != nil {
 			return "", err
+		}
+		if named, err := labels.NewRequirement(fleet.ClusterLabel, selection.Equals, []string{rest[:end]}); err != nil {
+			return "", badRequest("%.100q is not a cluster's name", rest[:end])
+		} else if !slices.ContainsFunc(q.Selector, named.Equal) {
+			q.Selector = append(q.Selector, *named)
 		}
 		out.WriteString(before)
 		selector = rest[end:]

@@ -35,7 +35,7 @@ func (q *Query) parseKey(in Input, parameter, name string) (k key, err error) {
 		if k.field, err = fieldOf(in, path); err != nil {
 			return k, badRequest("%s cannot use %.300q: %v", parameter, name, err)
 		}
-		q.noteOpenPath(name, k.field, false)
+		q.noteOpenPath(OpenPath{Name: name}, k.field)
 	}
 	return k, nil
 }

@@ -101,28 +101,48 @@ type leaf struct {
 	open bool
 	// custom is set where there is no Go type.
 	custom bool
+	// shape is "boolean" or "integer", as a schema says it, where the value can be nothing else.
+	shape string
 }
 
-// steps returns the path's keys, split at every dot and without their indexes.
-func (p Path) steps() ([]string, error) {
-	steps := strings.Split(string(p), ".")
+// admits reports whether a value of a shape can be written as text. The empty text is an absent value.
+func admits(shape, text string) bool {
+	switch shape {
+	case "boolean":
+		return text == "" || text == "true" || text == "false"
+	case "integer", "number":
+		return text == "" || strings.Trim(text, "-+.eE0123456789") == "" && json.Valid([]byte(text))
+	}
+	return true
+}
+
+func errShape(shape, text string) error {
+	return fmt.Errorf("it is of type %s and never %.100q, so every object would match", shape, text)
+}
+
+var errNoList = errors.New("only a list takes an index")
+
+// steps returns the path's keys, split at every dot, and which of them had an index.
+func (p Path) steps() (steps []string, indexed []bool, _ error) {
+	steps = strings.Split(string(p), ".")
+	indexed = make([]bool, len(steps))
 	for i, step := range steps {
 		if at := strings.IndexByte(step, '['); at >= 0 {
 			if index, rest := cutIndex(step[at:]); index < 0 || rest != "" {
-				return nil, errors.New("write an index as [0], or leave it out to mean every element")
+				return nil, nil, errors.New("write an index as [0], or leave it out to mean every element")
 			}
-			steps[i] = step[:at]
+			steps[i], indexed[i] = step[:at], true
 		}
 	}
 	if slices.Contains(steps, "") {
-		return nil, errors.New("write a path as keys with dots between them")
+		return nil, nil, errors.New("write a path as keys with dots between them")
 	}
-	return steps, nil
+	return steps, indexed, nil
 }
 
 // check makes sure that the path leads to a single value in a Go API type, which may be nil.
 func (p Path) check(t reflect.Type) (leaf, error) {
-	steps, err := p.steps()
+	steps, indexed, err := p.steps()
 	if err != nil || t == nil {
 		return leaf{custom: true}, err
 	}
@@ -143,7 +163,7 @@ func (p Path) check(t reflect.Type) (leaf, error) {
 		case i == len(steps) && (kind == reflect.Struct || kind == reflect.Map):
 			return leaf{}, fmt.Errorf("it holds an object; name a value inside it%s", hint(t))
 		case i == len(steps):
-			return leaf{absent: zeroText(t, always), open: open}, nil
+			return leaf{absent: zeroText(t, always), open: open, shape: shapeOf(t)}, nil
 		case kind == reflect.Map:
 			if elem := t.Elem(); elem.Kind() != reflect.Struct || elem.Name() == "Quantity" {
 				return leaf{quantity: elem.Name() == "Quantity", open: true}, nil // the rest of the path is the key
@@ -151,13 +171,24 @@ func (p Path) check(t reflect.Type) (leaf, error) {
 			t, always, open, i = t.Elem(), false, true, i+1
 			continue
 		case kind == reflect.Struct:
-			if field, ok := jsonFields(t)[steps[i]]; ok {
+			if field, ok := jsonFields(t)[steps[i]]; ok && indexed[i] && field.Kind() != reflect.Slice {
+				return leaf{}, errNoList
+			} else if ok {
 				t, i = field, i+1
 				continue
 			}
 		}
 		return leaf{}, fmt.Errorf("%s has no field %.100q%s", t.Name(), steps[i], hint(t))
 	}
+}
+
+func shapeOf(t reflect.Type) string {
+	if t.Kind() == reflect.Bool {
+		return "boolean"
+	} else if reflect.Zero(t).CanInt() {
+		return "integer"
+	}
+	return ""
 }
 
 func zeroText(t reflect.Type, always bool) string {

@@ -121,6 +121,10 @@ func TestBadSelectors(t *testing.T) {
 		{"", "spec.nodename=a", `no field "nodename"`},
 		{"", "spec.containers=a", "holds an object"},
 		{"", "spec.nodeName.x=a", `no field "x"`},
+		{"", "spec.hostNetwork!=True", `never "True"`},
+		{"", "spec.priority!=one", `never "one"`},
+		{"", "spec.containers[0].name[1]!=c", "only a list"},
+		{"clusters.fleetgate.dev/env!=prod", "", "cluster.fleetgate.dev/KEY"},
 		{"", "spec..x=a", "dots between"},
 	} {
 		if _, err := Parse(podInput(c[0], c[1])); !apierrors.IsBadRequest(err) || !strings.Contains(err.Error(), c[2]) {

@@ -21,6 +21,8 @@ type OpenPath struct {
 	Custom bool
 	// SelectsAbsent says that the query's term holds of an object that lacks the path.
 	SelectsAbsent bool
+	// Excluded is the value after a "!=", which the path must be able to have.
+	Excluded string
 
 	field Field
 }
@@ -28,21 +30,32 @@ type OpenPath struct {
 // OpenPaths returns the paths that only a schema or an object can show to be meant.
 func (q *Query) OpenPaths() []OpenPath { return q.openPaths }
 
-func (q *Query) noteOpenPath(name string, f Field, selectsAbsent bool) {
-	if f.custom || f.open && selectsAbsent {
-		q.openPaths = append(q.openPaths, OpenPath{Name: name, Custom: f.custom, SelectsAbsent: selectsAbsent, field: f})
+func (q *Query) noteOpenPath(p OpenPath, f Field) {
+	if p.Custom, p.field = f.custom, f; f.custom || f.open && p.SelectsAbsent {
+		q.openPaths = append(q.openPaths, p)
 	}
 }
 
-// In reports whether an object has a value at the path.
-func (p OpenPath) In(o *object.Object, u *object.Unpacked) bool {
-	return p.field.walk(o, u, func([]byte) bool { return false })
+// In reports whether an object has a value at the path, of a type that Excluded can be of.
+func (p OpenPath) In(o *object.Object, u *object.Unpacked) (found bool) {
+	p.field.walk(o, u, func(value []byte) bool {
+		switch value[0] {
+		case '"':
+			found = true
+		case 't', 'f':
+			found = admits("boolean", p.Excluded)
+		default:
+			found = admits("number", p.Excluded)
+		}
+		return !found
+	})
+	return found
 }
 
 // DeclaredBy reports whether a CRD's schema has a single value at the path. It returns an error if
 // the schema rules that out, and neither where the schema cannot say.
 func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, error) {
-	steps, _ := p.field.paths[0].steps() // the query has parsed it
+	steps, indexed, _ := p.field.paths[0].steps() // the query has parsed it
 	for at := 0; schema != nil; {
 		preserves := schema.XPreserveUnknownFields != nil && *schema.XPreserveUnknownFields
 		switch {
@@ -51,11 +64,15 @@ func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, err
 			continue
 		case at == len(steps) && schema.Type == "object":
 			return false, errors.New("it holds an object; name a value inside it" + hintOf(slices.Collect(maps.Keys(schema.Properties))))
+		case at == len(steps) && !admits(schema.Type, p.Excluded):
+			return false, errShape(schema.Type, p.Excluded)
 		case at == len(steps):
 			return true, nil
 		}
 		if child, taken := property(schema, steps[at:]); child != nil && (!schema.XEmbeddedResource || steps[at] != "metadata") {
-			schema, at = child, at+taken
+			if schema, at = child, at+taken; indexed[at-1] && child.Type != "array" && child.Type != "" {
+				return false, errNoList
+			}
 		} else if preserves || schema.XEmbeddedResource || schema.AdditionalProperties != nil {
 			break
 		} else {

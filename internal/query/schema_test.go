@@ -17,6 +17,7 @@ properties:
     type: object
     properties:
       tier: {type: string}
+      paused: {type: boolean}
       a.b/c: {type: string}
       users: {type: array, items: {type: object, properties: {name: {type: string}}}}
       tags: {type: object, additionalProperties: {type: string}}
@@ -27,8 +28,8 @@ properties:
 	for path, want := range map[string]string{
 		"spec.tier": "declared", "spec.a.b/c": "declared", "spec.users.name": "declared", "spec.users[1].name": "declared",
 		"spec.tags.any": "cannot say", "spec.extra.any.more": "cannot say",
-		"spec.teir": `spec has no field "teir" (it has a.b/c, extra, tags, tier, users)`, "sepc.tier": `the object has no field "sepc"`,
-		"spec.tier.x": `no field "x"`, "spec.users": "holds an object",
+		"spec.teir": `spec has no field "teir" (it has a.b/c, extra, paused, tags, tier, users)`, "sepc.tier": `the object has no field "sepc"`,
+		"spec.tier.x": `no field "x"`, "spec.users": "holds an object", "spec.paused": `never "a"`, "spec.tier[0]": "only a list",
 	} {
 		in := podInput("", path+"!=a")
 		in.GoType = nil

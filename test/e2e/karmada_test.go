@@ -71,6 +71,7 @@ func TestKarmadaProxyingReadsWhatRegistriesKeep(t *testing.T) {
 	grantConfigMaps(t, east, ns, user)
 	awaitList(t, g.Config(proxyingRoute, user), "/api/v1/configmaps", "both")
 	noError(t, httpGet(t, cfg, clustersAPI).lists("east", "west"))
+	httpSend(t, cfg, "DELETE", clustersAPI+"/east", "").status(t, 405, "--context gateway")
 }
 
 func TestKarmadaProxyingWritesToTheOneHolder(t *testing.T) {

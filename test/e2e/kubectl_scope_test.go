@@ -34,6 +34,9 @@ func TestKubectlActsOnlyWhereItWasTold(t *testing.T) {
 		{w.write, "delete cm --all -n " + w.ns + "@wets", `no cluster "wets"`},
 		{viewing("/write/only/evn!=prod"), "delete cm --all", `no cluster has the label "evn"`},
 		{viewing("/write/only/env=prod"), "delete cm -l cluster.fleetgate.dev/env=staging", "no cluster matches"},
+		{w.read, "wait --for=delete cm/flags@wets", `no cluster "wets"`},
+		{w.read, "get cm -l app=web@wets", "east, west"},
+		{w.write.Input(strings.Replace(twinConfigMap, "name: flags, labels: {", "name: flags@west, labels: {"+fleet.ClusterLabel+": east, ", 1)), "replace --force -f -", "--context west"},
 		{w.read, "exec deploy/only-east -- true", "only-east@east"},
 		{w.write, "expose deploy/only-west --port=80", "only-west@west"},
 		{w.read, "delete cm --all", "takes no writes"},
@@ -47,6 +50,7 @@ func TestKubectlActsOnlyWhereItWasTold(t *testing.T) {
 	}
 
 	w.sets(t, "west/configmaps/flags", `"a":"1"`, w.write, "label", "cm", "-l", "app=web@west", "a=1")
+	w.sets(t, "west/configmaps/flags", `"e":"1"`, w.write, "label", "cm", "-l", fleet.ClusterLabel+"=west", "--field-selector=metadata.name=flags", "e=1")
 	w.sets(t, "east/configmaps/flags", `"b":"1"`, w.write, "label", "cm", "--all", "-n", w.ns+"@east", "b=1")
 	w.sets(t, "west/configmaps/flags", `"c":"1"`, viewing("/write/only/env!=prod"), "label", "cm", "--all", "c=1")
 	if changed := w.changed(t, func() { w.write.Run(t, "label", "cm", "-l", fleet.ClusterLabel, "d=1") }); len(changed) != 2 {
@@ -167,8 +171,9 @@ spec:
 
 	kubectl := g.Kubectl(t, fleet.WriteContext).With("-n", "default@north")
 	for selector, want := range map[string]string{
-		"spec.teir!=prod": `no field "teir"`, "spec.teir=prod": `no field "teir"`, "spec!=prod": "holds an object", "metadata.title!=prod": `no field "title"`,
-		"spec.extra.prd!=yes": "would match them all", "spec.extra.prd=": "would match them all",
+		"spec.teir!=prod": `no field "teir"`, "spec.teir=prod": `no field "teir"`, "spec!=prod": "holds an object", "spec.paused!=True": `never "True"`,
+		"metadata.title!=prod": `no field "title"`,
+		"spec.extra.prd!=yes":  "would match them all", "spec.extra.prd=": "would match them all",
 	} {
 		noError(t, mentions(kubectl.Fail(t, "delete", "cluster", "--field-selector", selector), want))
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/test/fleettest"
@@ -176,5 +177,39 @@ func TestWriteRepairsADerivedNameOnlyWhereItCannotBeReal(t *testing.T) {
 		awaitList(t, cfg, c.path)
 		noError(t, httpSend(t, cfg, "POST", c.path, "{"+metadata+","+c.rest+"}").expect(http.StatusCreated))
 		noError(t, httpGet(t, east.Config(fleettest.Admin), c.path).lists(c.want))
+	}
+}
+
+// Clients match the elements of some lists by a reference, which a manifest may give with or without its cluster.
+func TestWriteKeepsAReferenceUnderEitherSpelling(t *testing.T) {
+	t.Parallel()
+	w, ctx := newTwins(t), t.Context()
+	direct, headerless := lab.Kubectl(t, west.Config(fleettest.Admin)).With("-n", w.ns), w.write
+	headerless.Env = append([]string{"KUBECTL_COMMAND_HEADERS=false"}, headerless.Env...)
+	for _, secret := range []string{"key", "key@west"} {
+		manifest := "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: app@west}\nsecrets: [{name: " + secret + "}]"
+		for _, kubectl := range []fleettest.Command{w.write, headerless} {
+			kubectl.Input(manifest).Run(t, "apply", "-f", "-")
+			noError(t, sameNames(strings.Fields(direct.Run(t, "get", "serviceaccount/app", "-o=jsonpath={.secrets[*].name}")), "key"))
+		}
+		w.write.Input(manifest).Run(t, "diff", "-f", "-")
+	}
+
+	accounts := typedClient(t, fleetView(gateway, "/write")).CoreV1().ServiceAccounts(w.ns)
+	applied, err := accounts.Apply(ctx, coreapply.ServiceAccount("bot@west", w.ns).WithSecrets(coreapply.ObjectReference().WithName("key")), metav1.ApplyOptions{FieldManager: "test"})
+	noError(t, err)
+	if owned, err := coreapply.ExtractServiceAccount(applied, "test"); err != nil || len(owned.Secrets) != 1 {
+		t.Errorf("the manager's fields are %+v, %v", owned, err)
+	}
+
+	direct.Run(t, "create", "rolebinding", "readers", "--clusterrole=view", "--serviceaccount="+w.ns+":app")
+	before := direct.Run(t, "get", "rolebinding/readers", "-o=jsonpath={.metadata.uid} {.subjects}")
+	awaitList(t, fleetView(gateway), "/apis/rbac.authorization.k8s.io/v1/namespaces/"+w.ns+"/rolebindings", "readers@west")
+	noError(t, hasLine(w.read.Run(t, "get", "rolebinding/readers@west", "-o=wide"), "ClusterRole/view@west", w.ns+"/app@west"))
+	w.write.Run(t, "set", "subject", "rolebinding/readers@west", "--serviceaccount="+w.ns+":app")
+	staging := lab.Kubectl(t, fleetView(gateway, "/write/only/env=staging"))
+	noError(t, mentions(staging.Input(w.read.Run(t, "get", "rolebinding/readers@west", "-o=yaml")).Fail(t, "auth", "reconcile", "-f", "-"), "--context west"))
+	if after := direct.Run(t, "get", "rolebinding/readers", "-o=jsonpath={.metadata.uid} {.subjects}"); after != before {
+		t.Errorf("the binding went from %s to %s", before, after)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/fleetgate/fleetgate/internal/fleet"
+	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
@@ -92,7 +93,7 @@ func (h *Handler) elsewhere(w http.ResponseWriter, req *http.Request, r *route.R
 	switch {
 	case h.opts.Hub != nil:
 		h.opts.Hub.ServeHTTP(w, req)
-	case !r.Info.IsResourceRequest:
+	case !r.Info.IsResourceRequest, discovery.IsOwnGroup(r.Info.APIGroup): // as its discovery says, it only reads those
 		h.opts.Fleet.ServeHTTP(w, req)
 	default:
 		inner := req.WithContext(req.Context())

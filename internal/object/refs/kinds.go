@@ -71,6 +71,7 @@ func (b *builder) ownMetadata(references ...string) *Field {
 	return &Field{children: map[string]*Field{
 		"name": leaf(OwnName), "generateName": leaf(NamePrefix), "namespace": leaf(OwnNamespace), "resourceVersion": leaf(OwnVersion),
 		"labels": leaf(Labels), "annotations": annotations, "ownerReferences": b.fieldsOf(reflect.TypeFor[metav1.OwnerReference]()),
+		"managedFields": under(leaf(FieldSet), "fieldsV1"),
 	}}
 }
 

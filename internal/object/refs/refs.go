@@ -7,6 +7,7 @@
 package refs
 
 import (
+	"bytes"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -36,12 +37,14 @@ const (
 	Subject
 	// TypedReference gives the kind of the object beside its TypedName or OwnerName.
 	TypedReference
+	// FieldSet is the fieldsV1 of managed fields, which knows an element of some lists by its reference.
+	FieldSet
 )
 
 // The roles of strings.
 const (
 	// OwnName, OwnNamespace, OwnVersion and NamePrefix are the object's own.
-	OwnName Role = iota + TypedReference + 1
+	OwnName Role = iota + FieldSet + 1
 	OwnNamespace
 	OwnVersion
 	NamePrefix
@@ -112,6 +115,26 @@ func (f *Field) At(path string) (parent, field *Field) {
 	}
 	return parent, field
 }
+
+// InFieldSet reads a key of a FieldSet that describes f. It returns the field that the key leads
+// to, or else the reference by which it knows an element of f.
+func (f *Field) InFieldSet(key []byte) (child *Field, reference []byte) {
+	if name, ok := bytes.CutPrefix(key, []byte("f:")); ok {
+		return f.Child(name), nil
+	}
+	name, isElement := bytes.CutPrefix(key, []byte(ElementKeyStart))
+	name, ends := bytes.CutSuffix(name, []byte(ElementKeyEnd))
+	if field := f.Child([]byte("name")); isElement && ends && field != nil && field.Role.IsReference() && !bytes.ContainsAny(name, `"\`) {
+		return nil, name
+	}
+	return nil, nil
+}
+
+// ElementKeyStart and ElementKeyEnd surround the reference in such a key.
+const ElementKeyStart, ElementKeyEnd = `k:{"name":"`, `"}`
+
+// MayHoldReference is a quick test of a FieldSet. The only such lists are imagePullSecrets and a service account's secrets.
+func MayHoldReference(fieldSet []byte) bool { return bytes.Contains(fieldSet, []byte(`ecrets":{`)) }
 
 // Of returns the fields of a kind. Those of a custom kind are its metadata, and the few shapes that
 // Kubernetes defines for a spec.

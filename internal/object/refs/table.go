@@ -1,6 +1,10 @@
 package refs
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // roles gives the role of some of a struct's fields, by their names in JSON. The key "" is the struct's own.
 type roles map[string]Role
@@ -160,4 +164,9 @@ func IsColumn(groupKind, column string) bool {
 		return true
 	}
 	return false
+}
+
+// IsListColumn reports whether such a column shows several references, with ", " between them.
+func IsListColumn(groupKind, column string) bool {
+	return strings.HasSuffix(groupKind, "RoleBinding.rbac.authorization.k8s.io") && column == "ServiceAccounts"
 }

@@ -46,7 +46,7 @@ func (s *Stripper) JSONPatch(body []byte, lacksLabels func() bool) ([]byte, erro
 
 // dropsOperation reports whether an operation is about what a view added. It refuses one whose
 // meaning depends on what stands beside its path, which the patch does not show.
-func (s *Stripper) dropsOperation(operation []byte, parent refs.Role, key string, f *refs.Field) bool {
+func (s *Stripper) dropsOperation(operation []byte, parent *refs.Field, key string, f *refs.Field) bool {
 	value := jsonscan.At(operation)
 	op := value.LastString("op")
 	if !value.SeekLast("value") {
@@ -55,14 +55,11 @@ func (s *Stripper) dropsOperation(operation []byte, parent refs.Role, key string
 	text := string(jsonscan.Text(new(value).Skip()))
 	switch {
 	case f == nil || s.Names.Plain:
-	case parent.HoldsLabels() && s.isFleetLabel(key):
-		if op != "remove" {
-			s.claimByLabel(value.Skip())
-		}
-		return true
+	case parent.Role.HoldsLabels() && s.isFleetLabel(key):
+		return op == "remove" || s.dropsEntry(parent, key, value)
 	case f.Role == refs.Requirement && s.isFleetLabel(value.LastString("key")), f.Role == refs.LabelKey && s.isFleetLabel(text):
 		s.fail("a JSON patch cannot change one requirement on %s, since the cluster does not store it; replace the whole selector", fleet.ClusterLabel)
-	case parent == refs.Subject && key == "name" && strings.Contains(text, fleet.Separator):
+	case parent.Role == refs.Subject && key == "name" && strings.Contains(text, fleet.Separator):
 		if _, cluster := s.Names.SplitKnown(text); cluster != "" && !s.Literal {
 			s.fail("%.300q can be a user or group, or a service account in %s; replace the whole subject, with its kind", text, cluster)
 		}
@@ -70,19 +67,19 @@ func (s *Stripper) dropsOperation(operation []byte, parent refs.Role, key string
 	return s.Names.Plain && s.dropsEntry(parent, key, value)
 }
 
-// follow returns the field at a JSON pointer, with its parent's role and its last key.
-func (s *Stripper) follow(pointer string) (parent refs.Role, key string, f *refs.Field) {
-	f = s.Fields
+// follow returns the field at a JSON pointer, with its parent, which is never nil, and its last key.
+func (s *Stripper) follow(pointer string) (parent *refs.Field, key string, f *refs.Field) {
+	parent, f = &refs.Field{}, s.Fields
 	for _, step := range strings.Split(pointer, "/")[1:] {
 		if f == nil {
-			return refs.Parent, "", nil
+			return &refs.Field{}, "", nil
 		}
-		parent, key = f.Role, strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")
-		if isIndex := key == "-" || key != "" && strings.Trim(key, "0123456789") == ""; !isIndex || parent.HoldsLabels() || parent == refs.Annotations {
+		parent, key = f, strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")
+		if isIndex := key == "-" || key != "" && strings.Trim(key, "0123456789") == ""; !isIndex || f.Role.HoldsLabels() || f.Role == refs.Annotations {
 			f = f.Child([]byte(key))
 		}
 	}
-	if parent == refs.Subject && key == "name" { // it may be a user's, so it stays as it is
+	if parent.Role == refs.Subject && key == "name" { // it may be a user's, so it stays as it is
 		f = &refs.Field{}
 	}
 	return parent, key, f
@@ -97,7 +94,7 @@ func (s *Stripper) editPointer(operation []byte, field string) []byte {
 	start := c.Pos
 	pointer := string(jsonscan.Text(c.Skip()))
 	parent, key, _ := s.follow(pointer)
-	edited := s.key(key, parent)
+	edited := s.key(key, parent.Role)
 	if edited == key {
 		return operation
 	}

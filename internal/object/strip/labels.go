@@ -26,17 +26,28 @@ func (s *Stripper) key(key string, of refs.Role) string {
 }
 
 // dropsEntry reports whether a map's entry is one that a view added.
-func (s *Stripper) dropsEntry(of refs.Role, key string, value jsonscan.Cursor) bool {
+func (s *Stripper) dropsEntry(of *refs.Field, key string, value jsonscan.Cursor) bool {
 	if s.Names.Plain {
-		return of == refs.Annotations && key == object.SourceAnnotation
+		return of.Role == refs.Annotations && key == object.SourceAnnotation
 	}
-	if !of.HoldsLabels() || !s.isFleetLabel(key) {
+	if !of.Role.HoldsLabels() || !s.isFleetLabel(key) {
 		return false
 	}
 	if text := value.Skip(); !s.Patch || string(text) != "null" {
+		if _, own := s.Fields.At("metadata.labels"); of != own {
+			s.refuseIfLiteral()
+		}
 		s.claimByLabel(text)
 	}
 	return true
+}
+
+// refuseIfLiteral refuses a selector on the fleet's label under NAMESPACE@CLUSTER. Objects are shown
+// without the label there, so the selector could mean all of them, or none.
+func (s *Stripper) refuseIfLiteral() {
+	if s.Literal {
+		s.fail("in a namespace that ends in @%s objects do not have the label %s; remove it from selectors and templates", s.Cluster, fleet.ClusterLabel)
+	}
 }
 
 func (s *Stripper) claimByLabel(value []byte) {
@@ -52,6 +63,7 @@ func (s *Stripper) dropsRequirement(requirement jsonscan.Cursor) bool {
 	if !s.isFleetLabel(requirement.LastString("key")) {
 		return false
 	}
+	s.refuseIfLiteral()
 	operator, values := requirement.LastString("operator"), 0
 	if requirement.SeekLast("values") {
 		for value := range jsonscan.Elements(requirement.Skip()) {

@@ -7,6 +7,7 @@ package strip
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -105,6 +106,10 @@ func (s *Stripper) claim(cluster, where string) {
 func (s *Stripper) value(dst []byte, c *jsonscan.Cursor, f *refs.Field, kind schema.GroupKind) []byte {
 	switch first := c.Peek(); {
 	case f == nil:
+	case f.Role == refs.FieldSet:
+		if s.pass == editing && !s.recorded && !s.Literal && !s.Names.Plain && refs.MayHoldReference(new(*c).Skip()) {
+			return s.fieldSet(dst, c, s.Fields)
+		}
 	case first == '{' && (f.Role != refs.Subject || object.IsServiceAccount(*c)):
 		return s.object(dst, c, f)
 	case first == '[':
@@ -122,14 +127,44 @@ func (s *Stripper) value(dst []byte, c *jsonscan.Cursor, f *refs.Field, kind sch
 
 func (s *Stripper) array(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
 	dst = append(dst, '[')
+	subjects := map[string]string{} // as the member gets each, and as it was first given
 	for c.EnterArray(); c.Item(); {
 		if f.Role == refs.Requirement && s.dropsRequirement(*c) {
 			c.Skip()
-		} else {
-			dst = append(s.value(dst, c, f, schema.GroupKind{}), ',')
+			continue
 		}
+		from, to := c.Pos, len(dst)
+		dst = s.value(dst, c, f, schema.GroupKind{})
+		// A client that adds the subject "app" unless it is there does not know that "app@east" is the same.
+		if f.Role == refs.Subject {
+			given, edited := string(c.Text[from:c.Pos]), string(dst[to:])
+			if subjects[edited] = cmp.Or(subjects[edited], given); subjects[edited] != given {
+				dst = dst[:to]
+				continue
+			}
+		}
+		dst = append(dst, ',')
 	}
 	return append(bytes.TrimSuffix(dst, []byte{','}), ']')
+}
+
+// fieldSet edits the part of a refs.FieldSet that describes f. Like the record of an apply, it names no cluster.
+func (s *Stripper) fieldSet(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
+	if f == nil || c.Peek() != '{' {
+		return append(dst, c.Skip()...)
+	}
+	dst = append(dst, '{')
+	for c.EnterObject(); ; {
+		key, ok := c.Key()
+		if !ok {
+			return append(bytes.TrimSuffix(dst, []byte{','}), '}')
+		}
+		child, reference := f.InFieldSet(key)
+		if bare, cluster := s.Names.SplitKnown(string(reference)); cluster != "" {
+			key = []byte(refs.ElementKeyStart + bare + refs.ElementKeyEnd)
+		}
+		dst = append(s.fieldSet(append(jsonscan.AppendString(dst, string(key)), ':'), c, child), ',')
+	}
 }
 
 func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
@@ -145,7 +180,7 @@ func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte 
 		if !ok {
 			break
 		}
-		if s.dropsEntry(f.Role, string(key), *c) {
+		if s.dropsEntry(f, string(key), *c) {
 			c.Skip()
 			continue
 		}

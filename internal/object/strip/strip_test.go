@@ -2,6 +2,7 @@ package strip
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"math/rand"
 	"reflect"
@@ -96,6 +97,8 @@ func TestObjects(t *testing.T) {
 			`{'metadata':{'name':'bo@east.example'},'roleRef':{'name':'a@east-reader'},'subjects':[{'kind':'User','name':'bo@west'},{'kind':'ServiceAccount','name':'a-bot'}]}`},
 		{"literal", roleBinding, `{'metadata':{'name':'ops@east','namespace':'n@east'},'roleRef':{'name':'a@west'},'subjects':[{'kind':'ServiceAccount','name':'a','namespace':'n@east'}]}`,
 			`{'metadata':{'name':'ops@east','namespace':'n'},'roleRef':{'name':'a@west'},'subjects':[{'kind':'ServiceAccount','name':'a','namespace':'n'}]}`},
+		{"one subject under two names", roleBinding, `{'subjects':[{'kind':'ServiceAccount','name':'a@east'},{'kind':'ServiceAccount','name':'a@east'},{'kind':'ServiceAccount','name':'a'}]}`,
+			`{'subjects':[{'kind':'ServiceAccount','name':'a'},{'kind':'ServiceAccount','name':'a'}]}`},
 		{"custom", "x.io/v1 Db", `{'metadata':{'name':'a@east-db'},'spec':{'name':'a@west','labels':{'L':'east'},'scaleTargetRef':{'name':'a@east'},'selector':{'matchLabels':{'L':'east','a':'b'}}}}`,
 			`{'metadata':{'name':'a-db'},'spec':{'name':'a@west','labels':{'L':'east'},'scaleTargetRef':{'name':'a'},'selector':{'matchLabels':{'a':'b'}}}}`},
 		{"aggregated", "aggregated.io/v1 User", `{'metadata':{'name':'kim@east.example.test','labels':{'L':'east'}}}`, `{'metadata':{'name':'kim@east.example.test'}}`},
@@ -139,6 +142,7 @@ func TestRefusals(t *testing.T) {
 		{pod, `{'spec':{'affinity':{'nodeAffinity':{'requiredDuringSchedulingIgnoredDuringExecution':{'nodeSelectorTerms':[{'matchExpressions':[{'key':'L','operator':'Exists'}]}]}}}}}`, "only the label"},
 		{"v1 Service", `{'spec':{'selector':{'L':'east'}}}`, "only the label"},
 		{policy, peer(`'operator':'In','values':[]`), "remove the requirement"},
+		{policy, `{'metadata':{'namespace':'n@east'},'spec':{'podSelector':{'matchLabels':{'L':'east'}}}}`, "remove it from selectors"},
 		{policy, peer(`'operator':'In'`), "remove the requirement"},
 		{policy, peer(`'operator':'In','values':['']`), "no cluster"},
 		{policy, peer(`'operator':'In','values':[null]`), "no cluster"},
@@ -199,7 +203,10 @@ func filler(seed int64) *randfill.Filler {
 	}
 	return randfill.New().RandSource(rand.NewSource(seed)).NilChance(0.3).NumElements(1, 2).MaxDepth(24).Funcs(
 		func(s *string, c randfill.Continue) { *s = texts[c.Intn(len(texts))] },
-		func(*metav1.FieldsV1, randfill.Continue) {},
+		func(f *metav1.FieldsV1, c randfill.Continue) {
+			element, _ := json.Marshal(`k:{"name":"` + texts[c.Intn(len(texts))] + `"}`)
+			_ = f.UnmarshalJSON(fmt.Appendf(nil, `{"f:secrets":{%s:{}},"f:spec":{"f:imagePullSecrets":{".":{},%[1]s:{}},"f:volumes":{%[1]s:{}}}}`, element))
+		},
 		func(*runtime.RawExtension, randfill.Continue) {},
 		func(v *intstr.IntOrString, c randfill.Continue) { *v = intstr.FromInt32(c.Int31()) },
 	)
