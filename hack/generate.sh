@@ -14,7 +14,7 @@ case "${1-}" in
   *) echo "usage: hack/generate.sh [commands]" >&2; exit 2 ;;
 esac
 
-apis=(./api/cluster/v1alpha1 ./api/search/v1alpha1)
+apis=(./api/cluster/v1alpha1 ./api/fleet/v1 ./api/search/v1alpha1)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 

@@ -9,6 +9,8 @@ const ReportPath = "/fleetgate/status"
 type Report struct {
 	Clusters []ClusterReport `json:"clusters"`
 	Types    []TypeReport    `json:"types"`
+	// Duplicates are in order of cluster, source and entry.
+	Duplicates []Duplicate `json:"duplicates,omitempty"`
 }
 
 // ClusterReport is one cluster's health, and its share of the cache over all types.

@@ -39,6 +39,7 @@ func main() {
 	}
 	err = gengo.Execute(generators.NameSystems(), generators.DefaultNameSystem(), targets, gengo.StdBuildTag, []string{
 		module + "/api/cluster/v1alpha1",
+		module + "/api/fleet/v1",
 		module + "/api/search/v1alpha1",
 		core,
 		"k8s.io/apimachinery/pkg/api/resource",

@@ -8,10 +8,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/registry/validation"
 )
 
@@ -75,9 +77,13 @@ func (clusterStrategy) ValidateUpdate(_ context.Context, obj, old runtime.Object
 
 type clusterStatusStrategy struct{ baseStrategy }
 
-func (clusterStatusStrategy) PrepareForUpdate(_ context.Context, obj, stored runtime.Object) {
+func (clusterStatusStrategy) PrepareForUpdate(ctx context.Context, obj, stored runtime.Object) {
 	c, old := obj.(*clusterv1alpha1.Cluster), stored.(*clusterv1alpha1.Cluster)
 	c.Spec = old.Spec
+	// These decide which entry may take the Cluster over. Another controller may not even know them.
+	if caller, _ := request.UserFrom(ctx); !member.IsAdministrator(caller) {
+		c.Status.KubeSystemUID, c.Status.Duplicates, c.Status.DuplicateCount = old.Status.KubeSystemUID, old.Status.Duplicates, old.Status.DuplicateCount
+	}
 	metav1.ResetObjectMetaForStatus(c, old)
 }
 

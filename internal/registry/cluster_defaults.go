@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilvalidation "k8s.io/apimachinery/pkg/util/validation"
@@ -48,6 +49,11 @@ func normalizeClusterSpec(spec, old *clusterv1alpha1.ClusterSpec) {
 			highest[i].Max.Set(math.MaxInt64)
 		}
 	}
+}
+
+// AreDefaultModels reports whether models are those of a Cluster that was created without any.
+func AreDefaultModels(models []clusterv1alpha1.ResourceModel) bool {
+	return len(models) == 0 || equality.Semantic.DeepEqual(models, defaultResourceModels())
 }
 
 func defaultResourceModels() []clusterv1alpha1.ResourceModel {

@@ -60,13 +60,13 @@ func (g clusterGuard) beginUpdate(ctx context.Context, obj, old runtime.Object, 
 // checkMirror keeps to administrators what ties a Cluster to an entry of a source. Whoever writes it
 // can give that entry's credential to a name on which they have rights.
 func (g clusterGuard) checkMirror(ctx context.Context, c, old *clusterv1alpha1.Cluster) error {
-	const mirror, entry = fleet.MirrorAnnotation, fleet.EntryAnnotation
+	const mirror, entry, identity = fleet.MirrorAnnotation, fleet.EntryAnnotation, fleet.IdentityAnnotation
 	if caller, _ := request.UserFrom(ctx); member.IsAdministrator(caller) || c.Labels[fleet.SourceLabel] == old.Labels[fleet.SourceLabel] &&
-		c.Annotations[mirror] == old.Annotations[mirror] && c.Annotations[entry] == old.Annotations[entry] {
+		c.Annotations[mirror] == old.Annotations[mirror] && c.Annotations[entry] == old.Annotations[entry] && c.Annotations[identity] == old.Annotations[identity] {
 		return nil
 	}
 	return apierrors.NewForbidden(g.store.DefaultQualifiedResource, c.Name, fmt.Errorf(
-		"only administrators may set, change or remove the label %s and the annotations %s and %s; leave them as they are", fleet.SourceLabel, mirror, entry))
+		"only administrators may set, change or remove the label %s and the annotations %s, %s and %s; leave them as they are", fleet.SourceLabel, mirror, entry, identity))
 }
 
 // sameConnection reports whether both specs send the same credentials to the same place.

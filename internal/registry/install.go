@@ -1,5 +1,5 @@
-// Package registry stores and serves the gateway's own kinds: Cluster, ResourceRegistry and, when
-// there is no hub, the Secrets that they refer to.
+// Package registry stores and serves the gateway's own kinds: Cluster, AbsentCluster, ResourceRegistry
+// and, when there is no hub, the Secrets that they refer to.
 //
 // A server uses it in this order:
 //
@@ -25,6 +25,7 @@ import (
 	"k8s.io/apiserver/pkg/server"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 )
 
@@ -66,6 +67,13 @@ func Install(s *server.GenericAPIServer, o Options) error {
 		return err
 	}
 	if err := installGroup(s, o, clusterv1alpha1.SchemeGroupVersion, clusters); err != nil {
+		return err
+	}
+	absent, err := newAbsentClusterStorage(o)
+	if err != nil {
+		return err
+	}
+	if err := installGroup(s, o, fleetv1.SchemeGroupVersion, absent); err != nil {
 		return err
 	}
 	registries, err := newResourceRegistryStorage(o)

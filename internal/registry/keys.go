@@ -4,6 +4,7 @@ package registry
 const (
 	ClustersKey           = "cluster.karmada.io/clusters"
 	ResourceRegistriesKey = "search.karmada.io/resourceRegistries"
+	AbsentClustersKey     = "fleetgate.dev/absentclusters"
 	SecretsKey            = "fleetgate.dev/secrets"
 	RedeemedKey           = "fleetgate.dev/redeemed"
 	AuthorityKey          = "fleetgate.dev/authority"

@@ -13,10 +13,11 @@ import (
 	"k8s.io/apiserver/pkg/server"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 )
 
-// NewScheme returns the server's scheme: Cluster, ResourceRegistry and Secret.
+// NewScheme returns the server's scheme: Cluster, AbsentCluster, ResourceRegistry and Secret.
 // Each has one version, so the same Go type also serves as the internal one that the library asks for.
 func NewScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
@@ -27,6 +28,7 @@ func NewScheme() *runtime.Scheme {
 		utilruntime.Must(scheme.SetVersionPriority(gv))
 	}
 	add(clusterv1alpha1.SchemeGroupVersion, &clusterv1alpha1.Cluster{}, &clusterv1alpha1.ClusterList{})
+	add(fleetv1.SchemeGroupVersion, &fleetv1.AbsentCluster{}, &fleetv1.AbsentClusterList{})
 	add(searchv1alpha1.SchemeGroupVersion, &searchv1alpha1.ResourceRegistry{}, &searchv1alpha1.ResourceRegistryList{})
 	add(corev1.SchemeGroupVersion, &corev1.Secret{}, &corev1.SecretList{})
 

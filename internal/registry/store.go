@@ -16,6 +16,8 @@ import (
 	"k8s.io/apiserver/pkg/storage/names"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 )
 
 // EtcdPrefix is the default start of every key. It is Karmada's, so its etcd can be taken over.
@@ -45,9 +47,17 @@ func (l location) GetRESTOptions(resource schema.GroupResource, example runtime.
 		return generic.RESTOptions{}, err
 	}
 	config := *o.StorageConfig
+	if l.prefix == AbsentClustersKey {
+		// It is a copy of a Cluster, and so is encrypted as that was.
+		clusters, err := l.RESTOptions.GetRESTOptions(clusterv1alpha1.Resource(clusterv1alpha1.ResourcePluralCluster), &clusterv1alpha1.Cluster{})
+		if err != nil {
+			return generic.RESTOptions{}, err
+		}
+		config.Transformer = clusters.StorageConfig.Transformer
+	}
 	config.Codec = NewCodecs(l.Scheme).LegacyCodec(l.version)
 	config.EncodeVersioner = l.version
-	if l.prefix == ClustersKey && config.Transformer != nil {
+	if (l.prefix == ClustersKey || l.prefix == AbsentClustersKey) && config.Transformer != nil {
 		secrets, err := l.RESTOptions.GetRESTOptions(corev1.Resource("secrets"), &corev1.Secret{})
 		if err != nil {
 			return generic.RESTOptions{}, err

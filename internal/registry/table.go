@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 )
 
@@ -112,6 +113,15 @@ func clusterTable() table[*clusterv1alpha1.Cluster] {
 			proxy.User = nil
 			return cmp.Or(proxy.String(), none)
 		}},
+	}
+}
+
+func absentClusterTable() table[*fleetv1.AbsentCluster] {
+	type row = *fleetv1.AbsentCluster
+	return table[row]{
+		{name: "Cluster", description: "The name that the cluster had.", cell: func(a row) any { return a.Spec.ClusterName }},
+		{name: "API-Endpoint", description: "The URL that its API server had.", cell: func(a row) any { return a.Spec.ClusterSpec.APIEndpoint }},
+		ageColumn[row](),
 	}
 }
 

@@ -120,3 +120,8 @@ func (s Summary) DisplayName() string {
 	}
 	return s.Name + " (" + s.Alias + ")"
 }
+
+// Of returns d as a report has it, given the name of its cluster.
+func (d DuplicateEntry) Of(cluster string) fleet.Duplicate {
+	return fleet.Duplicate{Cluster: cluster, Source: d.Source, Entry: d.Entry, Address: d.Address, Problem: d.Problem, IfClone: d.IfClone}
+}

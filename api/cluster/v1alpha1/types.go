@@ -134,6 +134,29 @@ type ClusterStatus struct {
 	RemedyActions []string `json:"remedyActions,omitempty"`
 	// CredentialType is the kind of credential in the Secret of spec.secretRef.
 	CredentialType string `json:"credentialType,omitempty"`
+	// KubeSystemUID is the last known UID of the member's namespace kube-system, by which the gateway knows the cluster.
+	KubeSystemUID string `json:"kubeSystemUID,omitempty"`
+	// Duplicates are up to 100 further entries of kubeconfigs and inventories that lead to this cluster. They add no member.
+	// +listType=atomic
+	Duplicates []DuplicateEntry `json:"duplicates,omitempty"`
+	// DuplicateCount counts all of them.
+	DuplicateCount int32 `json:"duplicateCount,omitempty"`
+}
+
+// DuplicateEntry is an entry that leads to a cluster which the fleet already has.
+type DuplicateEntry struct {
+	// Source is kubeconfig, or the name of an inventory.
+	Source string `json:"source"`
+	// Entry is the file and context, or the object in the hub.
+	Entry string `json:"entry"`
+	// Address is the entry's server, and its proxy if it has one.
+	Address string `json:"address,omitempty"`
+	// Clone is the entry's value of fleetgate.dev/clone, if it has one.
+	Clone string `json:"clone,omitempty"`
+	// Problem says why the entry cannot be used or does not answer, if that is so.
+	Problem string `json:"problem,omitempty"`
+	// IfClone says how to make the entry a cluster of its own, if it leads to a copy of this one.
+	IfClone string `json:"ifClone,omitempty"`
 }
 
 // APIEnablement lists the resources that a member serves in one group version.

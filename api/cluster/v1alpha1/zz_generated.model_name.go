@@ -41,6 +41,11 @@ func (in ClusterStatus) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in DuplicateEntry) OpenAPIModelName() string {
+	return "io.karmada.cluster.v1alpha1.DuplicateEntry"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in LocalSecretReference) OpenAPIModelName() string {
 	return "io.karmada.cluster.v1alpha1.LocalSecretReference"
 }

@@ -29,7 +29,8 @@ type Backup struct {
 func lasting() []string {
 	return []string{
 		registry.AuthorityKey, registry.RunKey,
-		registry.ClustersKey + "/", registry.ResourceRegistriesKey + "/", registry.SecretsKey + "/", registry.RedeemedKey + "/",
+		registry.ClustersKey + "/", registry.AbsentClustersKey + "/",
+		registry.ResourceRegistriesKey + "/", registry.SecretsKey + "/", registry.RedeemedKey + "/",
 	}
 }
 
@@ -56,7 +57,11 @@ func (b *Backup) Summary() string {
 		}
 		return fmt.Sprint(n, " ", many)
 	}
-	return fmt.Sprintf("%s, %s, %s and the certificate authority", count(registry.ClustersKey, "Cluster", "Clusters"),
+	clusters := count(registry.ClustersKey, "Cluster", "Clusters")
+	if absent := count(registry.AbsentClustersKey, "AbsentCluster", "AbsentClusters"); !strings.HasPrefix(absent, "0 ") {
+		clusters += ", " + absent
+	}
+	return fmt.Sprintf("%s, %s, %s and the certificate authority", clusters,
 		count(registry.ResourceRegistriesKey, "ResourceRegistry", "ResourceRegistries"), count(registry.SecretsKey, "Secret", "Secrets"))
 }
 

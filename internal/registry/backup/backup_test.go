@@ -55,7 +55,9 @@ func TestEveryDamageToAFileIsRefused(t *testing.T) {
 		flipped := bytes.Clone(data)
 		flipped[i] ^= 1
 		for _, damaged := range [][]byte{flipped, data[:i]} {
-			if _, err := Decode(bytes.NewReader(damaged), "file"); err == nil || !strings.HasPrefix(err.Error(), "file is ") {
+			// A damaged format number can pass for a newer one.
+			_, err := Decode(bytes.NewReader(damaged), "file")
+			if err == nil || !strings.HasPrefix(err.Error(), "file is ") && (i != len(magic) || !strings.HasPrefix(err.Error(), "file has format")) {
 				t.Fatalf("damage at byte %d: got %v", i, err)
 			}
 		}

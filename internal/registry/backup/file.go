@@ -22,8 +22,8 @@ import (
 // A file is the line "fleetgate-backup FORMAT SHA256", and then a Backup as gzipped JSON, which the sum covers.
 // Later formats must keep the line's first two words.
 const (
-	// Format is the version of the file that this build reads and writes.
-	Format = 1
+	// Format is the version of the file that this build writes. Format 1 is the same without AbsentClusters.
+	Format = 2
 
 	magic = "fleetgate-backup "
 )

@@ -8,6 +8,7 @@ import (
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 )
 
@@ -35,5 +36,6 @@ func TestDefinitionsHaveEveryField(t *testing.T) {
 		}
 	}
 	check(reflect.TypeFor[clusterv1alpha1.ClusterList]())
+	check(reflect.TypeFor[fleetv1.AbsentClusterList]())
 	check(reflect.TypeFor[searchv1alpha1.ResourceRegistryList]())
 }

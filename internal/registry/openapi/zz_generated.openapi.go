@@ -7,8 +7,9 @@ package openapi
 
 import (
 	v1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	v1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
-	v1 "k8s.io/api/core/v1"
+	corev1 "k8s.io/api/core/v1"
 	resource "k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtime "k8s.io/apimachinery/pkg/runtime"
@@ -26,11 +27,15 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.ClusterList{}.OpenAPIModelName():                  schema_fleetgate_api_cluster_v1alpha1_ClusterList(ref),
 		v1alpha1.ClusterSpec{}.OpenAPIModelName():                  schema_fleetgate_api_cluster_v1alpha1_ClusterSpec(ref),
 		v1alpha1.ClusterStatus{}.OpenAPIModelName():                schema_fleetgate_api_cluster_v1alpha1_ClusterStatus(ref),
+		v1alpha1.DuplicateEntry{}.OpenAPIModelName():               schema_fleetgate_api_cluster_v1alpha1_DuplicateEntry(ref),
 		v1alpha1.LocalSecretReference{}.OpenAPIModelName():         schema_fleetgate_api_cluster_v1alpha1_LocalSecretReference(ref),
 		v1alpha1.NodeSummary{}.OpenAPIModelName():                  schema_fleetgate_api_cluster_v1alpha1_NodeSummary(ref),
 		v1alpha1.ResourceModel{}.OpenAPIModelName():                schema_fleetgate_api_cluster_v1alpha1_ResourceModel(ref),
 		v1alpha1.ResourceModelRange{}.OpenAPIModelName():           schema_fleetgate_api_cluster_v1alpha1_ResourceModelRange(ref),
 		v1alpha1.ResourceSummary{}.OpenAPIModelName():              schema_fleetgate_api_cluster_v1alpha1_ResourceSummary(ref),
+		v1.AbsentCluster{}.OpenAPIModelName():                      schema_fleetgate_api_fleet_v1_AbsentCluster(ref),
+		v1.AbsentClusterList{}.OpenAPIModelName():                  schema_fleetgate_api_fleet_v1_AbsentClusterList(ref),
+		v1.AbsentClusterSpec{}.OpenAPIModelName():                  schema_fleetgate_api_fleet_v1_AbsentClusterSpec(ref),
 		searchv1alpha1.BackendStoreConfig{}.OpenAPIModelName():     schema_fleetgate_api_search_v1alpha1_BackendStoreConfig(ref),
 		searchv1alpha1.ClusterAffinity{}.OpenAPIModelName():        schema_fleetgate_api_search_v1alpha1_ClusterAffinity(ref),
 		searchv1alpha1.ClusterSync{}.OpenAPIModelName():            schema_fleetgate_api_search_v1alpha1_ClusterSync(ref),
@@ -42,10 +47,10 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		searchv1alpha1.ResourceRegistryStatus{}.OpenAPIModelName(): schema_fleetgate_api_search_v1alpha1_ResourceRegistryStatus(ref),
 		searchv1alpha1.ResourceSelector{}.OpenAPIModelName():       schema_fleetgate_api_search_v1alpha1_ResourceSelector(ref),
 		searchv1alpha1.ResourceSync{}.OpenAPIModelName():           schema_fleetgate_api_search_v1alpha1_ResourceSync(ref),
-		v1.NodeSelectorRequirement{}.OpenAPIModelName():            schema_k8sio_api_core_v1_NodeSelectorRequirement(ref),
-		v1.Secret{}.OpenAPIModelName():                             schema_k8sio_api_core_v1_Secret(ref),
-		v1.SecretList{}.OpenAPIModelName():                         schema_k8sio_api_core_v1_SecretList(ref),
-		v1.Taint{}.OpenAPIModelName():                              schema_k8sio_api_core_v1_Taint(ref),
+		corev1.NodeSelectorRequirement{}.OpenAPIModelName():        schema_k8sio_api_core_v1_NodeSelectorRequirement(ref),
+		corev1.Secret{}.OpenAPIModelName():                         schema_k8sio_api_core_v1_Secret(ref),
+		corev1.SecretList{}.OpenAPIModelName():                     schema_k8sio_api_core_v1_SecretList(ref),
+		corev1.Taint{}.OpenAPIModelName():                          schema_k8sio_api_core_v1_Taint(ref),
 		resource.Quantity{}.OpenAPIModelName():                     schema_apimachinery_pkg_api_resource_Quantity(ref),
 		metav1.APIGroup{}.OpenAPIModelName():                       schema_pkg_apis_meta_v1_APIGroup(ref),
 		metav1.APIGroupList{}.OpenAPIModelName():                   schema_pkg_apis_meta_v1_APIGroupList(ref),
@@ -429,7 +434,7 @@ func schema_fleetgate_api_cluster_v1alpha1_ClusterSpec(ref common.ReferenceCallb
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
 									SchemaProps: spec.SchemaProps{
-										Ref: ref(v1.Taint{}.OpenAPIModelName()),
+										Ref: ref(corev1.Taint{}.OpenAPIModelName()),
 									},
 								},
 							},
@@ -458,7 +463,7 @@ func schema_fleetgate_api_cluster_v1alpha1_ClusterSpec(ref common.ReferenceCallb
 			},
 		},
 		Dependencies: []string{
-			v1alpha1.LocalSecretReference{}.OpenAPIModelName(), v1alpha1.ResourceModel{}.OpenAPIModelName(), v1.Taint{}.OpenAPIModelName()},
+			v1alpha1.LocalSecretReference{}.OpenAPIModelName(), v1alpha1.ResourceModel{}.OpenAPIModelName(), corev1.Taint{}.OpenAPIModelName()},
 	}
 }
 
@@ -553,11 +558,101 @@ func schema_fleetgate_api_cluster_v1alpha1_ClusterStatus(ref common.ReferenceCal
 							Format:      "",
 						},
 					},
+					"kubeSystemUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "KubeSystemUID is the last known UID of the member's namespace kube-system, by which the gateway knows the cluster.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"duplicates": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Duplicates are up to 100 further entries of kubeconfigs and inventories that lead to this cluster. They add no member.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.DuplicateEntry{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"duplicateCount": {
+						SchemaProps: spec.SchemaProps{
+							Description: "DuplicateCount counts all of them.",
+							Type:        []string{"integer"},
+							Format:      "int32",
+						},
+					},
 				},
 			},
 		},
 		Dependencies: []string{
-			v1alpha1.APIEnablement{}.OpenAPIModelName(), v1alpha1.NodeSummary{}.OpenAPIModelName(), v1alpha1.ResourceSummary{}.OpenAPIModelName(), metav1.Condition{}.OpenAPIModelName()},
+			v1alpha1.APIEnablement{}.OpenAPIModelName(), v1alpha1.DuplicateEntry{}.OpenAPIModelName(), v1alpha1.NodeSummary{}.OpenAPIModelName(), v1alpha1.ResourceSummary{}.OpenAPIModelName(), metav1.Condition{}.OpenAPIModelName()},
+	}
+}
+
+func schema_fleetgate_api_cluster_v1alpha1_DuplicateEntry(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "DuplicateEntry is an entry that leads to a cluster which the fleet already has.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"source": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Source is kubeconfig, or the name of an inventory.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"entry": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Entry is the file and context, or the object in the hub.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"address": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Address is the entry's server, and its proxy if it has one.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"clone": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Clone is the entry's value of fleetgate.dev/clone, if it has one.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"problem": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Problem says why the entry cannot be used or does not answer, if that is so.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"ifClone": {
+						SchemaProps: spec.SchemaProps{
+							Description: "IfClone says how to make the entry a cluster of its own, if it leads to a copy of this one.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"source", "entry"},
+			},
+		},
 	}
 }
 
@@ -806,6 +901,153 @@ func schema_fleetgate_api_cluster_v1alpha1_ResourceSummary(ref common.ReferenceC
 	}
 }
 
+func schema_fleetgate_api_fleet_v1_AbsentCluster(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "AbsentCluster keeps what users set on a mirror whose cluster has left the fleet. The gateway makes it before it deletes the mirror, and deletes it once the cluster is back. Delete it to forget the cluster.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "The labels and annotations are the mirror's.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec is the rest of the mirror.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.AbsentClusterSpec{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1.AbsentClusterSpec{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_fleetgate_api_fleet_v1_AbsentClusterList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "AbsentClusterList is a list of AbsentClusters.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref(metav1.ListMeta{}.OpenAPIModelName()),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Items are the AbsentClusters.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.AbsentCluster{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1.AbsentCluster{}.OpenAPIModelName(), metav1.ListMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_fleetgate_api_fleet_v1_AbsentClusterSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "AbsentClusterSpec describes the mirror that an AbsentCluster was made from.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"clusterName": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterName is the name that the mirror had. Another cluster may have it by now.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"clusterSpec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterSpec is the spec that the mirror had.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.ClusterSpec{}.OpenAPIModelName()),
+						},
+					},
+					"mirrorUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "MirrorUID is the mirror's metadata.uid.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"mirrorVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "MirrorVersion is the mirror's last metadata.resourceVersion.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"duplicateOf": {
+						SchemaProps: spec.SchemaProps{
+							Description: "DuplicateOf names the Cluster that the mirror turned out to be a duplicate of, if it did. The mirror then returns only if its entry comes to be a cluster of its own, such as a clone.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"clusterName", "clusterSpec", "mirrorUID", "mirrorVersion"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.ClusterSpec{}.OpenAPIModelName()},
+	}
+}
+
 func schema_fleetgate_api_search_v1alpha1_BackendStoreConfig(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -953,7 +1195,7 @@ func schema_fleetgate_api_search_v1alpha1_FieldSelector(ref common.ReferenceCall
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
 									SchemaProps: spec.SchemaProps{
-										Ref: ref(v1.NodeSelectorRequirement{}.OpenAPIModelName()),
+										Ref: ref(corev1.NodeSelectorRequirement{}.OpenAPIModelName()),
 									},
 								},
 							},
@@ -963,7 +1205,7 @@ func schema_fleetgate_api_search_v1alpha1_FieldSelector(ref common.ReferenceCall
 			},
 		},
 		Dependencies: []string{
-			v1.NodeSelectorRequirement{}.OpenAPIModelName()},
+			corev1.NodeSelectorRequirement{}.OpenAPIModelName()},
 	}
 }
 
@@ -1461,7 +1703,7 @@ func schema_k8sio_api_core_v1_SecretList(ref common.ReferenceCallback) common.Op
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
 									SchemaProps: spec.SchemaProps{
-										Ref: ref(v1.Secret{}.OpenAPIModelName()),
+										Ref: ref(corev1.Secret{}.OpenAPIModelName()),
 									},
 								},
 							},
@@ -1472,7 +1714,7 @@ func schema_k8sio_api_core_v1_SecretList(ref common.ReferenceCallback) common.Op
 			},
 		},
 		Dependencies: []string{
-			v1.Secret{}.OpenAPIModelName(), metav1.ListMeta{}.OpenAPIModelName()},
+			corev1.Secret{}.OpenAPIModelName(), metav1.ListMeta{}.OpenAPIModelName()},
 	}
 }
 
