@@ -40,12 +40,15 @@ func (m *Member) Check(ctx context.Context) fleet.Check {
 	tests := make([]fleet.Finding, 5)
 	reachable, secure, credential, list, impersonate := &tests[0], &tests[1], &tests[2], &tests[3], &tests[4]
 
-	if state := m.State(); state.Conn == nil {
+	if state := m.actual.Load(); state.Conn == nil {
 		*reachable = failed("no connection can be made: "+state.Health.Message, "correct the Cluster, its Secret or its entry in the source")
 	} else if c := state.Conn; c.checkConnection(ctx, reachable, secure, credential) {
 		if *credential = c.checkCredentials(ctx); credential.Outcome != fleet.Failed {
 			*list, *impersonate = c.checkList(ctx), c.checkImpersonation(ctx)
 		}
+	}
+	if shown := m.State(); shown.Conn == nil && shown.Health.Reason == ReasonUnusable && reachable.Outcome == fleet.Passed {
+		*reachable = failed(shown.Health.Message, "make the cluster answer a get of the namespace kube-system")
 	}
 	for i, name := range []string{"reachable", "TLS", "credential", "may list", "may impersonate"} {
 		if tests[i].Outcome == "" {

@@ -45,7 +45,7 @@ func (m *monitor) discover(ctx context.Context, last *APIs) (*APIs, error) {
 		if etag := documents[i].etag; etag != "" {
 			header.Set("If-None-Match", etag)
 		}
-		r, err := m.get(ctx, root, header)
+		r, err := m.conn.getSmall(ctx, root, header)
 		if err != nil {
 			return nil, err
 		}
@@ -164,7 +164,7 @@ func (m *monitor) readLegacy(ctx context.Context, root, group string, v *apidisc
 	ctx, cancel := context.WithTimeout(ctx, legacyTimeout)
 	defer cancel()
 	gv := schema.GroupVersion{Group: group, Version: v.Version}
-	r, err := m.get(ctx, root+"/"+gv.String(), http.Header{"Accept": {"application/json"}})
+	r, err := m.conn.getSmall(ctx, root+"/"+gv.String(), http.Header{"Accept": {"application/json"}})
 	var list metav1.APIResourceList
 	if err == nil && r.code == http.StatusOK && json.Unmarshal(r.body, &list) == nil {
 		v.Resources, v.Freshness = fromLegacy(gv, list.APIResources), apidiscoveryv2.DiscoveryFreshnessCurrent

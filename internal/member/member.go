@@ -44,6 +44,12 @@ type Spec struct {
 	Reason string
 	// Fingerprint stands for the content of both configs: the connection is rebuilt when it changes.
 	Fingerprint string
+	// Withheld keeps the member's connection from callers and the cache, because it is not known which
+	// cluster it leads to. The member is checked as usual, but is never Ready. Config may then be nil.
+	Withheld bool
+	// WithheldReason is shown to users for a withheld member that passes its checks. Empty means that
+	// the cluster's answer is awaited, and the member counts as not yet probed.
+	WithheldReason string
 }
 
 // Health is the outcome of a member's last check.
@@ -61,7 +67,7 @@ type Health struct {
 type State struct {
 	// Cluster has the current labels, annotations and spec. Its status and version may be old.
 	Cluster *clusterv1alpha1.Cluster
-	// Conn is nil while the member is unusable. It is a new pointer only when it was rebuilt,
+	// Conn is nil while the member is unusable or withheld. It is a new pointer only when it was rebuilt,
 	// and the requests and streams of the old one are then ended.
 	Conn   *Conn
 	Health Health
@@ -80,10 +86,14 @@ type State struct {
 type Member struct {
 	name  string
 	state atomic.Pointer[State]
+	// actual is the same as state, unless the member is withheld.
+	actual atomic.Pointer[State]
 
 	// Guarded by the Set's mutex.
-	changed     chan struct{}
-	fingerprint string
+	changed        chan struct{}
+	fingerprint    string
+	withheld       bool
+	withheldReason string
 }
 
 // Name returns the name of the member's Cluster.
@@ -92,9 +102,12 @@ func (m *Member) Name() string { return m.name }
 // State returns the member's current state.
 func (m *Member) State() *State { return m.state.Load() }
 
+// LastCheck returns the outcome of the member's last check, whether or not it is withheld.
+func (m *Member) LastCheck() Health { return m.actual.Load().Health }
+
 // Probe asks for a check of health and discovery soon. It never blocks.
 func (m *Member) Probe() {
-	if c := m.State().Conn; c != nil {
+	if c := m.actual.Load().Conn; c != nil {
 		c.hint()
 	}
 }

@@ -78,7 +78,7 @@ func (m *monitor) run(ctx context.Context) {
 // delay returns the time until the next check.
 func (m *monitor) delay() time.Duration {
 	interval := m.set.opts.ProbeInterval
-	if m.member.State().Health.Ready {
+	if m.member.actual.Load().Health.Ready {
 		m.retry = 0
 	} else {
 		// A fleet that is down as a whole costs at most about a thousand dials a second.
@@ -94,11 +94,11 @@ func (m *monitor) check(ctx context.Context, discover bool) {
 	m.conn.checking.Store(&started)
 	defer m.conn.checking.Store(nil)
 
-	state := m.member.State()
+	state := m.member.actual.Load()
 	apis, info := state.APIs, state.Version
-	reason, err := m.probe(ctx)
+	reason, err := m.conn.probe(ctx)
 	if reason == ReasonNotReachable && state.Health.Ready && time.Since(started) < time.Second {
-		reason, err = m.probe(ctx) // one broken connection is not an outage
+		reason, err = m.conn.probe(ctx) // one broken connection is not an outage
 	}
 	if errors.Is(err, errTooManyConnections) {
 		return // says nothing about the member
@@ -145,7 +145,7 @@ func (m *monitor) check(ctx context.Context, discover bool) {
 func (m *monitor) publish(reason, message string, apis *APIs, info *version.Info) bool {
 	m.set.mu.Lock()
 	defer m.set.mu.Unlock()
-	next := *m.member.State()
+	next := *m.member.actual.Load()
 	if next.Conn != m.conn {
 		return false
 	}
@@ -155,20 +155,20 @@ func (m *monitor) publish(reason, message string, apis *APIs, info *version.Info
 }
 
 // probe asks whether the member is ready. The error is nil if it is.
-func (m *monitor) probe(ctx context.Context) (reason string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, m.set.opts.ProbeTimeout)
+func (c *Conn) probe(ctx context.Context) (reason string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.opts.ProbeTimeout)
 	defer cancel()
 
 	path := "/readyz"
-	r, err := m.get(ctx, path, nil)
+	r, err := c.getSmall(ctx, path, nil)
 	if err == nil && r.code == http.StatusNotFound {
 		path = "/healthz"
-		r, err = m.get(ctx, path, nil)
+		r, err = c.getSmall(ctx, path, nil)
 	}
 	if err == nil && r.code == http.StatusForbidden {
 		// Some clusters hide their health. But one that is starting refuses everything, until it has read its RBAC.
 		path = "/api"
-		r, err = m.get(ctx, path, nil)
+		r, err = c.getSmall(ctx, path, nil)
 	}
 	switch {
 	case isCredentialFailure(err):
@@ -194,7 +194,7 @@ func (m *monitor) version(ctx context.Context, last *version.Info) *version.Info
 	ctx, cancel := context.WithTimeout(ctx, m.set.opts.ProbeTimeout)
 	defer cancel()
 	var info version.Info
-	if r, err := m.get(ctx, "/version", nil); err != nil || r.code != http.StatusOK || json.Unmarshal(r.body, &info) != nil {
+	if r, err := m.conn.getSmall(ctx, "/version", nil); err != nil || r.code != http.StatusOK || json.Unmarshal(r.body, &info) != nil {
 		return last
 	}
 	m.versionAt = time.Now().Add(versionInterval)
@@ -220,14 +220,14 @@ func (r reply) unexpected(path string) error {
 	return fmt.Errorf("%s answered %d %s", path, r.code, http.StatusText(r.code))
 }
 
-// get reads path as the stored credential. A 401 is errRejected.
-func (m *monitor) get(ctx context.Context, path string, header http.Header) (reply, error) {
+// getSmall reads path as the stored credential. A 401 is errRejected.
+func (c *Conn) getSmall(ctx context.Context, path string, header http.Header) (reply, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, path, nil)
 	if err != nil {
 		return reply{}, err
 	}
 	req.Header = header
-	resp, err := m.conn.own(req)
+	resp, err := c.own(req)
 	if err != nil {
 		return reply{}, err
 	}

@@ -94,7 +94,7 @@ func (s *Set) Run(ctx context.Context) error {
 	s.stopped = true
 	s.mu.Unlock()
 	for _, m := range s.List() {
-		m.State().Conn.close()
+		m.actual.Load().Conn.close()
 	}
 	s.wg.Wait()
 	return nil
@@ -119,7 +119,7 @@ func (s *Set) applyLocked(spec Spec) *Conn {
 		return s.updateLocked(list[i], spec)
 	}
 
-	m := &Member{name: spec.Cluster.Name, fingerprint: spec.Fingerprint}
+	m := &Member{name: spec.Cluster.Name, fingerprint: spec.Fingerprint, withheld: spec.Withheld, withheldReason: spec.WithheldReason}
 	state := State{Cluster: spec.Cluster, Health: Health{Since: time.Now()}}
 	s.connect(&state, spec)
 	m.replaceLocked(state)
@@ -137,7 +137,7 @@ func (s *Set) applyLocked(spec Spec) *Conn {
 }
 
 func (s *Set) updateLocked(m *Member, spec Spec) *Conn {
-	old := m.State()
+	old := m.actual.Load()
 	next := *old
 	if !sameDescription(old.Cluster, spec.Cluster) {
 		next.Cluster = spec.Cluster
@@ -146,7 +146,13 @@ func (s *Set) updateLocked(m *Member, spec Spec) *Conn {
 		m.fingerprint = spec.Fingerprint
 		s.connect(&next, spec)
 	}
-	s.publishLocked(m, next)
+	if spec.Withheld == m.withheld && spec.WithheldReason == m.withheldReason {
+		s.publishLocked(m, next)
+	} else {
+		m.withheld, m.withheldReason = spec.Withheld, spec.WithheldReason
+		m.replaceLocked(next)
+		s.notifyLocked()
+	}
 	if next.Conn == old.Conn {
 		return nil
 	}
@@ -156,6 +162,10 @@ func (s *Set) updateLocked(m *Member, spec Spec) *Conn {
 
 // connect gives state a new connection, or the reason why there is none.
 func (s *Set) connect(state *State, spec Spec) {
+	if spec.Withheld && spec.Config == nil && spec.Err == nil {
+		state.Conn, state.Health = nil, Health{Since: state.Health.Since}
+		return
+	}
 	conn, err := newConn(spec, &s.opts)
 	switch {
 	case err != nil:
@@ -260,7 +270,7 @@ func (s *Set) RefreshAPIs(ctx context.Context) {
 
 // monitorLocked starts checking m's current connection, if Run is running.
 func (s *Set) monitorLocked(m *Member) {
-	if conn := m.State().Conn; conn != nil && s.running != nil {
+	if conn := m.actual.Load().Conn; conn != nil && s.running != nil {
 		ctx := s.running
 		s.wg.Go(func() { (&monitor{set: s, member: m, conn: conn}).run(ctx) })
 	}
@@ -268,7 +278,7 @@ func (s *Set) monitorLocked(m *Member) {
 
 // publishLocked makes next the state of m, unless nothing differs.
 func (s *Set) publishLocked(m *Member, next State) {
-	if next != *m.State() {
+	if next != *m.actual.Load() {
 		m.replaceLocked(next)
 		s.notifyLocked()
 	}
@@ -280,14 +290,32 @@ func (m *Member) replaceLocked(next State) {
 	old := m.changed
 	m.changed = make(chan struct{})
 	next.Changed = m.changed
-	m.state.Store(&next)
+	m.actual.Store(&next)
+	if m.withheld {
+		m.state.Store(next.withheld(m.withheldReason))
+	} else {
+		m.state.Store(&next)
+	}
 	if old != nil {
 		close(old)
 	}
 }
 
+// withheld returns s without all that leads to the cluster or comes from it. A failed check keeps its reason.
+func (s State) withheld(reason string) *State {
+	s.Conn, s.APIs, s.Version = nil, nil, nil
+	switch {
+	case s.Health.Probed && !s.Health.Ready:
+	case s.Health.Ready && reason != "":
+		s.Health = Health{Probed: true, Reason: ReasonUnusable, Message: reason, Since: s.Health.Since}
+	default:
+		s.Health = Health{Message: "it has not said yet which cluster it is; try again", Since: s.Health.Since}
+	}
+	return &s
+}
+
 func (m *Member) removeLocked() *Conn {
-	last := *m.State()
+	last := *m.actual.Load()
 	conn := last.Conn
 	last.Conn, last.Removed = nil, true
 	last.Health = last.Health.then(ReasonUnusable, "the cluster was removed")
