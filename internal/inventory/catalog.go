@@ -7,25 +7,23 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 )
 
 // view is what is known of the sources at one instant. Its maps are never modified.
 type view struct {
-	entries map[entryKey]source.Entry
-	unread  sets.Set[string]       // configured sources that have not published yet
-	awaited sets.Set[string]       // those of them that have not failed either
-	refused sets.Set[entryKey]     // entries whose mirror the registry did not accept
-	seen    map[types.UID]entryKey // mirrors, so that one stays a mirror if an edit drops its annotations
-}
+	entries   map[entryKey]source.Entry
+	addresses map[entryKey]string // of the entries
+	covered   map[entryKey]coveredEntry
+	unread    sets.Set[string]   // configured sources that have not published yet
+	awaited   sets.Set[string]   // those of them that have not failed either
+	refused   sets.Set[entryKey] // entries whose mirror the registry did not accept
 
-// mirrorOf returns the entry that c stands for.
-func (v *view) mirrorOf(c *clusterv1alpha1.Cluster) (entryKey, bool) {
-	if key, ok := v.seen[c.UID]; ok {
-		return key, true
-	}
-	return mirrorOf(c)
+	// What the last pass over the members has learnt.
+	seen       map[types.UID]*marks // of the mirrors, so that one stays what it was if an edit drops its annotations
+	duplicates map[entryKey]duplicate
+	findings   map[types.UID]*finding
 }
 
 // catalog holds the current view.
@@ -50,7 +48,11 @@ func (c *catalog) publish(sourceName string, entries []source.Entry) {
 		c.published = map[string][]source.Entry{}
 	}
 	c.published[sourceName] = entries
-	c.current.entries = merge(c.published)
+	c.current.entries, c.current.covered = merge(c.published)
+	c.current.addresses = make(map[entryKey]string, len(c.current.entries))
+	for key, entry := range c.current.entries {
+		c.current.addresses[key] = fleet.Address(entry.Endpoint, entry.ProxyURL)
+	}
 	c.current.unread = c.current.unread.Clone().Delete(sourceName)
 	c.current.awaited = c.current.awaited.Clone().Delete(sourceName)
 }
@@ -62,11 +64,25 @@ func (c *catalog) stopAwaiting(sourceName string) {
 	c.current.awaited = c.current.awaited.Clone().Delete(sourceName)
 }
 
-// record keeps what a pass over the mirrors has learnt, and reports whether any of it is news.
-func (c *catalog) record(seen map[types.UID]entryKey, refused sets.Set[entryKey]) bool {
+// recordRefused keeps the entries whose mirrors were refused, and reports whether that is news.
+func (c *catalog) recordRefused(refused sets.Set[entryKey]) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	news := !maps.Equal(seen, c.current.seen) || !refused.Equal(c.current.refused)
-	c.current.seen, c.current.refused = seen, refused
+	news := !refused.Equal(c.current.refused)
+	c.current.refused = refused
+	return news
+}
+
+// recordPlan keeps what a plan has learnt, and reports whether any finding is news.
+func (c *catalog) recordPlan(p *plan, s *snapshot) bool {
+	seen := make(map[types.UID]*marks, len(p.mirrors))
+	for uid, r := range p.mirrors {
+		seen[uid] = new(r.marks) // a pointer into r would keep the whole plan
+	}
+	findings, duplicates := p.findings(s)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	news := !maps.Equal(findings, c.current.findings)
+	c.current.seen, c.current.findings, c.current.duplicates = seen, findings, duplicates
 	return news
 }

@@ -4,104 +4,206 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/client"
-	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
-	"github.com/fleetgate/fleetgate/internal/inventory/source"
+	"github.com/fleetgate/fleetgate/internal/inventory/identify"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 // connector makes a member of each Cluster.
 type connector struct {
-	opts    Options
-	catalog *catalog
+	*Inventory
 	// impatient is set once mirrors are no longer waited for.
 	impatient atomic.Bool
 
-	applied map[string]inputs   // by cluster name
-	names   map[entryKey]string // of the mirrors in the last pass
+	applied map[string]applied  // by cluster name
+	names   map[entryKey]string // of the last plan
+	// late are the entries that had not answered when the fleet was first served, and have no mirror yet.
+	late sets.Set[entryKey]
 }
 
 // inputs are all that a member was made from. Informers replace the objects that change.
 type inputs struct {
 	cluster              *clusterv1alpha1.Cluster
 	secret, impersonator *corev1.Secret
-	fingerprint          string // of the entry, for a mirror
 	problem              string
+
+	// For a mirror that has its entry's connection:
+	entry       entryKey
+	fingerprint string
+	withheld    bool
+}
+
+// applied is a member as it was last given to the set. The zero value is no member.
+type applied struct {
+	inputs
+	spec member.Spec
 }
 
 func (c *connector) pass() {
-	v := c.catalog.view()
-	clusters := reconcile.List[*clusterv1alpha1.Cluster](c.opts.Clusters)
-	p := sortClusters(clusters, v, c.names)
-	c.names = p.names
+	s := c.snapshot()
+	p := c.plan(s, c.names)
+	c.names = p.names(c.names)
 
-	applied := make(map[string]inputs, len(clusters))
-	for _, cluster := range clusters {
-		last, known := c.applied[cluster.Name]
-		key, isMirror := v.mirrorOf(cluster)
-		switch {
-		case !isMirror:
-			applied[cluster.Name] = c.applyRegistered(cluster, last)
-		case p.mirrors[key] == cluster:
-			applied[cluster.Name] = c.applyMirror(cluster, key, v.entries[key], last)
-		case cluster.DeletionTimestamp != nil:
-			// Its entry is gone, and only a finalizer holds the Cluster.
-		case known && last.cluster.UID == cluster.UID:
-			// The mirror is about to be deleted or adopted. An outage before that would be noise.
-			applied[cluster.Name] = last
-		default:
-			err := fmt.Errorf("the source %q does not list this cluster", key.source)
-			if v.unread.Has(key.source) {
-				err = fmt.Errorf("the source %q has not been read; if that lasts, the gateway's log says why", key.source)
-			}
-			c.opts.Members.Apply(member.Spec{Cluster: cluster, Err: err})
-			applied[cluster.Name] = inputs{cluster: cluster}
+	members := make(map[string]applied, len(s.clusters))
+	for _, cluster := range s.clusters {
+		last := c.applied[cluster.Name]
+		if r := p.mirrors[cluster.UID]; r == nil {
+			members[cluster.Name] = c.applyRegistered(cluster, last)
+		} else if now := c.applyMirror(p, s.view, r, last); now.cluster != nil {
+			members[cluster.Name] = now
 		}
 	}
+	synced := !c.opts.Members.Synced() && len(s.view.awaited) == 0 && (mirrored(s.view, p) || c.impatient.Load())
+	c.nameLateEntries(p, s.view, members, synced)
 	for name := range c.applied {
-		if _, kept := applied[name]; !kept {
+		if _, kept := members[name]; !kept {
 			c.opts.Members.Remove(name)
 		}
 	}
-	c.applied = applied
+	c.applied = members
 
-	if !c.opts.Members.Synced() && len(v.awaited) == 0 && (mirrored(v, p) || c.impatient.Load()) {
+	c.uids.Follow(c.targets(p, s.view))
+	if c.catalog.recordPlan(p, s) {
+		c.reporting.Wake()
+	}
+	if synced {
 		c.opts.Members.MarkSynced()
 	}
 }
 
-// mirrored reports whether every entry that can have a mirror has one.
+// mirrored reports whether every cluster that can have a mirror has one, but for those that are slow to answer.
 func mirrored(v *view, p *plan) bool {
-	for key := range v.entries {
-		if p.mirrors[key] == nil && !v.refused.Has(key) {
-			return false
+	return !slices.ContainsFunc(p.groups, func(g *group) bool {
+		c := g.primary
+		own := c.unmoved() && g.record == c.mirror
+		if g.undecided {
+			return c.recent() && (!own || c.mirror.unmarked)
+		}
+		return c.fixed == nil && !own && !g.record.movedWith(c) && !v.refused.Has(c.key)
+	})
+}
+
+// nameLateEntries gives each entry that has missed the start a member without a connection or a
+// Cluster. Without one, answers about the fleet would pass for complete while it is being asked.
+func (c *connector) nameLateEntries(p *plan, v *view, members map[string]applied, starting bool) {
+	late := sets.New[entryKey]()
+	for _, g := range p.groups {
+		key := g.primary.key
+		if g.cluster() != nil || !c.late.Has(key) && !(starting && g.undecided) || v.refused.Has(key) {
+			continue
+		}
+		late.Insert(key)
+		if _, taken := members[g.name]; taken {
+			continue
+		}
+		if last, known := c.applied[g.name]; known && last.cluster.UID == "" {
+			members[g.name] = last
+			continue
+		}
+		cluster := &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: g.name, Labels: g.desired().Labels}}
+		members[g.name] = c.apply(inputs{cluster: cluster}, member.Spec{Cluster: cluster, Withheld: true})
+	}
+	c.late = late
+}
+
+// targets returns all that must be asked which cluster it is. A member is asked over its own connection.
+func (c *connector) targets(p *plan, v *view) map[entryKey]identify.Target {
+	targets := make(map[entryKey]identify.Target, len(p.claims))
+	for key, entry := range v.entries {
+		if entry.Config != nil {
+			targets[key] = identify.Target{Address: v.addresses[key], Fingerprint: entry.Fingerprint, Config: entry.Config}
 		}
 	}
-	return true
+	for name, a := range c.applied {
+		m, isMember := c.opts.Members.Get(name)
+		if !isMember || a.spec.Config == nil || a.spec.Err != nil || a.cluster.UsesAgent() {
+			continue
+		}
+		if target, listed := targets[a.entry]; listed && target.Fingerprint == a.fingerprint && target.Config.Host == a.spec.Config.Host {
+			target.Member = m
+			targets[a.entry] = target
+		} else if key := registeredKey(a.cluster); p.mirrors[a.cluster.UID] == nil {
+			targets[key] = identify.Target{Address: p.claims[key].Address, Fingerprint: a.spec.Fingerprint, Member: m}
+		}
+	}
+	return targets
 }
 
-// applyMirror takes the whole connection from the entry, so that no edit of the Cluster can send
-// the source's credential elsewhere.
-func (c *connector) applyMirror(cluster *clusterv1alpha1.Cluster, key entryKey, entry source.Entry, last inputs) inputs {
-	now := inputs{cluster: cluster, fingerprint: entry.Fingerprint, problem: entry.Problem}
-	if now.same(last) {
-		return now
-	}
-	spec := member.Spec{Cluster: asMirror(cluster, key, entry), Config: entry.Config, Fingerprint: entry.Fingerprint}
-	if entry.Config == nil {
-		spec.Err = errors.New(entry.Problem)
-	}
+func (c *connector) apply(in inputs, spec member.Spec) applied {
 	c.opts.Members.Apply(spec)
-	return now
+	return applied{in, spec}
 }
 
-func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, last inputs) inputs {
+// applyMirror gives a mirror its entry's connection only if that leads to the mirror's cluster.
+func (c *connector) applyMirror(p *plan, v *view, r *record, last applied) applied {
+	entry := p.claims[r.key]
+	if last.cluster != nil && last.cluster.UID != r.cluster.UID {
+		last = applied{}
+	}
+	switch {
+	case entry != nil && r.group == entry.group && r.group.primary == entry && (entry.isAt(r) || r.movedWith(entry)):
+		// The leader's write brings the settings that the answer earns. A leader of format 1 makes none.
+		return c.applyEntry(r, entry, r.Unanswered && (!r.unmarked || r.group.undecided || !entry.answered()), last)
+	case r.terminating():
+		return applied{} // only a finalizer holds the Cluster
+	case p.unsavable.Has(r):
+		return c.applyUnusable(r, last, fmt.Sprintf("it has left its source, but the limit of %d absent clusters is reached; "+
+			`remove one that "fleetgate cluster list --absent" shows, or raise --max-clusters`, c.opts.MaxAbsent))
+	case entry != nil && entry.isAt(r) && entry.awaited() && !entry.contradicts(r):
+		return c.applyEntry(r, entry, r.Unanswered, last)
+	case entry != nil && entry.isAt(r) && (r.group == nil || entry.contradicts(r)):
+		return applied{} // it is a twin, or its address leads to another cluster
+	case entry != nil && !entry.isAt(r) && (last.cluster == nil || !entry.recent() && !entry.answered()):
+		// Its entry has moved, to where nothing has answered yet.
+		return c.apply(inputs{cluster: r.cluster}, member.Spec{Cluster: r.cluster, Withheld: true})
+	case last.cluster != nil:
+		// The mirror is about to be deleted or given to another entry. An outage before that would be noise.
+		last.cluster, last.spec.Cluster = r.cluster, r.cluster
+		return c.apply(last.inputs, last.spec)
+	case v.unread.Has(r.key.source):
+		return c.applyUnusable(r, last, fmt.Sprintf("the source %q has not been read; if that lasts, the gateway's log says why", r.key.source))
+	}
+	return c.applyUnusable(r, last, fmt.Sprintf("the source %q does not list this cluster", r.key.source))
+}
+
+// applyEntry takes the whole connection from the entry, so that no edit of the Cluster can send
+// the source's credential elsewhere.
+func (c *connector) applyEntry(r *record, entry *claim, withheld bool, last applied) applied {
+	now := inputs{cluster: r.cluster, entry: entry.key, fingerprint: entry.entry.Fingerprint, problem: entry.entry.Problem, withheld: withheld}
+	spec := member.Spec{Cluster: r.cluster, Config: entry.entry.Config, Fingerprint: now.fingerprint, Withheld: withheld}
+	if spec.Config == nil {
+		spec.Err = errors.New(now.problem)
+	} else if withheld && entry.answer.Outcome == identify.Failed {
+		now.problem = "it does not say which cluster it is: " + entry.answer.Problem
+		spec.WithheldReason = now.problem
+	}
+	if now.same(last.inputs) {
+		return applied{now, last.spec}
+	}
+	if r.group != nil && r.group.primary == entry {
+		spec.Cluster = r.group.desired()
+	}
+	return c.apply(now, spec)
+}
+
+// applyUnusable makes a new member of one that had a connection, which takes its objects out of the cache.
+func (c *connector) applyUnusable(r *record, last applied, problem string) applied {
+	if last.cluster != nil && last.problem != problem {
+		c.opts.Members.Remove(r.cluster.Name)
+	}
+	return c.apply(inputs{cluster: r.cluster, problem: problem}, member.Spec{Cluster: r.cluster, Err: errors.New(problem)})
+}
+
+func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, last applied) applied {
 	now := inputs{cluster: cluster}
 	var err error
 	if now.secret, err = c.secret(cluster.Spec.SecretRef); err == nil {
@@ -110,15 +212,14 @@ func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, last input
 	if err != nil {
 		now.problem = err.Error()
 	}
-	if now.same(last) {
-		return now
+	if now.same(last.inputs) {
+		return applied{now, last.spec}
 	}
 	spec := member.Spec{Cluster: cluster, Err: err}
 	if err == nil {
 		spec.Err = c.configure(&spec, now)
 	}
-	c.opts.Members.Apply(spec)
-	return now
+	return c.apply(now, spec)
 }
 
 func (c *connector) configure(spec *member.Spec, in inputs) (err error) {

@@ -3,6 +3,7 @@ package inventory
 import (
 	"encoding/json"
 	"maps"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -19,25 +20,49 @@ type inheritance struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
-// inherit brings the entry's labels and alias to a mirror, whose maps must not be nil.
-func inherit(mirror *metav1.ObjectMeta, entry source.Entry) {
-	var last inheritance
-	_ = json.Unmarshal([]byte(mirror.Annotations[inheritedAnnotation]), &last) // without a record, all is the user's
+func inheritanceOf(mirror *metav1.ObjectMeta) (last inheritance) {
+	if text := mirror.Annotations[inheritedAnnotation]; text != "" {
+		_ = json.Unmarshal([]byte(text), &last) // without a record, all is the user's
+	}
+	// In format 1, the name of a context became the alias without a record.
+	alias := mirror.Annotations[fleet.AliasAnnotation]
+	if alias != "" && !metav1.HasAnnotation(*mirror, fleet.IdentityAnnotation) && strings.HasSuffix(mirror.Annotations[fleet.EntryAnnotation], "#"+alias) {
+		last.Annotations = map[string]string{fleet.AliasAnnotation: alias}
+	}
+	return last
+}
 
-	alias := map[string]string{}
-	if entry.Alias != "" {
-		alias[fleet.AliasAnnotation] = entry.Alias
-	} else if entry.Rank > 0 && entry.Name != mirror.Name {
-		alias[fleet.AliasAnnotation] = entry.Name
+// inherit brings the entry's labels and alias to a mirror, whose maps must not be nil. An entry that
+// stands in for another only adds labels, so that the cluster stays in the views that it was in.
+func inherit(mirror *metav1.ObjectMeta, last inheritance, entry source.Entry, standsIn bool) {
+	offered := inheritance{Labels: map[string]string{}, Annotations: map[string]string{}}
+	maps.Copy(offered.Labels, entry.Labels)
+	switch {
+	case standsIn:
+		copyUnchanged(offered.Labels, last.Labels, mirror.Labels)
+		copyUnchanged(offered.Annotations, last.Annotations, mirror.Annotations)
+	case entry.Alias != "":
+		offered.Annotations[fleet.AliasAnnotation] = entry.Alias
+	case entry.Name != mirror.Name:
+		offered.Annotations[fleet.AliasAnnotation] = entry.Name
 	}
 	now := inheritance{
-		Labels:      replaceInherited(mirror.Labels, last.Labels, entry.Labels),
-		Annotations: replaceInherited(mirror.Annotations, last.Annotations, alias),
+		Labels:      replaceInherited(mirror.Labels, last.Labels, offered.Labels),
+		Annotations: replaceInherited(mirror.Annotations, last.Annotations, offered.Annotations),
 	}
 	delete(mirror.Annotations, inheritedAnnotation)
 	if len(now.Labels)+len(now.Annotations) > 0 {
 		record, _ := json.Marshal(now) // maps of strings always encode
 		mirror.Annotations[inheritedAnnotation] = string(record)
+	}
+}
+
+// copyUnchanged copies the part of last that values still holds.
+func copyUnchanged(to, last, values map[string]string) {
+	for key, value := range last {
+		if have, set := values[key]; set && have == value {
+			to[key] = value
+		}
 	}
 }
 
@@ -56,11 +81,4 @@ func replaceInherited(values, last, offered map[string]string) map[string]string
 		}
 	}
 	return taken
-}
-
-// hasInherited reports whether inherit would change nothing.
-func hasInherited(mirror *metav1.ObjectMeta, entry source.Entry) bool {
-	next := metav1.ObjectMeta{Name: mirror.Name, Labels: maps.Clone(mirror.Labels), Annotations: maps.Clone(mirror.Annotations)}
-	inherit(&next, entry)
-	return maps.Equal(next.Labels, mirror.Labels) && maps.Equal(next.Annotations, mirror.Annotations)
 }

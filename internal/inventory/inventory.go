@@ -16,10 +16,13 @@ import (
 	"k8s.io/klog/v2"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/inventory/capacity"
+	"github.com/fleetgate/fleetgate/internal/inventory/identify"
 	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/tunnel"
 )
 
@@ -29,19 +32,35 @@ const mirrorPatience = time.Minute
 
 // ClusterWriter changes Clusters in the registry. It should have no client-side rate limit.
 type ClusterWriter interface {
+	Get(ctx context.Context, name string, opts metav1.GetOptions) (*clusterv1alpha1.Cluster, error)
 	Create(context.Context, *clusterv1alpha1.Cluster, metav1.CreateOptions) (*clusterv1alpha1.Cluster, error)
 	Update(context.Context, *clusterv1alpha1.Cluster, metav1.UpdateOptions) (*clusterv1alpha1.Cluster, error)
 	UpdateStatus(context.Context, *clusterv1alpha1.Cluster, metav1.UpdateOptions) (*clusterv1alpha1.Cluster, error)
 	Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error
 }
 
-// Options are the parts that an Inventory connects. The caller runs Clusters and Members.
+// AbsentClusterWriter changes AbsentClusters in the registry. It should have no client-side rate limit.
+type AbsentClusterWriter interface {
+	List(context.Context, metav1.ListOptions) (*fleetv1.AbsentClusterList, error)
+	Create(context.Context, *fleetv1.AbsentCluster, metav1.CreateOptions) (*fleetv1.AbsentCluster, error)
+	Update(context.Context, *fleetv1.AbsentCluster, metav1.UpdateOptions) (*fleetv1.AbsentCluster, error)
+	Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error
+}
+
+// Options are the parts that an Inventory connects. The caller runs Clusters, Absent and Members.
 type Options struct {
 	// Clusters is an informer of all Clusters.
 	Clusters cache.SharedInformer
 	Writer   ClusterWriter
-	Secrets  Secrets
-	Members  *member.Set
+	// Absent is an informer of all AbsentClusters.
+	Absent       cache.SharedInformer
+	AbsentWriter AbsentClusterWriter
+	// MaxAbsent bounds the AbsentClusters. Past it, a mirror that users have changed stays, not Ready.
+	// Zero means registry.DefaultMaxClusters.
+	MaxAbsent int
+
+	Secrets Secrets
+	Members *member.Set
 	// Tunnels reach the clusters that use an agent.
 	Tunnels *tunnel.Switchboard
 
@@ -62,6 +81,7 @@ type Inventory struct {
 	opts     Options
 	catalog  catalog
 	capacity *capacity.Collector
+	uids     *identify.Reader[entryKey]
 
 	connecting *reconcile.Loop
 	mirroring  *reconcile.Loop
@@ -71,9 +91,11 @@ type Inventory struct {
 // New returns an Inventory. The leader among replicas calls both Run and Lead.
 func New(opts Options) *Inventory {
 	opts.Self = opts.Self.withLocalHosts()
+	opts.MaxAbsent = cmp.Or(opts.MaxAbsent, registry.DefaultMaxClusters)
 	inv := &Inventory{opts: opts, connecting: reconcile.NewLoop("members"), mirroring: reconcile.NewLoop("mirrors")}
 	inv.reporting = reconcile.NewLoop("cluster status")
 	inv.capacity = capacity.NewCollector(opts.Members, opts.MetricsInterval)
+	inv.uids = identify.NewReader[entryKey](opts.Members)
 	inv.catalog.current.unread = sets.New[string]()
 	for _, s := range opts.Sources {
 		inv.catalog.current.unread.Insert(s.Name())
@@ -102,6 +124,11 @@ func (inv *Inventory) Summaries() []clusterv1alpha1.Summary {
 // Run follows the sources, the Clusters and their Secrets, and keeps the members in step with
 // them until ctx ends. It writes nothing, and every replica runs it.
 func (inv *Inventory) Run(ctx context.Context) error {
+	stop, err := reconcile.OnChange(inv.opts.Absent, func(_, _ *fleetv1.AbsentCluster) bool { return true }, inv.replan)
+	if err != nil {
+		return err
+	}
+	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 	for _, s := range inv.opts.Sources {
 		group.Go(func() error {
@@ -113,8 +140,7 @@ func (inv *Inventory) Run(ctx context.Context) error {
 				select {
 				case <-fallible.Failed():
 					inv.catalog.stopAwaiting(s.Name())
-					inv.mirroring.Wake()
-					inv.connecting.Wake()
+					inv.replan()
 				case <-ctx.Done():
 				}
 				return nil
@@ -125,6 +151,10 @@ func (inv *Inventory) Run(ctx context.Context) error {
 		inv.capacity.Run(ctx, inv.reporting.Wake)
 		return nil
 	})
+	group.Go(func() error {
+		inv.uids.Run(ctx, inv.replan)
+		return nil
+	})
 	var secretsRead atomic.Bool
 	group.Go(func() error {
 		return inv.opts.Secrets.Run(ctx, func() {
@@ -132,7 +162,7 @@ func (inv *Inventory) Run(ctx context.Context) error {
 			inv.connecting.Wake()
 		})
 	})
-	c := &connector{opts: inv.opts, catalog: &inv.catalog}
+	c := &connector{Inventory: inv}
 	defer time.AfterFunc(mirrorPatience, func() {
 		c.impatient.Store(true)
 		inv.connecting.Wake()
@@ -152,7 +182,7 @@ func (inv *Inventory) Run(ctx context.Context) error {
 // time runs it, beside Run.
 func (inv *Inventory) Lead(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	m := &mirrorer{clusters: inv.opts.Clusters, writer: inv.opts.Writer, catalog: &inv.catalog, onRecord: inv.connecting.Wake}
+	m := &mirrorer{Inventory: inv}
 	group.Go(func() error { return inv.runLoop(ctx, inv.mirroring, declarationChanged, m.pass) })
 	if inv.opts.DisableStatus {
 		return group.Wait()
@@ -181,7 +211,7 @@ func (inv *Inventory) Lead(ctx context.Context) error {
 
 // runLoop runs pass once the Clusters are known, and again after each change that matters.
 func (inv *Inventory) runLoop(ctx context.Context, loop *reconcile.Loop, matters func(old, now *clusterv1alpha1.Cluster) bool, pass func(context.Context) error) error {
-	if !reconcile.WaitForSync(ctx, inv.opts.Clusters) {
+	if !reconcile.WaitForSync(ctx, inv.opts.Clusters) || !reconcile.WaitForSync(ctx, inv.opts.Absent) {
 		return nil
 	}
 	stop, err := reconcile.OnChange(inv.opts.Clusters, matters, loop.Wake)
@@ -210,9 +240,29 @@ func (inv *Inventory) follow(ctx context.Context, s source.Source) {
 			}
 		}
 		inv.catalog.publish(s.Name(), kept)
-		inv.mirroring.Wake()
-		inv.connecting.Wake()
+		inv.replan()
 	})
+}
+
+func (inv *Inventory) replan() {
+	inv.mirroring.Wake()
+	inv.connecting.Wake()
+}
+
+func (inv *Inventory) snapshot() *snapshot {
+	return &snapshot{
+		view: inv.catalog.view(), answers: inv.uids.Answers(), now: time.Now(), maxAbsent: inv.opts.MaxAbsent,
+		clusters: reconcile.List[*clusterv1alpha1.Cluster](inv.opts.Clusters), absent: reconcile.List[*fleetv1.AbsentCluster](inv.opts.Absent),
+	}
+}
+
+// plan makes a plan, and asks again for the answers that it found too old.
+func (inv *Inventory) plan(s *snapshot, previous map[entryKey]string) *plan {
+	p := newPlan(s, previous)
+	for _, key := range p.outdated {
+		inv.uids.Reopen(key)
+	}
+	return p
 }
 
 // declarationChanged reports whether more than the status differs.

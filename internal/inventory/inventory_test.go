@@ -26,8 +26,8 @@ func readyIs(reason, message string) func(*clusterv1alpha1.Cluster) bool {
 }
 
 func TestNamesStayWithTheirClusters(t *testing.T) {
-	r, url := newRig(t, 0), newStub(t).URL
-	a, b, c := entryAt("a", "default", url+"/a"), entryAt("b", "default", url+"/b"), entryAt("c", "default", url+"/c")
+	r, url, urlB := newRig(t, 0), newStub(t).URL, newStub(t).showing("b").URL
+	a, b, c := entryAt("a", "default", url+"/a"), entryAt("b", "default", urlB+"/b"), entryAt("c", "default", url+"/c")
 	nameB, nameC := derivedName("default", b.Endpoint), derivedName("default", c.Endpoint)
 
 	f := r.serve(a)
@@ -47,7 +47,7 @@ func TestNamesStayWithTheirClusters(t *testing.T) {
 	r.awaitNames(nameB)
 	r.awaitCluster(nameB, func(c *clusterv1alpha1.Cluster) bool { return c.Annotations[fleet.EntryAnnotation] == b.ID })
 
-	b = entryAt("moved", "default", url+"/new-address")
+	b = entryAt("moved", "default", urlB+"/new-address")
 	r.serve(b)
 	if got := r.awaitCluster(nameB, func(c *clusterv1alpha1.Cluster) bool { return c.Spec.APIEndpoint == b.Endpoint }); got.UID != uid {
 		t.Fatal("the mirror was made again")
@@ -61,15 +61,17 @@ func TestMirrorKeepsWhatUsersSetAndIgnoresTheirEndpoint(t *testing.T) {
 	entry.CredentialType = clusterv1alpha1.CredentialServiceAccountToken
 	name := derivedName("East", home.URL)
 	r.serve(entry)
+	made := r.awaitCluster(name, readyIs("ClusterReady", ""))
 	conn := r.state(name).Conn
 
 	r.patch(name, fmt.Sprintf(`{
-		"metadata": {"labels": {"env": "prod", %q: null}, "annotations": {%q: "mine", %q: null, %q: null}},
-		"spec": {"region": "north", "apiEndpoint": %[5]q, "proxyURL": %[5]q, "impersonatorSecretRef": {"namespace": "a", "name": "b"}}}`,
-		fleet.SourceLabel, fleet.AliasAnnotation, fleet.MirrorAnnotation, fleet.EntryAnnotation, elsewhere.URL))
+		"metadata": {"labels": {"env": "prod", %q: null}, "annotations": {%q: "mine", %q: null, %q: null, %q: null}},
+		"spec": {"region": "north", "apiEndpoint": %[6]q, "proxyURL": %[6]q, "impersonatorSecretRef": {"namespace": "a", "name": "b"}}}`,
+		fleet.SourceLabel, fleet.AliasAnnotation, fleet.MirrorAnnotation, fleet.EntryAnnotation, fleet.IdentityAnnotation, elsewhere.URL))
+	made.Labels["env"], made.Annotations[fleet.AliasAnnotation], made.Spec.Region = "prod", "mine", "north"
+	delete(made.Annotations, inheritedAnnotation)
 	restored := func(c *clusterv1alpha1.Cluster) bool {
-		return inStep(c, entryKey{"test", entry.ID}, entry) &&
-			c.Labels["env"] == "prod" && c.Annotations[fleet.AliasAnnotation] == "mine" && c.Spec.Region == "north"
+		return sameDeclaration(&c.ObjectMeta, &made.ObjectMeta, c.Spec, made.Spec)
 	}
 	r.awaitCluster(name, restored)
 	r.await("the member's label", func() bool { return r.state(name).Cluster.Labels["env"] == "prod" })
@@ -198,7 +200,7 @@ func TestGatewayIsNeverItsOwnMember(t *testing.T) {
 func TestFullRegistryStillSyncs(t *testing.T) {
 	r, url := newRig(t, 1), newStub(t).URL
 	r.create(metav1.ObjectMeta{Name: "first"}, clusterv1alpha1.ClusterSpec{APIEndpoint: url})
-	r.serve(entryAt("a", "second", url))
+	r.serve(entryAt("a", "second", url+"/second"))
 	r.awaitNames("first")
 	r.must(r.registry.Clusters().Delete(t.Context(), "first", metav1.DeleteOptions{}))
 	r.awaitNames("second")
@@ -208,7 +210,7 @@ func TestManyEntriesAreAllMembersWhenSynced(t *testing.T) {
 	r, url := newRig(t, 0), newStub(t).URL
 	entries := make([]source.Entry, 200)
 	for i := range entries {
-		entries[i] = entryAt("a", fmt.Sprintf("Cluster_%d", i), url)
+		entries[i] = entryAt("a", fmt.Sprintf("Cluster_%d", i), fmt.Sprint(url, "/", i))
 	}
 	r.serve(entries...)
 	if got := len(r.members.List()); got != len(entries) {

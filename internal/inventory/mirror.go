@@ -1,8 +1,10 @@
 package inventory
 
 import (
-	"strings"
+	"cmp"
+	"maps"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -11,50 +13,83 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 )
 
-// entryKey identifies an entry among all sources.
-type entryKey struct{ source, id string }
-
-// mirrorOf returns the entry that c says it mirrors.
-func mirrorOf(c *clusterv1alpha1.Cluster) (entryKey, bool) {
-	sourceName, ok := strings.CutSuffix(c.Annotations[fleet.MirrorAnnotation], "/"+c.Name)
-	id := c.Annotations[fleet.EntryAnnotation]
-	return entryKey{sourceName, id}, ok && id != ""
+// desired returns the Cluster of g as it should be stored, without status. The parts that a source
+// owns are the primary's, and all else belongs to users. It shares slices with the stored one.
+func (g *group) desired() *clusterv1alpha1.Cluster {
+	base := g.primary.fixed
+	if g.record != nil {
+		base = g.record.cluster
+	}
+	c := &clusterv1alpha1.Cluster{}
+	if base != nil {
+		c.ObjectMeta, c.Spec = base.ObjectMeta, base.Spec
+	}
+	c.Name, c.Labels, c.Annotations = g.name, maps.Clone(c.Labels), maps.Clone(c.Annotations)
+	if g.primary.fixed == nil {
+		asMirror(c, g.marks(), g.primary.entry)
+	}
+	for _, r := range g.absorbs {
+		settingsOf(r.cluster).fill(c)
+	}
+	for _, r := range g.twins {
+		// Mirrors at two addresses whose labels disagree may well be clones. The twin's settings are only saved.
+		if s := settingsOf(r.cluster); r.Address == g.primary.Address || !s.labelsDisagree(settingsOf(c)) {
+			s.fill(c)
+		}
+	}
+	return c
 }
 
-// asMirror returns a copy of c, without status, in which the parts that a source owns are the
-// entry's. All else belongs to users.
-func asMirror(c *clusterv1alpha1.Cluster, key entryKey, entry source.Entry) *clusterv1alpha1.Cluster {
-	mirror := &clusterv1alpha1.Cluster{ObjectMeta: *c.ObjectMeta.DeepCopy(), Spec: *c.Spec.DeepCopy()}
-	metav1.SetMetaDataLabel(&mirror.ObjectMeta, fleet.SourceLabel, key.source)
-	metav1.SetMetaDataAnnotation(&mirror.ObjectMeta, fleet.MirrorAnnotation, key.source+"/"+c.Name)
-	metav1.SetMetaDataAnnotation(&mirror.ObjectMeta, fleet.EntryAnnotation, key.id)
-	setOrDelete(mirror.Annotations, fleet.CredentialTypeAnnotation, entry.CredentialType)
-	setOrDelete(mirror.Annotations, fleet.AcceptedAnnotation, acceptance(entry))
-	inherit(&mirror.ObjectMeta, entry)
-	if needsAlias(mirror, entry) {
-		metav1.SetMetaDataAnnotation(&mirror.ObjectMeta, fleet.AliasAnnotation, entry.Name)
+// marks returns what the mirror of g should say of its entry and its cluster.
+func (g *group) marks() marks {
+	c, r := g.primary, g.record
+	m := marks{key: c.key, identity: identity{Identity: c.Identity, Unanswered: !c.answered(), EntryName: c.entry.Name}}
+	if r == nil {
+		return m
 	}
-	spec := &mirror.Spec
+	m.UID = cmp.Or(m.UID, r.UID)
+	if r.isMirror() && r.Address == c.Address && !r.Unanswered {
+		m.Unanswered = false
+	}
+	takesOver := c.key != r.key && c.wasDuplicate && r.known()
+	if r.Origin != c.key.String() && (takesOver || c.key == r.key && r.Origin != "") {
+		m.Origin, m.EntryName = cmp.Or(r.Origin, r.key.String()), r.EntryName
+	}
+
+	if !r.isMirror() {
+		m.Absorbed = []string{version(r.absent)}
+	} else if r.saved != nil && !r.terminating() { // its deletion was begun, and is no longer wanted
+		m.Absorbed = []string{version(r.saved)}
+	}
+	for _, absorbed := range g.absorbs {
+		m.Absorbed = append(m.Absorbed, version(absorbed.absent))
+	}
+	if m.Absorbed == nil {
+		m.Absorbed = r.Absorbed
+	}
+	return m
+}
+
+// asMirror makes c the mirror of an entry.
+func asMirror(c *clusterv1alpha1.Cluster, m marks, entry source.Entry) {
+	inherited := inheritanceOf(&c.ObjectMeta)
+	m.writeTo(&c.ObjectMeta)
+	setOrDelete(c.Annotations, fleet.CredentialTypeAnnotation, entry.CredentialType)
+	setOrDelete(c.Annotations, fleet.AcceptedAnnotation, acceptance(entry))
+	inherit(&c.ObjectMeta, inherited, entry, m.Origin != "")
+	spec := &c.Spec
 	spec.SyncMode = clusterv1alpha1.Push
 	spec.APIEndpoint, spec.ProxyURL, spec.InsecureSkipTLSVerification = entry.Endpoint, entry.ProxyURL, entry.Insecure
 	spec.SecretRef, spec.ImpersonatorSecretRef, spec.ProxyHeader = nil, nil, nil
-	return mirror
 }
 
-// inStep reports whether asMirror would change nothing.
-func inStep(c *clusterv1alpha1.Cluster, key entryKey, entry source.Entry) bool {
-	claimed, ok := mirrorOf(c)
-	spec := &c.Spec
-	return ok && claimed == key && c.Labels[fleet.SourceLabel] == key.source && !needsAlias(c, entry) &&
-		c.Annotations[fleet.CredentialTypeAnnotation] == entry.CredentialType &&
-		c.Annotations[fleet.AcceptedAnnotation] == acceptance(entry) && hasInherited(&c.ObjectMeta, entry) &&
-		spec.SyncMode == clusterv1alpha1.Push &&
-		spec.APIEndpoint == entry.Endpoint && spec.ProxyURL == entry.ProxyURL && spec.InsecureSkipTLSVerification == entry.Insecure &&
-		spec.SecretRef == nil && spec.ImpersonatorSecretRef == nil && len(spec.ProxyHeader) == 0
-}
-
-func needsAlias(c *clusterv1alpha1.Cluster, entry source.Entry) bool {
-	return c.Name != entry.Name && !metav1.HasAnnotation(c.ObjectMeta, fleet.AliasAnnotation)
+// sameDeclaration reports whether two objects have equal labels, annotations and specs.
+func sameDeclaration(a, b *metav1.ObjectMeta, specA, specB clusterv1alpha1.ClusterSpec) bool {
+	// The models are most of a spec, and are nearly always the very same slice.
+	if modelsA, modelsB := specA.ResourceModels, specB.ResourceModels; len(modelsA) > 0 && len(modelsA) == len(modelsB) && &modelsA[0] == &modelsB[0] {
+		specA.ResourceModels, specB.ResourceModels = nil, nil
+	}
+	return maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations) && equality.Semantic.DeepEqual(&specA, &specB)
 }
 
 func acceptance(entry source.Entry) string {

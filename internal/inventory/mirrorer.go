@@ -2,85 +2,169 @@ package inventory
 
 import (
 	"context"
-	"maps"
+	"fmt"
 	"slices"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 )
 
-// mirrorer keeps one Cluster for each entry of the sources.
+// mirrorer keeps one Cluster for each cluster of the sources, and an AbsentCluster for each that has left.
+//
+// What users set is always in one of the two. A mirror is deleted only in the very version that was
+// saved, and an AbsentCluster only once a stored mirror says that it has absorbed it.
 type mirrorer struct {
-	clusters cache.SharedInformer
-	writer   ClusterWriter
-	catalog  *catalog
-	onRecord func()
-
+	*Inventory
 	names map[entryKey]string // of the last plan
 }
 
-func (m *mirrorer) pass(ctx context.Context) error {
-	v := m.catalog.view()
-	if len(v.awaited) > 0 {
-		return nil // or the source that answers first would get a name that several have
-	}
-	p := newPlan(reconcile.List[*clusterv1alpha1.Cluster](m.clusters), v, m.names)
-	m.names = p.names
-
-	seen := make(map[types.UID]entryKey, len(p.mirrors))
-	var outdated []entryKey
-	for key, entry := range v.entries {
-		mirror := p.mirrors[key]
-		if mirror != nil {
-			seen[mirror.UID] = key
-		}
-		if mirror == nil || !inStep(mirror, key, entry) {
-			outdated = append(outdated, key)
-		}
-	}
-
-	// Orphans go first, as a new mirror may need the name of one.
-	deleteErr := reconcile.WriteAll(ctx, slices.Collect(maps.Values(p.orphans)), m.delete)
-
-	var mu sync.Mutex // guards refused and seen
-	refused := sets.New[entryKey]()
-	writeErr := reconcile.WriteAll(ctx, outdated, func(ctx context.Context, key entryKey) error {
-		if mirror := p.mirrors[key]; mirror != nil {
-			_, err := m.writer.Update(ctx, asMirror(mirror, key, v.entries[key]), metav1.UpdateOptions{})
-			return reconcile.WriteError("update Cluster", mirror.Name, err)
-		}
-		blank := &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: p.names[key]}}
-		made, err := m.writer.Create(ctx, asMirror(blank, key, v.entries[key]), metav1.CreateOptions{})
-		err = reconcile.WriteError("create Cluster", blank.Name, err)
-		mu.Lock()
-		defer mu.Unlock()
-		if err == nil {
-			seen[made.UID] = key
-		} else if isRefusal(err) {
-			refused.Insert(key)
-		}
-		return err
-	})
-	if m.catalog.record(seen, refused) {
-		m.onRecord()
-	}
-	return reconcile.Worst(deleteErr, writeErr)
+// write is a Cluster to create, or to update.
+type write struct {
+	*group
+	desired *clusterv1alpha1.Cluster
 }
 
-func (m *mirrorer) delete(ctx context.Context, c *clusterv1alpha1.Cluster) error {
-	err := m.writer.Delete(ctx, c.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &c.UID}})
+func (m *mirrorer) pass(ctx context.Context) error {
+	s := m.snapshot()
+	if len(s.view.awaited) > 0 {
+		return nil // or the source that answers first would get a name that several have
+	}
+	p := m.plan(s, m.names)
+	writes := writesOf(p)
+	if len(writes)+len(p.retiring) > 0 {
+		// The informer may lack the AbsentCluster of a mirror that it already knows to be gone.
+		list, err := m.opts.AbsentWriter.List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return fmt.Errorf("list the AbsentClusters: %w", err)
+		}
+		s.absent = make([]*fleetv1.AbsentCluster, len(list.Items))
+		for i := range list.Items {
+			s.absent[i] = &list.Items[i]
+		}
+		p = m.plan(s, m.names)
+		writes = writesOf(p)
+	}
+	m.names = p.names(m.names)
+
+	// These go first: once their mirror is deleted, nothing says that they are outdated.
+	if err := reconcile.WriteAll(ctx, p.needless, m.deleteAbsent); err != nil {
+		return err
+	}
+	// Before the writes, which may need their names.
+	retireErr := reconcile.WriteAll(ctx, p.readyToRetire(writes), func(ctx context.Context, r *record) error { return m.retire(ctx, p, r) })
+
+	var mu sync.Mutex // guards refused
+	refused := sets.New[entryKey]()
+	writeErr := reconcile.WriteAll(ctx, writes, func(ctx context.Context, w write) error {
+		if w.cluster() != nil {
+			_, err := m.opts.Writer.Update(ctx, w.desired, metav1.UpdateOptions{})
+			return reconcile.WriteError("update Cluster", w.name, err)
+		}
+		_, err := m.opts.Writer.Create(ctx, w.desired, metav1.CreateOptions{})
+		if isRefusal(err) {
+			mu.Lock()
+			defer mu.Unlock()
+			refused.Insert(w.primary.key)
+		}
+		return reconcile.WriteError("create Cluster", w.name, err)
+	})
+	if m.catalog.recordRefused(refused) {
+		m.connecting.Wake()
+	}
+	return reconcile.Worst(retireErr, writeErr, reconcile.WriteAll(ctx, editedWhileTerminating(p), m.saveAgain))
+}
+
+func writesOf(p *plan) (writes []write) {
+	for _, g := range p.groups {
+		if g.undecided || g.primary.fixed != nil && len(g.twins) == 0 {
+			continue
+		}
+		stored, desired := g.cluster(), g.desired()
+		if stored == nil || !sameDeclaration(&stored.ObjectMeta, &desired.ObjectMeta, stored.Spec, desired.Spec) {
+			writes = append(writes, write{g, desired})
+		}
+	}
+	return writes
+}
+
+// readyToRetire leaves for a later pass the twins whose cluster has yet to get their settings, and
+// the mirrors whose earlier AbsentCluster goes in this one.
+func (p *plan) readyToRetire(writes []write) []*record {
+	updated := sets.New[*group]()
+	for _, w := range writes {
+		if w.cluster() != nil {
+			updated.Insert(w.group)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(p.retiring), func(r *record) bool {
+		return updated.Has(r.twinOf) || slices.Contains(p.needless, r.saved)
+	})
+}
+
+// retire saves what users set on a mirror, and then deletes it.
+func (m *mirrorer) retire(ctx context.Context, p *plan, r *record) error {
+	// An old copy from the informer must not replace what another leader has saved.
+	c, err := m.opts.Writer.Get(ctx, r.cluster.Name, metav1.GetOptions{})
+	if err != nil {
+		return reconcile.WriteError("read Cluster", r.cluster.Name, err)
+	}
+	if declarationChanged(r.cluster, c) {
+		return reconcile.ErrStale
+	}
+	keep := p.worthSaving(r, c)
+	if keep {
+		err = m.save(ctx, r.asAbsent(c))
+	} else if r.saved != nil {
+		err = m.deleteAbsent(ctx, r.saved)
+	}
+	if err != nil {
+		return err
+	}
+	err = m.opts.Writer.Delete(ctx, c.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &c.UID, ResourceVersion: &c.ResourceVersion}})
 	if err == nil {
-		klog.FromContext(ctx).Info("Removed a cluster that no source has", "cluster", c.Name)
+		klog.FromContext(ctx).Info("Removed the mirror of an entry", "cluster", c.Name, "entry", r.key.id, "duplicate", r.twinOf != nil, "settingsKept", keep)
 	}
 	return reconcile.WriteError("delete Cluster", c.Name, err)
+}
+
+func (m *mirrorer) save(ctx context.Context, a *fleetv1.AbsentCluster) (err error) {
+	if a.ResourceVersion == "" {
+		_, err = m.opts.AbsentWriter.Create(ctx, a, metav1.CreateOptions{})
+	} else {
+		_, err = m.opts.AbsentWriter.Update(ctx, a, metav1.UpdateOptions{})
+	}
+	return reconcile.WriteError("save AbsentCluster", a.Name, err)
+}
+
+func (m *mirrorer) deleteAbsent(ctx context.Context, a *fleetv1.AbsentCluster) error {
+	err := m.opts.AbsentWriter.Delete(ctx, a.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &a.UID, ResourceVersion: &a.ResourceVersion}})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return reconcile.WriteError("delete AbsentCluster", a.Name, err)
+}
+
+// editedWhileTerminating returns the mirrors that a finalizer holds, and that differ from what was saved of them.
+func editedWhileTerminating(p *plan) (edited []*record) {
+	for _, r := range p.mirrors {
+		if r.terminating() && r.saved != nil {
+			if now := r.asAbsent(r.cluster); !sameDeclaration(&now.ObjectMeta, &r.saved.ObjectMeta, now.Spec.ClusterSpec, r.saved.Spec.ClusterSpec) {
+				edited = append(edited, r)
+			}
+		}
+	}
+	return edited
+}
+
+func (m *mirrorer) saveAgain(ctx context.Context, r *record) error {
+	return m.save(ctx, r.asAbsent(r.cluster))
 }
 
 // isRefusal tells an answer that trying again will not change from a passing failure.

@@ -2,136 +2,251 @@ package inventory
 
 import (
 	"cmp"
+	"maps"
 	"slices"
-	"strconv"
+	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
-	"github.com/fleetgate/fleetgate/internal/inventory/source"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	"github.com/fleetgate/fleetgate/internal/inventory/identify"
 )
 
-// plan says which Cluster stands for which entry.
+// answerLife is how old a duplicate's answer may be when it becomes a cluster's way. Duplicates are seldom asked.
+const answerLife = 5 * time.Second
+
+// snapshot is all that a plan is made from.
+type snapshot struct {
+	view     *view
+	clusters []*clusterv1alpha1.Cluster
+	absent   []*fleetv1.AbsentCluster
+	answers  map[entryKey]identify.Answer
+	now      time.Time
+	// maxAbsent bounds the AbsentClusters.
+	maxAbsent int
+}
+
+// plan says which entries lead to which cluster, and which Cluster stands for each. Every replica
+// makes its own, and the leader writes what its plan says.
 type plan struct {
-	names   map[entryKey]string                   // of every entry
-	mirrors map[entryKey]*clusterv1alpha1.Cluster // of the entries that have one
-	orphans map[string]*clusterv1alpha1.Cluster   // by name: mirrors that stand for no entry
-	taken   sets.Set[string]                      // names that no further entry can get
+	groups  []*group
+	claims  map[entryKey]*claim
+	mirrors map[types.UID]*record
+
+	// retiring are the mirrors to delete, and unsavable those that stay because no AbsentCluster can be added.
+	retiring  []*record
+	unsavable sets.Set[*record]
+	// needless are the AbsentClusters that a mirror has absorbed.
+	needless []*fleetv1.AbsentCluster
+	// outdated are the entries to ask again.
+	outdated []entryKey
+
+	// records are those that an entry can get, in the order of preference.
+	records []*record
+	// newcomerAwaited is true while a new entry has its grace, and anyAwaited while any claim has.
+	newcomerAwaited, anyAwaited bool
 }
 
-// newPlan names every entry. A name is chosen once: after that the mirror holds it across
-// restarts, and previous holds it while the mirror is being made or has been deleted.
-func newPlan(clusters []*clusterv1alpha1.Cluster, v *view, previous map[entryKey]string) *plan {
-	p := sortClusters(clusters, v, previous)
-	var unnamed []entryKey
-	for key := range v.entries {
-		if p.mirrors[key] != nil {
-			continue
-		}
-		if name := previous[key]; name != "" && !p.taken.Has(name) {
-			p.assign(key, name)
-		} else {
-			unnamed = append(unnamed, key)
+// newPlan is a pure function. previous are the names of the last plan, and may be nil.
+func newPlan(s *snapshot, previous map[entryKey]string) *plan {
+	p := &plan{claims: make(map[entryKey]*claim, len(s.view.entries)), mirrors: make(map[types.UID]*record, len(s.clusters))}
+	p.readClusters(s)
+	p.readAbsent(s)
+	p.readEntries(s)
+
+	claims := slices.Collect(maps.Values(p.claims))
+	shared := sharedAddresses(claims, p.records)
+	lendUIDs(claims, shared)
+	origins := map[string]*record{}
+	for _, r := range p.records {
+		if r.Origin != "" && r.isMirror() {
+			origins[r.Origin] = r
 		}
 	}
-	if len(unnamed) > 0 {
-		p.nameEntries(unnamed, v)
+	for _, c := range claims {
+		if c.fixed == nil {
+			c.rank(origins[c.key.String()])
+		}
+		if c.awaited() && c.recent() || c.slowToAnswer() {
+			p.anyAwaited = true
+			p.newcomerAwaited = p.newcomerAwaited || c.UID == "" && !c.steady()
+		}
 	}
+	gs := newGrouping(claims, shared)
+	match(gs, p.records)
+	p.groups = gs.groups
+
+	slow := slices.ContainsFunc(claims, (*claim).slowToAnswer)
+	for _, g := range p.groups {
+		if c := g.primary; c.fixed == nil && !(c.steady() && g.record == c.mirror) {
+			g.undecided = slow || p.awaitsAnswer(g, s.now)
+		}
+	}
+	names := newNaming(p, s, previous)
+	p.chooseRetiring(s, names.renames())
+	names.assign()
 	return p
 }
 
-// sortClusters tells mirrors, orphans and everything else apart. It names no entry that lacks a mirror.
-func sortClusters(clusters []*clusterv1alpha1.Cluster, v *view, previous map[entryKey]string) *plan {
-	p := &plan{
-		names:   make(map[entryKey]string, len(v.entries)),
-		mirrors: make(map[entryKey]*clusterv1alpha1.Cluster, len(v.entries)),
-		orphans: map[string]*clusterv1alpha1.Cluster{},
-		taken:   sets.New[string](),
-	}
-	for _, c := range clusters {
-		key, isMirror := v.mirrorOf(c)
-		_, exists := v.entries[key]
-		switch {
-		case isMirror && exists:
-			if rival := p.mirrors[key]; rival != nil {
-				if keeps(rival, c, previous[key]) {
-					c, rival = rival, c
-				}
-				p.orphans[rival.Name] = rival
+// readClusters tells mirrors from users' Clusters.
+func (p *plan) readClusters(s *snapshot) {
+	for _, cluster := range s.clusters {
+		m, isMirror := marksOf(cluster, s.view.seen[cluster.UID])
+		if !isMirror {
+			p.claims[registeredKey(cluster)] = registeredClaim(cluster, s)
+			continue
+		}
+		r := &record{marks: m, cluster: cluster}
+		p.mirrors[cluster.UID] = r
+		if s.view.unread.Has(m.key.source) {
+			p.claims[registeredKey(cluster)] = &claim{
+				key: registeredKey(cluster), fixed: cluster, Identity: m.Identity, standing: knownByUID,
+				answer: identify.Answer{Outcome: identify.Failed}, age: identify.Timeout,
 			}
-			p.mirrors[key], p.names[key] = c, c.Name
-			p.taken.Insert(c.Name)
-		case isMirror && !v.unread.Has(key.source) && c.DeletionTimestamp == nil:
-			p.orphans[c.Name] = c
-		default:
-			p.taken.Insert(c.Name)
+		} else {
+			p.records = append(p.records, r)
 		}
 	}
-	return p
-}
-
-// keeps reports whether a wins over b when both claim one entry.
-func keeps(a, b *clusterv1alpha1.Cluster, knownName string) bool {
-	if a.Name == knownName || b.Name == knownName {
-		return a.Name == knownName
-	}
-	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name)) < 0
-}
-
-func (p *plan) nameEntries(keys []entryKey, v *view) {
-	slices.SortFunc(keys, func(a, b entryKey) int {
-		return cmp.Or(cmp.Compare(a.source, b.source), cmp.Compare(a.id, b.id))
+	slices.SortFunc(p.records, func(a, b *record) int {
+		return cmp.Or(a.cluster.CreationTimestamp.Compare(b.cluster.CreationTimestamp.Time), cmp.Compare(a.cluster.Name, b.cluster.Name))
 	})
-	first := firstClaims(v.entries)
-	keys = slices.DeleteFunc(keys, func(key entryKey) bool { return p.adopt(key, v) })
+}
 
-	keys = slices.DeleteFunc(keys, func(key entryKey) bool {
-		name := v.entries[key].Name
-		free := validName(name) && first[name] == key && !p.taken.Has(name)
-		if free {
-			p.assign(key, name)
+// readAbsent adds, newest first, the AbsentClusters that no mirror has overtaken.
+func (p *plan) readAbsent(s *snapshot) {
+	absorbed := map[string]*record{}
+	for _, r := range p.mirrors {
+		for _, version := range r.Absorbed {
+			absorbed[version] = r
 		}
-		return free
-	})
-	for _, key := range keys {
-		p.assign(key, p.freeName(key, v.entries[key]))
+	}
+	for _, a := range slices.SortedFunc(slices.Values(s.absent), func(a, b *fleetv1.AbsentCluster) int {
+		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	}) {
+		madeFrom := p.mirrors[a.Spec.MirrorUID]
+		if madeFrom != nil {
+			madeFrom.saved = a
+		}
+		if absorbed[version(a)] != nil {
+			p.needless = append(p.needless, a)
+		} else if m, valid := marksOf(a.Mirror(), nil); valid && madeFrom == nil {
+			p.records = append(p.records, &record{marks: m, cluster: a.Mirror(), absent: a})
+		}
 	}
 }
 
-// adopt gives an entry the mirror that its cluster had under another ID, as when its file was
-// moved, or when another inventory listed it first.
-func (p *plan) adopt(key entryKey, v *view) bool {
-	entry := v.entries[key]
-	for _, name := range []string{entry.Name, derivedName(entry.Name, entry.Endpoint)} {
-		orphan := p.orphans[name]
-		if orphan == nil || p.taken.Has(name) || reserved(name, key, entry) {
+// readEntries makes a claim of each entry, with what the registry remembers of it.
+func (p *plan) readEntries(s *snapshot) {
+	for key, entry := range s.view.entries {
+		p.claims[key] = entryClaim(key, entry, s)
+	}
+	for _, r := range p.records {
+		c := p.claims[r.key]
+		if c == nil {
 			continue
 		}
-		was, _ := v.mirrorOf(orphan)
-		same := was.source == key.source && orphan.Spec.APIEndpoint == entry.Endpoint
-		if entry.Rank > 0 {
-			same = standsFor(entry, orphan.Spec.APIEndpoint, orphan.Spec.ProxyURL)
+		// An entry that is too broken to say where it leads has not moved.
+		if c.entry.Config == nil && c.mirror == nil && c.absent == nil && (c.Address == "" || c.Address == r.Address) {
+			c.Address, c.Clone = r.Address, cmp.Or(c.Clone, r.Clone)
 		}
-		if same {
-			delete(p.orphans, name)
-			p.mirrors[key] = orphan
-			p.assign(key, name)
-			return true
+		switch {
+		case r.isMirror() && (c.mirror == nil || !c.unmoved() && c.isAt(r)):
+			c.mirror = r
+		case !r.isMirror() && c.absent == nil && c.isAt(r):
+			c.absent = r
 		}
 	}
-	return false
-}
 
-// freeName salts with the endpoint where it can, which gives a cluster the same name on every gateway.
-func (p *plan) freeName(key entryKey, entry source.Entry) string {
-	name := derivedName(entry.Name, entry.Endpoint)
-	for n := 0; p.taken.Has(name); n++ {
-		name = derivedName(entry.Name, key.source+key.id+strconv.Itoa(n))
+	clusters := make(map[types.UID]*clusterv1alpha1.Cluster, len(s.clusters))
+	for _, cluster := range s.clusters {
+		clusters[cluster.UID] = cluster
 	}
-	return name
+	listed := listedDuplicates(s)
+	for key := range s.view.entries {
+		c := p.claims[key]
+		if was, ok := listed[key]; ok && !c.unmoved() && was.address == c.Address && was.clone == c.Clone {
+			c.wasDuplicate, c.duplicateOf = true, clusters[was.cluster]
+		}
+		switch {
+		case c.shown():
+		case c.unmoved():
+			c.UID = cmp.Or(c.answer.LastUID, c.mirror.UID)
+		case c.duplicateOf != nil && p.mirrors[c.duplicateOf.UID] != nil:
+			c.UID = p.mirrors[c.duplicateOf.UID].UID
+		case c.absent != nil:
+			c.UID = c.absent.UID
+		}
+	}
 }
 
-func (p *plan) assign(key entryKey, name string) {
-	p.names[key] = name
-	p.taken.Insert(name)
+// awaitsAnswer reports whether it is too early to make or change the mirror of g.
+func (p *plan) awaitsAnswer(g *group, now time.Time) bool {
+	c := g.primary
+	if c.wasDuplicate && c.answer.Outcome != identify.Pending && now.Sub(c.answer.At) > answerLife {
+		p.outdated = append(p.outdated, c.key)
+		return true
+	}
+	// The entry that has the mirror may only have moved.
+	if r := g.record; r != nil && r.isMirror() && p.claims[r.key] != nil && p.claims[r.key].awaited() {
+		return true
+	}
+	// An entry at the same address that would give the cluster a better name is worth the whole wait.
+	return c.awaited() || p.awaitsOthers(c) || slices.ContainsFunc(g.duplicates, func(d *claim) bool {
+		better := cmp.Or(cmp.Compare(c.weight, d.weight), trueFirst(validName(d.entry.Name), validName(c.entry.Name))) < 0
+		return d.awaited() && (d.recent() || !c.answered() || better && !d.wasDuplicate)
+	})
+}
+
+// awaitsOthers reports whether c has just come or changed, together with claims that have not answered yet.
+func (p *plan) awaitsOthers(c *claim) bool {
+	return c.recent() && (p.newcomerAwaited || p.anyAwaited && c.contradicts(c.mirror))
+}
+
+// chooseRetiring finds the mirrors that stand for no cluster in the fleet, and adds those that get another name.
+func (p *plan) chooseRetiring(s *snapshot, renamed []*record) {
+	p.unsavable = sets.New[*record]()
+	room := s.maxAbsent - len(s.absent)
+	for _, r := range p.records {
+		if !r.isMirror() || r.terminating() || r.group != nil && !slices.Contains(renamed, r) || r.twinOf != nil && r.twinOf.undecided {
+			continue
+		}
+		if c := p.claims[r.key]; c != nil && (c.awaited() || c.group.undecided || p.awaitsOthers(c)) {
+			continue
+		}
+		if r.saved == nil && p.worthSaving(r, r.cluster) {
+			if room--; room < 0 {
+				if r.group == nil {
+					p.unsavable.Insert(r)
+				}
+				continue
+			}
+		}
+		if r.group != nil {
+			r.group.undecided = true // until the mirror is an AbsentCluster, from which it is made anew
+		}
+		p.retiring = append(p.retiring, r)
+	}
+}
+
+// worthSaving reports whether r, whose latest state is c, needs an AbsentCluster when it goes. One
+// without settings does if an older AbsentCluster would otherwise bring back what users have removed.
+func (p *plan) worthSaving(r *record, c *clusterv1alpha1.Cluster) bool {
+	return !settingsOf(c).empty() || slices.ContainsFunc(p.records, func(other *record) bool {
+		return !other.isMirror() && r.twinOf == nil && (other.absent.Spec.DuplicateOf == c.Name || r.UID != "" && other.UID == r.UID && other.Clone == r.Clone)
+	})
+}
+
+// names returns the name of each primary entry whose name is settled, for the next plan.
+func (p *plan) names(previous map[entryKey]string) map[entryKey]string {
+	names := make(map[entryKey]string, len(p.groups))
+	for _, g := range p.groups {
+		if key := g.primary.key; g.undecided {
+			names[key] = previous[key]
+		} else if g.primary.fixed == nil {
+			names[key] = g.name
+		}
+	}
+	return names
 }

@@ -32,6 +32,11 @@ type rig struct {
 	core     kubernetes.Interface
 	secrets  Secrets
 
+	// intercept may change the options of the next inventory.
+	intercept func(*Options)
+	// follower keeps the next inventory from leading.
+	follower bool
+
 	members *member.Set
 	stop    func()
 }
@@ -55,8 +60,16 @@ func (r *rig) restart(o Options) {
 	r.must(err)
 	r.members = member.NewSet(member.Options{})
 	o.Clusters, o.Writer, o.Secrets, o.Members = client.ClusterInformer(), client.Clusters(), r.secrets, r.members
+	o.Absent, o.AbsentWriter = client.AbsentClusterInformer(), client.AbsentClusters()
+	if r.intercept != nil {
+		r.intercept(&o)
+	}
 	inv := New(o)
-	r.stop = inventorytest.Run(r, client.Run, r.members.Run, inv.Run, inv.Lead)
+	parts := []func(context.Context) error{client.Run, r.members.Run, inv.Run}
+	if !r.follower {
+		parts = append(parts, inv.Lead)
+	}
+	r.stop = inventorytest.Run(r, parts...)
 }
 
 // serve restarts with one source, and waits until it is mirrored.
@@ -143,6 +156,7 @@ func (r *rig) create(meta metav1.ObjectMeta, spec clusterv1alpha1.ClusterSpec) {
 
 func (r *rig) patch(name, patch string, subresources ...string) {
 	r.Helper()
+	r.cluster(name)
 	_, err := r.registry.Clusters().Patch(r.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresources...)
 	r.must(err)
 }
@@ -175,8 +189,13 @@ func entryAt(file, name, endpoint string) source.Entry {
 type stub struct {
 	URL string
 
-	mu   sync.Mutex // guards seen
+	mu   sync.Mutex // guards the rest
 	seen []string
+	// uid is that of kube-system. Empty means that the stub hides it.
+	uid string
+	// gate, while it is open, holds back the answer about kube-system.
+	gate    chan struct{}
+	failing bool
 }
 
 func newStub(t *testing.T) *stub {
@@ -184,10 +203,24 @@ func newStub(t *testing.T) *stub {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		s.mu.Lock()
 		s.seen = append(s.seen, req.Header.Get("Authorization"))
+		uid, gate, failing := s.uid, s.gate, s.failing
 		s.mu.Unlock()
 		w.Header().Set("Content-Type", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList")
 		const list = `{"kind":"APIGroupDiscoveryList","apiVersion":"apidiscovery.k8s.io/v2","items":[%s]}`
 		switch path.Base(req.URL.Path) {
+		case "kube-system":
+			if gate != nil {
+				select {
+				case <-gate:
+				case <-req.Context().Done():
+				}
+			}
+			if failing {
+				w.WriteHeader(http.StatusInternalServerError)
+			}
+			fallthrough
+		case "default":
+			_, _ = fmt.Fprintf(w, `{"metadata":{"uid":%q}}`, uid)
 		case "version":
 			_, _ = fmt.Fprint(w, `{"gitVersion":"v1.34.0"}`)
 		case "api":
@@ -199,6 +232,34 @@ func newStub(t *testing.T) *stub {
 	t.Cleanup(server.Close)
 	s.URL = server.URL
 	return s
+}
+
+// showing gives the stub a UID.
+func (s *stub) showing(uid string) *stub {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.uid = uid
+	return s
+}
+
+// holdUID keeps back the answers about kube-system until release is called.
+func (s *stub) holdUID() (release func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	gate := make(chan struct{})
+	s.gate = gate
+	return func() { close(gate) }
+}
+
+// failUID answers questions about kube-system with an error until restore is called.
+func (s *stub) failUID() (restore func()) {
+	set := func(failing bool) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.failing = failing
+	}
+	set(true)
+	return func() { set(false) }
 }
 
 func (s *stub) saw(token string) bool {

@@ -39,6 +39,7 @@ type observation struct {
 	cluster *clusterv1alpha1.Cluster
 	state   *member.State
 	sample  *capacity.Sample
+	finding *finding
 }
 
 func (r *reporter) pass(ctx context.Context) error {
@@ -48,12 +49,13 @@ func (r *reporter) pass(ctx context.Context) error {
 	}
 	var jobs []*job
 	settled := make(map[string]observation, len(r.settled))
+	findings := r.catalog.view().findings
 	for _, cluster := range reconcile.List[*clusterv1alpha1.Cluster](r.clusters) {
 		m, ok := r.members.Get(cluster.Name)
 		if !ok {
 			continue
 		}
-		now := observation{cluster, m.State(), r.capacity.Sample(m)}
+		now := observation{cluster, m.State(), r.capacity.Sample(m), findings[cluster.UID]}
 		switch {
 		case r.settled[cluster.Name] == now:
 			settled[cluster.Name] = now
@@ -84,6 +86,7 @@ func (r *reporter) report(ctx context.Context, o observation) error {
 	updated.Status = statusOf(o.cluster.Status, &state)
 	updated.Status.CredentialType = credentialType
 	o.sample.ApplyTo(&updated.Status)
+	o.finding.applyTo(&updated.Status)
 	if equality.Semantic.DeepEqual(&updated.Status, &o.cluster.Status) {
 		return nil
 	}
@@ -97,8 +100,8 @@ func (r *reporter) report(ctx context.Context, o observation) error {
 // Secret or source lacks. Either may be empty.
 func (r *reporter) credentialOf(c *clusterv1alpha1.Cluster) (credentialType, missingCA string) {
 	v := r.catalog.view()
-	if key, isMirror := v.mirrorOf(c); isMirror {
-		return "", v.entries[key].MissingCA
+	if m := v.seen[c.UID]; m != nil {
+		return "", v.entries[m.key].MissingCA
 	}
 	ref := c.Spec.SecretRef
 	if ref == nil {

@@ -28,8 +28,12 @@ const warmPatience = 30 * time.Second
 // agentPatience is how long readiness waits for the agents of clusters that were Ready.
 const agentPatience = 10 * time.Second
 
-// Report describes the clusters and what the cache holds of them.
-func (g *Gateway) Report() fleet.Report { return g.view.report() }
+// Report describes the clusters, their duplicates, and what the cache holds of them.
+func (g *Gateway) Report() fleet.Report {
+	report := g.view.report()
+	report.Duplicates = g.clusters.Duplicates()
+	return report
+}
 
 // installEndpoints adds the paths of the gateway's own API that are not stored kinds.
 func (g *Gateway) installEndpoints(ctx context.Context) {

@@ -49,7 +49,7 @@ func (l *Limits) addFlags(fs *pflag.FlagSet) {
 	count := func(p *int, name, usage string) { fs.IntVar(p, name, *p, usage) }
 	count(&l.SelectorTerms, "max-selector-terms", "The most terms in a selector.")
 	count(&l.ExpressionCost, "max-expression-cost", "The most that a search's expression may cost on one object, in the units of CEL.")
-	count(&l.Clusters, "max-clusters", "The most Clusters.")
+	count(&l.Clusters, "max-clusters", "The most Clusters, and the most absent ones whose labels are kept.")
 	count(&l.CachedTypes, "max-cached-types", "The most resource types in the cache.")
 	count(&l.Watches, "max-watches", "The most open watches of the fleet view.")
 	count(&l.UserWatches, "max-user-watches", "The most open watches of one user.")

@@ -47,6 +47,9 @@ func (g *Gateway) wireMembers(sources []source.Source) (err error) {
 	g.clusters = inventory.New(inventory.Options{
 		Clusters:        g.client.ClusterInformer(),
 		Writer:          g.client.Clusters(),
+		Absent:          g.client.AbsentClusterInformer(),
+		AbsentWriter:    g.client.AbsentClusters(),
+		MaxAbsent:       limits.Clusters,
 		Secrets:         secrets,
 		DisableStatus:   !g.options.ClusterStatus,
 		MetricsInterval: g.options.MetricsInterval,

@@ -56,7 +56,7 @@ func runAgents(ctx context.Context, b *bench) (err error) {
 
 // tunnelled starts a gateway that has the member as "direct", and behind as "edge" through an agent.
 func (t *tunnels) tunnelled(ctx context.Context, behind *rest.Config) (*gateway, *fleettest.Agent, error) {
-	g, err := t.startGateway(ctx, "agents", []fleettest.Context{fleettest.ContextOf(directName, t.member.config)})
+	g, err := t.startGateway(ctx, "agents", []fleettest.Context{fleettest.ContextOf(directName, t.member.config).AsClone(directName)})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -259,7 +259,7 @@ func TestClusterCheckFailures(t *testing.T) {
 	}
 	var members []fleettest.Context
 	for _, c := range cases {
-		members = append(members, c.context)
+		members = append(members, c.context.AsClone(c.context.Name))
 	}
 	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: members})
 	cli := clusterCLI(t, g.Config("", fleettest.Admin))

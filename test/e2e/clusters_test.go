@@ -88,11 +88,11 @@ case "$KUBERNETES_EXEC_INFO" in *'"interactive":true'*) exit 1;; esac
 echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"'"$TOKEN"'"}}'
 `)
 
-	contexts := []fleettest.Context{east.Context(), east.Context().Named(arn), east.NewFront(t, "/k8s/clusters/c-1").Context().Named("prefix")}
+	contexts := []fleettest.Context{east.Context(), east.Context().AsClone("arn").Named(arn), east.NewFront(t, "/k8s/clusters/c-1").Context().AsClone("prefix")}
 	add := func(name string, edit func(*fleettest.Context)) {
-		c := east.Context().Named(name)
+		c := east.Context()
 		edit(&c)
-		contexts = append(contexts, c)
+		contexts = append(contexts, c.AsClone(name))
 	}
 	add("plugin", func(c *fleettest.Context) {
 		c.User = clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{

@@ -128,7 +128,7 @@ func TestCredentialsAppearInNoOutput(t *testing.T) {
 	proxy := refusingProxy(t)
 	members := []fleettest.Context{east.Context()}
 	add := func(name string, change func(*fleettest.Context)) {
-		c := west.Context().Named(name)
+		c := west.Context().AsClone(name)
 		c.User = clientcmdapi.AuthInfo{Token: planted}
 		change(&c)
 		members = append(members, c)

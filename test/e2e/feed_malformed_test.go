@@ -199,7 +199,7 @@ func TestFeedSurvivesMalformedDiscovery(t *testing.T) {
 	add := func(name string, bad http.Handler) {
 		front := west.NewFront(t, "")
 		front.Handle(fleettest.Path("/apis"), bad)
-		members = append(members, front.Context().Named(name))
+		members = append(members, front.Context().AsClone(name))
 	}
 	for name, bad := range faults {
 		add(name, bad)

@@ -21,7 +21,7 @@ func TestHungClustersHoldNoOtherUpAndAreLeftAloneOnceRemoved(t *testing.T) {
 	addConfigMap(t, west, ns, "flags", "")
 	mute.Delay(everyCall, time.Hour)
 	syncing.Delay(fleettest.Lists("configmaps"), time.Hour)
-	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{mute.Context().Named("mute"), syncing.Context().Named("syncing"), east.Context()}})
+	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{mute.Context().AsClone("mute"), syncing.Context().AsClone("syncing"), east.Context()}})
 	noError(t, g.AwaitClusters(t.Context(), "east", "syncing"))
 	register(t, g, "ConfigMap", ns, "{}")
 	awaitList(t, g.Config(searchRoute, fleettest.Admin), configMapsPath(ns), "flags")
@@ -54,7 +54,7 @@ func TestManyHungClustersAreListedInTurnsAndNamedInOneWarning(t *testing.T) {
 	var names []string
 	for i := range clusters {
 		names = append(names, fmt.Sprintf("edge-%02d", i))
-		contexts = append(contexts, front.Context().Named(names[i]))
+		contexts = append(contexts, front.Context().AsClone(names[i]))
 	}
 	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: contexts})
 	noError(t, g.AwaitClusters(t.Context(), names...))

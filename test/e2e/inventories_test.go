@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
@@ -59,6 +60,11 @@ func (in inventories) awaitGone(t *testing.T, name string) {
 func hubSecret(ns, name, labels string, data map[string]string) string {
 	encoded, _ := json.Marshal(data) // strings always encode
 	return fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: %s, labels: {%s}}, stringData: %s}", ns, name, labels, encoded)
+}
+
+// asClone marks the objects of a manifest, so that one API server can play several clusters.
+func asClone(name, manifest string) string {
+	return strings.ReplaceAll(manifest, "metadata: {", fmt.Sprintf("metadata: {annotations: {%s: %s}, ", fleet.CloneKey, name))
 }
 
 const velaTokenLabel = "cluster.core.oam.dev/cluster-credential-type: ServiceAccountToken"
@@ -142,7 +148,7 @@ func TestInventories(t *testing.T) {
 			t.Parallel()
 			name := "from-" + c.source
 			for _, user := range []string{fleettest.Admin, fleettest.Alice} {
-				in.apply(t, c.manifest(user))
+				in.apply(t, asClone(name, c.manifest(user)))
 				suite.awaitIdentity(t, name, user)
 			}
 			s, err := in.summary(t, name)
@@ -157,13 +163,13 @@ func TestInventories(t *testing.T) {
 
 	t.Run("a Secret outranks a ManagedCluster, and takes its address", func(t *testing.T) {
 		t.Parallel()
-		in.apply(t, managedCluster("paired", false))
+		in.apply(t, asClone("paired", managedCluster("paired", false)))
 		suite.awaitNotReady(t, "paired", "hubAcceptsClient")
 		if s, _ := in.summary(t, "paired"); s.Accepted {
 			t.Errorf("the cluster shows as %+v", s)
 		}
-		in.apply(t, managedCluster("paired", true))
-		in.apply(t, hubSecret(in.ns, "paired", velaTokenLabel, map[string]string{"token": lab.Token(fleettest.Bob)}))
+		in.apply(t, asClone("paired", managedCluster("paired", true)))
+		in.apply(t, asClone("paired", hubSecret(in.ns, "paired", velaTokenLabel, map[string]string{"token": lab.Token(fleettest.Bob)})))
 		suite.awaitIdentity(t, "paired", fleettest.Bob)
 		listed := lab.Kubectl(t, in.Config("", fleettest.Admin)).Run(t, "get", "clusters", "-o", "name")
 		if s, _ := in.summary(t, "paired"); s.Source != "kubevela" || strings.Count(listed, "/paired") != 1 {
@@ -212,13 +218,15 @@ func TestInventoryBadInput(t *testing.T) {
 		"file":          {capiSecret(in.ns, "file", "{tokenFile: "+tempFile(t, "token", token)+"}"), "tokenFile names a file"},
 	}
 	manifests := []string{command("allowed", allowed, "token", "")}
-	for _, c := range refused {
-		manifests = append(manifests, c[0])
+	for name, c := range refused {
+		manifests = append(manifests, asClone(name, c[0]))
 	}
 	in.apply(t, strings.Join(manifests, "\n---\n"))
 	for name, c := range refused {
 		suite.awaitNotReady(t, name, c[1])
 	}
+	in.apply(t, asClone("not a name", hubSecret(in.ns, "bad-clone", velaTokenLabel, velaData(west, fleettest.Admin))))
+	suite.awaitNotReady(t, "bad-clone", "such as staging")
 	suite.awaitIdentity(t, "allowed", fleettest.Bob)
 	log, err := in.Log()
 	noError(t, err)

@@ -69,7 +69,7 @@ spec:
 	// South is north with other figures.
 	south := north.NewFront(t, "")
 	south.Handle(func(c fleettest.Call) bool { return strings.HasPrefix(c.Path, "/apis/metrics.k8s.io/v1beta1/") }, metricsAPI("750m"))
-	g := ownGateway(t, []fleettest.Context{north.Context(), south.Context().Named("south")})
+	g := ownGateway(t, []fleettest.Context{north.Context(), south.Context().AsClone("south")})
 	noError(t, mentions(string(awaitList(t, fleetView(g, "/strict"), "/apis/metrics.k8s.io/v1beta1/nodes", "n1@north", "n1@south").body), "250m"))
 	if report := cachedType(t, g, "nodes"); report != nil {
 		t.Errorf("a type without watch is cached: %+v", report)

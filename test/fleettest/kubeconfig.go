@@ -3,10 +3,14 @@ package fleettest
 import (
 	"fmt"
 	"os"
+	"strconv"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
 // Context is a kubeconfig context with its cluster and user. It is a value: change a copy freely.
@@ -28,6 +32,13 @@ func ContextOf(name string, cfg *rest.Config) Context {
 // Named returns the context under another name.
 func (c Context) Named(name string) Context {
 	c.Name = name
+	return c
+}
+
+// AsClone returns the context under another name, marked so that a gateway takes it for a cluster
+// of its own. That lets one API server play several clusters.
+func (c Context) AsClone(name string) Context {
+	c.Name, c.Cluster.Extensions = name, map[string]runtime.Object{fleet.CloneKey: &runtime.Unknown{Raw: strconv.AppendQuote(nil, name)}}
 	return c
 }
 

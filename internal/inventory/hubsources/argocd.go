@@ -87,6 +87,7 @@ func argoCDEntry(s *secret, g *guard) source.Entry {
 		// A Secret never gets to use the gateway's own credential.
 		refusal = errors.New("it stands for Argo CD's own cluster and has no config.bearerToken; add the hub with --inventory local")
 	}
+	refusal = cmp.Or(refusal, markClone(&entry, "secret", &s.ObjectMeta))
 	return complete(entry, "Secret "+s.key(), c, refusal)
 }
 

@@ -82,6 +82,7 @@ func clusterProfileReader(hub dynamic.Interface, namespace string, providers []p
 				entry.Alias = alias
 			}
 			c, refusal := reachProfile(p, providers, g)
+			refusal = cmp.Or(refusal, markClone(&entry, "clusterprofile", &p.ObjectMeta))
 			entries = append(entries, complete(entry, "ClusterProfile "+p.key(), c, refusal))
 		}
 		return entries

@@ -12,10 +12,12 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 )
 
@@ -116,6 +118,24 @@ func checkPEM(key string, data []byte) error {
 	if block, _ := pem.Decode(data); block == nil {
 		return fmt.Errorf("%s is missing, or is not PEM", key)
 	}
+	return nil
+}
+
+// markClone gives entry the name of a clone, if the object that it comes from has one.
+func markClone(entry *source.Entry, kind string, object *metav1.ObjectMeta) error {
+	var namespace string
+	if object.Namespace != "" {
+		namespace = "-n " + object.Namespace + " "
+	}
+	entry.IfClone = fmt.Sprintf(`run "kubectl %sannotate --overwrite %s %s %s=NAME" in the hub`, namespace, kind, object.Name, fleet.CloneKey)
+	name, set := object.Annotations[fleet.CloneKey]
+	if !set {
+		return nil
+	}
+	if err := fleet.CheckClone(name); err != nil {
+		return fmt.Errorf("the annotation %w", err)
+	}
+	entry.Clone = name
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package hubsources
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -64,6 +65,7 @@ func kubeVelaEntry(s *secret, managed *managedCluster, unverified bool, g *guard
 		// This is how KubeVela records a cluster that it joined without verification.
 		c.Insecure = unverified && !hasCA
 	}
+	refusal = cmp.Or(refusal, markClone(&entry, "secret", &s.ObjectMeta))
 	return complete(entry, "Secret "+s.key(), c, refusal)
 }
 

@@ -11,6 +11,7 @@ import (
 // localReader lists the hub itself, with the gateway's own credential.
 func localReader(hub *rest.Config) reader {
 	entry := source.Entry{ID: fleet.LocalCluster, Name: fleet.LocalCluster, CredentialType: clusterv1alpha1.CredentialInternal}
+	entry.IfClone = "mark the other cluster as the clone, since the hub has no entry to mark"
 	address := connection{Endpoint: hub.Host, Insecure: hub.Insecure, keys: keys{endpoint: "the hub's server"}}
 	if _, err := address.describe(&entry); err != nil {
 		entry.Problem = err.Error()

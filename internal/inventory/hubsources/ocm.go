@@ -1,6 +1,7 @@
 package hubsources
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -56,6 +57,7 @@ func ocmReader(hub dynamic.Interface, account string) reader {
 			default:
 				refusal = fmt.Errorf("it has no token; create the ManagedServiceAccount %s/%s, or name another with --ocm-service-account", m.Name, account)
 			}
+			refusal = cmp.Or(refusal, markClone(&entry, "managedcluster", &m.ObjectMeta))
 			entries = append(entries, complete(entry, "ManagedCluster "+m.Name, c, refusal))
 		}
 		return entries

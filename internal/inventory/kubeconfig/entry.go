@@ -10,16 +10,20 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 )
+
+const ifClone = `give its cluster or context in the kubeconfig "extensions: [{name: ` + fleet.CloneKey + `, extension: NAME}]"`
 
 // newEntry turns one context into an entry, reading the files it refers to through opened.
 func newEntry(config *clientcmdapi.Config, name string, opened files) source.Entry {
 	context := config.Contexts[name]
-	entry := source.Entry{ID: context.LocationOfOrigin + "#" + name, Name: name}
+	entry := source.Entry{ID: context.LocationOfOrigin + "#" + name, Name: name, IfClone: ifClone}
 	if err := connect(&entry, config, context, opened); err != nil {
 		entry.Config = nil
 		entry.Problem = fmt.Sprintf("context %q in %s: %v", name, context.LocationOfOrigin, err)
@@ -36,6 +40,11 @@ func connect(entry *source.Entry, config *clientcmdapi.Config, context *clientcm
 	if err := describe(entry, cluster); err != nil {
 		return err
 	}
+	clone, err := cloneOf(context, cluster)
+	if err != nil {
+		return err
+	}
+	entry.Clone = clone
 	ca, err := fileOrData("certificate-authority", cluster.CertificateAuthority, cluster.CertificateAuthorityData, opened)
 	if err != nil {
 		return err
@@ -56,7 +65,7 @@ func connect(entry *source.Entry, config *clientcmdapi.Config, context *clientcm
 		}
 	}
 
-	content, err := json.Marshal([]any{cluster, user})
+	content, err := json.Marshal([]any{cluster, user, clone})
 	if err != nil {
 		return errors.New("it has an extension that cannot be read")
 	}
@@ -69,6 +78,23 @@ func connect(entry *source.Entry, config *clientcmdapi.Config, context *clientcm
 		Contexts:  map[string]*clientcmdapi.Context{"only": context},
 	}, "only", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
 	return err
+}
+
+// cloneOf returns the name that the context, or else its cluster, gives a clone. It may be empty.
+func cloneOf(context *clientcmdapi.Context, cluster *clientcmdapi.Cluster) (name string, _ error) {
+	extension, set := context.Extensions[fleet.CloneKey]
+	if !set {
+		if extension, set = cluster.Extensions[fleet.CloneKey]; !set {
+			return "", nil
+		}
+	}
+	if value, ok := extension.(*runtime.Unknown); ok && json.Unmarshal(value.Raw, &name) != nil {
+		name = string(value.Raw) // a name that YAML takes for a number
+	}
+	if err := fleet.CheckClone(name); err != nil {
+		return "", fmt.Errorf("its extension %w", err)
+	}
+	return name, nil
 }
 
 // describe checks the cluster's two URLs and puts them in the entry, without any password.

@@ -38,6 +38,9 @@ type Entry struct {
 	// Rank settles a Name that several sources have: 1 goes first. Zero goes last, and is never merged.
 	Rank int
 
+	// Clone is the entry's value of fleet.CloneKey, or empty. IfClone tells a user how to set one.
+	Clone, IfClone string
+
 	// Alias and Labels go on the mirror, unless a user has set others there.
 	Alias  string
 	Labels map[string]string

@@ -1,0 +1,167 @@
+package inventory
+
+import (
+	"cmp"
+	"slices"
+)
+
+// matcher gives each cluster its record. The records are in the order of preference: mirrors first.
+type matcher struct {
+	*grouping
+	recordsByUID, recordsByAddress map[cloneKey][]*record
+	records                        []*record
+}
+
+// match applies each rule to all clusters before the next, so that a weaker sign never takes a
+// record from a stronger one.
+func match(gs *grouping, records []*record) {
+	m := &matcher{grouping: gs, records: records, recordsByUID: map[cloneKey][]*record{}, recordsByAddress: map[cloneKey][]*record{}}
+	for _, r := range records {
+		if uid := (cloneKey{r.UID, r.Clone}); r.UID != "" && !r.superseded() {
+			m.recordsByUID[uid] = append(m.recordsByUID[uid], r)
+		}
+		if address := (cloneKey{r.Address, r.Clone}); !r.superseded() {
+			m.recordsByAddress[address] = append(m.recordsByAddress[address], r)
+		}
+	}
+	for _, rule := range []func(*group) *record{
+		m.unchangedMirror, m.mirrorWithUID, m.newlyIdentifiedMirror, m.unchangedAbsent, m.absentWithUID,
+		m.rebuilt, m.sameAddress, m.formerPrimary, m.sameName, m.formerTwin,
+	} {
+		for _, g := range gs.groups {
+			if g.record != nil || g.primary.fixed != nil {
+				continue
+			}
+			if r := rule(g); r != nil && r.group == nil {
+				g.record, r.group = r, g
+			}
+		}
+	}
+	m.findTwins()
+}
+
+func firstFree(records []*record, fits func(*record) bool) *record {
+	if i := slices.IndexFunc(records, func(r *record) bool { return r.group == nil && fits(r) }); i >= 0 {
+		return records[i]
+	}
+	return nil
+}
+
+func (m *matcher) withUID(c *claim) []*record { return m.recordsByUID[cloneKey{c.UID, c.Clone}] }
+
+// unchangedMirror does not look at the clone's name: an entry that gets or loses one still leads where it did.
+func (m *matcher) unchangedMirror(g *group) *record {
+	if c := g.primary; c.unmoved() && c.mirror.UID == c.UID {
+		return c.mirror
+	}
+	return nil
+}
+
+func (m *matcher) mirrorWithUID(g *group) *record {
+	return firstFree(m.withUID(g.primary), (*record).isMirror)
+}
+
+// newlyIdentifiedMirror keeps a mirror that was made before its UID was known. If that UID is of an
+// absent cluster, the mirror takes its settings; and if the two disagree, the absent cluster's count.
+func (m *matcher) newlyIdentifiedMirror(g *group) *record {
+	c := g.primary
+	if !c.unmoved() || c.mirror.UID != "" || c.mirror.group != nil {
+		return nil
+	}
+	if absent := m.absentWithUID(g); absent != nil {
+		if settingsOf(absent.cluster).disagree(settingsOf(c.mirror.cluster)) {
+			return nil
+		}
+		g.absorbs, absent.group = append(g.absorbs, absent), g
+	}
+	return c.mirror
+}
+
+// unchangedAbsent is for an entry that has got or lost a clone's name during its absence.
+func (m *matcher) unchangedAbsent(g *group) *record {
+	if c := g.primary; c.absent != nil && !c.absent.superseded() && c.absent.UID == c.UID && len(m.withUID(c)) == 0 {
+		return c.absent
+	}
+	return nil
+}
+
+func (m *matcher) absentWithUID(g *group) *record {
+	return firstFree(m.withUID(g.primary), func(r *record) bool { return !r.isMirror() })
+}
+
+// rebuilt is for an entry that has not moved, and shows a UID that no record has.
+func (m *matcher) rebuilt(g *group) *record {
+	switch c := g.primary; {
+	case c.unmoved() && c.mirror.group == nil:
+		return c.mirror
+	case c.absent != nil && !c.absent.superseded():
+		return c.absent
+	}
+	return nil
+}
+
+func (m *matcher) sameAddress(g *group) *record {
+	for _, c := range append([]*claim{g.primary}, g.duplicates...) {
+		address := cloneKey{c.Address, c.Clone}
+		records := m.recordsByAddress[address]
+		if c.Address == "" || m.shared.Has(address) || severalUIDs(records) {
+			continue
+		}
+		// A record whose cluster is in the fleet by another way is not this one's.
+		if r := firstFree(records, func(r *record) bool { return cmp.Or(m.byUID[cloneKey{r.UID, r.Clone}], g) == g }); r != nil {
+			return r
+		}
+	}
+	return nil
+}
+
+func severalUIDs(records []*record) bool {
+	var first string
+	return slices.ContainsFunc(records, func(r *record) bool {
+		first = cmp.Or(first, r.UID)
+		return r.UID != "" && r.UID != first
+	})
+}
+
+// formerPrimary is for a duplicate that outlasts its cluster's entry, and has seen a rebuild that the entry did not.
+func (m *matcher) formerPrimary(g *group) *record {
+	former := g.primary.duplicateOf
+	if former == nil {
+		return nil
+	}
+	return firstFree(m.records, func(r *record) bool { return r.cluster == former })
+}
+
+// sameName is for an entry of an inventory that outranks one of its name which had no address.
+func (m *matcher) sameName(g *group) *record {
+	c := g.primary
+	return firstFree(m.recordsByAddress[cloneKey{clone: c.Clone}], func(r *record) bool {
+		return c.entry.Rank > 0 && r.cluster.Name == c.entry.Name
+	})
+}
+
+// formerTwin is for an entry whose mirror was given up as a duplicate, and which is now a cluster of its own.
+func (m *matcher) formerTwin(g *group) *record { return g.primary.absent }
+
+// findTwins finds the mirrors that are left over, and are of a cluster that is in the fleet. A
+// mirror that was known as another cluster is none of them, whatever its entry shows now.
+func (m *matcher) findTwins() {
+	add := func(g *group, r *record) {
+		if g != nil && r != nil && r.isMirror() && r.group == nil && r.twinOf == nil {
+			g.twins, r.twinOf = append(g.twins, r), g
+		}
+	}
+	for _, g := range m.groups {
+		for _, c := range append([]*claim{g.primary}, g.duplicates...) {
+			if c.unmoved() && c.mirror.UID == "" && c.mirror.Clone == c.Clone && !c.awaited() {
+				add(g, c.mirror)
+			}
+		}
+	}
+	for _, r := range m.records {
+		// The UID of a user's Cluster may be a mere assertion, and must not earn it a mirror's labels.
+		if g := m.byUID[cloneKey{r.UID, r.Clone}]; g != nil && g.primary.fixed == nil {
+			add(g, r)
+		}
+	}
+}
