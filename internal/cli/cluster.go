@@ -122,19 +122,23 @@ func addLoginFlags(cmd *cobra.Command, member, hub *cluster.Login) {
 
 func (c *clusterCommands) list() *cobra.Command {
 	var selector, output string
+	var absent bool
 	cmd := c.command(&cobra.Command{
 		Use:     "list",
 		Aliases: []string{"ls"},
 		Short:   "List the clusters",
+		Long: `List the clusters. The table is followed by the entries that are duplicates of a cluster, and by
+the absent clusters, whose labels are kept until they return or you remove them.`,
 		Example: `  fleetgate cluster list
-  fleetgate cluster list -l env=prod -o name`,
+  fleetgate cluster list -l env=prod -o name
+  fleetgate cluster list --absent -o yaml`,
 	}, func(cmd *cobra.Command, g *cluster.Gateway, _ []string) error {
-		found, err := g.Find(cmd.Context(), selector)
-		if err != nil {
-			return err
+		if absent {
+			return g.ListAbsent(cmd.Context(), selector, output)
 		}
-		return cluster.PrintList(cmd.OutOrStdout(), output, found)
+		return g.List(cmd.Context(), selector, output)
 	})
+	cmd.Flags().BoolVar(&absent, "absent", false, "List only the absent clusters.")
 	cmd.Flags().StringVarP(&selector, "selector", "l", "", "A selector on the clusters' labels.")
 	return withOutput(cmd, &output, "table", "name", "json", "yaml")
 }
@@ -179,6 +183,7 @@ renew a token that expires.
 	fs.StringVar(&o.Name, "name", "", "The cluster's name. The default is the context's.")
 	fs.StringVar(&o.Endpoint, "endpoint", "", "The URL at which the gateway reaches the cluster. The default is the context's server.")
 	fs.StringToStringVar(&o.Labels, "labels", nil, "Labels for the cluster, as KEY=VALUE,...")
+	fs.StringVar(&o.Clone, "clone", "", "A name that tells the cluster from the one that it was copied from, such as staging.")
 	fs.StringVar(&o.AccountNamespace, "account-namespace", metav1.NamespaceSystem, "An existing namespace of the cluster, for the service account.")
 	fs.StringVar(&o.SecretNamespace, "secret-namespace", "fleetgate", "The namespace of the gateway or its hub, for the Secret.")
 	fs.DurationVar(&o.TokenWait, "token-wait", 10*time.Second, "How long to wait for a token that does not expire, before asking for one that does.")
@@ -215,7 +220,8 @@ func (c *clusterCommands) remove() *cobra.Command {
 		Use:   "remove NAME",
 		Short: "Remove a cluster, and what \"add\" made for it",
 		Long: `Remove a cluster from the fleet, with the Secret and service account that "add" made for it.
-Its workloads stay. A cluster that comes from a kubeconfig or an inventory is removed there.`,
+Its workloads stay. A cluster that comes from a kubeconfig or an inventory is removed there.
+It is then absent, and this command forgets the labels and all else that was kept of it.`,
 		Example: `  fleetgate cluster remove east
   fleetgate cluster remove west --skip-member`,
 	}, func(cmd *cobra.Command, g *cluster.Gateway, args []string) error {

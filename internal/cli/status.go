@@ -15,6 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/cluster"
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -44,9 +46,11 @@ and otherwise admin.kubeconfig in the default data folder.`,
 				return err
 			}
 			if output == "json" {
-				encoder := json.NewEncoder(cmd.OutOrStdout())
-				encoder.SetIndent("", "  ")
-				return encoder.Encode(report)
+				data, err := json.MarshalIndent(report, "", "  ")
+				if err == nil {
+					_, err = cmd.OutOrStdout().Write(append(safetext.JSON(data), '\n'))
+				}
+				return err
 			}
 			return printReport(cmd.OutOrStdout(), report, time.Now())
 		},
@@ -67,7 +71,7 @@ func fetchReport(ctx context.Context, config *rest.Config) (fleet.Report, error)
 	return report, nil
 }
 
-// printReport writes up to three tables: clusters, types, and the gaps in those types.
+// printReport writes up to four tables: clusters, types, the gaps in those types, and duplicates.
 func printReport(out io.Writer, report fleet.Report, now time.Time) error {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
@@ -127,5 +131,5 @@ func printReport(out io.Writer, report fleet.Report, now time.Time) error {
 			return err
 		}
 	}
-	return nil
+	return cluster.PrintDuplicates(out, report.Duplicates)
 }

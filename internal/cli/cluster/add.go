@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -24,6 +25,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
 // Rights says what the account that Add makes may do.
@@ -36,6 +38,8 @@ type AddOptions struct {
 	// Name and Endpoint default to the context's name and server.
 	Name, Endpoint string
 	Labels         map[string]string
+	// Clone, if set, tells the cluster from another that has the same UID of kube-system.
+	Clone string
 	// AccountNamespace is in the member, and SecretNamespace in the gateway or its hub.
 	AccountNamespace, SecretNamespace string
 	// TokenWait is how long the member has to fill a token Secret.
@@ -49,6 +53,9 @@ func (g *Gateway) Add(ctx context.Context, o AddOptions) error {
 	name := cmp.Or(o.Name, o.Member.Context)
 	if len(validation.IsDNS1123Label(name)) > 0 || len(name) > clusterv1alpha1.MaxClusterNameLength {
 		return fmt.Errorf("%q cannot name a cluster; give --name a DNS label of at most %d characters", name, clusterv1alpha1.MaxClusterNameLength)
+	}
+	if err := fleet.CheckClone(o.Clone); o.Clone != "" && err != nil {
+		return fmt.Errorf("--clone is %q, but %w", o.Clone, err)
 	}
 	config, member, err := o.Member.connect()
 	if err != nil {
@@ -69,13 +76,13 @@ func (g *Gateway) Add(ctx context.Context, o AddOptions) error {
 	if spec.ID, err = identify(ctx, member); err != nil {
 		return fmt.Errorf("context %q: %w", o.Member.Context, err)
 	}
-	earlier, err := earlierRun(registered, name, spec)
+	earlier, err := earlierRun(registered, name, spec, o)
 	if err != nil {
 		return err
 	}
 
 	// The name is the same in each run, and differs for each gateway that adds this cluster.
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", g.config.Host, g.config.CAData, spec.ID))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q%s", g.config.Host, g.config.CAData, spec.ID, o.Clone))
 	a := account{o.AccountNamespace, fmt.Sprintf("fleetgate-%x", sum[:6])}
 	spec.SecretRef = &clusterv1alpha1.LocalSecretReference{Namespace: o.SecretNamespace, Name: a.name}
 	if earlier != nil {
@@ -87,6 +94,9 @@ func (g *Gateway) Add(ctx context.Context, o AddOptions) error {
 	c := &clusterv1alpha1.Cluster{TypeMeta: clusterType(), Spec: spec, ObjectMeta: metav1.ObjectMeta{
 		Name: name, Labels: o.Labels, Annotations: map[string]string{accountAnnotation: a.String(), contextAnnotation: o.Member.Context},
 	}}
+	if o.Clone != "" {
+		c.Annotations[fleet.CloneKey] = o.Clone
+	}
 	for key := range o.Labels {
 		if err := checkLabelKey(key); err != nil {
 			return err
@@ -171,20 +181,34 @@ func connectionOf(config *rest.Config, endpoint string) (spec clusterv1alpha1.Cl
 }
 
 // earlierRun returns the Cluster that Add has made of this name and cluster, or nil. Any other use of either is an error.
-func earlierRun(registered []clusterv1alpha1.Cluster, name string, spec clusterv1alpha1.ClusterSpec) (*clusterv1alpha1.Cluster, error) {
+func earlierRun(registered []clusterv1alpha1.Cluster, name string, spec clusterv1alpha1.ClusterSpec, o AddOptions) (*clusterv1alpha1.Cluster, error) {
 	if i := slices.IndexFunc(registered, func(c clusterv1alpha1.Cluster) bool { return c.Name == name }); i >= 0 {
 		if _, added := accountOf(&registered[i]); !added || registered[i].Spec.ID != spec.ID {
 			return nil, fmt.Errorf("the name %q is taken, by another cluster or one that was registered another way; remove that, or choose a --name", name)
 		}
+		if clone := registered[i].Annotations[fleet.CloneKey]; clone != o.Clone {
+			return nil, fmt.Errorf("cluster %q was added with --clone=%q; give the same to renew it, or choose another --name", name, clone)
+		}
 		return &registered[i], nil
 	}
 	for _, c := range registered {
-		sameWay := strings.TrimRight(c.Spec.APIEndpoint, "/") == spec.APIEndpoint && c.Spec.ProxyURL == spec.ProxyURL
-		if c.Spec.ID == spec.ID || c.Spec.ID == "" && sameWay {
-			return nil, fmt.Errorf("this cluster is already registered as %q; use that name, or rename or remove it", c.Name)
+		known := identityOf(&c)
+		if known.Clone == o.Clone && (known.UID == spec.ID || known.UID == "" && known.Address == fleet.Address(spec.APIEndpoint, spec.ProxyURL)) {
+			return nil, fmt.Errorf("this cluster is already registered as %q; use that name, or rename or remove it; "+
+				"if this one is a copy of it, run the same command with --clone=%s", c.Name, name)
 		}
 	}
 	return nil, nil
+}
+
+// identityOf returns what the gateway knows of the cluster behind c.
+func identityOf(c *clusterv1alpha1.Cluster) (known fleet.Identity) {
+	if _, mirror := mirrorSource(c); mirror && json.Unmarshal([]byte(c.Annotations[fleet.IdentityAnnotation]), &known) == nil {
+		return known
+	}
+	return fleet.Identity{
+		UID: cmp.Or(c.Spec.ID, c.Status.KubeSystemUID), Address: fleet.Address(c.Spec.APIEndpoint, c.Spec.ProxyURL), Clone: c.Annotations[fleet.CloneKey],
+	}
 }
 
 // accountOf returns the account that Add made for c, if it made one.

@@ -23,6 +23,7 @@ import (
 type Gateway struct {
 	config     *rest.Config
 	clusters   *registry.ClusterClient
+	absent     *registry.AbsentClusterClient
 	registries *registry.ResourceRegistryClient
 	out        io.Writer
 }
@@ -35,7 +36,7 @@ func New(config *rest.Config, out io.Writer) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Gateway{config: config, clusters: client.Clusters(), registries: client.Registries(), out: out}, nil
+	return &Gateway{config: config, clusters: client.Clusters(), absent: client.AbsentClusters(), registries: client.Registries(), out: out}, nil
 }
 
 // say prints one line. What was done stays done if nobody reads it.
@@ -56,7 +57,7 @@ func (g *Gateway) Find(ctx context.Context, selector string) ([]clusterv1alpha1.
 func (g *Gateway) Get(ctx context.Context, name string) (*clusterv1alpha1.Cluster, error) {
 	c, err := g.lookUp(ctx, name)
 	if err == nil && c == nil {
-		err = noCluster(name)
+		err = g.whyMissing(ctx, name)
 	}
 	return c, err
 }

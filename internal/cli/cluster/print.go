@@ -107,7 +107,7 @@ func Print(out io.Writer, format string, c *clusterv1alpha1.Cluster) error {
 			return err
 		}
 	}
-	return nil
+	return printListedDuplicates(out, []clusterv1alpha1.Cluster{*c})
 }
 
 func conditions(list []metav1.Condition) [][]string {

@@ -19,14 +19,19 @@ type RemoveOptions struct {
 	SkipMember bool
 }
 
-// Remove deletes a Cluster and what Add made for it. The Cluster is the record of the rest, so it goes last.
+// Remove deletes a Cluster and what Add made for it, or else an AbsentCluster. The Cluster is the
+// record of the rest, so it goes last.
 func (g *Gateway) Remove(ctx context.Context, name string, o RemoveOptions) error {
-	c, err := g.Get(ctx, name)
+	c, err := g.lookUp(ctx, name)
 	if err != nil {
 		return err
 	}
+	if c == nil {
+		return g.removeAbsent(ctx, name)
+	}
 	if source, mirror := mirrorSource(c); mirror {
-		return fmt.Errorf("cluster %q mirrors an entry of the source %q and would come back; remove it there, and the mirror goes with it", name, source)
+		return fmt.Errorf(`cluster %q mirrors an entry of the source %q and would come back; remove it there, and then `+
+			`"fleetgate cluster remove %[1]s" forgets its labels`, name, source)
 	}
 	deletion := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(c.UID)), DryRun: []string{metav1.DryRunAll}}
 	if err := g.clusters.Delete(ctx, name, deletion); err != nil {
