@@ -123,7 +123,7 @@ func TestBackupMovesAGatewayToAnOutsideEtcdAndBack(t *testing.T) {
 	noError(t, httpGet(t, issued, clustersAPI).lists("first", "second"))
 }
 
-// Each folder testdata/formatN holds a data folder and a backup as that format's release wrote them.
+// Each folder testdata/formatN holds a backup, and a data folder if that has the format too, as its release wrote them.
 // They are never written again. The authority in them lasts 20 years, and no other certificate is stored.
 func TestStoredFormatsStillOpen(t *testing.T) {
 	t.Parallel()
@@ -142,16 +142,23 @@ func TestStoredFormatsStillOpen(t *testing.T) {
 		g.Kill()
 	}
 
+	t.Run("backup of format 2", func(t *testing.T) {
+		cli.Run(t, "restore", "testdata/format2/fleet.backup", "--force", "--data-dir="+g.DataDir)
+		noError(t, g.Start(t.Context()))
+		defer g.Kill()
+		awaitFleet(t, g, "absent east env=prod")
+	})
+
 	t.Run("a newer format is refused untouched", func(t *testing.T) {
 		stored, err := os.ReadFile(sample + "fleet.backup")
 		noError(t, err)
-		newer := tempFile(t, "newer.backup", strings.Replace(string(stored), "fleetgate-backup 1 ", "fleetgate-backup 2 ", 1))
+		newer := tempFile(t, "newer.backup", strings.Replace(string(stored), "fleetgate-backup 1 ", "fleetgate-backup 3 ", 1))
 		noError(t, os.WriteFile(filepath.Join(g.DataDir, "format"), []byte("2\n"), 0o600))
 		before, folder := checksums(t, g.DataDir), "--data-dir="+g.DataDir
 		for _, args := range [][]string{g.Args, {"backup", "-", folder}, {"restore", sample + "fleet.backup", "--force", folder}} {
 			refusedInOneLine(t, cli.With(args...), g.DataDir, "format 2", "upgrade")
 		}
-		refusedInOneLine(t, cli.With("restore", newer, "--force", folder), newer, "format 2", "newer fleetgate")
+		refusedInOneLine(t, cli.With("restore", newer, "--force", folder), newer, "format 3", "newer fleetgate")
 		if !maps.Equal(before, checksums(t, g.DataDir)) {
 			t.Error("the data folder has changed")
 		}
