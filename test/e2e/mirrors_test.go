@@ -293,10 +293,11 @@ func TestMirrorLabelsStayWithTheCluster(t *testing.T) {
 	awaitFleet(t, g, "a", "absent a env=prod")
 	expectEvent(t, w, watch.Deleted, "flags@a")
 	expectEvent(t, w, watch.Added, "flags@a")
-	awaitWhole(t, fleetView(g, "/only/env!=prod"), configMapsPath(ns), "flags@a")
+	httpGet(t, fleetView(g, "/only/env=prod"), configMapsPath(ns)).status(t, 400, `no cluster has the label "env"`)
 
 	noError(t, g.SetMembers(west.Context().Named("a"), front.Context().Named("b")))
 	awaitFleet(t, g, "a", "b env=prod")
+	awaitWhole(t, fleetView(g, "/only/env!=prod"), configMapsPath(ns), "flags@a")
 	awaitEntry := func(cluster, context string) {
 		t.Helper()
 		fleettest.Eventually(t, func() error {
