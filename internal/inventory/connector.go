@@ -98,7 +98,8 @@ func (c *connector) nameLateEntries(p *plan, v *view, members map[string]applied
 	late := sets.New[entryKey]()
 	for _, g := range p.groups {
 		key := g.primary.key
-		if g.cluster() != nil || !c.late.Has(key) && !(starting && g.undecided) || v.refused.Has(key) {
+		missedStart := c.late.Has(key) || starting && g.undecided
+		if !missedStart || g.cluster() != nil || v.refused.Has(key) {
 			continue
 		}
 		late.Insert(key)

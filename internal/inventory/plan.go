@@ -80,7 +80,7 @@ func newPlan(s *snapshot, previous map[entryKey]string) *plan {
 
 	slow := slices.ContainsFunc(claims, (*claim).slowToAnswer)
 	for _, g := range p.groups {
-		if c := g.primary; c.fixed == nil && !(c.steady() && g.record == c.mirror) {
+		if c := g.primary; c.fixed == nil && (!c.steady() || g.record != c.mirror) {
 			g.undecided = slow || p.awaitsAnswer(g, s.now)
 		}
 	}
