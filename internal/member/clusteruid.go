@@ -40,6 +40,14 @@ func (s *Set) ClusterUID(ctx context.Context, config *rest.Config) (string, erro
 }
 
 func (c *Conn) clusterUID(ctx context.Context) (string, error) {
+	uid, err := c.askUID(ctx)
+	if err != nil {
+		return "", errors.New(describe(err))
+	}
+	return uid, nil
+}
+
+func (c *Conn) askUID(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.opts.ProbeTimeout)
 	defer cancel()
 	uid, err := c.readKubeSystem(ctx)
@@ -50,10 +58,7 @@ func (c *Conn) clusterUID(ctx context.Context) (string, error) {
 			uid, err = c.readKubeSystem(ctx)
 		}
 	}
-	if err != nil {
-		return "", errors.New(describe(err))
-	}
-	return uid, nil
+	return uid, err
 }
 
 func (c *Conn) readKubeSystem(ctx context.Context) (string, error) {

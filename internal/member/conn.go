@@ -38,6 +38,7 @@ type Conn struct {
 	namesAdministrators bool
 	sockets             *sockets
 	slots               chan struct{}
+	confirmation        confirmation
 
 	life context.Context
 	end  context.CancelFunc
@@ -59,9 +60,11 @@ func newConn(spec Spec, opts *Options) (*Conn, error) {
 		opts:                opts,
 		namesAdministrators: spec.ImpersonateAdministrators,
 		slots:               make(chan struct{}, opts.MaxInFlight),
+		confirmation:        confirmation{turn: make(chan struct{}, 1)},
 		hints:               make(chan struct{}, 1),
 		refreshes:           make(chan chan struct{}, 1),
 	}
+	c.expect(spec.ClusterUID)
 	c.life, c.end = context.WithCancel(context.Background())
 	c.sockets = &sockets{life: c.life, limit: opts.MaxConnections, open: map[*socket]struct{}{}}
 
@@ -116,7 +119,7 @@ func (c *Conn) ActsAsStored(caller user.Info) bool {
 // Own sends a request as the stored credential, outside the in-flight limit. Unless the request
 // sets Accept-Encoding, the reply is compressed on the way from a remote member.
 func (c *Conn) Own(req *http.Request) (*http.Response, error) {
-	resp, err := c.own(req)
+	resp, err := c.sendConfirmed(req, c.own)
 	if err == nil && resp.StatusCode == http.StatusUnauthorized {
 		c.hint()
 	}
@@ -172,15 +175,13 @@ func (c *Conn) As(caller user.Info, req *http.Request) (*http.Response, error) {
 		header["X-Forwarded-For"] = []string{strings.Join(append(header["X-Forwarded-For"], ip), ", ")}
 	}
 
-	resp, err := via.send(req, header)
+	resp, err := c.sendConfirmed(req, func(req *http.Request) (*http.Response, error) { return via.send(req, header) })
 	if err != nil {
 		return nil, c.failure(req, err)
 	}
 	if rejectsCredential(req.URL, resp) {
 		_ = resp.Body.Close()
-		c.hint()
-		return nil, badGateway(fmt.Sprintf("cluster %q rejected the gateway's credential, not yours; "+
-			"an administrator must renew it in the cluster's Secret or kubeconfig", c.name))
+		return nil, c.failure(req, errRejected)
 	}
 	return resp, nil
 }

@@ -26,6 +26,10 @@ func (c *Conn) failure(req *http.Request, err error) error {
 	case errors.Is(err, errTooManyConnections):
 		return apierrors.NewTooManyRequests(fmt.Sprintf(
 			"cluster %q is at its limit of %d connections (--max-member-connections); try again later", c.name, c.opts.MaxConnections), 1)
+	case errors.Is(err, errRejected):
+		c.hint()
+		return badGateway(fmt.Sprintf("cluster %q rejected the gateway's credential, not yours; "+
+			"an administrator must renew it in the cluster's Secret or kubeconfig", c.name))
 	case errors.As(err, new(credentialError)):
 		c.hint()
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway has no credential for cluster %q: %v", c.name, err))
@@ -37,7 +41,7 @@ func (c *Conn) failure(req *http.Request, err error) error {
 	message := fmt.Sprintf("cluster %q is unreachable: %s", c.name, describe(err))
 	var op *net.OpError
 	neverConnected := errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect")
-	if !isRead(req.Method) && !neverConnected {
+	if !isRead(req.Method) && !neverConnected && !errors.As(err, new(unconfirmedError)) {
 		message += "; the change may have been made, so check before you repeat it"
 	}
 	if errors.Is(req.Context().Err(), context.DeadlineExceeded) {

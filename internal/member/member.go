@@ -24,6 +24,8 @@ const (
 	ReasonCredential = "CredentialFailed"
 	// ReasonDiscovery means that the member's APIs have never been read.
 	ReasonDiscovery = "StatusCollectionFailed"
+	// ReasonOtherCluster means that the member's address leads to another cluster than Spec.ClusterUID.
+	ReasonOtherCluster = "OtherCluster"
 	// ReasonUnusable means that no connection can be built from the member's description.
 	ReasonUnusable = "ClusterUnusable"
 )
@@ -44,6 +46,9 @@ type Spec struct {
 	Reason string
 	// Fingerprint stands for the content of both configs: the connection is rebuilt when it changes.
 	Fingerprint string
+	// ClusterUID, if set, is the UID of the cluster's namespace kube-system. It is read again after each
+	// new network connection, and the member serves nothing while it shows another.
+	ClusterUID string
 	// Withheld keeps the member's connection from callers and the cache, because it is not known which
 	// cluster it leads to. The member is checked as usual, but is never Ready. Config may then be nil.
 	Withheld bool

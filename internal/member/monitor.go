@@ -103,6 +103,11 @@ func (m *monitor) check(ctx context.Context, discover bool) {
 	if errors.Is(err, errTooManyConnections) {
 		return // says nothing about the member
 	}
+	if err == nil {
+		if other := m.conn.confirm(ctx, true); errors.Is(other, errOtherCluster) {
+			reason, err = ReasonOtherCluster, other
+		}
+	}
 
 	// Discovery is read from a ready member only: one that is starting lists too few types.
 	// It needs a credential, so it also finds a bad one where /readyz is open to all.

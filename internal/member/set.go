@@ -146,6 +146,7 @@ func (s *Set) updateLocked(m *Member, spec Spec) *Conn {
 		m.fingerprint = spec.Fingerprint
 		s.connect(&next, spec)
 	}
+	next.Conn.expect(spec.ClusterUID)
 	if spec.Withheld == m.withheld && spec.WithheldReason == m.withheldReason {
 		s.publishLocked(m, next)
 	} else {

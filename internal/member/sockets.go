@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,6 +20,8 @@ var errTooManyConnections = errors.New("the limit of connections to the cluster 
 type sockets struct {
 	life  context.Context
 	limit int
+	// dialled counts the connections that were ever made.
+	dialled atomic.Uint64
 
 	mu      sync.Mutex
 	dialing int
@@ -47,6 +50,7 @@ func (s *sockets) dial(ctx context.Context, connect func(context.Context) (net.C
 	s.dialing--
 	if err == nil {
 		s.open[conn] = struct{}{}
+		s.dialled.Add(1)
 		count(1)
 	}
 	s.mu.Unlock()
