@@ -112,6 +112,10 @@ func (c *claim) steady() bool {
 	return c.unmoved() && !c.mirror.Unanswered && !c.contradicts(c.mirror) && c.Clone == c.mirror.Clone
 }
 
+// onlyStandsIn reports whether the entry, if it takes another's cluster, is no successor of that entry:
+// it was a duplicate, or is named as a different clone.
+func (c *claim) onlyStandsIn() bool { return c.wasDuplicate || c.Clone != c.entry.Clone }
+
 // slowToAnswer reports whether a user's Cluster that was Ready has yet to say which cluster it is.
 func (c *claim) slowToAnswer() bool {
 	return c.fixed != nil && c.UID == "" && c.awaited() && meta.IsStatusConditionTrue(c.fixed.Status.Conditions, clusterv1alpha1.ClusterConditionReady)

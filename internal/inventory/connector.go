@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -39,6 +40,7 @@ type inputs struct {
 	// For a mirror that has its entry's connection:
 	entry       entryKey
 	fingerprint string
+	uid         string
 	withheld    bool
 }
 
@@ -161,10 +163,11 @@ func (c *connector) applyMirror(p *plan, v *view, r *record, last applied) appli
 			`remove one that "fleetgate cluster list --absent" shows, or raise --max-clusters`, c.opts.MaxAbsent))
 	case entry != nil && entry.isAt(r) && entry.awaited() && !entry.contradicts(r):
 		return c.applyEntry(r, entry, r.Unanswered, last)
-	case entry != nil && entry.isAt(r) && (r.group == nil || entry.contradicts(r)):
-		return applied{} // it is a twin, or its address leads to another cluster
-	case entry != nil && !entry.isAt(r) && (last.cluster == nil || !entry.recent() && !entry.answered()):
-		// Its entry has moved, to where nothing has answered yet.
+	case entry != nil && entry.isAt(r) && r.group == nil && (r.twinOf != nil || !entry.contradicts(r)):
+		return applied{} // it is a twin
+	case entry != nil && entry.isAt(r) && entry.contradicts(r),
+		entry != nil && !entry.isAt(r) && (last.cluster == nil || !entry.recent() && !entry.answered()):
+		// Its address leads to another cluster, or its entry has moved to where nothing has answered yet.
 		return c.apply(inputs{cluster: r.cluster}, member.Spec{Cluster: r.cluster, Withheld: true})
 	case last.cluster != nil:
 		// The mirror is about to be deleted or given to another entry. An outage before that would be noise.
@@ -180,7 +183,11 @@ func (c *connector) applyMirror(p *plan, v *view, r *record, last applied) appli
 // the source's credential elsewhere.
 func (c *connector) applyEntry(r *record, entry *claim, withheld bool, last applied) applied {
 	now := inputs{cluster: r.cluster, entry: entry.key, fingerprint: entry.entry.Fingerprint, problem: entry.entry.Problem, withheld: withheld}
-	spec := member.Spec{Cluster: r.cluster, Config: entry.entry.Config, Fingerprint: now.fingerprint, Withheld: withheld}
+	isPrimary := r.group != nil && r.group.primary == entry
+	if now.uid = r.UID; isPrimary && !r.group.undecided {
+		now.uid = cmp.Or(entry.UID, r.UID) // a rebuilt cluster need not wait for the leader's write
+	}
+	spec := member.Spec{Cluster: r.cluster, Config: entry.entry.Config, Fingerprint: now.fingerprint, ClusterUID: now.uid, Withheld: withheld}
 	if spec.Config == nil {
 		spec.Err = errors.New(now.problem)
 	} else if withheld && entry.answer.Outcome == identify.Failed {
@@ -190,7 +197,7 @@ func (c *connector) applyEntry(r *record, entry *claim, withheld bool, last appl
 	if now.same(last.inputs) {
 		return applied{now, last.spec}
 	}
-	if r.group != nil && r.group.primary == entry {
+	if isPrimary {
 		spec.Cluster = r.group.desired()
 	}
 	return c.apply(now, spec)

@@ -38,6 +38,7 @@ func match(gs *grouping, records []*record) {
 		}
 	}
 	m.findTwins()
+	m.returnToUsersClusters()
 }
 
 func firstFree(records []*record, fits func(*record) bool) *record {
@@ -162,6 +163,20 @@ func (m *matcher) findTwins() {
 		// The UID of a user's Cluster may be a mere assertion, and must not earn it a mirror's labels.
 		if g := m.byUID[cloneKey{r.UID, r.Clone}]; g != nil && g.primary.fixed == nil {
 			add(g, r)
+		}
+	}
+}
+
+// returnToUsersClusters gives the settings of an absent cluster to a user's Cluster that has shown its
+// UID. An agent merely asserts one, and a Cluster whose settings disagree may be a clone.
+func (m *matcher) returnToUsersClusters() {
+	for _, g := range m.groups {
+		c := g.primary
+		if c.fixed == nil || !c.shown() || c.fixed.UsesAgent() || c.fixed.DeletionTimestamp != nil {
+			continue
+		}
+		if r := m.absentWithUID(g); r != nil && !settingsOf(r.cluster).disagree(settingsOf(c.fixed)) {
+			g.absorbs, r.group = append(g.absorbs, r), g
 		}
 	}
 }

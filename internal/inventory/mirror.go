@@ -40,6 +40,12 @@ func (g *group) desired() *clusterv1alpha1.Cluster {
 	return c
 }
 
+// storedAs reports whether the Cluster of g needs no write to be as desired.
+func (g *group) storedAs(desired *clusterv1alpha1.Cluster) bool {
+	stored := g.cluster()
+	return stored != nil && sameDeclaration(&stored.ObjectMeta, &desired.ObjectMeta, stored.Spec, desired.Spec)
+}
+
 // marks returns what the mirror of g should say of its entry and its cluster.
 func (g *group) marks() marks {
 	c, r := g.primary, g.record
@@ -51,9 +57,9 @@ func (g *group) marks() marks {
 	if r.isMirror() && r.Address == c.Address && !r.Unanswered {
 		m.Unanswered = false
 	}
-	takesOver := c.key != r.key && c.wasDuplicate && r.known()
+	takesOver := c.key != r.key && c.onlyStandsIn() && r.known()
 	if r.Origin != c.key.String() && (takesOver || c.key == r.key && r.Origin != "") {
-		m.Origin, m.EntryName = cmp.Or(r.Origin, r.key.String()), r.EntryName
+		m.Origin, m.OriginAddress, m.EntryName = r.namedAfter().String(), cmp.Or(r.OriginAddress, r.Address), r.EntryName
 	}
 
 	if !r.isMirror() {

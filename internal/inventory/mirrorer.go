@@ -19,7 +19,8 @@ import (
 // mirrorer keeps one Cluster for each cluster of the sources, and an AbsentCluster for each that has left.
 //
 // What users set is always in one of the two. A mirror is deleted only in the very version that was
-// saved, and an AbsentCluster only once a stored mirror says that it has absorbed it.
+// saved, and an AbsentCluster only once a stored mirror says that it has absorbed it, or a user's
+// Cluster has all its settings.
 type mirrorer struct {
 	*Inventory
 	names map[entryKey]string // of the last plan
@@ -83,11 +84,10 @@ func (m *mirrorer) pass(ctx context.Context) error {
 
 func writesOf(p *plan) (writes []write) {
 	for _, g := range p.groups {
-		if g.undecided || g.primary.fixed != nil && len(g.twins) == 0 {
+		if g.undecided || g.primary.fixed != nil && len(g.twins)+len(g.absorbs) == 0 {
 			continue
 		}
-		stored, desired := g.cluster(), g.desired()
-		if stored == nil || !sameDeclaration(&stored.ObjectMeta, &desired.ObjectMeta, stored.Spec, desired.Spec) {
+		if desired := g.desired(); !g.storedAs(desired) {
 			writes = append(writes, write{g, desired})
 		}
 	}

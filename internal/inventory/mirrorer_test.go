@@ -183,6 +183,7 @@ func TestSettingsOutlastAFinalizer(t *testing.T) {
 	f <- nil
 	held := r.awaitCluster("prod", func(c *clusterv1alpha1.Cluster) bool { return c.DeletionTimestamp != nil })
 	r.await("the member to go", func() bool { return len(r.members.List()) == 0 })
+	r.awaitCluster("prod", readyIs("StatusCollectionFailed", "only a finalizer holds"))
 	f <- []source.Entry{entry}
 	r.patch("prod", `{"metadata": {"labels": {"tier": "db"}}}`)
 	r.await("the second label to be saved", func() bool { return r.awaitAbsent(1)[0].Labels["tier"] == "db" })

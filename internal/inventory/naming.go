@@ -52,7 +52,7 @@ func (n *naming) renamed(g *group) bool {
 	if reserved(r.cluster.Name, c.key, c.entry) {
 		return true
 	}
-	return n.plan.claims[r.key] == nil && !r.unmarked && !c.wasDuplicate && c.entry.Name != r.EntryName && n.plainNameFree(c)
+	return n.plan.claims[r.key] == nil && !r.unmarked && !c.onlyStandsIn() && c.entry.Name != r.EntryName && n.plainNameFree(c)
 }
 
 func (n *naming) plainNameFree(c *claim) bool {

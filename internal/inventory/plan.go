@@ -38,7 +38,7 @@ type plan struct {
 	// retiring are the mirrors to delete, and unsavable those that stay because no AbsentCluster can be added.
 	retiring  []*record
 	unsavable sets.Set[*record]
-	// needless are the AbsentClusters that a mirror has absorbed.
+	// needless are the AbsentClusters that a Cluster has absorbed.
 	needless []*fleetv1.AbsentCluster
 	// outdated are the entries to ask again.
 	outdated []entryKey
@@ -87,6 +87,11 @@ func newPlan(s *snapshot, previous map[entryKey]string) *plan {
 	names := newNaming(p, s, previous)
 	p.chooseRetiring(s, names.renames())
 	names.assign()
+	for _, g := range p.groups {
+		if g.primary.fixed != nil && len(g.absorbs) > 0 && g.storedAs(g.desired()) {
+			p.needless = append(p.needless, g.absorbs[0].absent)
+		}
+	}
 	return p
 }
 
@@ -142,6 +147,8 @@ func (p *plan) readEntries(s *snapshot) {
 	for key, entry := range s.view.entries {
 		p.claims[key] = entryClaim(key, entry, s)
 	}
+	p.dismissClonesThatStandIn()
+	p.cloneByAddress()
 	for _, r := range p.records {
 		c := p.claims[r.key]
 		if c == nil {

@@ -358,3 +358,70 @@ func TestTwinsOfFormat1(t *testing.T) {
 		w.expect("mine@p2 env=prod +east", "absent east@p env=prod")
 	})
 }
+
+func TestTheLabelsOfOneCloneNeverPassToAnother(t *testing.T) {
+	const prod, copied = "prod@p env=prod", "copy@p2 env=test"
+	for _, tc := range []struct {
+		name          string
+		entries, want []string
+	}{
+		{"the clone is pointed at the original", []string{"prod@p", "copy@p+one"}, []string{prod + " +copy", "absent " + copied}},
+		{"the original is pointed at the clone", []string{"prod@p2", "copy@p2+one"}, []string{"absent " + prod, copied + " +prod"}},
+		{"only the clone's entry is left, at the original", []string{"copy@p+one"}, []string{prod, "absent " + copied}},
+		{"only the original's entry is left, at the clone", []string{"prod@p2"}, []string{"absent " + prod, copied}},
+		{"a further context lacks the clone's name", []string{"prod@p", "copy@p2+one", "shop@p2"}, []string{prod, copied + " +shop"}},
+		{"they swap addresses", []string{"prod@p2", "copy@p+one"}, []string{prod, copied}},
+		{"the clone moves", []string{"prod@p", "copy@p3+one"}, []string{prod, "copy@p3 env=test"}},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			w := newWorld(t, map[string]string{"p": "P", "p2": "P", "p3": "P"})
+			w.list("prod@p", "copy@p2+one")
+			w.label("prod", "env=prod")
+			w.label("copy", "env=test")
+			w.list(tc.entries...)
+			w.expect(tc.want...)
+			w.list("prod@p", "copy@p2+one")
+			w.expect(prod, copied)
+		})
+	}
+}
+
+func TestAStandInThatIsNamedACloneGivesTheClusterBack(t *testing.T) {
+	for name, steps := range map[string][][]string{
+		"as the entry returns":     nil,
+		"before the entry returns": {{"copy@p2+one"}},
+		"while both are away":      {{}, {"copy@p2+one"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, map[string]string{"p": "P", "p2": "P"})
+			w.list("prod@p")
+			w.label("prod", "env=prod")
+			w.list("prod@p", "copy@p2")
+			w.list("copy@p2")
+			for _, entries := range steps {
+				w.list(entries...)
+			}
+			w.list("prod@p", "copy@p2+one")
+			w.expect("prod@p env=prod", "copy@p2")
+		})
+	}
+	t.Run("unless it has the entry's own address", func(t *testing.T) {
+		w := prodAndDev(t)
+		w.list("prod@p", "spare@p", "dev@d")
+		w.list("spare@p", "dev@d")
+		w.list("spare@p+one", "dev@d")
+		w.expect("prod@p env=prod", devStays)
+	})
+}
+
+func TestAnAbsentClusterReturnsAsAUsersCluster(t *testing.T) {
+	w := prodAndDev(t)
+	w.list()
+	w.register("mine", "p2")
+	w.register("other", "d")
+	w.label("other", "env=test")
+	w.expect("mine@p2 env=prod", "other@d env=test", "absent "+devStays)
+	w.label("mine", "env-")
+	w.list("prod@p")
+	w.expect("mine@p2 +prod", "other@d env=test", "absent "+devStays)
+}

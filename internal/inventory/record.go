@@ -26,6 +26,8 @@ type identity struct {
 	EntryName string `json:"entryName,omitempty"`
 	// Origin is that entry, while one of its duplicates stands in for it.
 	Origin string `json:"origin,omitempty"`
+	// OriginAddress is the address that it had.
+	OriginAddress string `json:"originAddress,omitempty"`
 	// Absorbed are the AbsentClusters that the mirror makes needless, as version returns them. One is
 	// deleted only once it is listed here: that write fails any deletion of the mirror that counted on it.
 	Absorbed []string `json:"absorbed,omitempty"`
@@ -92,6 +94,14 @@ func (r *record) superseded() bool { return r.absent != nil && r.absent.Spec.Dup
 
 // known reports whether the cluster has ever answered.
 func (r *record) known() bool { return r.UID != "" || !r.Unanswered }
+
+// namedAfter returns the cluster's own entry, for which another may stand in.
+func (r *record) namedAfter() entryKey {
+	if sourceName, id, standsIn := strings.Cut(r.Origin, ":"); standsIn {
+		return entryKey{sourceName, id}
+	}
+	return r.key
+}
 
 func (r *record) terminating() bool { return r.cluster.DeletionTimestamp != nil }
 

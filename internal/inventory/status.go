@@ -51,11 +51,16 @@ func (r *reporter) pass(ctx context.Context) error {
 	settled := make(map[string]observation, len(r.settled))
 	findings := r.catalog.view().findings
 	for _, cluster := range reconcile.List[*clusterv1alpha1.Cluster](r.clusters) {
-		m, ok := r.members.Get(cluster.Name)
-		if !ok {
+		now := observation{cluster: cluster}
+		if m, ok := r.members.Get(cluster.Name); ok {
+			now = observation{cluster, m.State(), r.capacity.Sample(m), findings[cluster.UID]}
+		} else if cluster.DeletionTimestamp != nil {
+			now.state = &member.State{Cluster: cluster, Health: member.Health{
+				Probed: true, Reason: member.ReasonUnusable, Message: "it has left the fleet, and only a finalizer holds its Cluster",
+			}}
+		} else {
 			continue
 		}
-		now := observation{cluster, m.State(), r.capacity.Sample(m), findings[cluster.UID]}
 		switch {
 		case r.settled[cluster.Name] == now:
 			settled[cluster.Name] = now
@@ -143,7 +148,7 @@ func readyCondition(health member.Health) metav1.Condition {
 		c.Status = metav1.ConditionTrue
 	}
 	switch health.Reason {
-	case member.ReasonCredential:
+	case member.ReasonCredential, member.ReasonOtherCluster:
 		c.Reason = member.ReasonNotReachable
 	case member.ReasonUnusable:
 		c.Reason = member.ReasonDiscovery

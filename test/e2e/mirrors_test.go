@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -13,6 +14,8 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/watch"
@@ -321,6 +324,53 @@ func TestMirrorLabelsStayWithTheCluster(t *testing.T) {
 			t.Errorf("the view that should have only %s has shown %q", view, homes)
 		}
 	}
+}
+
+func TestMirrorTakesNoWriteForTheClusterThatHadItsAddress(t *testing.T) {
+	t.Parallel()
+	ns := flagsInBoth(t)
+	toEast, eastContext := east.NewRelay(t)
+	toWest, westContext := west.NewRelay(t)
+	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{eastContext, westContext}})
+	noError(t, g.AwaitClusters(t.Context(), "east", "west"))
+	noError(t, g.LabelCluster(t.Context(), "east", "env", "prod"))
+	noError(t, g.LabelCluster(t.Context(), "west", "env", "staging"))
+	staging := typedClient(t, fleetView(g, "/write/only/env=staging")).CoreV1().ConfigMaps(ns)
+	create := func() error {
+		_, err := staging.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "staged-"}}, metav1.CreateOptions{})
+		return err
+	}
+	fleettest.Eventually(t, create)
+
+	toEast.Redirect(west.Address)
+	toWest.Redirect(east.Address)
+	fleettest.Eventually(t, func() error {
+		err := create()
+		if err != nil && !apierrors.IsServiceUnavailable(err) {
+			t.Errorf("a write during the swap: got %v, want a 503", err)
+		}
+		return cmp.Or(err, mentions(getCluster(t, g, "west").Annotations[fleet.EntryAnnotation], "#east"))
+	})
+	awaitFleet(t, g, "east env=prod", "west env=staging")
+	awaitWhole(t, fleetView(g, "/only/env=prod"), configMapsPath(ns), "flags@east")
+	inProduction, err := east.Client.CoreV1().ConfigMaps(ns).List(t.Context(), metav1.ListOptions{})
+	noError(t, err)
+	if len(inProduction.Items) != 1 {
+		t.Errorf("production has %d ConfigMaps, want its own one", len(inProduction.Items))
+	}
+}
+
+func TestClusterAddBringsBackTheLabelsOfAnAbsentCluster(t *testing.T) {
+	t.Parallel()
+	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: lab.Contexts()})
+	noError(t, g.AwaitClusters(t.Context(), "east", "west"))
+	noError(t, g.LabelCluster(t.Context(), "east", "env", "prod"))
+	noError(t, g.SetMembers(west.Context()))
+	awaitFleet(t, g, "absent east env=prod", "west")
+	cli := clusterCLI(t, g.Config("", fleettest.Admin), east.Context())
+	cli.Run(t, "add", "east", "--token-wait=0")
+	awaitFleet(t, g, "east env=prod", "west")
+	cli.Run(t, "remove", "east")
 }
 
 func TestMirrorsOfAnInventoryKeepTheirIdentity(t *testing.T) {

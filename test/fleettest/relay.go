@@ -12,12 +12,12 @@ type Relay struct {
 	// Address is the host and port on which it listens.
 	Address string
 
-	targets  []string
 	listener net.Listener
 	wg       sync.WaitGroup
 
 	mu       sync.Mutex // guards the fields below
 	changed  *sync.Cond // signals a change of mode or conns
+	targets  []string
 	mode     relayMode
 	conns    map[net.Conn]struct{}
 	accepted int
@@ -77,6 +77,14 @@ func (r *Relay) Cut() {
 	r.changed.Broadcast()
 }
 
+// Redirect closes the open connections, and passes new ones to another address.
+func (r *Relay) Redirect(target string) {
+	r.mu.Lock()
+	r.targets = []string{target}
+	r.mu.Unlock()
+	r.Cut()
+}
+
 // Refuse closes the open connections, and each new one at once, until Restore.
 func (r *Relay) Refuse() {
 	r.setMode(refusing)
@@ -128,7 +136,7 @@ func (r *Relay) serve(client net.Conn) {
 	defer r.drop(client)
 	r.mu.Lock()
 	r.accepted++
-	first := r.accepted
+	first, targets := r.accepted, r.targets
 	if r.sticky {
 		first = 0
 	}
@@ -137,8 +145,8 @@ func (r *Relay) serve(client net.Conn) {
 		return
 	}
 	var server net.Conn
-	for i := 0; server == nil && i < len(r.targets); i++ {
-		server, _ = net.Dial("tcp", r.targets[(first+i)%len(r.targets)])
+	for i := 0; server == nil && i < len(targets); i++ {
+		server, _ = net.Dial("tcp", targets[(first+i)%len(targets)])
 	}
 	if server == nil {
 		return

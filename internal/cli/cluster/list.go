@@ -35,6 +35,6 @@ func (g *Gateway) List(ctx context.Context, selector, format string) error {
 	if err := printAbsent(g.out, format, absent); err != nil {
 		return err
 	}
-	g.say(`These are out of the fleet, and get their labels back when they return. To forget one, run "fleetgate cluster remove %s".`, absent[0].Name)
+	g.say(`What was set on these is kept, and returns when one is a member again. To forget one, run "fleetgate cluster remove %s".`, absent[0].Name)
 	return nil
 }

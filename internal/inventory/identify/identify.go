@@ -67,7 +67,7 @@ type Target struct {
 	Config *rest.Config
 }
 
-// Reader reads the UID of each target when it is new, when its member recovers, and at intervals.
+// Reader reads the UID of each target when it is new, when its member recovers or finds another cluster, and at intervals.
 type Reader[K comparable] struct {
 	members *member.Set
 	wake    chan struct{}
@@ -200,6 +200,10 @@ func (r *Reader[K]) follow(ctx context.Context, q *question, changed func()) {
 		target, round, slots := q.Target, q.round, r.slots[q.Address]
 		r.mu.Unlock()
 
+		var before member.Health
+		if target.Member != nil {
+			before = target.Member.LastCheck()
+		}
 		uid, err := r.read(ctx, target, slots)
 		if ctx.Err() != nil {
 			return
@@ -219,7 +223,7 @@ func (r *Reader[K]) follow(ctx context.Context, q *question, changed func()) {
 		select {
 		case <-ctx.Done():
 		case <-time.After(spacing):
-			r.awaitTurn(ctx, q, round, wait.Jitter(pause, 0.2))
+			r.awaitTurn(ctx, q, round, before, wait.Jitter(pause, 0.2))
 		}
 	}
 }
@@ -283,7 +287,8 @@ func (r *Reader[K]) reopenContradictedLocked(q *question, uid string) {
 }
 
 // awaitTurn returns when the next read is due. A member that is down is left to its own checks.
-func (r *Reader[K]) awaitTurn(ctx context.Context, q *question, round int, pause time.Duration) {
+// before is its health when the last read began.
+func (r *Reader[K]) awaitTurn(ctx context.Context, q *question, round int, before member.Health, pause time.Duration) {
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
 	var readySince time.Time
@@ -301,8 +306,9 @@ func (r *Reader[K]) awaitTurn(ctx context.Context, q *question, round int, pause
 		}
 		recovered := health.Ready && (wasDown || !readySince.IsZero() && !readySince.Equal(health.Since))
 		down := health.Probed && !health.Ready
-		answers := !down || health.Reason == member.ReasonNotReady || health.Reason == member.ReasonDiscovery
-		if reopened || recovered || due && answers {
+		other := health.Reason == member.ReasonOtherCluster
+		answers := !down || other || health.Reason == member.ReasonNotReady || health.Reason == member.ReasonDiscovery
+		if reopened || recovered || other && health != before || due && answers {
 			return
 		}
 		if wasDown = wasDown || down; health.Ready {
