@@ -88,7 +88,7 @@ func narrate(ctx context.Context, gateway *server.Gateway, out io.Writer) {
 	case <-gateway.Started():
 	}
 	try := "get pods -A"
-	if len(gateway.Report().Clusters) == 0 {
+	if !gateway.HasClusters() {
 		try = "get clusters"
 		_, _ = fmt.Fprintln(out, `There are no clusters yet: start with --members KUBECONFIG, run "fleetgate cluster add CONTEXT", or create a Cluster in the context `+fleet.GatewayContext+".")
 	}

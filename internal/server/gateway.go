@@ -214,6 +214,9 @@ func (g *Gateway) KubeconfigPath() string {
 // Started is closed when the gateway serves, knows its clusters and has written its kubeconfig.
 func (g *Gateway) Started() <-chan struct{} { return g.started }
 
+// HasClusters reports whether the fleet has a member. Unlike Report, it does not wait for the cache to learn of it.
+func (g *Gateway) HasClusters() bool { return len(g.members.List()) > 0 }
+
 func (g *Gateway) onClose(release func()) { g.closers = append(g.closers, release) }
 
 // Close releases what Open took. Run must have returned.
