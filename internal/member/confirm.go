@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptrace"
+	"strings"
 	"sync/atomic"
 )
 
@@ -32,6 +33,11 @@ type sighting struct {
 	dialled uint64
 	err     error
 }
+
+// separateKey marks the context of a request that gets a network connection of its own, which needs no confirmation.
+type separateKey struct{}
+
+func isSeparate(ctx context.Context) bool { return ctx.Value(separateKey{}) != nil }
 
 // expect sets the UID that c must lead to. c may be nil.
 func (c *Conn) expect(uid string) {
@@ -73,12 +79,19 @@ func (c *Conn) confirm(ctx context.Context, again bool) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 	s := &sighting{want: want, dialled: c.sockets.dialled.Load()}
+	if c.sockets.count() > 1 {
+		// An older connection may still lead where the address used to.
+		asking = context.WithValue(asking, separateKey{}, true)
+	}
 	uid, err := c.askUID(asking)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	if s.err = err; uid != "" && uid != *want {
 		s.err = fmt.Errorf("%w: kube-system has the UID %s, not %s", errOtherCluster, uid, *want)
+		if isSeparate(asking) {
+			c.sockets.closeAll() // so that ClusterUID sees the same
+		}
 	}
 	state.last.Store(s)
 	return s.err
@@ -88,7 +101,7 @@ func (c *Conn) confirm(ctx context.Context, again bool) error {
 // and its reply dropped if the cluster is known to be another.
 func (c *Conn) sendConfirmed(req *http.Request, send func(*http.Request) (*http.Response, error)) (*http.Response, error) {
 	ctx := req.Context()
-	if isRead(req.Method) && upgradeProtocol(req.Header) == "" {
+	if changesNothing(req) {
 		resp, err := send(req)
 		if err != nil {
 			return nil, err
@@ -117,4 +130,9 @@ func (c *Conn) sendConfirmed(req *http.Request, send func(*http.Request) (*http.
 		return nil, unconfirmedError{refusal}
 	}
 	return resp, err
+}
+
+// changesNothing reports whether req is a read, or a review of someone's rights.
+func changesNothing(req *http.Request) bool {
+	return isRead(req.Method) && upgradeProtocol(req.Header) == "" || strings.HasPrefix(req.URL.Path, "/apis/authorization.k8s.io/")
 }

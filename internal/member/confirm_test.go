@@ -1,8 +1,10 @@
 package member_test
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -97,6 +99,34 @@ func TestANewNetworkConnectionMustLeadToTheSameCluster(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAnUpgradeIsNotConfirmedByAnOlderConnection(t *testing.T) {
+	first, second := newChangeable(t, true), newChangeable(t, true)
+	second.answer.Store(new("second"))
+	var target atomic.Pointer[changeable]
+	target.Store(first)
+	spec := specOf("east", first.config())
+	spec.ClusterUID = "first"
+	spec.Config.Dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, target.Load().Listener.Addr().String())
+	}
+	m := add(runSet(t, member.Options{}), spec)
+	conn := awaitReason(t, m, member.ReasonReady).Conn
+	held, err := conn.Own(newRequest(t, http.MethodGet, "/hold", nil))
+	check(t, err)
+	defer func() { _ = held.Body.Close() }()
+	upgrade := http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
+	check(t, outcomeOf(t, conn, http.MethodGet, upgrade))
+
+	target.Store(second)
+	if err := outcomeOf(t, conn, http.MethodGet, upgrade); !apierrors.IsServiceUnavailable(err) || second.changes.Load() > 0 {
+		t.Errorf("got %v, and the other cluster has seen %d upgrades", err, second.changes.Load())
+	}
+	awaitReason(t, m, member.ReasonOtherCluster)
+	uid, err := m.ClusterUID(t.Context())
+	check(t, err)
+	check(t, equal(uid, "second"))
 }
 
 func TestAMemberIsReadyOnlyAsTheClusterThatIsExpected(t *testing.T) {

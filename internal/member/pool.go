@@ -163,7 +163,7 @@ func greetProxy(ctx context.Context, raw net.Conn, l *link, ca []byte) (net.Conn
 }
 
 func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
-	if len(req.Header["Upgrade"]) > 0 {
+	if len(req.Header["Upgrade"]) > 0 || isSeparate(req.Context()) {
 		return p.upgrades().RoundTrip(req)
 	}
 	if p.connected.Load() {

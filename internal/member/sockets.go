@@ -20,7 +20,7 @@ var errTooManyConnections = errors.New("the limit of connections to the cluster 
 type sockets struct {
 	life  context.Context
 	limit int
-	// dialled counts the connections that were ever made.
+	// dialled counts the connections that were ever made, but for the separate ones.
 	dialled atomic.Uint64
 
 	mu      sync.Mutex
@@ -50,7 +50,9 @@ func (s *sockets) dial(ctx context.Context, connect func(context.Context) (net.C
 	s.dialing--
 	if err == nil {
 		s.open[conn] = struct{}{}
-		s.dialled.Add(1)
+		if !isSeparate(ctx) {
+			s.dialled.Add(1)
+		}
 		count(1)
 	}
 	s.mu.Unlock()
@@ -63,6 +65,12 @@ func (s *sockets) dial(ctx context.Context, connect func(context.Context) (net.C
 		return nil, errClosed
 	}
 	return conn, nil
+}
+
+func (s *sockets) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.open)
 }
 
 func (s *sockets) closeAll() {
