@@ -27,6 +27,9 @@ type claim struct {
 	answer  identify.Answer
 	age     time.Duration // of the answer's Since
 
+	// known is what a user's Cluster has last been accepted as, and the address at which it showed that.
+	known fleet.Identity
+
 	mirror *record // the entry's, even if that has another address
 	absent *record // the entry's, with this address
 	// wasDuplicate is true if the entry was last listed as a duplicate, and duplicateOf is of what, if that still exists.
@@ -68,23 +71,6 @@ func entryClaim(key entryKey, entry source.Entry, s *snapshot) *claim {
 	return c
 }
 
-func registeredClaim(cluster *clusterv1alpha1.Cluster, s *snapshot) *claim {
-	c := &claim{key: registeredKey(cluster), fixed: cluster, standing: registered, answer: identify.Answer{Outcome: identify.Failed}}
-	c.Address, c.Clone = fleet.Address(cluster.Spec.APIEndpoint, cluster.Spec.ProxyURL), cluster.Annotations[fleet.CloneKey]
-	if answer, asked := s.answers[c.key]; asked {
-		c.answer = answer
-	} else if cluster.UsesAgent() && cluster.Spec.ID != "" {
-		c.answer = identify.Answer{Outcome: identify.Shown, UID: cluster.Spec.ID} // no other cluster's agent is admitted
-	}
-	if c.UID = c.answer.UID; !c.answered() {
-		c.UID = cluster.Status.KubeSystemUID
-	}
-	c.UID, c.age = cmp.Or(c.UID, cluster.Spec.ID), s.now.Sub(c.answer.Since)
-	return c
-}
-
-func registeredKey(c *clusterv1alpha1.Cluster) entryKey { return entryKey{id: string(c.UID)} }
-
 func (c *claim) shown() bool    { return c.answer.Outcome == identify.Shown }
 func (c *claim) answered() bool { return c.answer.Outcome >= identify.Hidden }
 
@@ -113,8 +99,10 @@ func (c *claim) steady() bool {
 }
 
 // onlyStandsIn reports whether the entry, if it takes another's cluster, is no successor of that entry:
-// it was a duplicate, or is named as a different clone.
-func (c *claim) onlyStandsIn() bool { return c.wasDuplicate || c.Clone != c.entry.Clone }
+// it was a duplicate, is named as a different clone, or has had a cluster of its own.
+func (c *claim) onlyStandsIn() bool {
+	return c.wasDuplicate || c.Clone != c.entry.Clone || c.mirror != nil && c.mirror.UID != "" || c.absent != nil && !c.absent.superseded()
+}
 
 // slowToAnswer reports whether a user's Cluster that was Ready has yet to say which cluster it is.
 func (c *claim) slowToAnswer() bool {

@@ -35,12 +35,11 @@ type connector struct {
 type inputs struct {
 	cluster              *clusterv1alpha1.Cluster
 	secret, impersonator *corev1.Secret
-	problem              string
+	problem, uid         string
 
 	// For a mirror that has its entry's connection:
 	entry       entryKey
 	fingerprint string
-	uid         string
 	withheld    bool
 }
 
@@ -59,7 +58,7 @@ func (c *connector) pass() {
 	for _, cluster := range s.clusters {
 		last := c.applied[cluster.Name]
 		if r := p.mirrors[cluster.UID]; r == nil {
-			members[cluster.Name] = c.applyRegistered(cluster, last)
+			members[cluster.Name] = c.applyRegistered(cluster, p.claims[registeredKey(cluster)].expectedUID(), last)
 		} else if now := c.applyMirror(p, s.view, r, last); now.cluster != nil {
 			members[cluster.Name] = now
 		}
@@ -211,8 +210,8 @@ func (c *connector) applyUnusable(r *record, last applied, problem string) appli
 	return c.apply(inputs{cluster: r.cluster, problem: problem}, member.Spec{Cluster: r.cluster, Err: errors.New(problem)})
 }
 
-func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, last applied) applied {
-	now := inputs{cluster: cluster}
+func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, uid string, last applied) applied {
+	now := inputs{cluster: cluster, uid: uid}
 	var err error
 	if now.secret, err = c.secret(cluster.Spec.SecretRef); err == nil {
 		now.impersonator, err = c.secret(cluster.Spec.ImpersonatorSecretRef)
@@ -223,7 +222,7 @@ func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, last appli
 	if now.same(last.inputs) {
 		return applied{now, last.spec}
 	}
-	spec := member.Spec{Cluster: cluster, Err: err}
+	spec := member.Spec{Cluster: cluster, ClusterUID: uid, Err: err}
 	if err == nil {
 		spec.Err = c.configure(&spec, now)
 	}

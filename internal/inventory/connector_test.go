@@ -128,6 +128,21 @@ func TestARebuildIsSeenThroughEveryEntry(t *testing.T) {
 	}
 }
 
+func TestAUsersClusterServesNothingOfAnotherCluster(t *testing.T) {
+	r, mine := newRig(t, 0), newStub(t).showing("M")
+	r.serve(entryAt("a", "prod", newStub(t).showing("P").URL))
+	r.create(metav1.ObjectMeta{Name: "mine"}, clusterv1alpha1.ClusterSpec{APIEndpoint: mine.URL})
+	r.awaitCluster("mine", func(c *clusterv1alpha1.Cluster) bool { return c.Status.KubeSystemUID == "M" })
+
+	mine.showing("P").server.CloseClientConnections()
+	if uid := uidBehind(r.Context(), r.state("mine")); uid != "" {
+		t.Errorf("the Cluster leads to %s", uid)
+	}
+	r.awaitCluster("mine", readyIs("ClusterNotReachable", "leads to another cluster"))
+	mine.showing("REBUILT")
+	r.awaitLeadsTo("mine", mine.URL, "REBUILT")
+}
+
 func TestTheStatusListsABoundedNumberOfDuplicates(t *testing.T) {
 	r, url := newRig(t, 0), newStub(t).showing("P").URL
 	entries := []source.Entry{entryAt("a", "prod", url), entryAt("z", "Z", url+"/proxy")}

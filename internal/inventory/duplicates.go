@@ -37,12 +37,14 @@ func listedDuplicates(s *snapshot) map[entryKey]duplicate {
 // finding is what a Cluster's status says of its identity. It is immutable.
 type finding struct {
 	name, uid string
+	// address is where a user's Cluster has shown uid.
+	address string
 	// duplicates begin with the first of each address, which are the ones to remember if the list is cut.
 	duplicates []clusterv1alpha1.DuplicateEntry
 }
 
 func (f *finding) equal(other *finding) bool {
-	return other != nil && f.name == other.name && f.uid == other.uid && slices.Equal(f.duplicates, other.duplicates)
+	return other != nil && f.name == other.name && f.uid == other.uid && f.address == other.address && slices.Equal(f.duplicates, other.duplicates)
 }
 
 // applyTo leaves the status alone if f is nil.
@@ -73,7 +75,7 @@ func (p *plan) findings(s *snapshot) (map[types.UID]*finding, map[entryKey]dupli
 		if cluster == nil || g.undecided {
 			continue
 		}
-		f := &finding{name: cluster.Name, uid: g.shownUID(), duplicates: covered[g]}
+		f := &finding{name: cluster.Name, uid: g.shownUID(), address: g.primary.known.Address, duplicates: covered[g]}
 		for _, c := range g.duplicates {
 			if c.wasDuplicate || !c.awaited() {
 				f.duplicates = append(f.duplicates, describeDuplicate(c.key, c.entry, c.Address, c.answer.Problem))
@@ -91,14 +93,10 @@ func (p *plan) findings(s *snapshot) (map[types.UID]*finding, map[entryKey]dupli
 
 // shownUID returns the last UID that the cluster of g has shown. A user's spec.id is not that.
 func (g *group) shownUID() string {
-	switch c := g.primary; {
-	case c.fixed == nil:
-		return cmp.Or(c.UID, g.record.UID)
-	case c.answered():
-		return c.answer.UID
-	default:
-		return c.fixed.Status.KubeSystemUID
+	if g.primary.fixed != nil {
+		return g.primary.known.UID
 	}
+	return cmp.Or(g.primary.UID, g.record.UID)
 }
 
 func describeDuplicate(key entryKey, entry source.Entry, address, failure string) clusterv1alpha1.DuplicateEntry {

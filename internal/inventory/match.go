@@ -9,14 +9,21 @@ import (
 type matcher struct {
 	*grouping
 	recordsByUID, recordsByAddress map[cloneKey][]*record
+	recordsByFormerUID             map[cloneKey][]*record
 	records                        []*record
 }
 
 // match applies each rule to all clusters before the next, so that a weaker sign never takes a
 // record from a stronger one.
 func match(gs *grouping, records []*record) {
-	m := &matcher{grouping: gs, records: records, recordsByUID: map[cloneKey][]*record{}, recordsByAddress: map[cloneKey][]*record{}}
+	m := &matcher{
+		grouping: gs, records: records,
+		recordsByUID: map[cloneKey][]*record{}, recordsByAddress: map[cloneKey][]*record{}, recordsByFormerUID: map[cloneKey][]*record{},
+	}
 	for _, r := range records {
+		if former := (cloneKey{r.FormerUID, r.Clone}); r.FormerUID != "" {
+			m.recordsByFormerUID[former] = append(m.recordsByFormerUID[former], r)
+		}
 		if uid := (cloneKey{r.UID, r.Clone}); r.UID != "" && !r.superseded() {
 			m.recordsByUID[uid] = append(m.recordsByUID[uid], r)
 		}
@@ -25,20 +32,26 @@ func match(gs *grouping, records []*record) {
 		}
 	}
 	for _, rule := range []func(*group) *record{
-		m.unchangedMirror, m.mirrorWithUID, m.newlyIdentifiedMirror, m.unchangedAbsent, m.absentWithUID,
+		m.unchangedMirror, m.rebuildUndone, m.mirrorWithUID, m.newlyIdentifiedMirror, m.unchangedAbsent, m.absentWithUID,
 		m.rebuilt, m.sameAddress, m.formerPrimary, m.sameName, m.formerTwin,
 	} {
 		for _, g := range gs.groups {
 			if g.record != nil || g.primary.fixed != nil {
 				continue
 			}
-			if r := rule(g); r != nil && r.group == nil {
+			if r := rule(g); r != nil && r.group == nil && !m.wasAnothers(g.primary, r) {
 				g.record, r.group = r, g
 			}
 		}
 	}
 	m.findTwins()
 	m.returnToUsersClusters()
+}
+
+// wasAnothers reports whether c shows what another record had before its rebuild. That is no rebuild of r.
+func (m *matcher) wasAnothers(c *claim, r *record) bool {
+	had := m.recordsByFormerUID[cloneKey{c.UID, c.Clone}]
+	return c.contradicts(r) && len(had) > 0 && !slices.Contains(had, r)
 }
 
 func firstFree(records []*record, fits func(*record) bool) *record {
@@ -53,6 +66,14 @@ func (m *matcher) withUID(c *claim) []*record { return m.recordsByUID[cloneKey{c
 // unchangedMirror does not look at the clone's name: an entry that gets or loses one still leads where it did.
 func (m *matcher) unchangedMirror(g *group) *record {
 	if c := g.primary; c.unmoved() && c.mirror.UID == c.UID {
+		return c.mirror
+	}
+	return nil
+}
+
+// rebuildUndone is for an address that leads again to the cluster from before the last rebuild.
+func (m *matcher) rebuildUndone(g *group) *record {
+	if c := g.primary; c.unmoved() && c.shown() && c.mirror.FormerUID == c.UID {
 		return c.mirror
 	}
 	return nil

@@ -53,7 +53,9 @@ func (g *group) marks() marks {
 	if r == nil {
 		return m
 	}
-	m.UID = cmp.Or(m.UID, r.UID)
+	if m.UID, m.FormerUID = cmp.Or(m.UID, r.UID), r.FormerUID; m.UID != r.UID {
+		m.FormerUID = r.UID
+	}
 	if r.isMirror() && r.Address == c.Address && !r.Unanswered {
 		m.Unanswered = false
 	}

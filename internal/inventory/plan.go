@@ -54,6 +54,7 @@ func newPlan(s *snapshot, previous map[entryKey]string) *plan {
 	p := &plan{claims: make(map[entryKey]*claim, len(s.view.entries)), mirrors: make(map[types.UID]*record, len(s.clusters))}
 	p.readClusters(s)
 	p.readAbsent(s)
+	p.acceptAnswers()
 	p.readEntries(s)
 
 	claims := slices.Collect(maps.Values(p.claims))
@@ -107,7 +108,7 @@ func (p *plan) readClusters(s *snapshot) {
 		p.mirrors[cluster.UID] = r
 		if s.view.unread.Has(m.key.source) {
 			p.claims[registeredKey(cluster)] = &claim{
-				key: registeredKey(cluster), fixed: cluster, Identity: m.Identity, standing: knownByUID,
+				key: registeredKey(cluster), fixed: cluster, Identity: m.Identity, known: m.Identity, standing: knownByUID,
 				answer: identify.Answer{Outcome: identify.Failed}, age: identify.Timeout,
 			}
 		} else {

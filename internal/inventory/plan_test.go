@@ -425,3 +425,50 @@ func TestAnAbsentClusterReturnsAsAUsersCluster(t *testing.T) {
 	w.list("prod@p")
 	w.expect("mine@p2 +prod", "other@d env=test", "absent "+devStays)
 }
+
+func TestAClusterThatReturnsAtAnothersAddressKeepsItsName(t *testing.T) {
+	w := prodAndDev(t)
+	w.list("dev@d")
+	w.set("d=P")
+	w.expect("prod@d env=prod", "absent "+devStays)
+	w.set("d=D")
+	w.list("prod@p", "dev@d")
+	w.expect("prod@p env=prod", devStays)
+}
+
+func TestAUIDFromBeforeARebuildIsNoOtherClustersRebuild(t *testing.T) {
+	w := prodAndDev(t)
+	w.set("p=X")
+	w.set("d=P")
+	w.expect("prod@p env=prod", "dev@d", "absent "+devStays)
+	w.set("p=P", "d=D")
+	w.expect("prod@p env=prod", devStays)
+}
+
+func TestAUsersClusterDoesNotBecomeAnotherOfTheFleet(t *testing.T) {
+	w := prodAndDev(t)
+	w.servers["m"] = "M"
+	w.register("mine", "m")
+	expect := func(uid string) {
+		t.Helper()
+		for range 2 {
+			w.settle()
+			if got := w.last.claims[registeredKey(w.clusters["mine"])].expectedUID(); got != uid {
+				t.Fatalf("its member must show %q, want %q", got, uid)
+			}
+			w.restart()
+		}
+	}
+	expect("M")
+	w.set("m=P")
+	expect("M")
+	w.list("dev@d")
+	expect("M")
+	w.set("m=REBUILT")
+	expect("REBUILT")
+
+	// The user means it.
+	w.settle()
+	w.clusters["mine"].Spec.APIEndpoint = "https://d"
+	expect("D")
+}

@@ -20,6 +20,8 @@ func (k entryKey) String() string { return k.source + ":" + k.id }
 // identity is the content of fleet.IdentityAnnotation.
 type identity struct {
 	fleet.Identity
+	// FormerUID is the UID before the last rebuild. If another entry shows it, that was no rebuild.
+	FormerUID string `json:"formerUID,omitempty"`
 	// Unanswered is true until the cluster has answered at the address. Until then the mirror does not serve.
 	Unanswered bool `json:"unanswered,omitempty"`
 	// EntryName is the name of the entry that the cluster is named after.

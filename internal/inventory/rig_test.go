@@ -187,7 +187,8 @@ func entryAt(file, name, endpoint string) source.Entry {
 
 // stub answers health checks and discovery under any path prefix, and records credentials.
 type stub struct {
-	URL string
+	URL    string
+	server *httptest.Server
 
 	mu   sync.Mutex // guards the rest
 	seen []string
@@ -230,7 +231,7 @@ func newStub(t *testing.T) *stub {
 		}
 	}))
 	t.Cleanup(server.Close)
-	s.URL = server.URL
+	s.URL, s.server = server.URL, server
 	return s
 }
 
