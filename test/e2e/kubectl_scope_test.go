@@ -88,7 +88,8 @@ func TestKubectlAppliesAPlainManifestToAViewOfOneCluster(t *testing.T) {
 
 func TestFleetSelectorsOfClustersFollowTheFleet(t *testing.T) {
 	t.Parallel()
-	ns, user, g := newNamespace(t), lab.NewUser(), ownGateway(t, lab.Contexts())
+	ns, user, g := newNamespace(t), lab.NewUser(), lab.NewGateway(t, fleettest.GatewayOptions{Members: lab.Contexts()})
+	noError(t, g.AwaitClusters(t.Context(), "east", "west"))
 	path := configMapsPath(ns)
 	for _, m := range lab.Members() {
 		addConfigMap(t, m, ns, "flags", "")
