@@ -23,11 +23,26 @@ const (
 // under /strict as the error that replaces the answer.
 func (c *call) reportGaps(gaps []cache.Gap) error {
 	message := c.gapMessage(gaps)
-	if message != "" && c.route.View.Strict {
+	if message != "" && c.needsWhole() {
 		return unavailable(message + "; the view without /strict shows what is known")
 	}
-	c.warn(message)
+	c.warnOfGaps(gaps)
 	return nil
+}
+
+// needsWhole reports whether the request must fail rather than be answered around a gap.
+func (c *call) needsWhole() bool { return c.route.View.Strict }
+
+// warnOfGaps names the gaps to people in a Warning, and to programs in a header of its own.
+func (c *call) warnOfGaps(gaps []cache.Gap) {
+	named := fleet.Gaps{Unnamed: !c.roster.Synced}
+	for _, gap := range gaps {
+		named.Clusters = append(named.Clusters, gap.Cluster.Name)
+	}
+	if !named.Empty() {
+		c.warn(c.gapMessage(gaps))
+		c.w.Header().Add(fleet.GapsHeader, named.String())
+	}
 }
 
 func (c *call) gapMessage(gaps []cache.Gap) string {

@@ -133,7 +133,7 @@ func (c *call) snapshotFor(s *source, l listing, limit int) (*paged, error) {
 	case l.Continue != "":
 		// The first page was judged; a gap that opened since does not make this snapshot wrong.
 		c.steadily(s, func() {})
-		c.warn(c.gapMessage(c.gaps(s)))
+		c.warnOfGaps(c.gaps(s))
 		if clock := c.cache.Clock(); !clock.SameRun(version) || version > clock.Now() {
 			return nil, expired("the continue token is from another replica or an earlier run of the gateway; list again")
 		}
