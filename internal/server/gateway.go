@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/compat/bcs"
 	"github.com/fleetgate/fleetgate/internal/inventory"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -161,6 +162,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 	limits, agents := g.options.Limits, g.wireAgents(ctx)
 	g.config.AddReadyzChecks(g.readiness())
 	g.config.BuildHandlerChainFunc = func(api http.Handler, c *genericserver.Config) http.Handler {
+		memory := budget.New(int64(limits.RequestMemory))
 		api = limits.guard(api)
 		forwarding := proxy.Options{StallTimeout: limits.StallTimeout}
 		own, cluster := chain.Authorized(api, c), proxy.New(g.members, forwarding)
@@ -173,6 +175,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 			Karmada:          g.options.Karmada.unlessDisabled(g.wireKarmada(cluster, own)),
 			BCS:              bcs.New(g.members, bcs.Options{Proxy: forwarding, MaxBodyBytes: int64(limits.BodyBytes), SharedIdentity: g.options.Hub.SharedIdentity}),
 			Hub:              hubRights,
+			Budget:           memory,
 			Observe:          g.requests.Observe,
 			MaxSelectorBytes: int(limits.SelectorBytes),
 			MaxSelectorTerms: limits.SelectorTerms,

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -19,6 +20,7 @@ import (
 type Limits struct {
 	BodyBytes, SelectorBytes, ObjectBytes ByteSize
 	HistoryBytes, TotalHistoryBytes       ByteSize
+	RequestMemory                         ByteSize
 	SelectorTerms, Clusters, CachedTypes  int
 	ExpressionCost                        int
 	Watches, UserWatches                  int
@@ -31,7 +33,7 @@ type Limits struct {
 func defaultLimits() Limits {
 	return Limits{
 		BodyBytes: 3 << 20, SelectorBytes: 64 << 10, ObjectBytes: 16 << 20,
-		HistoryBytes: 64 << 20, TotalHistoryBytes: 1 << 30,
+		HistoryBytes: 64 << 20, TotalHistoryBytes: 1 << 30, RequestMemory: budget.DefaultBytes,
 		SelectorTerms: 256, ExpressionCost: 100000, Clusters: registry.DefaultMaxClusters, CachedTypes: 1000,
 		Watches: 50000, UserWatches: 5000,
 		Snapshots: 1024, UserSnapshots: 128,
@@ -46,6 +48,7 @@ func (l *Limits) addFlags(fs *pflag.FlagSet) {
 	fs.Var(&l.ObjectBytes, "max-object-bytes", "The largest object of a member that is cached.")
 	fs.Var(&l.HistoryBytes, "max-history-bytes", "The changes kept for the watches of one type.")
 	fs.Var(&l.TotalHistoryBytes, "max-total-history-bytes", "The changes kept for the watches of all types.")
+	fs.Var(&l.RequestMemory, "max-request-memory", "The memory that all running requests share. One user gets at most half of it for large requests, and one request a quarter.")
 	count := func(p *int, name, usage string) { fs.IntVar(p, name, *p, usage) }
 	count(&l.SelectorTerms, "max-selector-terms", "The most terms in a selector.")
 	count(&l.ExpressionCost, "max-expression-cost", "The most that a search's expression may cost on one object, in the units of CEL.")

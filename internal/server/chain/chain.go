@@ -26,10 +26,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
-// Options holds the handlers and limits of a chain. All fields but Hub are required.
+// Options holds the handlers and limits of a chain. All fields but Hub and Budget are required.
 type Options struct {
 	// Own serves route.Own behind filters of its own.
 	Own http.Handler
@@ -41,6 +42,8 @@ type Options struct {
 	Karmada http.Handler
 	// Hub says who may use a cluster or another system's route. Nil lets every authenticated caller pass.
 	Hub authorizer.UnconditionalAuthorizer
+	// Budget gives an account to each request that is not merely passed on. Nil sets no bound.
+	Budget *budget.Budget
 	// Observe is told of each finished request for a cluster or the fleet.
 	Observe func(r *route.Request, code int, elapsed time.Duration)
 	// MaxSelectorBytes and MaxSelectorTerms limit the selectors of /only, taken together.
@@ -141,6 +144,11 @@ func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
 	if r.Kind == route.Cluster {
 		ch.Cluster.ServeHTTP(w, req)
 		return
+	}
+	if caller, ok := request.UserFrom(req.Context()); ok {
+		account := ch.Budget.Open(caller.GetName())
+		defer account.Close()
+		req = req.WithContext(budget.With(req.Context(), account))
 	}
 	if r.Kind.IsBCS() {
 		ch.BCS.ServeHTTP(w, req)
