@@ -38,6 +38,8 @@ type Options struct {
 	MaxTypes int
 	// MaxObjectBytes bounds one member's object. Zero means 16 MiB.
 	MaxObjectBytes int
+	// MaxClusterBytes bounds one member's objects of all types, as they are stored. Zero means 1 GiB.
+	MaxClusterBytes int64
 	// HistoryBytes bounds one type's history, and TotalHistoryBytes that of all.
 	// Zero means 64 MiB and 1 GiB.
 	HistoryBytes, TotalHistoryBytes int64
@@ -83,6 +85,7 @@ func New(set *member.Set, opts Options) *Cache {
 	opts.WatchTimeout = cmp.Or(opts.WatchTimeout, 5*time.Minute)
 	opts.MaxTypes = cmp.Or(opts.MaxTypes, 1000)
 	opts.MaxObjectBytes = cmp.Or(opts.MaxObjectBytes, 16<<20)
+	opts.MaxClusterBytes = cmp.Or(opts.MaxClusterBytes, 1<<30)
 	c := &Cache{
 		set: set, opts: opts, clock: store.NewClock(opts.Run), wake: make(chan struct{}, 1),
 		budget: store.NewBudget(cmp.Or(opts.HistoryBytes, 64<<20), cmp.Or(opts.TotalHistoryBytes, 1<<30)),

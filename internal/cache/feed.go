@@ -47,9 +47,10 @@ type feed struct {
 
 	interrupt context.CancelCauseFunc
 
-	decoder *object.Decoder
-	skipped int   // objects left out since the list began
-	reason  error // why the last one was
+	decoder  *object.Decoder
+	skipped  int      // objects left out since the list began
+	reason   error    // why the last one was
+	warnings []string // of the list's and the watch's replies
 
 	// mu orders the watch's changes to the store with those that writes make ahead of it.
 	mu      sync.Mutex
@@ -297,6 +298,7 @@ func (f *feed) setStatusLocked(state fleet.SyncState, message string) {
 func (f *feed) following() {
 	f.update(func() {
 		f.gone = false
+		f.typ.setWarningsLocked(f.follower, f.warnings)
 		if f.skipped == 0 {
 			f.setStatusLocked(fleet.Synced, "")
 		} else {

@@ -179,6 +179,9 @@ func (f *follower) settle(health member.Health, unserved Status, want scope, fee
 		unserved.Since, f.scopedAt, f.gone = time.Now(), time.Now(), false
 	}
 	f.health, f.unserved = health, unserved
+	if unserved.State != "" || want.empty() {
+		t.setWarningsLocked(f, nil)
+	}
 	for namespace := range f.feeds {
 		// Without a connection no feed runs, but the last states still describe the objects.
 		idle := f.conn == nil && want.covers(namespace)

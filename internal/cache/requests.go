@@ -78,7 +78,7 @@ func (f *feed) page(ctx context.Context, query url.Values, s *slot, each func(*o
 	stall := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
 	defer stall.Stop()
 	query.Set("includeObject", string(metav1.IncludeObject))
-	body, err := f.get(ctx, f.typ.Resource.Path(f.namespace), query, object.TableAccept)
+	body, err := f.getObjects(ctx, query)
 	if err != nil {
 		return metav1.ListMeta{}, err
 	}
@@ -93,10 +93,24 @@ func (f *feed) page(ctx context.Context, query url.Values, s *slot, each func(*o
 }
 
 func (f *feed) openWatch(ctx context.Context, version string, timeout time.Duration) (io.ReadCloser, error) {
-	return f.get(ctx, f.typ.Resource.Path(f.namespace), url.Values{
+	return f.getObjects(ctx, url.Values{
 		"watch": {"true"}, "resourceVersion": {version}, "allowWatchBookmarks": {"true"},
 		"timeoutSeconds": {strconv.Itoa(int(timeout.Seconds()))}, "includeObject": {string(metav1.IncludeObject)},
-	}, object.TableAccept)
+	})
+}
+
+// getObjects sends the feed's list or watch, and notes the reply's warnings.
+func (f *feed) getObjects(ctx context.Context, query url.Values) (io.ReadCloser, error) {
+	resp, err := f.conn.Own(member.NewGet(ctx, f.typ.Resource.Path(f.namespace), query, object.TableAccept))
+	if err != nil {
+		return nil, err
+	}
+	if err := member.Failure(resp); err != nil {
+		_ = resp.Body.Close()
+		return nil, err
+	}
+	f.warnings = withWarnings(f.warnings, resp.Header)
+	return resp.Body, nil
 }
 
 // currentVersion returns the version at which the member would list now.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fleetgate/fleetgate/internal/cache/store"
@@ -24,11 +25,13 @@ type Type struct {
 	cache   *Cache
 	objects *object.Type
 	lists   chan struct{} // slots for lists under way
+	warned  atomic.Bool   // warnings is not empty
 
 	mu        sync.Mutex // guards the fields below and the followers' shared state; never held across I/O
 	followers map[*Member]*follower
 	unsure    map[*follower]struct{} // followers that are not complete in all namespaces
 	leaving   map[string]*follower   // followers of removed members that still delete their objects
+	warnings  map[*follower][]string
 	running   int
 	changed   chan struct{}
 	closed    bool
@@ -55,7 +58,7 @@ func newType(c *Cache, r member.Resource) *Type {
 		Resource: r, Store: store.New(c.clock, c.budget), cache: c,
 		objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind)), lists: make(chan struct{}, maxLists),
 		followers: map[*Member]*follower{}, unsure: map[*follower]struct{}{}, leaving: map[string]*follower{},
-		changed: make(chan struct{}), asked: map[string]*ask{},
+		changed: make(chan struct{}), asked: map[string]*ask{}, warnings: map[*follower][]string{},
 	}
 }
 
@@ -157,6 +160,7 @@ func (t *Type) follow(members []*Member) (added []*follower) {
 			delete(t.followers, m)
 			delete(t.unsure, f)
 			t.leaving[m.Name], f.removed = f, true
+			t.setWarningsLocked(f, nil)
 			signal(f.wake)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"log"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -31,9 +32,10 @@ type Front struct {
 	proxy  *httputil.ReverseProxy
 	stop   context.CancelFunc
 
-	mu    sync.Mutex // guards calls and rules
-	calls []*Call
-	rules []*frontRule
+	mu      sync.Mutex // guards the fields below
+	calls   []*Call
+	rules   []*frontRule
+	dropped []string
 }
 
 // Call is a request that a Front received.
@@ -190,6 +192,15 @@ func (f *Front) Delay(match Match, d time.Duration) (undo func()) {
 	})
 }
 
+// DropHeaders removes from every request the headers whose names start with one of the prefixes, such
+// as "Impersonate-", until undo is called. Calls still show them. Open connections stay as they are.
+func (f *Front) DropHeaders(prefixes ...string) (undo func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.dropped = prefixes
+	return func() { f.DropHeaders() }
+}
+
 // Cut closes the clients' connections, and with them their watches.
 func (f *Front) Cut() { f.server.CloseClientConnections() }
 
@@ -205,6 +216,9 @@ func (f *Front) serve(w http.ResponseWriter, req *http.Request) {
 	var handler http.Handler = f.proxy
 	f.mu.Lock()
 	f.calls = append(f.calls, call)
+	for _, prefix := range f.dropped {
+		maps.DeleteFunc(req.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, prefix) })
+	}
 	if i := slices.IndexFunc(f.rules, func(r *frontRule) bool { return r.match(*call) }); i >= 0 {
 		handler = f.rules[i].handler
 	}
