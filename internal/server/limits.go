@@ -20,7 +20,7 @@ import (
 type Limits struct {
 	BodyBytes, SelectorBytes, ObjectBytes ByteSize
 	HistoryBytes, TotalHistoryBytes       ByteSize
-	RequestMemory                         ByteSize
+	ClusterBytes, RequestMemory           ByteSize
 	SelectorTerms, Clusters, CachedTypes  int
 	ExpressionCost                        int
 	Watches, UserWatches                  int
@@ -32,7 +32,7 @@ type Limits struct {
 
 func defaultLimits() Limits {
 	return Limits{
-		BodyBytes: 3 << 20, SelectorBytes: 64 << 10, ObjectBytes: 16 << 20,
+		BodyBytes: 3 << 20, SelectorBytes: 64 << 10, ObjectBytes: 16 << 20, ClusterBytes: 1 << 30,
 		HistoryBytes: 64 << 20, TotalHistoryBytes: 1 << 30, RequestMemory: budget.DefaultBytes,
 		SelectorTerms: 256, ExpressionCost: 100000, Clusters: registry.DefaultMaxClusters, CachedTypes: 1000,
 		Watches: 50000, UserWatches: 5000,
@@ -46,6 +46,7 @@ func (l *Limits) addFlags(fs *pflag.FlagSet) {
 	fs.Var(&l.BodyBytes, "max-body-bytes", "The largest request body that the gateway parses.")
 	fs.Var(&l.SelectorBytes, "max-selector-bytes", "The longest selector.")
 	fs.Var(&l.ObjectBytes, "max-object-bytes", "The largest object of a member that is cached.")
+	fs.Var(&l.ClusterBytes, "max-cluster-bytes", "The most that one member's objects of all types may take in the cache. Past it, that cluster is a gap.")
 	fs.Var(&l.HistoryBytes, "max-history-bytes", "The changes kept for the watches of one type.")
 	fs.Var(&l.TotalHistoryBytes, "max-total-history-bytes", "The changes kept for the watches of all types.")
 	fs.Var(&l.RequestMemory, "max-request-memory", "The memory that all running requests share. One user gets at most half of it for large requests, and one request a quarter.")

@@ -28,6 +28,7 @@ func (g *Gateway) wireView(own http.Handler) {
 		Idle:              g.options.CacheIdle,
 		MaxTypes:          limits.CachedTypes,
 		MaxObjectBytes:    int(limits.ObjectBytes),
+		MaxClusterBytes:   int64(limits.ClusterBytes),
 		HistoryBytes:      int64(limits.HistoryBytes),
 		TotalHistoryBytes: int64(limits.TotalHistoryBytes),
 	})
