@@ -113,6 +113,9 @@ func (c *Conn) hint() {
 // ActsAsStored reports whether a caller has at least the rights of the stored credential. As then sends
 // its requests as that credential, unless the member impersonates administrators.
 func (c *Conn) ActsAsStored(caller user.Info) bool {
+	if c.namesAdministrators && IsNamedAdministrator(caller) && !IsStored(caller) {
+		return false // the member is told the caller's own name and groups
+	}
 	return !c.opts.AlwaysImpersonate && (IsStored(caller) || c.impersonator == nil && IsAdministrator(caller))
 }
 

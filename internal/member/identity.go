@@ -20,7 +20,28 @@ const (
 
 // IsAdministrator reports whether a caller administers the gateway.
 func IsAdministrator(caller user.Info) bool {
-	return caller != nil && slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup)
+	return IsNamedAdministrator(caller) || caller != nil && slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup)
+}
+
+// namedAdministrator is a Go type and no group, so nothing of it reaches a member.
+type namedAdministrator struct{ user.Info }
+
+// AsAdministrator returns the caller as one who administers the gateway. Its name and groups are unchanged.
+func AsAdministrator(caller user.Info) user.Info {
+	if caller == nil || IsAdministrator(caller) {
+		return caller
+	}
+	return namedAdministrator{caller}
+}
+
+// IsNamedAdministrator reports whether only AsAdministrator makes a caller one. A member that is told
+// such a caller's name knows no special rights for it.
+func IsNamedAdministrator(caller user.Info) bool {
+	if stored, ok := caller.(storedCaller); ok {
+		caller = stored.Info
+	}
+	_, ok := caller.(namedAdministrator)
+	return ok
 }
 
 // storedCaller is a Go type and no attribute, so no header, token or certificate can make one.

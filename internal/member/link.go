@@ -61,6 +61,10 @@ func newLink(c *Conn, config *rest.Config) (*link, error) {
 		// The parser's error quotes the URL, which may hold a password.
 		return nil, errors.New("the server address is not an https:// or http:// URL")
 	}
+	// A tunnel, which has its own Dial, is inside TLS already.
+	if base.Scheme == "http" && config.Dial == nil && (config.BearerToken+config.BearerTokenFile+config.Username != "" || config.ExecProvider != nil || config.AuthProvider != nil) {
+		return nil, errors.New("the server address is http://, over which the credential would travel in clear text; use an https:// address")
+	}
 	l := &link{conn: c, config: config, base: url.URL{
 		Scheme:  base.Scheme,
 		Host:    base.Host,
