@@ -123,8 +123,7 @@ func (a *Account) waitLocked(ctx context.Context) {
 	a.waited = max(a.waited, before+time.Since(start)) // waits side by side count once
 }
 
-// TryReserve adds bytes that the request can do without, if they are there now. It leaves room
-// for those that cannot: it takes only while three quarters of the budget stay free.
+// TryReserve adds bytes to the account if that needs no wait.
 func (a *Account) TryReserve(bytes int64) bool {
 	if a == nil || bytes <= 0 {
 		return true
@@ -132,7 +131,7 @@ func (a *Account) TryReserve(bytes int64) bool {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.held+bytes <= b.total/4 && a.takeLocked(bytes)
+	return a.takeLocked(bytes)
 }
 
 func (a *Account) takeLocked(bytes int64) bool {

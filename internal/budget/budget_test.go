@@ -58,7 +58,7 @@ func TestWaiting(t *testing.T) {
 		b := New(DefaultBytes)
 		held, a, start := fill(t, b, "u", 32<<20), b.Open("u"), time.Now()
 		if a.TryReserve(4 << 20) {
-			t.Error("a busy budget gave memory that was not needed")
+			t.Error("a user got more than half without waiting")
 		}
 		time.AfterFunc(Wait/2, held[0].Close)
 		if err := a.Reserve(t.Context(), 32<<20); err != nil || time.Since(start) != Wait/2 {

@@ -36,7 +36,7 @@ func FuzzContinueTokens(f *testing.F) {
 		if err != nil || text == "" {
 			return
 		}
-		if isCached, isLive := store.IsGatewayVersion(got.Version), got.Member != ""; isCached == isLive || isCached && got.Sent < 0 {
+		if isCached, isLive := store.IsGatewayVersion(got.Version), got.Cluster != ""; isCached == isLive || isCached && got.Sent < 0 {
 			t.Fatalf("%+v continues no one list", got)
 		}
 		if again, err := parseToken(got.String()); err != nil || again != got {

@@ -1,18 +1,22 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"net/url"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -24,6 +28,10 @@ const (
 	liveTimeout = 30 * time.Second
 	// While replies arrive at least this fast, it is their length that takes the time, and no slow member.
 	healthyBytesPerSecond = 1 << 20
+	// maxWarnings bounds the members' warnings in one reply, and maxWarningBytes each.
+	maxWarnings, maxWarningBytes = 16, 1024
+	// replyFactor is the memory that a byte of an object takes while it is read, parsed and packed.
+	replyFactor = 3
 )
 
 // reading is one member's part of a request that does not use the cache.
@@ -33,6 +41,8 @@ type reading struct {
 	conn    *member.Conn
 	decoder object.Decoder
 	bytes   *atomic.Int64
+	// warnings are the member's Warning headers.
+	warnings []string
 }
 
 func (c *call) newReading(m *cache.Member, conn *member.Conn, t *object.Type, bytes *atomic.Int64) *reading {
@@ -59,11 +69,36 @@ func (r *reading) open(ctx context.Context, path string, params url.Values) (io.
 		}
 	}
 	params.Set("includeObject", string(metav1.IncludeObject))
-	body, err := r.conn.AsBody(r.caller, member.NewGet(ctx, path, params, object.TableAccept))
+	resp, err := r.conn.As(r.caller, member.NewGet(ctx, path, params, object.TableAccept))
 	if err != nil {
 		return nil, err
 	}
-	return countedBody{body, r.bytes}, nil
+	for _, header := range resp.Header.Values("Warning") {
+		if len(r.warnings) < maxWarnings && !slices.Contains(r.warnings, header) {
+			r.warnings = append(r.warnings, header)
+		}
+	}
+	if err := member.Failure(resp); err != nil {
+		_ = resp.Body.Close()
+		return nil, err
+	}
+	return countedBody{resp.Body, r.bytes}, nil
+}
+
+// passOn adds the texts of a member's Warning headers that the reply does not have yet.
+func (c *call) passOn(headers []string) {
+	if len(headers) == 0 {
+		return
+	}
+	sent, _ := utilnet.ParseWarningHeaders(c.w.Header().Values("Warning"))
+	warnings, _ := utilnet.ParseWarningHeaders(headers) // one that does not parse is left out, as clients do
+	for _, warning := range warnings {
+		warning.Text = strings.ToValidUTF8(warning.Text[:min(len(warning.Text), maxWarningBytes)], "")
+		if len(sent) < maxWarnings && !slices.ContainsFunc(sent, func(w utilnet.WarningHeader) bool { return w.Text == warning.Text }) {
+			c.warn(warning.Text)
+			sent = append(sent, warning)
+		}
+	}
 }
 
 func (r *reading) get(ctx context.Context, params url.Values) (*store.Entry, error) {
@@ -72,15 +107,26 @@ func (r *reading) get(ctx context.Context, params url.Values) (*store.Entry, err
 		return nil, err
 	}
 	defer func() { _ = body.Close() }()
-	text, err := r.decoder.ReadReply(body)
+	account := budget.From(ctx)
+	metered := account.Meter(ctx, body, replyFactor)
+	text, err := r.decoder.ReadReply(metered)
 	if err == nil {
 		_, err = r.decoder.ReadObject(text)
 	}
-	if err != nil {
+	kept := 0
+	defer func() { account.Release(metered.Reserved() - int64(kept)) }()
+	if refusal := metered.Refusal(); refusal != nil {
+		return nil, requestError{refusal}
+	} else if err != nil {
 		return nil, errBadReply(r.cluster.Name, err)
 	}
-	return r.entry(), nil
+	e := r.entry()
+	kept = e.Size()
+	return e, nil
 }
+
+// requestError ends a whole request, although it arose while one member was asked.
+type requestError struct{ error }
 
 // entry returns the object that the decoder has just read.
 func (r *reading) entry() *store.Entry {
@@ -88,16 +134,22 @@ func (r *reading) entry() *store.Entry {
 }
 
 type outcome[T any] struct {
-	member *cache.Member
-	stored bool // the member was asked as the stored credential
-	value  T
-	err    error
+	member   *cache.Member
+	stored   bool // the member was asked as the stored credential
+	value    T
+	warnings []string
+	err      error
 }
 
 // gather asks members in parallel. It returns the answers, and the gaps for those that gave none.
 // A member that lacks the object or the type gives neither. An error stands for the whole request:
 // it is the only member's, or the request is at fault and no member accepts it, or every member forbids it.
 func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *reading) (T, error)) (values []T, gaps []cache.Gap, err error) {
+	return gatherWith(c, members, c.needsWhole(), ask)
+}
+
+// gatherWith is gather with the choice of whether to wait for members that fall behind the others.
+func gatherWith[T any](c *call, members []*cache.Member, patient bool, ask func(context.Context, *reading) (T, error)) (values []T, gaps []cache.Gap, err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, liveTimeout)
 	defer cancel()
 	outcomes, t := make(chan outcome[T], len(members)), object.NewPassingType(c.kind())
@@ -114,8 +166,9 @@ func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *
 		default:
 			asked++
 			go func() {
-				value, err := ask(ctx, c.newReading(m, state.Conn, t, &bytes))
-				outcomes <- outcome[T]{m, state.Conn.ActsAsStored(c.caller), value, err}
+				r := c.newReading(m, state.Conn, t, &bytes)
+				value, err := ask(ctx, r)
+				outcomes <- outcome[T]{m, state.Conn.ActsAsStored(c.caller), value, r.warnings, err}
 			}()
 		}
 	}
@@ -123,10 +176,13 @@ func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *
 		return nil, nil, unavailable("cluster " + describeGaps(gaps) + " cannot be asked now; \"fleetgate status\" tells why")
 	}
 	var forbidden []error
-	all := collect(outcomes, asked, &bytes, c.route.View.Strict, cancel)
+	all := collect(outcomes, asked, &bytes, patient, cancel)
 	accepted := slices.ContainsFunc(all, func(o outcome[T]) bool { return o.err == nil })
 	for _, o := range all {
-		switch {
+		if fatal, ok := errors.AsType[requestError](o.err); ok {
+			return nil, nil, fatal.error
+		}
+		switch c.passOn(o.warnings); {
 		case o.err == nil:
 			values = append(values, o.value)
 		case apierrors.IsNotFound(o.err):
@@ -143,6 +199,9 @@ func gather[T any](c *call, members []*cache.Member, ask func(context.Context, *
 	}
 	if len(forbidden) == asked && asked > 0 {
 		err = forbidden[0]
+		if len(gaps) > 0 && len(members) > asked { // one that was not asked may allow it
+			err = cmp.Or(c.reportGaps(gaps), err)
+		}
 	}
 	return values, gaps, errors.Join(err, c.ctx.Err())
 }

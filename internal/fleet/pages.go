@@ -14,15 +14,24 @@ import (
 
 // token is a continue token. It carries no rights: each page is judged as a new request.
 type token struct {
-	// Version and Head name the snapshot of a cached list, and After is the last key sent.
+	// Version and Head name the snapshot of a cached list. After is the last key sent of it, or of a sorted live list.
 	Version int64      `json:"version,omitempty"`
 	Head    int64      `json:"head,omitempty"`
 	After   object.Key `json:"after,omitempty"`
-	// Sent is how many objects of a sorted list have been sent.
-	Sent int `json:"sent,omitempty"`
-	// Cluster and Member continue a live list of one cluster, with that member's own token.
-	Cluster string `json:"cluster,omitempty"`
-	Member  string `json:"member,omitempty"`
+	// Sent is how many objects of a sorted list have been sent. In a live one, Sum is the sum of their keys' hashes.
+	Sent int    `json:"sent,omitempty"`
+	Sum  uint64 `json:"sum,omitempty"`
+
+	// Cluster is where a live list goes on: in Namespace if those are read one by one, and with
+	// Member, that member's own token, if it has begun there.
+	Cluster   string `json:"cluster,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Member    string `json:"member,omitempty"`
+	// Missing are the clusters that have failed a live list so far, with commas between them.
+	Missing string `json:"missing,omitempty"`
+	// Chunk and Pace carry over what a live list has learned; see liveScan.
+	Chunk int           `json:"chunk,omitempty"`
+	Pace  time.Duration `json:"pace,omitempty"`
 }
 
 func (t token) String() string {
@@ -40,7 +49,7 @@ func parseToken(text string) (t token, err error) {
 	decoder.DisallowUnknownFields()
 	if err == nil && decoder.Decode(&t) == nil {
 		isCached := store.IsGatewayVersion(t.Version) && t.After != "" && t.Sent >= 0 && t.Cluster == "" && t.Member == ""
-		if isLive := t.Cluster != "" && t.Member != "" && t.Version == 0; isCached || isLive {
+		if isLive := t.Cluster != "" && t.Version == 0 && t.Sent >= 0 && t.Chunk >= 0 && t.Pace >= 0; isCached || isLive {
 			return t, nil
 		}
 	}

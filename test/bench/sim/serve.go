@@ -36,6 +36,9 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		refuse(w, http.StatusNotFound, "no simulated cluster is named "+name)
 	case path == "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews" && req.Method == http.MethodPost:
 		f.review(w, req, c)
+	case path == "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews" && req.Method == http.MethodPost:
+		w.WriteHeader(http.StatusCreated)
+		send(w, authorizationv1.SelfSubjectRulesReview{})
 	case req.Method != http.MethodGet, query.Has("labelSelector"), query.Has("fieldSelector"), req.Header.Get("Impersonate-User") != "":
 		refuse(w, http.StatusBadRequest, "writes, selectors and reads as another user are not simulated")
 	default:

@@ -1,0 +1,84 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/fleetgate/fleetgate/internal/budget"
+)
+
+const (
+	liveEntryBytes  = 192     // beside an object's own
+	liveMemberBytes = 8 << 10 // a request to a member, before its reply
+	liveStepBytes   = 128 << 10
+)
+
+// errNoRoom says that a live list must wait for memory. It does so with no reply open, since
+// each open one can make its connection hold a window of unread bytes.
+var errNoRoom = errors.New("the list has to wait for memory")
+
+// liveMemory is what a live list holds. A list that outgrows the small ones reserves all that its
+// reading needs at once: it is refused early or not at all, and few such lists run together.
+type liveMemory struct {
+	account *budget.Account
+	// window is about how much is read ahead, and how much a page holds.
+	window int64
+
+	mu                     sync.Mutex
+	used, reserved, wanted int64
+}
+
+func newLiveMemory(account *budget.Account) *liveMemory {
+	return &liveMemory{account: account, window: account.Limit() / 6}
+}
+
+// add counts more bytes, or returns errNoRoom and counts none.
+func (m *liveMemory) add(bytes int64) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if need := m.used + bytes; need > m.reserved {
+		if need += liveStepBytes; need > budget.SmallBytes {
+			need = max(need, 3*m.window)
+		}
+		if !m.account.TryReserve(need - m.reserved) {
+			m.wanted = max(m.wanted, need)
+			return errNoRoom
+		}
+		m.reserved = need
+	}
+	m.used += bytes
+	return nil
+}
+
+func (m *liveMemory) free(bytes int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.used -= bytes
+}
+
+// await gets what add could not, or returns the budget's refusal. No member is being read meanwhile.
+func (m *liveMemory) await(ctx context.Context) error {
+	if err := m.account.Reserve(ctx, m.wanted-m.reserved); err != nil {
+		return err
+	}
+	m.reserved = max(m.reserved, m.wanted)
+	return nil
+}
+
+// hold is add for a caller that can wait.
+func (m *liveMemory) hold(ctx context.Context, bytes int64) error {
+	for m.add(bytes) != nil {
+		if err := m.await(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r rows) liveBytes() (bytes int64) {
+	for _, e := range r {
+		bytes += int64(e.Size()) + liveEntryBytes
+	}
+	return bytes
+}
