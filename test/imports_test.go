@@ -26,6 +26,7 @@ func layer(pkg string) int {
 		{"internal/object"},
 		{"internal/inventory", "internal/registry"},
 		{"internal/member", "internal/tunnel"},
+		{"internal/budget", "internal/redact"},
 		{"client"},
 		{"api"},
 	}

@@ -44,6 +44,9 @@ type Format struct {
 // IsTable reports whether the client asked for a Table.
 func (f Format) IsTable() bool { return f.as == asTable }
 
+// IsProtobuf reports whether the reply is protobuf, for which a list goes through its items twice.
+func (f Format) IsProtobuf() bool { return f.mediaType == runtime.ContentTypeProtobuf }
+
 // Negotiate picks a format. JSON wins wherever the client accepts it, since objects are stored so.
 // typed says that the type has a protobuf form.
 func Negotiate(header http.Header, query url.Values, shape Shape, typed bool) (Format, error) {

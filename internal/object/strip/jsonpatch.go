@@ -70,7 +70,11 @@ func (s *Stripper) dropsOperation(operation []byte, parent *refs.Field, key stri
 // follow returns the field at a JSON pointer, with its parent, which is never nil, and its last key.
 func (s *Stripper) follow(pointer string) (parent *refs.Field, key string, f *refs.Field) {
 	parent, f = &refs.Field{}, s.Fields
-	for _, step := range strings.Split(pointer, "/")[1:] {
+	_, steps, found := strings.Cut(pointer, "/")
+	if !found {
+		return parent, "", f
+	}
+	for step := range strings.SplitSeq(steps, "/") {
 		if f == nil {
 			return &refs.Field{}, "", nil
 		}
