@@ -1,6 +1,12 @@
 package fleet
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // The query parameters that a list in the fleet view takes beside those of Kubernetes.
 const (
@@ -34,6 +40,8 @@ type Counts struct {
 	By string `json:"by"`
 	// Total is the number of objects. One with several values is in several Items.
 	Total int `json:"total"`
+	// Failed is the number of objects on which the expression failed. They are not in Total.
+	Failed int `json:"failed,omitempty"`
 	// Items are sorted by count, the largest first, and then by value.
 	Items []Count `json:"items"`
 }
@@ -42,4 +50,40 @@ type Counts struct {
 type Count struct {
 	Value string `json:"value"`
 	Count int    `json:"count"`
+}
+
+// FailuresHeader is on an answer that leaves out objects because the expression failed on them.
+// Its value is their number, a space, and the first cause as a quoted string.
+const FailuresHeader = "Fleetgate-Where-Failures"
+
+// FailuresAnnotation is on a bookmark that tells a watch of a change on which the expression failed.
+// It comes before the change's event, if there is one, and has a value like that of FailuresHeader.
+const FailuresAnnotation = "fleetgate.dev/where-failures"
+
+// Failures are the objects of which an expression could say neither yes nor no. Each page of a list has its own.
+type Failures struct {
+	Count int
+	// First names one of the objects, the cause, and where there is one a form that avoids it.
+	First string
+}
+
+// ParseFailures returns the failures that a value of FailuresHeader or FailuresAnnotation tells of.
+func ParseFailures(value string) (f Failures) {
+	count, first, _ := strings.Cut(value, " ")
+	f.Count, _ = strconv.Atoi(count)
+	f.First, _ = strconv.Unquote(first)
+	return f
+}
+
+// Value returns what ParseFailures reads.
+func (f Failures) Value() string {
+	return strconv.Itoa(f.Count) + " " + strconv.QuoteToASCII(f.First)
+}
+
+// String returns the text of the warning that goes with the header.
+func (f Failures) String() string {
+	if f.Count == 1 {
+		return "where failed on 1 object, which may match or not: " + f.First
+	}
+	return fmt.Sprintf("where failed on %d objects, which may match or not; the first is %s", f.Count, f.First)
 }

@@ -50,14 +50,19 @@ func (c *call) definition(m *cache.Member, resource schema.GroupResource) *apiex
 	return crd
 }
 
-// schemas returns the schemas of the request's type in a few of the members that the caller reads.
-func (c *call) schemas() (schemas []*apiextensionsv1.JSONSchemaProps) {
+// definers returns a few of the members that the caller reads, and that can show the type's CRD now.
+func (c *call) definers() []*cache.Member {
 	members := slices.DeleteFunc(slices.Clone(c.readable()), func(m *cache.Member) bool {
 		state := m.Link.State()
 		_, serves := state.APIs.Find(c.resource.GVR)
 		return !serves || !state.Health.Ready
 	})
-	definitions := make([]*apiextensionsv1.CustomResourceDefinition, min(len(members), maxDefinitions))
+	return members[:min(len(members), maxDefinitions)]
+}
+
+// schemas returns the schemas that members have of the request's type.
+func (c *call) schemas(members []*cache.Member) (schemas []*apiextensionsv1.JSONSchemaProps) {
+	definitions := make([]*apiextensionsv1.CustomResourceDefinition, len(members))
 	var reads sync.WaitGroup
 	for i := range definitions {
 		reads.Go(func() { definitions[i] = c.definition(members[i], c.resource.GVR.GroupResource()) })

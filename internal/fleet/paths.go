@@ -28,6 +28,9 @@ func (c *call) checkCachedPaths(s *source) error {
 }
 
 func (c *call) checkPaths(objects iter.Seq[*store.Entry]) error {
+	if err := c.prepareSearch(); err != nil { // a watch that sends no first list comes only here
+		return err
+	}
 	if c.resuming || len(c.query.OpenPaths()) == 0 {
 		return nil
 	}
@@ -56,7 +59,7 @@ func (c *call) dropDeclared(paths []query.OpenPath) ([]query.OpenPath, error) {
 		return paths, nil
 	}
 	refusals, possible := map[declaredPath]error{}, map[declaredPath]bool{}
-	for _, schema := range c.schemas() {
+	for _, schema := range c.schemas(c.definers()) {
 		paths = slices.DeleteFunc(paths, func(p query.OpenPath) bool {
 			if !p.Custom {
 				return false

@@ -2,12 +2,13 @@ package fleet
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"slices"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -33,8 +34,9 @@ func rowOf(e *store.Entry) query.Row {
 	return query.Row{Object: &e.Object, ClusterLabels: e.Cluster.Labels(), Version: e.Version}
 }
 
-// filter returns the first entries that pass the part of the query which a store cannot judge.
-// A limit of zero means all.
+// filter returns the first entries that pass the part of the query which a store cannot judge, and
+// notes those on which the expression fails. A limit of zero means all. Otherwise the last match
+// only shows that a page follows, so the failures that lead up to it are left to that page.
 func (c *call) filter(entries iter.Seq[*store.Entry], limit int) (matches rows, err error) {
 	full := func() bool { return limit > 0 && len(matches) >= limit }
 	if !c.query.SelectsContent() {
@@ -45,18 +47,28 @@ func (c *call) filter(entries iter.Seq[*store.Entry], limit int) (matches rows, 
 		}
 		return matches, nil
 	}
+	if err := c.prepareSearch(); err != nil {
+		return nil, err
+	}
 	var batch rows
-	var failure error
-	size, evaluated := firstBatch, false
+	var firstFailed query.Row
+	size, failed := firstBatch, 0 // since the last match
 	judge := func() {
-		var v query.Verdicts
-		v, err = c.query.Filter(c.ctx, batch)
-		for i, e := range batch {
-			if v.Matches[i] && !full() {
-				matches = append(matches, e)
+		var verdicts []query.Verdict
+		verdicts, err = c.query.Filter(c.ctx, batch)
+		for i := 0; i < len(batch) && err == nil && !full(); i++ {
+			switch verdicts[i] {
+			case query.Failed:
+				if failed++; failed == 1 {
+					firstFailed = batch.Row(i)
+				}
+			case query.Matched:
+				if matches = append(matches, batch[i]); !full() {
+					c.query.NoteFailures(failed, firstFailed)
+				}
+				failed = 0
 			}
 		}
-		failure, evaluated = cmp.Or(failure, v.Failure), evaluated || v.Evaluated
 		batch, size = batch[:0], min(2*size, largestBatch)
 	}
 	for e := range entries {
@@ -69,10 +81,45 @@ func (c *call) filter(entries iter.Seq[*store.Entry], limit int) (matches rows, 
 	if len(batch) > 0 {
 		judge()
 	}
-	if failure != nil && !evaluated {
-		c.warn(fmt.Sprintf("where could be evaluated on no object: %.200v", failure))
-	}
+	c.query.NoteFailures(failed, firstFailed)
 	return matches, err
+}
+
+// prepareSearch gives the query what only an authorized request can know. It does so once.
+func (c *call) prepareSearch() error {
+	if !c.query.AwaitsSchema() {
+		return nil
+	}
+	members := c.definers()
+	source := c.resource.GVR.String()
+	for _, m := range members {
+		source += "\x00" + m.Name
+	}
+	return c.query.UseSchemas(source, func() ([]*apiextensionsv1.JSONSchemaProps, bool) {
+		schemas := c.schemas(members)
+		return schemas, len(schemas) == len(members)
+	})
+}
+
+// takeFailures returns the objects on which the expression has failed since the last call.
+// Under /strict any is an error.
+func (c *call) takeFailures() (fleet.Failures, error) {
+	failures := c.query.TakeFailures()
+	if failures.Count > 0 && c.needsWhole() {
+		return failures, badRequest("%s", failures)
+	}
+	return failures, nil
+}
+
+// reportFailures tells of the objects on which the expression failed, in a header and a Warning, and returns their number.
+func (c *call) reportFailures() (int, error) {
+	failures, err := c.takeFailures()
+	// The first page of a sorted list has told of all, even if a later one has to sort again.
+	if err == nil && failures.Count > 0 && (!c.query.Sorts() || c.params.Get("continue") == "") {
+		c.w.Header().Set(fleet.FailuresHeader, failures.Value())
+		c.warn(failures.String())
+	}
+	return failures.Count, err
 }
 
 // arrange filters entries that come in the order of their keys, and puts them in the query's order.
@@ -81,8 +128,14 @@ func (c *call) arrange(entries iter.Seq[*store.Entry]) (rows, error) {
 	if err == nil {
 		err = c.checkUnambiguous(matches)
 	}
+	if err == nil && c.route.Info.Verb == "watch" { // these are its first events, and it writes no list
+		_, err = c.reportFailures()
+	}
 	if err != nil || !c.query.Sorts() {
 		return matches, err
+	}
+	if err := c.prepareSearch(); err != nil {
+		return nil, err
 	}
 	indexes, err := c.query.Sort(c.ctx, matches)
 	sorted := make(rows, len(indexes))
@@ -103,17 +156,19 @@ func (c *call) checkUnambiguous(entries rows) error {
 
 // writeList answers a list request with entries, or with their counts.
 func (c *call) writeList(format reply.Format, layouts []*object.Columns, meta metav1.ListMeta, entries iter.Seq[*store.Entry]) error {
-	out := c.replies.New(c.w, format, c.kind(), layouts)
-	defer out.Close()
-	c.noteListed()
 	if c.query.Counts() {
 		counts, err := c.query.Count(c.ctx, rows(slices.Collect(entries)))
 		if err != nil {
 			return err
 		}
-		counts.ResourceVersion = meta.ResourceVersion
-		return out.Counts(counts)
+		return c.writeCounts(format, meta, counts)
 	}
+	if _, err := c.reportFailures(); err != nil {
+		return err
+	}
+	out := c.replies.New(c.w, format, c.kind(), layouts)
+	defer out.Close()
+	c.noteListed()
 	return out.List(meta, func(yield func(reply.Item) bool) {
 		for e := range entries {
 			if !yield(c.item(e)) {
@@ -121,4 +176,15 @@ func (c *call) writeList(format reply.Format, layouts []*object.Columns, meta me
 			}
 		}
 	})
+}
+
+func (c *call) writeCounts(format reply.Format, meta metav1.ListMeta, counts *fleet.Counts) (err error) {
+	if counts.Failed, err = c.reportFailures(); err != nil {
+		return err
+	}
+	counts.ResourceVersion = meta.ResourceVersion
+	out := c.replies.New(c.w, format, c.kind(), nil)
+	defer out.Close()
+	c.noteListed()
+	return out.Counts(counts)
 }

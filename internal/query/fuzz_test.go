@@ -142,7 +142,7 @@ func FuzzSearches(f *testing.F) {
 			t.Fatalf("got %v, want a 400", err)
 		}
 		for i, row := range rows {
-			if matches, _ := q.MatchesContent(row, &object.Unpacked{}); err == nil && matches != verdicts.Matches[i] {
+			if matches, _ := q.MatchesContent(row, &object.Unpacked{}); err == nil && matches != (verdicts[i] == Matched) {
 				t.Fatalf("a list and a watch disagree about row %d", i)
 			}
 		}

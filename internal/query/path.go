@@ -12,6 +12,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/query/shape"
 )
 
 // Path is a dotted path into an object. It passes through arrays to every element, unless it gives
@@ -106,8 +107,8 @@ type leaf struct {
 }
 
 // admits reports whether a value of a shape can be written as text. The empty text is an absent value.
-func admits(shape, text string) bool {
-	switch shape {
+func admits(schemaType, text string) bool {
+	switch schemaType {
 	case "boolean":
 		return text == "" || text == "true" || text == "false"
 	case "integer", "number":
@@ -116,8 +117,8 @@ func admits(shape, text string) bool {
 	return true
 }
 
-func errShape(shape, text string) error {
-	return fmt.Errorf("it is of type %s and never %.100q, so every object would match", shape, text)
+func errShape(schemaType, text string) error {
+	return fmt.Errorf("it is of type %s and never %.100q, so every object would match", schemaType, text)
 }
 
 var errNoList = errors.New("only a list takes an index")
@@ -171,7 +172,7 @@ func (p Path) check(t reflect.Type) (leaf, error) {
 			t, always, open, i = t.Elem(), false, true, i+1
 			continue
 		case kind == reflect.Struct:
-			if field, ok := jsonFields(t)[steps[i]]; ok && indexed[i] && field.Kind() != reflect.Slice {
+			if field, ok := shape.JSONFields(t)[steps[i]]; ok && indexed[i] && field.Kind() != reflect.Slice {
 				return leaf{}, errNoList
 			} else if ok {
 				t, i = field, i+1
@@ -201,24 +202,11 @@ func zeroText(t reflect.Type, always bool) string {
 	return ""
 }
 
-func jsonFields(t reflect.Type) map[string]reflect.Type {
-	found := map[string]reflect.Type{}
-	for field := range t.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == "" && field.Anonymous && field.Type.Kind() == reflect.Struct {
-			maps.Copy(found, jsonFields(field.Type))
-		} else if name != "" && name != "-" {
-			found[name] = field.Type
-		}
-	}
-	return found
-}
-
 func hint(t reflect.Type) string {
 	if t.Kind() != reflect.Struct {
 		return ""
 	}
-	return hintOf(slices.Collect(maps.Keys(jsonFields(t))))
+	return hintOf(slices.Collect(maps.Keys(shape.JSONFields(t))))
 }
 
 func hintOf(fields []string) string {

@@ -4,7 +4,6 @@ package query
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -13,8 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
+	"github.com/fleetgate/fleetgate/internal/query/where"
 )
 
 // Limits bound a selector or an expression.
@@ -49,7 +50,7 @@ type Input struct {
 	Compiler *Compiler
 }
 
-// Query is a parsed Input. It is immutable.
+// Query is a parsed Input, for one request. Its tests of clusters and labels are safe for concurrent use.
 type Query struct {
 	// Namespace and Name, where set, are those of every match, as its member knows them.
 	Namespace, Name string
@@ -67,14 +68,22 @@ type Query struct {
 	fields    []fieldTest
 	terms     []fieldTest // of the field selector, those on name and namespace too
 	openPaths []OpenPath
-	where     *expression
+	where     *where.Expression
 	order     []key
 	countBy   *key
+
+	compiler *Compiler
+	// run is where on the request's type. It holds what the request may still spend.
+	run *where.Run
+	// awaitsSchema is set while a CRD's schema could still change what the query means.
+	awaitsSchema bool
+	// failures are the objects of the answer on which where has failed.
+	failures fleet.Failures
 }
 
 // Parse reads an Input. Its errors are 400 Statuses.
 func Parse(in Input) (*Query, error) {
-	q := &Query{Selector: slices.Clip(in.Only)}
+	q := &Query{Selector: slices.Clip(in.Only), compiler: in.Compiler}
 	if q.Namespace, q.Cluster = in.Names.SplitAny(in.Namespace); q.Cluster != "" {
 		q.Naming = object.InNamespace
 	}
@@ -102,7 +111,7 @@ func Parse(in Input) (*Query, error) {
 		}
 	}
 	if in.Where != "" {
-		if q.where, err = in.Compiler.compile(in.Where, in.Limits); err != nil {
+		if err := q.parseWhere(in); err != nil {
 			return nil, err
 		}
 	}
@@ -154,13 +163,13 @@ func (q *Query) SelectsClusters() bool {
 
 // ReadsClusterLabels reports whether relabelling a cluster can change what the query holds.
 func (q *Query) ReadsClusterLabels() bool {
-	return q.clusters.readsLabels() || q.where != nil && q.where.readsCluster
+	return q.clusters.readsLabels() || q.where != nil && q.where.ReadsCluster
 }
 
 // Moves reports whether a change of a cluster's labels may have changed what the query holds.
 func (q *Query) Moves(cluster string, before, after labels.Set) bool {
 	was, is := q.MatchesCluster(cluster, before), q.MatchesCluster(cluster, after)
-	return was != is || is && q.where != nil && q.where.readsCluster
+	return was != is || is && q.where != nil && q.where.ReadsCluster
 }
 
 // MatchesCluster reports whether a cluster is in the query.
@@ -179,19 +188,6 @@ func (q *Query) SelectsContent() bool { return len(q.fields) > 0 || q.where != n
 
 // HasExpression reports whether the query has a where.
 func (q *Query) HasExpression() bool { return q.where != nil }
-
-// MatchesContent applies the tests that go beyond namespace, name and labels. It unpacks the
-// object into u if it has to. The error is a 400 for an expression that costs too much.
-func (q *Query) MatchesContent(row Row, u *object.Unpacked) (bool, error) {
-	if matches := q.matchesFields(row.Object, u); !matches || q.where == nil {
-		return matches, nil
-	}
-	matches, err := q.where.matches(row, u)
-	if _, failed := errors.AsType[failedError](err); failed {
-		return false, nil
-	}
-	return matches, err
-}
 
 func (q *Query) matchesFields(o *object.Object, u *object.Unpacked) bool {
 	for i := range q.fields {

@@ -76,13 +76,6 @@ func TestBadSearches(t *testing.T) {
 	}
 }
 
-func TestAnExpressionThatFitsNoObjectIsReported(t *testing.T) {
-	v, err := search(t, `object.spec.nodename == "n1"`, "", "").Filter(t.Context(), podRows(t))
-	if err != nil || slices.Contains(v.Matches, true) || v.Failure == nil || !strings.Contains(v.Failure.Error(), "nodename") {
-		t.Errorf("got %+v, %v", v, err)
-	}
-}
-
 func TestOrder(t *testing.T) {
 	rows := podRows(t)
 	for orderBy, want := range map[string]string{
@@ -120,12 +113,10 @@ func TestCounts(t *testing.T) {
 func TestACancelledScanStops(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var visited atomic.Int64
-	err := scan(ctx, 1<<30, func(*object.Unpacked) func(int) error {
-		return func(int) error {
-			visited.Add(1)
-			cancel()
-			return nil
-		}
+	err := newCores().scan(ctx, 1<<30, func(int, *object.Unpacked) error {
+		visited.Add(1)
+		cancel()
+		return nil
 	})
 	if cancel(); !errors.Is(err, context.Canceled) || visited.Load() > 1<<20 {
 		t.Errorf("got %v after %d rows", err, visited.Load())

@@ -1,0 +1,74 @@
+package query
+
+import (
+	"time"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+
+	"github.com/fleetgate/fleetgate/internal/query/shape"
+	"github.com/fleetgate/fleetgate/internal/query/where"
+)
+
+// maxCustomShapes and customShapeFor bound what is remembered of CRDs' schemas.
+const (
+	maxCustomShapes = 64
+	customShapeFor  = 30 * time.Second
+)
+
+// Compiler holds what the queries of one gateway share: the language of where, the shapes of
+// types, and the cores that scan.
+type Compiler struct {
+	expressions  *where.Compiler
+	goTypes      shape.GoTypes
+	customShapes *utilcache.LRUExpireCache
+	cores        cores
+}
+
+// NewCompiler returns a Compiler.
+func NewCompiler() *Compiler {
+	return &Compiler{expressions: where.NewCompiler(), customShapes: utilcache.NewLRUExpireCache(maxCustomShapes), cores: newCores()}
+}
+
+func (q *Query) parseWhere(in Input) (err error) {
+	if err := in.Limits.checkSize("expression", in.Where); err != nil {
+		return err
+	}
+	if q.where, err = q.compiler.expressions.Compile(in.Where, where.Limits{Terms: in.Limits.Terms, Cost: in.Limits.Cost}); err != nil {
+		return err
+	}
+	if in.GoType != nil {
+		q.run, err = q.where.For(q.compiler.goTypes.Of(in.GoType))
+	} else {
+		q.awaitsSchema = q.where.NeedsSchema
+		q.run, err = q.where.For(q.compiler.goTypes.Custom(nil))
+	}
+	return err
+}
+
+// AwaitsSchema reports whether UseSchemas could change the answer.
+func (q *Query) AwaitsSchema() bool { return q.awaitsSchema }
+
+// UseSchemas tells the query its custom type's zeros and quantities. It comes before any object is
+// judged. What read returns is remembered for a while under source, if it says that it has all.
+func (q *Query) UseSchemas(source string, read func() (schemas []*apiextensionsv1.JSONSchemaProps, all bool)) (err error) {
+	q.awaitsSchema = false
+	remembered, _ := q.compiler.customShapes.Get(source)
+	object, ok := remembered.(*shape.Shape)
+	if !ok {
+		schemas, all := read()
+		if object = q.compiler.goTypes.Custom(schemas); all {
+			q.compiler.customShapes.Add(source, object, customShapeFor)
+		}
+	}
+	for i := range q.order {
+		if field := &q.order[i].field; field.custom {
+			steps, _, _ := field.paths[0].steps() // the query has parsed it
+			field.quantity = object.At(steps).Kind() == shape.Quantity
+		}
+	}
+	if q.where != nil {
+		q.run, err = q.where.For(object)
+	}
+	return err
+}

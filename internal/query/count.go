@@ -1,0 +1,135 @@
+package query
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+const (
+	// A distinct value is held in the tally, and then a few times over in the reply.
+	valueOverhead, valueCopies = 256, 8
+	// A counter reserves memory in steps of this size.
+	reserveStep = 256 << 10
+)
+
+// Counter counts the rows of one answer by the query's key. What it reserves of the request's
+// memory is also for the reply, and stays reserved until the request ends.
+type Counter struct {
+	query *Query
+	total int
+
+	mu     sync.Mutex
+	values map[string]*tally
+	held   int64
+	// reserved is what held may grow to.
+	reserved int64
+}
+
+type tally struct {
+	count int
+	// last is the number of the row that was counted last, from 1.
+	last int
+}
+
+// NewCounter returns a Counter that has seen no row.
+func (q *Query) NewCounter() *Counter { return &Counter{query: q, values: map[string]*tally{}} }
+
+// Count counts rows by the query's key.
+func (q *Query) Count(ctx context.Context, rows Rows) (*fleet.Counts, error) {
+	counter := q.NewCounter()
+	if err := counter.Add(ctx, rows); err != nil {
+		return nil, err
+	}
+	return counter.Counts(), nil
+}
+
+// Add counts more rows. It is not for concurrent use.
+func (c *Counter) Add(ctx context.Context, rows Rows) error {
+	before := c.total
+	c.total += rows.Len()
+	return c.query.compiler.cores.scan(ctx, rows.Len(), func(i int, u *object.Unpacked) error {
+		return c.count(ctx, rows.Row(i).Object, before+i+1, u)
+	})
+}
+
+// count holds the lock from the first of a row's values that it adds to the last, so that each counts once.
+func (c *Counter) count(ctx context.Context, o *object.Object, row int, u *object.Unpacked) (err error) {
+	locked := false
+	add := func(value []byte) bool {
+		if !locked {
+			c.mu.Lock()
+			locked = true
+		}
+		t := c.values[string(value)]
+		if t == nil {
+			if err = c.reserve(ctx, value); err != nil {
+				return false
+			}
+			t = &tally{}
+			c.values[string(value)] = t
+		}
+		if t.last != row {
+			t.count, t.last = t.count+1, row
+		}
+		return true
+	}
+	if by := c.query.countBy; by.name == fleet.ClusterKey {
+		add([]byte(o.Origin().Cluster))
+	} else {
+		by.field.Values(o, u, add)
+	}
+	if locked {
+		c.mu.Unlock()
+	}
+	return err
+}
+
+// reserve makes room for a new value, as long as JSON may write it.
+func (c *Counter) reserve(ctx context.Context, value []byte) error {
+	written := len(value)
+	for _, b := range value {
+		if b < ' ' || b > '~' || b == '"' || b == '\\' || b == '<' || b == '>' || b == '&' {
+			written += len(`u0000`)
+		}
+	}
+	account := budget.From(ctx)
+	if c.held += int64(valueOverhead + valueCopies*written); c.held > account.Limit() {
+		return badRequest("%s=%.300s has too many or too long values: their counts need over %d bytes, a quarter of --max-request-memory; count by another key, or select fewer objects",
+			fleet.CountByParameter, c.query.countBy.name, account.Limit())
+	}
+	if c.held <= c.reserved {
+		return nil
+	}
+	// The scan has a core that others wait for, so it takes memory only if that is free now.
+	step := min(c.held+reserveStep, account.Limit()) - c.reserved
+	now, cancel := context.WithCancel(ctx)
+	cancel()
+	if err := account.Reserve(now, step); errors.Is(err, context.Canceled) {
+		return apierrors.NewTooManyRequests("other requests hold the memory that these counts need (--max-request-memory); try again", 1)
+	} else if err != nil {
+		return err
+	}
+	c.reserved += step
+	return nil
+}
+
+// Counts returns the counts so far.
+func (c *Counter) Counts() *fleet.Counts {
+	counts := &fleet.Counts{By: c.query.countBy.name, Total: c.total, Items: make([]fleet.Count, 0, len(c.values))}
+	counts.APIVersion, counts.Kind = fleet.CountsAPIVersion, fleet.CountsKind
+	for value, t := range c.values {
+		counts.Items = append(counts.Items, fleet.Count{Value: value, Count: t.count})
+	}
+	slices.SortFunc(counts.Items, func(a, b fleet.Count) int { return cmp.Or(b.Count-a.Count, strings.Compare(a.Value, b.Value)) })
+	return counts
+}

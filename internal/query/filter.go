@@ -1,0 +1,94 @@
+package query
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query/where"
+)
+
+// Verdict is what a query says of one object.
+type Verdict uint8
+
+// An object has Failed if the expression says neither yes nor no.
+const (
+	Rejected Verdict = iota
+	Matched
+	Failed
+)
+
+// judge applies the tests that go beyond namespace, name and labels. With Failed, the error is the cause.
+func (q *Query) judge(row Row, u *object.Unpacked) (Verdict, error) {
+	matches := q.matchesFields(row.Object, u)
+	var err error
+	if matches && q.run != nil {
+		matches, err = q.run.Matches(row.Object, row.ClusterLabels, u)
+	}
+	if _, failed := errors.AsType[where.Failure](err); failed {
+		return Failed, err
+	} else if matches {
+		return Matched, nil
+	}
+	return Rejected, err
+}
+
+// Filter judges rows, on all cores. The error is a 400 for an expression that costs too much.
+func (q *Query) Filter(ctx context.Context, rows Rows) ([]Verdict, error) {
+	verdicts := make([]Verdict, rows.Len())
+	return verdicts, q.compiler.cores.scan(ctx, rows.Len(), func(i int, u *object.Unpacked) (err error) {
+		if verdicts[i], err = q.judge(rows.Row(i), u); verdicts[i] == Failed {
+			return nil
+		}
+		return err
+	})
+}
+
+// MatchesContent judges one row, and unpacks its object into u if it has to. A row on which the
+// expression fails does not match, and is noted. The error is a 400 for an expression that costs too much.
+func (q *Query) MatchesContent(row Row, u *object.Unpacked) (bool, error) {
+	verdict, err := q.judge(row, u)
+	if verdict == Failed {
+		q.NoteFailures(1, row)
+		return false, nil
+	}
+	return verdict == Matched, err
+}
+
+// NoteFailures adds to the request's failures: a number of rows that have Failed, and the first of them.
+func (q *Query) NoteFailures(count int, first Row) {
+	if q.failures.Count == 0 && count > 0 {
+		q.failures.First = describeFailure(first, q.run.Cause(first.Object, first.ClusterLabels))
+	}
+	q.failures.Count += count
+}
+
+// MarkFailures returns a function that forgets the failures noted after this call, for rows that will be judged again.
+func (q *Query) MarkFailures() (forget func()) {
+	before := q.failures
+	return func() { q.failures = before }
+}
+
+// TakeFailures returns the failures that have been noted since it was last called.
+func (q *Query) TakeFailures() (f fleet.Failures) {
+	f, q.failures = q.failures, fleet.Failures{}
+	return f
+}
+
+// describeFailure returns a line that fits in a header. A cause may quote an object's values.
+func describeFailure(row Row, cause error) string {
+	const maxBytes = 800
+	o := row.Object
+	name := strings.TrimPrefix(o.Namespace()+"/", "/") + object.Join(o.Name(), o.Origin().Cluster)
+	line, _, _ := strings.Cut(fmt.Sprintf("%.300s: %.600v", name, cause), "\n")
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, line[:min(len(line), maxBytes)])
+}

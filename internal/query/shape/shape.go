@@ -1,0 +1,106 @@
+// Package shape tells what a type's schema implies about its values: which fields are quantities,
+// and what a field stands for where an API server leaves it out.
+package shape
+
+// Kind is a type of JSON value.
+type Kind uint8
+
+// The kinds. A Struct has declared fields, and a Map any keys.
+const (
+	Unknown Kind = iota
+	Struct
+	Map
+	List
+	String
+	Quantity
+	Integer
+	Number
+	Boolean
+)
+
+// Shape describes a value. It is immutable, and may refer to itself. A nil Shape says nothing.
+type Shape struct {
+	kind   Kind
+	fields map[string]field
+	elem   *Shape
+}
+
+type field struct {
+	shape *Shape
+	// zeroIfAbsent is false where being unset differs from being zero.
+	zeroIfAbsent bool
+}
+
+// ListOf returns the shape of a list.
+func ListOf(elem *Shape) *Shape { return &Shape{kind: List, elem: elem} }
+
+// Kind returns the value's type.
+func (s *Shape) Kind() Kind {
+	if s == nil {
+		return Unknown
+	}
+	return s.kind
+}
+
+// Elem returns the shape of a list's elements or a map's values.
+func (s *Shape) Elem() *Shape {
+	if s == nil {
+		return nil
+	}
+	return s.elem
+}
+
+// Field returns the shape under a key, and whether its absence stands for its zero.
+func (s *Shape) Field(key string) (_ *Shape, zeroIfAbsent bool) {
+	switch s.Kind() {
+	case Struct:
+		f := s.fields[key]
+		return f.shape, f.zeroIfAbsent
+	case Map:
+		return s.elem, false
+	}
+	return nil, false
+}
+
+// Lacks reports whether the schema declares the value's fields, and key is none of them.
+func (s *Shape) Lacks(key string) bool {
+	if s.Kind() != Struct {
+		return false
+	}
+	_, declared := s.fields[key]
+	return !declared
+}
+
+// At returns the shape at a path that passes through lists. The steps after a map of single values are its key.
+func (s *Shape) At(steps []string) *Shape {
+	for _, step := range steps {
+		if s, _ = s.Field(step); s.Kind() == Quantity {
+			break
+		}
+		for s.Kind() == List {
+			s = s.elem
+		}
+	}
+	return s
+}
+
+// Zero returns the JSON of the kind's zero, or "" if it has none.
+func (s *Shape) Zero() string {
+	switch s.Kind() {
+	case Struct, Map:
+		return "{}"
+	case List:
+		return "[]"
+	case String:
+		return `""`
+	case Quantity:
+		return `"0"`
+	case Integer:
+		return "0"
+	case Number:
+		return "0.0"
+	case Boolean:
+		return "false"
+	}
+	return ""
+}

@@ -1,0 +1,134 @@
+package where
+
+import (
+	"errors"
+	"regexp"
+	"regexp/syntax"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/google/cel-go/common/overloads"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/interpreter"
+)
+
+const (
+	findFunction, findAllFunction = "find", "findAll"
+
+	// The prices of compiling: a byte of the pattern, an instruction, a Unicode class such as \pL,
+	// and a range that may cover all of Unicode while case is ignored.
+	patternByteCost, instructionCost, classCost, foldedRangeCost = 4, 10, 1000, 30000
+	// A program of up to this many instructions has few of them under way at once.
+	shortProgram = 32
+)
+
+// pattern is a regular expression with the size of its program, which a{1000} makes far larger than its text.
+type pattern struct {
+	*regexp.Regexp
+	instructions uint64
+}
+
+var errCostlyPattern = errors.New("its regular expressions cost more than --max-expression-cost to compile; shorten them, or repeat less in them")
+
+// compilePattern asks before each stage whether its cost is affordable.
+func compilePattern(text string, afford func(cost uint64) bool) (*pattern, error) {
+	cost := patternByteCost*len(text) + classCost*(strings.Count(text, `\p`)+strings.Count(text, `\P`))
+	if strings.Contains(text, "(?") && (strings.Contains(text, `\x{`) || utf8.RuneCountInString(text) < len(text)) {
+		cost += foldedRangeCost * wideRanges(text)
+	}
+	if !afford(uint64(cost)) {
+		return nil, errCostlyPattern
+	}
+	parsed, err := syntax.Parse(text, syntax.Perl)
+	if err != nil {
+		return nil, err
+	}
+	p := &pattern{instructions: instructions(parsed)}
+	if !afford(instructionCost * p.instructions) {
+		return nil, errCostlyPattern
+	}
+	p.Regexp, err = regexp.Compile(text)
+	return p, err
+}
+
+// wideRanges counts the ranges that may end beyond the first 2,048 characters.
+func wideRanges(text string) (count int) {
+	for _, after := range strings.Split(text, "-")[1:] {
+		if end, _ := utf8.DecodeRuneInString(after); after != "" && end >= 0x800 || strings.HasPrefix(after, `\x{`) {
+			count++
+		}
+	}
+	return count
+}
+
+// instructions cannot overflow: the parser bounds the product of nested repetitions.
+func instructions(re *syntax.Regexp) uint64 {
+	count := uint64(1 + len(re.Rune))
+	if re.Op == syntax.OpCharClass {
+		count = uint64(1 + len(re.Rune)/64)
+	}
+	for _, sub := range re.Sub {
+		count += instructions(sub)
+	}
+	if re.Op == syntax.OpRepeat {
+		count *= uint64(max(re.Min, re.Max, 1))
+	}
+	return count
+}
+
+// searchCost is CEL's price for a short program, and the worst case for the rest of a longer one.
+func (p *pattern) searchCost(text string) uint64 {
+	short := min(p.instructions, shortProgram)
+	return uint64(1+len(text)) * (short + 8*(p.instructions-short)) / (4 * bytesPerUnit)
+}
+
+// matching returns the action of matches, find or findAll.
+func (p *plan) matching(function string, argument interpreter.InterpretableV2) (_ action, err error) {
+	var constant *pattern
+	if c, ok := argument.(interpreter.InterpretableConst); ok && c.Value().Type() == types.StringType {
+		constant, err = compilePattern(stringOf(c.Value()), func(cost uint64) bool {
+			affordable := cost <= p.patternCost
+			p.patternCost -= min(cost, p.patternCost)
+			return affordable
+		})
+	}
+	return func(m *meter, args []ref.Val) ref.Val {
+		if args[0].Type() != types.StringType || args[1].Type() != types.StringType {
+			return types.NewErr("no such overload: %s takes strings", function)
+		}
+		re, text := constant, stringOf(args[0])
+		if re == nil {
+			var err error
+			if re, err = compilePattern(stringOf(args[1]), func(cost uint64) bool { m.pay(cost); return true }); err != nil {
+				return types.WrapErr(err)
+			}
+		}
+		switch m.pay(re.searchCost(text)); function {
+		case overloads.Matches:
+			return types.Bool(re.MatchString(text))
+		case findFunction:
+			return types.String(re.FindString(text))
+		}
+		return re.findAll(m, text, args[2:])
+	}, err
+}
+
+// findAll asks for twice as many matches each time, since the search for each can read all the text.
+func (p *pattern) findAll(m *meter, text string, limit []ref.Val) ref.Val {
+	most := len(text) + 1
+	if len(limit) > 0 {
+		n, ok := limit[0].(types.Int)
+		if !ok {
+			return types.NewErr("no such overload: the limit of findAll is an integer")
+		} else if n >= 0 {
+			most = int(min(int64(n), int64(most)))
+		}
+	}
+	for n := min(2, most); ; n = min(2*n, most) {
+		m.pay(uint64(n) * (1 + p.searchCost(text)))
+		if found := p.FindAllString(text, n); len(found) < n || n == most {
+			return types.NewStringList(types.DefaultTypeAdapter, found)
+		}
+	}
+}

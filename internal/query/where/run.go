@@ -1,0 +1,135 @@
+package where
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/interpreter"
+
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query/shape"
+)
+
+// A request starts with credit for a few of the costliest objects, and earns more with each object
+// that it reads: a part of the limit for one, and enough for a few passes over its text. An ordinary
+// expression can then read any number of objects, and a costly one is refused after its first few.
+const (
+	startingObjects = 10
+	earnedShare     = 50
+	bytesPerEarning = 4
+	// Finding a field skips this many bytes in the time of one step.
+	bytesPerSkip = 64
+
+	meterVariable = "@meter"
+)
+
+// Run is one request's use of an expression. It is safe for concurrent use.
+type Run struct {
+	*Expression
+	object *shape.Shape
+	// comparesQuantities holds the IDs of the equalities that have a quantity field on one side.
+	comparesQuantities map[int64]bool
+	credit             atomic.Int64
+}
+
+// Failure is an expression's failure on one object, about which it then says neither yes nor no.
+type Failure struct{ error }
+
+// Matches evaluates the expression on an object, which it unpacks into u if it has to.
+// The error is a Failure, or a 400 for an expression that costs too much.
+func (r *Run) Matches(o *object.Object, clusterLabels map[string]string, u *object.Unpacked) (bool, error) {
+	m := &meter{run: r, stored: o, clusterLabels: clusterLabels, unpacked: u, left: r.limit, earned: int64(r.limit / earnedShare)}
+	m.stack, m.spent = m.room[:0], int64(r.plan.steps)
+	m.available = r.credit.Load()
+	result, _, err := r.program.Eval(m)
+	credit := r.credit.Add(m.earned - m.spent)
+	switch {
+	case m.overLimit:
+		return false, errTooCostly(r.limit, object.Join(o.Name(), o.Origin().Cluster))
+	case credit < 0 || m.overCredit:
+		return false, badRequest("where costs too much on too many objects: on average, one may cost %d (--max-expression-cost divided by %d) and a few passes over its text; "+
+			"put cheap tests first, or select fewer objects by namespace, label or field", r.limit/earnedShare, earnedShare)
+	case err != nil:
+		if missing, ok := errors.AsType[*missingError](err); ok {
+			err = missing
+		}
+		return false, Failure{err}
+	}
+	if _, ok := result.(types.Bool); !ok {
+		return false, Failure{fmt.Errorf("it gives a %s, not true or false", result.Type().TypeName())}
+	}
+	return result == types.True, nil
+}
+
+// Cause returns the Failure that Matches has given for an object, whatever credit is left by now.
+func (r *Run) Cause(o *object.Object, clusterLabels map[string]string) error {
+	again := &Run{Expression: r.Expression, object: r.object, comparesQuantities: r.comparesQuantities}
+	again.credit.Store(math.MaxInt64 / 2)
+	_, err := again.Matches(o, clusterLabels, &object.Unpacked{})
+	return err
+}
+
+// meter is one evaluation: its variables, and what it has cost.
+type meter struct {
+	run           *Run
+	stored        *object.Object
+	clusterLabels map[string]string
+	unpacked      *object.Unpacked
+	object        *jsonObject
+
+	// left is what remains of the limit for one object. The others are about the request's credit.
+	left                     uint64
+	available, earned, spent int64
+	overLimit, overCredit    bool
+
+	// stack holds the arguments of the calls under way.
+	stack []ref.Val
+	room  [8]ref.Val
+}
+
+func (m *meter) Parent() interpreter.Activation { return nil }
+
+func (m *meter) ResolveName(name string) (any, bool) {
+	switch name {
+	case meterVariable:
+		return m, true
+	case objectVariable:
+		if m.object == nil {
+			m.unpacked.Unpack(m.stored)
+			m.object = &jsonObject{text: m.unpacked.Whole(), shape: m.run.object, meter: m}
+			m.earned += int64(len(m.object.text) / bytesPerEarning)
+		}
+		return m.object, true
+	case clusterVariable:
+		return map[string]any{"name": m.stored.Origin().Cluster, "labels": m.clusterLabels}, true
+	}
+	return nil, false
+}
+
+// pay ends the evaluation unless the cost is within the limit for one object, and the request's credit.
+func (m *meter) pay(cost uint64) {
+	if m.overLimit = cost > m.left; m.overLimit {
+		stop()
+	}
+	m.left -= cost
+	m.draw(int64(cost))
+}
+
+// skip pays for passing over JSON. Only the request does, since how far a field lies is not the expression's doing.
+func (m *meter) skip(bytes int) { m.draw(int64(bytes / bytesPerSkip)) }
+
+func (m *meter) draw(cost int64) {
+	m.spent += cost
+	if m.overCredit = m.spent > m.available+m.earned; m.overCredit {
+		stop()
+	}
+}
+
+// stop ends an evaluation in the way of CEL's own limit. An error value would not: || and loops go on after one.
+func stop() {
+	panic(interpreter.EvalCancelledError{Cause: interpreter.CostLimitExceeded, Message: "the cost is over the limit"})
+}
