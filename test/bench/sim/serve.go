@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -36,6 +37,8 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		refuse(w, http.StatusNotFound, "no simulated cluster is named "+name)
 	case path == "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews" && req.Method == http.MethodPost:
 		f.review(w, req, c)
+	case path == "/apis/authentication.k8s.io/v1/selfsubjectreviews" && req.Method == http.MethodPost:
+		reviewSelf(w, req)
 	case path == "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews" && req.Method == http.MethodPost:
 		w.WriteHeader(http.StatusCreated)
 		send(w, authorizationv1.SelfSubjectRulesReview{})
@@ -165,4 +168,19 @@ func (f *Fleet) review(w http.ResponseWriter, req *http.Request, c *cluster) {
 		slices.Contains(readVerbs(), asked.Verb) && slices.Contains(f.readers(c, asked.Namespace), user)
 	w.WriteHeader(http.StatusCreated)
 	send(w, review)
+}
+
+// reviewSelf says whom a request impersonates.
+func reviewSelf(w http.ResponseWriter, req *http.Request) {
+	who := authenticationv1.UserInfo{
+		Username: req.Header.Get(authenticationv1.ImpersonateUserHeader), UID: req.Header.Get(authenticationv1.ImpersonateUIDHeader),
+		Groups: req.Header.Values(authenticationv1.ImpersonateGroupHeader), Extra: map[string]authenticationv1.ExtraValue{},
+	}
+	for name, values := range req.Header {
+		if key, ok := strings.CutPrefix(name, authenticationv1.ImpersonateUserExtraHeaderPrefix); ok {
+			who.Extra[key] = values
+		}
+	}
+	w.WriteHeader(http.StatusCreated)
+	send(w, authenticationv1.SelfSubjectReview{Status: authenticationv1.SelfSubjectReviewStatus{UserInfo: who}})
 }
