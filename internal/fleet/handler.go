@@ -47,7 +47,7 @@ type Options struct {
 	MaxExpressionCost int
 	// MaxWatches and MaxUserWatches bound open watches, in all and of one user: 50,000 and 5,000.
 	MaxWatches, MaxUserWatches int
-	// MaxSnapshots and MaxUserSnapshots bound unfinished paged lists: 1,024 and 128.
+	// MaxSnapshots and MaxUserSnapshots bound the snapshots kept for unfinished paged lists: 1,024 and 128.
 	MaxSnapshots, MaxUserSnapshots int
 	// SnapshotIdle is how long a paged list may pause: 5 minutes.
 	SnapshotIdle time.Duration
@@ -79,15 +79,13 @@ func New(c *cache.Cache, opts Options) *Handler {
 	utilruntime.Must(errors.Join(clientscheme.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)))
 	return &Handler{
 		cache: c, opts: opts, goTypes: scheme.AllKnownTypes(), stopping: make(chan struct{}),
-		limits:   query.Limits{Bytes: cmp.Or(opts.MaxSelectorBytes, 64<<10), Terms: cmp.Or(opts.MaxSelectorTerms, 256), Cost: uint64(cmp.Or(opts.MaxExpressionCost, 100000))},
-		compiler: query.NewCompiler(),
-		relists:  newRelists(),
-		defined:  utilcache.NewLRUExpireCache(maxDefined),
-		replies:  &reply.Factory{Scheme: scheme, StallTimeout: opts.StallTimeout},
-		watches:  newQuota("watches", cmp.Or(opts.MaxWatches, 50000), cmp.Or(opts.MaxUserWatches, 5000)),
-		snapshots: newSnapshots(
-			newQuota("snapshots", cmp.Or(opts.MaxSnapshots, 1024), cmp.Or(opts.MaxUserSnapshots, 128)),
-			cmp.Or(opts.SnapshotIdle, 5*time.Minute)),
+		limits:    query.Limits{Bytes: cmp.Or(opts.MaxSelectorBytes, 64<<10), Terms: cmp.Or(opts.MaxSelectorTerms, 256), Cost: uint64(cmp.Or(opts.MaxExpressionCost, 100000))},
+		compiler:  query.NewCompiler(),
+		relists:   newRelists(),
+		defined:   utilcache.NewLRUExpireCache(maxDefined),
+		replies:   &reply.Factory{Scheme: scheme, StallTimeout: opts.StallTimeout},
+		watches:   newQuota("watches", cmp.Or(opts.MaxWatches, 50000), cmp.Or(opts.MaxUserWatches, 5000)),
+		snapshots: newSnapshots(cmp.Or(opts.MaxSnapshots, 1024), cmp.Or(opts.MaxUserSnapshots, 128), cmp.Or(opts.SnapshotIdle, 5*time.Minute)),
 	}
 }
 

@@ -155,19 +155,16 @@ func TestLimitsOfWhatStaysOpen(t *testing.T) {
 		awaitList(t, user(0), path, "a@west", "b@west")
 		first := listOf(t, httpGet(t, user(0), paged(0))).Continue
 		for n := 1; n < total; n++ {
-			if n == each {
-				httpGet(t, user(0), paged(n)).status(t, 429, "--max-user-snapshots")
-			}
 			if n%each == 0 {
 				awaitList(t, user(n/each), path, "a@west", "b@west")
 			}
 			noError(t, httpGet(t, user(n/each), paged(n)).lists("a@west"))
 		}
+		noError(t, httpGet(t, user(0), paged(total)).lists("a@west"))
 		late := user(total / each)
-		awaitList(t, late, path, "a@west", "b@west") // a list of one page needs none
-		httpGet(t, late, paged(0)).status(t, 429, "--max-snapshots")
-		noError(t, httpGet(t, user(0), paged(0)+"&continue="+first).lists("b@west"))
-		noError(t, httpGet(t, late, paged(0)).lists("a@west"))
+		awaitList(t, late, path, "a@west", "b@west")
+		noError(t, httpGet(t, late, paged(0)+"&continue="+listOf(t, httpGet(t, late, paged(0))).Continue).lists("b@west"))
+		noError(t, httpGet(t, user(0), paged(0)+"&continue="+first).lists("b@west")) // from the history
 	})
 	t.Run("watches", func(t *testing.T) {
 		const each = 5000
@@ -248,7 +245,7 @@ func TestLimitsThatTimeFrees(t *testing.T) {
 	front, path := west.NewFront(t, ""), configMapsPath(ns)
 	send := script(t, front, "configmaps", itemText(ns, "a", 1, ""), itemText(ns, "b", 1, ""))
 	g := cappedGateway(t, []fleettest.Context{front.Context()}, "--max-history-bytes=1", "--max-user-snapshots=1", "--max-user-watches=1",
-		"--snapshot-idle="+patience.String(), "--stall-timeout="+patience.String())
+		"--stall-timeout="+patience.String())
 	view := fleetView(g)
 	awaitWhole(t, view, path, "a@west", "b@west")
 	// frees waits for the room that something has held since a time, and which it must not lose early.
@@ -266,12 +263,11 @@ func TestLimitsThatTimeFrees(t *testing.T) {
 		}
 	}
 
-	t.Run("idle snapshot", func(t *testing.T) {
-		opened := time.Now()
+	t.Run("a snapshot that has made room", func(t *testing.T) {
 		next := listOf(t, httpGet(t, view, path+"?limit=1")).Continue
 		send(eventText("ADDED", itemText(ns, "c", 2, "")) + eventText("ADDED", itemText(ns, "d", 3, "")))
 		awaitList(t, view, path, "a@west", "b@west", "c@west", "d@west")
-		frees(t, view, path+"?limit=1", opened)
+		noError(t, httpGet(t, view, path+"?limit=1").lists("a@west"))
 		httpGet(t, view, path+"?limit=1&continue="+next).status(t, 410)
 	})
 
