@@ -87,8 +87,8 @@ func (c *call) filter(entries iter.Seq[*store.Entry], limit int) (matches rows, 
 
 // prepareSearch gives the query what only an authorized request can know. It does so once.
 func (c *call) prepareSearch() error {
-	if !c.query.AwaitsSchema() {
-		return nil
+	if err := c.query.Reserve(c.ctx); err != nil || !c.query.AwaitsSchema() {
+		return err
 	}
 	members := c.definers()
 	source := c.resource.GVR.String()

@@ -1,11 +1,13 @@
 package query
 
 import (
+	"context"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/query/shape"
 	"github.com/fleetgate/fleetgate/internal/query/where"
 )
@@ -15,6 +17,9 @@ const (
 	maxCustomShapes = 64
 	customShapeFor  = 30 * time.Second
 )
+
+// freeExpressionBytes is no more than any request holds uncharged, so the limit on watches covers it.
+const freeExpressionBytes = 16 << 10
 
 // Compiler holds what the queries of one gateway share: the language of where, the shapes of
 // types, and the cores that scan.
@@ -37,13 +42,20 @@ func (q *Query) parseWhere(in Input) (err error) {
 	if q.where, err = q.compiler.expressions.Compile(in.Where, where.Limits{Terms: in.Limits.Terms, Cost: in.Limits.Cost}); err != nil {
 		return err
 	}
-	if in.GoType != nil {
+	if q.unreserved = max(0, q.where.Bytes-freeExpressionBytes); in.GoType != nil {
 		q.run, err = q.where.For(q.compiler.goTypes.Of(in.GoType))
 	} else {
 		q.awaitsSchema = q.where.NeedsSchema
 		q.run, err = q.where.For(q.compiler.goTypes.Custom(nil))
 	}
 	return err
+}
+
+// Reserve charges the request, once, for a large expression. A watch holds it for long.
+func (q *Query) Reserve(ctx context.Context) error {
+	bytes := q.unreserved
+	q.unreserved = 0
+	return budget.From(ctx).Reserve(ctx, bytes)
 }
 
 // AwaitsSchema reports whether UseSchemas could change the answer.

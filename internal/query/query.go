@@ -75,6 +75,8 @@ type Query struct {
 	compiler *Compiler
 	// run is where on the request's type. It holds what the request may still spend.
 	run *where.Run
+	// unreserved is the memory of where that the request has yet to be charged for.
+	unreserved int64
 	// awaitsSchema is set while a CRD's schema could still change what the query means.
 	awaitsSchema bool
 	// failures are the objects of the answer on which where has failed.

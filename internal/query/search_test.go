@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
@@ -120,5 +122,47 @@ func TestACancelledScanStops(t *testing.T) {
 	})
 	if cancel(); !errors.Is(err, context.Canceled) || visited.Load() > 1<<20 {
 		t.Errorf("got %v after %d rows", err, visited.Load())
+	}
+}
+
+func TestLongValuesSortInLittleMemory(t *testing.T) {
+	var rows rowList
+	var values []string
+	for i := range 200 {
+		// The values depart from each other early, late or not at all.
+		values = append(values, strings.Repeat("x", i%5*5000)+strings.Repeat(fmt.Sprint(i*7%3), i%4*20)+fmt.Sprint(i*13%11))
+		rows = append(rows, rowWith(t, fmt.Sprint(i), `"data":{"s":"`+values[i]+`"}`))
+	}
+	in := defaultInput(NewCompiler(), nil, "")
+	in.OrderBy = strings.Repeat("-data.s,", 7) + "data.s"
+	q, err := Parse(in)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := q.Sort(budget.With(t.Context(), budget.New(64<<10).Open("alice")), rows)
+	want := slices.SortedFunc(slices.Values(got), func(a, b int) int { return cmp.Or(strings.Compare(values[b], values[a]), a-b) })
+	if err != nil || len(got) != len(rows) || !slices.Equal(got, want) {
+		t.Errorf("got %v, %v; want %v", got, err, want)
+	}
+	if _, err := q.Sort(budget.With(t.Context(), budget.New(4<<10).Open("alice")), rows); !apierrors.IsRequestEntityTooLargeError(err) {
+		t.Errorf("got %v from a sort that the budget has no room for", err)
+	}
+}
+
+func TestCountsAreChargedForDistinctValues(t *testing.T) {
+	var rows rowList
+	for i := range 100 {
+		rows = append(rows, rowWith(t, "a", fmt.Sprintf(`"same":"%020000d","own":"%020000d"`, 0, i)))
+	}
+	for by, refused := range map[string]bool{"same": false, "own": true} {
+		in := defaultInput(NewCompiler(), nil, "")
+		in.CountBy = by
+		q, err := Parse(in)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err = q.Count(budget.With(t.Context(), budget.New(4<<20).Open("alice")), rows); (err != nil) != refused || refused && !apierrors.IsBadRequest(err) {
+			t.Errorf("%s: got %v, want a refusal: %t", by, err, refused)
+		}
 	}
 }

@@ -24,6 +24,8 @@ const (
 	clusterVariable = "cluster"
 	// assumedSize is the length that an estimate of cost gives to an object's lists and strings.
 	assumedSize = 10
+	// bytesPerNode is the memory of a node of a compiled expression.
+	bytesPerNode = 256
 )
 
 // Limits bound an expression.
@@ -80,6 +82,8 @@ type Expression struct {
 	ReadsCluster bool
 	// NeedsSchema is set if it reads more of the object than the metadata, which is alike in all types.
 	NeedsSchema bool
+	// Bytes is about how much memory it holds.
+	Bytes int64
 
 	program cel.Program
 	plan    *plan
@@ -118,6 +122,7 @@ func (c *Compiler) Compile(text string, limits Limits) (*Expression, error) {
 	if e.program, err = l.env.Program(checked, cel.CustomDecoratorV2(e.plan.decorate), cel.EvalOptions(cel.OptOptimize)); err != nil {
 		return nil, badRequest("where does not compile: %.300v", err)
 	}
+	e.Bytes = 2*int64(len(text)) + bytesPerNode*e.plan.builder.lastID + bytesPerUnit*int64(limits.Cost-e.plan.patternCost)
 	return e, nil
 }
 
