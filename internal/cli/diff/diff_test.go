@@ -53,16 +53,36 @@ Not read: e
 }
 
 func TestWhatCounts(t *testing.T) {
+	const nodePort, volumeName = `"f:spec": {"f:ports": {'k:{"port":80,"protocol":"TCP"}': {"f:nodePort": {}}}}`, `"f:spec": {"f:volumeName": {}}`
+	sent := func(manager, fields string) string {
+		return `managedFields: [{manager: ` + manager + `, fieldsV1: {` + fields + `}}]`
+	}
 	for _, tc := range []struct {
 		group, resource, object string
 		variants                int
 	}{
-		{"", "pods", `{metadata: {ownerReferences: [{name: web@HERE, uid: HERE}]}, spec: {nodeName: HERE, volumes: [{name: kube-api-access-HERE}]}}`, 1},
+		{"", "pods", `{metadata: {ownerReferences: [{name: web@HERE, uid: HERE}], ` + sent("kubectl", ``) + `}, spec: {nodeName: HERE, volumes: [{name: kube-api-access-HERE}]}}`, 1},
+		{"", "pods", `{metadata: {` + sent("kube-controller-manager", `"f:spec": {"f:nodeName": {}}`) + `}, spec: {nodeName: HERE}}`, 2},
+		{"", "pods", `{metadata: {` + sent("kubectl", `"f:spec": {"f:volumes": {'k:{"name":"kube-api-access-HERE"}': {}}}`) + `}, spec: {volumes: [{name: kube-api-access-HERE}]}}`, 2},
 		{"", "pods", `{spec: {volumes: [{name: HERE}]}}`, 2},
 		{"", "pods", `{spec: {serviceAccountName: app@HERE, volumes: [{secret: {secretName: key@HERE}}]}}`, 1},
 		{"", "pods", `{spec: {imagePullSecrets: [{name: key@HERE@HERE}]}}`, 2},
-		{"batch", "jobs", `{spec: {selector: {matchLabels: {controller-uid: HERE}}, template: {metadata: {labels: {controller-uid: HERE}}}}}`, 1},
-		{"", "services", `{spec: {clusterIP: HERE, ports: [{nodePort: HERE}]}}`, 1},
+		{"batch", "jobs", `{metadata: {uid: HERE}, spec: {selector: {matchLabels: {controller-uid: HERE}}, template: {metadata: {labels: {controller-uid: HERE}}}}}`, 1},
+		{"batch", "jobs", `{metadata: {uid: other-HERE}, spec: {selector: {matchLabels: {controller-uid: HERE}}}}`, 2},
+		{"", "services", `{metadata: {` + sent("kubectl", ``) + `}, spec: {clusterIP: HERE, clusterIPs: [HERE], healthCheckNodePort: HERE, ports: [{nodePort: HERE}]}}`, 1},
+		{"", "services", `{metadata: {` + sent("kubectl", `"f:spec": {"f:clusterIP": {}}`) + `}, spec: {clusterIP: HERE}}`, 2},
+		{"", "services", `{metadata: {` + sent("kubectl", `"f:spec": {"f:clusterIPs": {}}`) + `}, spec: {clusterIPs: [HERE]}}`, 2},
+		{"", "services", `{metadata: {` + sent("kubectl", `"f:spec": {"f:healthCheckNodePort": {}}`) + `}, spec: {healthCheckNodePort: HERE}}`, 2},
+		{"", "services", `{metadata: {` + sent("kubectl", nodePort) + `}, spec: {ports: [{port: 80, protocol: TCP, nodePort: HERE}]}}`, 2},
+		{"", "services", `{metadata: {` + sent("kubectl", nodePort) + `}, spec: {ports: [{port: 80, protocol: UDP, nodePort: HERE}]}}`, 1},
+		{"", "services", `{spec: {ports: [{nodePort: HERE}]}}`, 2}, // nothing says who chose it
+		{"", "persistentvolumeclaims", `{metadata: {` + sent("kube-controller-manager", volumeName) + `}, spec: {volumeName: HERE}}`, 1},
+		{"", "persistentvolumeclaims", `{metadata: {` + sent("kubectl", volumeName) + `}, spec: {volumeName: pvc-HERE}}`, 2},
+		{"", "persistentvolumeclaims", `{metadata: {uid: HERE}, spec: {volumeName: pvc-HERE}}`, 1},
+		{"apps", "deployments", `{metadata: {annotations: {deployment.kubernetes.io/revision: HERE}}}`, 1},
+		{"", "configmaps", `{metadata: {annotations: {deployment.kubernetes.io/revision: HERE}}}`, 2},
+		{"example.com", "widgets", `{metadata: {` + sent("kubectl", `"f:status": {"f:at": {}}`) + `}, status: {at: HERE}}`, 2},
+		{"example.com", "widgets", `{metadata: {` + sent("operator, subresource: status", `"f:status": {"f:at": {}}`) + `}, status: {at: HERE}}`, 1},
 		{"example.com", "services", `{spec: {clusterIP: HERE}}`, 2},
 		{"", "configmaps", `{data: {status: web@HERE}}`, 2},
 		{"", "secrets", `{metadata: {annotations: {copy: HERE}}, data: {key: same}}`, 2},
@@ -84,5 +104,13 @@ func TestTemplatesOfOldAndNewReleasesAreTheSame(t *testing.T) {
 	kind := view.Type{APIResource: metav1.APIResource{Name: "cronjobs", Group: "batch"}}
 	if variants, err := sortOut(kind, []reading{read(t, "east", current), read(t, "west", old)}); err != nil || len(variants) != 1 {
 		t.Errorf("got %v (error: %v), want one variant", variants, err)
+	}
+}
+
+func TestAnObjectThatIsBeingDeletedDiffers(t *testing.T) {
+	const going = `{metadata: {name: a, deletionTimestamp: HERE}}`
+	variants, err := sortOut(view.Type{}, []reading{read(t, "east", going), read(t, "north", going), read(t, "west", `{metadata: {name: a}}`)})
+	if err != nil || len(variants) != 2 || variants[0].label() != "east, north" {
+		t.Errorf("got %v (error: %v), want west apart", variants, err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 // node is a JSON object. A nil one is empty, so a path can be followed without checks.
@@ -50,45 +51,83 @@ func (n node) dropFrom(name string, keys ...string) {
 	}
 }
 
-// normalize takes off what the API server and its controllers put on an object.
+// normalize takes off what the API server and its controllers chose, and the records of who wrote what.
 func normalize(t view.Type, object node) {
 	object["apiVersion"], object["kind"] = t.APIVersion(), t.Kind
-	object.drop("status")
-	dropUnsetTimestamps(object)
 	meta, spec := object.at("metadata"), object.at("spec")
-	meta.drop("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink")
+	by, uid := writersOf(meta), meta.text("uid")
+	if refs.IsBuiltIn(t.Group) || !by.sentStatus() {
+		object.drop("status")
+	}
+	meta.drop("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
+	meta.dropFrom("annotations", "kubectl.kubernetes.io/last-applied-configuration")
+	if meta["deletionTimestamp"] != nil { // a server chose the time, but not the deletion
+		meta["deletionTimestamp"] = "(being deleted)"
+	}
 	for _, owner := range meta.each("ownerReferences") {
 		owner.drop("uid")
 	}
-	meta.dropFrom("annotations",
-		"kubectl.kubernetes.io/last-applied-configuration",
-		"deployment.kubernetes.io/revision", "deployment.kubernetes.io/revision-history", "deprecated.daemonset.template.generation",
-		"endpoints.kubernetes.io/last-change-trigger-time", "kubernetes.io/service-account.uid",
-		"pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/selected-node")
+	dropUnsetTimestamps(object)
 
+	dropUnlessChosen := func(annotations ...string) {
+		meta.dropFrom("annotations", slices.DeleteFunc(annotations, func(key string) bool { return by.chosen("metadata", "annotations", key) })...)
+	}
 	switch t.String() {
+	case "deployments.apps", "replicasets.apps": // the controllers overwrite what a client gives here
+		meta.dropFrom("annotations", "deployment.kubernetes.io/revision", "deployment.kubernetes.io/revision-history")
+	case "daemonsets.apps":
+		meta.dropFrom("annotations", "deprecated.daemonset.template.generation")
+	case "endpoints", "endpointslices.discovery.k8s.io":
+		meta.dropFrom("annotations", "endpoints.kubernetes.io/last-change-trigger-time")
+	case "secrets":
+		if object.text("type") == "kubernetes.io/service-account-token" {
+			meta.dropFrom("annotations", "kubernetes.io/service-account.uid")
+		}
 	case "services":
-		if spec.text("clusterIP") != "None" { // headless is a choice
-			spec.drop("clusterIP", "clusterIPs")
-		}
-		spec.drop("healthCheckNodePort")
-		for _, port := range spec.each("ports") {
-			port.drop("nodePort")
-		}
+		dropAllocated(spec, by)
 	case "pods":
-		spec.drop("nodeName")
-		dropTokenVolume(spec)
+		if !by.sent("spec", "nodeName") {
+			spec.drop("nodeName")
+		}
+		dropTokenVolume(spec, by)
 	case "jobs.batch":
-		uids := []string{"controller-uid", "batch.kubernetes.io/controller-uid"}
-		meta.dropFrom("labels", uids...)
-		spec.at("selector").dropFrom("matchLabels", uids...)
-		spec.at("template", "metadata").dropFrom("labels", uids...)
+		dropUIDLabels(meta, "labels", uid)
+		dropUIDLabels(spec.at("selector"), "matchLabels", uid)
+		dropUIDLabels(spec.at("template", "metadata"), "labels", uid)
 	case "persistentvolumeclaims":
-		if strings.HasPrefix(spec.text("volumeName"), "pvc-") { // a provisioner's name, made of the claim's UID
+		if spec.text("volumeName") == "pvc-"+uid || !by.chosen("spec", "volumeName") {
 			spec.drop("volumeName")
 		}
+		dropUnlessChosen("pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/selected-node")
 	case "persistentvolumes":
 		spec.at("claimRef").drop("uid", "resourceVersion")
+		dropUnlessChosen("pv.kubernetes.io/bound-by-controller")
+	}
+}
+
+// dropAllocated removes the addresses and ports that the API server picked for a Service.
+func dropAllocated(spec node, by writers) {
+	if spec.text("clusterIP") != "None" && !by.sent("spec", "clusterIPs") {
+		if spec.drop("clusterIPs"); !by.sent("spec", "clusterIP") {
+			spec.drop("clusterIP")
+		}
+	}
+	if !by.sent("spec", "healthCheckNodePort") {
+		spec.drop("healthCheckNodePort")
+	}
+	for _, port := range spec.each("ports") {
+		if !by.sent("spec", "ports", keyOf(port, "port", "protocol"), "nodePort") {
+			port.drop("nodePort")
+		}
+	}
+}
+
+// dropUIDLabels removes the labels in which the API server repeats a Job's UID.
+func dropUIDLabels(n node, name, uid string) {
+	for _, key := range []string{"controller-uid", "batch.kubernetes.io/controller-uid"} {
+		if n.at(name)[key] == uid {
+			n.dropFrom(name, key)
+		}
 	}
 }
 
@@ -105,12 +144,12 @@ func dropUnsetTimestamps(n node) {
 }
 
 // dropTokenVolume removes the volume with a random name that admission adds to a pod.
-func dropTokenVolume(spec node) {
+func dropTokenVolume(spec node, by writers) {
 	remove := func(n node, key string) {
 		elements, _ := n[key].([]any)
 		elements = slices.DeleteFunc(elements, func(element any) bool {
 			object, _ := element.(map[string]any)
-			return strings.HasPrefix(node(object).text("name"), "kube-api-access-")
+			return strings.HasPrefix(node(object).text("name"), "kube-api-access-") && !by.sent("spec", "volumes", keyOf(object, "name"))
 		})
 		if n.drop(key); len(elements) > 0 {
 			n[key] = elements
