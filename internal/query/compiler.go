@@ -45,7 +45,7 @@ func (q *Query) parseWhere(in Input) (err error) {
 	if q.unreserved = max(0, q.where.Bytes-freeExpressionBytes); in.GoType != nil {
 		q.run, err = q.where.For(q.compiler.goTypes.Of(in.GoType))
 	} else {
-		q.awaitsSchema = q.where.NeedsSchema
+		q.awaitsSchema = q.awaitsSchema || q.where.NeedsSchema
 		q.run, err = q.where.For(q.compiler.goTypes.Custom(nil))
 	}
 	return err
@@ -74,10 +74,10 @@ func (q *Query) UseSchemas(source string, read func() (schemas []*apiextensionsv
 		}
 	}
 	for i := range q.order {
-		if field := &q.order[i].field; field.custom {
-			steps, _, _ := field.paths[0].steps() // the query has parsed it
-			field.quantity = object.At(steps).Kind() == shape.Quantity
-		}
+		q.order[i].field.useShape(object)
+	}
+	for i := range q.fields {
+		q.fields[i].useShape(object)
 	}
 	if q.where != nil {
 		q.run, err = q.where.For(object)

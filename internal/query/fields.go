@@ -14,6 +14,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
+	"github.com/fleetgate/fleetgate/internal/query/shape"
 )
 
 const (
@@ -74,7 +75,7 @@ func (q *Query) parseFields(in Input) (qualified bool, err error) {
 		if !admits(test.shape, path.Excluded) {
 			return false, badRequest("field label not supported: %.300s: %v", term.Field, errShape(test.shape, test.value))
 		}
-		q.terms = append(q.terms, test)
+		q.terms, q.awaitsSchema = append(q.terms, test), q.awaitsSchema || test.custom && shape.HasUnit(test.value)
 		q.noteOpenPath(path, test.Field)
 		switch plain := !test.negated && test.value != ""; {
 		case plain && term.Field == nameField && q.Name == "":
@@ -130,6 +131,9 @@ func fieldOf(in Input, name string) (Field, error) {
 		t = reflect.TypeFor[metav1.PartialObjectMetadata]()
 	}
 	end, err := path.check(t)
+	if in.Names.Resource.Group == "metrics.k8s.io" { // it has neither a Go type here nor a CRD
+		end.quantity = strings.Contains("."+string(path), ".usage.")
+	}
 	return Field{[]Path{path}, end}, err
 }
 
@@ -150,13 +154,21 @@ func standardPaths(resource schema.GroupResource, field string) []Path {
 	return nil
 }
 
+// useShape tells a field of a custom type whether it is a quantity.
+func (f *Field) useShape(root *shape.Shape) {
+	if f.custom && !f.quantity {
+		steps, _, _ := f.paths[0].steps() // the query has parsed it
+		f.quantity = root.At(steps).Kind() == shape.Quantity
+	}
+}
+
 func (t *fieldTest) matches(o *object.Object, u *object.Unpacked) bool {
 	equal := false
 	if t.kinds != "" {
 		equal = t.hasSubject(o, u)
 	} else if t.cluster == "" || t.cluster == o.Origin().Cluster {
 		t.Values(o, u, func(value []byte) bool {
-			equal = string(value) == t.value
+			equal = string(value) == t.value || t.quantity && shape.SameAmount(string(value), t.value)
 			return !equal
 		})
 	}

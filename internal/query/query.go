@@ -200,10 +200,10 @@ func (q *Query) matchesFields(o *object.Object, u *object.Unpacked) bool {
 	return true
 }
 
-// RequiredField returns a field, by name, in which every match has a certain value, if there is one.
+// RequiredField returns a field, by name, in which every match has a certain text, if there is one.
 func (q *Query) RequiredField() (name string, field Field, value string, ok bool) {
 	for _, test := range q.fields {
-		if !test.negated && test.kinds == "" {
+		if !test.negated && test.kinds == "" && !test.quantity {
 			return test.name, test.Field, test.value, true
 		}
 	}

@@ -99,6 +99,7 @@ func TestSelectors(t *testing.T) {
 		{"", "spec.containers[0].image=envoy", ""},
 		{"", "spec.containers[1].ports[*].containerPort=80", "web@east"},
 		{"", "metadata.labels.app.io/tier=1", "web@east"},
+		{"", "spec.containers.resources.limits.memory=1024Mi", "web@east"},
 		{"", "kind=Pod,spec.priority=10", "db@east"},
 	} {
 		q, err := Parse(podInput(c[0], c[1]))

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetgate/fleetgate/internal/budget"
@@ -163,6 +164,31 @@ func TestCountsAreChargedForDistinctValues(t *testing.T) {
 		}
 		if _, err = q.Count(budget.With(t.Context(), budget.New(4<<20).Open("alice")), rows); (err != nil) != refused || refused && !apierrors.IsBadRequest(err) {
 			t.Errorf("%s: got %v, want a refusal: %t", by, err, refused)
+		}
+	}
+}
+
+func TestQuantitiesWithoutAGoType(t *testing.T) {
+	rows := rowList{rowWith(t, "a", `"usage":{"memory":"1Gi"}`), rowWith(t, "b", `"usage":{"memory":"900Mi"}`)}
+	type properties = map[string]apiextensionsv1.JSONSchemaProps
+	crd := &apiextensionsv1.JSONSchemaProps{Type: "object", Properties: properties{"usage": {Type: "object", Properties: properties{"memory": {Pattern: "[KMGTPE]i"}}}}}
+	for group, schema := range map[string]*apiextensionsv1.JSONSchemaProps{"metrics.k8s.io": nil, "example.com": crd} {
+		in := defaultInput(NewCompiler(), nil, "")
+		in.OrderBy, in.FieldSelector, in.Names.Resource.Group = "usage.memory", "usage.memory=1024Mi", group
+		q, err := Parse(in)
+		if err == nil {
+			err = q.UseSchemas("", func() ([]*apiextensionsv1.JSONSchemaProps, bool) {
+				return []*apiextensionsv1.JSONSchemaProps{schema}, true
+			})
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		if order, err := q.Sort(t.Context(), rows); !slices.Equal(order, []int{1, 0}) {
+			t.Errorf("%s: the order is %v, %v", group, order, err)
+		}
+		if verdicts, err := q.Filter(t.Context(), rows); !slices.Equal(verdicts, []Verdict{Matched, Rejected}) {
+			t.Errorf("%s: the verdicts are %v, %v", group, verdicts, err)
 		}
 	}
 }

@@ -25,6 +25,13 @@ func ParseQuantity(text string) (resource.Quantity, bool) {
 	return quantity, err == nil
 }
 
+// SameAmount reports whether two texts are quantities, and equal ones.
+func SameAmount(a, b string) bool {
+	x, isX := ParseQuantity(a)
+	y, isY := ParseQuantity(b)
+	return isX && isY && x.Cmp(y) == 0
+}
+
 // HasUnit reports whether a text is a number with a unit, such as 500m or 2Gi.
 func HasUnit(text string) bool {
 	if len(text) < 2 || text[0] > '9' || text[len(text)-1] <= '9' {
