@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"k8s.io/client-go/dynamic"
@@ -65,6 +67,10 @@ func (f *Fleet) StartMember(ctx context.Context, o MemberOptions) (*Member, erro
 		args: append(f.apiServerArgs(filepath.Base(dir), o.EtcdURL, port.number), o.Args...),
 		log:  filepath.Join(dir, "kube-apiserver.log"),
 	}
+	// A second --authorization-mode would add to the first, and --authorization-config excludes it.
+	if !slices.ContainsFunc(o.Args, func(arg string) bool { return strings.HasPrefix(arg, "--authorization-") }) {
+		m.args = append(m.args, "--authorization-mode=RBAC")
+	}
 	if m.Client, err = kubernetes.NewForConfig(m.Config(Admin)); err != nil {
 		return nil, err
 	}
@@ -103,7 +109,6 @@ func (f *Fleet) apiServerArgs(id, etcdURL string, port int) []string {
 		"--tls-private-key-file=" + f.file("serving.key"),
 		"--client-ca-file=" + f.file("ca.crt"),
 		"--token-auth-file=" + f.file("tokens.csv"),
-		"--authorization-mode=RBAC",
 		"--service-account-key-file=" + f.file("service-account.key"),
 		"--service-account-signing-key-file=" + f.file("service-account.key"),
 		"--service-account-issuer=https://" + id + ".invalid",
