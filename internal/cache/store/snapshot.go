@@ -195,3 +195,6 @@ func ascend(t *tree, prefix, after object.Key, visit func(*Entry) bool) {
 		return key == after || key.HasPrefix(prefix) && visit(e)
 	})
 }
+
+// Gathered returns how many entries the snapshot lists by itself, and not in a tree that it shares.
+func (snap *Snapshot) Gathered() int { return len(snap.entries) }
