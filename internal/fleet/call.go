@@ -47,6 +47,8 @@ type call struct {
 
 	// authorize sets these for a read.
 	rights
+	// stale holds the clusters that were named as gaps, and whether their objects are out of date.
+	stale map[string]bool
 }
 
 // awaitRoster returns the members, once the sources of clusters have had their first wait.
@@ -127,25 +129,39 @@ func errNoSuchPath() error {
 	return statusError(http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
 }
 
-// unknownType answers for a type that no member is known to serve.
+// unknownType answers for a type that no member is known to serve. It is a 404 only if none may:
+// clients take that for the absence of an object.
 func (c *call) unknownType() error {
-	members, err := c.usable("get", c.roster.Members)
+	members := c.membersOf(c.only())
+	for _, name := range []string{c.route.Info.Name, c.route.Info.Namespace} {
+		if _, cluster := c.names().SplitKnown(name); cluster != "" {
+			members = []*cache.Member{c.roster.Get(cluster)}
+		}
+	}
+	members, err := c.usable("get", members)
 	if err != nil {
 		return err
 	}
-	var gaps []cache.Gap
+	gaps := undiscovered(members)
+	switch {
+	case !c.incomplete(gaps):
+		return errNoSuchPath()
+	case len(gaps) > 0 && len(gaps) == len(c.roster.Members):
+		return unavailable("no cluster has answered yet, so no type is known: " + c.describeGaps(gaps))
+	}
+	refusal := c.refuseGaps(gaps)
+	refusal.ErrStatus.Message = "no cluster is known to serve this type, but " + refusal.ErrStatus.Message
+	return refusal
+}
+
+// undiscovered returns the members whose types have never been read.
+func undiscovered(members []*cache.Member) (gaps []cache.Gap) {
 	for _, m := range members {
 		if state := m.Link.State(); state.APIs == nil {
 			gaps = append(gaps, gapOf(m, state))
 		}
 	}
-	if err := c.reportGaps(gaps); err != nil {
-		return err
-	}
-	if len(gaps) > 0 && len(gaps) == len(members) {
-		return unavailable("no cluster has answered yet, so no type is known: " + describeGaps(gaps))
-	}
-	return errNoSuchPath()
+	return gaps
 }
 
 func (c *call) kind() schema.GroupVersionKind {
@@ -190,10 +206,10 @@ func (c *call) negotiate(shape reply.Shape) (reply.Format, error) {
 
 // item shows an entry. One that was read live has no version of the gateway's.
 func (c *call) item(e *store.Entry) reply.Item {
-	return reply.Item{Object: &e.Object, Style: c.style(c.query.Naming, e.Version)}
+	return reply.Item{Object: &e.Object, Style: c.style(c.query.Naming, e.Version), Stale: c.stale[e.Cluster.Name]}
 }
 
-func unavailable(message string) error {
+func unavailable(message string) *apierrors.StatusError {
 	err := apierrors.NewServiceUnavailable(message)
 	err.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: int32(retryAfter / time.Second)}
 	return err

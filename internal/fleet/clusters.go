@@ -73,7 +73,7 @@ func (c *call) checkSelected() error {
 	switch q := c.query; {
 	case q.UnknownExcluded != "" && c.takesWrites():
 		message = noSuchCluster(q.UnknownExcluded)
-	case !q.SelectsClusters() || !c.actsOnWhatItReads() && c.kubectl() != "wait" || len(c.members()) > 0:
+	case !q.SelectsClusters() || !c.actsOnWhatItReads() && !c.waits() || len(c.members()) > 0:
 		return nil
 	case q.Cluster != "":
 		message = noSuchCluster(q.Cluster)

@@ -51,7 +51,7 @@ func (c *call) newExchange(format reply.Format) *exchange {
 func (x *exchange) send(b body) error {
 	state := x.member.Link.State()
 	if state.Conn == nil {
-		return unavailable("cluster " + describeGaps([]cache.Gap{gapOf(x.member, state)}) + " cannot be used; \"fleetgate status\" tells why")
+		return x.errUnreachable(x.member)
 	}
 	resp, err := state.Conn.As(x.caller, x.memberRequest(b))
 	if err != nil {
@@ -150,17 +150,17 @@ func (x *exchange) answer() error {
 		return errBadReply(x.member.Name, err)
 	}
 	o := new(decoder.Pack())
-	return out.Object(reply.Item{Object: o, Style: x.style(x.naming, x.cachedVersion(o))})
+	return out.Object(reply.Item{Object: o, Style: x.style(x.naming, x.cachedVersion(x.member, o))})
 }
 
-// cachedVersion returns the version under which reads show this state of the object, or zero.
-func (x *exchange) cachedVersion(o *object.Object) int64 {
-	t := x.cache.Find(x.resource)
+// cachedVersion returns the version under which reads show a member's object in this state, or zero.
+func (c *call) cachedVersion(m *cache.Member, o *object.Object) int64 {
+	t := c.cache.Find(c.resource)
 	if t == nil {
 		return 0
 	}
-	if state := t.Status(x.member, x.query.Namespace).State; state != fleet.Synced && state != fleet.Partial && state != fleet.Stale {
+	if state := t.Status(m, c.query.Namespace).State; state != fleet.Synced && state != fleet.Partial && state != fleet.Stale {
 		return 0
 	}
-	return t.Store.VersionOf(object.NewKey(x.query.Namespace, x.name, x.member.Name), o.MemberVersion())
+	return t.Store.VersionOf(object.NewKey(c.query.Namespace, o.Name(), m.Name), o.MemberVersion())
 }

@@ -173,7 +173,7 @@ func gatherWith[T any](c *call, members []*cache.Member, patient bool, ask func(
 		}
 	}
 	if alone && len(gaps) == 1 && gaps[0].State != fleet.OtherVersion {
-		return nil, nil, unavailable("cluster " + describeGaps(gaps) + " cannot be asked now; \"fleetgate status\" tells why")
+		return nil, nil, c.refuseGaps(gaps)
 	}
 	var forbidden []error
 	all := collect(outcomes, asked, &bytes, patient, cancel)

@@ -28,14 +28,14 @@ func (c *call) get() error {
 	if err != nil {
 		return err
 	}
-	found, _, err := c.candidates(from.member)
+	found, gaps, err := c.candidates(from.member)
 	if err == nil {
 		err = c.checkBareRead(found)
 	}
 	if err != nil {
 		return err
 	}
-	e, err := c.oneOf(found)
+	e, err := c.oneOf(found, gaps)
 	if err != nil {
 		return err
 	}
@@ -44,32 +44,46 @@ func (c *call) get() error {
 	}
 	out := c.replies.New(c.w, format, c.kind(), nil)
 	defer out.Close()
-	return out.Object(c.item(e))
+	item := c.item(e)
+	if e.Version == 0 && from.member == "" && c.decides() { // "kubectl diff" compares it with the reply to a write
+		item.Style.Version = c.cachedVersion(c.roster.Get(e.Cluster.Name), &e.Object)
+	}
+	return out.Object(item)
 }
 
 // resolve finds the one object that the request names.
 func (c *call) resolve() (*store.Entry, error) {
-	found, _, err := c.candidates("")
+	found, gaps, err := c.candidates("")
 	if err != nil {
 		return nil, err
 	}
-	return c.oneOf(found)
+	return c.oneOf(found, gaps)
 }
 
-func (c *call) oneOf(found rows) (*store.Entry, error) {
-	switch len(found) {
-	case 0:
-		return nil, c.notFound()
-	case 1:
+// oneOf says "not found" only where that is known, and gives a last known object only to a view that asks for it.
+func (c *call) oneOf(found rows, gaps []cache.Gap) (*store.Entry, error) {
+	switch {
+	case len(found) > 1:
+		return nil, c.ambiguous(found)
+	case len(found) == 1 && c.stale[found[0].Cluster.Name] && !c.route.View.LastKnown && c.plain == nil:
+		return nil, c.refuseGaps(slices.DeleteFunc(gaps, func(g cache.Gap) bool { return g.Cluster != found[0].Cluster }))
+	case len(found) == 1:
 		return found[0], nil
+	case c.incomplete(gaps):
+		refusal := c.refuseGaps(gaps)
+		refusal.ErrStatus.Message = fmt.Sprintf("%s %.300q is not known to exist, but %s", c.resource.GVR.GroupResource(), c.route.Info.Name, refusal.ErrStatus.Message)
+		return nil, refusal
 	}
-	return nil, c.ambiguous(found)
+	return nil, c.notFound()
 }
 
 // candidates finds the objects of the request's name, and reports the gaps: in the cache where that has the cluster,
 // and otherwise in the member. A member's own version always goes to the member. It looks only
 // where the caller may get the object, whatever the request's own verb.
 func (c *call) candidates(memberVersion string) (rows, []cache.Gap, error) {
+	if err := c.checkNamedIsUp(); err != nil {
+		return nil, nil, err
+	}
 	if err := c.authorize(access.Get); err != nil {
 		return nil, nil, err
 	}
@@ -83,7 +97,17 @@ func (c *call) candidates(memberVersion string) (rows, []cache.Gap, error) {
 			return nil, nil, errMemberVersion(memberVersion)
 		}
 	}
+	// For the reason of decidesOnNamed, the cache only says which member to ask.
+	confirm := c.plain == nil && c.decides()
+	if confirm && len(c.members()) == 1 {
+		t = nil
+	}
 	found, ask, gaps := c.findCached(t)
+	if confirm && len(found) == 1 && len(gaps) == 0 {
+		if m := c.roster.Get(found[0].Cluster.Name); m != nil {
+			found, ask = nil, append(ask, m)
+		}
+	}
 	if len(ask) > 0 {
 		objects, missing, err := gather(c, ask, func(ctx context.Context, r *reading) (*store.Entry, error) {
 			return r.get(ctx, url.Values{"resourceVersion": {memberVersion}})
@@ -116,14 +140,15 @@ func (c *call) findCached(t *cache.Type) (found rows, ask []*cache.Member, gaps 
 		}
 	}
 	for _, gap := range all {
-		// The last known object serves where the member is in trouble; asking it would only wait.
-		if m := c.roster.Get(gap.Cluster.Name); m != nil && (gap.State != fleet.Stale || gap.Behind) {
+		// Asking a member that is down would only wait.
+		_, down := c.down(gap.Cluster.Name)
+		if m := c.roster.Get(gap.Cluster.Name); m != nil && (gap.State != fleet.Stale || gap.Behind || !down && !c.route.View.LastKnown) {
 			ask = append(ask, m)
 		} else {
 			gaps = append(gaps, gap)
 		}
 	}
-	if len(gaps) > 0 {
+	if c.warnOfType(t); len(gaps) > 0 {
 		c.veil = c.opts.Access.Veil(t, q.Namespace)
 	}
 	for _, e := range t.Store.Named(q.Namespace, q.Name, q.Cluster) {

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -16,31 +17,60 @@ import (
 // whether the user named that cluster, so the read is judged, by the command that a header gives.
 // Like /write, this guards against accidents and is no access control.
 
-// kubectl returns the command that sent the request, such as "rollout restart", or "".
+// kubectl returns the command that sent a request of the fleet view, such as "rollout restart", or "".
 func (c *call) kubectl() string {
-	command, ok := strings.CutPrefix(c.req.Header.Get("Kubectl-Command"), "kubectl ")
-	if !ok || c.plain != nil {
+	if c.plain != nil {
 		return ""
 	}
-	return command
+	return kubectlCommand(c.req.Header)
 }
 
-// actsOnWhatItReads reports whether the command can go on to change an object, or to enter one.
-// A command that is not known to only look is taken to.
-func (c *call) actsOnWhatItReads() bool {
-	command := c.kubectl()
+func kubectlCommand(header http.Header) string {
+	if command, ok := strings.CutPrefix(header.Get("Kubectl-Command"), "kubectl "); ok {
+		return command
+	}
+	return ""
+}
+
+// decides reports whether a command's success rests on what it reads, so that it must not be given
+// old objects or only some. A command that is not known to just show them is taken to.
+func (c *call) decides() bool {
+	command := kubectlCommand(c.req.Header)
 	switch first, _, _ := strings.Cut(command, " "); first {
-	case "", "get", "describe", "events", "logs", "top", "wait", "explain", "api-resources", "api-versions", "version", "cluster-info", "__complete", "__completeNoDesc":
+	case "", "get", "describe", "events", "logs", "top", "explain", "api-resources", "api-versions", "version", "cluster-info", "__complete", "__completeNoDesc":
+		return false
+	}
+	return !slices.Contains([]string{"rollout history", "auth can-i", "auth whoami", "apply view-last-applied"}, command) && !c.validatesManifest()
+}
+
+// decidesOnNamed reports whether a command decides on what one cluster holds. It then reads the
+// member itself, because the cache learns only after some seconds that a member has fallen silent.
+func (c *call) decidesOnNamed() bool { return c.query.Cluster != "" && c.decides() }
+
+// waits reports whether the command reads an object until it has some state.
+func (c *call) waits() bool { return c.kubectl() == "wait" || c.kubectl() == "rollout status" }
+
+// actsOnWhatItReads reports whether the command can go on to change an object, or to enter one.
+func (c *call) actsOnWhatItReads() bool {
+	switch c.kubectl() {
+	case "":
 		return false
 	case "exec", "attach", "cp", "port-forward":
 		return true
 	}
-	return c.route.View.Write && !slices.Contains([]string{"rollout status", "rollout history", "auth can-i", "auth whoami", "apply view-last-applied"}, command)
+	return c.route.View.Write && c.decides() && !c.waits()
 }
 
 // sendsManifest reports whether the command reads an object in order to write a manifest over it.
 func (c *call) sendsManifest() bool {
 	return slices.Contains([]string{"apply", "diff", "replace", "auth reconcile", "apply set-last-applied"}, c.kubectl())
+}
+
+// validatesManifest reports whether the request is kubectl's list of CRDs, which it makes for a
+// manifest of a kind that OpenAPI lacks so far.
+func (c *call) validatesManifest() bool {
+	return c.route.Info.Verb == "list" && c.route.Info.APIGroup == apiextensionsv1.GroupName &&
+		(c.sendsManifest() || c.kubectl() == "create" || c.kubectl() == "edit")
 }
 
 // checkBareRead refuses to give a command that acts what a bare name has found.
@@ -58,10 +88,8 @@ func (c *call) checkBareRead(found rows) error {
 // checkListNamesClusters refuses a list that a command would act on in clusters that nobody named.
 func (c *call) checkListNamesClusters() error {
 	command := c.kubectl()
-	// To validate a manifest of a kind that OpenAPI lacks so far, kubectl lists the CRDs.
-	validates := c.resource.GVR.Group == apiextensionsv1.GroupName && (c.sendsManifest() || command == "create" || command == "edit")
 	switch {
-	case !c.actsOnWhatItReads() || validates:
+	case !c.actsOnWhatItReads():
 		return nil
 	case command == "apply":
 		return c.refusePrune()

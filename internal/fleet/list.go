@@ -43,6 +43,11 @@ func (c *call) list() (err error) {
 	if err := c.checkListNamesClusters(); err != nil {
 		return err
 	}
+	if l.Continue == "" {
+		if err := c.checkNamedIsUp(); err != nil {
+			return err
+		}
+	}
 	if err := c.authorize(access.List); err != nil {
 		return err
 	}
@@ -53,7 +58,7 @@ func (c *call) list() (err error) {
 	if c.sight.Nothing() {
 		return c.listNothing(l)
 	}
-	if l.token.Member != "" || l.from.member != "" {
+	if l.token.Member != "" || l.from.member != "" || l.Continue == "" && l.from.own == 0 && c.decidesOnNamed() {
 		return c.listLive(l)
 	}
 	s, err := c.openSource()
@@ -86,6 +91,7 @@ func (c *call) listCached(s *source, l listing) error {
 	if err != nil {
 		return err
 	}
+	c.warnOfType(s.Type)
 	if err := c.checkCachedPaths(s); err != nil {
 		return err
 	}

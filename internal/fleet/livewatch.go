@@ -52,7 +52,7 @@ func (c *call) watchLive(ctx context.Context, opts *internalversion.ListOptions,
 	}
 	state := m.Link.State()
 	if state.Conn == nil {
-		return unavailable("cluster " + describeGaps([]cache.Gap{gapOf(m, state)}) + " cannot be asked now")
+		return c.refuseGaps([]cache.Gap{gapOf(m, state)})
 	}
 	q := c.query
 	params := url.Values{
@@ -107,8 +107,8 @@ func (r *reading) relay(body io.Reader, out *reply.Writer) error {
 }
 
 // whileSole returns a context that ends, with the reason as its cause, when the member is no longer
-// the view's only one, when the caller's rights change, or under /strict when the member is not
-// ready. It also ends at shutdown.
+// the view's only one, when the caller's rights change, or when the member is down.
+// It also ends at shutdown.
 func (c *call) whileSole(ctx context.Context, m *cache.Member) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	done := make(chan struct{})
@@ -120,8 +120,8 @@ func (c *call) whileSole(ctx context.Context, m *cache.Member) (context.Context,
 				cancel(expired("the clusters of this view have changed; list again"))
 			} else if now.sight.Since != c.sight.Since {
 				cancel(errRightsChanged())
-			} else if c.needsWhole() && !state.Health.Ready {
-				cancel(unavailable(c.gapMessage([]cache.Gap{gapOf(m, state)})))
+			} else if _, down := now.down(m.Name); down {
+				cancel(now.refuseGaps([]cache.Gap{gapOf(m, state)}))
 			}
 			select {
 			case <-ctx.Done():

@@ -113,6 +113,7 @@ func (c *call) copies() (rows, error) {
 	defer c.inquiry.Close()
 	s := &source{Type: c.plain.Type}
 	snap, gaps := c.snapshot(s, 0)
+	c.warnOfType(s.Type)
 	if err := cmp.Or(c.reportGaps(gaps), c.checkCachedPaths(s)); err != nil {
 		return nil, err
 	}
@@ -162,11 +163,13 @@ func (c *call) locate() (*cache.Member, error) {
 		return nil, unavailable(c.gapMessage(nil))
 	case acts && len(gaps) > 0:
 		// The cluster that was meant may be one that did not answer.
-		return nil, apierrors.NewServiceUnavailable("cannot tell which cluster holds the object: " + describeGaps(gaps) + " did not answer; name the cluster")
-	case len(found) == 0:
-		return nil, c.notFound()
+		return nil, apierrors.NewServiceUnavailable("cannot tell which cluster holds the object: " + c.describeGaps(gaps) + " did not answer; name the cluster")
 	}
-	return c.target(found[0].Cluster.Name)
+	e, err := c.oneOf(found, gaps)
+	if err != nil {
+		return nil, err
+	}
+	return c.target(e.Cluster.Name)
 }
 
 // clustersOf returns the sorted clusters of entries.

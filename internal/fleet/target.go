@@ -14,6 +14,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
@@ -38,6 +39,9 @@ func (c *call) target(cluster string) (*cache.Member, error) {
 		return nil, err
 	} else if len(usable) == 0 {
 		return nil, responsewriters.ForbiddenStatusError(access.UseOfCluster(c.caller, verb, cluster), "")
+	}
+	if health, down := c.down(cluster); down && health.Reason == member.ReasonNotReachable {
+		return nil, c.errUnreachable(m)
 	}
 	return m, nil
 }

@@ -9,9 +9,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
@@ -52,6 +52,12 @@ func (c *call) watch() error {
 	} else if err != nil {
 		return err
 	}
+	// A watch that resumes shows no old state, and may as well wait for the member.
+	if wantsInitialEvents(opts) || from.own == 0 {
+		if err := c.checkNamedIsUp(); err != nil {
+			return err
+		}
+	}
 	if err := c.watches.take(c.caller.GetName()); err != nil {
 		return err
 	}
@@ -67,7 +73,7 @@ func (c *call) watch() error {
 	ctx, cancel := context.WithTimeout(c.ctx, timeout)
 	defer cancel()
 	var s *source
-	if from.member == "" {
+	if from.member == "" && (from.own != 0 || !c.decidesOnNamed()) {
 		if s, err = c.openSource(); err != nil {
 			return err
 		}
@@ -97,6 +103,8 @@ type stream struct {
 	bookmarks bool
 	// position is the version up to which the client has every change.
 	position int64
+	// told holds the clusters that a client which takes notices knows to be gaps.
+	told sets.Set[string]
 }
 
 func (c *call) watchCached(ctx context.Context, s *source, opts *internalversion.ListOptions, from int64, format reply.Format) error {
@@ -110,8 +118,13 @@ func (c *call) watchCached(ctx context.Context, s *source, opts *internalversion
 	} else {
 		c.steadily(s, func() { gaps, st.position = c.gaps(s), cmp.Or(from, c.cache.Clock().Now()) })
 	}
-	if err := c.reportGaps(gaps); err != nil {
+	if from != 0 && !initial && !c.needsWhole() {
+		c.warnOfGaps(gaps)
+	} else if err := c.reportGaps(gaps); err != nil {
 		return err
+	}
+	if c.warnOfType(s.Type); c.takesNotices() {
+		st.told = sets.KeySet(c.stale)
 	}
 	err := c.checkCachedPaths(s)
 	if err != nil {
@@ -209,6 +222,9 @@ func (st *stream) run(ctx context.Context) error {
 			if st.veil.Doubtful() {
 				st.veil = st.opts.Access.Veil(st.source.Type, st.cachedNamespace())
 			}
+			if st.takesNotices() {
+				stateChanged, err = st.checkGaps()
+			}
 		case <-bookmarkDue:
 			bookmark = true
 		case <-ctx.Done():
@@ -222,20 +238,6 @@ func (st *stream) run(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// checkGaps ends a strict watch once a cluster has gone stale. A new cluster's first list does not:
-// nothing of it was ever shown, so nothing can look deleted. The channel tells when to look again.
-func (st *stream) checkGaps() (<-chan struct{}, error) {
-	if !st.route.View.Strict && st.source.lease != nil {
-		return nil, nil
-	}
-	gaps, changed := st.source.Gaps(st.concerns, st.cachedNamespace())
-	gaps = slices.DeleteFunc(gaps, func(g cache.Gap) bool { return g.State == fleet.Syncing })
-	if st.route.View.Strict && len(gaps) > 0 {
-		return nil, unavailable(st.gapMessage(gaps))
-	}
-	return changed, nil
 }
 
 // sendChanges sends one batch of changes, using buf for it.

@@ -25,7 +25,7 @@ func shown(t *testing.T, d *Decoder) string {
 	var u Unpacked
 	u.Unpack(new(d.Pack()))
 	table := NewTable([]*Columns{d.Origin().Columns})
-	whole, cells := u.AppendObject(nil, Style{}), table.AppendCells(nil, &u, Qualified, time.Unix(0, 0))
+	whole, cells := u.AppendObject(nil, Style{}), table.AppendCells(nil, &u, Qualified, false, time.Unix(0, 0))
 	var row []json.RawMessage
 	if !json.Valid(whole) || json.Unmarshal(cells, &row) != nil || len(row) != len(table.Definitions()) || !utf8.Valid(whole) || !utf8.Valid(cells) {
 		t.Fatalf("an object came out as %q, with the cells %q under %d columns", whole, cells, len(table.Definitions()))

@@ -108,7 +108,7 @@ func FuzzAnyJSONComesOutAsJSON(f *testing.F) {
 		var u Unpacked
 		u.Unpack(new(p.Pack()))
 		for naming := Qualified; naming <= Unchanged; naming++ {
-			cells := NewTable([]*Columns{origin.Columns}).AppendCells(nil, &u, naming, time.Now())
+			cells := NewTable([]*Columns{origin.Columns}).AppendCells(nil, &u, naming, false, time.Now())
 			for _, out := range [][]byte{u.AppendObject(nil, Style{Naming: naming, Version: 9}), u.AppendMetadata(nil, Style{Naming: naming, Version: 9}), cells} {
 				if !json.Valid(out) || !utf8.Valid(out) {
 					t.Fatalf("%s came out as %s", text, out)
@@ -153,7 +153,7 @@ func TestRelativeTimesCountFromTheObject(t *testing.T) {
 		}
 		origin := &Origin{Type: typ, Cluster: "east", Columns: typ.Columns(definitions, map[string]string{"Turned": `.turns[?(@.side=="b")].at`})}
 		u := unpack(t, origin, "{"+meta+c.rest+"}", `["a",`+c.cell+`]`)
-		sameJSON(t, NewTable([]*Columns{origin.Columns}).AppendCells(nil, u, Qualified, now), `["a@east","east",`+c.want+`]`)
+		sameJSON(t, NewTable([]*Columns{origin.Columns}).AppendCells(nil, u, Qualified, false, now), `["a@east","east",`+c.want+`]`)
 	}
 }
 
@@ -164,7 +164,7 @@ func TestCellsNameOtherObjectsAsTheViewDoes(t *testing.T) {
 	for naming, want := range map[Naming]string{
 		Qualified: `["a@east","east","10.0.0.1","n1@east","<none>"]`, InNamespace: `["a","east","10.0.0.1","n1","<none>"]`,
 	} {
-		sameJSON(t, NewTable([]*Columns{origin.Columns}).AppendCells(nil, u, naming, time.Now()), want)
+		sameJSON(t, NewTable([]*Columns{origin.Columns}).AppendCells(nil, u, naming, false, time.Now()), want)
 	}
 }
 
@@ -180,7 +180,7 @@ func TestColumnsMergeByName(t *testing.T) {
 		t.Errorf("the header is %s", got)
 	}
 	u := unpack(t, &Origin{Type: typ, Cluster: "east", Columns: old}, `{"metadata":{"name":"a"}}`, `["a","wax",3]`)
-	sameJSON(t, table.AppendCells(nil, u, Bare, time.Now()), `["a","east","wax","<none>",3,"<none>"]`)
+	sameJSON(t, table.AppendCells(nil, u, Bare, false, time.Now()), `["a","east","wax","<none>",3,"<none>"]`)
 }
 
 func TestAReplyThatIsNoListIsNotAnEmptyOne(t *testing.T) {

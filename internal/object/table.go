@@ -66,8 +66,12 @@ func (t *Table) Definitions() []metav1.TableColumnDefinition {
 }
 
 // AppendCells appends an object's cells as a JSON array, with relative times as of now.
-func (t *Table) AppendCells(dst []byte, u *Unpacked, naming Naming, now time.Time) []byte {
+func (t *Table) AppendCells(dst []byte, u *Unpacked, naming Naming, stale bool, now time.Time) []byte {
 	origin := u.object.origin
+	cluster := origin.Cluster
+	if stale {
+		cluster += "(stale)" // a space would move the columns for a script
+	}
 	t.cells = readCells(t.cells[:0], u.cells)
 	dst = append(dst, '[')
 	for i, place := range t.placesOf(origin.Columns) {
@@ -80,7 +84,7 @@ func (t *Table) AppendCells(dst []byte, u *Unpacked, naming Naming, now time.Tim
 			dst = append(dst, "null"...)
 		}
 		if dst = append(dst, ','); i == 0 {
-			dst = append(jsonscan.AppendString(dst, origin.Cluster), ',')
+			dst = append(jsonscan.AppendString(dst, cluster), ',')
 		}
 	}
 	return append(dst[:len(dst)-1], ']')

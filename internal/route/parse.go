@@ -101,6 +101,8 @@ func parseView(path string) (view View, inner string, err error) {
 			view.Write = true
 		case "strict":
 			view.Strict = true
+		case "last-known":
+			view.LastKnown = true
 		case "only":
 			var selector string
 			selector, rest = cutSegment(rest)

@@ -61,6 +61,8 @@ type View struct {
 	Write bool
 	// Strict asks for an error in place of an incomplete answer.
 	Strict bool
+	// LastKnown asks for a cluster's last known objects, even where the request is about no other.
+	LastKnown bool
 	// Only selects clusters by their labels, with keys as the caller wrote them:
 	// a key's "/" may appear as "_". Nil means all clusters.
 	Only labels.Selector

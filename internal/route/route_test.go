@@ -49,6 +49,7 @@ func TestParseSplitsPrefixAndInnerRequest(t *testing.T) {
 		"/apis/search.karmada.io/v1alpha1/proxying/fleet/proxy/write/api": "fleet write /apis/search.karmada.io/v1alpha1/proxying/fleet/proxy/write | /api",
 		"/fleet":                                 "fleet /fleet | /",
 		"/fleet/api/v1/nodes/write":              "fleet /fleet | /api/v1/nodes/write",
+		"/fleet/last-known/api":                  "fleet last-known /fleet/last-known | /api",
 		"/fleet/strict/write/api":                "fleet write strict /fleet/strict/write | /api",
 		"/fleet/only/write/api":                  "fleet only(write) /fleet/only/write | /api",
 		"/fleet/only/b=2/write/only/a=1/apis":    "fleet write only(a=1,b=2) /fleet/only/b=2/write/only/a=1 | /apis",
@@ -63,6 +64,9 @@ func TestParseSplitsPrefixAndInnerRequest(t *testing.T) {
 		}
 		if r.View.Strict {
 			words = append(words, "strict")
+		}
+		if r.View.LastKnown {
+			words = append(words, "last-known")
 		}
 		if r.View.Only != nil {
 			words = append(words, "only("+r.View.Only.String()+")")

@@ -61,7 +61,7 @@ func TestFleetKeepsAndNamesAnUnreachableCluster(t *testing.T) {
 				t.Error("the strict view's refusal has no Retry-After")
 			}
 			r := g.Kubectl(t, fleet.ReadContext).Try(t.Context(), "-n", ns, "get", "configmaps")
-			noError(t, errors.Join(r.Err, mentions(r.Stdout, "flags@west"), hasLine(r.Stderr, "Warning", "west (stale for ")))
+			noError(t, errors.Join(r.Err, mentions(r.Stdout, "flags@west"), hasLine(r.Stderr, "Warning", "west (stale")))
 
 			// Requests that leave west out are whole, and east's changes keep coming.
 			awaitWhole(t, fleetView(g, "/strict/only/env=prod"), path, "flags@east")

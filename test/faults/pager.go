@@ -16,8 +16,8 @@ import (
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
-// namedGap finds "west (stale for 2m10s)" in a warning.
-var namedGap = regexp.MustCompile(`(\w+) \(([^()]+) for \w+\)`)
+// namedGap finds a cluster and the first word of its state in a warning, as in "west (stale for 2m10s)".
+var namedGap = regexp.MustCompile(`(?:[:,] )(\w+) \((\w+)`)
 
 // gaps returns the state of each cluster that the answer's warnings name.
 func (a answer) gaps() map[string]string {

@@ -67,6 +67,12 @@ func (w *Writer) appendFrame(kind watch.EventType, raw []byte) {
 	w.buf = append(binary.BigEndian.AppendUint32(w.buf, uint32(len(frame))), frame...)
 }
 
+// Notice buffers a Status for a client of JSON that prints an error event and reads on.
+func (w *Writer) Notice(status *metav1.Status) error {
+	status.Kind, status.APIVersion = "Status", "v1"
+	return w.event(watch.Error, func(dst []byte) []byte { return appendJSON(dst, status) })
+}
+
 // EndWatch sends what is buffered, and then the error, if any, as the last event.
 func (w *Writer) EndWatch(err error) {
 	if err != nil {

@@ -33,6 +33,8 @@ type scratch struct {
 type Item struct {
 	Object *object.Object
 	Style  object.Style
+	// Stale marks the object's row in a table as out of date.
+	Stale bool
 }
 
 // Writer writes one reply. The caller closes it.
@@ -173,7 +175,7 @@ func (w *Writer) appendItem(dst []byte, item Item) []byte {
 	case asMetadata:
 		return w.appendMetadata(dst, item)
 	}
-	dst = append(w.table.AppendCells(append(dst, `{"cells":`...), u, item.Style.Naming, w.now), `,"object":`...)
+	dst = append(w.table.AppendCells(append(dst, `{"cells":`...), u, item.Style.Naming, item.Stale, w.now), `,"object":`...)
 	switch w.format.include {
 	case metav1.IncludeNone:
 		dst = append(dst, "null"...)
