@@ -109,9 +109,7 @@ func (c *call) listCached(s *source, l listing) error {
 		entries = slices.Values(page)
 	}
 	if more {
-		if meta.Continue, err = c.nextPage(s, l.token, snap, page); err != nil {
-			return err
-		}
+		meta.Continue = c.nextPage(s, l.token, snap, page)
 	} else if l.Continue != "" {
 		c.snapshots.finish(c.pinKey(s, l.token.Head))
 	}
@@ -185,15 +183,13 @@ func (c *call) pinKey(s *source, head int64) pinKey {
 }
 
 // nextPage returns the token that continues after a page. After the first, it keeps the snapshot.
-func (c *call) nextPage(s *source, current token, snap *paged, page rows) (string, error) {
+func (c *call) nextPage(s *source, current token, snap *paged, page rows) string {
 	if current.Version == 0 {
 		current = token{Version: snap.Version, Head: snap.Head}
-		if err := c.snapshots.open(c.pinKey(s, snap.Head), snap); err != nil {
-			return "", err
-		}
+		c.snapshots.keep(c.pinKey(s, snap.Head), snap)
 	}
 	current.After, current.Sent = page[len(page)-1].Key(), current.Sent+len(page)
-	return current.String(), nil
+	return current.String()
 }
 
 func (c *call) layouts(s *source, format reply.Format) []*object.Columns {
