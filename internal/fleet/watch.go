@@ -265,12 +265,11 @@ func (st *stream) sendChanges(buf []store.Event) (_ []store.Event, more bool, _ 
 
 // send turns a change into the event that it is for this watch's selectors, if any.
 func (st *stream) send(event store.Event) error {
-	was, prevErr := st.matches(event.Prev)
-	is, err := st.matches(event.Cur)
+	was, is, err := st.judgeChange(event)
 	kind, shown := watch.Modified, event.Cur
 	switch {
-	case prevErr != nil || err != nil:
-		return cmp.Or(prevErr, err)
+	case err != nil:
+		return err
 	case !was && !is:
 		return nil
 	case !is:

@@ -29,10 +29,15 @@ func (w *Writer) Event(kind watch.EventType, item Item) error {
 
 // Bookmark buffers a bookmark, which may be the one that ends a streaming list.
 func (w *Writer) Bookmark(version string, initialEventsEnd bool) error {
-	meta := metav1.ObjectMeta{ResourceVersion: version}
 	if initialEventsEnd {
-		meta.Annotations = map[string]string{metav1.InitialEventsAnnotationKey: "true"}
+		return w.AnnotatedBookmark(version, map[string]string{metav1.InitialEventsAnnotationKey: "true"})
 	}
+	return w.AnnotatedBookmark(version, nil)
+}
+
+// AnnotatedBookmark buffers a bookmark that has more to say than its version.
+func (w *Writer) AnnotatedBookmark(version string, annotations map[string]string) error {
+	meta := metav1.ObjectMeta{ResourceVersion: version, Annotations: annotations}
 	return w.event(watch.Bookmark, func(dst []byte) []byte {
 		if w.format.as == asTable {
 			dst = append(w.appendListHead(dst, metav1.ListMeta{ResourceVersion: version}), `,"rows":[{"cells":[],"object":`...)
