@@ -47,6 +47,9 @@ func (f Format) IsTable() bool { return f.as == asTable }
 // IsProtobuf reports whether the reply is protobuf, for which a list goes through its items twice.
 func (f Format) IsProtobuf() bool { return f.mediaType == runtime.ContentTypeProtobuf }
 
+// IsYAML reports whether the reply is YAML, which takes much memory to write.
+func (f Format) IsYAML() bool { return f.mediaType == runtime.ContentTypeYAML }
+
 // Negotiate picks a format. JSON wins wherever the client accepts it, since objects are stored so.
 // typed says that the type has a protobuf form.
 func Negotiate(header http.Header, query url.Values, shape Shape, typed bool) (Format, error) {
