@@ -3,8 +3,10 @@ package client
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
 // The keys that are read from a cluster's Secrets.
@@ -35,7 +38,8 @@ var errNilCluster = errors.New("the Cluster is nil")
 // RESTConfig returns the configuration that reaches a cluster as its stored credential.
 //
 // secret is the Secret that spec.secretRef names, or nil if there is none. Without a CA in it the
-// system's roots apply. A Cluster without spec.secretRef is reached with no credential.
+// system's roots apply. A Cluster without spec.secretRef is reached with no credential, and
+// one with it over https:// only.
 // Errors never quote a Secret's values.
 func RESTConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*rest.Config, error) {
 	config, err := endpointConfig(cluster, secret)
@@ -101,6 +105,9 @@ func endpointConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*r
 		if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "socks5") {
 			return nil, errors.New("spec.proxyURL is not an http://, https:// or socks5:// URL with a host")
 		}
+		if u.User.Username() == fleet.Redacted || slices.Contains(slices.Collect(maps.Values(spec.ProxyHeader)), fleet.Redacted) {
+			return nil, errors.New("the login of the Cluster's proxy is redacted; read the Cluster as a user who may get all Secrets, or go through the gateway")
+		}
 		config.Proxy = http.ProxyURL(u)
 		if len(spec.ProxyHeader) > 0 {
 			config.Wrap(connectHeader(spec.ProxyHeader))
@@ -119,6 +126,10 @@ func textAt(secret *corev1.Secret, key string) []byte {
 }
 
 func setCredential(config *rest.Config, secret *corev1.Secret) error {
+	if u, err := url.Parse(config.Host); err != nil || u.Scheme != "https" {
+		return errors.New("spec.apiEndpoint is http://, over which the credential would travel in clear text; change it to an https:// URL")
+	}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return onlyHTTPS{next} })
 	config.BearerToken = strings.TrimSpace(string(textAt(secret, TokenKey)))
 	config.CertData, config.KeyData = textAt(secret, CertKey), textAt(secret, PrivateKeyKey)
 	hasCert, hasKey := len(config.CertData) > 0, len(config.KeyData) > 0
@@ -132,6 +143,21 @@ func setCredential(config *rest.Config, secret *corev1.Secret) error {
 		return fmt.Errorf("the Secret %s holds no credential; add the key %q, or %q and %q", name, TokenKey, CertKey, PrivateKeyKey)
 	}
 	return nil
+}
+
+// onlyHTTPS stops a redirect to http://, to which client-go would send the credential as well.
+type onlyHTTPS struct{ next http.RoundTripper }
+
+func (t onlyHTTPS) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+func (t onlyHTTPS) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL.Scheme == "https" {
+		return t.next.RoundTrip(req)
+	}
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
+	return nil, errors.New("the cluster's credential is sent over https:// only")
 }
 
 // connectHeader puts fields on the CONNECT request to the proxy, for which rest.Config has no

@@ -31,7 +31,8 @@ func secret(pairs ...string) *corev1.Secret {
 }
 
 func TestErrorsNameTheFaultAndNoValue(t *testing.T) {
-	noEndpoint, badProxy := cluster(), cluster()
+	noEndpoint, badProxy, plain, redacted := cluster(), cluster(), cluster(), cluster()
+	plain.Spec.APIEndpoint, redacted.Spec.ProxyURL = "HTTP://127.0.0.1:1", "http://REDACTED@127.0.0.1:1"
 	noEndpoint.Spec.APIEndpoint = ""
 	badProxy.Spec.ProxyURL = "ftp://me:hunter2@127.0.0.1"
 	for _, tc := range []struct {
@@ -45,11 +46,26 @@ func TestErrorsNameTheFaultAndNoValue(t *testing.T) {
 		{cluster(), secret("tls.key", "hunter2"), `lacks the key "tls.crt"`},
 		{noEndpoint, secret("token", "hunter2"), "spec.apiEndpoint"},
 		{badProxy, secret("token", "hunter2"), "spec.proxyURL"},
+		{plain, secret("token", "hunter2"), "clear text"},
+		{redacted, secret("token", "hunter2"), "is redacted"},
 	} {
 		_, err := client.RESTConfig(tc.cluster, tc.secret)
 		if err == nil || !strings.Contains(err.Error(), tc.want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want an error with %q", err, tc.want)
 		}
+	}
+}
+
+func TestATokenFollowsNoRedirectToHTTP(t *testing.T) {
+	plain := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("the redirect was followed with %v", r.Header) }))
+	defer plain.Close()
+	server := httptest.NewTLSServer(http.RedirectHandler(plain.URL, http.StatusFound))
+	defer server.Close()
+	c := cluster()
+	c.Spec.APIEndpoint, c.Spec.InsecureSkipTLSVerification = server.URL, true
+	_, err := discovery.NewDiscoveryClientForConfigOrDie(must(client.RESTConfig(c, secret("token", "t")))).ServerVersion()
+	if err == nil || !strings.Contains(err.Error(), "https:// only") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"k8s.io/client-go/rest"
@@ -12,6 +13,9 @@ import (
 
 // ErrNoCluster is wrapped by the error of a request whose context names no cluster.
 var ErrNoCluster = errors.New("the request's context names no cluster; use client.WithCluster, or give ContextConfig a default")
+
+// ErrInformer is wrapped by the error of an informer's first request through a ContextConfig.
+var ErrInformer = errors.New("a cache on a ContextConfig would answer for every cluster with one cluster's objects; give it a Cluster's Config, or the fleet view")
 
 type clusterKey struct{}
 
@@ -37,7 +41,7 @@ func ClusterFrom(ctx context.Context) (name string, ok bool) {
 // if that is empty. An empty name in the context is always an error.
 //
 // Discovery clients send no context, so give controller-runtime a Cluster's Mapper or set a default.
-// Do not put a cache in front of such a client: it would answer for one cluster with another's objects.
+// An informer fails with ErrInformer, since its cache would answer for one cluster with another's objects.
 // The fleet must not be Direct.
 func (f *Fleet) ContextConfig(defaultCluster string) (*rest.Config, error) {
 	if f == nil || f.front == nil {
@@ -83,6 +87,9 @@ func (t *contextTransport) route(req *http.Request) (*http.Request, error) {
 			return nil, ErrNoCluster
 		}
 	}
+	if fillsInformer(req.URL.Query()) {
+		return nil, ErrInformer
+	}
 	prefix, err := t.front.prefix(name)
 	if err != nil {
 		return nil, err
@@ -103,4 +110,10 @@ func (t *contextTransport) route(req *http.Request) (*http.Request, error) {
 		routed.URL.RawPath = prefix + raw
 	}
 	return routed, nil
+}
+
+// fillsInformer knows the two ways in which client-go's reflector asks for its first objects.
+func fillsInformer(query url.Values) bool {
+	return query.Get("resourceVersion") == "0" && query.Get("limit") == "500" ||
+		query.Get("sendInitialEvents") == "true" && query.Has("timeoutSeconds")
 }

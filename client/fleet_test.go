@@ -11,11 +11,15 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
@@ -170,5 +174,18 @@ func TestARequestStaysWithinItsCluster(t *testing.T) {
 		if got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func TestAnInformerGetsNothingFromAContextConfig(t *testing.T) {
+	gateway := sampleGateway()
+	defer gateway.Close()
+	f := must(client.ThroughGateway(&rest.Config{Host: gateway.URL}, client.Options{}))
+	core := must(kubernetes.NewForConfig(must(f.ContextConfig("east")))).CoreV1()
+	reflector := cache.NewReflector(cache.NewListWatchFromClient(core.RESTClient(), "nodes", "", fields.Everything()), &corev1.Node{}, cache.NewStore(cache.MetaNamespaceKeyFunc), 0)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if err := reflector.ListAndWatchWithContext(ctx); !errors.Is(err, client.ErrInformer) {
+		t.Errorf("got %v", err)
 	}
 }
