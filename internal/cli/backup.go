@@ -3,11 +3,11 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"os"
-	"time"
+	"io"
 
 	"github.com/spf13/cobra"
 
+	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/registry/backup"
 	"github.com/fleetgate/fleetgate/internal/server"
@@ -34,10 +34,7 @@ or with - to standard output. The gateway may be running or stopped. What is enc
 		report := cmd.OutOrStdout()
 		if args[0] == standardStream {
 			report = cmd.ErrOrStderr()
-			var data []byte
-			if data, err = b.Encode(); err == nil {
-				_, err = cmd.OutOrStdout().Write(data)
-			}
+			err = printBackup(cmd.OutOrStdout(), b)
 		} else {
 			err = b.Save(args[0])
 		}
@@ -54,42 +51,15 @@ or with - to standard output. The gateway may be running or stopped. What is enc
 	return cmd
 }
 
-func newRestoreCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "restore FILE",
-		Short: "Give a stopped gateway the state in a backup",
-		Long: `Give a stopped gateway, or a new data folder, the state in a backup; - reads it from standard input.
-Kubeconfigs and agents from before the backup go on working.`,
-		Example: `  fleetgate restore fleet.backup --data-dir data
-  fleetgate restore fleet.backup --etcd-servers https://etcd:2379 --etcd-cafile ca.crt --force`,
-	}
-	place := addPlaceFlags(cmd)
-	force := cmd.Flags().Bool("force", false, "Replace the state that is there. Whatever the backup lacks is lost.")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		in, name := cmd.InOrStdin(), "standard input"
-		if args[0] != standardStream {
-			file, err := os.Open(args[0])
-			if err != nil {
-				return fmt.Errorf("read the backup: %w", err)
-			}
-			defer func() { _ = file.Close() }()
-			in, name = file, args[0]
-		}
-		b, err := backup.Decode(in, name)
-		if err != nil {
-			return err
-		}
-		if err := place.Restore(cmd.Context(), b, *force); err != nil {
-			return err
-		}
-		report := fmt.Sprintf("Restored %s, as of %s.\n", b.Summary(), b.Taken.Format(time.RFC3339))
-		if b.Encrypted() {
-			report += "Start the gateway with the --encryption-provider-config that it had then.\n"
-		}
-		_, err = fmt.Fprint(cmd.OutOrStdout(), report)
+func printBackup(out io.Writer, b *backup.Backup) error {
+	if err := privatefile.Restrict(out); err != nil {
 		return err
 	}
-	return cmd
+	data, err := b.Encode()
+	if err == nil {
+		_, err = out.Write(data)
+	}
+	return err
 }
 
 // addPlaceFlags gives a command with one FILE the flags of "fleetgate serve" that say where the state is.

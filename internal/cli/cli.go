@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 func newRootCommand() *cobra.Command {
@@ -44,7 +44,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	case errors.Is(err, errDifferent):
 		return 1
 	}
-	_, _ = fmt.Fprintln(stderr, "fleetgate:", oneLine(kubeconfig.WithoutLogins(err.Error())))
+	_, _ = fmt.Fprintln(stderr, "fleetgate:", oneLine(redact.Text(err.Error())))
 	if cmd.Name() == "diff" { // its 1 means a difference
 		return 2
 	}

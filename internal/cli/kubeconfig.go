@@ -16,6 +16,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
 	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/server/pki"
 )
@@ -60,6 +61,9 @@ It finds the gateway as "fleetgate status" does.`,
 			case given("as"), given("as-group"), given("as-uid"):
 				return errors.New("with --as the kubeconfig would still hold your own credential; use --user NAME")
 			}
+			if err := privatefile.Restrict(cmd.OutOrStdout()); err != nil {
+				return err
+			}
 			config, err := o.build(cmd.Context())
 			if err != nil {
 				return err
@@ -73,7 +77,7 @@ It finds the gateway as "fleetgate status" does.`,
 	}
 	fs := cmd.Flags()
 	fs.StringVar(&o.user, "user", "", "The user to issue a client certificate for.")
-	fs.StringArrayVar(&o.groups, "group", nil, "A group of that user. Repeatable. system:masters makes an administrator.")
+	fs.StringArrayVar(&o.groups, "group", nil, "A group of that user. Repeatable. system:masters, or one of the gateway's --admin-groups, makes an administrator.")
 	fs.DurationVar(&o.ttl, "ttl", 24*time.Hour, "How long the certificate lasts. It cannot be revoked.")
 	fs.StringVarP(&o.selector, "selector", "l", "", "A label selector for the clusters. It shapes the contexts and takes no rights away.")
 	o.gateway.addFlags(fs)

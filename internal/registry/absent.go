@@ -39,7 +39,7 @@ func newAbsentClusterStorage(o Options) (map[string]rest.Storage, error) {
 	if err := (location{o, fleetv1.SchemeGroupVersion, AbsentClustersKey}).connect(store, nil); err != nil {
 		return nil, err
 	}
-	return map[string]rest.Storage{plural: discreetStore{store}}, nil
+	return map[string]rest.Storage{plural: discreetStore{store, o.Authorizer}}, nil
 }
 
 // checkAbsentWriter admits only administrators. Whoever writes an AbsentCluster chooses the name

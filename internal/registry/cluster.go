@@ -38,8 +38,8 @@ func newClusterStorage(o Options, limit int64) (map[string]rest.Storage, error) 
 		return nil, err
 	}
 	return map[string]rest.Storage{
-		plural:             discreetStore{store},
-		plural + "/status": newStatusREST(store, version, clusterStatusStrategy{strategy.baseStrategy}),
+		plural:             clusterStore{discreetStore{store, o.Authorizer}, o.RecordRemoval},
+		plural + "/status": newStatusREST(discreetStore{store, o.Authorizer}, version, clusterStatusStrategy{strategy.baseStrategy}),
 	}, nil
 }
 

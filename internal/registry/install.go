@@ -13,6 +13,7 @@ package registry
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -39,8 +40,11 @@ type Options struct {
 	// RESTOptions leads to etcd: the RESTOptionsGetter of the server's configuration. Required.
 	// Its codec and resource prefixes are replaced by the registry's.
 	RESTOptions generic.RESTOptionsGetter
-	// Authorizer says whether the writer of a Cluster may get the Secrets that it refers to. Required.
+	// Authorizer says whether the writer of a Cluster may get the Secrets that it refers to, and
+	// whether its reader may see a proxy's login. Required.
 	Authorizer authorizer.UnconditionalAuthorizer
+	// RecordRemoval, if set, is called before a Cluster with an agent is deleted. Its error stops the deletion.
+	RecordRemoval func(context.Context, *clusterv1alpha1.Cluster) error
 	// Secrets also serves core/v1 Secrets. False leaves them to a hub.
 	Secrets bool
 	// MaxClusters is the most Clusters that can be created. Zero means DefaultMaxClusters.

@@ -7,6 +7,8 @@ const (
 	AbsentClustersKey     = "fleetgate.dev/absentclusters"
 	SecretsKey            = "fleetgate.dev/secrets"
 	RedeemedKey           = "fleetgate.dev/redeemed"
+	RemovedKey            = "fleetgate.dev/removed"
+	RestoredKey           = "fleetgate.dev/restored"
 	AuthorityKey          = "fleetgate.dev/authority"
 	RunKey                = "fleetgate.dev/run"
 )

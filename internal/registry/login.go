@@ -3,21 +3,14 @@ package registry
 import (
 	"bytes"
 	"context"
-	"regexp"
 
 	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // EncryptedPrefix starts every stored value that an encryption provider wrote.
 const EncryptedPrefix = "k8s:enc:"
-
-var urlLogin = regexp.MustCompile(`://[^\s"/]*@`)
-
-// MayHoldLogin reports whether encoded Clusters, or a patch of one, have a proxy header or a URL with a
-// login. It goes by the text, so that it also finds the copy in kubectl's last-applied annotation.
-func MayHoldLogin(encoded []byte) bool {
-	return bytes.Contains(encoded, []byte("proxyHeader")) || urlLogin.Match(encoded)
-}
 
 // loginTransformer stores a Cluster that holds a login as a Secret is stored, unless the encryption
 // configuration has a provider for Clusters. Other Clusters stay readable to a Karmada on the same etcd.
@@ -25,7 +18,7 @@ type loginTransformer struct{ clusters, secrets value.Transformer }
 
 func (t loginTransformer) TransformToStorage(ctx context.Context, data []byte, key value.Context) ([]byte, error) {
 	stored, err := t.clusters.TransformToStorage(ctx, data, key)
-	if err == nil && !bytes.HasPrefix(stored, []byte(EncryptedPrefix)) && MayHoldLogin(data) {
+	if err == nil && !bytes.HasPrefix(stored, []byte(EncryptedPrefix)) && redact.MayHoldLogin(data) {
 		return t.secrets.TransformToStorage(ctx, data, key)
 	}
 	return stored, err
@@ -38,7 +31,7 @@ func (t loginTransformer) TransformFromStorage(ctx context.Context, stored []byt
 		if data, stale, err := t.secrets.TransformFromStorage(ctx, stored, key); err == nil {
 			return data, stale, nil
 		}
-	case !encrypted && err == nil && MayHoldLogin(data):
+	case !encrypted && err == nil && redact.MayHoldLogin(data):
 		// Being stale makes even an update that changes nothing encrypt it.
 		_, outdated, refused := t.secrets.TransformFromStorage(ctx, stored, key)
 		stale = stale || outdated || refused != nil

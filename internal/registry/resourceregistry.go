@@ -36,7 +36,7 @@ func newResourceRegistryStorage(o Options) (map[string]rest.Storage, error) {
 	}
 	return map[string]rest.Storage{
 		plural:             store,
-		plural + "/status": newStatusREST(store, version, resourceRegistryStatusStrategy(strategy)),
+		plural + "/status": newStatusREST(discreetStore{store, o.Authorizer}, version, resourceRegistryStatusStrategy(strategy)),
 	}, nil
 }
 

@@ -33,7 +33,7 @@ func newSecretStorage(o Options) (map[string]rest.Storage, error) {
 	if err := (location{o, corev1.SchemeGroupVersion, SecretsKey}).connect(store, secretAttrs); err != nil {
 		return nil, err
 	}
-	return map[string]rest.Storage{"secrets": discreetStore{store}}, nil
+	return map[string]rest.Storage{"secrets": discreetStore{store, o.Authorizer}}, nil
 }
 
 // defaultSecret runs whenever a Secret is decoded, patched or applied. stringData is never stored.

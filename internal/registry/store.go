@@ -110,14 +110,14 @@ func (r resetFields) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {
 }
 
 // statusREST serves a /status subresource. It does not embed the store, which would add create, list and delete.
-type statusREST struct{ store *genericregistry.Store }
+type statusREST struct{ store discreetStore }
 
-func newStatusREST(main *genericregistry.Store, version schema.GroupVersion, strategy rest.RESTUpdateStrategy) statusREST {
-	store := *main
+func newStatusREST(main discreetStore, version schema.GroupVersion, strategy rest.RESTUpdateStrategy) statusREST {
+	store := *main.Store
 	store.UpdateStrategy = strategy
 	store.ResetFieldsStrategy = resetFields{version, []string{"metadata", "spec"}}
 	store.BeginUpdate = nil
-	return statusREST{&store}
+	return statusREST{discreetStore{&store, main.authorizer}}
 }
 
 func (r statusREST) New() runtime.Object { return r.store.New() }
@@ -133,7 +133,7 @@ func (r statusREST) Update(ctx context.Context, name string, update rest.Updated
 	onUpdate rest.ValidateObjectUpdateFunc, _ bool, options *metav1.UpdateOptions,
 ) (runtime.Object, bool, error) {
 	const mayCreate = false // not even by server-side apply
-	return discreetStore{r.store}.Update(ctx, name, update, onCreate, onUpdate, mayCreate, options)
+	return r.store.Update(ctx, name, update, onCreate, onUpdate, mayCreate, options)
 }
 
 func (r statusREST) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {

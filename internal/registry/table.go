@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/url"
 	"strings"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 type object interface {
@@ -104,14 +104,9 @@ func clusterTable() table[*clusterv1alpha1.Cluster] {
 		{name: "Zones", description: "The zones that the member spans.", wide: true, cell: func(c row) any { return cmp.Or(strings.Join(c.Spec.Zones, ","), none) }},
 		{name: "Region", description: "The member's region.", wide: true, cell: func(c row) any { return cmp.Or(c.Spec.Region, none) }},
 		{name: "Provider", description: "Who hosts the member.", wide: true, cell: func(c row) any { return cmp.Or(c.Spec.Provider, none) }},
-		{name: "API-Endpoint", description: "The URL of the member's API server.", wide: true, cell: func(c row) any { return c.Spec.APIEndpoint }},
+		{name: "API-Endpoint", description: "The URL of the member's API server.", wide: true, cell: func(c row) any { return redact.Address(c.Spec.APIEndpoint) }},
 		{name: "Proxy-URL", description: "The proxy on the way, without its login.", wide: true, cell: func(c row) any {
-			proxy, err := url.Parse(c.Spec.ProxyURL)
-			if err != nil {
-				return "<invalid>"
-			}
-			proxy.User = nil
-			return cmp.Or(proxy.String(), none)
+			return cmp.Or(redact.Address(c.Spec.ProxyURL), none)
 		}},
 	}
 }
@@ -120,7 +115,7 @@ func absentClusterTable() table[*fleetv1.AbsentCluster] {
 	type row = *fleetv1.AbsentCluster
 	return table[row]{
 		{name: "Cluster", description: "The name that the cluster had.", cell: func(a row) any { return a.Spec.ClusterName }},
-		{name: "API-Endpoint", description: "The URL that its API server had.", cell: func(a row) any { return a.Spec.ClusterSpec.APIEndpoint }},
+		{name: "API-Endpoint", description: "The URL that its API server had.", cell: func(a row) any { return redact.Address(a.Spec.ClusterSpec.APIEndpoint) }},
 		ageColumn[row](),
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // ListAbsent prints the AbsentClusters that a label selector matches.
@@ -71,7 +72,7 @@ func (g *Gateway) removeAbsent(ctx context.Context, name string) error {
 	case len(absent) > 1:
 		var commands []string
 		for _, a := range absent {
-			commands = append(commands, fmt.Sprintf(`"fleetgate cluster remove %s" for the one at %s`, a.Name, a.Spec.ClusterSpec.APIEndpoint))
+			commands = append(commands, fmt.Sprintf(`"fleetgate cluster remove %s" for the one at %s`, a.Name, redact.Address(a.Spec.ClusterSpec.APIEndpoint)))
 		}
 		return fmt.Errorf("%d absent clusters had the name %q; run %s", len(absent), name, strings.Join(commands, ", or "))
 	}
@@ -94,7 +95,7 @@ func printAbsent(out io.Writer, format string, absent []fleetv1.AbsentCluster) e
 	case "table":
 		rows = append(rows, []string{"ABSENT", "WAS", "ENTRY", "ENDPOINT", "SINCE", "LABELS"})
 		for _, a := range absent {
-			s := a.Mirror().Summary()
+			s := redact.Cluster(a.Mirror()).Summary()
 			was := s.DisplayName()
 			if a.Spec.DuplicateOf != "" {
 				was += ", a duplicate of " + a.Spec.DuplicateOf
@@ -111,7 +112,7 @@ func printAbsent(out io.Writer, format string, absent []fleetv1.AbsentCluster) e
 			a.TypeMeta, a.ManagedFields = kind, nil
 			list.Items = append(list.Items, a)
 		}
-		return encode(out, format, list)
+		return encode(out, format, redact.Object(&list))
 	}
 	return table(out, rows)
 }

@@ -26,6 +26,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // Rights says what the account that Add makes may do.
@@ -170,7 +171,7 @@ func connectionOf(config *rest.Config, endpoint string) (spec clusterv1alpha1.Cl
 	if config.Proxy != nil {
 		proxy, err := config.Proxy(&http.Request{URL: server})
 		if err != nil || proxy == nil || proxy.User != nil {
-			return spec, nil, errors.New(`the proxy-url has a login, which all who can read Clusters would see; serve the context with "fleetgate serve --members"`)
+			return spec, nil, errors.New(`the proxy-url has a login, which this command does not copy into a Cluster; serve the context with "fleetgate serve --members"`)
 		}
 		spec.ProxyURL = proxy.String()
 	}
@@ -243,7 +244,7 @@ func (g *Gateway) register(ctx context.Context, want, earlier *clusterv1alpha1.C
 
 func (g *Gateway) print(place string, objects ...runtime.Object) error {
 	for _, object := range objects {
-		data, err := yaml.Marshal(object)
+		data, err := yaml.Marshal(redact.Object(object))
 		if err == nil {
 			_, err = fmt.Fprintf(g.out, "---\n# In %s\n%s", place, data)
 		}

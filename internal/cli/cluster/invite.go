@@ -18,6 +18,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
 )
 
 // TokenVariable is the environment variable from which an agent takes its token.
@@ -50,6 +51,9 @@ func ParseGatewayURL(text string) (*url.URL, error) {
 // Invite creates a cluster that waits for an agent, unless it exists, and prints how to start one.
 func (g *Gateway) Invite(ctx context.Context, name string, o InviteOptions) error {
 	if err := o.validate(); err != nil {
+		return err
+	}
+	if err := privatefile.Restrict(g.out); err != nil {
 		return err
 	}
 	existing, err := g.lookUp(ctx, name)

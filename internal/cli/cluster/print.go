@@ -16,6 +16,7 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // table writes aligned rows. Cells may come from a member, and are made safe for a terminal.
@@ -43,7 +44,7 @@ func encode(out io.Writer, format string, value any) error {
 
 // columns returns the headings of a cluster's summary, and its values.
 func columns(c *clusterv1alpha1.Cluster) (headings, values []string) {
-	s := c.Summary()
+	s := redact.Cluster(c).Summary()
 	return []string{"Name", "Source", "Credential", "Endpoint", "Accepted", "Ready", "Version", "Labels"},
 		[]string{s.DisplayName(), s.Source, s.CredentialType, s.Endpoint, strconv.FormatBool(s.Accepted), strconv.FormatBool(s.Ready), s.Version, labels.Set(s.Labels).String()}
 }
@@ -76,7 +77,7 @@ func PrintList(out io.Writer, format string, clusters []clusterv1alpha1.Cluster)
 
 func printable(c clusterv1alpha1.Cluster) clusterv1alpha1.Cluster {
 	c.TypeMeta, c.ManagedFields = clusterType(), nil
-	return c
+	return *redact.Cluster(&c)
 }
 
 // Print writes one cluster, with its metrics and conditions, in one of the formats table, json and yaml.

@@ -14,6 +14,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // originAnnotation is NAME/UID/DIGEST of the Cluster that this one was copied from by Rename.
@@ -99,12 +100,18 @@ func successor(old, existing *clusterv1alpha1.Cluster, name string) (*clusterv1a
 	if len(old.Finalizers) > 0 || len(old.OwnerReferences) > 0 || old.Spec.SyncMode == clusterv1alpha1.Pull {
 		return nil, fmt.Errorf(`cluster %q has a finalizer, an owner or an agent that knows it by name; use "fleetgate cluster alias"`, old.Name)
 	}
+	if redact.IsRedacted(old) {
+		return nil, fmt.Errorf("cluster %q holds a login that you may not see, which the new one would lack; rename it as a user who may get all Secrets", old.Name)
+	}
 	origin := old.Name + "/" + string(old.UID) + "/"
 	next := &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	if existing != nil {
 		switch copied, ours := strings.CutPrefix(existing.Annotations[originAnnotation], origin); {
 		case !ours || existing.DeletionTimestamp != nil:
 			return nil, fmt.Errorf("there is already a cluster %q; choose another name", name)
+		case existing.Spec.ProxyURL != old.Spec.ProxyURL && redact.Address(existing.Spec.ProxyURL) == redact.Address(old.Spec.ProxyURL),
+			!maps.Equal(existing.Spec.ProxyHeader, old.Spec.ProxyHeader):
+			return nil, fmt.Errorf("%q and %q have different logins for their proxy; make them equal or remove %[2]q, and run it again", old.Name, name)
 		case copied == digest(old), digest(existing) == digest(old):
 			return existing, nil
 		case copied != digest(existing):
@@ -118,12 +125,12 @@ func successor(old, existing *clusterv1alpha1.Cluster, name string) (*clusterv1a
 	return next, nil
 }
 
-// digest stands for all that a person can set on a Cluster.
+// digest stands for all that a person can set on a Cluster, except its logins: every reader could test guesses against it.
 func digest(c *clusterv1alpha1.Cluster) string {
 	set := clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Labels: c.Labels, Annotations: maps.Clone(c.Annotations)}, Spec: c.Spec}
 	delete(set.Annotations, originAnnotation)
 	delete(set.Annotations, fleet.MirrorAnnotation)
-	data, _ := json.Marshal(set) // it was decoded from JSON
+	data, _ := json.Marshal(redact.Cluster(&set)) // it was decoded from JSON
 	sum := sha256.Sum256(data)
 	return fmt.Sprintf("%x", sum[:8])
 }

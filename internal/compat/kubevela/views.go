@@ -3,7 +3,6 @@ package kubevela
 import (
 	"cmp"
 	"maps"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // KubeVela's words.
@@ -53,16 +53,6 @@ func metadata(c *clusterv1alpha1.Cluster, summary clusterv1alpha1.Summary) metav
 	return metav1.ObjectMeta{Name: c.Name, Labels: set, CreationTimestamp: c.CreationTimestamp, ResourceVersion: c.ResourceVersion}
 }
 
-// withoutLogin returns an endpoint with no user and password in it.
-func withoutLogin(endpoint string) string {
-	u, err := url.Parse(endpoint)
-	if err != nil {
-		return ""
-	}
-	u.User = nil
-	return u.String()
-}
-
 func column(name, kind string) metav1.TableColumnDefinition {
 	return metav1.TableColumnDefinition{Name: name, Type: kind}
 }
@@ -94,11 +84,11 @@ func asGateway(c *clusterv1alpha1.Cluster) ClusterGateway {
 	g.Spec.Provider = c.Spec.Provider
 	access := &g.Spec.Access
 	access.Credential.Type, access.Endpoint.Type = summary.CredentialType, "Const"
-	access.Endpoint.Const.Address, access.Endpoint.Const.Insecure = withoutLogin(c.Spec.APIEndpoint), c.Spec.InsecureSkipTLSVerification
+	access.Endpoint.Const.Address, access.Endpoint.Const.Insecure = redact.Address(c.Spec.APIEndpoint), c.Spec.InsecureSkipTLSVerification
 	if g.Status.Healthy = summary.Ready; !summary.Ready {
 		g.Status.HealthyReason = "Unknown:not checked yet"
 		if ready := meta.FindStatusCondition(c.Status.Conditions, clusterv1alpha1.ClusterConditionReady); ready != nil {
-			g.Status.HealthyReason = "Unknown:" + ready.Reason + ": " + ready.Message
+			g.Status.HealthyReason = "Unknown:" + ready.Reason + ": " + redact.Text(ready.Message)
 		}
 	}
 	return g
@@ -141,7 +131,7 @@ func asVirtualClusters(clusters []*clusterv1alpha1.Cluster, hasHub bool) []Virtu
 			Alias: summary.Alias, Accepted: summary.Accepted, Endpoint: noEndpoint, CredentialType: summary.CredentialType,
 		}}
 		if summary.CredentialType != internalType && summary.CredentialType != managedType {
-			v.Spec.Endpoint = cmp.Or(withoutLogin(c.Spec.APIEndpoint), noEndpoint)
+			v.Spec.Endpoint = cmp.Or(redact.Address(c.Spec.APIEndpoint), noEndpoint)
 		}
 		namesHub := hasHub && c.Name == local
 		v.Labels[controlPlaneLabel] = strconv.FormatBool(namesHub)

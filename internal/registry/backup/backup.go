@@ -7,11 +7,14 @@ package backup
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetgate/fleetgate/internal/registry"
 )
@@ -23,9 +26,13 @@ type Backup struct {
 	Revision int64     `json:"revision"`
 	// Values are the stored bytes, by their keys below Prefix.
 	Values map[string][]byte `json:"values"`
+	// Removed are the names of the agents' Clusters that were ever deleted, by UID.
+	Removed map[types.UID]string `json:"removed,omitempty"`
+	// RestoredAsOf is when the backup was taken that this state was restored from, if it was.
+	RestoredAsOf time.Time `json:"restoredAsOf,omitzero"`
 }
 
-// lasting returns the keys and the folders of keys that a backup holds.
+// lasting returns the keys and the folders of keys that a backup holds as Values.
 func lasting() []string {
 	return []string{
 		registry.AuthorityKey, registry.RunKey,
@@ -33,6 +40,9 @@ func lasting() []string {
 		registry.ResourceRegistriesKey + "/", registry.SecretsKey + "/", registry.RedeemedKey + "/",
 	}
 }
+
+// stateKeys returns all keys and folders of keys that a backup is made from, and that a restore replaces.
+func stateKeys() []string { return append(lasting(), registry.RemovedKey+"/", registry.RestoredKey) }
 
 func isLasting(key string) bool {
 	return slices.ContainsFunc(lasting(), func(known string) bool {
@@ -42,6 +52,16 @@ func isLasting(key string) bool {
 
 // rootOf returns the start of every key under an etcd prefix.
 func rootOf(prefix string) string { return strings.TrimSuffix(path.Join("/", prefix), "/") + "/" }
+
+// Without returns a copy that lacks the Clusters of these names.
+func (b *Backup) Without(clusters []string) *Backup {
+	out := *b
+	out.Values = maps.Clone(b.Values)
+	for _, name := range clusters {
+		delete(out.Values, registry.ClustersKey+"/"+name)
+	}
+	return &out
+}
 
 // Summary counts the objects for a person.
 func (b *Backup) Summary() string {

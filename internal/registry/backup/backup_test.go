@@ -29,7 +29,7 @@ func must(t *testing.T, err error) {
 // stateOf returns a state whose every value is text, with n Secrets from the given number on.
 func stateOf(text string, first, n int) *Backup {
 	b := &Backup{Prefix: registry.EtcdPrefix, Values: map[string][]byte{
-		registry.AuthorityKey: []byte(text), registry.RunKey: []byte("7"), registry.RedeemedKey + "/1/" + text: []byte(text),
+		registry.AuthorityKey: []byte(text), registry.RunKey: []byte("7"), registry.RedeemedKey + "/1/a": []byte("used"),
 	}}
 	for i := range n {
 		b.Values[fmt.Sprint(registry.SecretsKey, "/team/", first+i)] = []byte(text)
@@ -100,10 +100,12 @@ func TestAnInterruptedRestoreLeavesOneWholeState(t *testing.T) {
 		must(t, err)
 		outcomes := map[bool]int{}
 		for allowed, failed := 0, true; failed; allowed++ {
-			must(t, old.restoreShared(ctx, client, old.Prefix, true))
+			_, err := old.restoreShared(ctx, client, old.Prefix, true)
+			must(t, err)
 			before, err := take(ctx, client, old.Prefix)
 			must(t, err)
-			failed = restored.restoreShared(ctx, &cutOff{client, allowed}, old.Prefix, true) != nil
+			_, err = restored.restoreShared(ctx, &cutOff{client, allowed}, old.Prefix, true)
+			failed = err != nil
 
 			var replicas sync.WaitGroup
 			var errs [2]error
@@ -124,8 +126,8 @@ func TestAnInterruptedRestoreLeavesOneWholeState(t *testing.T) {
 			t.Errorf("the cuts did not fall on both sides of the commit: %v", outcomes)
 		}
 		all, err := client.Get(ctx, "/", clientv3.WithPrefix(), clientv3.WithCountOnly())
-		if err == nil && int(all.Count) != len(restored.Values)+1 {
-			t.Errorf("etcd has %d keys, want the backup's %d and %s", all.Count, len(restored.Values), neighbour)
+		if err == nil && int(all.Count) != len(restored.Values)+2 {
+			t.Errorf("etcd has %d keys, want the backup's %d, its time and %s", all.Count, len(restored.Values), neighbour)
 		}
 		return err
 	}))
@@ -149,15 +151,17 @@ func TestAFolderHoldsOneWholeState(t *testing.T) {
 	}
 	tooLarge.Values[registry.SecretsKey+"/a/a"] = make([]byte, 4<<20)
 
+	force := RestoreOptions{Force: true, TakeReplaced: func(ctx context.Context, p Place) (*Backup, error) { return p.Take(ctx) }}
 	for _, b := range []*Backup{large, old} {
-		must(t, place.Restore(ctx, b, true))
+		_, err := place.Restore(ctx, b, force)
+		must(t, err)
 		run := runOf(expect(b).Values[registry.RunKey])
 		if run < lastRun+1000 {
 			t.Errorf("the run number went from %d to %d", lastRun, run)
 		}
 		lastRun = run
 	}
-	if place.Restore(ctx, tooLarge, true) == nil {
+	if _, err := place.Restore(ctx, tooLarge, force); err == nil {
 		t.Fatal("etcd took a value above its limit")
 	}
 	expect(old)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -48,29 +47,56 @@ func (p Place) Take(ctx context.Context) (b *Backup, err error) {
 	return b, err
 }
 
-// Restore gives the place the state in b. It refuses one that is in use and, without force, one that has a state.
-func (p Place) Restore(ctx context.Context, b *Backup, force bool) error {
+// RestoreOptions say what becomes of a state that is there.
+type RestoreOptions struct {
+	// Force replaces it.
+	Force bool
+	// TakeReplaced does what Take does, on a data folder that may be damaged. It is required with Force.
+	TakeReplaced func(context.Context, Place) (*Backup, error)
+}
+
+var errNoState = errors.New("there was no state to replace")
+
+// Restore gives the place the state in b, less the agents that the state there has removed. It refuses a
+// place that is in use and, without Force, one that has a state.
+func (p Place) Restore(ctx context.Context, b *Backup, o RestoreOptions) (agents Agents, err error) {
 	if err := b.checkPrefix(p.Prefix); err != nil {
-		return err
+		return Agents{}, err
 	}
-	if len(p.Etcd.ServerList) > 0 {
-		return useOutside(p.Etcd, func(client *clientv3.Client) error { return b.restoreShared(ctx, client, p.Prefix, force) })
+	if len(p.Etcd.ServerList) == 0 {
+		return p.restoreEmbedded(ctx, b, o)
 	}
-	dir, err := p.lock()
-	if errors.Is(err, datadir.ErrLocked) {
-		return fmt.Errorf("a gateway is running on the data folder %s; stop it first, or choose another --data-dir", p.DataDir)
-	} else if err != nil {
+	err = useOutside(p.Etcd, func(client *clientv3.Client) (err error) {
+		agents, err = b.restoreShared(ctx, client, p.Prefix, o.Force)
 		return err
+	})
+	return agents, err
+}
+
+func (p Place) restoreEmbedded(ctx context.Context, b *Backup, o RestoreOptions) (Agents, error) {
+	dir, taken, err := p.lockForRestore(o.Force)
+	if err != nil {
+		return Agents{}, err
+	}
+	old, unchecked := &Backup{}, errNoState
+	if taken {
+		_ = dir.Close() // whoever reads the folder locks it
+		if found, err := o.TakeReplaced(ctx, p); err == nil {
+			old, unchecked = found, nil
+		} else if ctx.Err() != nil {
+			return Agents{}, context.Cause(ctx)
+		} else {
+			unchecked = fmt.Errorf("the replaced state could not be read (%w)", err)
+		}
+		if dir, _, err = p.lockForRestore(o.Force); err != nil {
+			return Agents{}, err
+		}
 	}
 	defer func() { _ = dir.Close() }()
-	if taken, err := etcd.Exists(dir.Path(datadir.EtcdFolder)); err != nil {
-		return err
-	} else if taken && !force {
-		return fmt.Errorf("data folder %s already holds a gateway's state; add --force to replace it, or choose another --data-dir", p.DataDir)
-	}
 
+	values, agents := b.replacing(old)
+	agents.Unchecked = unchecked
 	last, _ := os.ReadFile(dir.Path(restoredRunFile)) // only a folder that was restored before has it
-	values := maps.Clone(b.Values)
 	values[registry.RunKey] = b.nextRun(last)
 	// The gateway's own objects have etcd's revisions as their versions. No etcd makes a million a second,
 	// so the time is above all that were issued after the backup.
@@ -83,9 +109,27 @@ func (p Place) Restore(ctx context.Context, b *Backup, force bool) error {
 		return dir.WriteFile(restoredRunFile, values[registry.RunKey])
 	})
 	if err != nil {
-		return fmt.Errorf("restore into %s: %w; it holds its old state or the backup's, whole, and the command can be run again", p.DataDir, err)
+		return Agents{}, fmt.Errorf("restore into %s: %w; it holds its old state or the backup's, whole, and the command can be run again", p.DataDir, err)
 	}
-	return nil
+	return agents, nil
+}
+
+// lockForRestore opens the data folder, and reports whether it has a state.
+func (p Place) lockForRestore(force bool) (_ *datadir.Dir, taken bool, _ error) {
+	dir, err := p.lock()
+	if errors.Is(err, datadir.ErrLocked) {
+		return nil, false, fmt.Errorf("a gateway is running on the data folder %s; stop it first, or choose another --data-dir", p.DataDir)
+	} else if err != nil {
+		return nil, false, err
+	}
+	if taken, err = etcd.Exists(dir.Path(datadir.EtcdFolder)); taken && !force {
+		err = fmt.Errorf("data folder %s already holds a gateway's state; add --force to replace it, or choose another --data-dir", p.DataDir)
+	}
+	if err != nil {
+		_ = dir.Close()
+		return nil, false, err
+	}
+	return dir, taken, nil
 }
 
 // lock opens the data folder, unless root would leave files in it that its owner cannot use.

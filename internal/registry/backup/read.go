@@ -61,7 +61,8 @@ func (k keyspace) read(ctx context.Context, keys ...string) (values map[string][
 
 // take reads a backup from a running etcd.
 func take(ctx context.Context, etcd clientv3.KV, prefix string) (*Backup, error) {
-	values, revision, err := keyspace{etcd, rootOf(prefix)}.read(ctx, append(lasting(), restoreKey)...)
+	taken := time.Now().UTC().Truncate(time.Second)
+	values, revision, err := keyspace{etcd, rootOf(prefix)}.read(ctx, append(stateKeys(), restoreKey)...)
 	switch {
 	case err != nil:
 		return nil, err
@@ -71,5 +72,7 @@ func take(ctx context.Context, etcd clientv3.KV, prefix string) (*Backup, error)
 		return nil, fmt.Errorf("etcd holds no gateway's state under the prefix %s; give the --etcd-prefix that the gateway has", prefix)
 	}
 	delete(values, restoreKey)
-	return &Backup{Taken: time.Now().UTC().Truncate(time.Second), Prefix: prefix, Revision: revision, Values: values}, nil
+	b := fromValues(values)
+	b.Taken, b.Prefix, b.Revision = taken, prefix, revision
+	return b, nil
 }

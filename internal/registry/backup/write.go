@@ -78,43 +78,46 @@ func (k keyspace) dropStaged() clientv3.Op {
 }
 
 // restoreShared restores into an etcd that others can reach meanwhile.
-func (b *Backup) restoreShared(ctx context.Context, etcd clientv3.KV, prefix string, force bool) error {
+func (b *Backup) restoreShared(ctx context.Context, etcd clientv3.KV, prefix string, force bool) (Agents, error) {
 	k := keyspace{etcd, rootOf(prefix)}
 	running, err := k.get(ctx, strings.TrimPrefix(replicas.Prefix(prefix), k.root), clientv3.WithPrefix())
 	if err != nil {
-		return err
+		return Agents{}, err
 	}
 	if len(running.Kvs) > 0 {
-		return fmt.Errorf("the gateway at %s is running on this etcd; stop every replica first (a killed one counts for 10 s more)", running.Kvs[0].Value)
+		return Agents{}, fmt.Errorf("the gateway at %s is running on this etcd; stop every replica first (a killed one counts for 10 s more)", running.Kvs[0].Value)
 	}
 	if err := Finish(ctx, etcd, prefix); err != nil {
-		return err
+		return Agents{}, err
 	}
-	old, revision, err := k.read(ctx, lasting()...)
+	old, revision, err := k.read(ctx, stateKeys()...)
 	if err != nil {
-		return err
+		return Agents{}, err
 	}
 	if len(old) > 0 && !force {
-		return fmt.Errorf("etcd already holds a gateway's state under the prefix %s; add --force to replace it, or choose another --etcd-prefix", prefix)
+		return Agents{}, fmt.Errorf("etcd already holds a gateway's state under the prefix %s; add --force to replace it, or choose another --etcd-prefix", prefix)
 	}
 
-	values := maps.Clone(b.Values)
+	values, agents := b.replacing(fromValues(old))
+	if len(old) == 0 {
+		agents.Unchecked = errNoState
+	}
 	values[registry.RunKey] = b.nextRun(old[registry.RunKey])
 	undisturbed := []clientv3.Cmp{k.unchangedSince(registry.RunKey, revision), k.unchangedSince(restoreKey, revision)}
 	begun, err := k.transact(ctx, undisturbed, k.dropStaged(), clientv3.OpPut(k.root+restoreKey, staging))
 	if err != nil {
-		return err
+		return Agents{}, err
 	}
 	undisturbed[1] = k.restoreAt(begun)
 	if err := k.inBatches(ctx, undisturbed, append(k.puts(stagedFolder, values), clientv3.OpPut(k.root+restoreKey, committed))); err != nil {
 		// Should this fail too, the next restore drops them.
 		_, _ = k.transact(context.WithoutCancel(ctx), []clientv3.Cmp{k.restoreAt(begun)}, k.dropStaged(), clientv3.OpDelete(k.root+restoreKey))
-		return err
+		return Agents{}, err
 	}
 	if err := Finish(ctx, etcd, prefix); err != nil {
-		return fmt.Errorf("etcd has the whole backup, and the next start of a gateway puts it in place: %w", err)
+		return Agents{}, fmt.Errorf("etcd has the whole backup, and the next start of a gateway puts it in place: %w", err)
 	}
-	return nil
+	return agents, nil
 }
 
 // Finish completes a restore that was interrupted after its commit, if there is one. A gateway calls it
@@ -126,7 +129,7 @@ func Finish(ctx context.Context, etcd clientv3.KV, prefix string) error {
 		if err != nil || len(state.Kvs) == 0 || string(state.Kvs[0].Value) != committed {
 			return err
 		}
-		found, _, err := k.read(ctx, append(lasting(), stagedFolder)...)
+		found, _, err := k.read(ctx, append(stateKeys(), stagedFolder)...)
 		if err != nil {
 			return err
 		}

@@ -2,7 +2,9 @@ package validation
 
 import (
 	"fmt"
+	"maps"
 	"math"
+	"net/url"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,12 +15,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // Cluster checks a new Cluster whose resource models are sorted by grade.
 func Cluster(c *clusterv1alpha1.Cluster) field.ErrorList {
 	errs := apivalidation.ValidateObjectMeta(&c.ObjectMeta, false, clusterName, field.NewPath("metadata"))
-	return append(errs, clusterSpec(&c.Spec, field.NewPath("spec"))...)
+	return slices.Concat(errs, clusterSpec(&c.Spec, field.NewPath("spec")), encrypted(&c.Spec, field.NewPath("spec")))
 }
 
 // ClusterUpdate checks a change to a Cluster. An unchanged spec passes, so that an object
@@ -27,7 +31,36 @@ func ClusterUpdate(c, old *clusterv1alpha1.Cluster) field.ErrorList {
 	if equality.Semantic.DeepEqual(c.Spec, old.Spec) {
 		return nil
 	}
-	return clusterSpec(&c.Spec, field.NewPath("spec"))
+	errs := clusterSpec(&c.Spec, field.NewPath("spec"))
+	// One that was stored so is sent no credential either, and its other fields can still be changed.
+	if encrypted(&old.Spec, nil) == nil || c.Spec.APIEndpoint != old.Spec.APIEndpoint {
+		errs = append(errs, encrypted(&c.Spec, field.NewPath("spec"))...)
+	}
+	return errs
+}
+
+// encrypted refuses a spec that asks for a credential to be sent in clear text.
+func encrypted(spec *clusterv1alpha1.ClusterSpec, path *field.Path) field.ErrorList {
+	if u, err := url.Parse(spec.APIEndpoint); err != nil || u.Scheme != "http" || spec.SecretRef == nil && spec.ImpersonatorSecretRef == nil {
+		return nil
+	}
+	return badURL(path.Child("apiEndpoint"), spec.APIEndpoint, "must be https:// for a Cluster with a Secret, whose credential would otherwise travel in clear text")
+}
+
+// proxy refuses the marks that a reader got in place of a login, where no stored value has replaced them.
+func proxy(spec *clusterv1alpha1.ClusterSpec, path *field.Path) (errs field.ErrorList) {
+	const rule = fleet.Redacted + " stands for a stored value, and this Cluster has none for this proxy; give the real one"
+	if redact.IsRedactedURL(spec.ProxyURL) {
+		errs = badURL(path.Child("proxyURL"), spec.ProxyURL, rule)
+	} else if spec.ProxyURL != "" {
+		_, errs = hostURL(path.Child("proxyURL"), spec.ProxyURL, "http", "https", "socks5")
+	}
+	for _, name := range slices.Sorted(maps.Keys(spec.ProxyHeader)) {
+		if spec.ProxyHeader[name] == fleet.Redacted {
+			errs = append(errs, field.Invalid(path.Child("proxyHeader").Key(name), field.OmitValueType{}, rule))
+		}
+	}
+	return errs
 }
 
 func clusterName(name string, prefix bool) []string {
@@ -51,10 +84,7 @@ func clusterSpec(spec *clusterv1alpha1.ClusterSpec, path *field.Path) field.Erro
 	if spec.APIEndpoint != "" {
 		errs = append(errs, apiEndpoint(spec.APIEndpoint, path.Child("apiEndpoint"))...)
 	}
-	if spec.ProxyURL != "" {
-		_, bad := hostURL(path.Child("proxyURL"), spec.ProxyURL, "http", "https", "socks5")
-		errs = append(errs, bad...)
-	}
+	errs = append(errs, proxy(spec, path)...)
 	if spec.Zone != "" && len(spec.Zones) > 0 {
 		errs = append(errs, field.Invalid(path.Child("zone"), spec.Zone, "cannot be set together with spec.zones; use only spec.zones"))
 	}

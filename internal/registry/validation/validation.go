@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // invalid turns the messages of a library check into errors at path.
@@ -20,7 +22,7 @@ func invalid(path *field.Path, value string, messages []string) field.ErrorList 
 
 // badURL leaves out a value that may hold a login or a token.
 func badURL(path *field.Path, raw, rule string) field.ErrorList {
-	if strings.ContainsAny(raw, "@?#") {
+	if redact.URL(raw) != raw {
 		return field.ErrorList{field.Invalid(path, field.OmitValueType{}, rule)}
 	}
 	return field.ErrorList{field.Invalid(path, raw, rule)}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // answerLife is how long the hub's answers are cached. With twice that, a revoked right could
@@ -105,7 +106,7 @@ func readKubeconfig(flag, path string) (*rest.Config, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%s %s: %w", flag, path, err)
 	}
-	if config.Host != kubeconfig.WithoutLogins(config.Host) { // client-go would log it
+	if config.Host != redact.Text(config.Host) { // client-go would log it
 		return nil, fmt.Errorf("%s %s has a login in its server's URL; give the credential to its user", flag, path)
 	}
 	config.UserAgent = "fleetgate"

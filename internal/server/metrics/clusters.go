@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // Clusters turns the summaries of clusters into gauges at each scrape.
@@ -52,7 +53,7 @@ func (c *Clusters) Collect(ch chan<- prometheus.Metric) {
 		ch <- metric
 	}
 	for _, s := range c.read() {
-		gauge(c.info, 1, s.Name, s.Alias, s.Source, s.CredentialType, s.Endpoint, strconv.FormatBool(s.Unverified), s.Version)
+		gauge(c.info, 1, s.Name, s.Alias, s.Source, s.CredentialType, redact.Address(s.Endpoint), strconv.FormatBool(s.Unverified), s.Version)
 		var accepted float64
 		if s.Accepted {
 			accepted = 1
