@@ -1,16 +1,42 @@
 package fleet
 
 import (
+	"cmp"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/route"
 )
+
+// Audited returns a request as the audit log and its policy see it: with the member's own names, so that an
+// object has one name by every route, and with the cluster that the path names, if any.
+func (h *Handler) Audited(r *route.Request) (_ *request.RequestInfo, cluster string) {
+	if r.Kind != route.Fleet || !r.Info.IsResourceRequest {
+		return r.Info, r.Cluster
+	}
+	info := *r.Info
+	names := object.Names{
+		Resource:  schema.GroupResource{Group: info.APIGroup, Resource: info.Resource},
+		IsCluster: func(name string) bool { return h.cache.Roster().Get(name) != nil },
+	}
+	before, name, after := splitProxyName(&info)
+	var ofName string
+	// As in the request itself, a name in NAMESPACE@CLUSTER is the member's own.
+	if info.Namespace, cluster = names.SplitAny(info.Namespace); cluster == "" || !names.MayHoldSeparator() {
+		name, ofName = names.Split(name)
+	}
+	info.Name = before + name + after
+	return &info, cmp.Or(cluster, ofName)
+}
 
 // auditLevel returns how much the audit policy records of this request.
 func (c *call) auditLevel() auditinternal.Level {
@@ -34,17 +60,19 @@ func (c *call) auditSent(body []byte) {
 	}
 }
 
-// auditCreated names the object of a create, which the path does not. The object is the member's
+// auditCreated names the object of a create, which the path does not.
+func (c *call) auditCreated(_ string, created, _ []byte) { c.auditName(created) }
+
+// auditName names the object of a create, which the path does not. The object is the member's
 // reply, or the request's body if there is none.
-func (c *call) auditCreated(cluster string, created, sent []byte) {
+func (c *call) auditName(created []byte) {
 	name := jsonscan.FindString(created, "metadata", "name")
 	if name == "" || c.auditLevel() == auditinternal.LevelNone {
 		return
 	}
-	// The library sets an event's name only along with a body, so the real body is put back after.
-	named := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: object.Join(name, cluster)}}
+	// The library sets an event's name only along with a body, which redact.AuditEvent takes out again.
+	named := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(metav1.SchemeGroupVersion, named)
 	audit.LogRequestObject(c.ctx, named, metav1.SchemeGroupVersion, c.resource.GVR, "", serializer.NewCodecFactory(scheme).WithoutConversion())
-	c.auditSent(sent)
 }

@@ -40,7 +40,10 @@ func (g *Gateway) installEndpoints(ctx context.Context) {
 	mux := g.api.Handler.NonGoRestfulMux
 	mux.HandleFunc(fleet.ReportPath, g.serveReport)
 	mux.UnlistedHandleFunc(fleet.CheckPath, g.serveCheck)
-	mux.UnlistedHandle(fleet.CertificatePath, &kubeconfig.Signer{Authority: g.authority, MaxLife: g.options.MaxCertificateTTL, Log: klog.FromContext(ctx)})
+	mux.UnlistedHandle(fleet.CertificatePath, &kubeconfig.Signer{
+		Authority: g.authority, AdminGroups: g.options.AdminGroups, Authorizer: g.config.Authorization.Authorizer,
+		MaxLife: g.options.MaxCertificateTTL, Log: klog.FromContext(ctx),
+	})
 	hub, _ := g.hubAuthorizers()
 	for path, handler := range auth.SelfReviews(hub) {
 		mux.UnlistedHandle(path, handler)

@@ -128,6 +128,7 @@ func (g *Gateway) open(ctx context.Context) (err error) {
 	if err := g.configureAccess(callers); err != nil {
 		return err
 	}
+	g.authorizeAdminGroups()
 	if err := g.wireMembers(sources); err != nil {
 		return err
 	}
@@ -163,7 +164,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 	g.config.AddReadyzChecks(g.readiness())
 	g.config.BuildHandlerChainFunc = func(api http.Handler, c *genericserver.Config) http.Handler {
 		memory := budget.New(int64(limits.RequestMemory))
-		api = limits.guard(api)
+		api = g.options.AdminGroups.Recognize(limits.guard(api))
 		forwarding := proxy.Options{StallTimeout: limits.StallTimeout}
 		own, cluster := chain.Authorized(api, c), proxy.New(g.members, forwarding)
 		g.wireView(own)
@@ -176,6 +177,8 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 			BCS:              bcs.New(g.members, bcs.Options{Proxy: forwarding, MaxBodyBytes: int64(limits.BodyBytes), SharedIdentity: g.options.Hub.SharedIdentity}),
 			Hub:              hubRights,
 			Budget:           memory,
+			Recognize:        g.options.AdminGroups.Recognize,
+			Audited:          g.view.handler.Audited,
 			Observe:          g.requests.Observe,
 			MaxSelectorBytes: int(limits.SelectorBytes),
 			MaxSelectorTerms: limits.SelectorTerms,
@@ -195,6 +198,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 		Scheme:          scheme,
 		RESTOptions:     g.config.RESTOptionsGetter,
 		Authorizer:      g.config.Authorization.Authorizer,
+		RecordRemoval:   registry.Removals(g.etcd, g.options.Etcd.StorageConfig.Prefix),
 		Secrets:         g.hub == nil,
 		NoDefaultModels: g.options.Karmada.DisableModeling,
 		MaxClusters:     limits.Clusters,

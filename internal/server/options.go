@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"time"
 
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/inventory/hubsources"
 	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
 )
 
@@ -38,6 +40,8 @@ type Options struct {
 	MetricsInterval time.Duration
 	// ClientCAFile, TokenAuthFile and AuthenticationConfig admit further callers. Each may be empty.
 	ClientCAFile, TokenAuthFile, AuthenticationConfig string
+	// AdminGroups are further groups of administrators.
+	AdminGroups auth.AdminGroups
 	// MaxCertificateTTL bounds the life of the certificates that administrators ask for.
 	MaxCertificateTTL time.Duration
 	// AgentIdentityTTL is how long an agent may be away before it needs a new invitation.
@@ -116,6 +120,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.StringVar(&o.ClientCAFile, "client-ca-file", o.ClientCAFile, "Authorities whose client certificates are accepted beside the gateway's own. The common name is the user; organizations are groups.")
 	fs.StringVar(&o.TokenAuthFile, "token-auth-file", o.TokenAuthFile, `A file of bearer tokens, read at start. Each line is token,user,uid,"group1,group2".`)
 	fs.StringVar(&o.AuthenticationConfig, "authentication-config", o.AuthenticationConfig, "A Kubernetes AuthenticationConfiguration file that names OIDC issuers. It is followed live.")
+	fs.StringSliceVar((*[]string)(&o.AdminGroups), "admin-groups", o.AdminGroups, "Groups whose callers administer the gateway, beside system:masters. Give them as \"kubectl auth whoami\" shows them, with their prefix.")
 	fs.DurationVar(&o.MaxCertificateTTL, "max-certificate-ttl", o.MaxCertificateTTL, `The longest life of a certificate from "fleetgate kubeconfig --user".`)
 	fs.DurationVar(&o.AgentIdentityTTL, "agent-identity-ttl", o.AgentIdentityTTL, "The life of an agent's identity, which is renewed while the agent is connected.")
 
@@ -153,7 +158,7 @@ func (o *Options) Validate() error {
 	if err := o.Generic.Complete(); err != nil {
 		return err
 	}
-	errs := append(o.Limits.validate(), o.Hub.Validate()...)
+	errs := slices.Concat(o.Limits.validate(), o.Hub.Validate(), o.AdminGroups.Validate())
 	fail := func(wrong bool, format string, args ...any) {
 		if wrong {
 			errs = append(errs, fmt.Errorf(format, args...))

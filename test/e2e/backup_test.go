@@ -117,10 +117,48 @@ func TestBackupMovesAGatewayToAnOutsideEtcdAndBack(t *testing.T) {
 
 	// What a forced restore replaces may be beyond reading.
 	noError(t, os.WriteFile(filepath.Join(g.DataDir, "etcd/member/snap/db"), []byte("damaged"), 0o600))
-	cli.Input(second).Run(t, "restore", "-", "--force", "--data-dir="+g.DataDir)
+	noError(t, mentions(cli.Input(second).Run(t, "restore", "-", "--force", "--data-dir="+g.DataDir), "admitted: first, second.", "could not be read"))
 	g.Args = embedded
 	noError(t, g.Start(t.Context()))
 	noError(t, httpGet(t, issued, clustersAPI).lists("first", "second"))
+}
+
+func TestRestoreKeepsARemovedAgentOut(t *testing.T) {
+	t.Parallel()
+	for name, storage := range map[string][]string{"embedded": nil, "outside": {"--etcd-servers=" + lab.EtcdURL, "--etcd-prefix=/" + uniqueName("removed")}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := ownGateway(t, nil, storage...)
+			cli := lab.Fleetgate(t)
+			backup := func() fleettest.Command {
+				place := append([]string{"-", "--data-dir=" + g.DataDir}, storage...)
+				return cli.Input(cli.With("backup").Run(t, place...)).With("restore", "--force").With(place...)
+			}
+			invite := func(name string) {
+				_, err := g.Invite(t.Context(), name)
+				noError(t, err)
+			}
+			empty := backup()
+			invite("kept")
+			agent := g.NewAgent(t, fleettest.AgentOptions{Member: east.Context()})
+			noError(t, g.AwaitClusters(t.Context(), "east"))
+			agent.Kill()
+			full := backup()
+			cli.Run(t, "cluster", "remove", "east", "--data-dir="+g.DataDir)
+			invite("east")
+			noError(t, g.Stop())
+
+			// The older backup knows neither cluster, and still hands the removal on.
+			noError(t, mentions(empty.Run(t), "No agent is admitted"))
+			for range 2 {
+				noError(t, mentions(full.Run(t), "Restored 1 Cluster,", "removed after the backup: east.", "admitted: kept."))
+			}
+			noError(t, g.Start(t.Context()))
+			noError(t, httpGet(t, g.Config("", fleettest.Admin), clustersAPI).lists("kept"))
+			noError(t, agent.Start())
+			fleettest.Eventually(t, func() error { return mentions(agent.LogTail(), "was removed from the gateway") })
+		})
+	}
 }
 
 // Each folder testdata/formatN holds a backup, and a data folder if that has the format too, as its release wrote them.

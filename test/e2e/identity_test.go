@@ -168,6 +168,8 @@ func TestAuthenticationConfigOpensNothingAndFailsInOneLine(t *testing.T) {
 		{authenticationHead + "anonymous: {enabled: true, conditions: [{path: /metrics}]}", "only /readyz"},
 		{issuer + `}, claimMappings: {username: {expression: "claims.("}}}]`, "username.expression"},
 		{issuer + `, egressSelectorType: cluster}, claimMappings: {username: {expression: claims.sub}}}]`, "egressSelectorType"},
+		{issuer + `}, claimMappings: {username: {claim: sub, prefix: "system:"}}}]`, "are reserved"},
+		{issuer + `}, claimMappings: {username: {expression: claims.sub}, extra: [{key: authentication.kubernetes.io/node-name, valueExpression: claims.sub}]}}]`, "are reserved"},
 	} {
 		path := tempFile(t, "bad.yaml", c.content)
 		stderr := strings.TrimSpace(lab.Fleetgate(t).With(g.Args...).Fail(t, "--authentication-config="+path))

@@ -159,6 +159,14 @@ func TestServeAuthenticates(t *testing.T) {
 	carol := trusting.Config("", fleettest.Bob)
 	carol.BearerToken, carol.CertData, carol.KeyData = "", pair.Cert, pair.Key
 	noError(t, httpGet(t, carol, clustersAPI).expect(http.StatusOK))
+
+	// That authority also certifies the members' own parts.
+	for _, names := range [][2]string{{"system:kube-controller-manager", "dev"}, {"node", "system:nodes"}} {
+		pair, err := lab.CA.Issue(names[0], names[1])
+		noError(t, err)
+		carol.CertData, carol.KeyData = pair.Cert, pair.Key
+		httpGet(t, carol, clustersAPI).status(t, http.StatusUnauthorized)
+	}
 }
 
 func TestServeGivesOrdinaryUsersOnlyTheListOfClusters(t *testing.T) {

@@ -30,6 +30,9 @@ tokenSecret: ""
 authenticationSecret: ""
 encryptionSecret: ""
 
+# Groups whose callers administer the gateway, beside system:masters.
+adminGroups: []
+
 # Makes the cluster that the gateway runs in its hub. Otherwise the gateway has no rights there.
 hub:
   enabled: false

@@ -14,12 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apiserver/pkg/audit"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/tunnel"
 )
 
@@ -43,7 +43,7 @@ func (s *Server) invite(w http.ResponseWriter, req *http.Request) (*fleet.Invita
 	// Whoever has the token gets all that callers send to the cluster, whatever an authorizer grants on this path.
 	caller, _ := request.UserFrom(req.Context())
 	if !member.IsAdministrator(caller) {
-		return nil, apierrors.NewForbidden(resource, "", errors.New("only administrators (group "+user.SystemPrivilegedGroup+") may invite agents"))
+		return nil, apierrors.NewForbidden(resource, "", errors.New("only "+auth.Administrators+" may invite agents"))
 	}
 	if req.Method != http.MethodPost {
 		return nil, apierrors.NewMethodNotSupported(resource, req.Method)

@@ -18,7 +18,7 @@ import (
 // tokens that one of tokens knows. Without either, it admits only the paths that
 // are open, as IsHealthPath or Issuers.AdmitsAnonymous says.
 func NewAuthenticator(authorities x509.VerifyOptionFunc, open func(path string) bool, tokens ...authenticator.Token) authenticator.Request {
-	certificates := group.NewAuthenticatedGroupAdder(x509.NewDynamic(authorities, x509.CommonNameUserConversion))
+	certificates := group.NewAuthenticatedGroupAdder(x509.NewDynamic(authorities, x509.UserConversionFunc(certifiedUser)))
 	methods := []authenticator.Request{newConnectionMemory(certificates)}
 	for _, t := range tokens {
 		methods = append(methods, group.NewAuthenticatedGroupAdder(union.New(bearertoken.New(t), websocket.NewProtocolAuthenticator(t))))

@@ -33,6 +33,9 @@ func parseConfig(data []byte, compiler cel.Compiler) (*apiserver.AuthenticationC
 			errs = append(errs, field.Forbidden(field.NewPath("jwt").Index(i).Child("issuer", "egressSelectorType"),
 				"a gateway has no egress selector; remove the field, and set HTTPS_PROXY if the issuer needs a proxy"))
 		}
+		mappings := field.NewPath("jwt").Index(i).Child("claimMappings")
+		errs = append(errs, checkPrefix(mappings.Child("username", "prefix"), jwt.ClaimMappings.Username.Prefix)...)
+		errs = append(errs, checkPrefix(mappings.Child("groups", "prefix"), jwt.ClaimMappings.Groups.Prefix)...)
 	}
 	if config.Anonymous != nil {
 		for i, condition := range config.Anonymous.Conditions {
@@ -43,6 +46,14 @@ func parseConfig(data []byte, compiler cel.Compiler) (*apiserver.AuthenticationC
 		}
 	}
 	return config, errs.ToAggregate()
+}
+
+// checkPrefix refuses a prefix under which every token would be refused.
+func checkPrefix(path *field.Path, prefix *string) field.ErrorList {
+	if prefix != nil && *prefix != AdminName && IsReserved(*prefix) {
+		return field.ErrorList{field.Invalid(path, *prefix, ReservedNames+" are reserved; choose another prefix")}
+	}
+	return nil
 }
 
 // admitsAnonymous applies a file's anonymous section, which can only narrow the health checks.

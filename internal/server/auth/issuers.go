@@ -151,7 +151,7 @@ func (s *Issuers) apply(ctx context.Context, config *apiserver.AuthenticationCon
 		return !slices.ContainsFunc(added, func(one *issuer) bool { return one.HealthCheck() != nil }), nil
 	})
 	// Verdicts are remembered per generation, so none outlives the rules that gave it.
-	next.tokens = tokencache.New(tokenunion.New(tokens...), false, reverifyAfter, 0)
+	next.tokens = tokencache.New(withoutReserved(tokenunion.New(tokens...)), false, reverifyAfter, 0)
 	s.current.Store(next)
 	stopExcept(old.issuers, next.issuers)
 	return nil

@@ -22,12 +22,14 @@ func Standalone(_ context.Context, a authorizer.Attributes) (authorizer.Decision
 	switch {
 	case caller == nil:
 		return authorizer.DecisionDeny, "the caller is unknown", nil
+	// Such a caller has no reserved name, and must not get one in the members by asking for it.
+	case member.IsNamedAdministrator(caller) && isImpersonation(a) && impersonatesReserved(a):
+		return authorizer.DecisionDeny, "only the group " + user.SystemPrivilegedGroup + " may impersonate service accounts, " + ReservedNames, nil
 	case member.IsAdministrator(caller):
 		return authorizer.DecisionAllow, "", nil
-	// Before any rule that admits: the library asks this same authorizer about --as, with
-	// the verb "impersonate" or one of its constrained forms.
-	case strings.HasPrefix(a.GetVerb(), "impersonate"):
-		return authorizer.DecisionDeny, "only administrators (group " + user.SystemPrivilegedGroup + ") may impersonate", nil
+	// Before any rule that admits: the library asks this same authorizer about --as.
+	case isImpersonation(a):
+		return authorizer.DecisionDeny, "only " + Administrators + " may impersonate", nil
 	}
 
 	resources, paths := Rules(caller)
@@ -48,7 +50,7 @@ func Standalone(_ context.Context, a authorizer.Attributes) (authorizer.Decision
 			}
 		}
 	}
-	return authorizer.DecisionDeny, "the gateway's own API is for administrators (group " + user.SystemPrivilegedGroup + "); others may only read Clusters", nil
+	return authorizer.DecisionDeny, "the gateway's own API is for " + Administrators + "; others may only read Clusters", nil
 }
 
 // Rules lists all that Standalone lets caller do.

@@ -30,7 +30,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
-// Options holds the handlers and limits of a chain. All fields but Hub and Budget are required.
+// Options holds the handlers and limits of a chain. All fields but Hub, Budget, Recognize and Audited are required.
 type Options struct {
 	// Own serves route.Own behind filters of its own.
 	Own http.Handler
@@ -44,6 +44,10 @@ type Options struct {
 	Hub authorizer.UnconditionalAuthorizer
 	// Budget gives an account to each request that is not merely passed on. Nil sets no bound.
 	Budget *budget.Budget
+	// Recognize is a filter that runs once the caller is final, after impersonation.
+	Recognize func(http.Handler) http.Handler
+	// Audited returns a request as the audit log and its policy see it, and the cluster that its path names.
+	Audited func(*route.Request) (info *request.RequestInfo, cluster string)
 	// Observe is told of each finished request for a cluster or the fleet.
 	Observe func(r *route.Request, code int, elapsed time.Duration)
 	// MaxSelectorBytes and MaxSelectorTerms limit the selectors of /only, taken together.
@@ -69,14 +73,18 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 	ch := &chain{Options: o, config: c, streams: streams}
 	audited := c.AuditBackend != nil && c.AuditPolicyRuleEvaluator != nil
 
-	handler := withImpersonation(http.HandlerFunc(ch.admit), c)
+	var handler http.Handler = http.HandlerFunc(ch.admit)
+	if o.Recognize != nil {
+		handler = o.Recognize(handler)
+	}
+	handler = withImpersonation(handler, c)
 	handler = filters.WithAudit(handler, c.AuditBackend, c.AuditPolicyRuleEvaluator, func(req *http.Request, _ *request.RequestInfo) bool {
 		return route.From(req.Context()).Stream()
 	})
 	refuse := filters.WithFailedAuthenticationAudit(filters.Unauthorized(c.Serializer), c.AuditBackend, c.AuditPolicyRuleEvaluator)
 	handler = filters.WithAuthentication(handler, c.Authentication.Authenticator, refuse, c.Authentication.APIAudiences, c.Authentication.RequestHeaderConfig)
 	if audited {
-		handler = filters.WithAuditInit(withAuditTrail(handler))
+		handler = filters.WithAuditInit(ch.withAuditTrail(handler))
 	}
 	handler = genericfilters.WithCORS(handler, c.CorsAllowedOriginList, nil, nil, nil, "true")
 	if c.GoawayChance > 0 {
@@ -200,12 +208,19 @@ func answerPanic(w *recorder, req *http.Request, cause any) (abort bool) {
 
 // withAuditTrail names the cluster in the audit event, and hands the event's ID on so that
 // the member's audit log shows the same one.
-func withAuditTrail(next http.Handler) http.Handler {
+func (ch *chain) withAuditTrail(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
-		if r := route.From(ctx); r.Kind == route.Cluster {
-			audit.AddAuditAnnotation(ctx, fleet.ClusterLabel, r.Cluster)
+		r := route.From(ctx)
+		info, cluster := r.Info, r.Cluster
+		if ch.Audited != nil {
+			info, cluster = ch.Audited(r)
 		}
+		if cluster != "" {
+			audit.AddAuditAnnotation(ctx, fleet.ClusterLabel, cluster)
+		}
+		// Only the library's filters read this one. The handlers go by the route's.
+		req = req.WithContext(request.WithRequestInfo(ctx, info))
 		req.Header.Set(auditinternal.HeaderAuditID, audit.GetAuditIDTruncated(ctx))
 		next.ServeHTTP(w, req)
 	})

@@ -1,7 +1,9 @@
 package kubeconfig
 
 import (
+	"context"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/klog/v2"
@@ -22,6 +25,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/server/pki"
 )
 
@@ -31,6 +35,9 @@ const maxRequestBytes = 32 << 10
 // Signer serves fleet.CertificatePath: it certifies users' keys for administrators.
 type Signer struct {
 	Authority *pki.Authority
+	// AdminGroups and Authorizer limit what the callers of --admin-groups may have certified.
+	AdminGroups auth.AdminGroups
+	Authorizer  authorizer.UnconditionalAuthorizer
 	// MaxLife bounds a certificate's life, since none can be revoked.
 	MaxLife time.Duration
 	// Log gets a line for each certificate, so that there is a record without an audit policy too.
@@ -53,7 +60,7 @@ func (s *Signer) sign(w http.ResponseWriter, req *http.Request) ([]byte, error) 
 	// Whoever can have any name certified is an administrator, whatever an authorizer grants on this path.
 	caller, _ := request.UserFrom(req.Context())
 	if !member.IsAdministrator(caller) {
-		return nil, apierrors.NewForbidden(resource, "", errors.New("only administrators (group "+user.SystemPrivilegedGroup+") may issue certificates"))
+		return nil, apierrors.NewForbidden(resource, "", errors.New("only "+auth.Administrators+" may issue certificates"))
 	}
 	if req.Method != http.MethodPost {
 		return nil, apierrors.NewMethodNotSupported(resource, req.Method)
@@ -61,6 +68,11 @@ func (s *Signer) sign(w http.ResponseWriter, req *http.Request) ([]byte, error) 
 	asked, life, err := s.read(w, req)
 	if err != nil {
 		return nil, err
+	}
+	if member.IsNamedAdministrator(caller) {
+		if err := s.checkSubject(req.Context(), caller, asked.Subject); err != nil {
+			return nil, apierrors.NewForbidden(resource, "", err)
+		}
 	}
 	signed, err := s.Authority.Certify(asked, life)
 	if err != nil {
@@ -74,6 +86,22 @@ func (s *Signer) sign(w http.ResponseWriter, req *http.Request) ([]byte, error) 
 		"fleetgate.dev/certificate-serial", serial, "fleetgate.dev/certificate-expires", expires)
 	s.Log.Info("Issued a client certificate", "by", caller.GetName(), "user", name, "groups", groups, "serial", serial, "expires", expires)
 	return cert.EncodeCertificates(signed)
+}
+
+// checkSubject keeps a certificate within what the caller could do with --as. It makes no administrator,
+// since it would go on doing so after its issuer had left the group.
+func (s *Signer) checkSubject(ctx context.Context, caller user.Info, subject pkix.Name) error {
+	if i := slices.IndexFunc(subject.Organization, s.AdminGroups.MakesAdministrator); i >= 0 {
+		return fmt.Errorf("the group %q makes an administrator, and only the group %s may issue such a certificate; use admin.kubeconfig", subject.Organization[i], user.SystemPrivilegedGroup)
+	}
+	asked := authorizer.AttributesRecord{User: caller, Verb: "impersonate", ResourceRequest: true, APIVersion: "v1", Resource: "users"}
+	for _, asked.Name = range append([]string{subject.CommonName}, subject.Organization...) {
+		if decision, _, err := s.Authorizer.Authorize(ctx, asked); decision != authorizer.DecisionAllow {
+			return errors.Join(fmt.Errorf("a certificate for %q needs the right to impersonate that name in %s", asked.Name, asked.Resource), err)
+		}
+		asked.Resource = "groups"
+	}
+	return nil
 }
 
 func (s *Signer) read(w http.ResponseWriter, req *http.Request) (*x509.CertificateRequest, time.Duration, error) {
@@ -94,7 +122,7 @@ func (s *Signer) read(w http.ResponseWriter, req *http.Request) (*x509.Certifica
 	}
 	err = checkName("user", asked.Subject.CommonName)
 	for _, group := range asked.Subject.Organization {
-		if err == nil && group != user.SystemPrivilegedGroup {
+		if err == nil && group != user.SystemPrivilegedGroup && group != auth.KubeadmAdmins {
 			err = checkName("group", group)
 		}
 	}
@@ -110,8 +138,8 @@ func checkName(what, name string) error {
 	if name == "" || name != strings.TrimSpace(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		return fmt.Errorf("the %s name %.100q must be printable and not empty, with no space around it", what, name)
 	}
-	if name == adminName || slices.ContainsFunc([]string{"system:", "fleetgate:"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
-		return fmt.Errorf("the %s name %.100q is reserved; choose one without the prefix system: or fleetgate:, other than %s", what, name, adminName)
+	if auth.IsReserved(name) {
+		return fmt.Errorf("the %s name %.100q cannot be certified: %s are reserved", what, name, auth.ReservedNames)
 	}
 	return nil
 }

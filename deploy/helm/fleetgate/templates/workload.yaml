@@ -78,6 +78,9 @@ spec:
         {{- if $secrets.authentication }}
         - --authentication-config=/etc/fleetgate/authentication/authentication.yaml
         {{- end }}
+        {{- with .Values.adminGroups }}
+        - {{ join "," . | printf "--admin-groups=%s" | quote }}
+        {{- end }}
         {{- if $secrets.encryption }}
         - --encryption-provider-config=/etc/fleetgate/encryption/encryption.yaml
         {{- end }}

@@ -1,0 +1,103 @@
+package auth
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/compat/kubevela"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+// Administrators says in a message who they are.
+const Administrators = "administrators (the group " + user.SystemPrivilegedGroup + ", and those of --admin-groups)"
+
+// AdminGroups are the groups whose callers administer the gateway, beside system:masters. Such callers
+// keep their names and groups, so a member or a hub that is told who they are learns nothing of it.
+type AdminGroups []string
+
+// Validate refuses the groups that no operator chose the callers of, such as system:authenticated.
+func (g AdminGroups) Validate() (errs []error) {
+	for _, group := range g {
+		if group == "" || group != strings.TrimSpace(group) || IsReserved(group) && group != user.SystemPrivilegedGroup {
+			errs = append(errs, fmt.Errorf("--admin-groups has %q; name groups of your own, with no space around them (%s are reserved)", group, ReservedNames))
+		}
+	}
+	return errs
+}
+
+// MakesAdministrator reports whether the callers in a group are administrators.
+func (g AdminGroups) MakesAdministrator(group string) bool {
+	return group == user.SystemPrivilegedGroup || slices.Contains(g, group)
+}
+
+func (g AdminGroups) recognize(caller user.Info) user.Info {
+	if !IsAnonymous(caller) && slices.ContainsFunc(caller.GetGroups(), g.MakesAdministrator) {
+		return member.AsAdministrator(caller)
+	}
+	return caller
+}
+
+// Recognize makes member.IsAdministrator true of the groups' callers. It comes after impersonation,
+// so that under --as only the groups that were asked for count.
+func (g AdminGroups) Recognize(next http.Handler) http.Handler {
+	if len(g) == 0 {
+		return next
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		caller, _ := request.UserFrom(req.Context())
+		if caller = g.recognize(caller); member.IsNamedAdministrator(caller) {
+			req = req.WithContext(request.WithUser(req.Context(), caller))
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+type recognizedAttributes struct {
+	authorizer.Attributes
+	caller user.Info
+}
+
+func (a recognizedAttributes) GetUser() user.Info { return a.caller }
+
+// Standalone is the function of that name, for the filters that run before Recognize.
+func (g AdminGroups) Standalone(ctx context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
+	return Standalone(ctx, recognizedAttributes{a, g.recognize(a.GetUser())})
+}
+
+// Before allows the groups' callers all that the gateway serves. What is the hub's own, such as its
+// Secrets and acting as its users, stays for the hub to allow.
+func (g AdminGroups) Before(hub authorizer.UnconditionalAuthorizer) authorizer.Authorizer {
+	served := []string{clusterv1alpha1.GroupName, searchv1alpha1.GroupName, fleetv1.SchemeGroupVersion.Group, kubevela.GroupName}
+	return authorizer.AuthorizerFunc(func(ctx context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
+		if member.IsNamedAdministrator(g.recognize(a.GetUser())) && !isImpersonation(a) && (!a.IsResourceRequest() || slices.Contains(served, a.GetAPIGroup())) {
+			return authorizer.DecisionAllow, "", nil
+		}
+		return hub.Authorize(ctx, a)
+	})
+}
+
+// isImpersonation covers the verb "impersonate" and its constrained forms, with which the library asks about --as.
+func isImpersonation(a authorizer.Attributes) bool {
+	return strings.HasPrefix(a.GetVerb(), "impersonate")
+}
+
+// impersonatesReserved reports whether a question about --as is about a reserved name, or could cover one.
+func impersonatesReserved(a authorizer.Attributes) bool {
+	switch name := a.GetName(); {
+	case a.GetVerb() != "impersonate": // the constrained forms ask about nodes, and about all groups at once
+		return true
+	case a.GetResource() == "users", a.GetResource() == "groups":
+		return name == "*" || IsReserved(name) && name != user.AllAuthenticated
+	}
+	return a.GetResource() == "serviceaccounts"
+}
