@@ -3,7 +3,9 @@ package member
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"weak"
 
@@ -29,6 +31,8 @@ type APIs struct {
 	kinds     map[schema.GroupVersionKind]*Resource
 	versions  map[schema.GroupResource][]string
 	stale     map[schema.GroupVersion]bool
+
+	aggregated aggregation
 }
 
 // NewAPIs indexes groups, which must not be changed afterwards.
@@ -107,6 +111,18 @@ func (a *APIs) Versions(gr schema.GroupResource) []string {
 // Unknown reports whether the member lists a version but its discovery failed.
 func (a *APIs) Unknown(gv schema.GroupVersion) bool { return a != nil && a.stale[gv] }
 
+// Aggregated returns the versions that other servers serve behind the member, and those of which
+// that is not known. The caller must not change the result.
+func (a *APIs) Aggregated() []schema.GroupVersion {
+	if a == nil {
+		return nil
+	}
+	return a.aggregated.versions
+}
+
+// Aggregates reports whether a version is among Aggregated.
+func (a *APIs) Aggregates(gv schema.GroupVersion) bool { return slices.Contains(a.Aggregated(), gv) }
+
 // lastKnown returns the resources of one version.
 func (a *APIs) lastKnown(group, version string) []apidiscoveryv2.APIResourceDiscovery {
 	if a == nil {
@@ -129,12 +145,12 @@ type apiTable struct {
 	sweepAt int
 }
 
-func (t *apiTable) intern(groups []apidiscoveryv2.APIGroupDiscovery) (*APIs, error) {
+func (t *apiTable) intern(groups []apidiscoveryv2.APIGroupDiscovery, aggregated aggregation) (*APIs, error) {
 	encoded, err := json.Marshal(groups)
 	if err != nil {
 		return nil, err
 	}
-	key := sha256.Sum256(encoded)
+	key := sha256.Sum256(fmt.Appendf(encoded, "%q %t", aggregated.versions, aggregated.tentative))
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -149,6 +165,7 @@ func (t *apiTable) intern(groups []apidiscoveryv2.APIGroupDiscovery) (*APIs, err
 		t.sweepAt = 2*len(t.entries) + 16
 	}
 	a := NewAPIs(groups)
+	a.aggregated = aggregated
 	t.entries[key] = weak.Make(a)
 	return a, nil
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -73,10 +74,11 @@ func (m *monitor) discover(ctx context.Context, last *APIs) (*APIs, error) {
 		keepLastKnown(read, last)
 		groups, changed = append(groups, read...), true
 	}
-	if !changed {
+	if last != nil && !last.aggregated.tentative && (!changed || reflect.DeepEqual(groups, last.Groups)) {
+		m.documents = documents
 		return last, nil
 	}
-	apis, err := m.set.shared.intern(groups)
+	apis, err := m.set.shared.intern(groups, m.findAggregated(ctx, groups, last))
 	if err == nil {
 		m.documents = documents
 	}
