@@ -24,6 +24,8 @@ const (
 	topicIdle = 10 * time.Minute
 	// maxAnswers bounds the answers kept. Past it, the unwatched ones unused longest are forgotten.
 	maxAnswers = 1 << 18
+	// Long questions and answers count as several, by their bytes and their namespaces.
+	answerBytes, namespacesPerAnswer = 256, 8
 )
 
 // Options configure a Checker.

@@ -30,6 +30,8 @@ type Question struct {
 	Namespace string
 	// Name is empty unless the request is about one name.
 	Name string
+	// LabelSelector and FieldSelector are those of a List or Watch, or wider ones.
+	LabelSelector, FieldSelector string
 	// Gated leaves out the clusters that the hub does not let the caller use. Checker.Gates gives it.
 	Gated bool
 }
@@ -37,17 +39,33 @@ type Question struct {
 // spansNamespaces reports whether a right in some namespaces gives a part of the answer.
 func (q Question) spansNamespaces() bool { return q.Resource.Namespaced && q.Namespace == "" }
 
+// isGeneral reports whether the question has no part that most rights ignore.
+func (q Question) isGeneral() bool {
+	return q.LabelSelector == "" && q.FieldSelector == "" && (q.Verb != Get || q.Name == "")
+}
+
+// generalized returns the question without its selectors, and a Get without its name.
+func (q Question) generalized() Question {
+	if q.LabelSelector, q.FieldSelector = "", ""; q.Verb == Get {
+		if q.Name = ""; !q.Resource.Namespaced {
+			q.Namespace = ""
+		}
+	}
+	return q
+}
+
 // topicKey is equal for a list and the watch that continues it.
 type topicKey struct {
 	identity        Identity
 	resource        schema.GroupVersionResource
 	namespaced, get bool
 	namespace, name string
+	labels, fields  string
 	gated           bool
 }
 
 func (q Question) key() topicKey {
-	return topicKey{IdentityOf(q.Caller), q.Resource.GVR, q.Resource.Namespaced, q.Verb == Get, q.Namespace, q.Name, q.Gated}
+	return topicKey{IdentityOf(q.Caller), q.Resource.GVR, q.Resource.Namespaced, q.Verb == Get, q.Namespace, q.Name, q.LabelSelector, q.FieldSelector, q.Gated}
 }
 
 // Identity is equal for two callers only if no member can tell them apart.
@@ -82,9 +100,21 @@ type Grant struct {
 	All bool
 	// Namespaces are the allowed ones otherwise, sorted. Nobody may change them.
 	Namespaces []string
+	// BySelectors means that the member allows some of this only to a request that has the question's selectors.
+	BySelectors bool
+
+	// beyondRBAC means that the member has an authorizer which cannot list its rules, such as a webhook.
+	beyondRBAC bool
 }
 
 func (g Grant) empty() bool { return !g.All && len(g.Namespaces) == 0 }
+
+func (g Grant) union(other Grant) Grant {
+	if g.All || other.All {
+		return Grant{All: true}
+	}
+	return Grant{Namespaces: sortedSet(g.Namespaces, other.Namespaces)}
+}
 
 func (g Grant) equal(other Grant) bool {
 	return g.All == other.All && slices.Equal(g.Namespaces, other.Namespaces)

@@ -25,7 +25,7 @@ const (
 	// rbacPause is the pace at which changes of RBAC and of its feeds are taken in.
 	rbacPause = 50 * time.Millisecond
 	// firstListWait is how long a round waits for a first list that would tell it the namespaces.
-	firstListWait = 5 * time.Second
+	firstListWait = 3 * time.Second
 	reopenPause   = 5 * time.Second
 )
 
@@ -78,8 +78,8 @@ func (r *rbac) lastChange(cluster *store.Cluster, subjects []subject) (watchedSi
 	return watchedSince, touched
 }
 
-// candidates returns the namespaces of a member that are worth a review, and whether that is all.
-func (r *rbac) candidates(ctx context.Context, m *cache.Member, subjects []subject, of member.Resource) (namespaces []string, complete bool) {
+// boundNamespaces returns the namespaces in which a member has a RoleBinding for the subjects, if its RBAC is watched.
+func (r *rbac) boundNamespaces(ctx context.Context, m *cache.Member, subjects []subject) (namespaces []string, watched bool) {
 	ctx, cancel := context.WithTimeout(ctx, firstListWait)
 	defer cancel()
 	for {
@@ -96,7 +96,7 @@ func (r *rbac) candidates(ctx context.Context, m *cache.Member, subjects []subje
 			return namespaces, true
 		}
 		if !pending || ctx.Err() != nil {
-			return r.allNamespaces(ctx, m, of)
+			return nil, false
 		}
 		select {
 		case <-updated:
@@ -107,6 +107,8 @@ func (r *rbac) candidates(ctx context.Context, m *cache.Member, subjects []subje
 
 // allNamespaces returns the member's namespaces, or else those in which it is known to have the type.
 func (r *rbac) allNamespaces(ctx context.Context, m *cache.Member, of member.Resource) (namespaces []string, complete bool) {
+	ctx, cancel := context.WithTimeout(ctx, firstListWait)
+	defer cancel()
 	if lease, err := r.cache.Open(watchable(corev1.SchemeGroupVersion.WithResource("namespaces"), "Namespace", false), ""); err == nil {
 		defer lease.Release()
 		lease.Await(ctx, func(cluster *store.Cluster) bool { return cluster == m.Cluster }, "")

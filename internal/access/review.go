@@ -9,11 +9,11 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"slices"
+	"regexp"
+	"strings"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -101,12 +101,66 @@ func (r *reviewer) isSilent(now time.Time) bool {
 	return until != nil && now.Before(*until)
 }
 
-func (r *reviewer) allows(ctx context.Context, caller user.Info, asked *authorizationv1.ResourceAttributes) (bool, error) {
+// missingRoles matches what RBAC says of bindings whose roles do not exist.
+var missingRoles = regexp.MustCompile(`^(RBAC: )?\[?((cluster)?role\.rbac\.authorization\.k8s\.io "[^"]*" not found(, )?)+\]?$`)
+
+// Failed reports whether a review says neither yes nor no, because an authorizer failed.
+// A binding without a role grants nothing, so an error about that alone is a no.
+func Failed(status authorizationv1.SubjectAccessReviewStatus) bool {
+	return !status.Allowed && status.EvaluationError != "" && !missingRoles.MatchString(status.EvaluationError)
+}
+
+// RefusesGateway reports whether a member refused a caller's request because the gateway's credential
+// may not act for the caller. The caller's own rights were then never judged.
+func RefusesGateway(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot impersonate")
+}
+
+func (r *reviewer) review(ctx context.Context, caller user.Info, asked *authorizationv1.ResourceAttributes) (authorizationv1.SubjectAccessReviewStatus, error) {
+	reply, err := send(ctx, r, caller, "selfsubjectaccessreviews", &authorizationv1.SelfSubjectAccessReview{
+		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"},
+		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: asked},
+	})
+	if err != nil {
+		return authorizationv1.SubjectAccessReviewStatus{}, err
+	}
+	return reply.Status, nil
+}
+
+// authorizers says what decides about a caller in a member.
+type authorizers int8
+
+const (
+	notAsked authorizers = iota
+	onlyRBAC
+	beyondRBAC
+)
+
+// authorizersFor asks for the caller's rules. A webhook makes them incomplete in every namespace, and
+// the Node authorizer does so only for a node. A member that will not list them may have anything.
+func (r *reviewer) authorizersFor(ctx context.Context, caller user.Info) (authorizers, error) {
+	reply, err := send(ctx, r, caller, "selfsubjectrulesreviews", &authorizationv1.SelfSubjectRulesReview{
+		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectRulesReview"},
+		Spec:     authorizationv1.SelfSubjectRulesReviewSpec{Namespace: metav1.NamespaceDefault},
+	})
+	switch code := statusCode(err); {
+	case err == nil && !reply.Status.Incomplete:
+		return onlyRBAC, nil
+	case err != nil && ctx.Err() != nil, code == http.StatusTooManyRequests, unreached(code):
+		return notAsked, err
+	}
+	return beyondRBAC, nil
+}
+
+// send posts a review in its turn, and notes how the member takes it.
+func send[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjectRulesReview](
+	ctx context.Context, r *reviewer, caller user.Info, resource string, review *T,
+) (*T, error) {
 	select {
 	case r.slots <- struct{}{}:
 		defer func() { <-r.slots }()
 	case <-ctx.Done():
-		return false, ctx.Err()
+		return nil, ctx.Err()
 	}
 	attempt, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
@@ -114,21 +168,22 @@ func (r *reviewer) allows(ctx context.Context, caller user.Info, asked *authoriz
 		r.slowUntil.Store(new(time.Now().Add(slowMemory)))
 		r.silentUntil.Store(new(time.Now().Add(reviewTimeout)))
 	})
-	reply, err := Review(attempt, r.conn, caller, "selfsubjectaccessreviews", &authorizationv1.SelfSubjectAccessReview{
-		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"},
-		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: asked},
-	})
+	reply, err := Review(attempt, r.conn, caller, resource, review)
 	prompt := overdue.Stop()
-	switch code := statusCode(err); {
+	switch {
 	case ctx.Err() != nil:
-	case code == http.StatusBadGateway || code == http.StatusServiceUnavailable || code == http.StatusGatewayTimeout:
+	case unreached(statusCode(err)):
 		r.silentUntil.Store(new(time.Now().Add(silentMemory)))
 	default:
 		if r.silentUntil.Store(nil); prompt {
 			r.slowUntil.Store(nil)
 		}
 	}
-	return err == nil && reply.Status.Allowed && !reply.Status.Denied, err
+	return reply, err
+}
+
+func unreached(code int32) bool {
+	return code == http.StatusBadGateway || code == http.StatusServiceUnavailable || code == http.StatusGatewayTimeout
 }
 
 func statusCode(err error) int32 {
@@ -136,83 +191,4 @@ func statusCode(err error) int32 {
 		return status.ErrStatus.Code
 	}
 	return 0
-}
-
-// round asks one member one topic's question.
-type round struct {
-	topic     *topic
-	member    *cache.Member
-	reviewer  *reviewer
-	withWatch bool
-	// allowed are the namespaces of the last answer. They are always reviewed, so that only the
-	// member can take one away.
-	allowed []string
-}
-
-func (r *round) ask(ctx context.Context) (answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
-	defer cancel()
-	a := answer{asked: time.Now(), hasWatch: r.withWatch}
-	var err error
-	// Watch goes first: a change after the list that it continues then shows in the second answer.
-	if r.withWatch {
-		a.watch, err = r.grant(ctx, Watch, &a.partial)
-	}
-	for settled := false; err == nil && !settled; {
-		watch := a.watch
-		a.read, err = r.grant(ctx, r.topic.question.Verb, &a.partial)
-		// A difference may be a change between the two, and a watch would then pass over what its list showed.
-		if err == nil && r.withWatch && !a.read.equal(watch) {
-			a.watch, err = r.grant(ctx, Watch, &a.partial)
-		}
-		settled = a.watch.equal(watch)
-	}
-	switch code := statusCode(err); {
-	case code == http.StatusForbidden && !r.member.Link.State().Health.Ready:
-		// A starting API server refuses everything.
-	case code == http.StatusForbidden, code == http.StatusUnauthorized, code == http.StatusBadRequest:
-		// The member will not take the caller's identity, and would refuse any request made in it.
-		return answer{asked: a.asked, hasWatch: r.withWatch, refusal: fmt.Errorf("cluster %q: %w", r.member.Name, err)}, nil
-	}
-	return a, err
-}
-
-func (r *round) grant(ctx context.Context, verb Verb, partial *bool) (Grant, error) {
-	q := r.topic.question
-	allows := func(ctx context.Context, namespace string) (bool, error) {
-		gvr := q.Resource.GVR
-		return r.reviewer.allows(ctx, q.Caller, &authorizationv1.ResourceAttributes{
-			Verb: string(verb), Group: gvr.Group, Version: gvr.Version, Resource: gvr.Resource, Namespace: namespace, Name: q.Name,
-		})
-	}
-	if all, err := allows(ctx, q.Namespace); err != nil || all || !q.spansNamespaces() {
-		return Grant{All: all}, err
-	}
-	candidates, complete := r.topic.checker.rbac.candidates(ctx, r.member, r.topic.subjects, q.Resource)
-	*partial = *partial || !complete
-	candidates = append(candidates, r.allowed...)
-	slices.Sort(candidates)
-	candidates = slices.Compact(candidates)
-
-	allowed := make([]bool, len(candidates))
-	reviews, ctx := errgroup.WithContext(ctx)
-	reviews.SetLimit(maxRoundReviews)
-	for i, namespace := range candidates {
-		reviews.Go(func() (err error) {
-			if err = ctx.Err(); err == nil {
-				allowed[i], err = allows(ctx, namespace)
-			}
-			return err
-		})
-	}
-	if err := reviews.Wait(); err != nil {
-		return Grant{}, err
-	}
-	var grant Grant
-	for i, namespace := range candidates {
-		if allowed[i] {
-			grant.Namespaces = append(grant.Namespaces, namespace)
-		}
-	}
-	return grant, nil
 }

@@ -36,13 +36,16 @@ type topic struct {
 	subjects []subject
 	identity Identity
 	watchers atomic.Int32
-	size     atomic.Int32
+	// size counts the cells, and the namespaces of their answers in the same unit.
+	size atomic.Int32
+	// general is the topic of the generalized question, if that is another. Its Sights stand for both.
+	general atomic.Pointer[topic]
 
 	// Guarded by Checker.mu.
 	users int
 	used  time.Time
 
-	mu      sync.Mutex // guards the fields below and the cells; never held across a call to a member
+	mu      sync.Mutex // guards the fields below and the cells; never held across a call to a member; taken before general's
 	cells   map[*cache.Member]*cell
 	roster  *cache.Roster
 	floor   int64 // when the topic began, or lost a cluster: what was shown before is not known
@@ -59,11 +62,16 @@ type cell struct {
 	flight    *flight
 	retry     time.Time
 	watched   bool
+	// beyondRBAC outlasts the answer that said so.
+	beyondRBAC bool
+	size       int32
 
 	// What requests were last given, and the version at which that changed. An answer that lapses
 	// and comes back the same while nobody looks is no change.
 	read, watch Grant
 	watchShown  bool
+	cause       Cause
+	causeSince  time.Time
 	since       int64
 	created     time.Time
 }
@@ -74,8 +82,14 @@ type answer struct {
 	// read is about get or list, whichever the topic is for.
 	read, watch Grant
 	hasWatch    bool
-	partial     bool
+	authorizers authorizers
+	cause       Cause
 	refusal     error
+	// passing means that the cause may go at any time, and no binding of the caller would tell.
+	passing bool
+	// provisional means that a search is under way, whose result is worth waiting for.
+	provisional bool
+	searchFrom  string
 }
 
 func (a *answer) grant(verb Verb) Grant {
@@ -87,6 +101,7 @@ func (a *answer) grant(verb Verb) Grant {
 
 // flight is a round of reviews under way.
 type flight struct {
+	member   *member.Member
 	reviewer *reviewer
 	began    time.Time
 	done     chan struct{}
@@ -111,7 +126,18 @@ func (t *topic) pass() *pass {
 }
 
 // weight is the topic's memory, counted in answers.
-func (t *topic) weight() int { return 4 + int(t.size.Load()) }
+func (t *topic) weight() int {
+	q := &t.question
+	text := 2*len(t.identity) + len(q.Namespace) + len(q.Name) + len(q.LabelSelector) + len(q.FieldSelector)
+	return 4 + text/answerBytes + int(t.size.Load())
+}
+
+// resizeLocked counts a cell with its present answer.
+func (t *topic) resizeLocked(c *cell) {
+	size := int32(1 + (len(c.answer.read.Namespaces)+len(c.answer.watch.Namespaces))/namespacesPerAnswer)
+	t.size.Add(size - c.size)
+	c.size = size
+}
 
 // cellLocked returns a member's cell, without any answer that came over another connection.
 func (t *topic) cellLocked(m *cache.Member, conn *member.Conn, verb Verb) *cell {
@@ -119,7 +145,7 @@ func (t *topic) cellLocked(m *cache.Member, conn *member.Conn, verb Verb) *cell 
 	if c == nil {
 		c = &cell{created: time.Now()}
 		t.cells[m] = c
-		t.size.Add(1)
+		t.resizeLocked(c)
 	}
 	if c.reviewer == nil && conn != nil || c.reviewer != nil && c.reviewer.conn != conn {
 		c.reviewer, c.answer, c.flight, c.retry = nil, answer{}, nil, time.Time{}
@@ -142,31 +168,47 @@ func (t *topic) judgeLocked(m *cache.Member, state *member.State, c *cell, now t
 	watchedSince, touched := t.checker.rbac.lastChange(m.Cluster, t.subjects)
 	settled := latest(watchedSince, touched).Add(authorizerLag)
 	due := age >= shortRefresh || asked.Before(settled) && now.After(settled)
-	if !watchedSince.IsZero() && asked.After(settled) {
+	if !watchedSince.IsZero() && asked.After(settled) && !c.answer.passing {
 		if due = age >= longRefresh; age < longLife {
 			c.confirmed = now
 		}
 	}
-	down := state.Health.Probed && !state.Health.Ready
+	down := isDown(state)
 	doubted := asked.Before(touched)
 	life := shortLife
 	if !doubted && (down || c.reviewer.isSilent(now)) {
 		life = max(life, t.checker.opts.Grace)
 	}
 	valid = !asked.IsZero() && now.Sub(c.confirmed) < life
-	wanting = !valid || doubted || c.watched && !c.answer.hasWatch
+	wanting = !valid || doubted || c.answer.provisional || c.watched && !c.answer.hasWatch
 	if (due || wanting) && c.flight == nil && now.After(c.retry) {
-		t.launchLocked(m, c, now)
+		t.launchLocked(m, c, valid, now)
 	}
 	return valid, wanting && !down
 }
 
-func (t *topic) launchLocked(m *cache.Member, c *cell, now time.Time) {
+// launchLocked begins a round. A renewal is one that follows an answer which still stands.
+func (t *topic) launchLocked(m *cache.Member, c *cell, renewal bool, now time.Time) {
 	if !c.reviewer.admit() {
 		return
 	}
-	f := &flight{reviewer: c.reviewer, began: now, done: make(chan struct{})}
-	r := &round{topic: t, member: m, reviewer: c.reviewer, withWatch: c.watched, allowed: slices.Concat(c.answer.read.Namespaces, c.answer.watch.Namespaces)}
+	f := &flight{member: m.Link, reviewer: c.reviewer, began: now, done: make(chan struct{})}
+	r := &round{
+		topic: t, member: m, reviewer: c.reviewer, withWatch: c.watched,
+		allowed: slices.Concat(c.answer.read.Namespaces, c.answer.watch.Namespaces), searchFrom: c.answer.searchFrom,
+	}
+	// What the last search found stands until this one ends. Without one, the answer is a gap so far.
+	cause, provisional := Unfinished, true
+	if renewal && (c.answer.hasWatch || !c.watched) && c.answer.cause != Undecided && c.answer.cause != Refused {
+		cause, provisional = c.answer.cause, false
+	}
+	r.interim = func(a answer) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if a.cause, a.provisional = cause, provisional; c.flight == f {
+			t.takeLocked(m, c, a)
+		}
+	}
 	c.flight = f
 	t.checker.spawn(func(ctx context.Context) {
 		defer f.reviewer.leave()
@@ -185,11 +227,28 @@ func (t *topic) launchLocked(m *cache.Member, c *cell, now time.Time) {
 			c.retry = time.Now().Add(retryPause)
 			return
 		}
-		c.answer, c.confirmed = a, a.asked
-		if t.watchers.Load() > 0 && t.cells[m] == c {
-			t.showLocked(m, m.Link.State(), t.pass(), t.question.Verb, time.Now())
-		}
+		t.takeLocked(m, c, a)
 	})
+}
+
+// takeLocked gives a cell a new answer, unless its member has gone.
+func (t *topic) takeLocked(m *cache.Member, c *cell, a answer) {
+	if t.cells[m] != c {
+		return
+	}
+	c.answer, c.confirmed = a, a.asked
+	t.resizeLocked(c)
+	if a.authorizers != notAsked {
+		if c.beyondRBAC && a.authorizers == onlyRBAC {
+			c.since = t.tickLocked() // what selectors were granted goes with the authorizer
+		} else if !c.beyondRBAC && a.authorizers == beyondRBAC {
+			t.outdateLocked()
+		}
+		c.beyondRBAC = a.authorizers == beyondRBAC
+	}
+	if t.watchers.Load() > 0 {
+		t.showLocked(m, m.Link.State(), t.pass(), t.question.Verb, time.Now())
+	}
 }
 
 // prepare returns the flights that a request should wait for, whether any member has answered
@@ -234,15 +293,31 @@ func (t *topic) showLocked(m *cache.Member, state *member.State, hub *pass, verb
 	if !a.read.equal(c.read) || c.watchShown && !a.watch.equal(c.watch) {
 		c.since = t.tickLocked()
 	}
+	if !known {
+		a.cause = Unanswered
+	}
+	if a.cause != c.cause {
+		c.cause, c.causeSince = a.cause, now
+		t.outdateLocked()
+	}
 	c.read, c.watch, c.watchShown = a.read, a.watch, c.watchShown || verb == Watch
 	return c, known && (verb != Watch || a.hasWatch)
 }
 
 // tickLocked outdates the Sights first: see Sight.Outdated.
 func (t *topic) tickLocked() int64 {
+	t.outdateLocked()
+	return t.checker.cache.Clock().Tick()
+}
+
+func (t *topic) outdateLocked() {
 	close(t.changed)
 	t.changed = make(chan struct{})
-	return t.checker.cache.Clock().Tick()
+	if general := t.general.Load(); general != nil {
+		general.mu.Lock()
+		defer general.mu.Unlock()
+		general.outdateLocked()
+	}
 }
 
 // pruneLocked forgets removed members. Their deletions can no longer be judged, so whoever saw
@@ -256,7 +331,7 @@ func (t *topic) pruneLocked() {
 	for m, c := range t.cells {
 		if roster.Get(m.Name) != m {
 			delete(t.cells, m)
-			t.size.Add(-1)
+			t.size.Add(-c.size)
 			if c.since != 0 || !c.watch.empty() {
 				t.floor = t.tickLocked()
 			}
@@ -268,7 +343,8 @@ func (t *topic) sight(verb Verb, view []*cache.Member) *Sight {
 	caller := t.question.Caller
 	s := &Sight{members: t.checker.opts.Members.Changed(), grants: make(map[*store.Cluster]Grant, len(view))}
 	if s.stored = member.IsAdministrator(caller); s.stored {
-		s.Since = t.checker.currentCensus().everything.Since
+		everything, _ := t.checker.currentCensus().sightOf(caller)
+		s.Since = everything.Since
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -285,12 +361,16 @@ func (t *topic) sight(verb Verb, view []*cache.Member) *Sight {
 		if verb == Watch {
 			grant = c.watch
 		}
+		grant.beyondRBAC = c.beyondRBAC
 		if s.grants[m.Cluster], s.Since = grant, max(s.Since, c.since, t.floor); !grant.empty() {
 			s.allowed++
 		}
-		if !known || c.answer.partial {
-			s.Unknown = append(s.Unknown, Unknown{Cluster: m.Cluster, Since: latest(c.created, c.confirmed), Partial: known})
-		} else if s.Refusal == nil {
+		if !known {
+			s.Unknown = append(s.Unknown, Unknown{Cluster: m.Cluster, Since: latest(c.created, c.confirmed), Cause: Unanswered})
+		} else if c.cause != 0 {
+			s.Unknown = append(s.Unknown, Unknown{Cluster: m.Cluster, Since: c.causeSince, Cause: c.cause})
+		}
+		if known && s.Refusal == nil {
 			s.Refusal = c.answer.refusal
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -21,8 +22,10 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -86,12 +89,12 @@ func (c *call) writeReview(review runtime.Object) {
 }
 
 // askAll posts a review to the members in view that take an outer verb, until enough is true of a reply.
-// A member that refuses the caller's identity allows nothing, and its words are returned beside the replies.
+// A member that refuses the review is a gap, and its words are returned beside the replies.
 func askAll[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjectRulesReview](
 	c *call, outerVerb string, review *T, enough func(*T) bool,
 ) (replies map[string]*T, gaps []cache.Gap, refusal string, err error) {
 	type answer struct {
-		cluster string
+		cluster *store.Cluster
 		reply   *T
 		err     error
 	}
@@ -111,9 +114,9 @@ func askAll[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubj
 		if err == nil && enough(reply) {
 			cancel(decided)
 		} else if apierrors.IsForbidden(err) {
-			return answer{cluster: r.cluster.Name, err: err}, nil
+			return answer{cluster: r.cluster, err: err}, nil
 		}
-		return answer{cluster: r.cluster.Name, reply: reply}, err
+		return answer{cluster: r.cluster, reply: reply}, err
 	})
 	if errors.Is(context.Cause(ctx), decided) {
 		gaps, err = nil, nil
@@ -121,15 +124,23 @@ func askAll[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubj
 	replies = map[string]*T{}
 	for _, a := range answers {
 		if a.err == nil {
-			replies[a.cluster] = a.reply
+			replies[a.cluster.Name] = a.reply
 		} else {
-			refusal = fmt.Sprintf("cluster %q: %v", a.cluster, a.err)
+			refusal = fmt.Sprintf("cluster %q: %v", a.cluster.Name, a.err)
+			gaps = append(gaps, cache.Gap{Cluster: a.cluster, Status: cache.Status{State: fleet.Refused, Since: time.Now()}})
 		}
 	}
-	return replies, gaps, refusal, err
+	if !errors.Is(context.Cause(ctx), decided) {
+		for _, m := range members {
+			if replies[m.Name] == nil { // also one that serves no reviews
+				gaps = append(gaps, gapOf(m, m.Link.State()))
+			}
+		}
+	}
+	return replies, onePerCluster(gaps), refusal, err
 }
 
-// reviewAccess says yes if any cluster in view does.
+// reviewAccess says yes if any cluster in view does, and no only if all do.
 func (c *call) reviewAccess() error {
 	review := &authorizationv1.SelfSubjectAccessReview{}
 	if err := c.readReview("SelfSubjectAccessReview", review); err != nil {
@@ -163,14 +174,18 @@ func (c *call) reviewAccess() error {
 			c.writeReview(review)
 			return nil
 		}
-		if c.query.Cluster != "" {
+		if access.Failed(reply.Status) {
+			gaps = append(gaps, cache.Gap{Cluster: c.roster.Get(cluster).Cluster, Status: cache.Status{State: undecided, Since: time.Now()}})
+		} else if c.query.Cluster != "" {
 			review.Status = reply.Status
 		}
 	}
-	if err := c.reportGaps(gaps); err != nil {
-		return err
+	gaps = onePerCluster(gaps)
+	if missing := c.gapMessage(gaps); missing != "" {
+		// Clients print "no" for any review that does not allow, whatever else it says.
+		c.warnOfGaps(gaps)
+		return apierrors.NewServiceUnavailable(strings.TrimSuffix("no cluster has said yes, but "+missing+"; "+refusal, "; "))
 	}
-	review.Status.EvaluationError = cmp.Or(c.gapMessage(gaps), review.Status.EvaluationError)
 	if c.query.Cluster != "" && len(c.members()) == 0 {
 		review.Status.Reason = noSuchCluster(c.query.Cluster)
 	}

@@ -22,6 +22,10 @@ const (
 	unreviewed fleet.SyncState = "Unreviewed"
 	// unenumerated is that of one which cannot be asked about all its namespaces.
 	unenumerated fleet.SyncState = "Unenumerated"
+	// undecided is that of one whose authorizer fails.
+	undecided fleet.SyncState = "Undecided"
+	// unfinished is that of one with more namespaces than can be reviewed in time.
+	unfinished fleet.SyncState = "Unfinished"
 	// maxNameBytes bounds the names that answers are kept under.
 	maxNameBytes = 4096
 )
@@ -45,6 +49,9 @@ func (c *call) authorize(verb access.Verb) error {
 	if c.resource.GVR.GroupResource() == (schema.GroupResource{Resource: "namespaces"}) && c.route.Info.Namespace != "" {
 		q.Namespace = q.Name
 	}
+	if verb != access.Get {
+		q.LabelSelector, q.FieldSelector = c.query.MemberLabelSelector(), c.query.MemberFieldSelector("")
+	}
 	// The inquiry uses the hub's answers, but does not wait for them.
 	if q.Gated = c.opts.Access.Gates(c.ctx, c.caller); q.Gated {
 		if _, err := c.usable("get", c.members()); err != nil {
@@ -53,13 +60,12 @@ func (c *call) authorize(verb access.Verb) error {
 	}
 	c.inquiry = c.opts.Access.Inquire(q)
 	c.sight, c.judged = c.inquiry.Await(c.ctx, c.members), c.roster
-	undecided := !c.roster.Synced || slices.ContainsFunc(c.sight.Unknown, func(u access.Unknown) bool { return !u.Partial })
 	var err error
 	switch {
 	case !c.sight.Nothing():
 	case verb == access.List && c.resuming && len(c.members()) == 0: // an informer learns that its last cluster has gone
-	case !undecided:
-		err = c.forbidden(q)
+	case c.roster.Synced && !slices.ContainsFunc(c.sight.Unknown, func(u access.Unknown) bool { return u.Cause != access.Refused }):
+		err = c.refuse(q)
 	case verb != access.List:
 		err = unavailable(c.gapMessage(c.withUnreviewed(nil)))
 	}
@@ -72,6 +78,17 @@ func (c *call) authorize(verb access.Verb) error {
 // usable returns the members to which a hub, if there is one, lets the caller send an outer verb.
 func (c *call) usable(verb string, members []*cache.Member) ([]*cache.Member, error) {
 	return c.opts.Access.Usable(c.ctx, c.caller, verb, members)
+}
+
+// refuse answers a caller whom every member has refused, or has refused to review. Asking again will
+// not help, so the answer quotes such a member.
+func (c *call) refuse(q access.Question) error {
+	gaps := c.withUnreviewed(nil)
+	if len(gaps) > 0 && c.needsWhole() {
+		return apierrors.NewServiceUnavailable(fmt.Sprintf("%s: %v", c.gapMessage(gaps), c.sight.Refusal))
+	}
+	c.warnOfGaps(gaps)
+	return c.forbidden(q)
 }
 
 // forbidden words a refusal as an API server does.
@@ -128,14 +145,29 @@ func (c *call) withUnreviewed(gaps []cache.Gap) []cache.Gap {
 		return gaps
 	}
 	for _, u := range c.sight.Unknown {
-		gap := cache.Gap{Cluster: u.Cluster, Status: cache.Status{State: unreviewed, Since: u.Since}}
-		if u.Partial {
-			gap.State = unenumerated
-		}
-		gaps = append(gaps, gap)
+		gaps = append(gaps, cache.Gap{Cluster: u.Cluster, Status: cache.Status{State: stateOf(u.Cause), Since: u.Since}})
 	}
+	return onePerCluster(gaps)
+}
+
+// onePerCluster sorts gaps by name, and keeps each cluster's first.
+func onePerCluster(gaps []cache.Gap) []cache.Gap {
 	slices.SortStableFunc(gaps, func(a, b cache.Gap) int { return strings.Compare(a.Cluster.Name, b.Cluster.Name) })
 	return slices.CompactFunc(gaps, func(a, b cache.Gap) bool { return a.Cluster == b.Cluster })
+}
+
+func stateOf(cause access.Cause) fleet.SyncState {
+	switch cause {
+	case access.Refused:
+		return fleet.Refused
+	case access.Undecided:
+		return undecided
+	case access.Unenumerated:
+		return unenumerated
+	case access.Unfinished:
+		return unfinished
+	}
+	return unreviewed
 }
 
 func (c *call) sightOutdated() bool { return c.sight.Outdated() || c.judged != c.cache.Roster() }

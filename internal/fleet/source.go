@@ -2,9 +2,11 @@ package fleet
 
 import (
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 )
@@ -24,7 +26,7 @@ func (c *call) openSource() (*source, error) {
 	switch {
 	case c.registered():
 		return &source{Type: c.plain.Type, since: c.coverage.Since}, nil
-	case c.plain != nil:
+	case c.plain != nil, c.readsAggregated():
 		return nil, nil
 	case c.alwaysCached():
 		lease, err := c.cache.Open(c.resource, c.query.Namespace)
@@ -44,7 +46,31 @@ func (c *call) openSource() (*source, error) {
 // alwaysCached reports whether reading the type caches it. Secrets are held only where an operator
 // asked for it.
 func (c *call) alwaysCached() bool {
-	return c.plain == nil && c.resource.Watchable() && c.resource.GVR.GroupResource() != schema.GroupResource{Resource: "secrets"}
+	return c.plain == nil && c.resource.Watchable() && c.resource.GVR.GroupResource() != schema.GroupResource{Resource: "secrets"} &&
+		!c.readsAggregated()
+}
+
+// readsAggregated reports whether the request must be read live, because it is about an aggregated API.
+func (c *call) readsAggregated() bool { return len(c.aggregating()) > 0 }
+
+// aggregating returns the clusters of the request whose aggregated API serves the type, where no
+// ResourceRegistry names it. Only that API knows what it shows the caller, so no cached object may stand in.
+func (c *call) aggregating() (clusters []*store.Cluster) {
+	names := c.opts.Access.Aggregating(c.resource.GVR.GroupVersion())
+	if len(names) == 0 || c.registered() {
+		return nil
+	}
+	var coverage cache.Coverage
+	if t := c.cache.Find(c.resource); t != nil {
+		coverage = t.Coverage()
+	}
+	for _, name := range names {
+		m := c.roster.Get(name)
+		if m != nil && c.concerns(m.Cluster) && !coverage.Covers(m.Cluster, c.query.Namespace) && cache.Unserved(c.resource, m.Link.State().APIs).State == "" {
+			clusters = append(clusters, m.Cluster)
+		}
+	}
+	return clusters
 }
 
 func (s *source) close() {
@@ -68,6 +94,9 @@ func (c *call) viewChanged(s *source, after int64) error {
 		if coverage := s.Coverage(); after < coverage.Since || !c.coveredBy(coverage) {
 			return expired("the ResourceRegistries that cache this type have changed; list again")
 		}
+	}
+	if c.readsAggregated() {
+		return expired("a cluster in this view now serves the type as an aggregated API, which is not cached; list again")
 	}
 	if after < c.rightsSince() {
 		return errRightsChanged()
@@ -125,8 +154,17 @@ func (c *call) snapshot(s *source, limit int) (snap *store.Snapshot, gaps []cach
 	s.Await(c.ctx, c.concerns, c.cachedNamespace())
 	for changed := true; changed; changed = c.renewCoverage() {
 		c.steadily(s, func() {
+			sel := c.selection(limit)
 			gaps = c.gaps(s)
-			snap = s.Store.Snapshot(c.selection(limit))
+			// A cluster or a right may have come since the request chose the cache.
+			if live, visible := c.aggregating(), sel.Visible; len(live) > 0 {
+				sel.Visible = func(e *store.Entry) bool { return !slices.Contains(live, e.Cluster) && (visible == nil || visible(e)) }
+				for _, cluster := range live {
+					gaps = append(gaps, cache.Gap{Cluster: cluster, Status: cache.Status{State: fleet.Syncing, Since: time.Now()}})
+				}
+				gaps = onePerCluster(gaps)
+			}
+			snap = s.Store.Snapshot(sel)
 		})
 	}
 	return snap, gaps
