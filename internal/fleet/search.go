@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -18,6 +19,9 @@ import (
 // A scan takes objects in batches that grow from the first size to the second: a page then costs
 // about what lies before its end, and a long scan keeps all cores busy.
 const firstBatch, largestBatch = 512, 32768
+
+// yamlCountBytes is what writing one value's count as YAML allocates.
+const yamlCountBytes = 6 << 10
 
 // rows shows entries to a query.
 type rows []*store.Entry
@@ -181,6 +185,11 @@ func (c *call) writeList(format reply.Format, layouts []*object.Columns, meta me
 func (c *call) writeCounts(format reply.Format, meta metav1.ListMeta, counts *fleet.Counts) (err error) {
 	if counts.Failed, err = c.reportFailures(); err != nil {
 		return err
+	}
+	if format.IsYAML() {
+		if err := budget.From(c.ctx).Reserve(c.ctx, yamlCountBytes*int64(len(counts.Items))); err != nil {
+			return err
+		}
 	}
 	counts.ResourceVersion = meta.ResourceVersion
 	out := c.replies.New(c.w, format, c.kind(), nil)

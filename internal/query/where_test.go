@@ -211,3 +211,15 @@ func TestALargeExpressionIsChargedOnce(t *testing.T) {
 		t.Errorf("got %v, and then %v", first, second)
 	}
 }
+
+func TestAFailureQuotesNoSecret(t *testing.T) {
+	row := rowWith(t, "key", `"data":{"k":"private"}`)
+	in := defaultInput(NewCompiler(), nil, `sign(quantity(object.data.k)) == 1`)
+	if got := outcome(t, in, row); !strings.Contains(got, "private") {
+		t.Errorf("got %q, want the value", got)
+	}
+	row.Object.Origin().Type.GVK.Kind = "Secret"
+	if got := outcome(t, in, row); !strings.HasPrefix(got, "failed") || strings.Contains(got, "private") {
+		t.Errorf("got %q for a Secret", got)
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/interpreter"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/query/shape"
@@ -39,6 +40,9 @@ type Run struct {
 // Failure is an expression's failure on one object, about which it then says neither yes nor no.
 type Failure struct{ error }
 
+// errOnSecret stands for a cause that would carry a Secret's values into logs.
+var errOnSecret = errors.New("a function or operator failed on its values, which are not shown")
+
 // Matches evaluates the expression on an object, which it unpacks into u if it has to.
 // The error is a Failure, or a 400 for an expression that costs too much.
 func (r *Run) Matches(o *object.Object, clusterLabels map[string]string, u *object.Unpacked) (bool, error) {
@@ -55,7 +59,9 @@ func (r *Run) Matches(o *object.Object, clusterLabels map[string]string, u *obje
 			"put cheap tests first, or select fewer objects by namespace, label or field", r.limit/earnedShare, earnedShare)
 	case err != nil:
 		if missing, ok := errors.AsType[*missingError](err); ok {
-			err = missing
+			err = missing // which quotes only the expression
+		} else if o.Origin().Type.GVK.GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
+			err = errOnSecret
 		}
 		return false, Failure{err}
 	}
