@@ -19,7 +19,7 @@ func newDiffCommand() *cobra.Command {
 		Use:   "diff TYPE/NAME",
 		Short: "Show how one object differs between clusters",
 		Long: `Show how one object differs between clusters. Equal copies are grouped, and each group is
-compared with the largest. What the server sets is left out, and a Secret's values are hidden.
+compared with the largest. What a server chose is left out, and a Secret's values are hidden.
 
 The exit status is 0 if all clusters have the same, 1 if one differs or lacks the object, and 2
 for trouble, such as a cluster that could not be read.`,

@@ -16,7 +16,8 @@ func newSearchCommand() *cobra.Command {
 		Use:   "search TYPE[,TYPE]",
 		Short: "Find, sort, count and watch objects in all clusters",
 		Long: `Find, sort, count and watch objects in all clusters. The gateway does the work, and shows
-only what you may list. A cluster that is missing from the answer is named on standard error.`,
+only what you may list. If a cluster is missing or out of date, or if --where fails on some objects,
+the command prints what it has, says what it lacks, and exits with status 1.`,
 		Example: `  fleetgate search pods -A --field-selector spec.containers.image=nginx:1.27
   fleetgate search deploy,sts -A --where 'object.spec.replicas > 10' --sort-by -spec.replicas
   fleetgate search pods -A --count-by status.phase

@@ -113,10 +113,13 @@ func TestSearchCommandWatchesAcrossARestart(t *testing.T) {
 	t.Parallel()
 	ns := newNamespace(t)
 	addConfigMap(t, east, ns, "flags-old", "")
-	g := ownGateway(t, lab.Contexts())
+	addConfigMap(t, west, ns, "flags-gone", "")
+	relay, through := west.NewRelay(t)
+	g := ownGateway(t, eastAnd(through))
 	search := commandIn(t, g).With("search", "cm", "-n", ns, "--name=flags", "--watch")
 	rows, objects := search.Begin(t, "-o", "csv"), search.Begin(t, "-o", "json")
 	rows.AwaitOutput(t, "ADDED,flags-old@east,east,1,")
+	rows.AwaitOutput(t, "ADDED,flags-gone@west")
 	objects.AwaitOutput(t, "flags-old@east")
 	addConfigMap(t, west, ns, "other", "")
 	addConfigMap(t, west, ns, "flags", "")
@@ -126,14 +129,27 @@ func TestSearchCommandWatchesAcrossARestart(t *testing.T) {
 	objects.AwaitOutput(t, `"more": "news"`)
 
 	noError(t, g.Stop())
+	relay.Refuse()
+	dropConfigMap(t, west, ns, "flags-gone")
 	dropConfigMap(t, east, ns, "flags-old")
 	addConfigMap(t, east, ns, "flags-new", "")
 	noError(t, g.Start(t.Context()))
 	rows.AwaitOutput(t, "ADDED,flags-new@east")
 	rows.AwaitOutput(t, "DELETED,flags-old@east")
 	objects.AwaitOutput(t, `"type": "DELETED"`)
-	if strings.Contains(rows.Stdout(), "other") {
-		t.Errorf("the watch ignores --name:\n%s", rows.Stdout())
+	if strings.Contains(rows.Stdout(), "DELETED,flags-gone") {
+		t.Errorf("the watch tells of a deletion that the gateway cannot know:\n%s", rows.Stdout())
+	}
+
+	relay.Restore()
+	rows.AwaitOutput(t, "DELETED,flags-gone@west")
+	addConfigMap(t, east, ns, "flags-last", "")
+	rows.AwaitOutput(t, "flags-last@east")
+	objects.AwaitOutput(t, "flags-last@east")
+	for _, out := range []string{rows.Stdout(), objects.Stdout()} {
+		if strings.Count(out, "ADDED") != 5 || strings.Count(out, "MODIFIED") != 1 || strings.Count(out, "DELETED") > 2 {
+			t.Errorf("want 5 additions, 1 change and at most 2 deletions:\n%s", out)
+		}
 	}
 }
 
@@ -160,6 +176,12 @@ func TestDiffCommand(t *testing.T) {
 	diff := commandIn(t, gateway).With("diff", "-n", ns)
 
 	awaitPrinted(t, diff, 0, "Same in: east, west\n", "deploy/web")
+	for i, m := range []*fleettest.Member{east, west} {
+		lab.Kubectl(t, m.Config(fleettest.Admin)).Run(t, "-n", ns, "create", "service", "nodeport", "chosen", "--tcp=80", "--validate=false", fmt.Sprint("--node-port=", 30001+i))
+	}
+	fleettest.Eventually(t, func() error {
+		return mentions(diff.Try(t.Context(), "svc/chosen").Stdout, "-    nodePort: 30001\n+    nodePort: 30002\n")
+	})
 	awaitPrinted(t, diff, 1, "Group 1: east\nMissing in: west\n", "cm/lone")
 	awaitPrinted(t, diff, 0, "Same in: east\n", "cm/lone", "--clusters=east")
 	awaitPrinted(t, commandAs(t, "/fleet/strict/only/env=prod", fleettest.Admin), 0, "Same in: east\n", "diff", "-n", ns, "cm/lone")
@@ -193,5 +215,8 @@ func TestCommandsNameAnUnreachableCluster(t *testing.T) {
 
 	relay.Refuse()
 	noError(t, hasLine(awaitPrinted(t, diff, 2, "Group 1: east\nNot read: west\n").Stderr, "Cannot read west"))
-	noError(t, hasLine(awaitPrinted(t, search, 0, both).Stderr, "Warning", "west"))
+	noError(t, hasLine(awaitPrinted(t, search, 1, both).Stderr, "fleetgate:", "incomplete", "west"))
+	noError(t, mentions(awaitPrinted(t, search, 1, "configmap/flags@west\n", "-l", "fleetgate.dev/cluster=west").Stderr, "west"))
+	awaitPrinted(t, cmd, 1, "CLUSTER   COUNT\neast      1\nwest      1\n", "search", "cm", "-n", ns, "--count-by=cluster")
+	awaitPrinted(t, search, 0, "configmap/flags@east\n", "-l", "fleetgate.dev/cluster notin (west)")
 }

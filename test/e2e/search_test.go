@@ -127,5 +127,5 @@ func TestSearchRefusesBadExpressions(t *testing.T) {
 	where(`object.data.text = 1`).status(t, 400, "line 1, column 18")
 	where(`object.data.text.split("").all(a, object.data.text.split("").all(b, a == b))`).status(t, 400, "--max-expression-cost")
 	httpGet(t, fleetView(gateway), clustersAPI+"?where=false").status(t, 400, "own kinds")
-	noError(t, mentions(where(`object.data.txt == "a"`).warnings(), "failed on 1 object", `object.data.?txt.orValue("")`))
+	noError(t, mentions(where(`object.data.txt == "a"`).warnings(), "failed on 1 object", `object.data.?txt.orValue(`))
 }

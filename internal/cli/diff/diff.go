@@ -26,6 +26,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 	"github.com/fleetgate/fleetgate/internal/object/strip"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 const (
@@ -181,11 +182,11 @@ func report(t view.Type, o Options, readings []reading, stdout, stderr io.Writer
 // sortOut groups the equal objects, the largest group first.
 func sortOut(t view.Type, found []reading) ([]variant, error) {
 	var variants []variant
-	secrets := masks{}
+	var secrets redact.Secrets
 	for _, r := range found {
 		normalize(t, r.object)
 		if t.String() == "secrets" {
-			secrets.hide(r.object)
+			secrets.Hide(r.object)
 		}
 		data, err := json.Marshal(r.object)
 		if err == nil {

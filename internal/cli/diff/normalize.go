@@ -1,7 +1,6 @@
 package diff
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -158,22 +157,5 @@ func dropTokenVolume(spec node, by writers) {
 	remove(spec, "volumes")
 	for _, container := range slices.Concat(spec.each("initContainers"), spec.each("containers")) {
 		remove(container, "volumeMounts")
-	}
-}
-
-// masks holds the distinct values of each key of a Secret. A value shows as its place among them:
-// unlike a hash, that gives nothing to test guesses against.
-type masks map[[2]string][]string
-
-// hide covers annotations too, since deployment tools keep copies of the whole Secret there.
-func (m masks) hide(secret node) {
-	for section, values := range map[string]node{"data": secret.at("data"), "annotations": secret.at("metadata", "annotations")} {
-		for key := range values {
-			id, value := [2]string{section, key}, values.text(key)
-			if !slices.Contains(m[id], value) {
-				m[id] = append(m[id], value)
-			}
-			values[key] = fmt.Sprintf("(hidden value %d)", slices.Index(m[id], value)+1)
-		}
 	}
 }

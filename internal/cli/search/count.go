@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -13,32 +14,41 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cli/view"
 )
 
-// count prints the sum of the types' counts.
+// count prints the sum of the types' counts. Like listAll, it fails at the end if that is incomplete.
 func (s *search) count(ctx context.Context, types view.Types) error {
 	params := s.filter()
 	params.Set(fleet.CountByParameter, keys(s.CountBy))
 	sum := fleet.Counts{By: keys(s.CountBy), Items: []fleet.Count{}}
 	byValue := map[string]int{}
+	var lacking lack
+	var refusals []error
 	for _, t := range types {
 		var counts fleet.Counts
-		warnings, err := s.client.Get(ctx, view.Request{Path: t.Path(s.Namespace), Params: params, Accept: view.Objects}, &counts)
-		if err != nil {
-			return err
+		notes, err := s.client.Get(ctx, view.Request{Path: t.Path(s.Namespace), Params: params, Accept: view.Objects}, &counts)
+		if concernsOneType(err) {
+			refusals = append(refusals, besideGaps(err, notes))
+			continue
+		} else if err != nil {
+			return besideGaps(err, notes)
 		}
 		if counts.Kind != fleet.CountsKind {
 			return fmt.Errorf("the gateway sent a %q in place of counts; it may be older than this program", counts.Kind)
 		}
-		s.warn(t, warnings...)
-		sum.TypeMeta, sum.Total = counts.TypeMeta, sum.Total+counts.Total
+		s.warn(t, notes.Warnings...)
+		lacking.add(notes)
+		sum.TypeMeta, sum.Total, sum.Failed = counts.TypeMeta, sum.Total+counts.Total, sum.Failed+counts.Failed
 		for _, c := range counts.Items {
 			byValue[c.Value] += c.Count
 		}
+	}
+	if len(refusals) == len(types) {
+		return errors.Join(refusals...)
 	}
 	for value, count := range byValue {
 		sum.Items = append(sum.Items, fleet.Count{Value: value, Count: count})
 	}
 	slices.SortFunc(sum.Items, func(a, b fleet.Count) int { return cmp.Or(b.Count-a.Count, cmp.Compare(a.Value, b.Value)) })
-	return s.flush(s.printCounts(sum))
+	return errors.Join(append(refusals, s.flush(s.printCounts(sum)), lacking.err())...)
 }
 
 func (s *search) printCounts(counts fleet.Counts) error {

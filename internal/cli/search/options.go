@@ -32,6 +32,8 @@ type Options struct {
 // Formats returns the values of Options.Output.
 func Formats() []string { return []string{"table", "wide", "json", "yaml", "name", "csv"} }
 
+func (o Options) wholeObjects() bool { return o.Output == "json" || o.Output == "yaml" }
+
 // Validate finds the faults that need no gateway to be seen.
 func (o Options) Validate() error {
 	switch {

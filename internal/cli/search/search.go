@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/cli/view"
 )
@@ -36,6 +37,7 @@ type item struct {
 type identity struct {
 	Name            string `json:"name"`
 	Namespace       string `json:"namespace,omitempty"`
+	UID             string `json:"uid,omitempty"`
 	ResourceVersion string `json:"resourceVersion,omitempty"`
 }
 
@@ -86,7 +88,7 @@ type search struct {
 }
 
 // Run prints the result of a search with valid options to stdout, and warnings to stderr.
-// A watch lasts until ctx ends.
+// After a result that may be incomplete, it returns an error. A watch lasts until ctx ends.
 func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.Writer) error {
 	all, err := client.Types(ctx)
 	if err != nil {
@@ -100,9 +102,14 @@ func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.
 		if t.Own() && o.Name+o.Where+o.SortBy+o.CountBy != "" {
 			return fmt.Errorf("%s are the gateway's own, and take no --name, --where, --sort-by or --count-by; select them with -l", t)
 		}
+		if t.String() == "secrets" && (o.wholeObjects() || o.CountBy != "") { // a count's values may be a Secret's
+			if err := privatefile.Restrict(stdout); err != nil {
+				return err
+			}
+		}
 	}
 	s := &search{
-		Options: o, client: client, gapAge: regexp.MustCompile(` for \w+\)`),
+		Options: o, client: client.LastKnown(), gapAge: regexp.MustCompile(`\b(\d+[smhdy])+\b`),
 		out: bufio.NewWriter(stdout), stderr: stderr, warned: map[string]string{},
 	}
 	s.printer = newPrinter(s.out, o, len(types) > 1)
@@ -115,14 +122,15 @@ func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.
 	return s.listAll(ctx, types)
 }
 
-// listAll goes on past a type that the caller may not list, and fails at the end.
+// listAll goes on past a gap and past a type that cannot be listed, and fails at the end.
 func (s *search) listAll(ctx context.Context, types view.Types) error {
 	var refusals []error
+	var lacking lack
 	for _, t := range types {
 		before := s.printed
-		_, err := s.list(ctx, t, func(items []item) error { return s.print(t, items) })
+		_, err := s.list(ctx, t, &lacking, func(items []item) error { return s.print(t, items) })
 		switch {
-		case apierrors.IsForbidden(err) && s.printed == before:
+		case concernsOneType(err) && s.printed == before:
 			refusals = append(refusals, err)
 		case expired(err):
 			return fmt.Errorf("the list of %s broke off, so the output is incomplete; search again: %w", t, err)
@@ -135,20 +143,25 @@ func (s *search) listAll(ctx context.Context, types view.Types) error {
 			return err
 		}
 	}
-	if s.printed == 0 && len(refusals) == 0 && (s.Output == "table" || s.Output == "wide") {
+	if s.printed == 0 && len(refusals) == 0 && lacking.err() == nil && (s.Output == "table" || s.Output == "wide") {
 		where := ""
 		if s.Namespace != "" && types[0].Namespaced {
 			where = fmt.Sprintf(" in the namespace %q", s.Namespace)
 		}
 		_, _ = fmt.Fprintf(s.stderr, "Nothing found%s.\n", where)
 	}
-	return errors.Join(refusals...)
+	return errors.Join(append(refusals, lacking.err())...)
+}
+
+// concernsOneType reports whether the other types of a search may still be answered after an error.
+func concernsOneType(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsServiceUnavailable(err)
 }
 
 func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
 
-// list hands over each page as it comes, and returns the list's version.
-func (s *search) list(ctx context.Context, t view.Type, use func([]item) error) (string, error) {
+// list hands over each page as it comes, adds to what is lacking, and returns the list's version.
+func (s *search) list(ctx context.Context, t view.Type, lacking *lack, use func([]item) error) (string, error) {
 	params := s.filter()
 	if s.ChunkSize > 0 {
 		params.Set("limit", strconv.FormatUint(uint64(s.ChunkSize), 10))
@@ -158,11 +171,12 @@ func (s *search) list(ctx context.Context, t view.Type, use func([]item) error) 
 	}
 	for {
 		var p page
-		warnings, err := s.client.Get(ctx, s.request(t, params), &p)
+		notes, err := s.client.Get(ctx, s.request(t, params), &p)
+		lacking.add(notes)
 		if err != nil {
-			return "", err
+			return "", besideGaps(err, notes)
 		}
-		s.warn(t, warnings...)
+		s.warn(t, notes.Warnings...)
 		items, err := p.items()
 		if err == nil {
 			err = use(items)
@@ -176,8 +190,10 @@ func (s *search) list(ctx context.Context, t view.Type, use func([]item) error) 
 
 func (s *search) request(t view.Type, params url.Values) view.Request {
 	r := view.Request{Path: t.Path(s.Namespace), Params: params, Accept: view.Table}
-	if s.Output == "json" || s.Output == "yaml" {
+	if s.wholeObjects() {
 		r.Accept = view.Objects
+	} else if s.Watch { // only the whole object shows whether it has changed
+		params.Set("includeObject", string(metav1.IncludeObject))
 	}
 	return r
 }
@@ -203,7 +219,7 @@ func (s *search) flush(err error) error {
 func (s *search) warn(t view.Type, warnings ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	gist := s.gapAge.ReplaceAllString(strings.Join(warnings, "\n"), ")")
+	gist := s.gapAge.ReplaceAllString(strings.Join(warnings, "\n"), "")
 	if s.warned[t.String()] == gist {
 		return
 	}

@@ -4,15 +4,10 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
 	"github.com/fleetgate/fleetgate/internal/cli/view"
@@ -95,62 +90,5 @@ func TestPagesMakeOneList(t *testing.T) {
 func TestKubectlPaths(t *testing.T) {
 	if got, want := keys(`{.a.b},-.c[0],-{$.d},cluster`), `a.b,-c[0],-d,cluster`; got != want {
 		t.Errorf("got %q, want %q", got, want)
-	}
-}
-
-func TestWatchResumesAndListsAgain(t *testing.T) {
-	pod := func(name, version string) string {
-		return fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":%q}}`, name, version)
-	}
-	table := func(version string, pods ...string) string {
-		rows := ""
-		if len(pods) > 0 {
-			rows = `{"object":` + strings.Join(pods, `},{"object":`) + `}`
-		}
-		return fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"rows":[%s]}`, version, rows)
-	}
-	event := func(kind, object string) string { return fmt.Sprintf(`{"type":%q,"object":%s}`, kind, object) }
-	script := []struct{ from, reply string }{
-		{"", table("3", pod("a", "1"), pod("b", "2"), pod("c", "3"))},
-		{"3", event("MODIFIED", table("4", pod("a", "4"))) + event("BOOKMARK", table("9"))},
-		{"9", event("ERROR", `{"code":410,"reason":"Expired"}`)},
-		{"", table("12", pod("a", "4"), pod("c", "11"), pod("d", "12"))},
-		{"12", event("ERROR", `{"code":403,"message":"no longer allowed"}`)},
-	}
-	var calls atomic.Int32
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		reply := `{}`
-		switch r.URL.Path {
-		case "/api":
-			reply = `{"versions":["v1"]}`
-		case "/api/v1":
-			reply = `{"groupVersion":"v1","resources":[{"name":"pods","kind":"Pod","verbs":["watch"]}]}`
-		case "/api/v1/pods":
-			n := int(calls.Add(1))
-			step := script[min(n, len(script))-1]
-			if from := r.URL.Query().Get("resourceVersion"); from != step.from {
-				t.Errorf("request %d is from version %q, want %q", n, from, step.from)
-			}
-			w.Header().Set("Warning", fmt.Sprintf(`299 - "west (stale for %ds)"`, n))
-			reply = step.reply
-		}
-		_, _ = fmt.Fprint(w, reply)
-	}))
-	defer server.Close()
-	client, err := view.New(&rest.Config{Host: server.URL, Timeout: time.Minute})
-	if err != nil {
-		t.Fatal(err)
-	}
-	var stdout, stderr strings.Builder
-	err = Run(t.Context(), client, Options{Types: "pod", Watch: true, Output: "csv"}, &stdout, &stderr)
-	if err == nil || err.Error() != "no longer allowed" {
-		t.Errorf("the watch ended with %v", err)
-	}
-	if want := "EVENT,NAME\nADDED,a\nADDED,b\nADDED,c\nMODIFIED,a\nMODIFIED,c\nADDED,d\nDELETED,b\n"; stdout.String() != want {
-		t.Errorf("got\n%s\nwant\n%s", &stdout, want)
-	}
-	if want := "Warning: pods: west (stale for 1s)\n"; stderr.String() != want {
-		t.Errorf("got the warnings %q, want %q", &stderr, want)
 	}
 }

@@ -2,6 +2,7 @@ package search
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,12 +19,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/view"
 )
 
 const (
 	// Gaps are told only when a watch begins, so each is kept short.
 	watchSeconds = 60
+	// It is shorter still while a gap is open.
+	gapWatchSeconds = 5
 	// minRound is the least time from one attempt to the next.
 	minRound = time.Second
 )
@@ -36,31 +40,44 @@ type follower struct {
 	version string
 	listDue bool
 	// shown holds what has been printed and not deleted, by namespace and name.
-	shown   map[string]identity
+	shown   map[string]*record
 	columns []metav1.TableColumnDefinition
+	// gaps are those of the last list or watch.
+	gaps fleet.Gaps
 }
 
+// expressionError ends a watch, which could no longer tell an object that has gone from one that it cannot judge.
+type expressionError struct{ error }
+
+// watch follows the types until ctx ends, and then fails if a gap is open.
 func (s *search) watch(ctx context.Context, types view.Types) error {
-	err := s.followAll(ctx, types)
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
-}
-
-func (s *search) followAll(ctx context.Context, types view.Types) error {
 	var followers []*follower
 	for _, t := range types {
 		if !slices.Contains(t.Verbs, "watch") {
 			return fmt.Errorf("%s cannot be watched; drop --watch", t)
 		}
-		f := &follower{search: s, t: t, shown: map[string]identity{}, listDue: true}
-		if err := f.relist(ctx); err != nil && !expired(err) {
+		followers = append(followers, &follower{search: s, t: t, shown: map[string]*record{}, listDue: true})
+	}
+	if err := s.followAll(ctx, followers); ctx.Err() == nil {
+		return err
+	}
+	var lacking lack
+	for _, f := range followers {
+		lacking.add(view.Notes{Gaps: f.gaps})
+	}
+	return lacking.err()
+}
+
+func (s *search) followAll(ctx context.Context, followers []*follower) error {
+	var failed error
+	for _, f := range followers {
+		if err := f.relist(ctx); errors.As(err, new(expressionError)) {
+			failed = cmp.Or(failed, err)
+		} else if err != nil && !expired(err) {
 			return err
 		}
-		followers = append(followers, f)
 	}
-	if err := s.listed(); err != nil {
+	if err := cmp.Or(s.listed(), failed); err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -101,10 +118,11 @@ func (f *follower) run(ctx context.Context) error {
 func lasting(err error) bool {
 	var status apierrors.APIStatus
 	if errors.As(err, &status) {
+		// Beside a gap, "not found" and "forbidden" speak only for the other clusters.
 		code := status.Status().Code
-		return code < http.StatusInternalServerError && code != http.StatusTooManyRequests
+		return code < http.StatusInternalServerError && code != http.StatusTooManyRequests && (code == http.StatusBadRequest || !errors.Is(err, errIncomplete))
 	}
-	return errors.Is(err, errOutput)
+	return errors.Is(err, errOutput) || errors.As(err, new(expressionError))
 }
 
 // cause leaves out the address of the request, which says nothing new.
@@ -117,28 +135,29 @@ func cause(err error) string {
 
 func (m identity) key() string { return m.Namespace + "/" + m.Name }
 
-// relist prints how a new list differs from what has been shown.
+// relist prints how a new list differs from what has been shown. An object that the list lacks has
+// gone only if the list is complete for its cluster, and the expression has failed on none.
 func (f *follower) relist(ctx context.Context) error {
-	gone := maps.Clone(f.shown)
-	version, err := f.list(ctx, f.t, func(items []item) error {
-		for _, it := range items {
-			delete(gone, it.meta.key())
-		}
-		return f.show(watch.Added, items)
-	})
+	for _, r := range f.shown {
+		r.unconfirmed = true
+	}
+	var lacking lack
+	version, err := f.list(ctx, f.t, &lacking, func(items []item) error { return f.show(watch.Added, items) })
 	if err != nil {
 		return err
 	}
+	if f.gaps = lacking.gaps; lacking.failures.Count > 0 {
+		return expressionError{lacking.err()}
+	}
 	var items []item
-	for _, key := range slices.Sorted(maps.Keys(gone)) {
-		object, err := json.Marshal(map[string]identity{"metadata": gone[key]})
-		if err != nil {
-			return err
+	for _, key := range slices.Sorted(maps.Keys(f.shown)) {
+		if r := f.shown[key]; r.settledBy(f.gaps) {
+			items = append(items, r.deletion(f.columns))
+			delete(f.shown, key)
 		}
-		items = append(items, item{meta: gone[key], object: object})
 	}
 	f.version, f.listDue = version, false
-	return f.show(watch.Deleted, items)
+	return f.print(f.t, items)
 }
 
 // show prints the items that are news.
@@ -149,19 +168,37 @@ func (f *follower) show(event watch.EventType, items []item) error {
 			f.columns = it.columns
 		}
 		it.event, it.columns = event, f.columns
-		last, known := f.shown[it.meta.key()]
-		f.shown[it.meta.key()] = it.meta
+		now, err := recordOf(it)
+		if err != nil {
+			return err
+		}
+		last := f.shown[it.meta.key()]
+		f.shown[it.meta.key()] = now
 		switch {
 		case event == watch.Deleted:
 			delete(f.shown, it.meta.key())
-		case known && last == it.meta:
+		case last == nil:
+		case last.UID != now.UID:
+			news = append(news, last.deletion(f.columns))
+			it.event = watch.Added
+		case event == watch.Added && last.content == now.content:
 			continue
-		case known:
+		default:
 			it.event = watch.Modified
 		}
 		news = append(news, it)
 	}
 	return f.print(f.t, news)
+}
+
+// awaits reports whether an object that a gap has hidden would be settled by a list with these gaps.
+func (f *follower) awaits(gaps fleet.Gaps) bool {
+	for _, r := range f.shown {
+		if r.settledBy(gaps) {
+			return true
+		}
+	}
+	return false
 }
 
 // stream follows one watch, and returns nil if it ends cleanly.
@@ -172,14 +209,20 @@ func (f *follower) stream(ctx context.Context) error {
 	params.Set("watch", "true")
 	params.Set("allowWatchBookmarks", "true")
 	params.Set("resourceVersion", f.version)
-	params.Set("timeoutSeconds", strconv.Itoa(watchSeconds))
+	if params.Set("timeoutSeconds", strconv.Itoa(watchSeconds)); !f.gaps.Empty() {
+		params.Set("timeoutSeconds", strconv.Itoa(gapWatchSeconds))
+	}
 	request := f.request(f.t, params)
-	body, warnings, err := f.client.Open(ctx, request)
+	body, notes, err := f.client.Open(ctx, request)
 	if err != nil {
-		return err
+		return besideGaps(err, notes)
 	}
 	defer func() { _ = body.Close() }()
-	f.warn(f.t, warnings...)
+	f.warn(f.t, notes.Warnings...)
+	if f.gaps = notes.Gaps; f.awaits(f.gaps) {
+		f.listDue = true // no event tells of an object that went before the gateway saw it
+		return nil
+	}
 	for events := json.NewDecoder(body); ; {
 		var event struct {
 			Type   watch.EventType
@@ -225,8 +268,17 @@ func (f *follower) handle(event watch.EventType, object json.RawMessage, isTable
 	} else if len(items) > 0 {
 		f.version = items[0].meta.ResourceVersion
 	}
-	if event == watch.Bookmark {
-		return nil
+	if event != watch.Bookmark {
+		return f.show(event, items)
 	}
-	return f.show(event, items)
+	for _, it := range items {
+		var bookmark metav1.PartialObjectMetadata
+		if err := json.Unmarshal(it.object, &bookmark); err != nil {
+			return err
+		}
+		if failures := fleet.ParseFailures(bookmark.Annotations[fleet.FailuresAnnotation]); failures.Count > 0 {
+			return expressionError{lack{failures: failures}.err()}
+		}
+	}
+	return nil
 }

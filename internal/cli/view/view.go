@@ -58,12 +58,17 @@ func New(config *rest.Config) (*Client, error) {
 }
 
 // Strict returns a client of the same clusters that gets an error in place of an incomplete answer.
-func (c *Client) Strict() *Client {
-	strict := *c
-	if !slices.Contains(strings.Split(c.base.EscapedPath(), "/"), "strict") {
-		strict.base = c.base.JoinPath("strict")
+func (c *Client) Strict() *Client { return c.with("strict") }
+
+// LastKnown returns a client that gets a stale cluster's objects, with the gap, even if it asks for no others.
+func (c *Client) LastKnown() *Client { return c.with("last-known") }
+
+func (c *Client) with(option string) *Client {
+	other := *c
+	if !slices.Contains(strings.Split(c.base.EscapedPath(), "/"), option) {
+		other.base = c.base.JoinPath(option)
 	}
-	return &strict
+	return &other
 }
 
 // OfOneCluster reports whether the view is that of one cluster by name, whatever else the fleet has.
@@ -79,56 +84,71 @@ type Request struct {
 	Accept string
 }
 
-// Open returns the body of a successful reply, which the caller closes, and the reply's warnings.
+// Notes are what a reply says about itself.
+type Notes struct {
+	Warnings []string
+	Gaps     fleet.Gaps
+	Failures fleet.Failures
+}
+
+func notesOf(header http.Header) Notes {
+	notes := Notes{Gaps: fleet.ParseGaps(header), Failures: fleet.ParseFailures(header.Get(fleet.FailuresHeader))}
+	warnings, _ := utilnet.ParseWarningHeaders(header.Values("Warning"))
+	for _, warning := range warnings {
+		if warning.Text != notes.Failures.String() {
+			notes.Warnings = append(notes.Warnings, warning.Text)
+		}
+	}
+	return notes
+}
+
+// Open returns the body of a successful reply, which the caller closes, and the notes of any reply.
 // A refusal is a *StatusError of apimachinery.
-func (c *Client) Open(ctx context.Context, r Request) (_ io.ReadCloser, warnings []string, _ error) {
+func (c *Client) Open(ctx context.Context, r Request) (_ io.ReadCloser, notes Notes, _ error) {
 	address := strings.TrimSuffix(c.base.String(), "/") + r.Path
 	if len(r.Params) > 0 {
 		address += "?" + r.Params.Encode()
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return nil, nil, err
+		return nil, notes, err
 	}
 	request.Header.Set("Accept", r.Accept)
 	response, err := c.http.Do(request)
 	if err != nil {
-		return nil, nil, unreachable(err)
+		return nil, notes, unreachable(err)
 	}
-	headers, _ := utilnet.ParseWarningHeaders(response.Header.Values("Warning"))
-	for _, header := range headers {
-		warnings = append(warnings, header.Text)
-	}
+	notes = notesOf(response.Header)
 	if response.StatusCode == http.StatusOK {
-		return response.Body, warnings, nil
+		return response.Body, notes, nil
 	}
 	defer func() { _ = response.Body.Close() }()
 	var status metav1.Status
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxErrorBytes)).Decode(&status); err != nil || status.Kind != "Status" {
-		return nil, warnings, fmt.Errorf("%s did not answer like a gateway: %s", c.base.Redacted(), response.Status)
+		return nil, notes, fmt.Errorf("%s did not answer like a gateway: %s", c.base.Redacted(), response.Status)
 	}
-	return nil, warnings, &apierrors.StatusError{ErrStatus: status}
+	return nil, notes, &apierrors.StatusError{ErrStatus: status}
 }
 
 func unreachable(err error) error {
 	return fmt.Errorf("no answer from the gateway; is \"fleetgate serve\" running? %w", err)
 }
 
-// Get decodes a reply into reply, and returns its warnings. Numbers of no fixed type become json.Number.
-func (c *Client) Get(ctx context.Context, r Request, reply any) (warnings []string, _ error) {
+// Get decodes a reply into reply, and returns its notes. Numbers of no fixed type become json.Number.
+func (c *Client) Get(ctx context.Context, r Request, reply any) (Notes, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	body, warnings, err := c.Open(ctx, r)
+	body, notes, err := c.Open(ctx, r)
 	if err != nil {
-		return warnings, err
+		return notes, err
 	}
 	defer func() { _ = body.Close() }()
 	decoder := json.NewDecoder(body)
 	decoder.UseNumber()
 	if err := decoder.Decode(reply); err != nil {
-		return warnings, fmt.Errorf("read the gateway's answer: %w", err)
+		return notes, fmt.Errorf("read the gateway's answer: %w", err)
 	}
-	return warnings, nil
+	return notes, nil
 }
 
 // Clusters returns the names of the clusters in the view, sorted.
