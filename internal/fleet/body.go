@@ -5,20 +5,26 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"mime"
 	"net/http"
+	"reflect"
 
-	yamltree "go.yaml.in/yaml/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
+	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
+
+// writeWeights are what a write needs for its JSON: without white space, without the fleet's
+// names, and as the member's reply.
+func writeWeights() decoding.Weights { return decoding.Weights{Object: 32, Byte: 4} }
 
 // body is a request's body as clean JSON. Its text is nil if there is none.
 type body struct {
@@ -29,12 +35,11 @@ type body struct {
 	typed bool
 }
 
-func (c *call) readBody() (body, error) {
-	raw, err := io.ReadAll(http.MaxBytesReader(c.w, c.req.Body, c.opts.MaxBodyBytes))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return body{}, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes (--max-body-bytes)", c.opts.MaxBodyBytes))
-	} else if err != nil {
-		return body{}, badRequest("the body could not be read: %v", err)
+// readBody reads the body, and calls mayConvert before it turns another format into JSON.
+func (c *call) readBody(mayConvert func(size int) error) (body, error) {
+	raw, err := decoding.Read(c.w, c.req, c.opts.MaxBodyBytes, "--max-body-bytes")
+	if err != nil {
+		return body{}, err
 	}
 	if len(bytes.TrimSpace(raw)) == 0 {
 		if c.req.Method == http.MethodDelete {
@@ -53,78 +58,78 @@ func (c *call) readBody() (body, error) {
 		b.mediaType = given
 		supported = fmt.Sprintf("%s, %s, %s or %s", types.JSONPatchType, types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType)
 	}
+	var convert func([]byte) ([]byte, error)
 	switch patch := types.PatchType(given); {
 	case !isPatch && given == runtime.ContentTypeJSON,
 		isPatch && (patch == types.JSONPatchType || patch == types.MergePatchType || patch == types.StrategicMergePatchType):
-		b.text, err = jsonscan.Clean(raw)
 	case !isPatch && given == runtime.ContentTypeYAML, isPatch && patch == types.ApplyYAMLPatchType:
-		b.text, err = c.fromYAML(raw)
+		if !json.Valid(raw) {
+			convert = c.fromYAML
+		}
 	case !isPatch && given == runtime.ContentTypeProtobuf:
-		b.typed = true
-		b.text, err = c.fromProtobuf(raw)
+		b.typed, convert = true, c.fromProtobuf
 	default:
 		return b, statusError(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "the body's Content-Type is %.100q; send %s", given, supported)
 	}
-	if errors.Is(err, errExpands) {
-		return b, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("%v, and the limit is %d bytes (--max-body-bytes)", err, c.opts.MaxBodyBytes))
-	} else if err != nil {
-		return b, badRequest("the body does not parse as %s: %.300v", given, err)
+	if convert == nil {
+		if err = decoding.Reserve(c.req, decoding.JSON(raw, writeWeights())); err == nil {
+			b.text, err = jsonscan.Clean(raw)
+		}
+	} else if err = mayConvert(len(raw)); err != nil {
+		return b, err
+	} else {
+		b.text, err = convert(raw)
 	}
-	return b, nil
+	if err != nil && !errors.As(err, new(*apierrors.StatusError)) {
+		err = badRequest("the body does not parse as %s: %.300v", given, err)
+	}
+	return b, err
 }
 
-func (c *call) fromYAML(raw []byte) ([]byte, error) {
-	if text, err := jsonscan.Clean(raw); err == nil {
-		return text, nil
-	}
-	if err := checkAliases(raw, c.opts.MaxBodyBytes); err != nil {
+// converted runs a conversion within its cost, of which only the write's part stays reserved.
+func (c *call) converted(cost int64, convert func() ([]byte, error)) ([]byte, error) {
+	if err := decoding.Reserve(c.req, cost); err != nil {
 		return nil, err
 	}
-	if c.params.Get("fieldValidation") == metav1.FieldValidationStrict {
-		return yaml.YAMLToJSONStrict(raw) // the member cannot see a repeated key any more
-	}
-	return yaml.YAMLToJSON(raw)
-}
-
-var errExpands = errors.New("the body is too large once its YAML aliases are written out")
-
-// checkAliases measures what a YAML document expands to. The converter bounds the number of
-// aliases, but not the length of the text that each one repeats.
-func checkAliases(raw []byte, limit int64) error {
-	if !bytes.Contains(raw, []byte("&")) || !bytes.Contains(raw, []byte("*")) {
-		return nil
-	}
-	var document yamltree.Node
-	if err := yamltree.Unmarshal(raw, &document); err != nil {
-		return err
-	}
-	anchored := map[*yamltree.Node]int64{} // an anchor comes before its aliases
-	var size func(*yamltree.Node) int64
-	size = func(n *yamltree.Node) int64 {
-		if n.Alias != nil {
-			return anchored[n.Alias]
-		}
-		total := max(1, int64(len(n.Value)))
-		for _, child := range n.Content {
-			total = min(total+size(child), limit+1)
-		}
-		if n.Anchor != "" {
-			anchored[n] = total
-		}
-		return total
-	}
-	if size(&document) > limit {
-		return errExpands
-	}
-	return nil
-}
-
-func (c *call) fromProtobuf(raw []byte) ([]byte, error) {
-	scheme := c.replies.Scheme
-	decoded, kind, err := protobuf.NewSerializer(scheme, scheme).Decode(raw, nil, nil)
+	text, err := convert()
 	if err != nil {
 		return nil, err
 	}
-	decoded.GetObjectKind().SetGroupVersionKind(*kind)
-	return json.Marshal(decoded)
+	kept := decoding.JSON(text, writeWeights())
+	budget.From(c.req.Context()).Release(cost - kept)
+	return text, decoding.Reserve(c.req, kept-cost)
+}
+
+func (c *call) fromYAML(raw []byte) ([]byte, error) {
+	measured, err := decoding.YAML(c.req, raw, decoding.Weights{})
+	if err != nil {
+		return nil, err
+	}
+	// The converter bounds the number of aliases, but not the length of the text that each one repeats.
+	if measured.Text > c.opts.MaxBodyBytes {
+		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
+			"the body is too large once its YAML aliases are written out, and the limit is %d bytes (--max-body-bytes)", c.opts.MaxBodyBytes))
+	}
+	return c.converted(measured.Cost, func() ([]byte, error) {
+		if c.params.Get("fieldValidation") == metav1.FieldValidationStrict {
+			return yaml.YAMLToJSONStrict(raw) // the member cannot see a repeated key any more
+		}
+		return yaml.YAMLToJSON(raw)
+	})
+}
+
+func (c *call) fromProtobuf(raw []byte) ([]byte, error) {
+	cost, err := decoding.Protobuf(raw, func(kind schema.GroupVersionKind) reflect.Type { return c.goTypes[kind] }, decoding.Weights{})
+	if err != nil {
+		return nil, err
+	}
+	return c.converted(cost, func() ([]byte, error) {
+		scheme := c.replies.Scheme
+		decoded, kind, err := protobuf.NewSerializer(scheme, scheme).Decode(raw, nil, nil)
+		if err != nil {
+			return nil, err
+		}
+		decoded.GetObjectKind().SetGroupVersionKind(*kind)
+		return json.Marshal(decoded)
+	})
 }

@@ -88,7 +88,7 @@ func FuzzBodies(f *testing.F) {
 	f.Fuzz(func(t *testing.T, mediaType string, raw []byte) {
 		req := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", bytes.NewReader(raw))
 		req.Header.Set("Content-Type", mediaType)
-		b, err := (&call{Handler: h, w: httptest.NewRecorder(), req: req}).readBody()
+		b, err := (&call{Handler: h, w: httptest.NewRecorder(), req: req}).readBody(func(int) error { return nil })
 		if err != nil {
 			if !apierrors.IsBadRequest(err) && !apierrors.IsRequestEntityTooLargeError(err) && !apierrors.IsUnsupportedMediaType(err) {
 				t.Fatalf("got %v, want a 400, 413 or 415", err)

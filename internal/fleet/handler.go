@@ -67,7 +67,9 @@ type Handler struct {
 	snapshots *snapshots
 	relists   *relists
 	// defined remembers what CRDs have lately been found to define.
-	defined  *utilcache.LRUExpireCache
+	defined *utilcache.LRUExpireCache
+	// writers remembers who has lately been found to have a kind of write right in some cluster.
+	writers  *utilcache.LRUExpireCache
 	stopping chan struct{}
 }
 
@@ -83,6 +85,7 @@ func New(c *cache.Cache, opts Options) *Handler {
 		compiler:  query.NewCompiler(),
 		relists:   newRelists(),
 		defined:   utilcache.NewLRUExpireCache(maxDefined),
+		writers:   utilcache.NewLRUExpireCache(maxWriters),
 		replies:   &reply.Factory{Scheme: scheme, StallTimeout: opts.StallTimeout},
 		watches:   newQuota("watches", cmp.Or(opts.MaxWatches, 50000), cmp.Or(opts.MaxUserWatches, 5000)),
 		snapshots: newSnapshots(cmp.Or(opts.MaxSnapshots, 1024), cmp.Or(opts.MaxUserSnapshots, 128), cmp.Or(opts.SnapshotIdle, 5*time.Minute)),

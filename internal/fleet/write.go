@@ -21,7 +21,7 @@ func (c *call) write() error {
 	if err != nil {
 		return err
 	}
-	b, err := c.readBody()
+	b, err := c.readBody(c.checkWriter)
 	if err != nil {
 		return err
 	}

@@ -5,15 +5,32 @@ import (
 	"net/http"
 	"net/url"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1beta1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+
+	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/budget/decoding"
+	"github.com/fleetgate/fleetgate/internal/member"
 )
+
+// forms is how many Go types a definition goes through: v4, the internal one and v1.
+const forms = 3
+
+// formCost returns the memory that one form of a definition takes.
+func formCost(text []byte) int64 {
+	return decoding.JSON(text, decoding.Weights{Object: 900, Value: 32, Byte: 2})
+}
 
 // serveDefinitions serves a request for CustomResourceDefinitions, converted both ways.
 func (c *call) serveDefinitions() (err error) {
 	var body []byte
 	switch method, named := c.req.Method, len(c.info.Parts) > 1; {
+	case method == http.MethodGet && !named:
+		return c.listDefinitions()
 	case method == http.MethodGet:
 	case method == http.MethodDelete && named:
 		body, err = c.readBody()
@@ -29,11 +46,35 @@ func (c *call) serveDefinitions() (err error) {
 	if err != nil {
 		return err
 	}
-	if r.body, err = c.replyAsV4(r.body); err != nil {
+	var head metav1.TypeMeta
+	if err = json.Unmarshal(r.body, &head); err == nil && head.Kind != "Status" {
+		r.body, err = c.asV4(r.body)
+	}
+	if err != nil {
 		return c.badReply(err)
 	}
 	c.write(r)
 	return nil
+}
+
+// checkRight refuses a write that the member says it would refuse. The member still judges any other.
+func (c *call) checkRight() error {
+	if member.IsAdministrator(c.caller) {
+		return nil
+	}
+	asked := &authorizationv1.ResourceAttributes{
+		Verb: c.info.Verb, Group: apiextensionsv1.GroupName, Version: "v1", Resource: "customresourcedefinitions", Subresource: c.info.Subresource, Name: c.info.Name,
+	}
+	reply, err := access.Review(c.req.Context(), c.state.Conn, c.caller, "selfsubjectaccessreviews", &authorizationv1.SelfSubjectAccessReview{
+		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"},
+		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: asked},
+	})
+	if err != nil || reply.Status.Allowed || reply.Status.EvaluationError != "" {
+		return nil
+	}
+	return responsewriters.ForbiddenStatusError(authorizer.AttributesRecord{
+		User: c.caller, ResourceRequest: true, Verb: asked.Verb, APIGroup: asked.Group, Resource: asked.Resource, Subresource: asked.Subresource, Name: asked.Name,
+	}, reply.Status.Reason)
 }
 
 // readDefinition returns the request's definition as v1.
@@ -42,19 +83,52 @@ func (c *call) readDefinition() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := c.checkRight(); err != nil {
+		return nil, err
+	}
+	var held int64
+	defer func() { budget.From(c.req.Context()).Release(held) }()
+	reserve := func(cost int64) error {
+		err := decoding.Reserve(c.req, cost)
+		if err == nil {
+			held += cost
+		}
+		return err
+	}
+	cost := formCost(body)
+	if err := reserve(forms * cost); err != nil {
+		return nil, err
+	}
 	sent, err := decodeV4(body)
 	if err != nil {
 		return nil, err
+	}
+	// In v1, each version has a copy of what v4 states once.
+	spec, copies := &sent.Spec, int64(max(len(sent.Spec.Versions)-1, 0))
+	if spec.Validation != nil || spec.Subresources != nil || len(spec.AdditionalPrinterColumns)+len(spec.SelectableFields) > 0 {
+		if err := reserve(copies * cost); err != nil {
+			return nil, err
+		}
 	}
 	var stored *apiextensionsv1.CustomResourceDefinition
 	if c.req.Method == http.MethodPut {
 		// The update carries a version, so the member refuses it if this one is replaced meanwhile.
 		r, err := c.exchange(http.MethodGet, &url.URL{Path: c.inner.Path}, nil)
+		if err == nil {
+			err = reserve(formCost(r.body))
+		}
 		if err != nil {
 			return nil, err
 		}
-		if err := json.Unmarshal(r.body, &stored); err != nil {
+		stored = &apiextensionsv1.CustomResourceDefinition{}
+		if err := json.Unmarshal(r.body, stored); err != nil {
 			return nil, c.badReply(err)
+		}
+		// So has each version that it adds to an old client's, or repeats.
+		if had := int64(max(len(stored.Spec.Versions), 1)); copies >= had {
+			if err := reserve((copies + 1 - had) * formCost(r.body) / had); err != nil {
+				return nil, err
+			}
 		}
 	}
 	crd, err := c.convert.toV1(sent, stored)
@@ -64,39 +138,20 @@ func (c *call) readDefinition() ([]byte, error) {
 	return json.Marshal(crd)
 }
 
-// replyAsV4 converts a definition or a list of them. A Status stays as it is.
-func (c *call) replyAsV4(body []byte) ([]byte, error) {
-	var either struct {
-		apiextensionsv1.CustomResourceDefinition
-		Items []apiextensionsv1.CustomResourceDefinition `json:"items"`
-	}
-	var head struct {
-		Kind     string          `json:"kind"`
-		Metadata metav1.ListMeta `json:"metadata"`
-	}
-	if err := json.Unmarshal(body, &head); err != nil || head.Kind == "Status" {
-		return body, err
-	}
-	if err := json.Unmarshal(body, &either); err != nil {
+// asV4 converts one of the member's definitions.
+func (c *call) asV4(text []byte) ([]byte, error) {
+	account, cost := budget.From(c.req.Context()), forms*formCost(text)
+	if err := account.Reserve(c.req.Context(), cost); err != nil {
 		return nil, err
 	}
-	if head.Kind == definitionKind {
-		crd, err := c.convert.toV4(&either.CustomResourceDefinition)
-		if err != nil {
-			return nil, err
-		}
-		return json.Marshal(crd)
+	defer account.Release(cost)
+	var stored apiextensionsv1.CustomResourceDefinition
+	if err := json.Unmarshal(text, &stored); err != nil {
+		return nil, err
 	}
-	list := v1beta1.CustomResourceDefinitionList{
-		TypeMeta: metav1.TypeMeta{APIVersion: apiVersion, Kind: definitionKind + "List"}, ListMeta: head.Metadata,
-		Items: make([]v1beta1.CustomResourceDefinition, len(either.Items)),
+	crd, err := c.convert.toV4(&stored)
+	if err != nil {
+		return nil, err
 	}
-	for i := range either.Items {
-		crd, err := c.convert.toV4(&either.Items[i])
-		if err != nil {
-			return nil, err
-		}
-		list.Items[i] = *crd
-	}
-	return json.Marshal(&list)
+	return json.Marshal(crd)
 }

@@ -3,7 +3,6 @@ package bcs
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,20 +13,20 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
+
+	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 )
 
-// maxReplyBytes bounds a reply that is read whole. The list of all definitions is the largest.
-const maxReplyBytes = 256 << 20
+// replyFactor is the memory that a byte of a reply takes while it is read.
+const replyFactor = 2
 
 // readBody returns the request's body, which is a JSON object. Only a delete may have none.
 func (c *call) readBody() ([]byte, error) {
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.req.Body, c.MaxBodyBytes))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes (--max-body-bytes)", c.MaxBodyBytes))
-	}
+	body, err := decoding.Read(c.w, c.req, c.MaxBodyBytes, "--max-body-bytes")
 	switch body = bytes.TrimSpace(body); {
 	case err != nil:
-		return nil, badRequest("the body could not be read: %v", err)
+		return nil, err
 	case len(body) == 0 && c.req.Method == http.MethodDelete:
 		return nil, nil
 	case len(body) == 0:
@@ -75,7 +74,13 @@ func (c *call) fetch(send func(*http.Request) (*http.Response, error), req *http
 		return reply{}, err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxReplyBytes))
+	return c.readReply(resp)
+}
+
+func (c *call) readReply(resp *http.Response) (reply, error) {
+	account := budget.From(c.req.Context())
+	meter := account.Meter(c.req.Context(), io.LimitReader(resp.Body, account.Limit()), replyFactor)
+	body, err := io.ReadAll(meter)
 	if err != nil {
 		return reply{}, c.badReply(err)
 	}
@@ -91,6 +96,9 @@ func (c *call) fetch(send func(*http.Request) (*http.Response, error), req *http
 }
 
 func (c *call) badReply(err error) error {
+	if apierrors.IsTooManyRequests(err) && c.req.Method == http.MethodGet { // a write must not be repeated
+		return err
+	}
 	return failure(http.StatusBadGateway, metav1.StatusReasonUnknown, "cluster %q got the request, but its reply cannot be read: %v", c.member.Name(), err)
 }
 

@@ -1,0 +1,98 @@
+// Package decoding says how much memory a body will take once it is decoded, without decoding it.
+//
+// A body's length says little: two bytes of protobuf make a container of 400 bytes, and four of
+// YAML a map. Callers reserve the estimate from the budget first, and decode only then.
+package decoding
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"reflect"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/fleetgate/fleetgate/internal/budget"
+)
+
+const (
+	// readFactor is the memory that a byte takes while a body of unknown length is put together.
+	readFactor     = 2
+	maxReviewBytes = 64 << 10
+)
+
+// Read returns a request's body, of at most limit bytes, and reserves its memory as it arrives.
+// Errors are Statuses. flag names the limit in them.
+func Read(w http.ResponseWriter, req *http.Request, limit int64, flag string) ([]byte, error) {
+	account := budget.From(req.Context())
+	meter := account.Meter(req.Context(), http.MaxBytesReader(w, req.Body, limit), readFactor)
+	raw, err := io.ReadAll(meter)
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes (%s)", limit, flag))
+	} else if err != nil {
+		return nil, cmp.Or(meter.Refusal(), error(apierrors.NewBadRequest(fmt.Sprintf("the body could not be read: %v", err))))
+	}
+	account.Release(meter.Reserved() - int64(cap(raw)))
+	return raw, nil
+}
+
+// Reserve adds a body's estimate to its request's account, or returns the refusal.
+func Reserve(req *http.Request, cost int64) error {
+	account := budget.From(req.Context())
+	err := account.Reserve(req.Context(), cost)
+	if apierrors.IsRequestEntityTooLargeError(err) {
+		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
+			"the body has so many parts that decoding it may take %d bytes, and one request may hold %d (a quarter of --max-request-memory); "+
+				"send a smaller one, or send a member's object to /clusters/NAME, where it is passed on as it is", cost, account.Limit()))
+	}
+	return err
+}
+
+// Review decodes a self review of a kind, in any format, and leaves the body to be read again.
+// Anybody may post one, so no other type is decoded in its place, whatever the body says it is.
+func Review(w http.ResponseWriter, req *http.Request, kind string, into runtime.Object) error {
+	raw, err := Read(w, req, maxReviewBytes, "of a review")
+	if err != nil {
+		return err
+	}
+	req.Body = io.NopCloser(bytes.NewReader(raw))
+	typed := Weights{Object: 512, Value: 128, Byte: 4}
+	var cost int64
+	switch { // as the decoder tells the formats apart
+	case bytes.HasPrefix(raw, []byte(protobufPrefix)):
+		if cost, err = Protobuf(raw, func(schema.GroupVersionKind) reflect.Type { return reflect.TypeOf(into).Elem() }, Weights{}); err != nil {
+			return notA(kind, err)
+		}
+	case utilyaml.IsJSONBuffer(raw):
+		cost = JSON(raw, typed)
+	default:
+		measured, err := YAML(req, raw, typed)
+		if err != nil {
+			return err
+		}
+		cost = measured.Cost
+	}
+	if err := Reserve(req, cost); err != nil {
+		return err
+	}
+	// With no type in the scheme, the decoder fills the object that it is given.
+	_, got, err := serializer.NewCodecFactory(runtime.NewScheme()).UniversalDeserializer().Decode(raw, nil, into)
+	switch {
+	case got != nil && got.Kind != "" && got.Kind != kind:
+		return apierrors.NewBadRequest(fmt.Sprintf("the body is a %.100q and not a %s; send one, or post it to its own path", got.Kind, kind))
+	case err != nil:
+		return notA(kind, err)
+	}
+	return nil
+}
+
+func notA(kind string, cause error) error {
+	return apierrors.NewBadRequest(fmt.Sprintf("the body is not a %s: %.300v", kind, cause))
+}
