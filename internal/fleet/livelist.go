@@ -5,7 +5,6 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,6 +44,9 @@ func (c *call) listLive(l listing) error {
 	case l.from.own != 0 && l.exact(), l.Continue != "" && (l.token.Cluster == "" || c.query.Counts() || c.query.Sorts() != (l.token.After != "")):
 		return expired("the view no longer has the list that this version or token belongs to; list again")
 	}
+	if err := c.prepareSearch(); err != nil {
+		return err
+	}
 	list := &liveList{
 		liveScan: c.newScan(l, newLiveMemory(budget.From(c.ctx)), c.readable()),
 		limit:    int(min(max(l.Limit, 0), math.MaxInt32)), sole: sole != nil,
@@ -66,7 +68,7 @@ func (c *call) listLive(l listing) error {
 		return list.writeSortedPage()
 	case list.limit > 0:
 		return list.writePage()
-	case c.query.Sorts(), c.query.HasExpression(), strings.Contains(c.req.Header.Get("Accept"), "protobuf") && !strings.Contains(c.req.Header.Get("Accept"), "json"):
+	case c.query.Sorts(), c.query.HasExpression(), l.format.IsProtobuf(): // what these say of all objects comes first
 		return list.writeWhole()
 	}
 	return list.writeStream()
@@ -166,11 +168,13 @@ func (l *liveList) writePage() error {
 		} else if ch == nil {
 			break
 		}
+		forget := l.query.MarkFailures()
 		matches, err := l.matches(ch)
 		if err != nil {
 			return err
 		}
 		if room > 0 && len(matches) > room && ch.seen <= ch.limit {
+			forget()
 			l.shorten(ch, slices.Index(ch.objects, matches[room-1])+1)
 			continue
 		}

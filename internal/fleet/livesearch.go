@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"hash/fnv"
-	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -71,11 +70,21 @@ func (l *liveList) checkLivePaths() error {
 }
 
 func (l *liveList) writeLiveCounts() error {
-	all, err := l.collect(math.MaxInt64)
-	if err != nil {
+	counter := l.query.NewCounter()
+	for !l.done() {
+		matches, err := l.nextMatches()
+		if err == nil {
+			err = counter.Add(l.ctx, matches)
+		}
+		if err != nil {
+			return err
+		}
+		l.memory.free(matches.liveBytes())
+	}
+	if err := l.check(); err != nil {
 		return err
 	}
-	return l.write(l.meta(), slices.Values(all))
+	return l.writeCounts(l.listing.format, l.meta(), counter.Counts())
 }
 
 // sorted puts entries that come in the order of their keys in the query's order, if it has one.

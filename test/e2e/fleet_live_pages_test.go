@@ -70,6 +70,7 @@ func TestFleetLiveListsLargerThanMemory(t *testing.T) {
 
 	t.Run("streamed", func(t *testing.T) {
 		noError(t, httpGet(t, strict, path).lists(all...))
+		httpGet(t, strict, path, "Accept", "application/vnd.kubernetes.protobuf;q=1").status(t, http.StatusRequestEntityTooLarge, "limit")
 	})
 	t.Run("paged", func(t *testing.T) {
 		noError(t, httpGet(t, strict, path+"?limit=1").lists("s00@east"))
@@ -92,6 +93,13 @@ func TestFleetLiveListsLargerThanMemory(t *testing.T) {
 		addSecret(t, west, ns, "a")
 		httpGet(t, strict, first+"&continue="+next).status(t, http.StatusGone, "order")
 		noError(t, west.Client.CoreV1().Secrets(ns).Delete(t.Context(), "a", metav1.DeleteOptions{}))
+	})
+	t.Run("countBy", func(t *testing.T) {
+		var counts fleet.Counts
+		noError(t, httpGet(t, strict, path+"?countBy=type").decode(&counts))
+		if counts.Total != len(all) || len(counts.Items) != 3 || counts.Items[0].Count != each {
+			t.Errorf("got %+v", counts)
+		}
 	})
 	t.Run("a member that ignores the limit", func(t *testing.T) {
 		var items []string
@@ -130,6 +138,7 @@ func TestFleetLiveListsLargerThanMemory(t *testing.T) {
 		}
 		pages, warnings := pagesOf(t, view, path+"?limit=500")
 		noError(t, errors.Join(sameNames(slices.Concat(pages...), append(others, "s00@west")...), mentions(warnings[len(warnings)-1], "west")))
+		httpGet(t, strict, path+"?countBy=type").status(t, http.StatusServiceUnavailable, "west")
 	})
 	t.Run("warnings", func(t *testing.T) {
 		const text = "v1 Secret is deprecated"
