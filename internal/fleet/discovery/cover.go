@@ -21,6 +21,9 @@ import (
 const (
 	gatherTimeout   = 25 * time.Second
 	parallelFetches = 8
+	// Each member that a document needs beyond parallelFetches lets the answers of all stand this much
+	// longer. However many clients ask, a large fleet so gets a bounded rate of requests.
+	standsPerMember = 20 * time.Millisecond
 	// maxFailures is how many members with the same APIs are tried for one document.
 	maxFailures = 4
 	// maxNamedClusters keeps a warning within what clients accept.
@@ -31,24 +34,23 @@ var errNotReady = errors.New("it is not ready")
 
 // candidate is a member that has some of the types that a document is to describe.
 type candidate struct {
-	member  *member.Member
-	state   *member.State
+	source
 	version *utilversion.Version
 	types   []schema.GroupVersionResource // shared between members with the same APIs
 
 	// At most one of these is set.
-	doc *document
+	doc *edition
 	err error
 }
 
 // gather fetches path from few members that between them have every type of the group-version
 // only, or of all if that is nil. It returns them in order of precedence, and one failed member
 // for the types that remain undescribed.
-func (h *Handler) gather(ctx context.Context, members []*member.Member, only *schema.GroupVersion, path, accept string) (found, missing []*candidate) {
+func (h *Handler) gather(ctx context.Context, members []*member.Member, only *schema.GroupVersion, path string, f format) (found, missing []*candidate) {
 	ctx, cancel := context.WithTimeout(ctx, gatherTimeout)
 	defer cancel()
 
-	all := h.candidates(members, only)
+	all, began := h.candidates(members, only), time.Now()
 	failures := map[*member.APIs]int{}
 	for {
 		usable := slices.DeleteFunc(slices.Clone(all), func(c *candidate) bool {
@@ -62,11 +64,13 @@ func (h *Handler) gather(ctx context.Context, members []*member.Member, only *sc
 			return found, cover(failed, covered)
 		}
 
+		after := began.Add(-time.Duration(max(len(found)-parallelFetches, 0)) * standsPerMember)
 		var group errgroup.Group
 		group.SetLimit(parallelFetches)
 		for _, c := range pending {
 			group.Go(func() error {
-				c.doc, c.err = h.fetchFromMember(ctx, c, path, accept)
+				c.path, c.format = path, f
+				c.doc, c.err = h.current(ctx, c.source, after)
 				return nil
 			})
 		}
@@ -98,7 +102,7 @@ func (h *Handler) candidates(members []*member.Member, only *schema.GroupVersion
 		if len(types) == 0 {
 			continue
 		}
-		c := &candidate{member: m, state: state, types: types, version: parseVersion(state.Version)}
+		c := &candidate{source: source{member: m, state: state}, types: types, version: parseVersion(state.Version)}
 		if c.version == nil {
 			c.version = utilversion.MajorMinor(0, 0)
 		}

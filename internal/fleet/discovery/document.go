@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -13,41 +14,30 @@ import (
 	"github.com/klauspost/compress/gzip"
 )
 
-// maxDocumentBytes bounds one OpenAPI document of a member.
-const maxDocumentBytes = 64 << 20
-
-// document is an OpenAPI document, kept compressed. It is immutable.
+// document is an OpenAPI document as clients get it, kept compressed. It is immutable.
 type document struct {
 	gzipped []byte
 	size    int
 	hash    string // of the content
-	etag    string // the source's, to ask whether it changed
+	// lacks are the sources, by their position, that would have made it too large.
+	lacks []int
 }
 
-func readDocument(r io.Reader) (*document, error) {
+func newDocument(write func(io.Writer) error) (*document, error) {
 	var buf bytes.Buffer
-	zw := gzip.NewWriter(&buf)
-	sum := sha256.New()
-	n, err := io.Copy(io.MultiWriter(zw, sum), r)
-	if err != nil {
-		return nil, err
+	var size byteCount
+	zw, sum := gzip.NewWriter(&buf), sha256.New()
+	if err := errors.Join(write(io.MultiWriter(zw, sum, &size)), zw.Close()); err != nil {
+		return nil, fmt.Errorf("compress an OpenAPI document: %w", err)
 	}
-	if err := zw.Close(); err != nil {
-		return nil, err
-	}
-	return &document{gzipped: bytes.Clone(buf.Bytes()), size: int(n), hash: hex.EncodeToString(sum.Sum(nil))}, nil
+	return &document{gzipped: bytes.Clone(buf.Bytes()), size: int(size), hash: hex.EncodeToString(sum.Sum(nil))}, nil
 }
 
-func (d *document) content() ([]byte, error) {
-	zr, err := gzip.NewReader(bytes.NewReader(d.gzipped))
-	if err != nil {
-		return nil, fmt.Errorf("unpack an OpenAPI document: %w", err)
-	}
-	content := make([]byte, d.size)
-	if _, err := io.ReadFull(zr, content); err != nil {
-		return nil, fmt.Errorf("unpack an OpenAPI document: %w", err)
-	}
-	return content, nil
+type byteCount int
+
+func (c *byteCount) Write(p []byte) (int, error) {
+	*c += byteCount(len(p))
+	return len(p), nil
 }
 
 // serve has clients revalidate each time, because the members behind a URL come and go.

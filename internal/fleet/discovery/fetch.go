@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"net/url"
 	"sync"
 	"time"
+	"weak"
+
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 const (
@@ -21,6 +23,8 @@ const (
 
 	// silencePeriod is how long a member that did not answer is passed over.
 	silencePeriod = 10 * time.Second
+	// untaggedLife is how long a document stands that came without an ETag, and so can only be sent again whole.
+	untaggedLife = time.Minute
 )
 
 var (
@@ -36,44 +40,71 @@ func newGet(ctx context.Context, path, accept string) *http.Request {
 	return req.WithContext(ctx)
 }
 
-// fetch returns a source's current document. One that has not changed is not sent again.
-func (h *Handler) fetch(ctx context.Context, source string, send sender, path, accept string) (*document, error) {
-	key := source + " " + path + " " + accept
-	req := newGet(ctx, path, accept)
-	known, _ := h.documents.get(key)
-	if known != nil {
-		req.Header.Set("If-None-Match", known.etag)
-	}
-	resp, err := send(req)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = resp.Body.Close() }()
-	switch {
-	case resp.StatusCode == http.StatusNotModified && known != nil:
-		return known, nil
-	case resp.StatusCode == http.StatusNotFound:
-		return nil, errNoDocument
-	case resp.StatusCode != http.StatusOK:
-		return nil, fmt.Errorf("it answered with status %d", resp.StatusCode)
-	}
-
-	doc, err := readDocument(io.LimitReader(resp.Body, maxDocumentBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	if doc.size > maxDocumentBytes {
-		return nil, fmt.Errorf("its document is larger than %d MiB", maxDocumentBytes>>20)
-	}
-	if doc.etag = resp.Header.Get("ETag"); doc.etag != "" {
-		h.documents.put(key, doc, len(doc.gzipped))
-	}
-	return doc, nil
+// source is where one document comes from.
+type source struct {
+	path   string
+	format format
+	// member and state are nil for the gateway's own API.
+	member *member.Member
+	state  *member.State
 }
 
-// fetchFromMember is fetch that gives up early on a member that has stopped answering.
-func (h *Handler) fetchFromMember(ctx context.Context, c *candidate, path, accept string) (*document, error) {
-	name, send := c.member.Name(), c.state.Conn.Own
+func (s source) key() string {
+	if s.member == nil {
+		return s.path + " " + s.format.accept
+	}
+	return s.path + " " + s.format.accept + " " + s.member.Name()
+}
+
+// edition is what a source had when it was last asked. It is immutable.
+type edition struct {
+	sum  digest
+	etag string
+	// at is when the source answered, and apis what it served then.
+	at   time.Time
+	apis weak.Pointer[member.APIs]
+}
+
+// current returns the edition of a source. One that a member gave after a time stands, unless its
+// types have changed. A document that has not changed is not sent again.
+func (h *Handler) current(ctx context.Context, s source, after time.Time) (*edition, error) {
+	end, err := h.turns.take(ctx, s.key())
+	if err != nil {
+		return nil, err
+	}
+	defer end()
+	known, _ := h.editions.get(s.key())
+	if known != nil && s.member != nil && known.apis.Value() == s.state.APIs &&
+		(known.at.After(after) || known.etag == "" && time.Since(known.at) < untaggedLife) {
+		return known, nil
+	}
+	known, _, err = h.fetch(ctx, s, known)
+	return known, err
+}
+
+// partsOf returns the content of an edition, or of a newer one if the library has dropped it.
+func (h *Handler) partsOf(ctx context.Context, s source, e *edition) (*parts, error) {
+	if doc := h.library.find(e.sum); doc != nil {
+		return doc, nil
+	}
+	_, doc, err := h.fetch(ctx, s, nil)
+	return doc, err
+}
+
+// fetch asks a source, and gives up early on a member that has stopped answering. There are no
+// parts if the known edition, which may be nil, is still current.
+func (h *Handler) fetch(ctx context.Context, s source, known *edition) (*edition, *parts, error) {
+	if s.member == nil {
+		return h.download(ctx, s, h.own.do, known)
+	}
+	name, send := s.member.Name(), s.state.Conn.Own
+	if h.silent.has(name) {
+		return nil, nil, errSilent
+	}
+	if err := h.downloads.Acquire(ctx, 1); err != nil {
+		return nil, nil, err
+	}
+	defer h.downloads.Release(1)
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -84,13 +115,45 @@ func (h *Handler) fetchFromMember(ctx context.Context, c *candidate, path, accep
 		}
 	})
 
-	doc, err := h.fetch(ctx, "member/"+name, send, path, accept)
+	e, doc, err := h.download(ctx, s, send, known)
 	if err != nil && errors.Is(context.Cause(ctx), errSilent) {
 		h.silent.add(name)
-		c.member.Probe()
-		return nil, errSilent
+		s.member.Probe()
+		err = errSilent
 	}
-	return doc, err
+	return e, doc, err
+}
+
+func (h *Handler) download(ctx context.Context, s source, send sender, known *edition) (_ *edition, doc *parts, err error) {
+	req := newGet(ctx, s.path, s.format.accept)
+	conditional := known != nil && known.etag != ""
+	if conditional {
+		req.Header.Set("If-None-Match", known.etag)
+	}
+	resp, err := send(req)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	e := &edition{etag: resp.Header.Get("ETag"), at: time.Now()}
+	switch {
+	case resp.StatusCode == http.StatusNotModified && conditional:
+		e.sum, e.etag = known.sum, known.etag
+	case resp.StatusCode == http.StatusNotFound:
+		return nil, nil, errNoDocument
+	case resp.StatusCode != http.StatusOK:
+		return nil, nil, fmt.Errorf("it answered with status %d", resp.StatusCode)
+	default:
+		if doc, err = h.library.read(resp.Body, s.format); err != nil {
+			return nil, nil, err
+		}
+		e.sum = doc.sum
+	}
+	if s.member != nil {
+		e.apis = weak.Make(s.state.APIs)
+	}
+	h.editions.put(s.key(), e, entryBytes+len(s.key())+len(e.etag))
+	return e, doc, nil
 }
 
 // staysResponsive returns true when ctx ends, and false as soon as the member has run out of time.

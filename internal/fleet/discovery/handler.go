@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -24,8 +25,11 @@ import (
 const (
 	// maxUnions bounds the views whose merged discovery is remembered.
 	maxUnions = 16
-	// maxDocumentCacheBytes bounds the compressed OpenAPI documents that are remembered.
-	maxDocumentCacheBytes = 8 << 20
+	// maxDocumentCacheBytes bounds the merged OpenAPI documents that are remembered, compressed.
+	maxDocumentCacheBytes = 32 << 20
+	maxEditionBytes       = 8 << 20
+	// maxDownloads bounds the requests for OpenAPI documents to all members together.
+	maxDownloads = 3 * parallelFetches
 )
 
 // Options configure a Handler.
@@ -45,9 +49,13 @@ type Handler struct {
 	unions    *lru[*union]
 	fleet     atomic.Pointer[fleetTypes]
 
+	editions  *lru[*edition]
+	library   *library
 	documents *lru[*document]
+	turns     turns
+	downloads *semaphore.Weighted
 	silent    silentMembers
-	merging   sync.Mutex // held while OpenAPI documents are merged
+	merging   sync.Mutex // held while a merged OpenAPI document is written
 }
 
 // fleetTypes is the union of all members, valid until changed is closed.
@@ -64,6 +72,10 @@ func New(set *member.Set, opts Options) *Handler {
 		codecs:    newCodecs(),
 		firstWait: firstWait{set: set, deadlines: map[*member.Member]time.Time{}},
 		unions:    newLRU[*union](maxUnions),
+		editions:  newLRU[*edition](maxEditionBytes),
+		library:   newLibrary(maxLibraryBytes),
+		turns:     turns{taken: map[string]chan struct{}{}},
+		downloads: semaphore.NewWeighted(maxDownloads),
 		documents: newLRU[*document](maxDocumentCacheBytes),
 		silent:    silentMembers{until: map[string]time.Time{}},
 	}

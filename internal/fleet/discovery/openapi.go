@@ -1,15 +1,16 @@
 package discovery
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/munnerz/goautoneg"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -31,11 +32,11 @@ const (
 type format struct {
 	accept      string // what members are asked for
 	contentType string
-	merge       func(base, more []byte) ([]byte, error)
+	layout      section
 }
 
 // negotiate chooses between JSON and protobuf for OpenAPI "v2" or "v3".
-func negotiate(req *http.Request, version string, layout []section) (format, error) {
+func negotiate(req *http.Request, version string, layout section) (format, error) {
 	// Clients ask with "@", which is not valid in a Content-Type.
 	protobuf := "application/com.github.proto-openapi.spec." + version
 	asked, answered := protobuf+"@v1.0+protobuf", protobuf+".v1.0+protobuf"
@@ -45,9 +46,9 @@ func negotiate(req *http.Request, version string, layout []section) (format, err
 	}
 	switch goautoneg.Negotiate(accept, []string{jsonType, asked, answered}) {
 	case jsonType:
-		return format{jsonType, jsonType, func(base, more []byte) ([]byte, error) { return mergeJSON(base, more, layout) }}, nil
+		return format{jsonType, jsonType, layout}, nil
 	case asked, answered:
-		return format{asked, answered, func(base, more []byte) ([]byte, error) { return mergeProtobuf(base, more, layout) }}, nil
+		return format{asked, answered, layout}, nil
 	}
 	return format{}, statusError(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
 		"OpenAPI %s is served as %s or %s", version, jsonType, answered)
@@ -74,21 +75,20 @@ func (h *Handler) serveV2(w http.ResponseWriter, req *http.Request, members []*m
 	if err != nil {
 		return err
 	}
-	found, missing := h.gather(req.Context(), members, nil, v2Path, f.accept)
-	docs := documentsOf(found)
+	found, missing := h.gather(req.Context(), members, nil, v2Path, f)
 	if h.own.handler != nil {
-		own, err := h.fetchOwn(req.Context(), v2Path, f.accept)
+		own, err := h.fetchOwn(req.Context(), v2Path, f)
 		if err != nil {
 			return err
 		}
 		// The members describe shared types such as Secret, unless one would hide the gateway's kinds.
 		if slices.ContainsFunc(found, hasOwnGroup) {
-			docs = slices.Insert(docs, 0, own)
+			found = slices.Insert(found, 0, own)
 		} else {
-			docs = append(docs, own)
+			found = append(found, own)
 		}
 	}
-	return h.serveMerged(w, req, v2Path, f, docs, missing)
+	return h.serveMerged(w, req, v2Path, f, found, missing)
 }
 
 func hasOwnGroup(c *candidate) bool {
@@ -102,152 +102,169 @@ func (h *Handler) serveV3(w http.ResponseWriter, req *http.Request, gv schema.Gr
 	}
 	path := v3Path + "/" + indexKey(gv)
 	if IsOwnGroup(gv.Group) && h.own.handler != nil {
-		own, err := h.fetchOwn(req.Context(), path, f.accept)
+		own, err := h.fetchOwn(req.Context(), path, f)
 		if err != nil {
 			return err
 		}
-		return own.serve(w, req, f.contentType)
+		return h.serveMerged(w, req, path, f, []*candidate{own}, nil)
 	}
-	found, missing := h.gather(req.Context(), members, &gv, path, f.accept)
-	return h.serveMerged(w, req, path, f, documentsOf(found), missing)
+	found, missing := h.gather(req.Context(), members, &gv, path, f)
+	return h.serveMerged(w, req, path, f, found, missing)
 }
 
-func (h *Handler) fetchOwn(ctx context.Context, path, accept string) (*document, error) {
-	doc, err := h.fetch(ctx, "own", h.own.do, path, accept)
-	if errors.Is(err, errNoDocument) {
+func (h *Handler) fetchOwn(ctx context.Context, path string, f format) (*candidate, error) {
+	own := &candidate{source: source{path: path, format: f}}
+	own.doc, own.err = h.current(ctx, own.source, time.Now())
+	if errors.Is(own.err, errNoDocument) {
 		return nil, notFound(path[1:])
 	}
-	if err != nil {
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("read the gateway's own %s: %v", path, err))
+	if own.err != nil {
+		return nil, errOwnDocument(path, own.err)
 	}
-	return doc, nil
+	return own, nil
 }
 
-func (h *Handler) serveMerged(w http.ResponseWriter, req *http.Request, path string, f format, docs []*document, missing []*candidate) error {
-	if len(docs) == 0 && len(missing) > 0 {
+func errOwnDocument(path string, cause error) error {
+	return apierrors.NewServiceUnavailable(fmt.Sprintf("read the gateway's own %s: %v", path, cause))
+}
+
+func (h *Handler) serveMerged(w http.ResponseWriter, req *http.Request, path string, f format, found, missing []*candidate) error {
+	if len(found) == 0 && len(missing) > 0 {
 		return apierrors.NewServiceUnavailable(describeMissing(missing))
 	}
-	if len(docs) == 0 {
+	if len(found) == 0 {
 		return notFound(path[1:])
 	}
-	doc, err := h.merged(f, docs)
+	doc, err := h.merged(req.Context(), f, found)
 	if err != nil {
-		return fmt.Errorf("merge the clusters' %s: %w", path, err)
+		return err
+	}
+	for _, i := range doc.lacks {
+		missing = append(missing, found[i])
 	}
 	warnOfMissing(w, missing)
 	return doc.serve(w, req, f.contentType)
 }
 
-// merged returns the first document with what only the later ones have.
-func (h *Handler) merged(f format, docs []*document) (*document, error) {
-	if len(docs) == 1 {
-		return docs[0], nil
+// merged returns the first document with what only the later ones have. A crowd of clients shares the result.
+func (h *Handler) merged(ctx context.Context, f format, found []*candidate) (*document, error) {
+	sums := sha256.New()
+	for _, c := range found {
+		_, _ = sums.Write(c.doc.sum[:])
 	}
-	key := "merged"
-	for _, doc := range docs {
-		key += " " + doc.hash
+	key := string(sums.Sum(nil))
+	end, err := h.turns.take(ctx, key)
+	if err != nil {
+		return nil, err
 	}
-	// Merging unpacks whole documents. One merge at a time bounds that memory, and lets a crowd
-	// of clients share the result. No member is called meanwhile.
+	defer end()
 	if doc, ok := h.documents.get(key); ok {
 		return doc, nil
+	}
+	var m merger
+	var lacks []int
+	asKeyed := true
+	for i, c := range found {
+		content, err := h.partsOf(ctx, c.source, c.doc)
+		if asKeyed = asKeyed && err == nil && content.sum == c.doc.sum; err == nil {
+			err = m.add(content)
+		}
+		if err != nil && c.member == nil {
+			return nil, errOwnDocument(c.path, err)
+		} else if err != nil {
+			lacks = append(lacks, i)
+		}
+	}
+	if len(lacks) == len(found) {
+		return nil, apierrors.NewServiceUnavailable(describeMissing(found))
 	}
 	h.merging.Lock()
 	defer h.merging.Unlock()
-	if doc, ok := h.documents.get(key); ok {
-		return doc, nil
-	}
-
-	content, err := docs[0].content()
+	doc, err := newDocument(func(w io.Writer) error { return m.write(w, f) })
 	if err != nil {
 		return nil, err
 	}
-	for _, doc := range docs[1:] {
-		more, err := doc.content()
-		if err != nil {
-			return nil, err
-		}
-		if content, err = f.merge(content, more); err != nil {
-			return nil, err
-		}
+	if doc.lacks = lacks; asKeyed {
+		h.documents.put(key, doc, entryBytes+len(doc.gzipped))
 	}
-	doc, err := readDocument(bytes.NewReader(content))
-	if err != nil {
-		return nil, err
-	}
-	h.documents.put(key, doc, len(doc.gzipped))
 	return doc, nil
 }
 
 // serveV3Index lists each group-version with a hash of its sources' hashes. The URLs start at
 // /openapi/v3, which makes clients put their own path prefix in front.
 func (h *Handler) serveV3Index(w http.ResponseWriter, req *http.Request, members []*member.Member) error {
-	sources := map[string][]string{}
-	found, missing := h.gather(req.Context(), members, nil, v3Path, jsonType)
+	f, sources := format{accept: jsonType, layout: section{sections: []section{{name: "paths"}}}}, map[string][]*entry{}
+	found, missing := h.gather(req.Context(), members, nil, v3Path, f)
 	covered := map[schema.GroupVersionResource]bool{}
 	for _, c := range found {
-		index, err := decodeIndex(c.doc)
+		index, err := h.indexOf(req.Context(), c)
 		if err != nil {
 			missing = append(missing, c)
 			continue
 		}
 		for _, t := range c.types {
+			if covered[t] {
+				continue
+			}
 			key := indexKey(t.GroupVersion())
-			entry, listed := index.Paths[key]
-			if listed && !covered[t] {
-				covered[t] = true
-				sources[key] = unite(sources[key], []string{entry.ServerRelativeURL})
+			if e := index[key]; e != nil {
+				if covered[t] = true; !slices.Contains(sources[key], e) {
+					sources[key] = append(sources[key], e)
+				}
 			}
 		}
 	}
-	if err := h.addOwnSources(req.Context(), sources); err != nil {
+	if err := h.addOwnSources(req.Context(), f, sources); err != nil {
 		return err
 	}
 
 	index := handler3.OpenAPIV3Discovery{Paths: map[string]handler3.OpenAPIV3DiscoveryGroupVersion{}}
-	for key, urls := range sources {
-		hash := sha256.Sum256([]byte(strings.Join(urls, " ")))
-		index.Paths[key] = handler3.OpenAPIV3DiscoveryGroupVersion{ServerRelativeURL: fmt.Sprintf("%s/%s?hash=%X", v3Path, key, hash)}
+	for key, entries := range sources {
+		hash := sha256.New()
+		for _, e := range entries {
+			_, _ = hash.Write(e.sum[:])
+		}
+		index.Paths[key] = handler3.OpenAPIV3DiscoveryGroupVersion{ServerRelativeURL: fmt.Sprintf("%s/%s?hash=%X", v3Path, key, hash.Sum(nil))}
 	}
-	content, err := json.Marshal(index)
+	doc, err := newDocument(func(w io.Writer) error { return json.NewEncoder(w).Encode(index) })
 	if err != nil {
-		return fmt.Errorf("encode the OpenAPI index: %w", err)
-	}
-	doc, err := readDocument(bytes.NewReader(content))
-	if err != nil {
-		return fmt.Errorf("compress the OpenAPI index: %w", err)
+		return err
 	}
 	warnOfMissing(w, missing)
 	return doc.serve(w, req, jsonType)
 }
 
-func (h *Handler) addOwnSources(ctx context.Context, sources map[string][]string) error {
+func (h *Handler) addOwnSources(ctx context.Context, f format, sources map[string][]*entry) error {
 	if h.own.handler == nil {
 		return nil
 	}
-	doc, err := h.fetchOwn(ctx, v3Path, jsonType)
+	own, err := h.fetchOwn(ctx, v3Path, f)
 	if err != nil {
 		return err
 	}
-	index, err := decodeIndex(doc)
+	index, err := h.indexOf(ctx, own)
 	if err != nil {
-		return fmt.Errorf("decode the gateway's own OpenAPI index: %w", err)
+		return errOwnDocument(v3Path, err)
 	}
-	for key, entry := range index.Paths {
+	for key, e := range index {
 		if parts := strings.Split(key, "/"); len(parts) == 3 && IsOwnGroup(parts[1]) {
-			sources[key] = []string{entry.ServerRelativeURL}
+			sources[key] = []*entry{e}
 		}
 	}
 	return nil
 }
 
-func decodeIndex(doc *document) (index handler3.OpenAPIV3Discovery, err error) {
-	content, err := doc.content()
+// indexOf returns a source's entry for each group-version. It holds the hash of that one's document.
+func (h *Handler) indexOf(ctx context.Context, c *candidate) (map[string]*entry, error) {
+	content, err := h.partsOf(ctx, c.source, c.doc)
 	if err != nil {
-		return index, err
+		return nil, err
 	}
-	err = json.Unmarshal(content, &index)
-	return index, err
+	index := make(map[string]*entry, len(content.entries))
+	for _, e := range content.entries {
+		index[e.name] = e
+	}
+	return index, nil
 }
 
 func indexKey(gv schema.GroupVersion) string {
@@ -255,14 +272,6 @@ func indexKey(gv schema.GroupVersion) string {
 		return "api/" + gv.Version
 	}
 	return "apis/" + gv.String()
-}
-
-func documentsOf(found []*candidate) []*document {
-	docs := make([]*document, len(found))
-	for i, c := range found {
-		docs[i] = c.doc
-	}
-	return docs
 }
 
 func warnOfMissing(w http.ResponseWriter, missing []*candidate) {

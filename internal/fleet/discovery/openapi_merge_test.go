@@ -1,7 +1,13 @@
 package discovery
 
 import (
+	"bytes"
+	"encoding/hex"
+	"fmt"
+	"math/rand/v2"
+	"strings"
 	"testing"
+	"testing/iotest"
 
 	openapiv2 "github.com/google/gnostic-models/openapiv2"
 	openapiv3 "github.com/google/gnostic-models/openapiv3"
@@ -30,7 +36,7 @@ func TestMergeOpenAPIV3(t *testing.T) {
 }
 
 // checkMerge merges the others into base, in both encodings.
-func checkMerge[D proto.Message](t *testing.T, layout []section, parse func([]byte) (D, error), base, want string, others ...string) {
+func checkMerge[D proto.Message](t *testing.T, layout section, parse func([]byte) (D, error), base, want string, others ...string) {
 	t.Helper()
 	must := func(content []byte, err error) []byte {
 		t.Helper()
@@ -47,11 +53,20 @@ func checkMerge[D proto.Message](t *testing.T, layout []section, parse func([]by
 		}
 		return doc
 	}
-	asJSON, asProtobuf := []byte(base), must(proto.Marshal(parsed(base)))
-	for _, other := range others {
-		asJSON = must(mergeJSON(asJSON, []byte(other), layout))
-		asProtobuf = must(mergeProtobuf(asProtobuf, must(proto.Marshal(parsed(other))), layout))
+	jsonForm, protobufForm, l := format{accept: jsonType, layout: layout}, format{accept: "protobuf", layout: layout}, newLibrary(1<<20)
+	merge := func(f format, encode func(string) []byte) []byte {
+		var m merger
+		var out bytes.Buffer
+		for _, text := range append([]string{base}, others...) {
+			doc, err := l.read(iotest.OneByteReader(bytes.NewReader(encode(text))), f)
+			must(nil, err)
+			must(nil, m.add(doc))
+		}
+		must(nil, m.write(&out, f))
+		return out.Bytes()
 	}
+	asJSON := merge(jsonForm, func(text string) []byte { return []byte(text) })
+	asProtobuf := merge(protobufForm, func(text string) []byte { return must(proto.Marshal(parsed(text))) })
 	if !proto.Equal(parsed(string(asJSON)), parsed(want)) {
 		t.Errorf("JSON = %s, want %s", asJSON, want)
 	}
@@ -60,10 +75,47 @@ func checkMerge[D proto.Message](t *testing.T, layout []section, parse func([]by
 		t.Errorf("protobuf = %v, %v; want %s", got, err, want)
 	}
 
-	if _, err := mergeJSON(asJSON, []byte("<html>"), layout); err == nil {
-		t.Error("a broken JSON document was merged")
+	held := l.bytes
+	for _, broken := range [][]byte{[]byte("<html>"), asJSON[:len(asJSON)-1], []byte(`{"paths":[]}`), []byte(`{"a":1,}`)} {
+		if _, err := l.read(bytes.NewReader(broken), jsonForm); err == nil {
+			t.Errorf("the JSON %s was read", broken)
+		}
 	}
-	if _, err := mergeProtobuf(asProtobuf, asProtobuf[:len(asProtobuf)-1], layout); err == nil {
-		t.Error("a truncated protobuf document was merged")
+	if _, err := l.read(bytes.NewReader(asProtobuf[:len(asProtobuf)-1]), protobufForm); err == nil {
+		t.Error("a truncated protobuf document was read")
+	}
+	if l.bytes != held {
+		t.Errorf("broken documents have left %d bytes", l.bytes-held)
+	}
+}
+
+func TestLibraryKeepsSharedEntriesOnce(t *testing.T) {
+	const limit = 200 << 10
+	noise := func(seed int) string {
+		raw := make([]byte, 20<<10)
+		_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(raw)
+		return hex.EncodeToString(raw)
+	}
+	l := newLibrary(limit)
+	read := func(shared string, own int) *parts {
+		doc, err := l.read(strings.NewReader(fmt.Sprintf(`{"definitions":{"Pod":%q,"Own%d":{}}}`, shared, own)), format{accept: jsonType, layout: v2Layout()})
+		if err != nil || l.bytes > limit {
+			t.Fatalf("the library holds %d bytes; error: %v", l.bytes, err)
+		}
+		return doc
+	}
+	pod := noise(0)
+	first := read(pod, 0)
+	for n := range 300 {
+		read(pod, n)
+	}
+	if l.find(first.sum) == nil {
+		t.Error("documents that differ in one small entry do not fit together")
+	}
+	for n := range 10 {
+		read(noise(1+n), 0)
+	}
+	if l.find(first.sum) != nil {
+		t.Error("the oldest document has not made room")
 	}
 }
