@@ -38,8 +38,8 @@ type options struct {
 func parseFlags(args []string) (options, error) {
 	var o options
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
-	f.StringVar(&o.sections, "sections", "reference,scale,mix,agents", "The sections to run")
-	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted. Scale: queries,rights,list,changes. Agents: tunnel,stream,idle")
+	f.StringVar(&o.sections, "sections", "reference,scale,mix,agents,costs", "The sections to run")
+	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted. Scale: queries,rights,list,changes. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi")
 	f.StringVar(&o.json, "json", "", "Write the report to this file as JSON")
 	f.StringVar(&o.chart, "chart", "", "Draw the report in this SVG file, such as docs/performance.svg")
 	f.StringVar(&o.profiles, "profiles", "", "Write the gateway's CPU and heap profiles to this folder. Profiling costs time and memory")
@@ -79,7 +79,7 @@ func parseFlags(args []string) (options, error) {
 		}
 	})
 	var rows []string
-	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(tunnels).measurements()) {
+	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(tunnels).measurements(), new(costs).measurements()) {
 		rows = append(rows, m.name)
 	}
 	slices.Sort(rows)
@@ -108,7 +108,7 @@ type bench struct {
 }
 
 func sections() map[string]func(context.Context, *bench) error {
-	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "mix": runMix, "agents": runAgents}
+	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "mix": runMix, "agents": runAgents, "costs": runCosts}
 }
 
 // measurement adds rows to a section. Its name is a value of -rows.

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/client-go/rest"
-
 	"github.com/fleetgate/fleetgate/test/bench/sim"
 	"github.com/fleetgate/fleetgate/test/bench/workload"
 	"github.com/fleetgate/fleetgate/test/fleettest"
@@ -91,15 +89,9 @@ func (s *scale) firstWorkload() (selector string, pods int) {
 }
 
 func (s *scale) sync(ctx context.Context, name string, clusters int) (*sized, error) {
-	contexts := make([]fleettest.Context, clusters)
-	for n := range contexts {
-		config := rest.CopyConfig(s.simulator.config)
-		config.Host += "/" + sim.Name(n)
-		contexts[n] = fleettest.ContextOf(sim.Name(n), config)
-	}
 	pods := clusters * s.layout.Pods
 	progress("syncing %d pods", pods)
-	g, err := s.startGateway(ctx, name, contexts)
+	g, err := s.startGateway(ctx, name, simulated(s.simulator, clusters))
 	if err != nil {
 		return nil, err
 	}

@@ -7,13 +7,17 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/fleetgate/fleetgate/test/bench/sim"
+	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
 // The simulator's own paths, beside those of its clusters.
 const (
-	reviewsPath = "/control/reviews"
-	changesPath = "/control/changes"
+	reviewsPath      = "/control/reviews"
+	openAPIBytesPath = "/control/openapi-bytes"
+	changesPath      = "/control/changes"
 )
 
 // place is a pod of a simulated fleet.
@@ -28,6 +32,17 @@ func changedPods(layout sim.Layout, changes int) []place {
 	return places
 }
 
+// simulated returns the first clusters of a simulator.
+func simulated(simulator *server, clusters int) []fleettest.Context {
+	contexts := make([]fleettest.Context, clusters)
+	for n := range contexts {
+		config := rest.CopyConfig(simulator.config)
+		config.Host += "/" + sim.Name(n)
+		contexts[n] = fleettest.ContextOf(sim.Name(n), config)
+	}
+	return contexts
+}
+
 func simulatorHandler(config childConfig) (http.Handler, error) {
 	fleet, err := sim.New(config.Layout, config.Token)
 	if err != nil {
@@ -36,6 +51,7 @@ func simulatorHandler(config childConfig) (http.Handler, error) {
 	mux := http.NewServeMux()
 	mux.Handle("/", fleet)
 	mux.HandleFunc("GET "+reviewsPath, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(fleet.Reviews()) })
+	mux.HandleFunc("GET "+openAPIBytesPath, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(fleet.OpenAPIBytes()) })
 	// The reply is the seconds that the changes took. A stamp holds the number of its change and the
 	// time at which that was due, so a simulator that falls behind hides no delay.
 	mux.HandleFunc("POST "+changesPath, func(w http.ResponseWriter, req *http.Request) {

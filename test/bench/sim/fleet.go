@@ -31,6 +31,8 @@ type Layout struct {
 	Pods, Namespaces int
 	// User has rights in a few namespaces. Every namespace has a binding for somebody else.
 	User string
+	// Bulk adds large Secrets and ConfigMaps, and gives each cluster a type of its own and OpenAPI v2.
+	Bulk bool
 }
 
 // Validate reports sizes that the fleet cannot have.
@@ -68,7 +70,9 @@ type Fleet struct {
 	token    string
 	row      *workload.Template
 	clusters map[string]*cluster
-	reviews  atomic.Int64
+	bulk     *bulk // nil without Layout.Bulk
+
+	reviews, openAPIBytes atomic.Int64
 }
 
 type cluster struct {
@@ -90,7 +94,10 @@ func New(layout Layout, token string) (*Fleet, error) {
 	for n := range layout.Clusters {
 		f.clusters[Name(n)] = &cluster{number: n, changed: make(chan struct{})}
 	}
-	return f, nil
+	if layout.Bulk {
+		f.bulk, err = newBulk()
+	}
+	return f, err
 }
 
 // Change sets the stamp of a pod of the layout, and tells the cluster's watches.
@@ -106,6 +113,9 @@ func (f *Fleet) Change(cluster, index int, stamp string) {
 
 // Reviews returns the number of access reviews that all clusters have answered.
 func (f *Fleet) Reviews() int64 { return f.reviews.Load() }
+
+// OpenAPIBytes returns how much OpenAPI all clusters have sent.
+func (f *Fleet) OpenAPIBytes() int64 { return f.openAPIBytes.Load() }
 
 // history returns all changes so far, and a channel that is closed on the next.
 func (c *cluster) history() ([]workload.Pod, <-chan struct{}) {

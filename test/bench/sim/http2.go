@@ -25,7 +25,7 @@ const (
 //
 // Real members have cores of their own, and these share the gateway's. So a handler writes its
 // frames itself, where net/http passes each through three goroutines. A reply carries no header
-// but Content-Type, and a request's body must fit the first window.
+// but Content-Type and ETag, and a request's body must fit the first window.
 func ServeHTTP2(_ *http.Server, conn *tls.Conn, handler http.Handler) {
 	c := &connection{
 		handler: handler, framer: http2.NewFramer(conn, conn), streams: map[uint32]*stream{},
@@ -168,6 +168,9 @@ func (s *stream) WriteHeader(code int) {
 	c.block.Reset()
 	_ = c.encoder.WriteField(hpack.HeaderField{Name: ":status", Value: strconv.Itoa(code)}) // a buffer does not fail
 	_ = c.encoder.WriteField(hpack.HeaderField{Name: "content-type", Value: s.header.Get("Content-Type")})
+	if etag := s.header.Get("ETag"); etag != "" {
+		_ = c.encoder.WriteField(hpack.HeaderField{Name: "etag", Value: etag})
+	}
 	_ = c.framer.WriteHeaders(http2.HeadersFrameParam{StreamID: s.id, BlockFragment: c.block.Bytes(), EndHeaders: true})
 }
 

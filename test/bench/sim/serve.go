@@ -42,11 +42,21 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	case path == "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews" && req.Method == http.MethodPost:
 		w.WriteHeader(http.StatusCreated)
 		send(w, authorizationv1.SelfSubjectRulesReview{})
-	case req.Method != http.MethodGet, query.Has("labelSelector"), query.Has("fieldSelector"), req.Header.Get("Impersonate-User") != "":
-		refuse(w, http.StatusBadRequest, "writes, selectors and reads as another user are not simulated")
+	case req.Method != http.MethodGet, query.Has("labelSelector"), query.Has("fieldSelector"), !isPrivileged(req):
+		refuse(w, http.StatusBadRequest, "writes, selectors and reads as a restricted user are not simulated")
+	case f.bulk != nil && path == "/openapi/v2":
+		f.serveOpenAPI(w, req, c)
+	case f.bulk != nil && path == "/api/v1/secrets":
+		f.serveSecrets(w, req)
+	case f.bulk != nil && path == "/api/v1/configmaps":
+		f.serveConfigMaps(w, req, c)
 	default:
 		f.get(w, req, c, path)
 	}
+}
+
+func isPrivileged(req *http.Request) bool {
+	return req.Header.Get(authenticationv1.ImpersonateUserHeader) == "" || slices.Contains(req.Header.Values(authenticationv1.ImpersonateGroupHeader), "system:masters")
 }
 
 func (f *Fleet) get(w http.ResponseWriter, req *http.Request, c *cluster, path string) {
@@ -56,10 +66,18 @@ func (f *Fleet) get(w http.ResponseWriter, req *http.Request, c *cluster, path s
 	case "/version":
 		send(w, version.Info{Major: "1", Minor: "34", GitVersion: "v1.34.0-simulated"})
 	case "/api":
-		discover(w, "", resource("pods", "Pod", true), resource("namespaces", "Namespace", false))
+		core := []apidiscoveryv2.APIResourceDiscovery{resource("pods", "Pod", true), resource("namespaces", "Namespace", false)}
+		if f.bulk != nil {
+			core = append(core, resource("secrets", "Secret", true), resource("configmaps", "ConfigMap", true))
+		}
+		discover(w, group("", core...))
 	case "/apis":
-		discover(w, rbacv1.GroupName, resource("roles", "Role", true), resource("rolebindings", "RoleBinding", true),
-			resource("clusterroles", "ClusterRole", false), resource("clusterrolebindings", "ClusterRoleBinding", false))
+		groups := []apidiscoveryv2.APIGroupDiscovery{group(rbacv1.GroupName, resource("roles", "Role", true), resource("rolebindings", "RoleBinding", true),
+			resource("clusterroles", "ClusterRole", false), resource("clusterrolebindings", "ClusterRoleBinding", false))}
+		if f.bulk != nil {
+			groups = append(groups, group(c.ownGroup(), resource("widgets", "Widget", true)))
+		}
+		discover(w, groups...)
 	case "/api/v1/pods":
 		if isWatch(req) {
 			f.watchPods(w, req, c)
@@ -104,17 +122,20 @@ func resource(name, kind string, namespaced bool) apidiscoveryv2.APIResourceDisc
 	return r
 }
 
-func discover(w http.ResponseWriter, group string, resources ...apidiscoveryv2.APIResourceDiscovery) {
+func group(name string, resources ...apidiscoveryv2.APIResourceDiscovery) apidiscoveryv2.APIGroupDiscovery {
 	for _, r := range resources {
-		r.ResponseKind.Group = group
+		r.ResponseKind.Group = name
 	}
+	return apidiscoveryv2.APIGroupDiscovery{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Versions:   []apidiscoveryv2.APIVersionDiscovery{{Version: "v1", Resources: resources, Freshness: apidiscoveryv2.DiscoveryFreshnessCurrent}},
+	}
+}
+
+func discover(w http.ResponseWriter, groups ...apidiscoveryv2.APIGroupDiscovery) {
 	w.Header().Set("Content-Type", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList")
 	send(w, apidiscoveryv2.APIGroupDiscoveryList{
-		TypeMeta: metav1.TypeMeta{APIVersion: apidiscoveryv2.SchemeGroupVersion.String(), Kind: "APIGroupDiscoveryList"},
-		Items: []apidiscoveryv2.APIGroupDiscovery{{
-			ObjectMeta: metav1.ObjectMeta{Name: group},
-			Versions:   []apidiscoveryv2.APIVersionDiscovery{{Version: "v1", Resources: resources, Freshness: apidiscoveryv2.DiscoveryFreshnessCurrent}},
-		}},
+		TypeMeta: metav1.TypeMeta{APIVersion: apidiscoveryv2.SchemeGroupVersion.String(), Kind: "APIGroupDiscoveryList"}, Items: groups,
 	})
 }
 
@@ -164,7 +185,7 @@ func (f *Fleet) review(w http.ResponseWriter, req *http.Request, c *cluster) {
 	}
 	f.reviews.Add(1)
 	asked, user := review.Spec.ResourceAttributes, req.Header.Get("Impersonate-User")
-	review.Status.Allowed = user == "" || asked.Group == "" && asked.Resource == "pods" && asked.Subresource == "" &&
+	review.Status.Allowed = isPrivileged(req) || asked.Group == "" && asked.Resource == "pods" && asked.Subresource == "" &&
 		slices.Contains(readVerbs(), asked.Verb) && slices.Contains(f.readers(c, asked.Namespace), user)
 	w.WriteHeader(http.StatusCreated)
 	send(w, review)
