@@ -10,12 +10,14 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
@@ -103,7 +105,7 @@ func (rd *round) readNamespaces(ctx context.Context, r *reading, ch *chunk) erro
 		}
 		meta, err := rd.list(ctx, r, ch, namespace, at.token)
 		switch {
-		case apierrors.IsForbidden(err) && at.token == "":
+		case apierrors.IsForbidden(err) && at.token == "" && !access.RefusesGateway(err):
 			refusal = err
 		case (apierrors.IsResourceExpired(err) || apierrors.IsGone(err)) && at.token != "" && rd.inOrder:
 			return requestError{expired("cluster %q cannot continue the list; list again", r.cluster.Name)}
@@ -127,6 +129,9 @@ func (rd *round) list(ctx context.Context, r *reading, ch *chunk, namespace, tok
 	params := url.Values{"labelSelector": {r.query.MemberLabelSelector()}, "continue": {token}, "limit": {strconv.Itoa(ch.limit - ch.seen)}}
 	if name := cmp.Or(rd.name, r.query.Name); name != "" {
 		params.Set("fieldSelector", fields.OneTermEqualSelector("metadata.name", name).String())
+	}
+	if r.sight.Grant(r.cluster).BySelectors { // its authorizer must see the selector that it has allowed
+		params.Set("fieldSelector", strings.Trim(params.Get("fieldSelector")+","+r.query.MemberFieldSelector(r.cluster.Name), ","))
 	}
 	if l := rd.listing; l.from.member != "" && token == "" {
 		params.Set("resourceVersion", l.from.member)

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
@@ -264,7 +265,7 @@ func (rd *round) readLater(ctx context.Context, r *reading, cur *cursor, limit i
 	switch {
 	case err == nil, errors.As(err, new(requestError)):
 		return ch, err
-	case !cur.answered && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !r.conn.ActsAsStored(r.caller)):
+	case !cur.answered && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !r.conn.ActsAsStored(r.caller) && !access.RefusesGateway(err)):
 		return &chunk{cursor: cur, last: true}, nil
 	}
 	return nil, laterFailure{err}
