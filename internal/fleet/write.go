@@ -30,13 +30,12 @@ func (c *call) write() error {
 		return err
 	}
 	isCreate, dryRun := x.name == "", c.params.Has("dryRun") || len(jsonscan.Find(b.text, "dryRun")) > len("null")
-	c.auditSent(b.text)
 	before := c.cache.Before(c.resource, x.member, c.query.Namespace, x.name)
 	if err = x.send(b); isCreate {
 		if err != nil {
-			c.auditCreated(x.member.Name, b.text, b.text)
+			c.auditName(b.text)
 		} else {
-			c.auditCreated(x.member.Name, x.reply, b.text)
+			c.auditName(x.reply)
 			x.name = jsonscan.FindString(x.reply, "metadata", "name")
 		}
 	}
