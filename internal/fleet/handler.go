@@ -172,6 +172,7 @@ func (c *call) discover() error {
 		}
 		members = c.roster.Members
 	}
+	c.warnOfUndiscovered(members)
 	links := make([]*member.Member, len(members))
 	for i, m := range members {
 		links[i] = m.Link

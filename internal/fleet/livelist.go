@@ -207,7 +207,7 @@ func (l *liveList) writeStream() error {
 				return
 			}
 			if batch, err = l.nextMatches(); err == nil && len(l.gaps) > named {
-				err = unavailable(l.gapMessage(l.gaps))
+				err = l.refuseGaps(l.gaps)
 			}
 			if err != nil {
 				l.abort(err)

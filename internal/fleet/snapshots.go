@@ -70,18 +70,13 @@ func newSnapshots(total, each int, idle time.Duration) *snapshots {
 	return &snapshots{total: total, each: each, idle: idle, pins: map[pinKey]*pin{}, holders: map[string]*holder{}}
 }
 
-func (s *snapshots) open(key pinKey, snapshot *paged) error {
-	s.keep(key, snapshot)
-	return nil
-}
-
 // keep keeps a snapshot for one more list.
 func (s *snapshots) keep(key pinKey, snapshot *paged) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := s.pins[key]
 	if p == nil {
-		p = &pin{key: key, snapshot: snapshot, bytes: int64(selectorFactor*len(key.request) + pointerBytes*cap(snapshot.sorted))}
+		p = &pin{key: key, snapshot: snapshot, bytes: int64(selectorFactor*len(key.request) + pointerBytes*(cap(snapshot.sorted)+snapshot.Gathered()))}
 		s.makeRoomLocked(p)
 		h := s.holders[key.user]
 		if h == nil {

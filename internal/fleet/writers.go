@@ -8,6 +8,7 @@ import (
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -63,7 +64,7 @@ func (c *call) checkWriter(bodyBytes int) error {
 	case undecided && bodyBytes <= unjudgedBytes:
 		return nil
 	case len(unanswered) > 0:
-		return unavailable("a body this long is converted only for a caller who may write it, and these clusters have not said whether you may: " +
+		return apierrors.NewServiceUnavailable("a body this long is converted only for a caller who may write it, and these clusters have not said whether you may: " +
 			strings.Join(unanswered[:min(len(unanswered), maxNamed)], ", ") + "; try again, or send JSON")
 	}
 	return responsewriters.ForbiddenStatusError(authorizer.AttributesRecord{
