@@ -1,12 +1,10 @@
 package fleet
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -24,6 +22,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
@@ -33,8 +32,6 @@ import (
 )
 
 // Self reviews are posted, but change nothing and need no cluster.
-
-const maxReviewBytes = 64 << 10
 
 // selfReview returns what answers the request if it is a self review, and otherwise nil.
 func (c *call) selfReview() func() error {
@@ -55,17 +52,8 @@ func (c *call) selfReview() func() error {
 
 // readReview decodes the body, and leaves it to be read again.
 func (c *call) readReview(kind string, into runtime.Object) error {
-	text, err := io.ReadAll(http.MaxBytesReader(c.w, c.req.Body, maxReviewBytes))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("a review may have at most %d bytes", maxReviewBytes))
-	} else if err != nil {
-		return badRequest("the body could not be read: %v", err)
-	}
-	c.req.Body = io.NopCloser(bytes.NewReader(text))
-	if decoded, _, err := clientscheme.Codecs.UniversalDeserializer().Decode(text, nil, into); err != nil {
-		return badRequest("the body is not a %s: %.300v", kind, err)
-	} else if decoded != into {
-		return badRequest("the body is not a %s; send one, or post it to its own path", kind)
+	if err := decoding.Review(c.w, c.req, kind, into); err != nil {
+		return err
 	}
 	into.GetObjectKind().SetGroupVersionKind(authorizationv1.SchemeGroupVersion.WithKind(kind))
 	c.roster = c.awaitRoster()
