@@ -11,7 +11,7 @@ import (
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
-// startClients starts the writers, pagers, watchers and informers. They run until stop is called.
+// startClients starts the writers, commands, pagers, watchers and informers. They run until stop is called.
 func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var clients sync.WaitGroup
@@ -38,6 +38,11 @@ func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 		start((&writer{run: r, client: connect(user), user: user, name: fmt.Sprint("through", i), sites: r.sites}).work)
 	}
 	start(namesakes{r, connect("")}.work)
+	commands, commandErr := r.newCommander(ctx, connect(""))
+	if commandErr != nil {
+		return stop, commandErr
+	}
+	start(commands.work)
 	for _, path := range registryObjects() {
 		start(registrar{r, connect(""), path}.work)
 	}

@@ -14,8 +14,12 @@ import (
 	"github.com/fleetgate/fleetgate/test/faults/history"
 )
 
-// writeTimeout keeps a writer from spending a whole fault on one request.
-const writeTimeout = 8 * time.Second
+const (
+	// writeTimeout keeps a writer from spending a whole fault on one request.
+	writeTimeout = 8 * time.Second
+	// namesPerWriter counts a writer's objects of one resource in each namespace.
+	namesPerWriter = 2
+)
 
 // writer changes objects that no other client writes. They have the same names in every cluster.
 type writer struct {
@@ -32,7 +36,7 @@ func (w *writer) work(ctx context.Context, dice *rand.Rand) {
 	for pause(ctx, between(dice, 20*time.Millisecond, 100*time.Millisecond)) {
 		k := history.Key{
 			Resource: pick(dice, []string{configMaps, widgets}), Cluster: pick(dice, w.sites).name,
-			Namespace: pick(dice, []string{shop, depot, vault}), Name: fmt.Sprint(w.name, "-", dice.IntN(2)),
+			Namespace: pick(dice, []string{shop, depot, vault}), Name: fmt.Sprint(w.name, "-", dice.IntN(namesPerWriter)),
 		}
 		w.writing.RLock()
 		switch roll := dice.IntN(20); {

@@ -26,12 +26,12 @@ func (v *Verdict) violate(format string, args ...any) {
 	}
 }
 
-// Judge returns the verdicts on promises 1 to 8.
+// Judge returns the verdicts on promises 1 to 9.
 func Judge(h *History) []Verdict {
 	c := newCourt(h)
 	return []Verdict{
 		c.checkWatch(), c.checkSnapshot(), c.checkReadYourWrites(), c.checkNoSilentGaps(),
-		c.checkIsolation(), c.checkRightObject(), c.checkNoWiderRights(), c.checkDurableRegistry(),
+		c.checkIsolation(), c.checkRightObject(), c.checkNoWiderRights(), c.checkDurableRegistry(), c.checkNoFalseSuccess(),
 	}
 }
 

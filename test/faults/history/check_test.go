@@ -58,8 +58,12 @@ func sound() *History {
 			{Client: "pager", View: all, Span: at(90), Versions: []int64{105}, Objects: []Object{seen("east", 4, 104), seen("west", 5, 105)}, Gaps: map[string]string{"west": Stale}},
 			{Client: "alice", View: alice, Span: at(105), Versions: []int64{105}, Objects: []Object{seen("east", 4, 104)}},
 		},
-		Sessions:    []Session{session("first"), session("second")},
-		Requests:    []Request{{"pager", Span{90 * second, 92 * second}}},
+		Sessions: []Session{session("first"), session("second")},
+		Requests: []Request{{"pager", Span{90 * second, 92 * second}}},
+		Successes: []Success{
+			{Command: "wait", Span: at(40), Claims: []Object{seen("west", 5, 0)}, Live: true},
+			{Command: "label", Span: at(65), Claims: []Object{seen("east", 4, 0), seen("west", 5, 0)}},
+		},
 		Settlements: []Settlement{{Client: "informer", At: 210 * second, Got: end(), Want: end()}},
 		Registry:    []RegistryStep{{"secret", "", 0, 0, 1, Acknowledged}, {"secret", "", second, 1, 2, Unknown}, {"secret", "", 9 * second, 1, 3, Acknowledged}},
 	}
@@ -146,6 +150,11 @@ func TestEachCheckerCatchesPlantedViolations(t *testing.T) {
 		}},
 
 		{"durable registry", "acknowledged write lost", "after stamp 1", func(h *History) { h.Registry[2].Read = 0 }},
+
+		{"no false success", "wait on an old state", `"wait" succeeded`, func(h *History) { h.Successes[0].Span = at(61) }},
+		{"no false success", "wait for a deletion that never came", "were absent", func(h *History) { h.Successes[0].Claims[0].Stamp = 0 }},
+		{"no false success", "command on a stale cluster", `"label" succeeded`, func(h *History) { h.Successes[1].Span = at(90) }},
+		{"no false success", "command skips a cluster", "were absent", func(h *History) { h.Successes[1].Claims[1].Stamp = 0 }},
 	} {
 		t.Run(tc.promise+"/"+tc.name, func(t *testing.T) {
 			h := sound()

@@ -160,6 +160,16 @@ type Request struct {
 	Span
 }
 
+// Success is a command that exited with 0.
+type Success struct {
+	Command string
+	Span
+	// Claims are the states that its success implies. A stamp of zero is an absence.
+	Claims []Object
+	// Live means that it decides on one cluster, and so must read the member itself.
+	Live bool
+}
+
 // Settlement is what a client's copy came to hold once faults and writes had stopped.
 type Settlement struct {
 	Client string
@@ -225,6 +235,7 @@ type History struct {
 	Listings    []Listing
 	Sessions    []Session
 	Requests    []Request
+	Successes   []Success
 	Settlements []Settlement
 	Registry    []RegistryStep
 }
