@@ -40,7 +40,8 @@ func (c *call) decides() bool {
 	case "", "get", "describe", "events", "logs", "top", "explain", "api-resources", "api-versions", "version", "cluster-info", "__complete", "__completeNoDesc":
 		return false
 	}
-	return !slices.Contains([]string{"rollout history", "auth can-i", "auth whoami", "apply view-last-applied"}, command) && !c.validatesManifest()
+	return !slices.Contains([]string{"rollout history", "auth can-i", "auth whoami", "apply view-last-applied"}, command) &&
+		!c.validatesManifest() && !c.checksNamespace()
 }
 
 // decidesOnNamed reports whether a command decides on what one cluster holds. It then reads the
@@ -71,6 +72,13 @@ func (c *call) sendsManifest() bool {
 func (c *call) validatesManifest() bool {
 	return c.route.Info.Verb == "list" && c.route.Info.APIGroup == apiextensionsv1.GroupName &&
 		(c.sendsManifest() || c.kubectl() == "create" || c.kubectl() == "edit")
+}
+
+// checksNamespace reports whether the request is kubectl's get of a Namespace in all clusters, with
+// which it chooses the words for a missing object.
+func (c *call) checksNamespace() bool {
+	info := c.route.Info
+	return info.Verb == "get" && info.APIGroup == "" && info.Resource == "namespaces" && !c.waits() && c.query != nil && len(c.members()) > 1
 }
 
 // checkBareRead refuses to give a command that acts what a bare name has found.
