@@ -61,14 +61,21 @@ func describeState(state fleet.SyncState) string {
 		return "not saying what you may see"
 	case unenumerated:
 		return "hiding its namespaces from the gateway"
+	case undecided:
+		return "failing to authorize you"
+	case unfinished:
+		return "not yet asked about all its namespaces"
 	case fleet.Partial:
 		return "holding malformed or oversized objects"
 	}
 	return "unsynced"
 }
 
-// showsPart reports whether a cluster in some state gives current objects, though perhaps not all.
-func showsPart(state fleet.SyncState) bool { return state == fleet.Partial || state == unenumerated }
+// showsPart reports whether a gap's cluster gives current objects, though perhaps not all.
+func (c *call) showsPart(gap cache.Gap) bool {
+	return gap.State == fleet.Partial ||
+		(gap.State == unenumerated || gap.State == undecided || gap.State == unfinished) && c.sight != nil && c.sight.Reaches(gap.Cluster)
+}
 
 // causeOf says in a few words why a member is down. "fleetgate status" has the whole message.
 func causeOf(health member.Health) string {

@@ -53,7 +53,7 @@ func (c *call) mayLackClusters() bool { return !c.roster.Synced && c.roster.Get(
 // only beside other clusters', or where the view asks for them.
 func (c *call) leavesNothing(gaps []cache.Gap) bool {
 	showsOld := c.named() == "" || c.route.View.LastKnown
-	shows := func(g cache.Gap) bool { return showsPart(g.State) || g.State == fleet.Stale && showsOld }
+	shows := func(g cache.Gap) bool { return c.showsPart(g) || g.State == fleet.Stale && showsOld }
 	if len(gaps) == 0 {
 		return c.named() != "" || len(c.roster.Members) == 0
 	}
@@ -79,7 +79,7 @@ func (c *call) refuseGaps(gaps []cache.Gap) *apierrors.StatusError {
 func (c *call) lasts(gap cache.Gap) bool {
 	_, down := c.down(gap.Cluster.Name)
 	return down || gap.State != fleet.Syncing && time.Since(gap.Since) > transientFor ||
-		gap.State == fleet.Refused || gap.State == fleet.OtherVersion || showsPart(gap.State)
+		gap.State == fleet.Refused || gap.State == fleet.OtherVersion || gap.State == fleet.Partial
 }
 
 // wayAround returns the end of a refusal's message, which says what can be done instead.

@@ -16,6 +16,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
@@ -190,7 +191,7 @@ func gatherWith[T any](c *call, members []*cache.Member, patient bool, ask func(
 			err = o.err
 		case apierrors.IsForbidden(o.err):
 			// What a member refuses a caller is not missing from that caller's answer.
-			if forbidden = append(forbidden, o.err); o.stored {
+			if forbidden = append(forbidden, o.err); o.stored || access.RefusesGateway(o.err) {
 				gaps = append(gaps, cache.Gap{Cluster: o.member.Cluster, Status: cache.Status{State: fleet.Refused, Since: time.Now()}})
 			}
 		default:

@@ -99,7 +99,7 @@ func (c *call) candidates(memberVersion string) (rows, []cache.Gap, error) {
 	}
 	// For the reason of decidesOnNamed, the cache only says which member to ask.
 	confirm := c.plain == nil && c.decides()
-	if confirm && len(c.members()) == 1 {
+	if confirm && len(c.members()) == 1 || c.readsAggregated() {
 		t = nil
 	}
 	found, ask, gaps := c.findCached(t)
@@ -112,7 +112,9 @@ func (c *call) candidates(memberVersion string) (rows, []cache.Gap, error) {
 		objects, missing, err := gather(c, ask, func(ctx context.Context, r *reading) (*store.Entry, error) {
 			return r.get(ctx, url.Values{"resourceVersion": {memberVersion}})
 		})
-		if err != nil && (len(found) == 0 || !apierrors.IsForbidden(err)) {
+		// A refusal is not the whole answer if another cluster has the object, or if it is the gateway that was refused.
+		partly := len(found) > 0 || len(missing) > 0 && len(ask) < len(c.members())
+		if err != nil && (!partly || !apierrors.IsForbidden(err)) {
 			return nil, nil, err
 		}
 		found, gaps = append(found, objects...), append(gaps, missing...)

@@ -222,7 +222,7 @@ func (st *stream) run(ctx context.Context) error {
 			if st.veil.Doubtful() {
 				st.veil = st.opts.Access.Veil(st.source.Type, st.cachedNamespace())
 			}
-			if st.takesNotices() {
+			if st.takesNotices() || len(st.sight.Unknown) > 0 {
 				stateChanged, err = st.checkGaps()
 			}
 		case <-bookmarkDue:

@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 )
 
@@ -26,13 +25,18 @@ func (st *stream) checkGaps() (<-chan struct{}, error) {
 		return nil, nil
 	}
 	gaps, changed := st.source.Gaps(st.concerns, st.cachedNamespace())
-	if !whole {
+	if gaps = st.withUnreviewed(gaps); !whole {
 		return changed, st.sendNotices(gaps)
 	}
-	if gaps = slices.DeleteFunc(gaps, func(g cache.Gap) bool { return g.State == fleet.Syncing }); len(gaps) > 0 {
+	if gaps = slices.DeleteFunc(gaps, isNew); len(gaps) > 0 {
 		return nil, st.refuseGaps(gaps)
 	}
 	return changed, nil
+}
+
+// isNew reports whether a gap is that of a cluster whose first list or reviews are under way.
+func isNew(gap cache.Gap) bool {
+	return gap.State == fleet.Syncing || (gap.State == unreviewed || gap.State == unfinished) && time.Since(gap.Since) < transientFor
 }
 
 // takesNotices reports whether the client is "kubectl get --watch". It prints a Status in the
@@ -49,14 +53,14 @@ func (st *stream) sendNotices(gaps []cache.Gap) error {
 	for _, gap := range gaps {
 		name := gap.Cluster.Name
 		_, down := st.down(name)
-		if !st.told.Has(name) && gap.State != fleet.Syncing && (down || time.Since(gap.Since) >= noticeAfter) {
+		if !st.told.Has(name) && !isNew(gap) && (down || time.Since(gap.Since) >= noticeAfter) {
 			opened = append(opened, gap)
 		}
 		open[name] = true
 	}
 	var closed []string
 	for name := range st.told {
-		if !open[name] && !slices.ContainsFunc(st.sight.Unknown, func(u access.Unknown) bool { return u.Cluster.Name == name }) {
+		if !open[name] {
 			if st.told.Delete(name); st.roster.Get(name) != nil {
 				closed = append(closed, name)
 			}
