@@ -96,6 +96,11 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 
 func (ch *chain) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	r, err := route.Parse(req)
+	if err == nil && r.Stream() {
+		var release func()
+		req, release = untilExpiry(req)
+		defer release()
+	}
 	switch {
 	case err != nil:
 		route.WriteError(w, err)
