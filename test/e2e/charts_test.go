@@ -146,7 +146,7 @@ func TestCharts(t *testing.T) {
 	t.Run("one replica with a volume, and the agent's chart", func(t *testing.T) {
 		ns := c.namespace(t)
 		c.kubectl.Run(t, "-n", ns, "create", "secret", "generic", "tokens", "--from-literal=tokens.csv="+lab.Token(fleettest.Admin)+",admin,1,system:masters")
-		c.helm.Run(t, "-n", ns, "install", "fleetgate", gatewayChart, "--set=externalHostname=127.0.0.1,tokenSecret=tokens")
+		c.helm.Run(t, "-n", ns, "install", "fleetgate", gatewayChart, "--set=externalHostname=127.0.0.1,tokenSecret=tokens,adminGroups={oidc:ops,oidc:platform}")
 		gateway, cli := c.runGateway(t, ns)
 		token := strings.TrimSpace(cli.Run(t, "cluster", "invite", "edge", "--labels=kind=edge", "-o", "token"))
 		values := "--set=gateway=" + gateway.Host + ",token=" + token

@@ -101,7 +101,7 @@ func TestCredentialsStayPrivate(t *testing.T) {
 	})
 }
 
-func TestAuditGivesAnObjectOneNameAndNoBody(t *testing.T) {
+func TestWriteIsAuditedWithOneNameAndNoBody(t *testing.T) {
 	t.Parallel()
 	ns, logPath := newNamespace(t), filepath.Join(t.TempDir(), "audit.log")
 	policy := tempFile(t, "policy.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nomitStages: [RequestReceived]\nrules: [{level: RequestResponse, namespaces: ["+ns+"]}]")

@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -15,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
-	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/test/fleettest"
@@ -249,32 +246,4 @@ func TestWriteReachesAFailingMemberOnce(t *testing.T) {
 			t.Fatalf("after %d creates the member has seen %d", i+1, got)
 		}
 	}
-}
-
-func TestWriteIsAuditedWithItsObjectAndCluster(t *testing.T) {
-	t.Parallel()
-	ns, logPath := newNamespace(t), filepath.Join(t.TempDir(), "audit.log")
-	policy := tempFile(t, "policy.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nomitStages: [RequestReceived]\nrules: [{level: Request, resources: [{resources: [configmaps]}]}]")
-	g := ownGateway(t, lab.Contexts(), "--audit-policy-file="+policy, "--audit-log-path="+logPath)
-	cfg := fleetView(g, "/write")
-	noError(t, httpSend(t, cfg, "POST", configMapsPath(ns), `{"metadata":{"name":"a","labels":{"fleetgate.dev/cluster":"west"}},"data":{"k":"v"}}`).expect(201))
-	noError(t, httpGet(t, cfg, configMapsPath(ns)+"/a").expect(200))
-	noError(t, httpSend(t, g.Config("/fleet/write", fleettest.Bob), "DELETE", configMapsPath(ns)+"/a@west", "").expect(403))
-	fleettest.Eventually(t, func() error {
-		log, err := os.ReadFile(logPath)
-		var got []string
-		for line := range strings.Lines(string(log)) {
-			var e auditv1.Event
-			if err = json.Unmarshal([]byte(line), &e); err == nil {
-				got = append(got, fmt.Sprint(e.User.Username, " ", e.Verb, " ", e.ObjectRef.Name, " in ", e.Annotations[fleet.ClusterLabel], " ", e.ResponseStatus.Code))
-			}
-		}
-		if err != nil {
-			return err
-		}
-		if err := mentions(string(log), `"data":{"k":"v"}`); err != nil {
-			return err
-		}
-		return sameNames(got, "admin create a@west in west 201", "admin get a in west 200", "bob delete a@west in west 403")
-	})
 }
