@@ -143,7 +143,7 @@ func (g *Gateway) configureLibrary(scheme *runtime.Scheme) error {
 		return err
 	}
 	config.EffectiveVersion = libraryVersion{config.EffectiveVersion}
-	config.MaxRequestBodyBytes, config.JSONPatchMaxCopyBytes = int64(o.Limits.BodyBytes), int64(o.Limits.BodyBytes)
+	config.MaxRequestBodyBytes, config.JSONPatchMaxCopyBytes = int64(o.Limits.BodyBytes), maxPatchCopyBytes
 	features := *o.Features
 	features.EnableProfiling, features.EnablePriorityAndFairness = features.EnableProfiling || o.Karmada.Profiling, false
 	if err := features.ApplyTo(config, nil, nil); err != nil {
@@ -164,7 +164,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 	g.config.AddReadyzChecks(g.readiness())
 	g.config.BuildHandlerChainFunc = func(api http.Handler, c *genericserver.Config) http.Handler {
 		memory := budget.New(int64(limits.RequestMemory))
-		api = g.options.AdminGroups.Recognize(limits.guard(api))
+		api = g.options.AdminGroups.Recognize(limits.guard(limits.meter(api, memory, scheme)))
 		forwarding := proxy.Options{StallTimeout: limits.StallTimeout}
 		own, cluster := chain.Authorized(api, c), proxy.New(g.members, forwarding)
 		g.wireView(own)

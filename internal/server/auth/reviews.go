@@ -2,9 +2,8 @@ package auth
 
 import (
 	"context"
-	"fmt"
-	"io"
 	"net/http"
+	"reflect"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -19,10 +18,9 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
-
-const maxReviewBytes = 64 << 10
 
 // SelfReviews returns, by path, the handlers behind "kubectl auth whoami" and "kubectl auth
 // can-i" for the gateway's own API. They expect an authenticated request. hub is nil for a standalone gateway.
@@ -100,7 +98,7 @@ func review[T any, P interface {
 }](gv schema.GroupVersion, answer func(context.Context, user.Info, P) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		object := P(new(T))
-		caller, err := readReview(req, object)
+		caller, err := readReview(w, req, object)
 		if err == nil {
 			err = answer(req.Context(), caller, object)
 		}
@@ -113,7 +111,7 @@ func review[T any, P interface {
 	})
 }
 
-func readReview(req *http.Request, into runtime.Object) (user.Info, error) {
+func readReview(w http.ResponseWriter, req *http.Request, into runtime.Object) (user.Info, error) {
 	caller, ok := request.UserFrom(req.Context())
 	if !ok {
 		return nil, apierrors.NewUnauthorized("a review needs an authenticated caller")
@@ -121,19 +119,5 @@ func readReview(req *http.Request, into runtime.Object) (user.Info, error) {
 	if req.Method != http.MethodPost {
 		return nil, apierrors.NewMethodNotSupported(schema.GroupResource{Resource: "self review"}, req.Method)
 	}
-	body, err := io.ReadAll(io.LimitReader(req.Body, maxReviewBytes+1))
-	if err != nil {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("read the review: %v", err))
-	}
-	if len(body) > maxReviewBytes {
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("a review may have at most %d bytes", maxReviewBytes))
-	}
-	decoded, kind, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, into)
-	if err != nil {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("decode the review: %v", err))
-	}
-	if decoded != into {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("a %s cannot be posted to %s", kind.Kind, req.URL.Path))
-	}
-	return caller, nil
+	return caller, decoding.Review(w, req, reflect.TypeOf(into).Elem().Name(), into)
 }

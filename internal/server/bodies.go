@@ -1,0 +1,87 @@
+package server
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"reflect"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/budget/decoding"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/route"
+)
+
+// maxPatchCopyBytes bounds what the "copy" operations of a JSON patch add to one of the gateway's
+// own objects. The patch itself does not show it.
+const maxPatchCopyBytes = 16 << 10
+
+// ownWeights are what the library needs to decode an object, track its fields, validate and store it.
+func ownWeights() decoding.Weights { return decoding.Weights{Object: 2500, Value: 1000, Byte: 12} }
+
+// meter reserves what a body will cost the gateway's own API, before that decodes it. It comes
+// after authorization. The gateway's own controllers need no account.
+func (l *Limits) meter(api http.Handler, memory *budget.Budget, scheme *runtime.Scheme) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		ctx := req.Context()
+		caller, known := request.UserFrom(ctx)
+		info, _ := request.RequestInfoFrom(ctx)
+		if !known || info == nil || !info.IsResourceRequest || req.Method == http.MethodGet || req.ContentLength == 0 ||
+			caller.GetName() == user.APIServerUser && member.IsAdministrator(caller) {
+			api.ServeHTTP(w, req)
+			return
+		}
+		if budget.From(ctx) == nil {
+			account := memory.Open(caller.GetName())
+			defer account.Close()
+			ctx = budget.With(ctx, account)
+		}
+		req = req.WithContext(ctx)
+		if info.APIGroup != authenticationv1.GroupName && info.APIGroup != authorizationv1.GroupName { // reviews measure themselves
+			if err := l.reserveBody(w, req, scheme); err != nil {
+				route.WriteError(w, err)
+				return
+			}
+		}
+		api.ServeHTTP(w, req)
+	})
+}
+
+func (l *Limits) reserveBody(w http.ResponseWriter, req *http.Request, scheme *runtime.Scheme) error {
+	raw, err := decoding.Read(w, req, int64(l.BodyBytes), "--max-body-bytes")
+	if req.Body = io.NopCloser(bytes.NewReader(raw)); err != nil || len(raw) == 0 {
+		return err
+	}
+	cost := decoding.JSON(raw, ownWeights())
+	switch mediaType, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); {
+	case strings.HasSuffix(mediaType, "yaml"):
+		measured, err := decoding.YAML(req, raw, ownWeights())
+		if cost = measured.Cost; err != nil {
+			return err
+		}
+	case mediaType == runtime.ContentTypeProtobuf:
+		cost, err = decoding.Protobuf(raw, func(kind schema.GroupVersionKind) reflect.Type {
+			if kind.Kind == "DeleteOptions" { // clients give it any group
+				kind = schema.GroupVersionKind{Version: "v1", Kind: kind.Kind}
+			}
+			return scheme.AllKnownTypes()[kind]
+		}, ownWeights())
+		if err != nil {
+			return apierrors.NewBadRequest(fmt.Sprintf("the body does not parse as %s: %.300v", mediaType, err))
+		}
+	case strings.HasSuffix(mediaType, "cbor"): // each byte may be an object
+		cost = int64(len(raw)) * ownWeights().Object
+	}
+	return decoding.Reserve(req, cost)
+}
