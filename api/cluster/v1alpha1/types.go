@@ -52,8 +52,8 @@ type Cluster struct {
 
 // ClusterSpec says where a member is and how to log in.
 type ClusterSpec struct {
-	// ID identifies the member whatever its name, by convention with the UID of its kube-system
-	// namespace. It is not checked.
+	// ID is the UID of the namespace kube-system of the member. While it is set, the Cluster serves
+	// only the cluster that shows this UID.
 	ID string `json:"id,omitempty"`
 	// SyncMode tells which side opens the connection.
 	SyncMode ClusterSyncMode `json:"syncMode"`

@@ -320,7 +320,7 @@ func schema_fleetgate_api_cluster_v1alpha1_ClusterSpec(ref common.ReferenceCallb
 				Properties: map[string]spec.Schema{
 					"id": {
 						SchemaProps: spec.SchemaProps{
-							Description: "ID identifies the member whatever its name, by convention with the UID of its kube-system namespace. It is not checked.",
+							Description: "ID is the UID of the namespace kube-system of the member. While it is set, the Cluster serves only the cluster that shows this UID.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
