@@ -53,16 +53,6 @@ func (c *call) auditCluster(cluster string) {
 	}
 }
 
-// auditSent records what a member is sent, where the policy asks for bodies.
-func (c *call) auditSent(body []byte) {
-	if len(body) > 0 && c.auditLevel().GreaterOrEqual(auditinternal.LevelRequest) {
-		audit.LogRequestPatch(c.ctx, body)
-	}
-}
-
-// auditCreated names the object of a create, which the path does not.
-func (c *call) auditCreated(_ string, created, _ []byte) { c.auditName(created) }
-
 // auditName names the object of a create, which the path does not. The object is the member's
 // reply, or the request's body if there is none.
 func (c *call) auditName(created []byte) {

@@ -84,6 +84,7 @@ func TestCredentialsStayPrivate(t *testing.T) {
 		for _, args := range [][]string{
 			{"kubeconfig", folder}, {"kubeconfig", "--user=ann", folder}, append([]string{"backup", "-"}, storage...),
 			{"cluster", "invite", "edge", folder}, {"cluster", "invite", "edge", "-o=token", folder},
+			{"search", "secrets", "-n=default", "-o=yaml", "--data-dir=" + gateway.DataDir},
 		} {
 			out, err := os.Create(filepath.Join(t.TempDir(), "out"))
 			noError(t, err)
