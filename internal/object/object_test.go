@@ -210,3 +210,9 @@ func TestAListGoesOnAfterBadItems(t *testing.T) {
 		t.Errorf("got %q at version %q, %v; want %q", got, meta.ResourceVersion, err, want)
 	}
 }
+
+func TestAnObjectWithoutAVersionShowsTheFleets(t *testing.T) {
+	u := unpack(t, &Origin{Type: NewType(kindOf("v1", "Pod")), Cluster: "east"}, `{"metadata":{"name":"a"}}`, "")
+	sameJSON(t, u.AppendMetadata(nil, Style{Version: 9}), `{"name":"a@east","resourceVersion":"9","labels":{"fleetgate.dev/cluster":"east"}}`)
+	sameJSON(t, u.AppendMetadata(nil, Style{Naming: Unchanged}), `{"name":"a"}`)
+}

@@ -193,7 +193,7 @@ func (p *Parser) walkMetadata(c *jsonscan.Cursor, root *refs.Field) error {
 	if c.Peek() == '}' {
 		missing = entryFieldAlone
 	}
-	var hasLabels, hasAnnotations bool
+	var hasLabels, hasAnnotations, hasOddVersion bool
 	for key, ok := c.Key(); ok; key, ok = c.Key() {
 		switch {
 		case string(key) == "resourceVersion" && p.versionAt != 0, string(key) == "labels" && hasLabels:
@@ -211,6 +211,9 @@ func (p *Parser) walkMetadata(c *jsonscan.Cursor, root *refs.Field) error {
 			c.Skip()
 			p.version = c.Text[p.versionAt : c.Pos-1]
 			p.splices = append(p.splices, splice{at: p.versionAt, kind: spliceVersion})
+		case string(key) == "resourceVersion":
+			hasOddVersion = true
+			c.Skip()
 		case string(key) == "labels":
 			hasLabels = true
 			if err := p.readLabels(*c); err != nil {
@@ -227,6 +230,10 @@ func (p *Parser) walkMetadata(c *jsonscan.Cursor, root *refs.Field) error {
 		}
 	}
 	p.metaEnd = c.Pos
+	// An informer takes a change for a resync unless the version differs, so a cached object always shows one.
+	if p.versionAt == 0 && !hasOddVersion && missing == entryField {
+		p.splices = append(p.splices, splice{at: p.metaStart + 1, kind: spliceVersion, form: entryField})
+	}
 	if !hasLabels {
 		p.splices = append(p.splices, splice{at: p.metaStart + 1, kind: spliceLabel, form: missing})
 	}

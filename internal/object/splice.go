@@ -140,9 +140,12 @@ func (u *Unpacked) appendRange(dst []byte, from, to int, style Style) []byte {
 		dst, from = append(dst, u.text[from:s.at]...), s.at+s.drop
 		switch s.kind {
 		case spliceVersion:
-			if style.Version == 0 {
+			switch {
+			case style.Version == 0:
 				dst = append(dst, u.object.MemberVersion()...)
-			} else {
+			case s.form == entryField:
+				dst = append(strconv.AppendInt(append(dst, `"resourceVersion":"`...), style.Version, 10), `",`...)
+			default:
 				dst = strconv.AppendInt(dst, style.Version, 10)
 			}
 		case spliceName, spliceNamespace, spliceReference, spliceSuffix:
