@@ -13,6 +13,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // ErrNoServer means that a kubeconfig does not say where to connect.
@@ -60,13 +62,8 @@ func explain(err error) error {
 		}
 		return fmt.Errorf("kubeconfig %s: %s", path, cause)
 	}
-	if text := WithoutLogins(err.Error()); text != err.Error() {
+	if text := redact.Text(err.Error()); text != err.Error() {
 		return errors.New(text)
 	}
 	return err
-}
-
-// WithoutLogins takes the user and password out of each URL in a message, even out of one that does not parse.
-func WithoutLogins(message string) string {
-	return regexp.MustCompile(`://(?:[^\s"/]*|[^\s"/:\[]*:(?:[^\s"/]*[^\d\s"/][^\s"/]*)/[^\s"]*)@`).ReplaceAllString(message, "://")
 }
