@@ -72,6 +72,7 @@ type Cache struct {
 	registered atomic.Pointer[map[schema.GroupVersionResource]*Type] // nil until the registries are known
 
 	relabels relabelLog
+	paced    pacedFeeds
 
 	mu              sync.Mutex // guards the fields below; taken before any Type's
 	registries      []*searchv1alpha1.ResourceRegistry

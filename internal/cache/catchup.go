@@ -101,6 +101,10 @@ func (t *Type) catchUp(ctx context.Context, m *Member, n objectName, outcome Out
 	if f == nil {
 		return
 	}
+	if f.polled {
+		f.listAgainFor(n)
+		return
+	}
 	if outcome != (Outcome{}) && f.await(n, outcome) {
 		return
 	}
@@ -117,13 +121,18 @@ func (t *Type) catchUp(ctx context.Context, m *Member, n objectName, outcome Out
 		}
 	}
 	if err != nil || !f.storeAhead(n, current, version) {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		f.oweLocked(n)
-		for _, watching := range f.watching { // perhaps a later one than f
-			if watching.covers(n) {
-				watching.interrupt(errBehind)
-			}
+		f.listAgainFor(n)
+	}
+}
+
+// listAgainFor marks the cluster Behind until a new list has brought a write.
+func (f *follower) listAgainFor(n objectName) {
+	f.typ.mu.Lock()
+	defer f.typ.mu.Unlock()
+	f.oweLocked(n)
+	for _, watching := range f.watching {
+		if watching.covers(n) {
+			watching.interrupt(errBehind)
 		}
 	}
 }
@@ -283,8 +292,8 @@ func (f *feed) storeAhead(n objectName, current *object.Object, version string) 
 	}
 	if f.ahead[key] = version; current == nil {
 		f.typ.Store.Delete(key)
-	} else {
-		f.typ.Store.Put(f.member.Cluster, *current)
+	} else if !f.typ.Store.Put(f.member.Cluster, *current) {
+		f.refused()
 	}
 	return true
 }

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +38,10 @@ const (
 	refusedPeriod = 10 * time.Second
 )
 
-var errWatchEnded = errors.New("the member ended the watch")
+var (
+	errWatchEnded   = errors.New("the member ended the watch")
+	errLookingAgain = errors.New("looking again for the objects that were left out")
+)
 
 // feed lists and then watches one type in one member, in one namespace or in all.
 type feed struct {
@@ -51,6 +55,12 @@ type feed struct {
 	skipped  int      // objects left out since the list began
 	reason   error    // why the last one was
 	warnings []string // of the list's and the watch's replies
+	polled   bool     // the lists have no version to watch from
+	room     room
+
+	// Guarded by typ.mu.
+	followed Status // by the list and the watch alone; zero until they have begun
+	overdue  error  // why it is in doubt whether the type can still be read
 
 	// mu orders the watch's changes to the store with those that writes make ahead of it.
 	mu      sync.Mutex
@@ -98,26 +108,37 @@ func runFeeds(ctx context.Context, owner *follower, conn *member.Conn, namespace
 // Only a watch that ran out on schedule is resumed. Any other end may hide a restored etcd, whose
 // versions repeat with other content, or an edited CRD, whose defaults change content at the same
 // version. Listing again costs little, since only differences reach the store.
-func (f *feed) follow(ctx context.Context) error {
+func (f *feed) follow(ctx context.Context) (err error) {
 	ctx, f.interrupt = context.WithCancelCause(ctx)
-	defer f.interrupt(nil)
+	defer func() {
+		err = cmp.Or(context.Cause(ctx), err)
+		f.interrupt(nil)
+	}()
 	f.decoder = f.newDecoder(ctx)
 	began := time.Now()
 	version, err := f.list(ctx)
 	if err != nil {
 		return fmt.Errorf("list: %w", err)
 	}
-	f.cursor, f.current = version, true
+	f.cursor, f.current, f.polled = version, version != "", version == ""
 	defer f.retire()
 	if err := f.settleOwed(ctx, began); err != nil {
 		return fmt.Errorf("list: %w", err)
 	}
+	if f.polled {
+		return f.poll(ctx)
+	}
+	check := f.checkLists(ctx)
+	defer check.stop()
 	for {
-		if err := f.watch(ctx); err != nil {
+		if err := f.watch(ctx, check); err != nil {
+			if ctx.Err() == nil {
+				f.conn.Doubt()
+			}
 			return fmt.Errorf("watch: %w", err)
 		}
-		if f.skipped > 0 {
-			return errors.New("looking again for the objects that were left out")
+		if f.skipped > 0 || f.room.lacking() {
+			return errLookingAgain
 		}
 		current, err := f.currentVersion(ctx)
 		if err != nil {
@@ -144,14 +165,16 @@ func (f *feed) retire() {
 	f.update(func() { delete(f.watching, f.namespace) })
 }
 
-// list makes the store equal to a fresh list, and returns its version. Nothing is deleted before
-// the last page.
+// list makes the store equal to a fresh list, and returns its version, which is empty for a type
+// that has none. Nothing is deleted before the last page.
 func (f *feed) list(ctx context.Context) (version string, err error) {
 	slot, err := f.takeSlot(ctx)
 	if err != nil {
 		return "", err
 	}
 	defer slot.release()
+	f.skipped = 0
+	defer f.room.listing()()
 	s, cluster := f.typ.Store, f.member.Cluster
 	unseen := map[object.Key]*store.Entry{}
 	for _, e := range s.Entries(cluster) {
@@ -160,6 +183,13 @@ func (f *feed) list(ctx context.Context) (version string, err error) {
 		}
 	}
 	batch := make([]object.Object, 0, storeBatch)
+	flush := func() {
+		f.showColumns()
+		if !s.Put(cluster, batch...) {
+			f.room.lack(cluster)
+		}
+		batch = batch[:0]
+	}
 	each := func(draft *object.Object, err error) error {
 		if !f.accept(draft, err) {
 			return nil
@@ -170,9 +200,7 @@ func (f *feed) list(ctx context.Context) (version string, err error) {
 			return nil
 		}
 		if batch = append(batch, f.decoder.Pack()); len(batch) == storeBatch {
-			f.showColumns()
-			s.Put(cluster, batch...)
-			batch = batch[:0]
+			flush()
 		}
 		return nil
 	}
@@ -181,7 +209,8 @@ func (f *feed) list(ctx context.Context) (version string, err error) {
 		if err != nil {
 			return "", err
 		}
-		if version = meta.ResourceVersion; meta.Continue == "" {
+		// Once nothing fits, further pages can only show which of the stored objects are left.
+		if version = meta.ResourceVersion; meta.Continue == "" || f.room.lacking() && len(unseen) == 0 {
 			break
 		}
 		if meta.Continue == query.Get("continue") {
@@ -189,11 +218,12 @@ func (f *feed) list(ctx context.Context) (version string, err error) {
 		}
 		query.Set("continue", meta.Continue)
 	}
-	if version == "" {
+	if version != "" {
+		f.versioned.Store(true)
+	} else if f.hasVersions() {
 		return "", errors.New("the list has no resource version")
 	}
-	f.showColumns()
-	s.Put(cluster, batch...)
+	flush()
 	f.delete(slices.Collect(maps.Keys(unseen)))
 	return version, nil
 }
@@ -212,7 +242,7 @@ func (f *feed) accept(draft *object.Object, err error) bool {
 }
 
 // watch applies events to the store. It returns nil only if the watch ran out on schedule.
-func (f *feed) watch(ctx context.Context) error {
+func (f *feed) watch(ctx context.Context, check *listCheck) error {
 	timeout := wait.Jitter(f.typ.cache.opts.WatchTimeout, 1)
 	if f.skipped > 0 {
 		timeout = partialRetry
@@ -236,7 +266,10 @@ func (f *feed) watch(ctx context.Context) error {
 			return errWatchEnded
 		case err != nil && !object.Skipped(err):
 			return err
-		case event.Type == watch.Bookmark && err == nil, f.accept(event.Object, err):
+		case event.Type == watch.Bookmark && err == nil:
+			f.apply(event) // a watch cache that has lost its storage still sends these
+		case f.accept(event.Object, err):
+			check.heard()
 			f.apply(event)
 		case f.skipped == 1 || f.skipped%pageSize == 0:
 			f.following()
@@ -250,9 +283,12 @@ func (f *feed) apply(event object.Event) {
 	switch {
 	case f.passedLocked(event), event.Type == watch.Bookmark:
 	case event.Type == watch.Deleted:
+		if f.room.lacking() && f.typ.entry(f.member, event.Object.Namespace(), event.Object.Name()) == nil {
+			f.room.shrunk.Store(true)
+		}
 		f.typ.Store.DeleteAs(f.decoder.PackAside())
-	default:
-		f.typ.Store.Put(f.member.Cluster, f.decoder.PackAside())
+	case !f.typ.Store.Put(f.member.Cluster, f.decoder.PackAside()):
+		f.refused()
 	}
 	if event.Version != "" {
 		f.cursor = event.Version
@@ -291,7 +327,7 @@ func (f *feed) setStatusLocked(state fleet.SyncState, message string) {
 	if status.State != state {
 		status.State, status.Since = state, time.Now()
 	}
-	status.Message = message
+	status.Message, status.OverLimit = message, false
 	f.feeds[f.namespace] = status
 }
 
@@ -299,12 +335,38 @@ func (f *feed) following() {
 	f.update(func() {
 		f.gone = false
 		f.typ.setWarningsLocked(f.follower, f.warnings)
-		if f.skipped == 0 {
-			f.setStatusLocked(fleet.Synced, "")
-		} else {
-			f.setStatusLocked(fleet.Partial, fmt.Sprintf("%d left out: %v", f.skipped, f.reason))
+		if f.followed = (Status{State: fleet.Synced}); f.skipped > 0 {
+			f.followed = Status{State: fleet.Partial, Message: fmt.Sprintf("%d left out: %v", f.skipped, f.reason)}
 		}
+		f.publishLocked()
 	})
+}
+
+// publishLocked sets the status of a feed that runs.
+func (f *feed) publishLocked() {
+	switch {
+	case f.followed.State == "":
+	case f.overdue != nil:
+		f.setStatusLocked(fleet.Stale, f.overdue.Error())
+	case f.room.lacking():
+		f.setStatusLocked(fleet.Partial, fmt.Sprintf("some are left out: the cluster's objects of all types may take %d bytes (--max-cluster-bytes)", f.member.MaxBytes))
+		status := f.feeds[f.namespace]
+		status.OverLimit = true
+		f.feeds[f.namespace] = status
+	default:
+		f.setStatusLocked(f.followed.State, f.followed.Message)
+	}
+}
+
+// doubt makes the feed stale without ending it, or for nil takes that back.
+func (f *feed) doubt(cause error) {
+	f.typ.mu.Lock()
+	defer f.typ.mu.Unlock()
+	if cause != nil || f.overdue != nil {
+		f.overdue = cause
+		f.publishLocked()
+		f.typ.noteLocked(f.follower)
+	}
 }
 
 func (f *feed) failed(err error) {

@@ -38,6 +38,8 @@ type follower struct {
 	scopedAt time.Time
 	columns  *object.Columns
 
+	versioned atomic.Bool // a list has had a resource version
+
 	// Only run uses these.
 	running map[string]*task
 	conn    *member.Conn

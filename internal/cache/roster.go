@@ -21,6 +21,8 @@ type Member struct {
 	*store.Cluster
 	Link *member.Member
 
+	paced pacedFeeds
+
 	// What the cache last took from Link. Guarded by Cache.mu.
 	spec *clusterv1alpha1.Cluster
 	apis *member.APIs
@@ -57,6 +59,7 @@ func (c *Cache) updateRosterLocked() (differs bool) {
 		state, m := link.State(), old.Get(link.Name())
 		if m == nil || m.Link != link {
 			m = &Member{Cluster: store.NewCluster(link.Name(), state.Cluster.Labels), Link: link}
+			m.MaxBytes = c.opts.MaxClusterBytes
 		} else if !maps.Equal(m.Labels(), state.Cluster.Labels) {
 			c.relabels.apply(c.clock, m.Cluster, state.Cluster.Labels)
 			relabelled = true

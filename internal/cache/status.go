@@ -21,6 +21,8 @@ type Status struct {
 	Since time.Time
 	// Behind means that the cache lacks a write that was made through this gateway.
 	Behind bool
+	// OverLimit means that the state is Partial because the cluster is at Options.MaxClusterBytes.
+	OverLimit bool
 }
 
 // HasData reports whether a list has been stored, true or last known.

@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
@@ -77,5 +78,35 @@ func silentWatch() http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
 		_ = http.NewResponseController(w).Flush()
 		<-req.Context().Done()
+	}
+}
+
+func TestFeedLeavesOutWhatIsPastAClustersLimit(t *testing.T) {
+	t.Parallel()
+	ns, front := newNamespace(t), west.NewFront(t, "")
+	path := "/api/v1/namespaces/" + ns + "/podtemplates"
+	script(t, front, "podtemplates", itemText(ns, "fits", 1, noise(600<<10)), itemText(ns, "too-much", 1, noise(600<<10)))
+	g := ownGateway(t, eastAnd(front.Context()), "--max-cluster-bytes=1Mi")
+
+	awaitGap(t, fleetView(g), path, "west", "fits@west")
+	httpGet(t, fleetView(g, "/strict"), path).status(t, 503, "west")
+	front.Handle(fleettest.Path(path+"/too-much"), answering(itemText(ns, "too-much", 1, "")))
+	noError(t, httpGet(t, fleetView(g), path+"/too-much@west").expect(200)) // from the member
+	noError(t, httpGet(t, fleetView(g, "/strict"), path+"?labelSelector="+fleet.ClusterLabel+"=east").lists())
+	noError(t, mentions(fmt.Sprint(cachedType(t, g, "podtemplates").Clusters), "--max-cluster-bytes"))
+}
+
+func TestResourceRegistryKeepsATypeWithoutVersions(t *testing.T) {
+	t.Parallel()
+	ns, group, front := newNamespace(t), uniqueName("stats")+".example.test", west.NewFront(t, "")
+	addWidgetType(t, west, group, "v1")
+	front.Handle(fleettest.Lists("widgets"), answering(`{"kind":"WidgetList","metadata":{},"items":[{"metadata":{"namespace":"`+ns+`","name":"w"}}]}`))
+	g := ownGateway(t, []fleettest.Context{front.Context()})
+	g.Kubectl(t, fleet.GatewayContext).Input(registryOf("stats", "{}", "{apiVersion: "+group+"/v1, kind: Widget}")).Run(t, "create", "-f", "-")
+
+	awaitRegistry(t, g, "stats", "west Widget Synced")
+	awaitWhole(t, fleetView(g, "/strict"), "/apis/"+group+"/v1/widgets", "w@west")
+	if watches := front.Calls(fleettest.Watches("widgets")); len(watches) > 0 {
+		t.Errorf("got the watches %v, which have no version to start from", watches)
 	}
 }

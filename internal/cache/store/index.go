@@ -57,6 +57,7 @@ func (x *index) add(e *Entry) {
 	}
 	sh.Objects++
 	sh.Bytes += e.size()
+	e.Cluster.bytes.Add(e.size())
 	x.namespaces[e.Namespace()]++
 }
 
@@ -95,6 +96,7 @@ func (x *index) remove(e *Entry) {
 		delete(sh.groups, g.labels)
 	}
 	sh.Bytes -= e.size()
+	e.Cluster.bytes.Add(-e.size())
 	if sh.Objects--; sh.Objects == 0 {
 		delete(x.shards, e.Cluster)
 	}

@@ -22,9 +22,16 @@ var ErrExpired = errors.New("the version is older than the history")
 // Cluster is the identity of a member. Entries point to it, so that the events of a removed
 // cluster can still be matched against its last labels.
 type Cluster struct {
-	Name   string
+	Name string
+	// MaxBytes bounds Bytes, unless it is zero. It must be set before the first Put.
+	MaxBytes int64
+
 	labels atomic.Pointer[labels.Set]
+	bytes  atomic.Int64
 }
+
+// Bytes returns what the cluster's current objects take in all stores.
+func (c *Cluster) Bytes() int64 { return c.bytes.Load() }
 
 // NewCluster returns a cluster with the given labels, which nobody may change afterwards.
 func NewCluster(name string, set labels.Set) *Cluster {
@@ -83,22 +90,34 @@ func New(clock *Clock, budget *Budget) *Store {
 	}
 }
 
-// Close gives the store's history back to the budget. Nothing may change the store afterwards.
+// Close gives the store's history back to the budget, and its objects' bytes to their clusters.
+// Nothing may change the store afterwards.
 func (s *Store) Close() {
+	s.mu.RLock()
+	for cluster, shard := range s.index.shards {
+		cluster.bytes.Add(-shard.Bytes)
+	}
+	s.mu.RUnlock()
 	s.Forget(s.clock.Now())
 	s.history.budget.stores.Add(-1)
 }
 
 // Put records the current state of some objects of one cluster. A state that the store holds
-// already makes no event. An object with another UID is deleted and added.
-func (s *Store) Put(cluster *Cluster, objects ...object.Object) {
+// already makes no event. An object with another UID is deleted and added. Put reports false
+// if it has left out a state that would take the cluster past its MaxBytes.
+func (s *Store) Put(cluster *Cluster, objects ...object.Object) (all bool) {
 	entries := make([]*Entry, len(objects))
 	for i := range objects {
 		entries[i] = &Entry{Object: objects[i], Cluster: cluster}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	all = true
 	for _, e := range entries {
+		if !s.fitsLocked(e) {
+			all = false
+			continue
+		}
 		s.frozen = nil
 		old, _ := s.tree.ReplaceOrInsert(e)
 		if old != nil {
@@ -117,6 +136,17 @@ func (s *Store) Put(cluster *Cluster, objects ...object.Object) {
 		e.Version = s.clock.Tick()
 		s.recordLocked(Event{Version: e.Version, Prev: old, Cur: e})
 	}
+	return all
+}
+
+// fitsLocked lets each other store that is changed at this moment pass the bound by one object.
+func (s *Store) fitsLocked(e *Entry) bool {
+	room := e.Cluster.MaxBytes - e.Cluster.Bytes()
+	if e.Cluster.MaxBytes == 0 || e.size() <= room {
+		return true
+	}
+	old, held := s.tree.Get(e)
+	return held && e.size()-old.size() <= max(room, 0)
 }
 
 // SameState reports whether two readings show the same content at the same member's version.
