@@ -109,5 +109,6 @@ func (a *api) identify(ctx context.Context) (string, error) {
 	case json.NewDecoder(io.LimitReader(resp.Body, maxReplyBytes)).Decode(&namespace) != nil || namespace.UID == "":
 		return "", fmt.Errorf("read the namespace %s, which identifies the cluster: its API server answered %s", metav1.NamespaceSystem, resp.Status)
 	}
-	return string(namespace.UID), nil
+	a.spec.ClusterUID = string(namespace.UID) // the next connection serves no other cluster
+	return a.spec.ClusterUID, nil
 }

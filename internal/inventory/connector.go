@@ -36,6 +36,8 @@ type inputs struct {
 	cluster              *clusterv1alpha1.Cluster
 	secret, impersonator *corev1.Secret
 	problem, uid         string
+	// hidden is the fingerprint of the connection over which the cluster will not show its UID.
+	hidden string
 
 	// For a mirror that has its entry's connection:
 	entry       entryKey
@@ -58,7 +60,7 @@ func (c *connector) pass() {
 	for _, cluster := range s.clusters {
 		last := c.applied[cluster.Name]
 		if r := p.mirrors[cluster.UID]; r == nil {
-			members[cluster.Name] = c.applyRegistered(cluster, p.claims[registeredKey(cluster)].expectedUID(), last)
+			members[cluster.Name] = c.applyRegistered(cluster, p.claims[registeredKey(cluster)], last)
 		} else if now := c.applyMirror(p, s.view, r, last); now.cluster != nil {
 			members[cluster.Name] = now
 		}
@@ -186,7 +188,10 @@ func (c *connector) applyEntry(r *record, entry *claim, withheld bool, last appl
 	if now.uid = r.UID; isPrimary && !r.group.undecided {
 		now.uid = cmp.Or(entry.UID, r.UID) // a rebuilt cluster need not wait for the leader's write
 	}
-	spec := member.Spec{Cluster: r.cluster, Config: entry.entry.Config, Fingerprint: now.fingerprint, ClusterUID: now.uid, Withheld: withheld}
+	spec := member.Spec{Cluster: r.cluster, Config: entry.entry.Config, Fingerprint: now.fingerprint, ClusterUID: now.uid, Clone: entry.Clone != "", Withheld: withheld}
+	if spec.HidesUID = entry.answer.Outcome == identify.Hidden; spec.HidesUID {
+		now.hidden = now.fingerprint
+	}
 	if spec.Config == nil {
 		spec.Err = errors.New(now.problem)
 	} else if withheld && entry.answer.Outcome == identify.Failed {
@@ -210,8 +215,11 @@ func (c *connector) applyUnusable(r *record, last applied, problem string) appli
 	return c.apply(inputs{cluster: r.cluster, problem: problem}, member.Spec{Cluster: r.cluster, Err: errors.New(problem)})
 }
 
-func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, uid string, last applied) applied {
-	now := inputs{cluster: cluster, uid: uid}
+func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, claim *claim, last applied) applied {
+	now := inputs{cluster: cluster, uid: claim.expectedUID()}
+	if claim.answer.Outcome == identify.Hidden {
+		now.hidden = claim.answer.Fingerprint
+	}
 	var err error
 	if now.secret, err = c.secret(cluster.Spec.SecretRef); err == nil {
 		now.impersonator, err = c.secret(cluster.Spec.ImpersonatorSecretRef)
@@ -222,9 +230,10 @@ func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, uid string
 	if now.same(last.inputs) {
 		return applied{now, last.spec}
 	}
-	spec := member.Spec{Cluster: cluster, ClusterUID: uid, Err: err}
+	spec := member.Spec{Cluster: cluster, ClusterUID: now.uid, Clone: claim.Clone != "", Err: err}
 	if err == nil {
 		spec.Err = c.configure(&spec, now)
+		spec.HidesUID = now.hidden != "" && now.hidden == spec.Fingerprint
 	}
 	return c.apply(now, spec)
 }
@@ -232,7 +241,7 @@ func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, uid string
 func (c *connector) configure(spec *member.Spec, in inputs) (err error) {
 	if in.cluster.UsesAgent() {
 		// The agent knows what its credential may do, and decides whether administrators act as it.
-		spec.Config, spec.ImpersonateAdministrators = c.opts.Tunnels.Config(in.cluster.UID), true
+		spec.Config, spec.Tunnelled, spec.ImpersonateAdministrators = c.opts.Tunnels.Config(in.cluster.UID), true, true
 		return nil
 	}
 	if spec.Config, err = client.RESTConfig(in.cluster, in.secret); err != nil {

@@ -190,7 +190,7 @@ func TestStatus(t *testing.T) {
 
 func TestGatewayIsNeverItsOwnMember(t *testing.T) {
 	r, own, f := newRig(t, 0), newStub(t), make(feed)
-	r.restart(Options{Sources: []source.Source{f}, Self: Self{Address: netip.MustParseAddrPort(strings.TrimPrefix(own.URL, "http://"))}})
+	r.restart(Options{Sources: []source.Source{f}, Self: Self{Address: netip.MustParseAddrPort(strings.TrimPrefix(own.URL, "https://"))}})
 	r.create(metav1.ObjectMeta{Name: "loop"}, clusterv1alpha1.ClusterSpec{APIEndpoint: own.URL + "/fleet"})
 	f <- []source.Entry{entryAt("a", "fleet", own.URL+"/fleet"), entryAt("a", "east", newStub(t).URL)}
 	r.awaitCluster("loop", readyIs("StatusCollectionFailed", "this gateway"))

@@ -22,6 +22,9 @@ func registeredClaim(cluster *clusterv1alpha1.Cluster, s *snapshot) *claim {
 	}
 	if answer, asked := s.answers[c.key]; asked {
 		c.answer = answer
+		if c.shown() && cluster.Spec.ID != "" && answer.UID != cluster.Spec.ID {
+			c.answer = identify.Answer{Outcome: identify.Failed} // it does not serve, so it stands for no other cluster
+		}
 	} else if cluster.UsesAgent() && cluster.Spec.ID != "" {
 		c.answer = identify.Answer{Outcome: identify.Shown, UID: cluster.Spec.ID} // no other cluster's agent is admitted
 	}

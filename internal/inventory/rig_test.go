@@ -149,7 +149,7 @@ func (r *rig) state(name string) *member.State {
 
 func (r *rig) create(meta metav1.ObjectMeta, spec clusterv1alpha1.ClusterSpec) {
 	r.Helper()
-	spec.SyncMode = clusterv1alpha1.Push
+	spec.SyncMode, spec.InsecureSkipTLSVerification = clusterv1alpha1.Push, true
 	_, err := r.registry.Clusters().Create(r.Context(), &clusterv1alpha1.Cluster{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{})
 	r.must(err)
 }
@@ -181,7 +181,7 @@ func (f feed) Run(ctx context.Context, publish func([]source.Entry)) {
 func entryAt(file, name, endpoint string) source.Entry {
 	return source.Entry{
 		ID: file + "#" + name, Name: name, Endpoint: endpoint, Fingerprint: endpoint,
-		Config: &rest.Config{Host: endpoint, BearerToken: "from-source"},
+		Config: &rest.Config{Host: endpoint, BearerToken: "from-source", TLSClientConfig: rest.TLSClientConfig{Insecure: true}},
 	}
 }
 
@@ -201,7 +201,7 @@ type stub struct {
 
 func newStub(t *testing.T) *stub {
 	s := &stub{}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		s.mu.Lock()
 		s.seen = append(s.seen, req.Header.Get("Authorization"))
 		uid, gate, failing := s.uid, s.gate, s.failing

@@ -70,6 +70,8 @@ func TestARealAPIServer(t *testing.T) {
 		check(t, errors.Join(err, equal(code, http.StatusForbidden)))
 	})
 
+	t.Run("impersonation is proved", func(t *testing.T) { proveImpersonationBehindFronts(t, east) })
+
 	t.Run("a delete without a body works", func(t *testing.T) {
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "/api/v1/namespaces", strings.NewReader(`{"metadata":{"name":"n"}}`))
 		check(t, err)

@@ -43,8 +43,12 @@ func (m *Member) Check(ctx context.Context) fleet.Check {
 	if state := m.actual.Load(); state.Conn == nil {
 		*reachable = failed("no connection can be made: "+state.Health.Message, "correct the Cluster, its Secret or its entry in the source")
 	} else if c := state.Conn; c.checkConnection(ctx, reachable, secure, credential) {
+		c.Doubt()
 		if *credential = c.checkCredentials(ctx); credential.Outcome != fleet.Failed {
 			*list, *impersonate = c.checkList(ctx), c.checkImpersonation(ctx)
+			if err := errors.Join(c.stored.confirmCluster(ctx, true), c.impersonator.confirmCluster(ctx, true)); err != nil {
+				*reachable = failed(describe(err), "make sure that the address and the credentials lead to this cluster, and that it answers a get of the namespace kube-system")
+			}
 		}
 	}
 	if shown := m.State(); shown.Conn == nil && shown.Health.Reason == ReasonUnusable && reachable.Outcome == fleet.Passed {
@@ -211,7 +215,24 @@ func (c *Conn) checkList(ctx context.Context) fleet.Finding {
 	return failed("may not list and watch pods in all namespaces", fix)
 }
 
+// checkImpersonation tests that callers' identities arrive, and then that the credential may state them.
 func (c *Conn) checkImpersonation(ctx context.Context) fleet.Finding {
+	const fix = "reach the API server directly or through an agent, or have the proxy pass the Impersonate headers on"
+	switch err := c.confirmImpersonation(ctx, 0, true); {
+	case isRefutation(err):
+		return failed(err.Error()+"; only administrators can use the cluster", fix)
+	case err != nil:
+		return unanswered(err)
+	}
+	if c.impersonator == nil {
+		if err := c.confirmImpersonation(ctx, allParts, true); isRefutation(err) {
+			return failed(err.Error()+"; callers who have a UID or extras are refused", fix+"; impersonatorSecretRef sends only names and groups")
+		}
+	}
+	return c.checkRightToImpersonate(ctx)
+}
+
+func (c *Conn) checkRightToImpersonate(ctx context.Context) fleet.Finding {
 	via, what := c.impersonator, "users, groups and serviceaccounts"
 	wanted := []authorizationv1.ResourceAttributes{
 		{Verb: "impersonate", Resource: "users"}, {Verb: "impersonate", Resource: "groups"}, {Verb: "impersonate", Resource: "serviceaccounts"},

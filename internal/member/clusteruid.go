@@ -50,19 +50,22 @@ func (c *Conn) clusterUID(ctx context.Context) (string, error) {
 func (c *Conn) askUID(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.opts.ProbeTimeout)
 	defer cancel()
-	uid, err := c.readKubeSystem(ctx)
+	uid, err := c.stored.readKubeSystem(ctx)
 	if err == nil && uid == "" {
 		// A starting API server refuses everything, and may not have made the namespace. So only a
 		// refusal that follows a passed check counts.
 		if _, err = c.probe(ctx); err == nil {
-			uid, err = c.readKubeSystem(ctx)
+			uid, err = c.stored.readKubeSystem(ctx)
 		}
+	}
+	if want := c.expected.Load(); uid != "" && (want == nil || want.uid == uid) {
+		c.shownUID.CompareAndSwap(nil, &uid)
 	}
 	return uid, err
 }
 
-func (c *Conn) readKubeSystem(ctx context.Context) (string, error) {
-	r, err := c.getSmall(ctx, kubeSystemPath, http.Header{"Accept": {"application/json"}})
+func (l *link) readKubeSystem(ctx context.Context) (string, error) {
+	r, err := l.getSmall(ctx, kubeSystemPath, http.Header{"Accept": {"application/json"}})
 	switch {
 	case err != nil:
 		return "", err

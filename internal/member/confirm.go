@@ -3,35 +3,58 @@ package member
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/http/httptrace"
 	"strings"
 	"sync/atomic"
+	"time"
 )
 
-// errOtherCluster means that the member's address shows another UID than Spec.ClusterUID.
-var errOtherCluster = errors.New("its address now leads to another cluster, or to a rebuilt one")
+// A tunnel, a DNS name or a load balancer can come to lead elsewhere without an outage. So what a Conn
+// relies on is confirmed after each new network connection, and again when that has grown old.
+
+const (
+	// confirmedFor is how long requests rely on a confirmation while no connection is made.
+	confirmedFor = 15 * time.Second
+	// refutedFor is how long they are refused without a new question.
+	refutedFor = 2 * time.Second
+)
 
 // unconfirmedError holds back a request before any of it is sent, or a read's reply.
 type unconfirmedError struct{ error }
 
 func (e unconfirmedError) Unwrap() error { return e.error }
 
-// confirmation keeps a Conn to one cluster. A tunnel, a DNS name or a load balancer can come to lead
-// to another without an outage, but not without a new network connection.
+// refutation is a member's clear answer that something does not hold. Any other error is no answer.
+type refutation struct{ error }
+
+func (e refutation) Unwrap() error { return e.error }
+
+func isRefutation(err error) bool { return errors.As(err, new(refutation)) }
+
+// confirmation is the state of one question about where a link leads.
 type confirmation struct {
-	uid  atomic.Pointer[string] // nil if any cluster will do
-	last atomic.Pointer[sighting]
-	turn chan struct{} // held while the cluster is asked
+	last atomic.Pointer[outcome]
+	turn chan struct{} // held while the member is asked
 }
 
-// sighting is the outcome of one question for the UID.
-type sighting struct {
-	// want is the confirmation's uid, and dialled the count of network connections, when it was asked.
-	want    *string
-	dialled uint64
-	err     error
+func newConfirmation() *confirmation { return &confirmation{turn: make(chan struct{}, 1)} }
+
+// outcome is the result of asking once.
+type outcome struct {
+	occasion
+	at  time.Time
+	err error
+}
+
+// occasion holds all that makes an outcome void when it changes.
+type occasion struct {
+	want            *expectation
+	dialled, doubts uint64
+}
+
+func (o *outcome) covers(now occasion) bool {
+	return o != nil && o.want == now.want && o.dialled >= now.dialled && o.doubts >= now.doubts
 }
 
 // separateKey marks the context of a request that gets a network connection of its own, which needs no confirmation.
@@ -39,30 +62,26 @@ type separateKey struct{}
 
 func isSeparate(ctx context.Context) bool { return ctx.Value(separateKey{}) != nil }
 
-// expect sets the UID that c must lead to. c may be nil.
-func (c *Conn) expect(uid string) {
-	if c == nil {
-		return
+// Doubt has c confirm again where it leads before the next request. It is for a stream that broke off,
+// which is all that shows when a proxy changes servers behind an open connection.
+func (c *Conn) Doubt() { c.doubts.Add(1) }
+
+func (c *Conn) occasion(want *expectation) occasion {
+	now := occasion{want: want, doubts: c.doubts.Load()}
+	if !c.tunnelled { // an agent looks after its own network connections
+		now.dialled = c.sockets.dialled.Load()
 	}
-	switch old := c.confirmation.uid.Load(); {
-	case uid == "":
-		c.confirmation.uid.Store(nil)
-	case old == nil || *old != uid:
-		c.confirmation.uid.Store(&uid)
-	}
+	return now
 }
 
-// confirm asks for the UID if a network connection has been made since it last did. A cluster that
-// hides its UID passes. With again, a question that did not pass is repeated.
-func (c *Conn) confirm(ctx context.Context, again bool) error {
-	state := &c.confirmation
-	want, dialled, before := state.uid.Load(), c.sockets.dialled.Load(), state.last.Load()
-	covers := func(s *sighting) bool { return s != nil && s.want == want && s.dialled >= dialled }
-	switch {
-	case want == nil:
-		return nil
-	case covers(before) && (before.err == nil || !again):
-		return before.err
+// settle returns the outcome of ask, which it calls only if the last one no longer stands. With
+// recent, age alone can bring that about.
+func (c *Conn) settle(ctx context.Context, state *confirmation, want *expectation, recent bool, ask func(context.Context) error) error {
+	now, before := c.occasion(want), state.last.Load()
+	if before.covers(now) {
+		if before.err == nil && (!recent || time.Since(before.at) < confirmedFor) || before.err != nil && isRefutation(before.err) && time.Since(before.at) < refutedFor {
+			return before.err
+		}
 	}
 
 	select {
@@ -71,57 +90,51 @@ func (c *Conn) confirm(ctx context.Context, again bool) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if last := state.last.Load(); last != before && covers(last) {
+	last := state.last.Load()
+	if last != before && last.covers(now) {
 		return last.err
 	}
 	// The question must not inherit the hooks of the request that waits for it.
-	asking, cancel := context.WithCancel(c.life)
+	asking, cancel := context.WithTimeout(c.life, c.opts.ProbeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	s := &sighting{want: want, dialled: c.sockets.dialled.Load()}
-	if c.sockets.count() > 1 {
+	next := &outcome{occasion: c.occasion(want)}
+	if c.sockets.count() > 1 && (last == nil || last.err != nil || last.dialled != next.dialled) {
 		// An older connection may still lead where the address used to.
 		asking = context.WithValue(asking, separateKey{}, true)
 	}
-	uid, err := c.askUID(asking)
-	if ctx.Err() != nil {
+	if next.err = ask(asking); ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if s.err = err; uid != "" && uid != *want {
-		s.err = fmt.Errorf("%w: kube-system has the UID %s, not %s", errOtherCluster, uid, *want)
-		if isSeparate(asking) {
-			c.sockets.closeAll() // so that ClusterUID sees the same
-		}
-	}
-	state.last.Store(s)
-	return s.err
+	next.at = time.Now()
+	state.last.Store(next)
+	return next.err
 }
 
-// sendConfirmed lets no write or upgrade go to a cluster that has not passed confirm. A read is sent,
-// and its reply dropped if the cluster is known to be another.
-func (c *Conn) sendConfirmed(req *http.Request, send func(*http.Request) (*http.Response, error)) (*http.Response, error) {
+// sendConfirmed sends nothing unless confirm passes. If the request makes a network connection,
+// confirm must pass again: before a write or an upgrade goes there, or before a read's reply is used.
+func sendConfirmed(req *http.Request, confirm func(ctx context.Context, recent bool) error, send func(*http.Request) (*http.Response, error)) (*http.Response, error) {
 	ctx := req.Context()
+	if err := confirm(ctx, true); err != nil {
+		closeBody(req)
+		return nil, unconfirmedError{err}
+	}
 	if changesNothing(req) {
 		resp, err := send(req)
 		if err != nil {
 			return nil, err
 		}
-		if err := c.confirm(ctx, false); errors.Is(err, errOtherCluster) {
+		if err := confirm(ctx, false); err != nil {
 			_ = resp.Body.Close()
-			c.hint()
 			return nil, unconfirmedError{err}
 		}
 		return resp, nil
 	}
 
-	refusal := c.confirm(ctx, true)
-	if refusal != nil {
-		closeBody(req)
-		return nil, unconfirmedError{refusal}
-	}
-	// The request may make a network connection itself. net/http calls this before it writes there.
+	// net/http calls this before it writes to the connection.
+	var refusal error
 	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
-		if refusal = c.confirm(ctx, false); refusal != nil {
+		if refusal = confirm(ctx, false); refusal != nil {
 			_ = got.Conn.Close()
 		}
 	}}
@@ -132,7 +145,8 @@ func (c *Conn) sendConfirmed(req *http.Request, send func(*http.Request) (*http.
 	return resp, err
 }
 
-// changesNothing reports whether req is a read, or a review of someone's rights.
+// changesNothing reports whether req is a read of the API, or a review of someone's rights.
 func changesNothing(req *http.Request) bool {
-	return isRead(req.Method) && upgradeProtocol(req.Header) == "" || strings.HasPrefix(req.URL.Path, "/apis/authorization.k8s.io/")
+	return isRead(req.Method) && upgradeProtocol(req.Header) == "" && !toWorkload(req.URL) ||
+		strings.HasPrefix(req.URL.Path, "/apis/authorization.k8s.io/")
 }

@@ -28,7 +28,7 @@ func newChangeable(t *testing.T, h2 bool) *changeable {
 	c := &changeable{}
 	c.answer.Store(new("first"))
 	c.server = newServer(t, h2, func(w http.ResponseWriter, req *http.Request) bool {
-		if req.Method != http.MethodGet || req.Header.Get("Upgrade") != "" {
+		if req.Method != http.MethodGet && req.URL.Path != selfReviewPath || req.Header.Get("Upgrade") != "" {
 			c.changes.Add(1)
 		}
 		if req.URL.Path != "/api/v1/namespaces/kube-system" {
@@ -80,7 +80,7 @@ func TestANewNetworkConnectionMustLeadToTheSameCluster(t *testing.T) {
 			{http.MethodGet, "second", upgrade, false},
 			{http.MethodGet, "second", nil, false},
 			{http.MethodDelete, "500", nil, false},
-			{http.MethodGet, "500", nil, true},
+			{http.MethodGet, "500", nil, false},
 			{http.MethodDelete, "403", nil, true},
 			{http.MethodDelete, "first", nil, true},
 		} {
@@ -143,6 +143,6 @@ func TestAMemberIsReadyOnlyAsTheClusterThatIsExpected(t *testing.T) {
 	s.become("second")
 	awaitReason(t, m, member.ReasonOtherCluster)
 	spec.ClusterUID = "second"
-	set.Apply(spec)
-	check(t, outcomeOf(t, awaitReason(t, m, member.ReasonReady).Conn, http.MethodDelete, nil))
+	check(t, outcomeOf(t, awaitReason(t, add(set, spec), member.ReasonReady).Conn, http.MethodDelete, nil))
+	check(t, equal(m.State().Removed, true))
 }

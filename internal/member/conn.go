@@ -38,7 +38,15 @@ type Conn struct {
 	namesAdministrators bool
 	sockets             *sockets
 	slots               chan struct{}
-	confirmation        confirmation
+	tunnelled           bool
+
+	server   server
+	expected atomic.Pointer[expectation] // nil if any cluster will do
+	shownUID atomic.Pointer[string]      // the first that the cluster has shown and that was not unexpected
+	proofs   [allParts + 1]proof
+	doubts   atomic.Uint64
+	// rebuild has the member replace c by a new Conn.
+	rebuild func()
 
 	life context.Context
 	end  context.CancelFunc
@@ -60,11 +68,14 @@ func newConn(spec Spec, opts *Options) (*Conn, error) {
 		opts:                opts,
 		namesAdministrators: spec.ImpersonateAdministrators,
 		slots:               make(chan struct{}, opts.MaxInFlight),
-		confirmation:        confirmation{turn: make(chan struct{}, 1)},
+		tunnelled:           spec.Tunnelled,
+		server:              serverOf(spec),
 		hints:               make(chan struct{}, 1),
 		refreshes:           make(chan chan struct{}, 1),
 	}
-	c.expect(spec.ClusterUID)
+	for parts := range c.proofs {
+		c.proofs[parts].confirmation = newConfirmation()
+	}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.sockets = &sockets{life: c.life, limit: opts.MaxConnections, open: map[*socket]struct{}{}}
 
@@ -86,7 +97,7 @@ func newConn(spec Spec, opts *Options) (*Conn, error) {
 
 // fits reports whether c goes to the place, and impersonates in the way, that spec asks for.
 func (c *Conn) fits(spec Spec) bool {
-	return spec.Err == nil && spec.Config != nil && spec.Config.Host == c.stored.config.Host &&
+	return spec.Err == nil && spec.Config != nil && spec.Config.Host == c.stored.config.Host && serverOf(spec) == c.server &&
 		(spec.Impersonator != nil) == (c.impersonator != nil)
 }
 
@@ -122,7 +133,7 @@ func (c *Conn) ActsAsStored(caller user.Info) bool {
 // Own sends a request as the stored credential, outside the in-flight limit. Unless the request
 // sets Accept-Encoding, the reply is compressed on the way from a remote member.
 func (c *Conn) Own(req *http.Request) (*http.Response, error) {
-	resp, err := c.sendConfirmed(req, c.own)
+	resp, err := sendConfirmed(req, c.stored.confirmCluster, c.own)
 	if err == nil && resp.StatusCode == http.StatusUnauthorized {
 		c.hint()
 	}
@@ -158,9 +169,9 @@ func (c *Conn) beStored(header http.Header) error {
 // As sends a request on behalf of a caller, whose own credentials and impersonation are left out.
 //
 // Every error is a StatusError: 429 past the in-flight limit, 502 if the member rejects the
-// gateway's credential, 503 if it cannot be reached, 504 past the request's deadline. Only the 429
-// invites a retry, since nothing was sent. The reply to an accepted upgrade has the code 101 and
-// an io.ReadWriteCloser as its body.
+// gateway's credential, 503 if it cannot be reached, is another cluster or would not see who the
+// caller is, 504 past the request's deadline. Only the 429 invites a retry, since nothing was sent.
+// The reply to an accepted upgrade has the code 101 and an io.ReadWriteCloser as its body.
 func (c *Conn) As(caller user.Info, req *http.Request) (*http.Response, error) {
 	header := outboundHeader(req.Header)
 	via, err := c.identify(header, caller)
@@ -178,7 +189,23 @@ func (c *Conn) As(caller user.Info, req *http.Request) (*http.Response, error) {
 		header["X-Forwarded-For"] = []string{strings.Join(append(header["X-Forwarded-For"], ip), ", ")}
 	}
 
-	resp, err := c.sendConfirmed(req, func(req *http.Request) (*http.Response, error) { return via.send(req, header) })
+	parts, needsProof := c.proofFor(caller)
+	confirm := func(ctx context.Context, recent bool) error {
+		err := c.stored.confirmCluster(ctx, recent)
+		if err != nil && !isRefutation(err) && isHealthCheck(req.URL) {
+			err = nil // it shows no object, and says why the cluster does not answer
+		}
+		if err == nil && via != c.stored {
+			err = via.confirmCluster(ctx, recent)
+		}
+		if err == nil && needsProof {
+			if err = c.confirmImpersonation(ctx, parts, recent); err == nil {
+				c.proofs[parts].use()
+			}
+		}
+		return err
+	}
+	resp, err := sendConfirmed(req, confirm, func(req *http.Request) (*http.Response, error) { return via.send(req, header) })
 	if err != nil {
 		return nil, c.failure(req, err)
 	}
@@ -234,6 +261,10 @@ func IsStream(req *http.Request) bool {
 	}
 	watch, asked := u.Query()["watch"]
 	return asked && watch[0] != "0" && !strings.EqualFold(watch[0], "false")
+}
+
+func isHealthCheck(u *url.URL) bool {
+	return u.Path == "/readyz" || u.Path == "/livez" || u.Path == "/healthz"
 }
 
 // toWorkload reports whether u is under the proxy subresource of a pod, Service or node.

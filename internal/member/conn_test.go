@@ -218,7 +218,7 @@ func TestWritesAreNeverReplayed(t *testing.T) {
 	for _, h2 := range []bool{false, true} {
 		var writes atomic.Int32
 		conn := connect(t, member.Options{}, newServer(t, h2, func(_ http.ResponseWriter, r *http.Request) bool {
-			if r.Method != http.MethodGet {
+			if r.Method != http.MethodGet && r.URL.Path != selfReviewPath {
 				writes.Add(1)
 				panic(http.ErrAbortHandler)
 			}

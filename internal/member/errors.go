@@ -19,10 +19,15 @@ func (e credentialError) Unwrap() error { return e.error }
 
 // failure turns a request that got no reply into a Status for its caller.
 func (c *Conn) failure(req *http.Request, err error) error {
+	if cause, ok := errors.AsType[impersonationError](err); ok {
+		return c.impersonationStatus(cause)
+	}
 	var status *apierrors.StatusError
 	switch {
 	case errors.As(err, &status):
 		return status
+	case isRefutation(err):
+		return apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q cannot be used: %v", c.name, err))
 	case errors.Is(err, errTooManyConnections):
 		return apierrors.NewTooManyRequests(fmt.Sprintf(
 			"cluster %q is at its limit of %d connections (--max-member-connections); try again later", c.name, c.opts.MaxConnections), 1)

@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -66,6 +67,8 @@ func newServer(t *testing.T, h2 bool, first override) *server {
 			_, _ = io.WriteString(w, discoveryOf("", "Current", "pods"))
 		case path == "/apis":
 			_, _ = io.WriteString(w, `{"kind":"APIGroupDiscoveryList"}`)
+		case path == selfReviewPath:
+			answerSelfReview(w, r)
 		case path == "/hold":
 			_ = http.NewResponseController(w).Flush()
 			<-r.Context().Done()
@@ -94,6 +97,21 @@ func newServer(t *testing.T, h2 bool, first override) *server {
 	s.StartTLS()
 	t.Cleanup(s.Close)
 	return s
+}
+
+const selfReviewPath = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+
+func answerSelfReview(w http.ResponseWriter, r *http.Request) {
+	who := authenticationv1.UserInfo{
+		Username: r.Header.Get("Impersonate-User"), UID: r.Header.Get("Impersonate-Uid"), Groups: r.Header["Impersonate-Group"],
+		Extra: map[string]authenticationv1.ExtraValue{},
+	}
+	for name, values := range r.Header {
+		if key, ok := strings.CutPrefix(name, "Impersonate-Extra-"); ok {
+			who.Extra[key] = values
+		}
+	}
+	_ = json.NewEncoder(w).Encode(authenticationv1.SelfSubjectReview{Status: authenticationv1.SelfSubjectReviewStatus{UserInfo: who}})
 }
 
 func discoveryOf(group, freshness string, resources ...string) string {

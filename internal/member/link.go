@@ -35,6 +35,7 @@ type link struct {
 	provider rest.AuthProvider
 	compress bool
 	current  atomic.Pointer[session]
+	cluster  *confirmation // that the link leads to the expected cluster
 
 	mu       sync.Mutex    // guards the rest; not held while a credential is loaded
 	renewing chan struct{} // closed when the running renewal ends
@@ -65,7 +66,7 @@ func newLink(c *Conn, config *rest.Config) (*link, error) {
 	if base.Scheme == "http" && config.Dial == nil && (config.BearerToken+config.BearerTokenFile+config.Username != "" || config.ExecProvider != nil || config.AuthProvider != nil) {
 		return nil, errors.New("the server address is http://, over which the credential would travel in clear text; use an https:// address")
 	}
-	l := &link{conn: c, config: config, base: url.URL{
+	l := &link{conn: c, config: config, cluster: newConfirmation(), base: url.URL{
 		Scheme:  base.Scheme,
 		Host:    base.Host,
 		Path:    strings.TrimRight(base.Path, "/"),

@@ -22,9 +22,9 @@ const (
 	ReasonNotReachable = "ClusterNotReachable"
 	// ReasonCredential means that the gateway's credential is rejected or cannot be obtained.
 	ReasonCredential = "CredentialFailed"
-	// ReasonDiscovery means that the member's APIs have never been read.
+	// ReasonDiscovery means that the member's APIs have never been read, or that it does not say which cluster it is.
 	ReasonDiscovery = "StatusCollectionFailed"
-	// ReasonOtherCluster means that the member's address leads to another cluster than Spec.ClusterUID.
+	// ReasonOtherCluster means that the member's address leads to another cluster than is expected, or may do so.
 	ReasonOtherCluster = "OtherCluster"
 	// ReasonUnusable means that no connection can be built from the member's description.
 	ReasonUnusable = "ClusterUnusable"
@@ -47,8 +47,16 @@ type Spec struct {
 	// Fingerprint stands for the content of both configs: the connection is rebuilt when it changes.
 	Fingerprint string
 	// ClusterUID, if set, is the UID of the cluster's namespace kube-system. It is read again after each
-	// new network connection, and the member serves nothing while it shows another.
+	// new network connection, and the member serves nothing while it shows another. The Cluster's spec.id
+	// goes before it, and must be shown.
 	ClusterUID string
+	// HidesUID says that the cluster has answered over Config, and will not show that UID.
+	HidesUID bool
+	// Clone says that the cluster is known to share that UID with another, so that only its server tells them apart.
+	Clone bool
+	// Tunnelled says that Config leads to an agent. That was admitted for the Cluster's spec.id, and
+	// confirms its own connection to the cluster.
+	Tunnelled bool
 	// Withheld keeps the member's connection from callers and the cache, because it is not known which
 	// cluster it leads to. The member is checked as usual, but is never Ready. Config may then be nil.
 	Withheld bool
@@ -87,7 +95,8 @@ type State struct {
 	Changed <-chan struct{}
 }
 
-// Member is one cluster. A Cluster that is deleted and made again is a new Member.
+// Member is one cluster. A Cluster that is deleted and made again is a new Member, and so is
+// one that has come to stand for another cluster.
 type Member struct {
 	name  string
 	state atomic.Pointer[State]
@@ -95,10 +104,9 @@ type Member struct {
 	actual atomic.Pointer[State]
 
 	// Guarded by the Set's mutex.
-	changed        chan struct{}
-	fingerprint    string
-	withheld       bool
-	withheldReason string
+	changed  chan struct{}
+	spec     Spec
+	identity clusterIdentity
 }
 
 // Name returns the name of the member's Cluster.

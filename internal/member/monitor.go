@@ -23,6 +23,7 @@ const (
 	// hintInterval spaces the checks that hints cause.
 	hintInterval    = time.Second
 	versionInterval = time.Minute
+	renewalTimeout  = 2 * time.Second
 	maxDocument     = 32 << 20
 )
 
@@ -104,9 +105,7 @@ func (m *monitor) check(ctx context.Context, discover bool) {
 		return // says nothing about the member
 	}
 	if err == nil {
-		if other := m.conn.confirm(ctx, true); errors.Is(other, errOtherCluster) {
-			reason, err = ReasonOtherCluster, other
-		}
+		reason, err = m.identify(ctx, state.Health)
 	}
 
 	// Discovery is read from a ready member only: one that is starting lists too few types.
@@ -143,6 +142,29 @@ func (m *monitor) check(ctx context.Context, discover bool) {
 	}
 	if m.publish(reason, message, apis, info) && reason != state.Health.Reason && (state.Health.Probed || err != nil) {
 		klog.FromContext(ctx).Info("Cluster health changed", "cluster", m.member.name, "reason", reason, "message", message)
+	}
+	if err == nil {
+		// A member that is slow about this must not hold up its next check for long.
+		ctx, cancel := context.WithTimeout(ctx, renewalTimeout)
+		defer cancel()
+		m.conn.renewProofs(ctx)
+	}
+}
+
+// identify finds out whether a member that is ready is the cluster that it should be.
+func (m *monitor) identify(ctx context.Context, health Health) (reason string, _ error) {
+	switch err := m.conn.stored.confirmCluster(ctx, false); {
+	case err == nil:
+		return ReasonReady, nil
+	case isRefutation(err):
+		return ReasonOtherCluster, err
+	case isCredentialFailure(err):
+		return ReasonCredential, err
+	case health.Ready && m.conn.shownUID.Load() != nil:
+		// Requests fail meanwhile. An outage would have every type listed again in a member that is busy already.
+		return ReasonReady, nil
+	default:
+		return ReasonDiscovery, fmt.Errorf("it does not say which cluster it is: %w", err)
 	}
 }
 
@@ -225,14 +247,24 @@ func (r reply) unexpected(path string) error {
 	return fmt.Errorf("%s answered %d %s", path, r.code, http.StatusText(r.code))
 }
 
-// getSmall reads path as the stored credential. A 401 is errRejected.
+// getSmall reads path as the stored credential.
 func (c *Conn) getSmall(ctx context.Context, path string, header http.Header) (reply, error) {
+	return c.stored.getSmall(ctx, path, header)
+}
+
+// getSmall reads path as the link's credential. A 401 is errRejected.
+func (l *link) getSmall(ctx context.Context, path string, header http.Header) (reply, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, path, nil)
 	if err != nil {
 		return reply{}, err
 	}
 	req.Header = header
-	resp, err := c.own(req)
+	var resp *http.Response
+	if l == l.conn.stored {
+		resp, err = l.conn.own(req)
+	} else {
+		resp, err = l.send(req, outboundHeader(header))
+	}
 	if err != nil {
 		return reply{}, err
 	}

@@ -116,12 +116,17 @@ func (s *Set) applyLocked(spec Spec) *Conn {
 	list := s.List()
 	i, found := search(list, spec.Cluster.Name)
 	if found && list[i].State().Cluster.UID == spec.Cluster.UID {
-		return s.updateLocked(list[i], spec)
+		m := list[i]
+		if identity, same := m.identity.seenOver(m.actual.Load().Conn).follow(spec); same {
+			m.identity = identity
+			return s.updateLocked(m, spec)
+		}
 	}
 
-	m := &Member{name: spec.Cluster.Name, fingerprint: spec.Fingerprint, withheld: spec.Withheld, withheldReason: spec.WithheldReason}
+	m := &Member{name: spec.Cluster.Name, spec: spec}
 	state := State{Cluster: spec.Cluster, Health: Health{Since: time.Now()}}
-	s.connect(&state, spec)
+	m.identity, _ = clusterIdentity{}.follow(spec)
+	s.connect(m, &state)
 	m.replaceLocked(state)
 
 	var retired *Conn
@@ -137,20 +142,20 @@ func (s *Set) applyLocked(spec Spec) *Conn {
 }
 
 func (s *Set) updateLocked(m *Member, spec Spec) *Conn {
-	old := m.actual.Load()
+	old, before := m.actual.Load(), m.spec
 	next := *old
+	m.spec = spec
 	if !sameDescription(old.Cluster, spec.Cluster) {
 		next.Cluster = spec.Cluster
 	}
-	if old.Conn == nil || spec.Fingerprint != m.fingerprint || !old.Conn.fits(spec) {
-		m.fingerprint = spec.Fingerprint
-		s.connect(&next, spec)
+	if old.Conn == nil || spec.Fingerprint != before.Fingerprint || !old.Conn.fits(spec) {
+		s.connect(m, &next)
+	} else {
+		next.Conn.expect(m.identity, spec)
 	}
-	next.Conn.expect(spec.ClusterUID)
-	if spec.Withheld == m.withheld && spec.WithheldReason == m.withheldReason {
+	if spec.Withheld == before.Withheld && spec.WithheldReason == before.WithheldReason {
 		s.publishLocked(m, next)
 	} else {
-		m.withheld, m.withheldReason = spec.Withheld, spec.WithheldReason
 		m.replaceLocked(next)
 		s.notifyLocked()
 	}
@@ -161,8 +166,22 @@ func (s *Set) updateLocked(m *Member, spec Spec) *Conn {
 	return old.Conn
 }
 
-// connect gives state a new connection, or the reason why there is none.
-func (s *Set) connect(state *State, spec Spec) {
+// rebuild replaces a member's connection by one like it, unless it has gone out of use.
+func (s *Set) rebuild(m *Member, conn *Conn) {
+	s.mu.Lock()
+	if next := *m.actual.Load(); next.Conn == conn && !s.stopped {
+		m.identity = m.identity.seenOver(conn)
+		s.connect(m, &next)
+		s.publishLocked(m, next)
+		s.monitorLocked(m)
+	}
+	s.mu.Unlock()
+	conn.close()
+}
+
+// connect gives a state of m a new connection, or the reason why there is none.
+func (s *Set) connect(m *Member, state *State) {
+	spec := m.spec
 	if spec.Withheld && spec.Config == nil && spec.Err == nil {
 		state.Conn, state.Health = nil, Health{Since: state.Health.Since}
 		return
@@ -175,7 +194,10 @@ func (s *Set) connect(state *State, spec Spec) {
 		// The old failure says nothing about the new connection.
 		state.Health = Health{Since: state.Health.Since}
 	}
-	state.Conn = conn
+	if state.Conn = conn; conn != nil {
+		conn.rebuild = func() { s.rebuild(m, conn) }
+		conn.expect(m.identity, spec)
+	}
 }
 
 // Remove drops a member and ends its requests. An unknown name is ignored.
@@ -292,8 +314,8 @@ func (m *Member) replaceLocked(next State) {
 	m.changed = make(chan struct{})
 	next.Changed = m.changed
 	m.actual.Store(&next)
-	if m.withheld {
-		m.state.Store(next.withheld(m.withheldReason))
+	if m.spec.Withheld {
+		m.state.Store(next.withheld(m.spec.WithheldReason))
 	} else {
 		m.state.Store(&next)
 	}

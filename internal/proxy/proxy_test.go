@@ -48,6 +48,17 @@ func serve(t testing.TB, h2 bool, handler http.HandlerFunc) *httptest.Server {
 	return s
 }
 
+// serveMember also answers the review that proves impersonation.
+func serveMember(t testing.TB, h2 bool, handler http.HandlerFunc) *httptest.Server {
+	return serve(t, h2, func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasSuffix(r.URL.Path, "/selfsubjectreviews") {
+			handler(w, r)
+			return
+		}
+		_, _ = fmt.Fprintf(w, `{"status":{"userInfo":{"username":%q,"groups":[%q]}}}`, r.Header.Get("Impersonate-User"), r.Header.Get("Impersonate-Group"))
+	})
+}
+
 func insecure(host string) *rest.Config {
 	return &rest.Config{Host: host, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}
 }
@@ -97,7 +108,7 @@ func bothProtocols(t *testing.T, test func(t *testing.T, h2 bool)) {
 
 func TestRequestsAndRepliesPassUntouched(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, h2 bool) {
-		east := serve(t, h2, func(w http.ResponseWriter, r *http.Request) {
+		east := serveMember(t, h2, func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
 			w.Header()["Warning"] = []string{"one", "two"}
 			w.Header().Set("Location", "/prefix/elsewhere")
@@ -122,7 +133,7 @@ func TestRequestsAndRepliesPassUntouched(t *testing.T) {
 }
 
 func TestABodyIsNotReadPastItsLength(t *testing.T) {
-	east := serve(t, true, func(w http.ResponseWriter, r *http.Request) {
+	east := serveMember(t, true, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		_, _ = w.Write(body)
 	})
@@ -159,7 +170,7 @@ func TestAStreamIsFlushedMayIdleAndBreaksWithItsMember(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, h2 bool) {
 		const stall = time.Second
 		next := make(chan struct{})
-		east := serve(t, h2, func(w http.ResponseWriter, _ *http.Request) {
+		east := serveMember(t, h2, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
 			w.(http.Flusher).Flush()
 			<-next
@@ -205,7 +216,7 @@ func awaitClosed(t *testing.T, done <-chan struct{}) {
 func TestAClientThatReadsNothingIsClosed(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, h2 bool) {
 		done := make(chan struct{})
-		east := serve(t, true, func(w http.ResponseWriter, _ *http.Request) { flood(w, done) })
+		east := serveMember(t, true, func(w http.ResponseWriter, _ *http.Request) { flood(w, done) })
 		s, _ := gateway(t, h2, proxy.Options{StallTimeout: 500 * time.Millisecond}, insecure(east.URL))
 		resp := send(t, s, http.MethodGet, "/clusters/east/api/v1/namespaces/n/pods/p/log", "")
 		awaitClosed(t, done)
@@ -217,7 +228,7 @@ func TestAClientThatReadsNothingIsClosed(t *testing.T) {
 
 // upgrading returns a member that accepts an upgrade and hands the stream to run.
 func upgrading(t *testing.T, run func(upgraded)) *rest.Config {
-	return insecure(serve(t, true, func(w http.ResponseWriter, r *http.Request) {
+	return insecure(serveMember(t, true, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.RawQuery != "command=ls" {
 			http.Error(w, "no such command", http.StatusForbidden)
 			return

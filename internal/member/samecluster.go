@@ -1,0 +1,161 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+)
+
+// A Member is one cluster for all its life, because cached objects and answers about rights belong
+// to it. Its connections serve nothing from another cluster, and a Spec for another makes a new Member.
+
+// clusterIdentity says which cluster a Member is.
+type clusterIdentity struct {
+	// uid is that of kube-system. It is empty until the cluster has shown it.
+	uid string
+	// server is where the cluster last showed it. Without a uid, it is all that there is to go by.
+	server server
+	// clone is set once the cluster has been known to share its uid.
+	clone bool
+}
+
+// server tells API servers apart, whatever the credential.
+type server struct {
+	address, name string
+	authority     [sha256.Size]byte
+}
+
+// serverOf returns the zero value if spec leads nowhere.
+func serverOf(spec Spec) server {
+	config := spec.Config
+	if config == nil || spec.Err != nil {
+		return server{}
+	}
+	base, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return server{}
+	}
+	proxy := &url.URL{}
+	if config.Proxy != nil {
+		if found, err := config.Proxy(&http.Request{URL: base}); err == nil && found != nil {
+			proxy = found
+		}
+	}
+	return server{address: fleet.Address(base.String(), proxy.String()), name: config.ServerName, authority: sha256.Sum256(config.CAData)}
+}
+
+// seenOver returns the identity with what a connection, which may be nil, has been shown.
+func (id clusterIdentity) seenOver(c *Conn) clusterIdentity {
+	if c != nil {
+		if shown := c.shownUID.Load(); shown != nil && cmp.Or(id.uid, *shown) == *shown {
+			id.uid, id.server = *shown, c.server
+		}
+	}
+	return id
+}
+
+// follow returns the identity under a new Spec, and false if that is for another cluster or cannot
+// be shown to be for this one. Of a new server that has not answered, the connection will find out.
+func (id clusterIdentity) follow(spec Spec) (_ clusterIdentity, same bool) {
+	at, want := serverOf(spec), cmp.Or(spec.Cluster.Spec.ID, spec.ClusterUID)
+	id.server, id.clone = cmp.Or(id.server, at), id.clone || spec.Clone
+	moved := at != server{} && at != id.server
+	switch {
+	case spec.Tunnelled:
+		// Only agents of the cluster in spec.id are admitted, and of any cluster while that is empty.
+		return clusterIdentity{uid: want, server: at}, id.uid == want && want != "" || id.uid == "" && !moved
+	case id.uid == "":
+		return id, !moved
+	case moved && id.clone:
+		return id, false
+	}
+	return id, cmp.Or(want, id.uid) == id.uid && (!moved || !spec.HidesUID || spec.Cluster.Spec.ID != "")
+}
+
+// expectation is the UID that a Conn must find.
+type expectation struct {
+	uid string
+	// pinned means that spec.id names it, and moved that the cluster has shown it only elsewhere.
+	pinned, moved bool
+}
+
+// expect tells c where it must lead.
+func (c *Conn) expect(id clusterIdentity, spec Spec) {
+	pinned := spec.Cluster.Spec.ID
+	want := expectation{uid: cmp.Or(pinned, spec.ClusterUID, id.uid), pinned: pinned != "", moved: id.server != c.server}
+	switch old := c.expected.Load(); {
+	case want.uid == "" || spec.Tunnelled:
+		c.expected.Store(nil)
+	case old == nil || *old != want:
+		c.expected.Store(&want)
+	}
+}
+
+// confirmCluster returns nil if the link leads to the cluster that is expected, or is nil.
+func (l *link) confirmCluster(ctx context.Context, recent bool) error {
+	if l == nil {
+		return nil
+	}
+	c := l.conn
+	want := c.expected.Load()
+	if want == nil {
+		return nil
+	}
+	return c.settle(ctx, l.cluster, want, recent, func(ctx context.Context) error {
+		if l != c.stored {
+			return l.judgeImpersonator(ctx, want)
+		}
+		uid, err := c.askUID(ctx)
+		if err != nil {
+			return err
+		}
+		if err = want.judge(uid, c.shownUID.Load()); err == nil {
+			return nil
+		}
+		if isSeparate(ctx) {
+			c.sockets.closeAll() // so that ClusterUID sees the same
+		}
+		if c.checking.Load() == nil {
+			c.hint()
+		}
+		return refutation{err}
+	})
+}
+
+// judge compares the UID that a server shows, if any. before is the first that it has shown, or nil.
+func (e *expectation) judge(uid string, before *string) error {
+	switch {
+	case uid == e.uid:
+		return nil
+	case uid != "" && e.pinned:
+		return fmt.Errorf("its address leads to another cluster than spec.id names: kube-system has the UID %s, not %.128s; "+
+			"correct the address, or clear spec.id if the cluster was rebuilt", uid, e.uid)
+	case uid != "":
+		return fmt.Errorf("its address now leads to another cluster, or to a rebuilt one: kube-system has the UID %s, not %s", uid, e.uid)
+	case before != nil && *before == e.uid:
+		return nil // the credential has lost a right
+	case e.pinned:
+		return errors.New("spec.id cannot be compared with the UID of kube-system; let the credential get that namespace, or clear spec.id")
+	case e.moved:
+		return errors.New("its new address does not show the UID of kube-system, and may lead to another cluster")
+	}
+	return nil
+}
+
+// judgeImpersonator is for a proxy that chooses the cluster by the credential. An impersonator
+// need not be allowed to read anything.
+func (l *link) judgeImpersonator(ctx context.Context, want *expectation) error {
+	uid, err := l.readKubeSystem(ctx)
+	if err == nil && uid != "" && uid != want.uid {
+		return refutation{fmt.Errorf("the credential in impersonatorSecretRef leads to another cluster: kube-system has the UID %s, not %.128s", uid, want.uid)}
+	}
+	return err
+}
