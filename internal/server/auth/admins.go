@@ -19,7 +19,9 @@ import (
 )
 
 // Administrators says in a message who they are.
-const Administrators = "administrators (the group " + user.SystemPrivilegedGroup + ", and those of --admin-groups)"
+const Administrators = "administrators " + administratorGroups
+
+const administratorGroups = "(the group " + user.SystemPrivilegedGroup + ", and those of --admin-groups)"
 
 // AdminGroups are the groups whose callers administer the gateway, beside system:masters. Such callers
 // keep their names and groups, so a member or a hub that is told who they are learns nothing of it.

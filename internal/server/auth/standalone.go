@@ -50,7 +50,7 @@ func Standalone(_ context.Context, a authorizer.Attributes) (authorizer.Decision
 			}
 		}
 	}
-	return authorizer.DecisionDeny, "the gateway's own API is for " + Administrators + "; others may only read Clusters", nil
+	return authorizer.DecisionDeny, "the gateway's own API is for administrators " + administratorGroups + "; others may only read Clusters", nil
 }
 
 // Rules lists all that Standalone lets caller do.
