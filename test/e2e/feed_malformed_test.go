@@ -114,7 +114,7 @@ func TestFeedSurvivesAMalformedMember(t *testing.T) {
 	t.Run("live list/endless", func(t *testing.T) {
 		defer front.Handle(fleettest.Lists("secrets"), endlessly(`{"kind":"List","items":[`, itemText(ns, "bad", 1, noise(100<<10))+","))()
 		awaitGap(t, view, pathOf("secrets"), "west", "fine@east")
-		httpGet(t, view, pathOf("secrets")+"?labelSelector="+fleet.ClusterLabel+"=west").status(t, 502, `"west"`, "--max-object-bytes")
+		httpGet(t, view, pathOf("secrets")+"?labelSelector="+fleet.ClusterLabel+"=west").status(t, 502, `"west"`, "--max-request-memory")
 	})
 	t.Run("live list/refused as a bad request", func(t *testing.T) {
 		defer front.Fail(fleettest.Lists("secrets"), http.StatusBadRequest)()
