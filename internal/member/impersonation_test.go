@@ -6,12 +6,16 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -110,6 +114,60 @@ func TestLosingImpersonationEndsTheConnection(t *testing.T) {
 	drops.Store(false)
 	conn.Doubt()
 	check(t, equal(echo(t, conn, alice(), "/echo", nil).Header.Get("Impersonate-User"), "alice"))
+}
+
+// inMemory answers requests without a network, so that a test can have a fake clock.
+type inMemory struct{ http.Handler }
+
+func (m inMemory) RoundTrip(req *http.Request) (*http.Response, error) {
+	w := httptest.NewRecorder()
+	m.ServeHTTP(w, req)
+	return w.Result(), nil
+}
+
+func TestChangesBehindAnOpenConnectionAreFound(t *testing.T) {
+	// The server's own connections must not belong to the fake clock.
+	healthy := newServer(t, true, nil).Config.Handler
+	synctest.Test(t, func(t *testing.T) {
+		var drops, moved atomic.Bool
+		var proofs atomic.Int32
+		proxy := inMemory{http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if req.URL.Path == selfReviewPath {
+				proofs.Add(1)
+			}
+			if drops.Load() {
+				req.Header.Del("Impersonate-User")
+			}
+			if strings.HasSuffix(req.URL.Path, "/kube-system") {
+				_, _ = fmt.Fprintf(w, `{"metadata":{"uid":"moved-%t"}}`, moved.Load())
+			} else {
+				healthy.ServeHTTP(w, req)
+			}
+		})}
+		spec := specOf("east", &rest.Config{Host: "https://127.0.0.1:1", WrapTransport: func(http.RoundTripper) http.RoundTripper { return proxy }})
+		spec.ClusterUID = "moved-false"
+		m := add(runSet(t, member.Options{ProbeInterval: 5 * time.Second, DiscoveryInterval: 10 * time.Second}), spec)
+		ask := func(caller user.Info) error {
+			_, _, err := call(m.State().Conn, caller, newRequest(t, http.MethodGet, "/version", nil))
+			return err
+		}
+		conn := awaitReason(t, m, member.ReasonReady).Conn
+		check(t, ask(alice()))
+		time.Sleep(10 * time.Minute)
+		check(t, equal(proofs.Load(), 2)) // one that nobody uses is not repeated
+
+		check(t, ask(alice()))
+		drops.Store(true)
+		if time.Sleep(22 * time.Second); m.State().Conn == conn {
+			t.Error("answers that may have had the credential's rights still stand")
+		}
+
+		check(t, ask(admin()))
+		moved.Store(true)
+		time.Sleep(15 * time.Second)
+		check(t, equal(apierrors.IsServiceUnavailable(ask(admin())), true))
+		awaitReason(t, m, member.ReasonOtherCluster)
+	})
 }
 
 func TestNoCallerIsServedWithoutAProof(t *testing.T) {

@@ -114,9 +114,15 @@ func TestClusterServesOnlyTheClusterThatItsIDNames(t *testing.T) {
 		noError(t, err)
 		return string(system.UID)
 	}
-	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{west.Context().AsClone("mirror")}})
+	relay, relayed := west.NewRelay(t)
+	g := lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{west.Context().AsClone("mirror")}, Tunnelled: []fleettest.Context{relayed.Named("agent")}})
 	registerAt(t, g, "own", west.URL(), fmt.Sprintf("id: %q", uidOf(west)))
-	awaitWhole(t, fleetView(g), configMapsPath(ns), "flags@mirror", "flags@own")
+	awaitWhole(t, fleetView(g), configMapsPath(ns), "flags@agent", "flags@mirror", "flags@own")
+
+	// The agent was admitted for west, and its tunnel stays open.
+	relay.Redirect(east.Address)
+	httpGet(t, g.Config("/clusters/agent", fleettest.Admin), configMapsPath(ns)).status(t, http.StatusServiceUnavailable, "agent")
+	clusterSuite{g}.awaitNotReady(t, "agent", "leads to another cluster")
 
 	for _, name := range []string{"mirror", "own"} {
 		patchSpec(t, g, name, "id", uidOf(east))
@@ -124,9 +130,10 @@ func TestClusterServesOnlyTheClusterThatItsIDNames(t *testing.T) {
 		httpSend(t, g.Config("/clusters/"+name, fleettest.Admin), http.MethodDelete, configMapsPath(ns)+"/flags", "").status(t, http.StatusServiceUnavailable, name)
 		expectLines(t, clusterCLI(t, g.Config("", fleettest.Admin)).Try(t.Context(), "check", name).Stdout, "^FAIL +reachable .*spec.id")
 	}
-	httpGet(t, fleetView(g), configMapsPath(ns)).status(t, http.StatusServiceUnavailable, "mirror", "own", "another cluster")
+	awaitGap(t, fleetView(g), configMapsPath(ns), "own", "flags@agent") // the last known of west
 
+	relay.Redirect(west.Address)
 	patchSpec(t, g, "mirror", "id", uidOf(west))
 	patchSpec(t, g, "own", "id", "")
-	awaitWhole(t, fleetView(g), configMapsPath(ns), "flags@mirror", "flags@own")
+	awaitWhole(t, fleetView(g), configMapsPath(ns), "flags@agent", "flags@mirror", "flags@own")
 }
