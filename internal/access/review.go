@@ -143,10 +143,10 @@ func (r *reviewer) authorizersFor(ctx context.Context, caller user.Info) (author
 		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectRulesReview"},
 		Spec:     authorizationv1.SelfSubjectRulesReviewSpec{Namespace: metav1.NamespaceDefault},
 	})
-	switch code := statusCode(err); {
+	switch {
 	case err == nil && !reply.Status.Incomplete:
 		return onlyRBAC, nil
-	case err != nil && ctx.Err() != nil, code == http.StatusTooManyRequests, unreached(code):
+	case err != nil && ctx.Err() != nil, apierrors.IsTooManyRequests(err), unreached(err), member.IsImpersonationFault(err):
 		return notAsked, err
 	}
 	return beyondRBAC, nil
@@ -172,7 +172,7 @@ func send[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjec
 	prompt := overdue.Stop()
 	switch {
 	case ctx.Err() != nil:
-	case unreached(statusCode(err)):
+	case unreached(err):
 		r.silentUntil.Store(new(time.Now().Add(silentMemory)))
 	default:
 		if r.silentUntil.Store(nil); prompt {
@@ -182,8 +182,10 @@ func send[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjec
 	return reply, err
 }
 
-func unreached(code int32) bool {
-	return code == http.StatusBadGateway || code == http.StatusServiceUnavailable || code == http.StatusGatewayTimeout
+// unreached reports whether a review got no answer from the member, and may get one later.
+func unreached(err error) bool {
+	code := statusCode(err)
+	return (code == http.StatusBadGateway || code == http.StatusServiceUnavailable || code == http.StatusGatewayTimeout) && !member.IsImpersonationFault(err)
 }
 
 func statusCode(err error) int32 {

@@ -13,6 +13,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 // searchTime bounds a round's search through the namespaces that nothing points to. It leaves the
@@ -57,7 +58,7 @@ func (r *round) ask(ctx context.Context) (answer, error) {
 	switch code := statusCode(err); {
 	case code == http.StatusForbidden && !r.member.Link.State().Health.Ready:
 		// A starting API server refuses everything.
-	case code == http.StatusForbidden, code == http.StatusUnauthorized, code == http.StatusBadRequest:
+	case code == http.StatusForbidden, code == http.StatusUnauthorized, code == http.StatusBadRequest, member.IsImpersonationFault(err):
 		// The gateway cannot ask for the caller, which says nothing of the caller's rights.
 		refused.cause, refused.passing = Refused, true
 		return refused, nil

@@ -101,7 +101,7 @@ func askAll[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubj
 		reply, err := access.Review(ctx, r.conn, c.caller, c.resource.GVR.Resource, review)
 		if err == nil && enough(reply) {
 			cancel(decided)
-		} else if apierrors.IsForbidden(err) {
+		} else if apierrors.IsForbidden(err) || member.IsImpersonationFault(err) {
 			return answer{cluster: r.cluster, err: err}, nil
 		}
 		return answer{cluster: r.cluster, reply: reply}, err

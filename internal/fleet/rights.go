@@ -15,6 +15,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 const (
@@ -84,7 +85,7 @@ func (c *call) usable(verb string, members []*cache.Member) ([]*cache.Member, er
 // not help, so the answer quotes such a member.
 func (c *call) refuse(q access.Question) error {
 	gaps := c.withUnreviewed(nil)
-	if len(gaps) > 0 && c.needsWhole() {
+	if len(gaps) > 0 && (c.needsWhole() || member.IsImpersonationFault(c.sight.Refusal)) {
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("%s: %v", c.gapMessage(gaps), c.sight.Refusal))
 	}
 	c.warnOfGaps(gaps)
