@@ -82,13 +82,19 @@ func (r probeRead) run(t *testing.T, client kubernetes.Interface, selector strin
 type rbacWorld struct {
 	selector   string
 	namespaces []string
-	direct     map[string]kubernetes.Interface
+	caller     string
+	random     *rand.Rand
+	direct     map[*fleettest.Member]kubernetes.Interface
 	gateway    kubernetes.Interface
+	// gap says that the gateway has a further member, which it cannot ask for the caller.
+	gap bool
 }
 
-func newRBACWorld(t *testing.T, seed uint64) *rbacWorld {
+func newRBACWorld(t *testing.T, seed uint64, g *fleettest.Gateway, members ...*fleettest.Member) *rbacWorld {
 	random, id := rand.New(rand.NewPCG(seed, 0)), uniqueName("w")
-	w := &rbacWorld{selector: "world=" + id, namespaces: []string{newNamespace(t), newNamespace(t), newNamespace(t)}, direct: map[string]kubernetes.Interface{}}
+	w := &rbacWorld{selector: "world=" + id, random: random, direct: map[*fleettest.Member]kubernetes.Interface{}}
+	own := slices.DeleteFunc(slices.Clone(members), func(m *fleettest.Member) bool { return m == east || m == west })
+	w.namespaces = []string{newNamespace(t, own...), newNamespace(t, own...), newNamespace(t, own...)}
 	caller := rest.ImpersonationConfig{UserName: id, Groups: []string{id + "-team"}}
 	subjects := []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: id}, {Kind: rbacv1.GroupKind, Name: id + "-team"}}
 	if seed%2 == 0 {
@@ -101,9 +107,9 @@ func newRBACWorld(t *testing.T, seed uint64) *rbacWorld {
 		cfg.Impersonate, cfg.QPS = caller, -1
 		return typedClient(t, cfg)
 	}
-	w.gateway = as(fleetView(gateway))
-	for _, m := range []*fleettest.Member{east, west} {
-		w.direct[m.Name] = as(m.Config(fleettest.Admin))
+	w.caller, w.gateway = caller.UserName, as(fleetView(g))
+	for _, m := range members {
+		w.direct[m] = as(m.Config(fleettest.Admin))
 		for _, ns := range append(w.namespaces, "") {
 			for _, name := range []string{"a", "b"} {
 				if ns != "" && random.IntN(4) > 0 {
@@ -127,14 +133,14 @@ func newRBACWorld(t *testing.T, seed uint64) *rbacWorld {
 // compare requires the gateway to give the union of what the members give, and to refuse only if all do.
 func (w *rbacWorld) compare(t *testing.T, r probeRead) (allowed bool, _ error) {
 	var want, bare []string
-	for cluster, client := range w.direct {
-		scopes := []string{r.ns}
-		if r.ns == "" {
-			scopes = append(scopes, w.namespaces...)
+	for m, client := range w.direct {
+		cluster, scopes := m.Name, []string{r.ns}
+		if r.ns == "" { // "default" stands for the namespaces that no rule names
+			scopes = append([]string{"", metav1.NamespaceDefault}, w.namespaces...)
 		}
 		var names []string
 		for _, ns := range scopes {
-			got, err := probeRead{r.verb, ns, r.name}.inMember(t, lab.Member(cluster), client, w.selector)
+			got, err := probeRead{r.verb, ns, r.name}.inMember(t, m, client, w.selector)
 			if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
 				return false, err
 			}
@@ -155,6 +161,8 @@ func (w *rbacWorld) compare(t *testing.T, r probeRead) (allowed bool, _ error) {
 		want = slices.Compact(slices.Clone(bare))
 	}
 	switch {
+	case w.gap && (!allowed || len(want) == 0 && r.verb == "get"):
+		wantCode = http.StatusServiceUnavailable
 	case !allowed:
 		wantCode = http.StatusForbidden
 	case len(want) < len(bare):
@@ -175,21 +183,25 @@ func (w *rbacWorld) compare(t *testing.T, r probeRead) (allowed bool, _ error) {
 	return allowed, nil
 }
 
-func TestAccessEqualsTheUnionOfWhatTheMembersGive(t *testing.T) {
-	t.Parallel()
-	outcomes := map[bool]int{}
-	for seed := range uint64(8) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			w := newRBACWorld(t, seed)
-			var reads []probeRead
-			for _, ns := range append(w.namespaces, "") {
-				for _, name := range []string{"", "a", "b"} {
-					if reads = append(reads, probeRead{"list", ns, name}, probeRead{"watch", ns, name}); ns != "" && name != "" {
-						reads = append(reads, probeRead{"get", ns, name})
-					}
-				}
+// reads returns every way to read the world's objects.
+func (w *rbacWorld) reads() (reads []probeRead) {
+	for _, ns := range append(w.namespaces, "") {
+		for _, name := range []string{"", "a", "b"} {
+			if reads = append(reads, probeRead{"list", ns, name}, probeRead{"watch", ns, name}); ns != "" && name != "" {
+				reads = append(reads, probeRead{"get", ns, name})
 			}
-			for _, r := range reads {
+		}
+	}
+	return reads
+}
+
+// compareWorlds compares all reads in the worlds of some seeds.
+func compareWorlds(t *testing.T, seeds uint64, build func(t *testing.T, seed uint64) *rbacWorld) {
+	outcomes := map[bool]int{}
+	for seed := range seeds {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			w := build(t, seed)
+			for _, r := range w.reads() {
 				var allowed bool
 				fleettest.Eventually(t, func() (err error) {
 					allowed, err = w.compare(t, r)
@@ -202,4 +214,68 @@ func TestAccessEqualsTheUnionOfWhatTheMembersGive(t *testing.T) {
 	if outcomes[true] == 0 || outcomes[false] == 0 {
 		t.Errorf("the set-ups allowed %d reads and refused %d; they must do both", outcomes[true], outcomes[false])
 	}
+}
+
+func TestAccessEqualsTheUnionOfWhatTheMembersGive(t *testing.T) {
+	t.Parallel()
+	compareWorlds(t, 8, func(t *testing.T, seed uint64) *rbacWorld { return newRBACWorld(t, seed, gateway, east, west) })
+}
+
+// These share one API server: an authorizer is a flag, and an aggregated API shows in every discovery of its member.
+func TestAccessEqualsWhatAnExtendedMemberGives(t *testing.T) {
+	t.Parallel()
+	hook := newAuthorizationWebhook(t)
+	north := lab.NewMember(t, fleettest.MemberOptions{Name: "north", Args: hook.args})
+	addProjectsAPI(t, north)
+	g := ownGateway(t, eastAnd(north.Context()))
+
+	t.Run("a webhook with random rules", func(t *testing.T) {
+		t.Parallel()
+		compareWorlds(t, 2, func(t *testing.T, seed uint64) *rbacWorld {
+			w := newRBACWorld(t, seed, g, east, north)
+			hook.set(w.caller, randomWebhookRules(w.random, w.namespaces)...)
+			return w
+		})
+	})
+	for name, test := range map[string]func(*testing.T, *fleettest.Gateway, *fleettest.Member, *authorizationWebhook){
+		"a webhook that denies one name":     testWebhookDeniesOneName,
+		"a webhook that grants a namespace":  testWebhookGrantsANamespace,
+		"a webhook that requires a selector": testWebhookRequiresASelector,
+		"a webhook that fails":               testWebhookFails,
+		"a webhook that stalls":              testWebhookStalls,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, g, north, hook)
+		})
+	}
+	t.Run("an aggregated API that filters", func(t *testing.T) {
+		t.Parallel()
+		testAggregatedAPIFilters(t, north)
+	})
+}
+
+// West gives the caller some rights, and behind the front it would give all of the credential's.
+func TestAccessGivesNothingBehindAFrontThatDropsImpersonation(t *testing.T) {
+	t.Parallel()
+	front := west.NewFront(t, "")
+	front.DropHeaders("Impersonate-")
+	g := ownGateway(t, eastAnd(front.Context()))
+	compareWorlds(t, 2, func(t *testing.T, seed uint64) *rbacWorld {
+		w := newRBACWorld(t, seed, g, east, west)
+		delete(w.direct, west)
+		w.gap = true
+		return w
+	})
+
+	ns, user := newNamespace(t), lab.NewUser()
+	addConfigMap(t, west, ns, "flags", "")
+	addSecret(t, west, ns, "key")
+	awaitWhole(t, fleetView(g), configMapsPath(ns), "flags@west")
+	for _, path := range []string{configMapsPath(ns + "@west"), configMapsPath(ns) + "/flags@west", "/api/v1/namespaces/" + ns + "/secrets/key@west"} {
+		httpGet(t, g.Config("/fleet", user), path).status(t, http.StatusServiceUnavailable, "west", "Impersonate")
+	}
+	grantConfigMaps(t, east, ns, user)
+	namesGap(t, g, user, configMapsPath(ns), "west")
+	cannotSay(t, lab.Kubectl(t, g.Config("/fleet", user)), "west", "delete", "pods", "-n", ns)
 }

@@ -209,6 +209,7 @@ func TestAccessWhileAMemberIsUnreachable(t *testing.T) {
 	awaitGap(t, lenient.Config("/fleet", both), path, "west", "flags@east", "flags@west")
 	awaitWhole(t, lenient.Config("/fleet/strict", eastOnly), path, "flags@east")
 	awaitGap(t, lenient.Config("/fleet", lab.NewUser()), path, "west")
+	cannotSay(t, lab.Kubectl(t, lenient.Config("/fleet", eastOnly)), "west", "list", "pods", "-n", ns)
 
 	relay.Restore()
 	awaitWhole(t, strict.Config("/fleet", both), path, "flags@east", "flags@west")
@@ -275,7 +276,7 @@ func TestAccessEndsWithTheStoredCredentialsRights(t *testing.T) {
 	fleettest.Eventually(t, func() error { return httpGet(t, west.Config(stored), everyConfigMap).expect(http.StatusForbidden) })
 	front.Cut()
 	expectExpired(t, w)
-	awaitGap(t, view, configMapsPath(ns), "west")
+	httpGet(t, view, configMapsPath(ns)).status(t, http.StatusServiceUnavailable, "west", "refusing the gateway")
 	noError(t, httpGet(t, view, configMapsPath(ns)+"/flags@west").expect(http.StatusForbidden))
 
 	grantRule(t, west, "", userSubject(stored), readRule("configmaps"))
