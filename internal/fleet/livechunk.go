@@ -64,16 +64,24 @@ type round struct {
 	// single is set if one member is asked. Its reply is decoded as it arrives, whatever its length.
 	single   bool
 	decoders chan struct{}
-	starved  atomic.Bool
+	// starved ends when a member has got no memory. All of the round then stop, so that a refusal is quick.
+	starved context.Context
+	starve  context.CancelFunc
 }
 
 // read returns the next chunk of a member's list: of all that was asked for, or else of the
 // namespaces that the caller may list.
 func (rd *round) read(ctx context.Context, r *reading, from *cursor, limit int) (*chunk, error) {
 	ch := &chunk{cursor: from, limit: limit}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(rd.starved, func() { cancel(errNoRoom) })()
 	err := rd.hold(ch, liveMemberBytes)
 	if err == nil {
 		err = rd.readNamespaces(ctx, r, ch)
+	}
+	if err != nil && errors.Is(context.Cause(ctx), errNoRoom) {
+		err = errNoRoom
 	}
 	if err != nil {
 		rd.memory.free(ch.held)
@@ -212,10 +220,10 @@ func (rd *round) hold(ch *chunk, bytes int64) error {
 	return err
 }
 
-// add counts memory. Once one member has got none, all of the round end.
+// add counts memory, or ends the round.
 func (rd *round) add(bytes int64) error {
-	if rd.starved.Load() || rd.memory.add(bytes) != nil {
-		rd.starved.Store(true)
+	if rd.starved.Err() != nil || rd.memory.add(bytes) != nil {
+		rd.starve()
 		return errNoRoom
 	}
 	return nil

@@ -20,6 +20,9 @@ import (
 const (
 	// maxChunk is the most objects that a member is asked for at once.
 	maxChunk = 500
+	// The first round knows no object's size, and members send what they were asked for whether it is
+	// read or not. So it asks all together for firstObjects, and each for at least minFirstChunk.
+	firstObjects, minFirstChunk = 2 * maxChunk, 4
 	// maxMissing bounds the clusters that a token names. Further ones are asked again in their turn.
 	maxMissing = 50
 	// A member that sends less than this in one first wait has stalled.
@@ -193,6 +196,8 @@ func (s *liveScan) addGap(gap cache.Gap) {
 // readRound asks the first members that have no chunk ready. Those that give none leave the scan.
 func (s *liveScan) readRound(want int) error {
 	asked, rd := map[string]*cursor{}, &round{liveScan: s, decoders: make(chan struct{}, maxDecoders)}
+	rd.starved, rd.starve = context.WithCancel(context.WithoutCancel(s.ctx))
+	defer rd.starve()
 	var members []*cache.Member
 	for _, cur := range s.cursors {
 		if cur.ready != nil {
@@ -210,7 +215,7 @@ func (s *liveScan) readRound(want int) error {
 		if s.probed {
 			return rd.readLater(ctx, r, cur, limit)
 		}
-		ch, err := rd.read(ctx, r, cur, limit)
+		ch, err := rd.read(ctx, r, cur, min(limit, max(firstObjects/len(members), minFirstChunk)))
 		pace.CompareAndSwap(0, int64(time.Since(start)))
 		return ch, err
 	})
@@ -238,7 +243,7 @@ func (s *liveScan) readRound(want int) error {
 		}
 		s.drop(cur)
 	}
-	if rd.starved.Load() {
+	if rd.starved.Err() != nil {
 		return s.memory.await(s.ctx)
 	}
 	if !s.probed {
