@@ -37,7 +37,7 @@ type trial struct {
 	pods  int
 	users map[string]*server
 
-	addedMB float64
+	addedMB, cpuSeconds float64
 
 	mu                    sync.Mutex // guards the fields below
 	answers, refusals     []time.Duration
@@ -67,6 +67,7 @@ func (c *costs) weigh(ctx context.Context, b burden) error {
 	if len(many.answers) > 0 {
 		times = append(times, figure{"slowest answer", slowest(many.answers)})
 	}
+	times = append(times, figure{fmt.Sprint("own CPU for ", crowd), many.cpuSeconds})
 	c.out.add(fmt.Sprintf("%s: slowest refusal (%d of %d refused)", b.name, refused, refused+answered), "s", times...).within(atMost(refusalBoundSeconds))
 	c.out.add(b.name+": ordinary lists that failed", "", figure{gatewayName, float64(one.ordinaryBad + many.ordinaryBad)},
 		figure{"made", float64(one.ordinary + many.ordinary)}).within(atMost(0))
@@ -105,6 +106,7 @@ func (c *costs) try(ctx context.Context, b burden, clients int) (*trial, error) 
 	if err := cmp.Or(cmp.Or(errs...), err); err != nil {
 		return nil, err
 	}
+	t.cpuSeconds = after.cpuSeconds - before.cpuSeconds
 	if t.addedMB = max(after.peakMB-before.residentMB, 0); b.after != nil && clients > 1 {
 		err = b.after(ctx, t)
 	}

@@ -81,7 +81,9 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 	if depth > maxDepth {
 		return fmt.Errorf("it is nested deeper than %d levels", maxDepth)
 	}
-	m.cost += m.Object + int64(len(message)/levelsPerCopy)
+	if m.cost += m.Object + int64(len(message)/levelsPerCopy); len(message) == 0 {
+		return nil
+	}
 	for fields := m.layoutOf(t); len(message) > 0; {
 		number, wireType, length := protowire.ConsumeField(message)
 		if length < 0 {
@@ -144,7 +146,7 @@ func isNumber(t reflect.Type) bool { return reflect.Bool <= t.Kind() && t.Kind()
 // isRepeated is false for bytes, and for a list that is wrapped in a message of its own.
 func isRepeated(t reflect.Type) bool {
 	return t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.Uint8 &&
-		!reflect.PointerTo(t).Implements(reflect.TypeFor[interface{ Unmarshal([]byte) error }]())
+		(t.Name() == "" || !reflect.PointerTo(t).Implements(reflect.TypeFor[interface{ Unmarshal([]byte) error }]()))
 }
 
 func checkQuantity(text []byte) error {
