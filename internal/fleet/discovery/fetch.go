@@ -23,8 +23,9 @@ const (
 
 	// silencePeriod is how long a member that did not answer is passed over.
 	silencePeriod = 10 * time.Second
-	// untaggedLife is how long a document stands that came without an ETag, and so can only be sent again whole.
-	untaggedLife = time.Minute
+	// A document without an ETag can only be sent again whole. It stands a second for so many bytes,
+	// up to a limit. That is nothing for the index of v3, which never has one.
+	untaggedBytesPerSecond, maxUntaggedLife = 64 << 10, time.Minute
 )
 
 var (
@@ -60,9 +61,12 @@ func (s source) key() string {
 type edition struct {
 	sum  digest
 	etag string
-	// at is when the source answered, and apis what it served then.
+	// at is when the source answered, and life how long that stands in any case.
 	at   time.Time
-	apis weak.Pointer[member.APIs]
+	life time.Duration
+	// member is who answered, since a name can pass to another cluster. apis is what it served then.
+	member weak.Pointer[member.Member]
+	apis   weak.Pointer[member.APIs]
 }
 
 // current returns the edition of a source. One that a member gave after a time stands, unless its
@@ -74,8 +78,10 @@ func (h *Handler) current(ctx context.Context, s source, after time.Time) (*edit
 	}
 	defer end()
 	known, _ := h.editions.get(s.key())
-	if known != nil && s.member != nil && known.apis.Value() == s.state.APIs &&
-		(known.at.After(after) || known.etag == "" && time.Since(known.at) < untaggedLife) {
+	if known != nil && s.member != nil && known.member.Value() != s.member {
+		known = nil
+	}
+	if known != nil && s.member != nil && known.apis.Value() == s.state.APIs && (known.at.After(after) || time.Since(known.at) < known.life) {
 		return known, nil
 	}
 	known, _, err = h.fetch(ctx, s, known)
@@ -147,10 +153,12 @@ func (h *Handler) download(ctx context.Context, s source, send sender, known *ed
 		if doc, err = h.library.read(resp.Body, s.format); err != nil {
 			return nil, nil, err
 		}
-		e.sum = doc.sum
+		if e.sum = doc.sum; e.etag == "" {
+			e.life = min(time.Duration(doc.size/untaggedBytesPerSecond)*time.Second, maxUntaggedLife)
+		}
 	}
 	if s.member != nil {
-		e.apis = weak.Make(s.state.APIs)
+		e.member, e.apis = weak.Make(s.member), weak.Make(s.state.APIs)
 	}
 	h.editions.put(s.key(), e, entryBytes+len(s.key())+len(e.etag))
 	return e, doc, nil

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -131,6 +132,18 @@ func TestMembersThatFail(t *testing.T) {
 		v.expect(t, "GET", document, 304, "", "If-None-Match", header.Get("ETag"))
 		if calls := front.Calls(fleettest.Path(document)); len(calls) != 0 {
 			t.Errorf("the second member was asked %d times", len(calls))
+		}
+	})
+	t.Run("only a small document without an ETag is asked for each time", func(t *testing.T) {
+		alone := newView(t, map[string]*rest.Config{"b": fronted})
+		alone.awaitReady(t, "b", true)
+		for path, size := range map[string]int{"/openapi/v3/apis/batch/v1": 1, "/openapi/v2": 4 << 20} {
+			var asked atomic.Int32
+			defer front.Handle(fleettest.Path(path), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				_, _ = fmt.Fprintf(w, `{"edition":%d,"filler":%q}`, asked.Add(1), strings.Repeat("x", size))
+			}))()
+			alone.expect(t, "GET", path, 200, `"edition":1`)
+			alone.expect(t, "GET", path, 200, map[bool]string{true: `"edition":2`, false: `"edition":1`}[size == 1])
 		}
 	})
 	t.Run("Find", func(t *testing.T) {

@@ -39,6 +39,7 @@ func (e *entry) cost() int { return entryBytes + len(e.name) + len(e.packed) }
 type parts struct {
 	sum     digest
 	entries []*entry
+	size    int
 }
 
 // library keeps the members' documents. Most of what they hold is the same in all, and is kept once.
@@ -69,14 +70,14 @@ func (l *library) find(sum digest) *parts {
 
 // read adds a document, entry by entry as it arrives.
 func (l *library) read(r io.Reader, f format) (*parts, error) {
-	doc, size, whole, one := &parts{}, 0, sha256.New(), sha256.New()
+	doc, whole, one := &parts{}, sha256.New(), sha256.New()
 	split := splitProtobuf
 	if f.accept == jsonType {
 		split = splitJSON
 	}
 	var packed []byte
 	err := split(r, f.layout, func(at place, text []byte) error {
-		if size += len(text) + entryBytes; size > maxDocumentBytes {
+		if doc.size += len(text) + entryBytes; doc.size > maxDocumentBytes {
 			return fmt.Errorf("its document is larger than %d MiB", maxDocumentBytes>>20)
 		}
 		var sum digest
