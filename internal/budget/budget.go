@@ -123,6 +123,16 @@ func (a *Account) waitLocked(ctx context.Context) {
 	a.waited = max(a.waited, before+time.Since(start)) // waits side by side count once
 }
 
+// CountAsWait takes the time since a moment off what the request may still wait.
+func (a *Account) CountAsWait(since time.Time) {
+	if a == nil {
+		return
+	}
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	a.waited = max(a.waited, time.Since(since))
+}
+
 // TryReserve adds bytes to the account if that needs no wait.
 func (a *Account) TryReserve(bytes int64) bool {
 	if a == nil || bytes <= 0 {

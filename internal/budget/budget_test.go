@@ -70,6 +70,11 @@ func TestWaiting(t *testing.T) {
 		if err := b.Open("u").Reserve(t.Context(), a.Limit()+1); !apierrors.IsRequestEntityTooLargeError(err) || time.Since(start) != Wait {
 			t.Errorf("what can never fit ended after %v: %v", time.Since(start), err)
 		}
+		late := b.Open("u")
+		late.CountAsWait(start)
+		if err := late.Reserve(t.Context(), 8<<20); !apierrors.IsTooManyRequests(err) || time.Since(start) != Wait {
+			t.Errorf("a request that had used up its time ended after %v: %v", time.Since(start), err)
+		}
 		gone, cancel := context.WithCancel(t.Context())
 		cancel()
 		if err := b.Open("u").Reserve(gone, 8<<20); !errors.Is(err, context.Canceled) {

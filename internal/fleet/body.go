@@ -119,7 +119,7 @@ func (c *call) fromYAML(raw []byte) ([]byte, error) {
 }
 
 func (c *call) fromProtobuf(raw []byte) ([]byte, error) {
-	cost, err := decoding.Protobuf(raw, func(kind schema.GroupVersionKind) reflect.Type { return c.goTypes[kind] }, decoding.Weights{})
+	cost, err := decoding.Protobuf(c.req, raw, func(kind schema.GroupVersionKind) reflect.Type { return c.goTypes[kind] }, decoding.Weights{})
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/fleetgate/fleetgate/internal/budget"
 )
@@ -24,13 +25,14 @@ type liveMemory struct {
 	account *budget.Account
 	// window is about how much is read ahead, and how much a page holds.
 	window int64
+	began  time.Time
 
 	mu                     sync.Mutex
 	used, reserved, wanted int64
 }
 
 func newLiveMemory(account *budget.Account) *liveMemory {
-	return &liveMemory{account: account, window: account.Limit() / 6}
+	return &liveMemory{account: account, window: account.Limit() / 6, began: time.Now()}
 }
 
 // add counts more bytes, or returns errNoRoom and counts none.
@@ -59,6 +61,7 @@ func (m *liveMemory) free(bytes int64) {
 
 // await gets what add could not, or returns the budget's refusal. No member is being read meanwhile.
 func (m *liveMemory) await(ctx context.Context) error {
+	m.account.CountAsWait(m.began) // a first round that was in vain does not delay the refusal
 	if err := m.account.Reserve(ctx, m.wanted-m.reserved); err != nil {
 		return err
 	}

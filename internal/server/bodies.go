@@ -71,7 +71,7 @@ func (l *Limits) reserveBody(w http.ResponseWriter, req *http.Request, scheme *r
 			return err
 		}
 	case mediaType == runtime.ContentTypeProtobuf:
-		cost, err = decoding.Protobuf(raw, func(kind schema.GroupVersionKind) reflect.Type {
+		cost, err = decoding.Protobuf(req, raw, func(kind schema.GroupVersionKind) reflect.Type {
 			if kind.Kind == "DeleteOptions" { // clients give it any group
 				kind = schema.GroupVersionKind{Version: "v1", Kind: kind.Kind}
 			}

@@ -104,7 +104,7 @@ func (c *costs) try(ctx context.Context, b burden, clients int) (*trial, error) 
 
 	after, err := readUsage(g.PID())
 	if err := cmp.Or(cmp.Or(errs...), err); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w\n%s", err, g.LogTail())
 	}
 	t.cpuSeconds = after.cpuSeconds - before.cpuSeconds
 	if t.addedMB = max(after.peakMB-before.residentMB, 0); b.after != nil && clients > 1 {

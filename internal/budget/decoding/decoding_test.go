@@ -41,7 +41,7 @@ func nested(message []byte, numbers ...protowire.Number) []byte {
 func enveloped(message []byte) []byte { return append([]byte(protobufPrefix), nested(message, 2)...) }
 
 func protobufCost(message []byte, t reflect.Type) (int64, error) {
-	return Protobuf(enveloped(message), func(schema.GroupVersionKind) reflect.Type { return t }, Weights{})
+	return Protobuf(new(http.Request), enveloped(message), func(schema.GroupVersionKind) reflect.Type { return t }, Weights{})
 }
 
 // covers requires a cost to be no less than half of all that was ever allocated: buffers that grow are not all live at once.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
 	"strconv"
 	"strings"
@@ -12,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/internal/budget"
 )
 
 const (
@@ -27,7 +30,8 @@ const (
 
 // Protobuf measures a body in Kubernetes' protobuf form. It finds the body's Go type with typeOf,
 // which returns nil for an unknown kind. The cost covers the object, its JSON, and w.
-func Protobuf(raw []byte, typeOf func(schema.GroupVersionKind) reflect.Type, w Weights) (int64, error) {
+// It is counted only until it is more than the request may hold.
+func Protobuf(req *http.Request, raw []byte, typeOf func(schema.GroupVersionKind) reflect.Type, w Weights) (int64, error) {
 	var envelope runtime.Unknown
 	if rest, ok := bytes.CutPrefix(raw, []byte(protobufPrefix)); !ok {
 		return 0, errors.New("it lacks the prefix of Kubernetes' protobuf form")
@@ -38,7 +42,8 @@ func Protobuf(raw []byte, typeOf func(schema.GroupVersionKind) reflect.Type, w W
 	if t == nil {
 		return 0, fmt.Errorf("the kind %.100q of %.100q has no protobuf form here; send JSON", envelope.Kind, envelope.APIVersion)
 	}
-	m := &messages{Weights: w, layouts: map[reflect.Type]layout{}, cost: int64(len(raw)) + structFactor*int64(t.Size())}
+	m := &messages{Weights: w, layouts: map[reflect.Type]layout{}}
+	m.cost, m.most = int64(len(raw))+structFactor*int64(t.Size()), budget.From(req.Context()).Limit()
 	err := m.walk(envelope.Raw, t, 0)
 	return m.cost, err
 }
@@ -50,7 +55,8 @@ type layout map[protowire.Number]reflect.Type
 type messages struct {
 	Weights
 	layouts map[reflect.Type]layout
-	cost    int64
+	// The walk ends once cost is past most.
+	cost, most int64
 }
 
 // layoutOf reads a struct's tags. A map's entry, and a list that stands for a message, have fixed numbers.
@@ -84,7 +90,7 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 	if m.cost += m.Object + int64(len(message)/levelsPerCopy); len(message) == 0 {
 		return nil
 	}
-	for fields := m.layoutOf(t); len(message) > 0; {
+	for fields := m.layoutOf(t); len(message) > 0 && m.cost <= m.most; {
 		number, wireType, length := protowire.ConsumeField(message)
 		if length < 0 {
 			return protowire.ParseError(length)

@@ -49,8 +49,8 @@ func Reserve(req *http.Request, cost int64) error {
 	err := account.Reserve(req.Context(), cost)
 	if apierrors.IsRequestEntityTooLargeError(err) {
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
-			"the body has so many parts that decoding it may take %d bytes, and one request may hold %d (a quarter of --max-request-memory); "+
-				"send a smaller one, or send a member's object to /clusters/NAME, where it is passed on as it is", cost, account.Limit()))
+			"the body has so many parts that decoding it may take more than the %d bytes that one request may hold (a quarter of --max-request-memory); "+
+				"send a smaller one, or send a member's object to /clusters/NAME, where it is passed on as it is", account.Limit()))
 	}
 	return err
 }
@@ -67,7 +67,7 @@ func Review(w http.ResponseWriter, req *http.Request, kind string, into runtime.
 	var cost int64
 	switch { // as the decoder tells the formats apart
 	case bytes.HasPrefix(raw, []byte(protobufPrefix)):
-		if cost, err = Protobuf(raw, func(schema.GroupVersionKind) reflect.Type { return reflect.TypeOf(into).Elem() }, Weights{}); err != nil {
+		if cost, err = Protobuf(req, raw, func(schema.GroupVersionKind) reflect.Type { return reflect.TypeOf(into).Elem() }, Weights{}); err != nil {
 			return notA(kind, err)
 		}
 	case utilyaml.IsJSONBuffer(raw):
