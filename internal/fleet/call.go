@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
@@ -201,7 +202,9 @@ func (c *call) relabelled(after int64) bool {
 }
 
 func (c *call) negotiate(shape reply.Shape) (reply.Format, error) {
-	return reply.Negotiate(c.req.Header, c.params, shape, c.goTypes[c.kind()] != nil)
+	format, err := reply.Negotiate(c.req.Header, c.params, shape, c.goTypes[c.kind()] != nil)
+	format.Account = budget.From(c.ctx)
+	return format, err
 }
 
 // item shows an entry. One that was read live has no version of the gateway's.

@@ -1,15 +1,20 @@
 package reply
 
 import (
+	"context"
 	"fmt"
 	"iter"
+	"net/http"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
+
+	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 )
 
 // Kubernetes' protobuf form is this prefix and a runtime.Unknown, whose first field is the kind
@@ -20,13 +25,16 @@ const (
 	secondField    = 2
 )
 
+// unchargedBytes is the length up to which an object is converted without a reservation.
+const unchargedBytes = 4 << 10
+
 type message interface{ Marshal() ([]byte, error) }
 
 // convert replaces the JSON object in buf[from:] with its form in the reply's media type.
 func (w *Writer) convert(buf []byte, from int) ([]byte, error) {
 	switch w.format.mediaType {
 	case runtime.ContentTypeYAML:
-		text, err := yaml.JSONToYAML(buf[from:])
+		text, err := w.toYAML(buf[from:])
 		return append(buf[:from], text...), err
 	case runtime.ContentTypeProtobuf:
 		raw, err := w.toMessage(buf[from:])
@@ -35,9 +43,37 @@ func (w *Writer) convert(buf []byte, from int) ([]byte, error) {
 	return append(buf, '\n'), nil
 }
 
+// reserve charges the decoding of an object, which for one of tiny parts takes hundreds of times its length.
+func (w *Writer) reserve(text []byte, weights decoding.Weights) (cost int64, err error) {
+	if len(text) <= unchargedBytes {
+		return 0, nil
+	}
+	cost = decoding.JSON(text, weights)
+	if err = w.format.Account.Reserve(context.Background(), cost); apierrors.IsRequestEntityTooLargeError(err) {
+		err = &apierrors.StatusError{ErrStatus: metav1.Status{
+			Code: http.StatusNotAcceptable, Reason: metav1.StatusReasonNotAcceptable,
+			Message: fmt.Sprintf("a %s has too many parts to be written as %s within --max-request-memory; accept application/json", w.kind.Kind, w.format.mediaType),
+		}}
+	}
+	return cost, err
+}
+
+func (w *Writer) toYAML(text []byte) ([]byte, error) {
+	cost, err := w.reserve(text, decoding.Weights{Object: 1500, Value: 750, Byte: 6})
+	if err != nil {
+		return nil, err
+	}
+	defer w.format.Account.Release(cost)
+	return yaml.JSONToYAML(text)
+}
+
 func (w *Writer) toMessage(text []byte) ([]byte, error) {
+	cost, err := w.reserve(text, decoding.Weights{Object: 1500, Value: 64, Byte: 3})
+	if err != nil {
+		return nil, err
+	}
+	defer w.format.Account.Release(cost)
 	var typed runtime.Object = &metav1.PartialObjectMetadata{}
-	var err error
 	if w.format.as == wholeObject {
 		typed, err = w.factory.Scheme.New(w.kind)
 	}

@@ -12,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/fleetgate/fleetgate/internal/budget"
 )
 
 // Shape is what a request returns.
@@ -34,6 +36,9 @@ const (
 
 // Format is the outcome of content negotiation.
 type Format struct {
+	// Account, if set, is charged for objects that are converted to YAML or protobuf.
+	Account *budget.Account
+
 	as          projection
 	mediaType   string
 	metaVersion string // meta.k8s.io/v1 or v1beta1

@@ -70,7 +70,7 @@ func (w *Writer) yamlList(meta metav1.ListMeta, field string, items iter.Seq[Ite
 	w.buf = append(append(append(w.buf, head...), field...), ':')
 	empty := true
 	for item := range items {
-		text, err := yaml.JSONToYAML(append(w.appendItem([]byte{'['}, item), ']'))
+		text, err := w.toYAML(append(w.appendItem([]byte{'['}, item), ']'))
 		if err != nil {
 			return w.fail(err)
 		}
