@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/fleet/reply"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -65,7 +66,17 @@ func (x *exchange) send(b body) error {
 		return x.asAsked(err)
 	}
 	decoder := object.Decoder{MaxBytes: x.cache.MaxObjectBytes()}
-	if x.whole, err = decoder.ReadReply(resp.Body); err != nil {
+	account, isRead := budget.From(x.ctx), x.req.Method == http.MethodGet || x.req.Method == http.MethodHead
+	if isRead {
+		metered := account.Meter(x.ctx, resp.Body, replyFactor)
+		if x.whole, err = decoder.ReadReply(metered); metered.Refusal() != nil {
+			return metered.Refusal()
+		}
+	} else { // the write is done, so its reply is never refused
+		x.whole, err = decoder.ReadReply(resp.Body)
+		account.TryReserve(replyFactor * int64(len(x.whole)-len(b.text)))
+	}
+	if err != nil {
 		return errBadReply(x.member.Name, err)
 	}
 	x.code, x.reply = resp.StatusCode, object.FromTable(x.whole)
