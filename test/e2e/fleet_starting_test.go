@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,6 +28,10 @@ func TestFleetKeepsTheObjectsOfAStartingMember(t *testing.T) {
 	started := front.Fail(func(fleettest.Call) bool { return true }, http.StatusForbidden)
 	front.Cut()
 	awaitGap(t, view, configMapsPath(ns), "west", "flags@west")
+	// Lists and reviews are sent only to a member that says which cluster it is, and sees who asks.
+	defer front.Delay(func(c fleettest.Call) bool {
+		return c.Path == kubeSystemPath || strings.HasSuffix(c.Path, "/selfsubjectreviews")
+	}, 0)()
 	lists, reviews := fleettest.Lists("configmaps"), fleettest.Path(accessReviews)
 	listed, reviewed := len(front.Calls(lists)), len(front.Calls(reviews))
 	fleettest.Eventually(t, func() error {

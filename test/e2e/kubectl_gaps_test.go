@@ -80,7 +80,9 @@ func TestKubectlDecidesNothingOnADeadCluster(t *testing.T) {
 	g.Kill()
 	noError(t, g.Start(t.Context()))
 	noError(t, g.AwaitClusters(t.Context(), "east"))
-	fleettest.Eventually(t, func() error { return mentions(httpGet(t, fleetView(g), deployments).warnings(), "1 cluster", "unreachable") })
+	fleettest.Eventually(t, func() error {
+		return mentions(httpGet(t, fleetView(g), deployments).warnings(), "1 cluster", "unreachable")
+	})
 	allFail(t, write, []string{
 		"wait deploy/web@west --for=delete", "wait cm/only --for=delete", "wait cm -l app=gone --for=delete",
 		"get deploy -n " + w.ns + "@west", "set image deploy -l app=web," + fleet.ClusterLabel + " main=shop/web:9",
