@@ -13,6 +13,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
@@ -122,6 +123,13 @@ func testAggregatedAPIFilters(t *testing.T, north *fleettest.Member) {
 	if report := cachedType(t, g, "projects"); report != nil {
 		t.Errorf("an aggregated API is cached: %+v", report)
 	}
+
+	// A registry has north cached as the credential sees it. Reading that must not open south's cache to callers.
+	g.Kubectl(t, fleet.GatewayContext).Input(registryOf("projects", "{clusterNames: [north]}", "{apiVersion: "+projectsGroup+"/v1, kind: Project}")).Run(t, "create", "--validate=false", "-f", "-")
+	awaitRegistry(t, g, "projects", "north Project Synced")
+	awaitWhole(t, g.Config("/fleet/strict", fleettest.Bob), projectsPath+"?labelSelector=fleetgate.dev/cluster%3Dnorth", "of-alice@north", "of-bob@north")
+	compare("south")
+
 	// A custom resource is cached in both, or it could not be watched across them.
 	awaitCode(t, fleetView(g, "/strict"), "/apis/local.example.com/v1/widgets?watch=1&timeoutSeconds=1", http.StatusOK)
 }

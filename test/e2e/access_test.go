@@ -276,7 +276,10 @@ func TestAccessEndsWithTheStoredCredentialsRights(t *testing.T) {
 	fleettest.Eventually(t, func() error { return httpGet(t, west.Config(stored), everyConfigMap).expect(http.StatusForbidden) })
 	front.Cut()
 	expectExpired(t, w)
-	httpGet(t, view, configMapsPath(ns)).status(t, http.StatusServiceUnavailable, "west", "refusing the gateway")
+	fleettest.Eventually(t, func() error {
+		r := httpGet(t, view, configMapsPath(ns))
+		return errors.Join(r.expect(http.StatusServiceUnavailable), mentions(string(r.body), "west", "refusing the gateway"))
+	})
 	noError(t, httpGet(t, view, configMapsPath(ns)+"/flags@west").expect(http.StatusForbidden))
 
 	grantRule(t, west, "", userSubject(stored), readRule("configmaps"))

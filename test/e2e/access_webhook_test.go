@@ -7,10 +7,12 @@ import (
 	"net/http/httptest"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
@@ -131,14 +133,18 @@ func testWebhookGrantsANamespace(t *testing.T, g *fleettest.Gateway, north *flee
 	bound, granted, user := newNamespace(t, north), newNamespace(t, north), lab.NewUser()
 	addConfigMap(t, north, bound, "by-rbac", "")
 	addConfigMap(t, north, granted, "by-webhook", "")
-	addConfigMap(t, north, newNamespace(t, north), "hidden", "")
+	addConfigMap(t, north, newNamespace(t, north), "not-granted", "")
 	grantConfigMaps(t, north, bound, user)
 	hook.set(user, webhookRule{namespace: granted})
 	view := g.Config("/fleet/strict", user)
 	awaitWhole(t, view, everyConfigMap, "by-rbac@north", "by-webhook@north")
-	w := watchConfigMaps(t, g.Config("/fleet", user), "", metav1.ListOptions{ResourceVersion: listOf(t, httpGet(t, view, everyConfigMap)).ResourceVersion})
-	addConfigMap(t, north, granted, "later", "")
-	expectEvent(t, w, watch.Added, "later@north")
+	fleettest.Eventually(t, func() error {
+		events := string(httpGet(t, view, everyConfigMap+"?watch=1&timeoutSeconds=1").body)
+		if strings.Contains(events, "not-granted") {
+			t.Errorf("the watch shows too much: %s", events)
+		}
+		return mentions(events, "by-rbac@north", "by-webhook@north")
+	})
 }
 
 func testWebhookRequiresASelector(t *testing.T, g *fleettest.Gateway, north *fleettest.Member, hook *authorizationWebhook) {
@@ -163,7 +169,15 @@ func testWebhookFails(t *testing.T, g *fleettest.Gateway, north *fleettest.Membe
 	addConfigMap(t, north, bound, "by-rbac", "")
 	grantConfigMaps(t, east, ns, user)
 	grantConfigMaps(t, north, bound, user)
+	awaitWhole(t, g.Config("/fleet/strict", user), configMapsPath(ns), "flags@east")
+	w := watchConfigMaps(t, g.Config("/fleet/strict", user), ns, metav1.ListOptions{})
+	expectEvent(t, w, watch.Added, "flags@east")
+
 	hook.set(user, webhookRule{fail: true})
+	grantRule(t, north, bound, userSubject(user), readRule("pods")) // has the caller reviewed again
+	if event, _ := receive(t, w); event.Type != watch.Error || !apierrors.IsServiceUnavailable(apierrors.FromObject(event.Object)) {
+		t.Errorf("a strict watch got %s %v, want a 503", event.Type, event.Object)
+	}
 	noError(t, httpGet(t, north.Config(user), configMapsPath(ns)).expect(http.StatusInternalServerError))
 	for _, path := range []string{configMapsPath(ns), configMapsPath(ns) + "/flags", configMapsPath(ns) + "?watch=1&timeoutSeconds=1", everyConfigMap} {
 		namesGap(t, g, user, path, "north")
