@@ -355,7 +355,7 @@ func TestClientGoThroughToARealAPIServer(t *testing.T) {
 
 func BenchmarkGet(b *testing.B) {
 	pod := make([]byte, 7700)
-	east := serve(b, true, func(w http.ResponseWriter, _ *http.Request) {
+	east := serveMember(b, true, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(pod)
 	})
@@ -368,6 +368,9 @@ func BenchmarkGet(b *testing.B) {
 				check(b, err)
 				_, err = io.Copy(io.Discard, resp.Body)
 				check(b, errors.Join(err, resp.Body.Close()))
+				if resp.StatusCode != http.StatusOK {
+					b.Fatalf("got %s", resp.Status)
+				}
 			}
 		})
 	}
