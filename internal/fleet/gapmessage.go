@@ -32,7 +32,7 @@ func (c *call) gapMessage(gaps []cache.Gap) string {
 func (c *call) describeGaps(gaps []cache.Gap) string {
 	var parts []string
 	for _, gap := range gaps[:min(len(gaps), maxNamed)] {
-		what := describeState(gap.State) + " for " + duration.HumanDuration(time.Since(gap.Since))
+		what := describeState(gap.Status) + " for " + duration.HumanDuration(time.Since(gap.Since))
 		if health, down := c.down(gap.Cluster.Name); down {
 			what = fmt.Sprintf("unreachable for %s: %.80s", duration.HumanDuration(time.Since(health.Since)), causeOf(health))
 			if gap.State == fleet.Stale {
@@ -47,8 +47,11 @@ func (c *call) describeGaps(gaps []cache.Gap) string {
 	return strings.Join(parts, ", ")
 }
 
-func describeState(state fleet.SyncState) string {
-	switch state {
+func describeState(status cache.Status) string {
+	if status.OverLimit {
+		return "past --max-cluster-bytes"
+	}
+	switch status.State {
 	case fleet.Stale:
 		return "stale"
 	case fleet.Syncing:
