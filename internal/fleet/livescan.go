@@ -20,12 +20,6 @@ import (
 const (
 	// maxChunk is the most objects that a member is asked for at once.
 	maxChunk = 500
-	// The first round knows no object's size, and members send what they were asked for whether it is
-	// read or not. So it asks all together for firstObjects, and each for at least minFirstChunk.
-	firstObjects, minFirstChunk = 2 * maxChunk, 4
-	// In a fleet of many, a few members get a head start. A list that has no room is so refused before
-	// all the others have sent their part.
-	manyMembers, firstMembers, headStart = 32, 4, 100 * time.Millisecond
 	// maxMissing bounds the clusters that a token names. Further ones are asked again in their turn.
 	maxMissing = 50
 	// A member that sends less than this in one first wait has stalled.
@@ -211,22 +205,16 @@ func (s *liveScan) readRound(want int) error {
 	}
 	rd.single, rd.share = len(members) == 1, s.memory.window/int64(len(members))
 	start := time.Now()
-	var pace, begun, finished atomic.Int64
-	ahead, letGo := context.WithTimeout(rd.starved, headStart)
-	defer letGo()
+	var pace atomic.Int64
+	first := newFirstRound(rd, len(members))
+	defer first.release()
 	chunks, gaps, err := gatherWith(s.call, members, s.patient || s.probed, func(ctx context.Context, r *reading) (*chunk, error) {
 		cur := asked[r.cluster.Name]
 		limit := min(s.chunk, cmp.Or(cur.limit, maxChunk), cmp.Or(want, maxChunk))
 		if s.probed {
 			return rd.readLater(ctx, r, cur, limit)
 		}
-		if len(members) > manyMembers && begun.Add(1) > firstMembers {
-			<-ahead.Done()
-		}
-		ch, err := rd.read(ctx, r, cur, min(limit, max(firstObjects/len(members), minFirstChunk)))
-		if finished.Add(1) == firstMembers {
-			letGo()
-		}
+		ch, err := first.read(ctx, r, cur, limit)
 		pace.CompareAndSwap(0, int64(time.Since(start)))
 		return ch, err
 	})
