@@ -159,3 +159,25 @@ func TestFleetLiveListsLargerThanMemory(t *testing.T) {
 		}
 	})
 }
+
+// In a fleet this large, a few members are asked first, and each for a part of its objects.
+func TestLiveListOfManyClusters(t *testing.T) {
+	t.Parallel()
+	const clusters, each = 34, 32
+	ns := newNamespace(t)
+	var members []fleettest.Context
+	var all []string
+	for i := range each {
+		addSecret(t, east, ns, fmt.Sprint("s", i))
+	}
+	for n := range clusters {
+		members = append(members, east.Context().AsClone(fmt.Sprint("c", n)))
+		for i := range each {
+			all = append(all, fmt.Sprintf("s%d@c%d", i, n))
+		}
+	}
+	strict, path := fleetView(ownGateway(t, members), "/strict"), "/api/v1/namespaces/"+ns+"/secrets"
+	awaitList(t, strict, path, all...)
+	pages, _ := pagesOf(t, strict, path+"?limit=500")
+	noError(t, sameNames(slices.Concat(pages...), all...))
+}
