@@ -119,11 +119,15 @@ func (c *call) fromYAML(raw []byte) ([]byte, error) {
 }
 
 func (c *call) fromProtobuf(raw []byte) ([]byte, error) {
-	cost, err := decoding.Protobuf(c.req, raw, func(kind schema.GroupVersionKind) reflect.Type { return c.goTypes[kind] }, decoding.Weights{})
+	measured, err := decoding.Protobuf(c.req, raw, func(kind schema.GroupVersionKind) reflect.Type { return c.goTypes[kind] }, decoding.Weights{})
 	if err != nil {
 		return nil, err
 	}
-	return c.converted(cost, func() ([]byte, error) {
+	if measured.Unknown != "" {
+		return nil, statusError(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
+			"the body sets %s, which the gateway's release of Kubernetes lacks, and would lose it; send JSON", measured.Unknown)
+	}
+	return c.converted(measured.Cost, func() ([]byte, error) {
 		scheme := c.replies.Scheme
 		decoded, kind, err := protobuf.NewSerializer(scheme, scheme).Decode(raw, nil, nil)
 		if err != nil {

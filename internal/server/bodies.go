@@ -71,13 +71,13 @@ func (l *Limits) reserveBody(w http.ResponseWriter, req *http.Request, scheme *r
 			return err
 		}
 	case mediaType == runtime.ContentTypeProtobuf:
-		cost, err = decoding.Protobuf(req, raw, func(kind schema.GroupVersionKind) reflect.Type {
+		measured, err := decoding.Protobuf(req, raw, func(kind schema.GroupVersionKind) reflect.Type {
 			if kind.Kind == "DeleteOptions" { // clients give it any group
 				kind = schema.GroupVersionKind{Version: "v1", Kind: kind.Kind}
 			}
 			return scheme.AllKnownTypes()[kind]
 		}, ownWeights())
-		if err != nil {
+		if cost = measured.Cost; err != nil {
 			return apierrors.NewBadRequest(fmt.Sprintf("the body does not parse as %s: %.300v", mediaType, err))
 		}
 	case strings.HasSuffix(mediaType, "cbor"): // each byte may be an object

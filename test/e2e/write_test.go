@@ -155,6 +155,7 @@ func TestWriteRefusesBadInputAndChangesNothing(t *testing.T) {
 		{"/write", "POST", all, `{"metadata":{"name":"a@east-2"}}`, nil, 400, `"east-2"`},
 		{"/write", "POST", all, `{"metadata":{"name":"a@east","labels":{"fleetgate.dev/cluster":"west"}}}`, nil, 400, "two clusters"},
 		{"/write", "POST", all, `{"metadata":`, nil, 400, "does not parse"},
+		{"/write", "POST", all, protobufBody(t, "ConfigMap", 999, "new"), []string{"Content-Type", runtime.ContentTypeProtobuf}, 415, "field 999 of ConfigMap"},
 		{"/write", "POST", all, "k8s\x00\xff", []string{"Content-Type", runtime.ContentTypeProtobuf}, 400, "does not parse"},
 		{"/write", "POST", all, `a`, []string{"Content-Type", "application/cbor"}, 415, "application/json"},
 		{"/write", "POST", all, `{"a":"` + strings.Repeat("x", 3<<20) + `"}`, nil, 413, "--max-body-bytes"},

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
@@ -40,8 +41,30 @@ func nested(message []byte, numbers ...protowire.Number) []byte {
 
 func enveloped(message []byte) []byte { return append([]byte(protobufPrefix), nested(message, 2)...) }
 
-func protobufCost(message []byte, t reflect.Type) (int64, error) {
+func measureProtobuf(message []byte, t reflect.Type) (Message, error) {
 	return Protobuf(new(http.Request), enveloped(message), func(schema.GroupVersionKind) reflect.Type { return t }, Weights{})
+}
+
+func protobufCost(message []byte, t reflect.Type) (int64, error) {
+	measured, err := measureProtobuf(message, t)
+	return measured.Cost, err
+}
+
+func TestProtobufNamesAFieldThatDecodingWouldDrop(t *testing.T) {
+	number := func(value uint64) []byte {
+		return protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), value)
+	}
+	for _, tc := range []struct {
+		field []byte
+		want  string
+	}{
+		{number(0), ""}, {nested(nil, 999), ""}, {nested(number(0), 999, 1), ""},
+		{number(1), "field 999 of PodSpec"}, {nested([]byte("text"), 999), "field 999 of PodSpec"}, {nested(number(1), 999, 1), "field 999 of PodSpec"},
+	} {
+		if got, err := measureProtobuf(nested(tc.field, 2), reflect.TypeFor[corev1.Pod]()); err != nil || got.Unknown != tc.want {
+			t.Errorf("%q: got %q, %v; want %q", tc.field, got.Unknown, err, tc.want)
+		}
+	}
 }
 
 // covers requires a cost to be no less than half of all that was ever allocated: buffers that grow are not all live at once.
@@ -87,9 +110,16 @@ func TestProtobufCostCoversDecoding(t *testing.T) {
 }
 
 func TestProtobufOfEveryKindIsMeasured(t *testing.T) {
-	filler := randfill.NewWithSeed(1).NilChance(0).NumElements(1, 1).MaxDepth(20).Funcs(func(*runtime.Object, randfill.Continue) {})
+	filler := randfill.NewWithSeed(1).NilChance(0).NumElements(1, 1).MaxDepth(20).Funcs(func(*runtime.Object, randfill.Continue) {},
+		func(props *apiextensionsv1.JSONSchemaProps, c randfill.Continue) { // it holds itself
+			if props.Type = "object"; c.Intn(30) == 0 {
+				c.FillNoCustom(props)
+			}
+		})
 	measured := 0
-	for kind, goType := range scheme.Scheme.AllKnownTypes() {
+	kinds := maps.Clone(scheme.Scheme.AllKnownTypes())
+	kinds[apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")] = reflect.TypeFor[apiextensionsv1.CustomResourceDefinition]()
+	for kind, goType := range kinds {
 		object, ok := reflect.New(goType).Interface().(interface{ Marshal() ([]byte, error) })
 		if !ok {
 			continue
@@ -99,8 +129,8 @@ func TestProtobufOfEveryKindIsMeasured(t *testing.T) {
 		if err != nil {
 			t.Fatal(kind, err)
 		}
-		if cost, err := protobufCost(message, goType); err != nil || cost < int64(len(message)) || cost > budget.SmallBytes {
-			t.Errorf("%d bytes of %s cost %d; error: %v", len(message), kind, cost, err)
+		if got, err := measureProtobuf(message, goType); err != nil || got.Cost < int64(len(message)) || got.Cost > budget.SmallBytes || got.Unknown != "" {
+			t.Errorf("%d bytes of %s gave %+v; error: %v", len(message), kind, got, err)
 		}
 		measured++
 	}

@@ -28,24 +28,31 @@ const (
 	maxQuantityBytes, maxExponentBytes = 100, 4
 )
 
+// Message is what Protobuf has found.
+type Message struct {
+	Cost int64
+	// Unknown names the first field that has a value, and that decoding would drop.
+	Unknown string
+}
+
 // Protobuf measures a body in Kubernetes' protobuf form. It finds the body's Go type with typeOf,
 // which returns nil for an unknown kind. The cost covers the object, its JSON, and w.
 // It is counted only until it is more than the request may hold.
-func Protobuf(req *http.Request, raw []byte, typeOf func(schema.GroupVersionKind) reflect.Type, w Weights) (int64, error) {
+func Protobuf(req *http.Request, raw []byte, typeOf func(schema.GroupVersionKind) reflect.Type, w Weights) (Message, error) {
 	var envelope runtime.Unknown
 	if rest, ok := bytes.CutPrefix(raw, []byte(protobufPrefix)); !ok {
-		return 0, errors.New("it lacks the prefix of Kubernetes' protobuf form")
+		return Message{}, errors.New("it lacks the prefix of Kubernetes' protobuf form")
 	} else if err := envelope.Unmarshal(rest); err != nil {
-		return 0, err
+		return Message{}, err
 	}
 	t := typeOf(envelope.GroupVersionKind())
 	if t == nil {
-		return 0, fmt.Errorf("the kind %.100q of %.100q has no protobuf form here; send JSON", envelope.Kind, envelope.APIVersion)
+		return Message{}, fmt.Errorf("the kind %.100q of %.100q has no protobuf form here; send JSON", envelope.Kind, envelope.APIVersion)
 	}
 	m := &messages{Weights: w, layouts: map[reflect.Type]layout{}}
 	m.cost, m.most = int64(len(raw))+structFactor*int64(t.Size()), budget.From(req.Context()).Limit()
 	err := m.walk(envelope.Raw, t, 0)
-	return m.cost, err
+	return Message{m.cost, m.unknown}, err
 }
 
 // layout holds the Go types of a message's fields.
@@ -57,6 +64,7 @@ type messages struct {
 	layouts map[reflect.Type]layout
 	// The walk ends once cost is past most.
 	cost, most int64
+	unknown    string
 }
 
 // layoutOf reads a struct's tags. A map's entry, and a list that stands for a message, have fixed numbers.
@@ -104,6 +112,7 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 			return errors.New("a map's entry has a field of the wrong type")
 		}
 		var err error
+		field := message[:length]
 		switch message = message[length:]; {
 		case t == reflect.TypeFor[resource.Quantity]():
 			err = checkQuantity(value)
@@ -111,6 +120,9 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 			err = m.field(value, fields[number], depth)
 		default: // skipped, or the text of a type that decodes itself
 			m.cost += textFactor * int64(length)
+			if m.unknown == "" && len(fields) > 0 && !isZero(field, 0) {
+				m.unknown = fmt.Sprintf("field %d of %s", number, t.Name())
+			}
 		}
 		if err != nil {
 			return err
@@ -145,6 +157,27 @@ func (m *messages) field(value []byte, t reflect.Type, depth int) error {
 		return m.walk(value, t, depth+1)
 	}
 	return nil
+}
+
+// isZero reports whether fields hold only zeros, which clients send for much that nobody has set.
+func isZero(fields []byte, depth int) bool {
+	const deepest = 8
+	for len(fields) > 0 {
+		_, wireType, length := protowire.ConsumeField(fields)
+		if length < 0 || depth > deepest {
+			return false
+		}
+		_, _, tag := protowire.ConsumeTag(fields)
+		if value := fields[tag:length]; wireType != protowire.BytesType {
+			if len(bytes.Trim(value, "\x00")) > 0 {
+				return false
+			}
+		} else if inner, _ := protowire.ConsumeBytes(value); !isZero(inner, depth+1) {
+			return false
+		}
+		fields = fields[length:]
+	}
+	return true
 }
 
 func isNumber(t reflect.Type) bool { return reflect.Bool <= t.Kind() && t.Kind() <= reflect.Float64 }

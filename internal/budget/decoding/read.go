@@ -67,9 +67,11 @@ func Review(w http.ResponseWriter, req *http.Request, kind string, into runtime.
 	var cost int64
 	switch { // as the decoder tells the formats apart
 	case bytes.HasPrefix(raw, []byte(protobufPrefix)):
-		if cost, err = Protobuf(req, raw, func(schema.GroupVersionKind) reflect.Type { return reflect.TypeOf(into).Elem() }, Weights{}); err != nil {
+		measured, err := Protobuf(req, raw, func(schema.GroupVersionKind) reflect.Type { return reflect.TypeOf(into).Elem() }, Weights{})
+		if err != nil {
 			return notA(kind, err)
 		}
+		cost = measured.Cost
 	case utilyaml.IsJSONBuffer(raw):
 		cost = JSON(raw, typed)
 	default:
