@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"strings"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -172,7 +173,13 @@ func (c *call) discover() error {
 		}
 		members = c.roster.Members
 	}
-	c.warnOfUndiscovered(members)
+	if c.warnOfUndiscovered(members); strings.HasPrefix(c.route.Info.Path, "/openapi") { // its warnings name clusters
+		usable, err := c.usable("get", members)
+		if err != nil {
+			return err
+		}
+		members = usable
+	}
 	links := make([]*member.Member, len(members))
 	for i, m := range members {
 		links[i] = m.Link
