@@ -46,7 +46,7 @@ func TestHungClustersHoldNoOtherUpAndAreLeftAloneOnceRemoved(t *testing.T) {
 	}
 }
 
-func TestManyHungClustersAreListedInTurnsAndNamedInOneWarning(t *testing.T) {
+func TestManyHungClustersAreListedInTurnsAndNamedInOneMessage(t *testing.T) {
 	t.Parallel()
 	const clusters, atOnce, named = 35, 16, 20
 	front := east.NewFront(t, "")
@@ -69,10 +69,9 @@ func TestManyHungClustersAreListedInTurnsAndNamedInOneWarning(t *testing.T) {
 		<-req.Context().Done()
 	}))
 	r := httpGet(t, fleetView(g), "/api/v1/limitranges")
-	noError(t, r.lists())
-	noError(t, mentions(r.warnings(), fmt.Sprint(clusters, " clusters"), fmt.Sprint("and ", clusters-named, " more")))
-	if got := r.header.Values("Warning"); len(got) != 1 || strings.Count(got[0], "edge-") != named {
-		t.Errorf("want one warning with %d names, got %q", named, got)
+	refusal := r.status(t, http.StatusServiceUnavailable, fmt.Sprint(clusters, " clusters"), fmt.Sprint("and ", clusters-named, " more"))
+	if strings.Count(refusal.Message, "edge-") != named {
+		t.Errorf("want %d names, got %q", named, refusal.Message)
 	}
 	awaitOpen(t, front, lists, clusters)
 }
