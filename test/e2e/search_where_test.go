@@ -54,6 +54,7 @@ func TestSearchCountsTheObjectsOnWhichItFails(t *testing.T) {
 	const where, optional = `object.metadata.labels.tier == "a"`, `object.metadata.labels.?tier.orValue("")`
 	search := commandIn(t, gateway).With("search", "-n", ns, "-o", "csv")
 	awaitPrinted(t, search, 0, "NAME,COUNT\no5,2\n", "cm", "--name=o5", "--count-by=name")
+	awaitPrinted(t, search, 0, "CLUSTER,COUNT\nwest,1\n", "cm", "--name=o5@west", "--count-by=cluster")
 	for _, resource := range []string{"configmaps", "secrets"} {
 		for _, how := range [][]string{{"--chunk-size=0"}, {"--chunk-size=1"}, {"--chunk-size=3", "--sort-by=-name"}} {
 			r := search.With(how...).Try(t.Context(), resource, "--where="+where)

@@ -60,7 +60,7 @@ func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.
 	}
 	t, err := types.Find(o.Type)
 	if err != nil {
-		return false, err
+		return false, client.WithDiscoveryWarnings(ctx, err)
 	}
 	if t.Own() {
 		return false, fmt.Errorf("%s are the gateway's own, so no cluster has a copy to compare", t)
@@ -78,7 +78,7 @@ func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.
 			r := reading{cluster: cluster}
 			path := t.Path(o.Namespace) + "/" + url.PathEscape(o.Name+fleet.Separator+cluster)
 			var shown json.RawMessage
-			if _, err := strict.Get(ctx, view.Request{Path: path, Accept: view.Objects}, &shown); err == nil {
+			if _, err := strict.Get(ctx, view.Request{Path: path, Accept: view.Objects, Live: true}, &shown); err == nil {
 				r.object, r.err = asInMember(t, shown, cluster)
 			} else if !apierrors.IsNotFound(err) {
 				r.err = err

@@ -2,10 +2,15 @@ package diff
 
 import (
 	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
 	"github.com/fleetgate/fleetgate/internal/cli/view"
@@ -112,5 +117,40 @@ func TestAnObjectThatIsBeingDeletedDiffers(t *testing.T) {
 	variants, err := sortOut(view.Type{}, []reading{read(t, "east", going), read(t, "north", going), read(t, "west", `{metadata: {name: a}}`)})
 	if err != nil || len(variants) != 2 || variants[0].label() != "east, north" {
 		t.Errorf("got %v (error: %v), want west apart", variants, err)
+	}
+}
+
+// westFrozen is a gateway whose cache has yet to learn that west does not answer.
+func westFrozen(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	reply := `{"metadata":{"name":"web"}}`
+	switch path := r.URL.Path; {
+	case path == "/api":
+		reply = `{"versions":["v1"]}`
+	case path == "/api/v1":
+		reply = `{"groupVersion":"v1","resources":[{"name":"services","kind":"Service"}]}`
+	case path == "/apis":
+		w.Header().Set("Warning", `299 - "the types of north are not known"`)
+	case strings.HasSuffix(path, "/clusters"):
+		reply = `{"items":[{"metadata":{"name":"east"}},{"metadata":{"name":"west"}}]}`
+	case strings.HasSuffix(path, "@west") && r.Header.Get("Cache-Control") == "no-cache":
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}
+	_, _ = io.WriteString(w, reply)
+}
+
+func TestAClusterThatDoesNotAnswerIsNamed(t *testing.T) {
+	gateway := httptest.NewServer(http.HandlerFunc(westFrozen))
+	defer gateway.Close()
+	client, err := view.New(&rest.Config{Host: gateway.URL, Timeout: time.Minute})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var stdout strings.Builder
+	if _, err = Run(t.Context(), client, Options{Type: "service", Name: "web"}, &stdout, io.Discard); err == nil || stdout.String() != "Group 1: east\nNot read: west\n" {
+		t.Errorf("got the error %v, and\n%s", err, &stdout)
+	}
+	if _, err = Run(t.Context(), client, Options{Type: "gadget", Name: "g"}, io.Discard, io.Discard); err == nil || !strings.Contains(err.Error(), "the types of north") {
+		t.Errorf("got %v for an unknown type", err)
 	}
 }

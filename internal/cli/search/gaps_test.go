@@ -41,12 +41,16 @@ func (s *script) RoundTrip(r *http.Request) (*http.Response, error) {
 	case path == "/api/v1":
 		next.reply = `{"groupVersion":"v1","resources":[{"name":"pods","kind":"Pod","verbs":["watch"]},{"name":"services","kind":"Service"}]}`
 	case path == "/apis":
+		w.Header().Set("Warning", `299 - "the types of north are not known"`)
 	case len(s.steps) == 0:
 		s.end()
 		return nil, context.Canceled
 	default:
 		if next, s.steps = s.steps[0], s.steps[1:]; r.URL.Query().Get("resourceVersion") != next.from {
 			s.t.Errorf("got the request %s, want one from version %q", r.URL, next.from)
+		}
+		if params := r.URL.Query(); params.Has("watch") && params.Get("timeoutSeconds") != "5" {
+			s.t.Errorf("the watch %s would learn of a gap too late", r.URL)
 		}
 	}
 	if w.Header().Set(fleet.FailuresHeader, next.failures); next.gaps != "" {
@@ -111,6 +115,15 @@ func TestAnIncompleteListIsPrintedAndFails(t *testing.T) {
 	if stderr := play(t, Options{Output: "table"}, "", "any cluster may be missing", step{reply: table("1"), gaps: "*"}); strings.Contains(stderr, "Nothing found") {
 		t.Errorf("got %q beside a gap", stderr)
 	}
+}
+
+func TestAnUnknownTypeNamesTheClustersThatMayHaveIt(t *testing.T) {
+	play(t, Options{Types: "gadgets,pod"}, "", "the types of north are not known")
+}
+
+func TestWatchNamesANewGap(t *testing.T) {
+	play(t, Options{Watch: true}, "EVENT,NAME\nADDED,a@west\n", "west may be missing",
+		step{reply: table("1", "a@west")}, step{from: "1"}, step{from: "1", gaps: "west"})
 }
 
 func TestWatchResumesAndListsAgain(t *testing.T) {

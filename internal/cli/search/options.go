@@ -18,7 +18,7 @@ type Options struct {
 	Types                        string
 	Namespace                    string
 	LabelSelector, FieldSelector string
-	// Name is a part of the object's own name.
+	// Name is a part of the object's own name or, if it has an "@", of NAME@CLUSTER.
 	Name            string
 	Where           string
 	SortBy, CountBy string
@@ -76,7 +76,11 @@ func keys(list string) string {
 func (o Options) filter() url.Values {
 	where := o.Where
 	if o.Name != "" {
-		where = "object.metadata.name.contains(" + strconv.Quote(o.Name) + ")"
+		name := "object.metadata.name"
+		if strings.Contains(o.Name, fleet.Separator) {
+			name = fmt.Sprintf("(%s + %q + cluster.name)", name, fleet.Separator)
+		}
+		where = name + ".contains(" + strconv.Quote(o.Name) + ")"
 		if o.Where != "" {
 			where = "(" + o.Where + "\n) && " + where // the line break ends a comment
 		}

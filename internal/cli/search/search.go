@@ -96,7 +96,7 @@ func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.
 	}
 	types, err := all.Expand(o.Types)
 	if err != nil {
-		return err
+		return client.WithDiscoveryWarnings(ctx, err)
 	}
 	for _, t := range types {
 		if t.Own() && o.Name+o.Where+o.SortBy+o.CountBy != "" {

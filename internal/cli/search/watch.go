@@ -25,9 +25,9 @@ import (
 
 const (
 	// Gaps are told only when a watch begins, so each is kept short.
-	watchSeconds = 60
-	// It is shorter still while a gap is open.
-	gapWatchSeconds = 5
+	watchSeconds = 5
+	// maxRound ends a watch that the gateway fails to end.
+	maxRound = 2 * time.Minute
 	// minRound is the least time from one attempt to the next.
 	minRound = time.Second
 )
@@ -203,15 +203,13 @@ func (f *follower) awaits(gaps fleet.Gaps) bool {
 
 // stream follows one watch, and returns nil if it ends cleanly.
 func (f *follower) stream(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*watchSeconds*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, maxRound)
 	defer cancel()
 	params := f.filter()
 	params.Set("watch", "true")
 	params.Set("allowWatchBookmarks", "true")
 	params.Set("resourceVersion", f.version)
-	if params.Set("timeoutSeconds", strconv.Itoa(watchSeconds)); !f.gaps.Empty() {
-		params.Set("timeoutSeconds", strconv.Itoa(gapWatchSeconds))
-	}
+	params.Set("timeoutSeconds", strconv.Itoa(watchSeconds))
 	request := f.request(f.t, params)
 	body, notes, err := f.client.Open(ctx, request)
 	if err != nil {

@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
+
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
 
 // Type is one version of a resource. Its Group and Version are set.
@@ -90,6 +92,15 @@ func (c *Client) Types(ctx context.Context) (Types, error) {
 		return nil, fmt.Errorf("%s is not a gateway's fleet view; name a gateway with --data-dir or --kubeconfig", c.base.Redacted())
 	}
 	return types, nil
+}
+
+// WithDiscoveryWarnings adds to the error about an unknown type which clusters have not told their types.
+func (c *Client) WithDiscoveryWarnings(ctx context.Context, unknown error) error {
+	notes, _ := c.Get(ctx, Request{Path: "/apis", Accept: Objects}, new(metav1.APIGroupList))
+	for _, warning := range notes.Warnings {
+		unknown = fmt.Errorf("%w; %s", unknown, safetext.Line(warning))
+	}
+	return unknown
 }
 
 // Find returns the type of a plural, singular, kind or short name, which may end in .GROUP or .VERSION.GROUP.

@@ -82,6 +82,8 @@ type Request struct {
 	Path   string
 	Params url.Values
 	Accept string
+	// Live asks for the member's own answer to a get, in place of the cache's.
+	Live bool
 }
 
 // Notes are what a reply says about itself.
@@ -114,6 +116,9 @@ func (c *Client) Open(ctx context.Context, r Request) (_ io.ReadCloser, notes No
 		return nil, notes, err
 	}
 	request.Header.Set("Accept", r.Accept)
+	if r.Live {
+		request.Header.Set("Cache-Control", "no-cache")
+	}
 	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, notes, unreachable(err)
