@@ -163,6 +163,11 @@ func TestHubSaysWhoMayUseEachCluster(t *testing.T) {
 		refused.status(t, http.StatusForbidden, user, "clusters/proxy")
 	}
 	httpGet(t, h.Gateway.Config("", user), hubClusters).status(t, http.StatusForbidden, user)
+	group := uniqueName("shop") + ".example.com"
+	addWidgetType(t, west, group, "v1")
+	schema := "/openapi/v3/apis/" + group + "/v1"
+	awaitCode(t, h.Gateway.Config("/fleet", fleettest.Admin), schema, http.StatusOK)
+	noError(t, httpGet(t, view, schema).expect(http.StatusNotFound))
 	kubectl := lab.Kubectl(t, view).With("-n", ns, "auth", "can-i")
 	noError(t, mentions(kubectl.Run(t, "get", "configmaps"), "yes"))
 	for _, question := range [][]string{{"get", "configmaps/flags@west"}, {"delete", "configmaps"}} {
