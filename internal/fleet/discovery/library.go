@@ -87,7 +87,7 @@ func (l *library) read(r io.Reader, f format) (*parts, error) {
 		_, _ = whole.Write(one.Sum(sum[:0]))
 		e, err := l.use(sum, nil)
 		if e == nil && err == nil {
-			packed = s2.Encode(packed[:cap(packed)], text)
+			packed = s2.Encode(packed[:cap(packed)], text) //nolint:staticcheck // the cache needs s2 anyway, for its dictionaries
 			e, err = l.use(sum, &entry{place: at, sum: sum, packed: bytes.Clone(packed), size: len(text)})
 		}
 		if err == nil {
