@@ -8,9 +8,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
@@ -49,7 +51,7 @@ func (c *call) incomplete(gaps []cache.Gap) bool { return len(gaps) > 0 || c.may
 
 func (c *call) mayLackClusters() bool { return !c.roster.Synced && c.roster.Get(c.named()) == nil }
 
-// leavesNothing reports whether no cluster of the request has anything to show. Old objects count
+// leavesNothing reports whether no cluster that the caller may read has anything to show. Old objects count
 // only beside other clusters', or where the view asks for them.
 func (c *call) leavesNothing(gaps []cache.Gap) bool {
 	showsOld := c.named() == "" || c.route.View.LastKnown
@@ -57,7 +59,14 @@ func (c *call) leavesNothing(gaps []cache.Gap) bool {
 	if len(gaps) == 0 {
 		return c.named() != "" || len(c.roster.Members) == 0
 	}
-	return c.query != nil && len(gaps) >= len(c.members()) && !slices.ContainsFunc(gaps, shows)
+	if c.sight == nil || slices.ContainsFunc(gaps, shows) {
+		return false
+	}
+	lacking := sets.New[*store.Cluster]()
+	for _, gap := range gaps {
+		lacking.Insert(gap.Cluster)
+	}
+	return !slices.ContainsFunc(c.readable(), func(m *cache.Member) bool { return !lacking.Has(m.Cluster) })
 }
 
 // refuseGaps returns the error for an answer that has gaps. Clients repeat a request that has a
@@ -84,7 +93,7 @@ func (c *call) lasts(gap cache.Gap) bool {
 
 // wayAround returns the end of a refusal's message, which says what can be done instead.
 func (c *call) wayAround(gaps []cache.Gap) string {
-	stale := slices.ContainsFunc(gaps, func(g cache.Gap) bool { return g.State == fleet.Stale })
+	stale := !c.route.View.LastKnown && slices.ContainsFunc(gaps, func(g cache.Gap) bool { return g.State == fleet.Stale })
 	switch {
 	case c.named() != "" && stale, c.route.Info.Verb == "get" && stale && c.plain == nil:
 		return fmt.Sprintf("; \"kubectl get --server https://%.200s/fleet/last-known\" shows what was last known", c.req.Host)

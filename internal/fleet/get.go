@@ -85,7 +85,9 @@ func (c *call) candidates(memberVersion string) (rows, []cache.Gap, error) {
 		return nil, nil, err
 	}
 	if err := c.authorize(access.Get); err != nil {
-		return nil, nil, err
+		if _, down := c.down(c.named()); !down || !apierrors.IsServiceUnavailable(err) || !c.authorizeLastKnown() {
+			return nil, nil, err
+		}
 	}
 	c.inquiry.Close()
 	t := c.cache.Find(c.resource)
@@ -97,17 +99,10 @@ func (c *call) candidates(memberVersion string) (rows, []cache.Gap, error) {
 			return nil, nil, errMemberVersion(memberVersion)
 		}
 	}
-	// For the reason of decidesOnNamed, the cache only says which member to ask.
-	confirm := c.plain == nil && c.decides()
-	if confirm && len(c.members()) == 1 || c.readsAggregated() {
+	if c.bypassesCache() || c.plain == nil && c.req.Header.Get("Cache-Control") == "no-cache" || c.readsAggregated() {
 		t = nil
 	}
 	found, ask, gaps := c.findCached(t)
-	if confirm && len(found) == 1 && len(gaps) == 0 {
-		if m := c.roster.Get(found[0].Cluster.Name); m != nil {
-			found, ask = nil, append(ask, m)
-		}
-	}
 	if len(ask) > 0 {
 		objects, missing, err := gather(c, ask, func(ctx context.Context, r *reading) (*store.Entry, error) {
 			return r.get(ctx, url.Values{"resourceVersion": {memberVersion}})

@@ -44,9 +44,13 @@ func (c *call) decides() bool {
 		!c.validatesManifest() && !c.checksNamespace()
 }
 
-// decidesOnNamed reports whether a command decides on what one cluster holds. It then reads the
-// member itself, because the cache learns only after some seconds that a member has fallen silent.
-func (c *call) decidesOnNamed() bool { return c.query.Cluster != "" && c.decides() }
+// bypassesCache reports whether a command that decides reads the members themselves, because the cache
+// learns only after some seconds that one has fallen silent. Only the cache can watch several clusters,
+// as for a bare name; the command has got that object from the members just before.
+func (c *call) bypassesCache() bool {
+	verb := c.route.Info.Verb
+	return c.plain == nil && c.decides() && (c.query.Cluster != "" || verb != "watch" && (verb != "list" || c.query.Name == ""))
+}
 
 // waits reports whether the command reads an object until it has some state.
 func (c *call) waits() bool { return c.kubectl() == "wait" || c.kubectl() == "rollout status" }

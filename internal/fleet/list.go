@@ -58,7 +58,7 @@ func (c *call) list() (err error) {
 	if c.sight.Nothing() {
 		return c.listNothing(l)
 	}
-	if l.token.Member != "" || l.from.member != "" || l.Continue == "" && l.from.own == 0 && c.decidesOnNamed() {
+	if l.token.Member != "" || l.from.member != "" || l.Continue == "" && l.from.own == 0 && c.bypassesCache() {
 		return c.listLive(l)
 	}
 	s, err := c.openSource()

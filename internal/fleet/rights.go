@@ -53,6 +53,25 @@ func (c *call) authorize(verb access.Verb) error {
 	if verb != access.Get {
 		q.LabelSelector, q.FieldSelector = c.query.MemberLabelSelector(), c.query.MemberFieldSelector("")
 	}
+	return c.inquire(q)
+}
+
+// authorizeLastKnown is for a get from a member that is down, and has never said whether the caller may
+// make it. A list of the object's namespace, or of all, would show the object too.
+func (c *call) authorizeLastKnown() bool {
+	for _, namespace := range []string{c.query.Namespace, ""} {
+		if c.inquire(access.Question{Caller: c.caller, Resource: c.resource, Verb: access.List, Namespace: namespace}) != nil {
+			continue
+		}
+		if grant := c.sight.Grant(c.roster.Get(c.named()).Cluster); grant.All || slices.Contains(grant.Namespaces, c.query.Namespace) {
+			return true
+		}
+		c.inquiry.Close()
+	}
+	return false
+}
+
+func (c *call) inquire(q access.Question) error {
 	// The inquiry uses the hub's answers, but does not wait for them.
 	if q.Gated = c.opts.Access.Gates(c.ctx, c.caller); q.Gated {
 		if _, err := c.usable("get", c.members()); err != nil {
@@ -64,11 +83,11 @@ func (c *call) authorize(verb access.Verb) error {
 	var err error
 	switch {
 	case !c.sight.Nothing():
-	case verb == access.List && c.resuming && len(c.members()) == 0: // an informer learns that its last cluster has gone
+	case q.Verb == access.List && c.resuming && len(c.members()) == 0: // an informer learns that its last cluster has gone
 	case c.roster.Synced && !slices.ContainsFunc(c.sight.Unknown, func(u access.Unknown) bool { return u.Cause != access.Refused }):
 		err = c.refuse(q)
-	case verb != access.List:
-		err = unavailable(c.gapMessage(c.withUnreviewed(nil)))
+	case q.Verb != access.List:
+		err = c.refuseGaps(c.withUnreviewed(nil))
 	}
 	if err != nil {
 		c.inquiry.Close()

@@ -73,7 +73,7 @@ func (c *call) watch() error {
 	ctx, cancel := context.WithTimeout(c.ctx, timeout)
 	defer cancel()
 	var s *source
-	if from.member == "" && (from.own != 0 || !c.decidesOnNamed()) {
+	if from.member == "" && (from.own != 0 || !c.bypassesCache()) {
 		if s, err = c.openSource(); err != nil {
 			return err
 		}

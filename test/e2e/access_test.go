@@ -208,7 +208,7 @@ func TestAccessWhileAMemberIsUnreachable(t *testing.T) {
 	httpGet(t, strict.Config("/fleet", both), path+"/flags@west").status(t, http.StatusServiceUnavailable, "west")
 	awaitGap(t, lenient.Config("/fleet", both), path, "west", "flags@east", "flags@west")
 	awaitWhole(t, lenient.Config("/fleet/strict", eastOnly), path, "flags@east")
-	awaitGap(t, lenient.Config("/fleet", lab.NewUser()), path, "west")
+	httpGet(t, lenient.Config("/fleet", lab.NewUser()), path).status(t, http.StatusServiceUnavailable, "west")
 	cannotSay(t, lab.Kubectl(t, lenient.Config("/fleet", eastOnly)), "west", "list", "pods", "-n", ns)
 
 	relay.Restore()
@@ -251,8 +251,7 @@ func TestAccessWaitsNoLongerForASlowMemberWhenTheOthersRefuse(t *testing.T) {
 	g := ownGateway(t, eastAnd(front.Context()))
 	noError(t, g.AwaitClusters(t.Context(), "east", "west"))
 	release := front.Delay(fleettest.Path(accessReviews), 9*time.Second)
-	r := httpGet(t, g.Config("/fleet", user), configMapsPath(ns))
-	noError(t, errors.Join(r.lists(), mentions(r.warnings(), "west")))
+	httpGet(t, g.Config("/fleet", user), configMapsPath(ns)).status(t, http.StatusServiceUnavailable, "west")
 	release()
 	awaitWhole(t, g.Config("/fleet", user), configMapsPath(ns), "flags@west")
 }

@@ -44,6 +44,9 @@ func TestKubectlDecidesNothingOnADeadCluster(t *testing.T) {
 	awaitWhole(t, fleetView(g), deployments, "web@east", "web@west")
 	awaitWhole(t, fleetView(g), configMapsPath(w.ns), "flags@west", "only@west")
 	write.Run(t, "get", gear)
+	reader := lab.NewUser()
+	grantConfigMaps(t, west, w.ns, reader)
+	awaitList(t, g.Config("/fleet", reader), configMapsPath(w.ns), "flags@west", "only@west")
 	watching := read.Begin(t, "get", "deploy", "--watch")
 	watching.AwaitOutput(t, "web@west")
 
@@ -62,13 +65,15 @@ func TestKubectlDecidesNothingOnADeadCluster(t *testing.T) {
 			t.Error("the refusal has a Retry-After, so clients would go on trying")
 		}
 	}
-	noError(t, mentions(httpGet(t, g.Config("/fleet", fleettest.Bob), deployments).warnings(), "west (unreachable for"))
+	httpGet(t, g.Config("/fleet", lab.NewUser()), deployments).status(t, http.StatusServiceUnavailable, "west (unreachable for")
 
 	// Looking goes on, and so does all that leaves west out.
 	table := read.Run(t, "get", "deploy")
 	noError(t, errors.Join(hasLine(table, "web@west", "west(stale)"), hasLine(table, "web@east", " east ")))
 	lastKnown := read.With("--server", g.URL()+"/fleet/last-known")
 	noError(t, hasLine(lastKnown.Run(t, "get", "deploy/web@west"), "web@west", "west(stale)"))
+	noError(t, httpGet(t, g.Config("/fleet/last-known", reader), configMapsPath(w.ns)+"/only@west").expect(http.StatusOK))
+	httpGet(t, g.Config("/fleet/last-known", reader), deployments+"/web@west").status(t, http.StatusServiceUnavailable, "west")
 	allFail(t, lastKnown, []string{"wait deploy/web@west --for=condition=Available"}, "west (")
 	write.Run(t, "wait", "deploy", "-l", "app=web,"+fleet.ClusterLabel+"!=west", "--for=condition=Available")
 	write.Input("{apiVersion: v1, kind: ConfigMap, metadata: {name: flags@east}}").Run(t, "apply", "-f", "-")
@@ -112,6 +117,11 @@ func TestKubectlDecidesOnWhatTheMemberHoldsNow(t *testing.T) {
 	awaitWhole(t, fleetView(g), configMapsPath(ns), "flags@west")
 
 	editConfigMap(t, west, ns, "flags", `{"data":{"home":"moved"}}`)
-	allFail(t, kubectl, []string{"wait cm/flags@west --for=jsonpath={.data.home}=west --timeout=1s"}, "timed out")
+	addConfigMap(t, west, ns, "new", "app=new")
+	noError(t, mentions(string(httpGet(t, fleetView(g), configMapsPath(ns)+"/flags@west", "Cache-Control", "no-cache").body), "moved"))
+	allFail(t, kubectl, []string{
+		"wait cm/flags@west --for=jsonpath={.data.home}=west --timeout=1s", "wait cm -l app=new --for=delete --timeout=1s",
+	}, "timed out")
+	allFail(t, kubectl, []string{"wait cm/new --for=delete --timeout=0"}, "not met")
 	noError(t, mentions(kubectl.Run(t, "apply", "-f", manifest), "configured"))
 }

@@ -40,11 +40,11 @@ func (c commander) work(ctx context.Context, dice *rand.Rand) {
 		c.writing.RLock()
 		switch dice.IntN(6) {
 		case 0:
-			c.list(ctx, c.kubectl.With("get", configMaps, "-n", namespace+fleet.Separator+one.name, "-l", selector), namespace, one)
+			c.list(ctx, false, c.kubectl.With("get", configMaps, "-n", namespace+fleet.Separator+one.name, "-l", selector), namespace, one)
 		case 1:
-			c.list(ctx, c.kubectl.With("label", configMaps, "-n", namespace, "-l", selector+","+fleet.ClusterLabel, "seen=yes", "--dry-run=client"), namespace, c.sites...)
+			c.list(ctx, true, c.kubectl.With("label", configMaps, "-n", namespace, "-l", selector+","+fleet.ClusterLabel, "seen=yes", "--dry-run=client"), namespace, c.sites...)
 		case 2:
-			c.list(ctx, c.fleetgate.With(configMaps, "-n", namespace, "-l", selector), namespace, c.sites...)
+			c.list(ctx, false, c.fleetgate.With(configMaps, "-n", namespace, "-l", selector), namespace, c.sites...)
 		default:
 			c.waitForLastKnown(ctx, pick(dice, directKeys(namespace, one)))
 		}
@@ -79,13 +79,13 @@ func (c commander) waitForLastKnown(ctx context.Context, k history.Key) {
 }
 
 // list runs a command that prints objects. Its success also says that the others do not exist.
-func (c commander) list(ctx context.Context, command fleettest.Command, namespace string, sites ...*site) {
+func (c commander) list(ctx context.Context, live bool, command fleettest.Command, namespace string, sites ...*site) {
 	start := c.now()
 	result := command.Try(ctx, "-o", "json")
 	if result.Err != nil {
 		return
 	}
-	success, printed := history.Success{Command: command.String(), Span: c.since(start)}, map[history.Key]history.Stamp{}
+	success, printed := history.Success{Command: command.String(), Span: c.since(start), Live: live}, map[history.Key]history.Stamp{}
 	for output := json.NewDecoder(strings.NewReader(result.Stdout)); ; {
 		var d document
 		if output.Decode(&d) != nil {

@@ -166,7 +166,7 @@ type Success struct {
 	Span
 	// Claims are the states that its success implies. A stamp of zero is an absence.
 	Claims []Object
-	// Live means that it decides on one cluster, and so must read the member itself.
+	// Live means that it decides, and so must read the members themselves.
 	Live bool
 }
 

@@ -11,7 +11,7 @@ func (c *court) checkNoFalseSuccess() Verdict {
 		}
 		v.Judged++
 		for _, claim := range s.Claims {
-			outOfFleet := claim.Stamp == 0 && !s.Live && c.suffered(claim.Cluster, s.Span, Removes)
+			outOfFleet := claim.Stamp == 0 && len(s.Claims) > 1 && c.suffered(claim.Cluster, s.Span, Removes)
 			if !outOfFleet && !c.timeline(claim.Key).held(claim.Stamp, during) {
 				v.violate("%q succeeded at %s, as if %s were %s", s.Command, s.Start, claim.Key, claim.describe())
 			}
