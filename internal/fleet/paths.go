@@ -44,6 +44,11 @@ func (c *call) checkPaths(objects iter.Seq[*store.Entry]) error {
 			return err
 		}
 	}
+	for _, p := range unseen {
+		if p.Undeclared != nil {
+			return badRequest("where names a field that %s lack: %s", c.resource.GVR.GroupResource(), p.Undeclared.Problem)
+		}
+	}
 	unseen, err := c.dropDeclared(unseen)
 	if i := slices.IndexFunc(unseen, func(p query.OpenPath) bool { return p.SelectsAbsent }); err == nil && i >= 0 && !empty {
 		err = badRequest("none of the %s has a field %.300s of that type, so the selector would match them all; check its spelling, or leave the term out",

@@ -67,6 +67,10 @@ func (q *Query) UseSchemas(source string, read func() (schemas []*apiextensionsv
 	q.awaitsSchema = false
 	remembered, _ := q.compiler.customShapes.Get(source)
 	object, ok := remembered.(*shape.Shape)
+	if ok && q.where != nil { // the CRD may have changed since, so a memory of it refuses nothing
+		run, err := q.where.For(object)
+		ok = err == nil && len(run.Undeclared) == 0
+	}
 	if !ok {
 		schemas, all := read()
 		if object = q.compiler.goTypes.Custom(schemas); all {

@@ -10,6 +10,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query/where"
 )
 
 // OpenPath is a path of a query that no Go struct vouches for: one of a custom kind, or one that
@@ -23,12 +24,20 @@ type OpenPath struct {
 	SelectsAbsent bool
 	// Excluded is the value after a "!=", which the path must be able to have.
 	Excluded string
+	// Undeclared is set, in place of the others, for a field in where that the type lacks.
+	Undeclared *where.UndeclaredField
 
 	field Field
 }
 
 // OpenPaths returns the paths that only a schema or an object can show to be meant.
-func (q *Query) OpenPaths() []OpenPath { return q.openPaths }
+func (q *Query) OpenPaths() []OpenPath {
+	paths := slices.Clip(q.openPaths)
+	for i := 0; q.run != nil && i < len(q.run.Undeclared); i++ {
+		paths = append(paths, OpenPath{Undeclared: &q.run.Undeclared[i]})
+	}
+	return paths
+}
 
 func (q *Query) noteOpenPath(p OpenPath, f Field) {
 	if p.Custom, p.field = f.custom, f; f.custom || f.open && p.SelectsAbsent {
@@ -38,6 +47,10 @@ func (q *Query) noteOpenPath(p OpenPath, f Field) {
 
 // In reports whether an object has a value at the path, of a type that Excluded can be of.
 func (p OpenPath) In(o *object.Object, u *object.Unpacked) (found bool) {
+	if p.Undeclared != nil {
+		u.Unpack(o)
+		return p.Undeclared.In(u.Whole())
+	}
 	p.field.walk(o, u, func(value []byte) bool {
 		switch value[0] {
 		case '"':

@@ -41,6 +41,11 @@ func outcome(t *testing.T, in Input, row Row, schemas ...*apiextensionsv1.JSONSc
 	if err == nil && q.AwaitsSchema() {
 		err = q.UseSchemas("", func() ([]*apiextensionsv1.JSONSchemaProps, bool) { return schemas, false })
 	}
+	for i := 0; err == nil && i < len(q.OpenPaths()); i++ {
+		if p := q.OpenPaths()[i]; !p.In(row.Object, &object.Unpacked{}) {
+			return "undeclared: " + p.Undeclared.Problem
+		}
+	}
 	matches := false
 	if err == nil {
 		matches, err = q.MatchesContent(row, &object.Unpacked{})
@@ -86,7 +91,7 @@ func TestAbsentFieldsAreTheirZeros(t *testing.T) {
 		`object.metadata.labels[?"a.b/c"].orValue("") == "d"`:      "false",
 		`object.spec.template.spec.securityContext.runAsUser == 0`: "failed: .?securityContext.?runAsUser.orValue(0)",
 		`object.metadata.deletionTimestamp == ""`:                  "failed: is missing",
-		`object.status.readyReplica == 0`:                          "failed: the type declares no such field",
+		`object.status.readyReplica == 0`:                          `undeclared: object.status has no field "readyReplica"`,
 		`cluster.labels.env == "prod"`:                             "failed: .?env.orValue(",
 		`object.spec.replicas`:                                     "failed: not true or false",
 	})
@@ -140,7 +145,7 @@ func TestQuantitiesAndTheOtherLibraries(t *testing.T) {
 		`quantity(` + limits + `.cpu).add(quantity("500m")) == quantity("2.5")`:    "true",
 		limits + `.cpu == "2000m" && ` + limits + `.cpu in ["1", "2000m"]`:         "true",
 		`sign(quantity("1e999999999")) == 1`:                                       "failed: too many digits",
-		`object.status.startTime > "2025-12-31" && object.status.podIP < "2"`:      "true",
+		`object.status.podIP < "2"`:                                                "true",
 		`semver(object.spec.containers[0].image.split(":")[1]).minor() == 27`:      "true",
 		`semver("v1.9", true).isLessThan(semver("1.10.0"))`:                        "true",
 		`cidr("10.0.0.0/8").containsIP(object.status.podIP) && isIP("::1")`:        "true",
@@ -155,6 +160,87 @@ func TestQuantitiesAndTheOtherLibraries(t *testing.T) {
 		`sets.contains(object.spec.containers.map(c, c.image), ["nginx:1.27.3"])`:  "true",
 		`object.metadata.name.matches("^w.b$") && matches(object.kind, "^Thing$")`: "true",
 	})
+}
+
+func TestUnknownFieldsAndWrongTypesAreFound(t *testing.T) {
+	const never = "refused: never equal"
+	row := rowWith(t, "web", `"spec":{"containers":[{"name":"a","ports":[{"containerPort":80}]},{"name":"b","newer":1}]}`)
+	expectOutcomes(t, reflect.TypeFor[corev1.Pod](), row, map[string]string{
+		`has(object.status.phas)`:           `undeclared: object.status has no field "phas" (it has `,
+		`object.?sepc.hasValue()`:           "undeclared: (it has apiVersion, kind, metadata, spec, status)",
+		`"hostNetwrk" in object.spec`:       "undeclared: hostNetwork",
+		`object.spec[?"newer"].hasValue()`:  "undeclared: newer",
+		`has(cluster.label)`:                "undeclared: (it has labels, name)",
+		`has(object.spec.containers.image)`: "refused: (it is a list)",
+		`object.spec.containers.exists(c, c.?securityContext.?priviledged.orValue(false))`:                          "undeclared: privileged",
+		`(object.spec.containers + object.spec.?initContainers.orValue([])).filter(c, true).exists(c, has(c.imag))`: "undeclared: imag",
+		`(object.spec.containers + object.spec.ephemeralContainers).exists(c, has(c.targetContainerName))`:          "false",
+		`[object.spec, object.status].exists(x, has(x.phase)) || has(object.metadata.labels.any)`:                   "false",
+		`object.spec.containers.exists(c, c.?newer.orValue(0) == 1)`:                                                "true",
+		`object.spec.containers[0].newer == 1`:                                                                      "failed: check its spelling",
+
+		`object.spec.hostNetwork != "false"`:                                                                    never,
+		`object.spec.containers[0].ports.exists(p, p.containerPort == "80")`:                                    never,
+		`object.spec.?priority.orValue(0) in [1, "2"]`:                                                          never,
+		`"80" in object.spec.containers[0].ports.map(p, p.containerPort)`:                                       never,
+		`object.metadata.labels["canary"] == true`:                                                              never,
+		`object.spec.containers == "a"`:                                                                         never,
+		`object.spec.?priority.orValue("none") == "none" && object.spec.containers != null`:                     "true",
+		`object.spec.containers[0].ports.exists(p, p.containerPort == 80.0 && string(p.containerPort) == "80")`: "true",
+		`object.spec.containers.exists(c, c.?livenessProbe.httpGet.port.orValue(0) in [80, "http"])`:            "false",
+		`object.spec.?overhead.cpu.orValue("2") == 2`:                                                           "true",
+
+		`object.metadata.labels[?"fleetgate.dev/cluster"].orValue("") == "west"`: "refused: use cluster.name",
+	})
+}
+
+func TestTimesAndPercentagesAreNotOrderedAsText(t *testing.T) {
+	const at, surge = "object.status.conditions[0].lastUpdateTime", "object.spec.strategy.rollingUpdate.maxSurge"
+	row := rowWith(t, "web", `"spec":{"strategy":{"rollingUpdate":{"maxSurge":"25%","maxUnavailable":2}}},"status":{"conditions":[{"lastUpdateTime":"2026-01-02T03:00:00Z"}]}`)
+	expectOutcomes(t, reflect.TypeFor[appsv1.Deployment](), row, map[string]string{
+		at + ` > "2026-01-02T03:30:00+01:00"`:                            "refused: timestamp(object.",
+		at + ` < timestamp("2030-01-01T00:00:00Z")`:                      "refused: timestamp(object.",
+		at + ` == timestamp("2026-01-02T04:00:00+01:00")`:                "true",
+		`timestamp(` + at + `) > timestamp("2026-01-02T03:30:00+01:00")`: "true",
+		surge + ` > "100%"`:                                              "refused: compare it with a number",
+		`int(` + surge + `.replace("%", "")) > 50`:                       "false",
+		`object.spec.strategy.rollingUpdate.maxUnavailable > 1`:          "true",
+	})
+}
+
+func TestWhereAllowsWhatSomeCRDAllows(t *testing.T) {
+	spec := func(text string) (s *apiextensionsv1.JSONSchemaProps) {
+		if err := yaml.Unmarshal([]byte(`{type: object, properties: {spec: {type: object, `+text+`}}}`), &s); err != nil {
+			t.Fatal(err)
+		}
+		return s
+	}
+	older := spec(`properties: {ratio: {type: number}, id: {type: integer}, at: {type: string, format: date-time}, port: {x-kubernetes-int-or-string: true}}`)
+	newer := spec(`properties: {tier: {type: string}, id: {type: string}}`)
+	row := rowWith(t, "w", `"spec":{"ratio":1,"id":1,"at":"2026-01-02T03:00:00Z"}`)
+	expectOutcomes(t, nil, row, map[string]string{
+		`has(object.spec.teir)`:                                   "undeclared: (it has at, id, port, ratio, tier)",
+		`has(object.spec.tier) || object.spec.id == "1"`:          "false",
+		`object.spec.ratio * 2.0 > 1.0 && object.spec.ratio == 1`: "true",
+		`object.spec.ratio == "1"`:                                "refused: never equal",
+		`object.spec.at > "2026"`:                                 "refused: orders the time",
+		`object.spec.port > "80"`:                                 "refused: as text",
+	}, older, newer)
+	expectOutcomes(t, nil, row, map[string]string{`has(object.spec.teir)`: "false"}, older, spec(`x-kubernetes-preserve-unknown-fields: true, properties: {id: {type: integer}}`))
+	expectOutcomes(t, nil, row, map[string]string{`has(object.sepc)`: "false", `has(object.metadata.label)`: "undeclared: labels", `object.spec.at < timestamp("2030-01-01T00:00:00Z")`: "true"})
+
+	compiler := NewCompiler()
+	for _, schema := range []*apiextensionsv1.JSONSchemaProps{older, newer} {
+		q, err := Parse(defaultInput(compiler, nil, `has(object.spec.tier)`))
+		if err == nil {
+			err = q.UseSchemas("", func() ([]*apiextensionsv1.JSONSchemaProps, bool) {
+				return []*apiextensionsv1.JSONSchemaProps{schema}, true
+			})
+		}
+		if err != nil || (len(q.OpenPaths()) == 0) != (schema == newer) {
+			t.Errorf("the field is not judged by the CRD of the moment (error: %v)", err)
+		}
+	}
 }
 
 func TestCostlyExpressionsAreRefused(t *testing.T) {

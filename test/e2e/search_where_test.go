@@ -38,6 +38,12 @@ func TestSearchKnowsZerosAndQuantities(t *testing.T) {
 	})
 	addWidget(t, west, group+"/v1", ns, "w", `{"size":1}`)
 	awaitPrinted(t, search, 0, "widget."+group+"/w@west\n", "widgets."+group, "--where=object.status.ready < object.spec.size")
+
+	for resource, has := range map[string]string{"deploy": "readyReplicas", "widgets." + group: "(it has ready)"} {
+		noError(t, mentions(search.Fail(t, resource, "--where=object.status.?redy.orValue(0) > 0"), `no field "redy"`, has))
+	}
+	noError(t, mentions(search.Fail(t, "secrets", "--where=has(object.dta)"), "secrets lack", `no field "dta"`))
+	noError(t, mentions(search.Fail(t, "deploy", "--where=object.spec.replicas != '2'"), "never equal"))
 }
 
 // ConfigMaps come from the cache, and Secrets from the members.

@@ -8,12 +8,13 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // Custom returns the shape of a kind that has no Go type, from the schemas that its CRDs have in
 // some clusters. It says only what they do not disagree about. Without any, only the metadata is known.
 func (g *GoTypes) Custom(schemas []*apiextensionsv1.JSONSchemaProps) *Shape {
-	root := &Shape{kind: Struct, fields: map[string]field{}}
+	root := &Shape{kind: Struct, fields: map[string]field{}, open: true}
 	if declared := ofSchemas(schemas); declared.Kind() == Struct {
 		root = declared
 	}
@@ -38,6 +39,7 @@ func ofSchemas(schemas []*apiextensionsv1.JSONSchemaProps) *Shape {
 		case s.kind == Map && schema.AdditionalProperties != nil:
 			elems = append(elems, schema.AdditionalProperties.Schema)
 		}
+		s.open = s.open || schema.XEmbeddedResource || schema.AdditionalProperties != nil || ptr.Deref(schema.XPreserveUnknownFields, false)
 		for name, property := range schema.Properties {
 			properties[name] = append(properties[name], &property)
 		}
@@ -56,6 +58,9 @@ func kindOf(schema *apiextensionsv1.JSONSchemaProps) Kind {
 	if strings.Contains(schema.Pattern, "[KMGTPE]i") { // as controller-gen declares a quantity
 		return Quantity
 	}
+	if schema.XIntOrString {
+		return IntOrString
+	}
 	switch schema.Type {
 	case "object":
 		if len(schema.Properties) == 0 {
@@ -65,6 +70,9 @@ func kindOf(schema *apiextensionsv1.JSONSchemaProps) Kind {
 	case "array":
 		return List
 	case "string":
+		if schema.Format == "date-time" {
+			return Time
+		}
 		return String
 	case "integer":
 		return Integer

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
 // GoTypes holds the shapes of built-in types. Its zero value is ready, and safe for concurrent use.
@@ -38,7 +40,11 @@ func (g *GoTypes) of(t reflect.Type) *Shape {
 	switch kind, zero := t.Kind(), reflect.Zero(t); {
 	case t == reflect.TypeFor[resource.Quantity]():
 		s.kind = Quantity
-	case reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]()): // a time, a port or embedded JSON
+	case t == reflect.TypeFor[metav1.Time](), t == reflect.TypeFor[metav1.MicroTime]():
+		s.kind = Time
+	case t == reflect.TypeFor[intstr.IntOrString]():
+		s.kind = IntOrString
+	case reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]()): // such as embedded JSON
 	case kind == reflect.String, kind == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
 		s.kind = String
 	case kind == reflect.Bool:
@@ -57,7 +63,7 @@ func (g *GoTypes) of(t reflect.Type) *Shape {
 		s.kind, s.fields = Struct, map[string]field{}
 		for name, fieldType := range JSONFields(t) {
 			inner := g.of(fieldType)
-			s.fields[name] = field{inner, fieldType.Kind() != reflect.Pointer && inner.kind != Unknown}
+			s.fields[name] = field{inner, fieldType.Kind() != reflect.Pointer && inner.Zero() != ""}
 		}
 	}
 	return s

@@ -2,6 +2,15 @@
 // and what a field stands for where an API server leaves it out.
 package shape
 
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
 // Kind is a type of JSON value.
 type Kind uint8
 
@@ -16,13 +25,22 @@ const (
 	Integer
 	Number
 	Boolean
+	Time
+	IntOrString
 )
+
+// String returns the kind as a noun with its article.
+func (k Kind) String() string {
+	return [...]string{"a value", "an object", "a map", "a list", "a string", "a quantity", "an integer", "a number", "a boolean", "a time", "an integer or a string"}[k]
+}
 
 // Shape describes a value. It is immutable, and may refer to itself. A nil Shape says nothing.
 type Shape struct {
 	kind   Kind
 	fields map[string]field
 	elem   *Shape
+	// open is set for a Struct that may have more fields than it declares.
+	open bool
 }
 
 type field struct {
@@ -30,6 +48,9 @@ type field struct {
 	// zeroIfAbsent is false where being unset differs from being zero.
 	zeroIfAbsent bool
 }
+
+// Of returns the shape of a single value.
+func Of(kind Kind) *Shape { return &Shape{kind: kind} }
 
 // ListOf returns the shape of a list.
 func ListOf(elem *Shape) *Shape { return &Shape{kind: List, elem: elem} }
@@ -62,13 +83,42 @@ func (s *Shape) Field(key string) (_ *Shape, zeroIfAbsent bool) {
 	return nil, false
 }
 
-// Lacks reports whether the schema declares the value's fields, and key is none of them.
+// Lacks reports whether the schema rules out that the value has a field.
 func (s *Shape) Lacks(key string) bool {
 	if s.Kind() != Struct {
-		return false
+		return s.Kind() != Unknown && s.Kind() != Map
 	}
 	_, declared := s.fields[key]
-	return !declared
+	return !declared && !s.open
+}
+
+// Hint says, for the end of a message, which fields the value has, or else what it is.
+func (s *Shape) Hint() string {
+	if len(s.fields) == 0 {
+		return fmt.Sprintf("(it is %s)", s.kind)
+	}
+	return fmt.Sprintf("(it has %.2000s)", strings.Join(slices.Sorted(maps.Keys(s.fields)), ", "))
+}
+
+// Finds reads a value of this shape, and reports whether some part of it with the shape holder has a key.
+func (s *Shape) Finds(c *jsonscan.Cursor, holder *Shape, key string) bool {
+	switch {
+	case s != nil && c.Peek() == '{' && c.EnterObject():
+		for name, ok := c.Key(); ok; name, ok = c.Key() {
+			if inner, _ := s.Field(string(name)); s == holder && string(name) == key || inner.Finds(c, holder, key) {
+				return true
+			}
+		}
+	case s != nil && c.Peek() == '[' && c.EnterArray():
+		for c.Item() {
+			if s.elem.Finds(c, holder, key) {
+				return true
+			}
+		}
+	default:
+		c.Skip()
+	}
+	return false
 }
 
 // At returns the shape at a path that passes through lists. The steps after a map of single values are its key.

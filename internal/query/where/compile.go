@@ -6,6 +6,7 @@ package where
 
 import (
 	"fmt"
+	"reflect"
 	"strings"
 	"sync"
 
@@ -45,6 +46,13 @@ type language struct {
 	env *cel.Env
 	// bindings has the functions' implementations, by overload and by name.
 	bindings map[string]*functions.Overload
+	cluster  *shape.Shape
+}
+
+// clusterFields is the type of the variable cluster.
+type clusterFields struct {
+	Name   string            `json:"name"`
+	Labels map[string]string `json:"labels"`
 }
 
 // NewCompiler returns a Compiler.
@@ -63,7 +71,7 @@ func newLanguage() (*language, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &language{env: env, bindings: map[string]*functions.Overload{}}
+	l := &language{env: env, bindings: map[string]*functions.Overload{}, cluster: new(shape.GoTypes).Of(reflect.TypeFor[clusterFields]())}
 	for _, function := range env.Functions() {
 		bindings, err := function.Bindings()
 		if err != nil {
@@ -88,6 +96,7 @@ type Expression struct {
 	program cel.Program
 	plan    *plan
 	limit   uint64
+	cluster *shape.Shape
 }
 
 // Compile returns an expression, or a 400.
@@ -117,7 +126,7 @@ func (c *Compiler) Compile(text string, limits Limits) (*Expression, error) {
 	if cost, err := l.env.EstimateCost(checked, &library.CostEstimator{SizeEstimator: smallObjects{}}); err == nil && cost.Max > limits.Cost {
 		return nil, errTooCostly(limits.Cost, "a small object")
 	}
-	e := &Expression{limit: limits.Cost, plan: newPlan(checked.NativeRep(), l.bindings, limits.Cost)}
+	e := &Expression{limit: limits.Cost, cluster: l.cluster, plan: newPlan(checked.NativeRep(), l.bindings, limits.Cost)}
 	e.ReadsCluster, e.NeedsSchema = e.plan.readsCluster, e.plan.objectReads > e.plan.metadataReads
 	if e.program, err = l.env.Program(checked, cel.CustomDecoratorV2(e.plan.decorate), cel.EvalOptions(cel.OptOptimize)); err != nil {
 		return nil, badRequest("where does not compile: %.300v", err)
@@ -154,13 +163,19 @@ func (smallObjects) EstimateCallCost(string, string, *checker.AstNode, []checker
 }
 
 // For returns the expression's use by one request, on objects of a shape. It refuses with a 400 an
-// expression that would order quantities as text.
+// expression that would order amounts or times as text, or compare what cannot be equal.
 func (e *Expression) For(object *shape.Shape) (*Run, error) {
-	q := quantities{plan: e.plan, compared: map[int64]bool{}}
-	if q.shapeOf(e.plan.source, &scope{name: objectVariable, shape: object}); q.err != nil {
-		return nil, q.err
+	a := analysis{plan: e.plan, compared: map[int64]bool{}}
+	vars := &scope{objectVariable, object, &scope{name: clusterVariable, shape: e.cluster}}
+	a.shapeOf(e.plan.source, vars)
+	a.exact, a.empty = true, shape.Of(shape.Unknown)
+	if a.shapeOf(e.plan.source, vars); a.err != nil {
+		return nil, a.err
 	}
-	r := &Run{Expression: e, object: object, comparesQuantities: q.compared}
+	for i := range a.undeclared {
+		a.undeclared[i].object = object
+	}
+	r := &Run{Expression: e, Undeclared: a.undeclared, object: object, comparesQuantities: a.compared}
 	r.credit.Store(int64(startingObjects * e.limit))
 	return r, nil
 }

@@ -2,6 +2,7 @@ package where
 
 import (
 	"bytes"
+	"time"
 
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
@@ -31,6 +32,7 @@ func (m *meter) equal(a, b ref.Val, quantityField bool) ref.Val {
 			return types.Bool(x.Cmp(y) == 0)
 		}
 	}
+	a, b = asTimes(a, b)
 	textA, nullA := textOf(a)
 	textB, nullB := textOf(b)
 	if nullA && b == types.NullValue || nullB && a == types.NullValue {
@@ -51,6 +53,19 @@ func (m *meter) equal(a, b ref.Val, quantityField bool) ref.Val {
 		m.pay(m.weight(a) + m.weight(b))
 	}
 	return types.Equal(a, b)
+}
+
+// asTimes reads a text as a time if it is compared with one.
+func asTimes(a, b ref.Val) (ref.Val, ref.Val) {
+	read := func(value, other ref.Val) ref.Val {
+		if _, isTime := other.(types.Timestamp); isTime && lengthOf(value) > 0 && lengthOf(value) <= uint64(len(time.RFC3339Nano)) {
+			if instant := value.ConvertToType(types.TimestampType); !types.IsError(instant) {
+				return instant
+			}
+		}
+		return value
+	}
+	return read(a, b), read(b, a)
 }
 
 // membership is the action of "in". A constant list of strings is looked up, whatever its length.

@@ -33,7 +33,7 @@ func (m *meter) value(text []byte, s *shape.Shape) ref.Val {
 	case 'n':
 		return types.NullValue
 	}
-	if whole, err := strconv.ParseInt(string(text), 10, 64); err == nil {
+	if whole, err := strconv.ParseInt(string(text), 10, 64); err == nil && s.Kind() != shape.Number {
 		return types.Int(whole)
 	}
 	number, _ := strconv.ParseFloat(string(text), 64) // out of range gives an infinity

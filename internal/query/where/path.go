@@ -135,12 +135,12 @@ type missingError struct {
 
 func (e *missingError) Error() string {
 	plain := unparse(e.root, e.info)
-	optional, missing, note := plain, "", ""
+	optional, missing := plain, ""
 	s, certain := e.start, true
 	for i, key := range e.keys {
 		name, isName := e.values[i].(types.String)
-		if i == e.at && i > 0 && isName && s.Lacks(string(name)) {
-			note = ", and the type declares no such field"
+		if isName && s.Lacks(string(name)) { // the optional form would hide a typing mistake
+			return fmt.Sprintf("%.200s has no field %.100q in the type's schema; check its spelling", plain, string(name))
 		}
 		implied := false
 		if isName {
@@ -160,7 +160,7 @@ func (e *missingError) Error() string {
 		}
 		optional += step
 	}
-	return fmt.Sprintf("%.200s is missing%s; write %.300s.orValue(%s)", missing, note, optional, cmp.Or(s.Zero(), "DEFAULT"))
+	return fmt.Sprintf("%.200s is missing; write %.300s.orValue(%s)", missing, optional, cmp.Or(s.Zero(), "DEFAULT"))
 }
 
 func isIdentifier(name string) bool {

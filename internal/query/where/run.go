@@ -31,6 +31,9 @@ const (
 // Run is one request's use of an expression. It is safe for concurrent use.
 type Run struct {
 	*Expression
+	// Undeclared are the fields that the request must find in some object.
+	Undeclared []UndeclaredField
+
 	object *shape.Shape
 	// comparesQuantities holds the IDs of the equalities that have a quantity field on one side.
 	comparesQuantities map[int64]bool
