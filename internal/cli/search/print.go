@@ -7,10 +7,14 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // printer is an output format. It writes to a bufio.Writer, whose Flush tells of a failed write.
@@ -56,6 +60,9 @@ type objectPrinter struct {
 func (p *objectPrinter) print(t view.Type, items []item) error {
 	for _, it := range items {
 		data, err := withKind(t, it.object)
+		if err == nil {
+			data, err = withoutLogins(t, data)
+		}
 		if err != nil {
 			return err
 		}
@@ -112,6 +119,23 @@ func withKind(t view.Type, object []byte) ([]byte, error) {
 		return nil, err
 	}
 	return fmt.Appendf(nil, "%s,%s", head[:len(head)-1], object[1:]), nil
+}
+
+// withoutLogins hides what the gateway shows an administrator of a Cluster's proxy login and headers.
+func withoutLogins(t view.Type, data []byte) ([]byte, error) {
+	var object runtime.Object
+	switch t.String() {
+	case "clusters.cluster.karmada.io":
+		object = &clusterv1alpha1.Cluster{}
+	case "absentclusters.fleetgate.dev":
+		object = &fleetv1.AbsentCluster{}
+	default:
+		return data, nil
+	}
+	if err := json.Unmarshal(data, object); err != nil {
+		return nil, err
+	}
+	return json.Marshal(redact.Object(object))
 }
 
 // render turns JSON into YAML, or indents it. JSON that is nested by an indent ends without a line break.

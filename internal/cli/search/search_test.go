@@ -92,3 +92,21 @@ func TestKubectlPaths(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestAClustersLoginsAreNotPrinted(t *testing.T) {
+	const proxy = `"proxyURL":"http://me:private@proxy.test","proxyHeader":{"X-Key":"private"}`
+	const object = `{"metadata":{"name":"west"},"spec":{` + proxy + `,"clusterSpec":{` + proxy + `}}}` // where each kind has it
+	for _, resource := range []metav1.APIResource{
+		{Name: "clusters", Kind: "Cluster", Group: "cluster.karmada.io", Version: "v1alpha1"},
+		{Name: "absentclusters", Kind: "AbsentCluster", Group: "fleetgate.dev", Version: "v1"},
+	} {
+		for _, o := range []Options{{Output: "yaml"}, {Output: "json", Watch: true}} {
+			var text strings.Builder
+			out := bufio.NewWriter(&text)
+			err := newPrinter(out, o, false).print(view.Type{APIResource: resource}, []item{{object: []byte(object)}})
+			if _ = out.Flush(); err != nil || strings.Contains(text.String(), "private") || !strings.Contains(text.String(), "REDACTED@proxy.test") {
+				t.Errorf("%s as %s (error: %v):\n%s", resource.Name, o.Output, err, &text)
+			}
+		}
+	}
+}
