@@ -48,6 +48,10 @@ func (c *call) newExchange(format reply.Format) *exchange {
 	return x
 }
 
+func (x *exchange) isRead() bool {
+	return x.req.Method == http.MethodGet || x.req.Method == http.MethodHead
+}
+
 // send makes the request, once, as the caller.
 func (x *exchange) send(b body) error {
 	state := x.member.Link.State()
@@ -66,8 +70,7 @@ func (x *exchange) send(b body) error {
 		return x.asAsked(err)
 	}
 	decoder := object.Decoder{MaxBytes: x.cache.MaxObjectBytes()}
-	account, isRead := budget.From(x.ctx), x.req.Method == http.MethodGet || x.req.Method == http.MethodHead
-	if isRead {
+	if account := budget.From(x.ctx); x.isRead() {
 		metered := account.Meter(x.ctx, resp.Body, replyFactor)
 		if x.whole, err = decoder.ReadReply(metered); metered.Refusal() != nil {
 			return metered.Refusal()
@@ -147,7 +150,7 @@ func (x *exchange) answer() error {
 	kind := x.replyKind()
 	out := x.replies.New(x.w, x.format, kind, nil)
 	defer out.Close()
-	out.Code = x.code
+	out.Code, out.OrJSON = x.code, !x.isRead() // an error would say that the write has failed
 	if kind == (schema.GroupVersionKind{Version: "v1", Kind: "Status"}) {
 		var status metav1.Status
 		if err := json.Unmarshal(x.reply, &status); err != nil {

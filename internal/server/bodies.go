@@ -28,7 +28,10 @@ import (
 const maxPatchCopyBytes = 16 << 10
 
 // ownWeights are what the library needs to decode an object, track its fields, validate and store it.
-func ownWeights() decoding.Weights { return decoding.Weights{Object: 2500, Value: 1000, Byte: 12} }
+// Indentation weighs more than it costs, so that nothing is stored that a later read would blow up.
+func ownWeights() decoding.Weights {
+	return decoding.Weights{Object: 2500, Value: 1000, Byte: 12, Indent: 100}
+}
 
 // meter reserves what a body will cost the gateway's own API, before that decodes it. It comes
 // after authorization. The gateway's own controllers need no account.

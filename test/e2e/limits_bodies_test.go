@@ -74,6 +74,12 @@ func TestLimitsOfDecoding(t *testing.T) {
 		noError(t, err)
 		httpGet(t, fleetView(g), pods+"/long@west", "Accept", yaml).status(t, 406, memory, "application/json")
 		noError(t, httpGet(t, fleetView(g), pods+"/long@west").expect(200))
+		const label = `{"metadata":{"labels":{"written":"yes"}}}`
+		r := httpSend(t, allowed, http.MethodPatch, pods+"/long@west", label, "Content-Type", "application/merge-patch+json", "Accept", yaml)
+		var written corev1.Pod
+		if noError(t, r.decode(&written)); written.Labels["written"] != "yes" {
+			t.Errorf("the JSON reply to a write has the labels %v", written.Labels)
+		}
 	})
 	t.Run("reviews", func(t *testing.T) {
 		aliases := "a: &a " + strings.Repeat("x", 30<<10) + "\nb: [" + strings.Repeat("*a,", 10000) + "]"
@@ -92,6 +98,8 @@ func TestLimitsOfDecoding(t *testing.T) {
 		httpSend(t, own, http.MethodPost, ownClustersPath, taints).status(t, 413, memory)
 		httpSend(t, own, http.MethodPatch, ownClustersPath+"/west", taints, "Content-Type", "application/merge-patch+json").status(t, 413, memory)
 		httpSend(t, own, http.MethodPatch, ownClustersPath+"/west?fieldManager=test", tinyNodes, "Content-Type", "application/apply-patch+yaml").status(t, 413, memory)
+		deep := `{"metadata":{"managedFields":[{"fieldsV1":` + strings.Repeat(`{"f:a":`, 3000) + "{}" + strings.Repeat("}", 3000) + "}]}}"
+		httpSend(t, own, http.MethodPost, ownClustersPath, deep, "Accept", yaml).status(t, 413, memory)
 		owners := protobufBody(t, "Secret", 1, strings.Repeat("\x6a\x00", 1400000))
 		httpSend(t, own, http.MethodPost, secrets, owners, "Content-Type", protobuf).status(t, 413, memory)
 		// Karmada's route hands it on to the same API.

@@ -232,3 +232,39 @@ func TestReview(t *testing.T) {
 		}
 	}
 }
+
+// inMaps puts a value into so many maps.
+func inMaps(levels int, value string) string {
+	return strings.Repeat(`{"a":`, levels) + value + strings.Repeat("}", levels)
+}
+
+func TestCostCoversIndentation(t *testing.T) {
+	const n = 5000
+	for name, text := range map[string]string{
+		"numbers":       inMaps(500, "["+strings.Repeat("1,", n)+"1]"),
+		"lists":         strings.Repeat("[", 500) + strings.Repeat("1,", n) + "1" + strings.Repeat("]", 500),
+		"words":         inMaps(500, `"`+strings.Repeat("a ", n)+`a"`),
+		"lines":         inMaps(500, `"`+strings.Repeat(`a\n`, n)+`"`),
+		"separators":    inMaps(500, `"`+strings.Repeat(`a\u2028`, n)+`a"`),
+		"shallow lines": inMaps(shallowLevels, `"`+strings.Repeat(`a\n`, 20*n)+`"`),
+	} {
+		covers(t, name, JSON([]byte(text), ToYAML()), func() error {
+			_, err := yaml.JSONToYAML([]byte(text))
+			return err
+		})
+	}
+}
+
+func TestReviewThatIsHugeOnceIndented(t *testing.T) {
+	fields := inMaps(3000, "["+strings.Repeat("1,", 20000)+"1]")
+	for name, body := range map[string][]byte{
+		"JSON":     []byte(`{"metadata":{"managedFields":[{"fieldsV1":` + fields + "}]}}"),
+		"YAML":     []byte("metadata: {managedFields: [{fieldsV1: " + fields + "}]}"),
+		"protobuf": enveloped(nested([]byte(fields), 1, 17, 7, 1)),
+	} {
+		err := Review(httptest.NewRecorder(), post(t, body), "SelfSubjectRulesReview", &authorizationv1.SelfSubjectRulesReview{})
+		if !apierrors.IsRequestEntityTooLargeError(err) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -110,6 +111,9 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 		} else if t.Kind() == reflect.Map && (number != 2 || wireType != protowire.VarintType || !isNumber(t.Elem())) {
 			// The generated decoders would take it for a length, which may reach beyond the entry.
 			return errors.New("a map's entry has a field of the wrong type")
+		}
+		if t == reflect.TypeFor[metav1.FieldsV1]() { // JSON, which a reply may spell out
+			m.cost += JSON(value, m.Weights)
 		}
 		var err error
 		field := message[:length]

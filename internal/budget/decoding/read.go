@@ -63,11 +63,11 @@ func Review(w http.ResponseWriter, req *http.Request, kind string, into runtime.
 		return err
 	}
 	req.Body = io.NopCloser(bytes.NewReader(raw))
-	typed := Weights{Object: 512, Value: 128, Byte: 4}
+	typed := ToYAML() // the reply repeats the review, in any format
 	var cost int64
 	switch { // as the decoder tells the formats apart
 	case bytes.HasPrefix(raw, []byte(protobufPrefix)):
-		measured, err := Protobuf(req, raw, func(schema.GroupVersionKind) reflect.Type { return reflect.TypeOf(into).Elem() }, Weights{})
+		measured, err := Protobuf(req, raw, func(schema.GroupVersionKind) reflect.Type { return reflect.TypeOf(into).Elem() }, typed)
 		if err != nil {
 			return notA(kind, err)
 		}

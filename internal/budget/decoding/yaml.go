@@ -33,15 +33,17 @@ const (
 type Measure struct {
 	// Cost is the memory, and Text the length of its keys and values.
 	Cost, Text int64
+
+	levels int
 }
 
 // YAML measures a document for a consumer that converts it to JSON, and then needs w. Measuring
 // takes memory too, which it reserves meanwhile. Errors are Statuses.
 func YAML(req *http.Request, raw []byte, w Weights) (Measure, error) {
-	w = Weights{Object: w.Object + yamlObjectBytes, Value: w.Value + yamlValueBytes, Byte: w.Byte + yamlFactor}
+	w.Object, w.Value, w.Byte = w.Object+yamlObjectBytes, w.Value+yamlValueBytes, w.Byte+yamlFactor
 	if json.Valid(raw) {
-		// Keys are nodes too.
-		return Measure{Cost: JSON(raw, Weights{Object: w.Object, Value: w.Value + yamlValueBytes, Byte: w.Byte}), Text: int64(len(raw))}, nil
+		w.Value += yamlValueBytes // keys are nodes too
+		return Measure{Cost: JSON(raw, w), Text: int64(len(raw))}, nil
 	}
 	// A long text, such as a file in a ConfigMap, may be full of indicators that mean nothing. If the
 	// parser finds all masks inside such texts, it reads the document itself in just the same way.
@@ -172,7 +174,10 @@ func measure(req *http.Request, raw []byte, w Weights, masked bool) (Measure, er
 		}
 		for _, child := range n.Content {
 			part := walk(child)
-			m = Measure{Cost: min(m.Cost+part.Cost, saturated), Text: min(m.Text+part.Text, saturated)}
+			m = Measure{Cost: min(m.Cost+part.Cost, saturated), Text: min(m.Text+part.Text, saturated), levels: max(m.levels, part.levels+1)}
+		}
+		if m.levels > shallowLevels { // each byte may come to stand on a line of its own
+			m.Cost = min(m.Cost+m.Text/levelsPerCopy+m.Text*w.Indent, saturated)
 		}
 		if n.Anchor != "" {
 			anchored[n] = m

@@ -25,30 +25,35 @@ const (
 	secondField    = 2
 )
 
-// unchargedBytes is the length up to which an object is converted without a reservation.
-const unchargedBytes = 4 << 10
+// unchargedBytes is the cost up to which an object is converted without a reservation.
+const unchargedBytes = 256 << 10
 
 type message interface{ Marshal() ([]byte, error) }
 
 // convert replaces the JSON object in buf[from:] with its form in the reply's media type.
-func (w *Writer) convert(buf []byte, from int) ([]byte, error) {
+func (w *Writer) convert(buf []byte, from int) (converted []byte, err error) {
 	switch w.format.mediaType {
 	case runtime.ContentTypeYAML:
-		text, err := w.toYAML(buf[from:])
-		return append(buf[:from], text...), err
+		if converted, err = w.toYAML(buf[from:]); err == nil {
+			return append(buf[:from], converted...), nil
+		}
 	case runtime.ContentTypeProtobuf:
-		raw, err := w.toMessage(buf[from:])
-		return append(appendEnvelope(buf[:from], w.itemKind(), len(raw)), raw...), err
+		if converted, err = w.toMessage(buf[from:]); err == nil {
+			return append(appendEnvelope(buf[:from], w.itemKind(), len(converted)), converted...), nil
+		}
 	}
+	if err != nil && !w.OrJSON {
+		return buf[:from], err
+	}
+	w.format.mediaType = runtime.ContentTypeJSON
 	return append(buf, '\n'), nil
 }
 
 // reserve charges the decoding of an object, which for one of tiny parts takes hundreds of times its length.
 func (w *Writer) reserve(text []byte, weights decoding.Weights) (cost int64, err error) {
-	if len(text) <= unchargedBytes {
+	if cost = decoding.JSON(text, weights); cost <= unchargedBytes {
 		return 0, nil
 	}
-	cost = decoding.JSON(text, weights)
 	if err = w.format.Account.Reserve(context.Background(), cost); apierrors.IsRequestEntityTooLargeError(err) {
 		err = &apierrors.StatusError{ErrStatus: metav1.Status{
 			Code: http.StatusNotAcceptable, Reason: metav1.StatusReasonNotAcceptable,
@@ -59,12 +64,16 @@ func (w *Writer) reserve(text []byte, weights decoding.Weights) (cost int64, err
 }
 
 func (w *Writer) toYAML(text []byte) ([]byte, error) {
-	cost, err := w.reserve(text, decoding.Weights{Object: 1500, Value: 750, Byte: 6})
+	cost, err := w.reserve(text, decoding.ToYAML())
 	if err != nil {
 		return nil, err
 	}
-	defer w.format.Account.Release(cost)
-	return yaml.JSONToYAML(text)
+	text, err = yaml.JSONToYAML(text)
+	// The buffer grows to the longest text, and stays so while the client reads.
+	growth := min(max(int64(len(text))-w.longestYAML, 0), cost)
+	w.longestYAML += growth
+	w.format.Account.Release(cost - growth)
+	return text, err
 }
 
 func (w *Writer) toMessage(text []byte) ([]byte, error) {

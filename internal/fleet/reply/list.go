@@ -7,7 +7,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/yaml"
 )
 
 // List streams a list or a table. It may go through items twice. An error means that nothing was sent.
@@ -63,7 +62,7 @@ func appendJSON(dst []byte, value any) []byte {
 
 // yamlList converts one element at a time, so that its memory does not grow with the list.
 func (w *Writer) yamlList(meta metav1.ListMeta, field string, items iter.Seq[Item]) error {
-	head, err := yaml.JSONToYAML(append(w.appendListHead(nil, meta), '}'))
+	head, err := w.toYAML(append(w.appendListHead(nil, meta), '}'))
 	if err != nil {
 		return err
 	}

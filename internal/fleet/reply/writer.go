@@ -41,6 +41,8 @@ type Item struct {
 type Writer struct {
 	// Code is the status of a successful reply.
 	Code int
+	// OrJSON lets one object come as JSON if it cannot be converted.
+	OrJSON bool
 
 	factory *Factory
 	format  Format
@@ -48,6 +50,8 @@ type Writer struct {
 	sink    sink
 	// scratch is borrowed only while there is something to send, so that an idle watch holds none.
 	*scratch
+	// longestYAML stays reserved until the request ends.
+	longestYAML int64
 
 	table      *object.Table
 	headerSent bool // the table's
