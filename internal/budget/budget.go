@@ -1,14 +1,15 @@
 // Package budget shares out the memory that requests may hold.
 //
 // A request reserves before it allocates. A user gets only a part of what the other users have
-// left, and small requests may use a part that large ones may not. So neither one user nor a few
-// clients that have stalled can take it all.
+// left, and small requests may use a part that large ones may not. So no user can take it all.
+// A request that only waits for a slow client gives way to one that finds no room.
 package budget
 
 import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,6 +22,8 @@ const (
 	SmallBytes = 2 << 20
 	// Wait is how long one request waits for room, over all its reservations.
 	Wait = time.Second
+	// A request that is older than lateAfter when it asks for admission waits up to lateWait for its turn.
+	lateAfter, lateWait = 3 * Wait / 2, 30 * time.Second
 )
 
 // Budget is the memory that all requests share.
@@ -30,20 +33,26 @@ type Budget struct {
 	mu     sync.Mutex
 	held   int64
 	byUser map[string]int64
+	waits  map[*clientWait]struct{}
 	freed  chan struct{} // nil while nobody waits
 }
 
 // New returns a budget of so many bytes.
-func New(bytes int64) *Budget { return &Budget{total: bytes, byUser: map[string]int64{}} }
+func New(bytes int64) *Budget {
+	return &Budget{total: bytes, byUser: map[string]int64{}, waits: map[*clientWait]struct{}{}}
+}
 
 // Account is what one request holds. It is safe for concurrent use. A nil Account grants everything.
 type Account struct {
 	budget *Budget
 	user   string
+	opened time.Time
+	used   atomic.Bool // spares the lock to requests that reserve nothing
 
 	// The budget's lock guards these.
 	held   int64
 	waited time.Duration
+	lag    time.Duration // of its client
 	closed bool
 }
 
@@ -52,7 +61,7 @@ func (b *Budget) Open(user string) *Account {
 	if b == nil {
 		return nil
 	}
-	return &Account{budget: b, user: user}
+	return &Account{budget: b, user: user, opened: time.Now()}
 }
 
 type contextKey struct{}
@@ -82,37 +91,54 @@ func (a *Account) Reserve(ctx context.Context, bytes int64) error {
 	if a == nil || bytes <= 0 {
 		return nil
 	}
-	b := a.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for !a.takeLocked(bytes) {
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	return a.reserveLocked(ctx, bytes, Wait)
+}
+
+// Admit is Reserve for a request that had to work to learn its size. That time counts as its wait.
+// If it is too late for a prompt refusal, a request that holds little waits for its turn.
+func (a *Account) Admit(ctx context.Context, bytes int64) error {
+	if a == nil || bytes <= 0 {
+		return nil
+	}
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	if a.waited = time.Since(a.opened); a.waited > lateAfter && a.held <= SmallBytes {
+		return a.reserveLocked(ctx, bytes, lateWait)
+	}
+	return a.reserveLocked(ctx, bytes, Wait)
+}
+
+func (a *Account) reserveLocked(ctx context.Context, bytes int64, patience time.Duration) error {
+	for b := a.budget; !a.takeLocked(bytes); {
 		switch {
 		case a.closed:
 			return context.Canceled
 		case bytes > a.Limit()-a.held:
 			return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
 				"the request needs more than %d bytes of the gateway's memory, which is the quarter of --max-request-memory that one request may hold; send or ask for less at once", a.Limit()))
-		case a.waited >= Wait:
+		case a.waited >= patience:
 			return apierrors.NewTooManyRequests(fmt.Sprintf(
 				"other requests hold the memory that this one needs: user %q has %d bytes, and all users have %d of %d (--max-request-memory); try again",
 				a.user, b.byUser[a.user], b.held, b.total), 1)
 		case ctx.Err() != nil:
 			return ctx.Err()
 		}
-		a.waitLocked(ctx)
+		a.waitLocked(ctx, min(patience-a.waited, maxLag)) // by then a client may have become slow
 	}
 	return nil
 }
 
-// waitLocked gives up the lock until memory is freed, the request's wait is over or ctx ends.
-func (a *Account) waitLocked(ctx context.Context) {
+// waitLocked gives up the lock until memory is freed, some time has passed or ctx ends.
+func (a *Account) waitLocked(ctx context.Context, longest time.Duration) {
 	b := a.budget
 	if b.freed == nil {
 		b.freed = make(chan struct{})
 	}
 	freed, before, start := b.freed, a.waited, time.Now()
 	b.mu.Unlock()
-	timer := time.NewTimer(Wait - before)
+	timer := time.NewTimer(longest)
 	select {
 	case <-freed:
 	case <-timer.C:
@@ -121,16 +147,6 @@ func (a *Account) waitLocked(ctx context.Context) {
 	timer.Stop()
 	b.mu.Lock()
 	a.waited = max(a.waited, before+time.Since(start)) // waits side by side count once
-}
-
-// CountAsWait takes the time since a moment off what the request may still wait.
-func (a *Account) CountAsWait(since time.Time) {
-	if a == nil {
-		return
-	}
-	a.budget.mu.Lock()
-	defer a.budget.mu.Unlock()
-	a.waited = max(a.waited, time.Since(since))
 }
 
 // TryReserve adds bytes to the account if that needs no wait.
@@ -146,21 +162,26 @@ func (a *Account) TryReserve(bytes int64) bool {
 
 func (a *Account) takeLocked(bytes int64) bool {
 	b := a.budget
-	if a.closed || bytes > a.Limit()-a.held {
+	if a.closed || bytes > a.Limit()-a.held || !a.fits(bytes, b.byUser[a.user], b.held) && !a.makeRoomLocked(bytes) {
 		return false
 	}
-	mine := b.byUser[a.user]
-	left := b.total - (b.held - mine)
+	a.used.Store(true)
+	a.held, b.held, b.byUser[a.user] = a.held+bytes, b.held+bytes, b.byUser[a.user]+bytes
+	return true
+}
+
+// fits reports whether the account may grow by bytes while its user holds mine, and all users held.
+func (a *Account) fits(bytes, mine, held int64) bool {
+	b := a.budget
+	left := b.total - (held - mine)
 	share, ceiling := left/2, b.total-b.total/8
 	if a.held+bytes <= SmallBytes {
 		// What a user's large requests took while there was more room does not shut out the small ones.
-		share, ceiling = max(left-left/4, min(mine, b.total/2)+(b.total-b.held)/2), b.total
+		share, ceiling = max(left-left/4, min(mine, b.total/2)+(b.total-held)/2), b.total
+	} else if a.held+bytes <= b.total/16 { // one large object still fits beside long lists
+		ceiling = b.total - b.total/16
 	}
-	if mine+bytes > share || b.held+bytes > ceiling {
-		return false
-	}
-	a.held, b.held, b.byUser[a.user] = a.held+bytes, b.held+bytes, mine+bytes
-	return true
+	return mine+bytes <= share && held+bytes <= ceiling
 }
 
 // Release gives back bytes before the request ends.
@@ -180,6 +201,10 @@ func (a *Account) Close() {
 	}
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
+	a.closeLocked()
+}
+
+func (a *Account) closeLocked() {
 	a.closed = true
 	a.releaseLocked(a.held)
 }

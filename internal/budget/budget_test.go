@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -57,6 +58,7 @@ func TestWaiting(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(DefaultBytes)
 		held, a, start := fill(t, b, "u", 32<<20), b.Open("u"), time.Now()
+		late := b.Open("u")
 		if a.TryReserve(4 << 20) {
 			t.Error("a user got more than half without waiting")
 		}
@@ -70,9 +72,7 @@ func TestWaiting(t *testing.T) {
 		if err := b.Open("u").Reserve(t.Context(), a.Limit()+1); !apierrors.IsRequestEntityTooLargeError(err) || time.Since(start) != Wait {
 			t.Errorf("what can never fit ended after %v: %v", time.Since(start), err)
 		}
-		late := b.Open("u")
-		late.CountAsWait(start)
-		if err := late.Reserve(t.Context(), 8<<20); !apierrors.IsTooManyRequests(err) || time.Since(start) != Wait {
+		if err := late.Admit(t.Context(), 8<<20); !apierrors.IsTooManyRequests(err) || time.Since(start) != Wait {
 			t.Errorf("a request that had used up its time ended after %v: %v", time.Since(start), err)
 		}
 		gone, cancel := context.WithCancel(t.Context())
@@ -88,4 +88,88 @@ func TestWaiting(t *testing.T) {
 			t.Errorf("closed accounts hold %d bytes, of %v", b.held, b.byUser)
 		}
 	})
+}
+
+func TestOneObjectFitsBesideLongLists(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := New(DefaultBytes)
+		for i := range 8 {
+			fill(t, b, fmt.Sprint("user", i), 32<<20)
+		}
+		if !b.Open("other").TryReserve(12 << 20) {
+			t.Errorf("12 MiB were refused while %d bytes were held", b.held)
+		}
+	})
+}
+
+func TestARequestIsRefusedEarlyOrWaitsForItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := New(DefaultBytes)
+		held, early, late, start := fill(t, b, "u", 32<<20), b.Open("u"), b.Open("u"), time.Now()
+		time.Sleep(lateAfter)
+		if err := early.Admit(t.Context(), 32<<20); !apierrors.IsTooManyRequests(err) || time.Since(start) != lateAfter {
+			t.Errorf("the early one ended after %v: %v", time.Since(start), err)
+		}
+		time.Sleep(Wait)
+		if err := held[1].Admit(t.Context(), 8<<20); !apierrors.IsTooManyRequests(err) || time.Since(start) != lateAfter+Wait {
+			t.Errorf("one that others may wait for ended after %v: %v", time.Since(start), err)
+		}
+		time.AfterFunc(5*time.Second, held[0].Close)
+		if err := late.Admit(t.Context(), 32<<20); err != nil {
+			t.Errorf("the late one ended after %v: %v", time.Since(start), err)
+		}
+	})
+}
+
+func TestSlowClientsGiveWay(t *testing.T) {
+	const piece, list = 32 << 10, 32 << 20
+	for name, tc := range map[string]struct {
+		perPiece    time.Duration
+		user, ended string
+	}{
+		"stalled":             {time.Hour, "other", "most"},
+		"slow":                {50 * time.Millisecond, "other", "most"},
+		"fast":                {time.Millisecond, "other", ""},
+		"to the same user":    {time.Hour, "most", ""},
+		"to one who has more": {time.Hour, "busy", ""},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			b, ended := New(DefaultBytes), make(chan string, 8)
+			for _, user := range []string{"most", "most", "busy", "busy", "a", "b", "c"} {
+				a := b.Open(user)
+				if !a.TryReserve(list) {
+					t.Fatalf("%s: no room for %s", name, user)
+				} else if user == "busy" {
+					continue
+				}
+				ctx, cut := context.WithCancel(t.Context())
+				go func() {
+					defer cut()
+					var err error
+					for err == nil {
+						_, err = a.AwaitClient(piece, cut, func() (int, error) {
+							select {
+							case <-ctx.Done():
+								return 0, io.ErrClosedPipe
+							case <-time.After(tc.perPiece):
+								return piece, nil
+							}
+						})
+					}
+					if apierrors.IsTooManyRequests(err) {
+						ended <- user
+					}
+				}()
+			}
+			err := b.Open(tc.user).Reserve(t.Context(), list)
+			synctest.Wait()
+			var got string
+			for len(ended) > 0 {
+				got += <-ended
+			}
+			if got != tc.ended || (err == nil) != (got != "") {
+				t.Errorf("%s: ended %q, want %q; error: %v", name, got, tc.ended, err)
+			}
+		})
+	}
 }

@@ -125,6 +125,9 @@ func (l *liveList) write(meta metav1.ListMeta, entries iter.Seq[*store.Entry]) e
 	if err := l.check(); err != nil {
 		return err
 	}
+	if l.limit > 0 || l.done() { // nothing more is read, so the client is waited for with the reply alone
+		l.memory.shrink()
+	}
 	return l.writeList(l.listing.format, l.layouts, meta, entries)
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/fleetgate/fleetgate/internal/budget"
 )
@@ -20,19 +19,18 @@ const (
 var errNoRoom = errors.New("the list has to wait for memory")
 
 // liveMemory is what a live list holds. A list that outgrows the small ones reserves all that its
-// reading needs at once: it is refused early or not at all, and few such lists run together.
+// reading needs at once: it is refused early or waits for its turn, and few such lists run together.
 type liveMemory struct {
 	account *budget.Account
 	// window is about how much is read ahead, and how much a page holds.
 	window int64
-	began  time.Time
 
 	mu                     sync.Mutex
 	used, reserved, wanted int64
 }
 
 func newLiveMemory(account *budget.Account) *liveMemory {
-	return &liveMemory{account: account, window: account.Limit() / 6, began: time.Now()}
+	return &liveMemory{account: account, window: account.Limit() / 6}
 }
 
 // add counts more bytes, or returns errNoRoom and counts none.
@@ -59,10 +57,18 @@ func (m *liveMemory) free(bytes int64) {
 	m.used -= bytes
 }
 
+// shrink gives back what is reserved and not used. No member is being read meanwhile.
+func (m *liveMemory) shrink() {
+	m.account.Release(m.reserved - m.used)
+	m.reserved = m.used
+}
+
 // await gets what add could not, or returns the budget's refusal. No member is being read meanwhile.
 func (m *liveMemory) await(ctx context.Context) error {
-	m.account.CountAsWait(m.began) // a first round that was in vain does not delay the refusal
-	if err := m.account.Reserve(ctx, m.wanted-m.reserved); err != nil {
+	if m.reserved <= budget.SmallBytes { // lists that wait must not fill the small requests' part
+		m.shrink()
+	}
+	if err := m.account.Admit(ctx, m.wanted-m.reserved); err != nil {
 		return err
 	}
 	m.reserved = max(m.reserved, m.wanted)

@@ -21,6 +21,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/server/chain"
 )
 
 // maxPatchCopyBytes bounds what the "copy" operations of a JSON patch add to one of the gateway's
@@ -48,9 +49,8 @@ func (l *Limits) meter(api http.Handler, memory *budget.Budget, scheme *runtime.
 		if budget.From(ctx) == nil {
 			account := memory.Open(caller.GetName())
 			defer account.Close()
-			ctx = budget.With(ctx, account)
+			w, req = chain.Charged(w, req, account)
 		}
-		req = req.WithContext(ctx)
 		if info.APIGroup != authenticationv1.GroupName && info.APIGroup != authorizationv1.GroupName { // reviews measure themselves
 			if err := l.reserveBody(w, req, scheme); err != nil {
 				route.WriteError(w, err)

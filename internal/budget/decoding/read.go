@@ -12,6 +12,7 @@ import (
 	"io"
 	"net/http"
 	"reflect"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -32,15 +33,29 @@ const (
 // Errors are Statuses. flag names the limit in them.
 func Read(w http.ResponseWriter, req *http.Request, limit int64, flag string) ([]byte, error) {
 	account := budget.From(req.Context())
-	meter := account.Meter(req.Context(), http.MaxBytesReader(w, req.Body, limit), readFactor)
+	meter := account.Meter(req.Context(), upload{http.MaxBytesReader(w, req.Body, limit), w, account}, readFactor)
 	raw, err := io.ReadAll(meter)
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes (%s)", limit, flag))
+	} else if apierrors.IsTooManyRequests(err) {
+		return nil, err
 	} else if err != nil {
 		return nil, cmp.Or(meter.Refusal(), error(apierrors.NewBadRequest(fmt.Sprintf("the body could not be read: %v", err))))
 	}
 	account.Release(meter.Reserved() - int64(cap(raw)))
 	return raw, nil
+}
+
+// upload is a body that gives way to other requests while its client is slow.
+type upload struct {
+	body    io.Reader
+	w       http.ResponseWriter
+	account *budget.Account
+}
+
+func (u upload) Read(p []byte) (int, error) {
+	cut := func() { _ = http.NewResponseController(u.w).SetReadDeadline(time.Unix(1, 0)) }
+	return u.account.AwaitClient(0, cut, func() (int, error) { return u.body.Read(p) })
 }
 
 // Reserve adds a body's estimate to its request's account, or returns the refusal.

@@ -161,7 +161,7 @@ func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
 	if caller, ok := request.UserFrom(req.Context()); ok {
 		account := ch.Budget.Open(caller.GetName())
 		defer account.Close()
-		req = req.WithContext(budget.With(req.Context(), account))
+		w, req = Charged(w, req, account)
 	}
 	if r.Kind.IsBCS() {
 		ch.BCS.ServeHTTP(w, req)

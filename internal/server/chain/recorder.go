@@ -4,6 +4,9 @@ import (
 	"bufio"
 	"net"
 	"net/http"
+	"time"
+
+	"github.com/fleetgate/fleetgate/internal/budget"
 )
 
 // recorder notes the status of a reply. It has the optional methods of the writers of
@@ -11,6 +14,19 @@ import (
 type recorder struct {
 	http.ResponseWriter
 	code int // zero until the header is sent
+	// account, if set, is told when the reply waits for its client.
+	account *budget.Account
+}
+
+// Charged returns the writer and the request of a handler whose memory an account holds.
+// The reply is broken off if its client is slow and other requests need that memory.
+func Charged(w http.ResponseWriter, req *http.Request, account *budget.Account) (http.ResponseWriter, *http.Request) {
+	return &recorder{ResponseWriter: w, account: account}, req.WithContext(budget.With(req.Context(), account))
+}
+
+// cut fails all further writes, also that of the reply's end.
+func (r *recorder) cut() {
+	_ = http.NewResponseController(r.ResponseWriter).SetWriteDeadline(time.Unix(1, 0))
 }
 
 func (r *recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }
@@ -31,14 +47,15 @@ func (r *recorder) WriteHeader(code int) {
 
 func (r *recorder) Write(p []byte) (int, error) {
 	r.code = r.status()
-	return r.ResponseWriter.Write(p)
+	return r.account.AwaitClient(len(p), r.cut, func() (int, error) { return r.ResponseWriter.Write(p) })
 }
 
 func (r *recorder) Flush() { _ = r.FlushError() }
 
 func (r *recorder) FlushError() error {
 	r.code = r.status()
-	return http.NewResponseController(r.ResponseWriter).Flush()
+	_, err := r.account.AwaitClient(0, r.cut, func() (int, error) { return 0, http.NewResponseController(r.ResponseWriter).Flush() })
+	return err
 }
 
 func (r *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
