@@ -48,7 +48,7 @@ the command prints what it has, says what it lacks, and exits with status 1.`,
 	fs.BoolVarP(&allNamespaces, "all-namespaces", "A", false, "Search every namespace.")
 	fs.StringVarP(&o.LabelSelector, "selector", "l", "", "A label selector. cluster.fleetgate.dev/KEY tests a label of the cluster.")
 	fs.StringVar(&o.FieldSelector, "field-selector", "", "A field selector, on any path: spec.containers.image=nginx:1.27.")
-	fs.StringVar(&o.Name, "name", "", "Text that the object's own name contains.")
+	fs.StringVar(&o.Name, "name", "", "Text that the object's own name contains. With an @, text that NAME@CLUSTER contains.")
 	fs.StringVar(&o.Where, "where", "", "A CEL expression over object and cluster.")
 	fs.StringVar(&o.SortBy, "sort-by", "", "Keys to sort each type by: cluster, namespace, name or paths. A leading - sorts downward.")
 	fs.StringVar(&o.CountBy, "count-by", "", "Count the objects by cluster, namespace or a path, in place of listing them.")

@@ -166,18 +166,19 @@ func TestUnknownFieldsAndWrongTypesAreFound(t *testing.T) {
 	const never = "refused: never equal"
 	row := rowWith(t, "web", `"spec":{"containers":[{"name":"a","ports":[{"containerPort":80}]},{"name":"b","newer":1}]}`)
 	expectOutcomes(t, reflect.TypeFor[corev1.Pod](), row, map[string]string{
-		`has(object.status.phas)`:           `undeclared: object.status has no field "phas" (it has `,
-		`object.?sepc.hasValue()`:           "undeclared: (it has apiVersion, kind, metadata, spec, status)",
-		`"hostNetwrk" in object.spec`:       "undeclared: hostNetwork",
-		`object.spec[?"newer"].hasValue()`:  "undeclared: newer",
-		`has(cluster.label)`:                "undeclared: (it has labels, name)",
-		`has(object.spec.containers.image)`: "refused: (it is a list)",
-		`object.spec.containers.exists(c, c.?securityContext.?priviledged.orValue(false))`:                          "undeclared: privileged",
-		`(object.spec.containers + object.spec.?initContainers.orValue([])).filter(c, true).exists(c, has(c.imag))`: "undeclared: imag",
-		`(object.spec.containers + object.spec.ephemeralContainers).exists(c, has(c.targetContainerName))`:          "false",
-		`[object.spec, object.status].exists(x, has(x.phase)) || has(object.metadata.labels.any)`:                   "false",
-		`object.spec.containers.exists(c, c.?newer.orValue(0) == 1)`:                                                "true",
-		`object.spec.containers[0].newer == 1`:                                                                      "failed: check its spelling",
+		`object.status.?phas.hasValue()`:                                                   `undeclared: object.status has no field "phas" (it has `,
+		`object.?sepc.hasValue()`:                                                          "undeclared: (it has apiVersion, kind, metadata, spec, status)",
+		`"hostNetwrk" in object.spec`:                                                      "undeclared: hostNetwork",
+		`object.spec[?"newer"].hasValue()`:                                                 "undeclared: newer",
+		`cluster.?label.hasValue()`:                                                        "undeclared: (it has labels, name)",
+		`has(object.spec.replicas) && object.spec.replicas > 1`:                            "false",
+		`has(object.spec.containers.image)`:                                                "refused: (it is a list)",
+		`object.spec.containers.exists(c, c.?securityContext.?priviledged.orValue(false))`: "undeclared: privileged",
+		`(object.spec.containers + object.spec.?initContainers.orValue([])).filter(c, true).exists(c, c.?imag.hasValue())`: "undeclared: imag",
+		`(object.spec.containers + object.spec.ephemeralContainers).exists(c, c.?targetContainerName.hasValue())`:          "false",
+		`[object.spec, object.status].exists(x, x.?phase.hasValue()) || has(object.metadata.labels.any)`:                   "false",
+		`object.spec.containers.exists(c, c.?newer.orValue(0) == 1)`:                                                       "true",
+		`object.spec.containers[0].newer == 1`:                                                                             "failed: check its spelling",
 
 		`object.spec.hostNetwork != "false"`:                                                                    never,
 		`object.spec.containers[0].ports.exists(p, p.containerPort == "80")`:                                    never,
@@ -219,19 +220,19 @@ func TestWhereAllowsWhatSomeCRDAllows(t *testing.T) {
 	newer := spec(`properties: {tier: {type: string}, id: {type: string}}`)
 	row := rowWith(t, "w", `"spec":{"ratio":1,"id":1,"at":"2026-01-02T03:00:00Z"}`)
 	expectOutcomes(t, nil, row, map[string]string{
-		`has(object.spec.teir)`:                                   "undeclared: (it has at, id, port, ratio, tier)",
-		`has(object.spec.tier) || object.spec.id == "1"`:          "false",
+		`object.spec.?teir.hasValue()`:                            "undeclared: (it has at, id, port, ratio, tier)",
+		`object.spec.?tier.hasValue() || object.spec.id == "1"`:   "false",
 		`object.spec.ratio * 2.0 > 1.0 && object.spec.ratio == 1`: "true",
 		`object.spec.ratio == "1"`:                                "refused: never equal",
 		`object.spec.at > "2026"`:                                 "refused: orders the time",
 		`object.spec.port > "80"`:                                 "refused: as text",
 	}, older, newer)
-	expectOutcomes(t, nil, row, map[string]string{`has(object.spec.teir)`: "false"}, older, spec(`x-kubernetes-preserve-unknown-fields: true, properties: {id: {type: integer}}`))
-	expectOutcomes(t, nil, row, map[string]string{`has(object.sepc)`: "false", `has(object.metadata.label)`: "undeclared: labels", `object.spec.at < timestamp("2030-01-01T00:00:00Z")`: "true"})
+	expectOutcomes(t, nil, row, map[string]string{`object.spec.?teir.hasValue()`: "false"}, older, spec(`x-kubernetes-preserve-unknown-fields: true, properties: {id: {type: integer}}`))
+	expectOutcomes(t, nil, row, map[string]string{`object.?sepc.hasValue()`: "false", `object.metadata.?label.hasValue()`: "undeclared: labels", `object.spec.at < timestamp("2030-01-01T00:00:00Z")`: "true"})
 
 	compiler := NewCompiler()
 	for _, schema := range []*apiextensionsv1.JSONSchemaProps{older, newer} {
-		q, err := Parse(defaultInput(compiler, nil, `has(object.spec.tier)`))
+		q, err := Parse(defaultInput(compiler, nil, `object.spec.?tier.hasValue()`))
 		if err == nil {
 			err = q.UseSchemas("", func() ([]*apiextensionsv1.JSONSchemaProps, bool) {
 				return []*apiextensionsv1.JSONSchemaProps{schema}, true

@@ -42,7 +42,7 @@ func TestSearchKnowsZerosAndQuantities(t *testing.T) {
 	for resource, has := range map[string]string{"deploy": "readyReplicas", "widgets." + group: "(it has ready)"} {
 		noError(t, mentions(search.Fail(t, resource, "--where=object.status.?redy.orValue(0) > 0"), `no field "redy"`, has))
 	}
-	noError(t, mentions(search.Fail(t, "secrets", "--where=has(object.dta)"), "secrets lack", `no field "dta"`))
+	noError(t, mentions(search.Fail(t, "secrets", "--where=object.?dta.hasValue()"), "secrets lack", `no field "dta"`))
 	noError(t, mentions(search.Fail(t, "deploy", "--where=object.spec.replicas != '2'"), "never equal"))
 }
 

@@ -22,7 +22,9 @@ type analysis struct {
 	// compared holds the IDs of the equalities of quantities.
 	compared   map[int64]bool
 	undeclared []UndeclaredField
-	err        error
+	// tested are the fields under has(). That is how an expression for several types reads what some lack.
+	tested []UndeclaredField
+	err    error
 }
 
 // scope is a variable, and through outer the others that can be seen.
@@ -55,6 +57,7 @@ func (a *analysis) shapeOf(node ast.Expr, vars *scope) *shape.Shape {
 		if inner := a.field(node, parts[0], shapes[0], node.AsSelect().FieldName()); !node.AsSelect().IsTestOnly() {
 			return inner
 		}
+		a.tested = append(a.tested, UndeclaredField{holder: shapes[0], key: node.AsSelect().FieldName()})
 	case ast.ListKind, ast.MapKind:
 		if len(parts) == 0 {
 			return a.empty

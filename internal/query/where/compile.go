@@ -7,6 +7,7 @@ package where
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 
@@ -172,6 +173,7 @@ func (e *Expression) For(object *shape.Shape) (*Run, error) {
 	if a.shapeOf(e.plan.source, vars); a.err != nil {
 		return nil, a.err
 	}
+	a.undeclared = slices.DeleteFunc(a.undeclared, func(f UndeclaredField) bool { return slices.ContainsFunc(a.tested, f.sameAs) })
 	for i := range a.undeclared {
 		a.undeclared[i].object = object
 	}

@@ -33,9 +33,13 @@ func (f *UndeclaredField) In(text []byte) bool {
 	return bytes.Contains(text, []byte(f.key)) && f.object.Finds(new(jsonscan.At(text)), f.holder, f.key)
 }
 
+func (f UndeclaredField) sameAs(other UndeclaredField) bool {
+	return f.holder == other.holder && f.key == other.key
+}
+
 // field returns the shape under a key of operand, and notes a key that is not declared.
 func (a *analysis) field(node, operand ast.Expr, holder *shape.Shape, key string) *shape.Shape {
-	noted := func(f UndeclaredField) bool { return f.holder == holder && f.key == key }
+	noted := UndeclaredField{holder: holder, key: key}.sameAs
 	if a.exact && a.err == nil && holder.Lacks(key) && !slices.ContainsFunc(a.undeclared, noted) {
 		problem := fmt.Sprintf("%.200s has no field %.100q %s", a.quote(operand), key, holder.Hint())
 		if a.undeclared = append(a.undeclared, UndeclaredField{Problem: problem, holder: holder, key: key}); holder.Kind() != shape.Struct || len(a.undeclared) > maxUndeclared {
