@@ -22,7 +22,7 @@ const (
 	SmallBytes = 2 << 20
 	// Wait is how long one request waits for room, over all its reservations.
 	Wait = time.Second
-	// A request that is older than lateAfter when it asks for admission waits up to lateWait for its turn.
+	// A request that learns its size only after lateAfter waits up to lateWait for its turn.
 	lateAfter, lateWait = 3 * Wait / 2, 30 * time.Second
 )
 
@@ -97,14 +97,14 @@ func (a *Account) Reserve(ctx context.Context, bytes int64) error {
 }
 
 // Admit is Reserve for a request that had to work to learn its size. That time counts as its wait.
-// If it is too late for a prompt refusal, a request that holds little waits for its turn.
-func (a *Account) Admit(ctx context.Context, bytes int64) error {
+// If it learned too late for a prompt refusal, a request that holds little waits for its turn.
+func (a *Account) Admit(ctx context.Context, bytes int64, learned time.Time) error {
 	if a == nil || bytes <= 0 {
 		return nil
 	}
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	if a.waited = time.Since(a.opened); a.waited > lateAfter && a.held <= SmallBytes {
+	if a.waited = time.Since(a.opened); learned.Sub(a.opened) > lateAfter && a.held <= SmallBytes {
 		return a.reserveLocked(ctx, bytes, lateWait)
 	}
 	return a.reserveLocked(ctx, bytes, Wait)
@@ -147,6 +147,29 @@ func (a *Account) waitLocked(ctx context.Context, longest time.Duration) {
 	timer.Stop()
 	b.mu.Lock()
 	a.waited = max(a.waited, before+time.Since(start)) // waits side by side count once
+}
+
+// IfCrowded calls refuse at the last moment for a prompt refusal, if bytes would not fit then.
+// stop prevents that, or waits for it.
+func (a *Account) IfCrowded(bytes int64, refuse func(learned time.Time)) (stop func()) {
+	if a == nil || time.Since(a.opened) > lateAfter {
+		return func() {}
+	}
+	b, last, done := a.budget, a.opened.Add(lateAfter), make(chan struct{})
+	timer := time.AfterFunc(time.Until(last), func() {
+		defer close(done)
+		b.mu.Lock()
+		crowded := a.held < bytes && !a.fits(bytes-a.held, b.byUser[a.user], b.held)
+		b.mu.Unlock()
+		if crowded {
+			refuse(last)
+		}
+	})
+	return func() {
+		if !timer.Stop() {
+			<-done
+		}
+	}
 }
 
 // TryReserve adds bytes to the account if that needs no wait.

@@ -72,7 +72,7 @@ func TestWaiting(t *testing.T) {
 		if err := b.Open("u").Reserve(t.Context(), a.Limit()+1); !apierrors.IsRequestEntityTooLargeError(err) || time.Since(start) != Wait {
 			t.Errorf("what can never fit ended after %v: %v", time.Since(start), err)
 		}
-		if err := late.Admit(t.Context(), 8<<20); !apierrors.IsTooManyRequests(err) || time.Since(start) != Wait {
+		if err := late.Admit(t.Context(), 8<<20, time.Now()); !apierrors.IsTooManyRequests(err) || time.Since(start) != Wait {
 			t.Errorf("a request that had used up its time ended after %v: %v", time.Since(start), err)
 		}
 		gone, cancel := context.WithCancel(t.Context())
@@ -106,16 +106,18 @@ func TestARequestIsRefusedEarlyOrWaitsForItsTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(DefaultBytes)
 		held, early, late, start := fill(t, b, "u", 32<<20), b.Open("u"), b.Open("u"), time.Now()
-		time.Sleep(lateAfter)
-		if err := early.Admit(t.Context(), 32<<20); !apierrors.IsTooManyRequests(err) || time.Since(start) != lateAfter {
+		learned := make(chan time.Time)
+		defer early.IfCrowded(32<<20, func(at time.Time) { learned <- at })()
+		defer b.Open("other").IfCrowded(32<<20, func(time.Time) { t.Error("a request that has room was refused") })()
+		if err := early.Admit(t.Context(), 32<<20, <-learned); !apierrors.IsTooManyRequests(err) || time.Since(start) != lateAfter {
 			t.Errorf("the early one ended after %v: %v", time.Since(start), err)
 		}
 		time.Sleep(Wait)
-		if err := held[1].Admit(t.Context(), 8<<20); !apierrors.IsTooManyRequests(err) || time.Since(start) != lateAfter+Wait {
+		if err := held[1].Admit(t.Context(), 8<<20, time.Now()); !apierrors.IsTooManyRequests(err) || time.Since(start) != lateAfter+Wait {
 			t.Errorf("one that others may wait for ended after %v: %v", time.Since(start), err)
 		}
 		time.AfterFunc(5*time.Second, held[0].Close)
-		if err := late.Admit(t.Context(), 32<<20); err != nil {
+		if err := late.Admit(t.Context(), 32<<20, time.Now()); err != nil {
 			t.Errorf("the late one ended after %v: %v", time.Since(start), err)
 		}
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/fleetgate/fleetgate/internal/budget"
 )
@@ -27,6 +28,8 @@ type liveMemory struct {
 
 	mu                     sync.Mutex
 	used, reserved, wanted int64
+	// learned is when the list found that it has to wait.
+	learned time.Time
 }
 
 func newLiveMemory(account *budget.Account) *liveMemory {
@@ -39,16 +42,32 @@ func (m *liveMemory) add(bytes int64) error {
 	defer m.mu.Unlock()
 	if need := m.used + bytes; need > m.reserved {
 		if need += liveStepBytes; need > budget.SmallBytes {
-			need = max(need, 3*m.window)
+			need = max(need, m.long())
 		}
 		if !m.account.TryReserve(need - m.reserved) {
-			m.wanted = max(m.wanted, need)
+			m.wantLocked(need, time.Now())
 			return errNoRoom
 		}
 		m.reserved = need
 	}
 	m.used += bytes
 	return nil
+}
+
+// long returns what a long list reserves.
+func (m *liveMemory) long() int64 { return 3 * m.window }
+
+// presumeLong makes the next await ask for what a long list needs.
+func (m *liveMemory) presumeLong(learned time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wantLocked(m.long(), learned)
+}
+
+func (m *liveMemory) wantLocked(bytes int64, learned time.Time) {
+	if m.wanted = max(m.wanted, bytes); m.learned.IsZero() {
+		m.learned = learned
+	}
 }
 
 func (m *liveMemory) free(bytes int64) {
@@ -68,10 +87,10 @@ func (m *liveMemory) await(ctx context.Context) error {
 	if m.reserved <= budget.SmallBytes { // lists that wait must not fill the small requests' part
 		m.shrink()
 	}
-	if err := m.account.Admit(ctx, m.wanted-m.reserved); err != nil {
+	if err := m.account.Admit(ctx, m.wanted-m.reserved, m.learned); err != nil {
 		return err
 	}
-	m.reserved = max(m.reserved, m.wanted)
+	m.reserved, m.wanted, m.learned = max(m.reserved, m.wanted), 0, time.Time{}
 	return nil
 }
 

@@ -208,7 +208,16 @@ func (s *liveScan) readRound(want int) error {
 	var pace atomic.Int64
 	first := newFirstRound(rd, len(members))
 	defer first.release()
+	var answered atomic.Int64
+	// Where there is no room for a long list, one that most members have yet to answer counts as long.
+	stop := s.memory.account.IfCrowded(s.memory.long(), func(learned time.Time) {
+		if 2*answered.Load() < int64(len(members)) {
+			s.memory.presumeLong(learned)
+			rd.starve()
+		}
+	})
 	chunks, gaps, err := gatherWith(s.call, members, s.patient || s.probed, func(ctx context.Context, r *reading) (*chunk, error) {
+		defer answered.Add(1)
 		cur := asked[r.cluster.Name]
 		limit := min(s.chunk, cmp.Or(cur.limit, maxChunk), cmp.Or(want, maxChunk))
 		if s.probed {
@@ -218,6 +227,7 @@ func (s *liveScan) readRound(want int) error {
 		pace.CompareAndSwap(0, int64(time.Since(start)))
 		return ch, err
 	})
+	stop()
 	if failure, ok := errors.AsType[laterFailure](err); ok {
 		return failure.cause
 	} else if err != nil {
