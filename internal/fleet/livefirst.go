@@ -10,6 +10,8 @@ import (
 const (
 	// All members together are first asked for firstObjects, and each for at least minFirstChunk.
 	firstObjects, minFirstChunk = 2 * maxChunk, 4
+	// Helm's Secrets have up to a megabyte each, and a member encodes a whole page before it sends any.
+	firstSecrets = 8
 	// In a fleet of more than manyMembers, leadingMembers are asked up to a headStart before the others.
 	manyMembers, leadingMembers, headStart = 32, 4, 250 * time.Millisecond
 )
@@ -46,6 +48,9 @@ func newFirstRound(rd *round, members int) *firstRound {
 
 func (f *firstRound) read(ctx context.Context, r *reading, from *cursor, limit int) (*chunk, error) {
 	limit = min(limit, max(firstObjects/f.members, minFirstChunk))
+	if gvr := r.resource.GVR; gvr.Group == "" && gvr.Resource == "secrets" {
+		limit = min(limit, firstSecrets)
+	}
 	if f.members > manyMembers && f.begun.Add(1) > leadingMembers {
 		<-f.released.Done()
 		return f.round.read(ctx, r, from, min(limit, f.fitting()))

@@ -78,6 +78,16 @@ func TestFleetLiveListsLargerThanMemory(t *testing.T) {
 		noError(t, sameNames(paged(t, "labelSelector="+fleet.ClusterLabel+"=west", 5), ofWest...))
 		noError(t, mentions(g.Kubectl(t, fleet.ReadContext).Run(t, "-n", ns, "get", "secrets"), append(all, "TYPE")...))
 	})
+	t.Run("a member is first asked for few Secrets", func(t *testing.T) {
+		var limit atomic.Value
+		defer front.Handle(fleettest.Lists("secrets"), http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			limit.CompareAndSwap(nil, req.URL.Query().Get("limit"))
+			answering(listText())(w, req)
+		}))()
+		if noError(t, httpGet(t, strict, path+"?limit=500").expect(http.StatusOK)); limit.Load() != "8" {
+			t.Errorf("the first limit was %v", limit.Load())
+		}
+	})
 	t.Run("where", func(t *testing.T) {
 		noError(t, sameNames(paged(t, where(`object.metadata.name.startsWith("s1")`), 1), all[30:]...))
 	})
