@@ -204,6 +204,8 @@ func (c *Conn) probe(ctx context.Context) (reason string, err error) {
 		return ReasonNotReachable, err
 	case r.code == http.StatusOK:
 		return ReasonReady, nil
+	case c.tunnelled && (r.code == http.StatusServiceUnavailable || r.code == http.StatusGatewayTimeout): // the agent's own answer
+		return ReasonNotReachable, r.unexpected(path)
 	}
 	err = r.unexpected(path)
 	var failed []string
