@@ -17,6 +17,11 @@ VIEW_TESTS := ^Test(Access|Discovery|Feed|Fleet|Helm|Kubectl|Operator|Proxy|Reso
 # The slow end-to-end tests that never touch west. All others also run with west on the oldest supported Kubernetes.
 NO_WEST_TESTS := ^Test(Agent(Failover|Follows|Life|Streams)|Backup|Charts|ClustersFrom|KubectlTop|ManyHung|RegistryWithKubectl|StartingGateway|WatchInformerConvergesAfter)
 
+# With SAMPLE=1, every end-to-end test runs once, and only these run again.
+ifeq ($(SAMPLE),1)
+AGAIN := ^Test(Access(EqualsWhat|While)|Feed|Fleet(Keeps|Pages|ReadsSecrets|StreamsAs)|KubectlDecides|ProxyActs|Search(Counts|Watch)|Watch(Costs|Resumes|InformerConvergesAs)|Write(IsRead|WithEvery))
+endif
+
 DURATION := 30m
 SEED := 0
 
@@ -25,18 +30,19 @@ SEED := 0
 build:
 	go build -o "$(BINARY)" ./cmd/fleetgate
 
-# With RACE=1 the gateway of the end-to-end tests runs under the race detector too, and a race ends it.
+# With RACE=1 the end-to-end tests also run with the gateway under the race detector, and a race ends it.
 test: build
 ifeq ($(RACE),1)
 	go build -race -o "$(BINARY)-race" ./cmd/fleetgate
 	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) -race $$(go list ./... | grep -E '$(CONCURRENT)')
-	FLEETGATE_BINARY="$(BINARY)-race" GORACE=halt_on_error=1 $(GO_TEST) $$(go list ./... | grep -Ev '$(CONCURRENT)|$(FAULTS)')
+	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) $$(go list ./... | grep -Ev '$(CONCURRENT)|$(FAULTS)')
+	FLEETGATE_BINARY="$(BINARY)-race" GORACE=halt_on_error=1 $(GO_TEST) -run '$(AGAIN)' ./test/e2e
 else
 	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) $$(go list ./... | grep -Ev '$(FAULTS)')
 endif
 	FLEETGATE_BINARY="$(BINARY)" $(GO_TEST) ./test/faults
-	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=tunnel $(GO_TEST) -run '$(VIEW_TESTS)' ./test/e2e
-	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=mixed $(GO_TEST) -skip '$(NO_WEST_TESTS)' ./test/e2e
+	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=tunnel $(GO_TEST) -run '$(or $(AGAIN),$(VIEW_TESTS))' ./test/e2e
+	FLEETGATE_BINARY="$(BINARY)" FLEETGATE_E2E=mixed $(GO_TEST) -run '$(AGAIN)' -skip '$(NO_WEST_TESTS)' ./test/e2e
 
 soak: build
 	FLEETGATE_BINARY="$(BINARY)" go test -vet=off -count=1 -v -timeout=0 -artifacts -outputdir=bin -run TestPromises ./test/faults -soak=$(DURATION) -seed=$(SEED)
