@@ -59,7 +59,7 @@ func awaitFlights(ctx context.Context, flights []*flight, landed <-chan struct{}
 			continue
 		}
 		state := f.member.State()
-		if isDown(state) {
+		if state.Health.Down() {
 			continue
 		}
 		select {

@@ -122,5 +122,3 @@ func actsAsStored(state *member.State, caller user.Info) bool {
 	}
 	return state.Conn.ActsAsStored(caller)
 }
-
-func isDown(state *member.State) bool { return state.Health.Probed && !state.Health.Ready }

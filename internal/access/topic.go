@@ -173,7 +173,7 @@ func (t *topic) judgeLocked(m *cache.Member, state *member.State, c *cell, now t
 			c.confirmed = now
 		}
 	}
-	down := isDown(state)
+	down := state.Health.Down()
 	doubted := asked.Before(touched)
 	life := shortLife
 	if !doubted && (down || c.reviewer.isSilent(now)) {

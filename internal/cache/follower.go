@@ -98,7 +98,7 @@ func (f *follower) adjust(ctx context.Context, state *member.State) bool {
 	t := f.typ
 	t.mu.Lock()
 	closed, removed, gone, widened := t.closed, f.removed, f.gone, f.widened
-	recovered := state.Health.Ready && f.health.Probed && !f.health.Ready
+	recovered := state.Health.Ready && f.health.Down()
 	t.mu.Unlock()
 	if closed || removed || widened || recovered || state.Conn != f.conn {
 		// What happened to a member while it was unwell is unknown: its storage may have been

@@ -79,7 +79,7 @@ func (f *follower) feedStatusLocked(namespace string) Status {
 		}
 	}
 	// A member whose storage is frozen keeps its watches open, so only its health tells.
-	if health := f.health; health.Probed && !health.Ready {
+	if health := f.health; health.Down() {
 		switch status.State {
 		case fleet.Syncing, fleet.Unsynced:
 			return Status{State: fleet.Unsynced, Message: health.Message, Since: status.Since}

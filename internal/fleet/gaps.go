@@ -112,7 +112,7 @@ func (c *call) down(cluster string) (member.Health, bool) {
 		return member.Health{}, false
 	}
 	health := m.Link.State().Health
-	return health, health.Probed && !health.Ready
+	return health, health.Down()
 }
 
 // checkNamedIsUp fails a read at once if it names a member that is down, and would not take old objects.

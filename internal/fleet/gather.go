@@ -162,7 +162,7 @@ func gatherWith[T any](c *call, members []*cache.Member, patient bool, ask func(
 		case unserved.State == fleet.Absent:
 		case unserved.State != "":
 			gaps = append(gaps, cache.Gap{Cluster: m.Cluster, Status: cache.Status{State: unserved.State, Since: state.Health.Since}})
-		case state.Conn == nil || state.Health.Probed && !state.Health.Ready:
+		case state.Conn == nil || state.Health.Down():
 			gaps = append(gaps, gapOf(m, state))
 		default:
 			asked++

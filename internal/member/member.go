@@ -76,6 +76,9 @@ type Health struct {
 	Since time.Time
 }
 
+// Down reports whether the member has failed its last check. One that has had none is not down.
+func (h Health) Down() bool { return h.Probed && !h.Ready }
+
 // State is an immutable picture of a member.
 type State struct {
 	// Cluster has the current labels, annotations and spec. Its status and version may be old.

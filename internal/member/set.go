@@ -328,7 +328,7 @@ func (m *Member) replaceLocked(next State) {
 func (s State) withheld(reason string) *State {
 	s.Conn, s.APIs, s.Version = nil, nil, nil
 	switch {
-	case s.Health.Probed && !s.Health.Ready:
+	case s.Health.Down():
 	case s.Health.Ready && reason != "":
 		s.Health = Health{Probed: true, Reason: ReasonUnusable, Message: reason, Since: s.Health.Since}
 	default:

@@ -305,7 +305,7 @@ func (r *Reader[K]) awaitTurn(ctx context.Context, q *question, round int, befor
 			}
 		}
 		recovered := health.Ready && (wasDown || !readySince.IsZero() && !readySince.Equal(health.Since))
-		down := health.Probed && !health.Ready
+		down := health.Down()
 		other := health.Reason == member.ReasonOtherCluster
 		answers := !down || other || health.Reason == member.ReasonNotReady || health.Reason == member.ReasonDiscovery
 		if reopened || recovered || other && health != before || due && answers {
