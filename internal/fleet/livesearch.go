@@ -87,19 +87,6 @@ func (l *liveList) writeLiveCounts() error {
 	return l.writeCounts(l.listing.format, l.meta(), counter.Counts())
 }
 
-// sorted puts entries that come in the order of their keys in the query's order, if it has one.
-func (l *liveList) sorted(entries rows) (rows, error) {
-	if !l.query.Sorts() {
-		return entries, nil
-	}
-	indexes, err := l.query.Sort(l.ctx, entries)
-	sorted := make(rows, len(indexes))
-	for i, index := range indexes {
-		sorted[i] = entries[index]
-	}
-	return sorted, err
-}
-
 // withPagingAdvice adds the way out to the refusal of an answer that is too large to hold.
 func withPagingAdvice(err error) error {
 	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok && refusal.ErrStatus.Code == http.StatusRequestEntityTooLarge {

@@ -141,10 +141,18 @@ func (c *call) arrange(entries iter.Seq[*store.Entry]) (rows, error) {
 	if err := c.prepareSearch(); err != nil {
 		return nil, err
 	}
-	indexes, err := c.query.Sort(c.ctx, matches)
+	return c.sorted(matches)
+}
+
+// sorted puts entries that come in the order of their keys in the query's order, if it has one.
+func (c *call) sorted(entries rows) (rows, error) {
+	if !c.query.Sorts() {
+		return entries, nil
+	}
+	indexes, err := c.query.Sort(c.ctx, entries)
 	sorted := make(rows, len(indexes))
 	for i, index := range indexes {
-		sorted[i] = matches[index]
+		sorted[i] = entries[index]
 	}
 	return sorted, err
 }
