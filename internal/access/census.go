@@ -14,12 +14,12 @@ type census struct {
 	// reviewing are the members that review every administrator, and reviewingNamed those that review only named ones.
 	reviewing, reviewingNamed []*member.Member
 	// These are the administrators' Sights while no member reviews them.
-	everything, everythingNamed *Sight
+	everything, everythingNamed *Permissions
 	aggregating                 map[schema.GroupVersion][]string
 }
 
-// sightOf returns an administrator's Sight, which holds only if no member reviews that administrator.
-func (c *census) sightOf(administrator user.Info) (_ *Sight, reviewed bool) {
+// sightOf returns an administrator's Permissions, which holds only if no member reviews that administrator.
+func (c *census) sightOf(administrator user.Info) (_ *Permissions, reviewed bool) {
 	if member.IsNamedAdministrator(administrator) {
 		return c.everythingNamed, len(c.reviewing)+len(c.reviewingNamed) > 0
 	}
@@ -33,19 +33,19 @@ func (c *Checker) Aggregating(gv schema.GroupVersion) []string {
 }
 
 func (c *Checker) currentCensus() *census {
-	if known := c.census.Load(); known != nil && !known.everything.Outdated() {
+	if known := c.census.Load(); known != nil && !known.everything.Stale() {
 		return known
 	}
 	c.censusMu.Lock()
 	defer c.censusMu.Unlock()
 	known := c.census.Load()
 	if known == nil {
-		known = &census{everything: &Sight{}, everythingNamed: &Sight{}}
-	} else if !known.everything.Outdated() {
+		known = &census{everything: &Permissions{}, everythingNamed: &Permissions{}}
+	} else if !known.everything.Stale() {
 		return known
 	}
 	next := &census{
-		everything:  &Sight{Since: known.everything.Since, stored: true, members: c.opts.Members.Changed()},
+		everything:  &Permissions{Since: known.everything.Since, stored: true, members: c.opts.Members.Changed()},
 		aggregating: map[schema.GroupVersion][]string{},
 	}
 	master, byName := &user.DefaultInfo{Groups: []string{user.SystemPrivilegedGroup}}, member.AsAdministrator(&user.DefaultInfo{})

@@ -128,7 +128,7 @@ func (c *Checker) maintain(ctx context.Context) {
 }
 
 // use returns the topic of a question, which is kept until done is called.
-func (c *Checker) use(q Question) *topic {
+func (c *Checker) use(q Attributes) *topic {
 	key := q.key()
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -14,15 +14,15 @@ import (
 // Verb is a way to read. None implies another.
 type Verb string
 
-// The verbs of a Question.
+// The verbs of a Attributes.
 const (
 	Get   Verb = "get"
 	List  Verb = "list"
 	Watch Verb = "watch"
 )
 
-// Question asks what a caller may read, in the names that members use.
-type Question struct {
+// Attributes asks what a caller may read, in the names that members use.
+type Attributes struct {
 	Caller   user.Info
 	Resource member.Resource
 	Verb     Verb
@@ -37,15 +37,15 @@ type Question struct {
 }
 
 // spansNamespaces reports whether a right in some namespaces gives a part of the answer.
-func (q Question) spansNamespaces() bool { return q.Resource.Namespaced && q.Namespace == "" }
+func (q Attributes) spansNamespaces() bool { return q.Resource.Namespaced && q.Namespace == "" }
 
 // isGeneral reports whether the question has no part that most rights ignore.
-func (q Question) isGeneral() bool {
+func (q Attributes) isGeneral() bool {
 	return q.LabelSelector == "" && q.FieldSelector == "" && (q.Verb != Get || q.Name == "")
 }
 
 // generalized returns the question without its selectors, and a Get without its name.
-func (q Question) generalized() Question {
+func (q Attributes) generalized() Attributes {
 	if q.LabelSelector, q.FieldSelector = "", ""; q.Verb == Get {
 		if q.Name = ""; !q.Resource.Namespaced {
 			q.Namespace = ""
@@ -64,7 +64,7 @@ type topicKey struct {
 	gated           bool
 }
 
-func (q Question) key() topicKey {
+func (q Attributes) key() topicKey {
 	return topicKey{IdentityOf(q.Caller), q.Resource.GVR, q.Resource.Namespaced, q.Verb == Get, q.Namespace, q.Name, q.LabelSelector, q.FieldSelector, q.Gated}
 }
 

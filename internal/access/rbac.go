@@ -189,11 +189,11 @@ func (r *rbac) follow(ctx context.Context) error {
 	}
 	tick := time.NewTicker(rbacPause)
 	defer tick.Stop()
-	for roster, pruned := (*cache.Roster)(nil), time.Now(); r.needed.Load(); {
+	for roster, pruned := (*cache.MemberList)(nil), time.Now(); r.needed.Load(); {
 		// States are read before the events and published after, so that the bindings of a cluster
 		// that counts as watched hold its whole first list.
 		var states map[*store.Cluster]fleet.SyncState
-		if now := r.cache.Roster(); now != roster || slices.ContainsFunc(feeds, func(f *rbacFeed) bool { return isClosed(f.changed) }) {
+		if now := r.cache.Members(); now != roster || slices.ContainsFunc(feeds, func(f *rbacFeed) bool { return isClosed(f.changed) }) {
 			roster, states = now, readStates(now, feeds)
 		}
 		for _, f := range feeds {
@@ -218,12 +218,12 @@ func (r *rbac) follow(ctx context.Context) error {
 }
 
 // readStates sums the four feeds of each member up as Synced, Syncing or Unsynced.
-func readStates(roster *cache.Roster, feeds []*rbacFeed) map[*store.Cluster]fleet.SyncState {
+func readStates(roster *cache.MemberList, feeds []*rbacFeed) map[*store.Cluster]fleet.SyncState {
 	for _, f := range feeds {
 		_, f.changed = f.Gaps(func(*store.Cluster) bool { return false }, "")
 	}
-	states := make(map[*store.Cluster]fleet.SyncState, len(roster.Members))
-	for _, m := range roster.Members {
+	states := make(map[*store.Cluster]fleet.SyncState, len(roster.Items))
+	for _, m := range roster.Items {
 		sum := fleet.Synced
 		for _, f := range feeds {
 			if state := f.Status(m, "").State; state == fleet.Syncing {
@@ -239,7 +239,7 @@ func readStates(roster *cache.Roster, feeds []*rbacFeed) map[*store.Cluster]flee
 }
 
 func (r *rbac) publish(states map[*store.Cluster]fleet.SyncState) {
-	roster := r.cache.Roster()
+	roster := r.cache.Members()
 	r.update(func() {
 		maps.DeleteFunc(r.clusters, func(cluster *store.Cluster, _ *clusterRBAC) bool {
 			m := roster.Get(cluster.Name)

@@ -32,7 +32,7 @@ const (
 // change in either is a change for both.
 type topic struct {
 	checker  *Checker
-	question Question
+	question Attributes
 	subjects []subject
 	identity Identity
 	watchers atomic.Int32
@@ -47,7 +47,7 @@ type topic struct {
 
 	mu      sync.Mutex // guards the fields below and the cells; never held across a call to a member; taken before general's
 	cells   map[*cache.Member]*cell
-	roster  *cache.Roster
+	roster  *cache.MemberList
 	floor   int64 // when the topic began, or lost a cluster: what was shown before is not known
 	changed chan struct{}
 	landed  chan struct{} // closed when a flight ends
@@ -107,7 +107,7 @@ type flight struct {
 	done     chan struct{}
 }
 
-func newTopic(c *Checker, q Question) *topic {
+func newTopic(c *Checker, q Attributes) *topic {
 	if q.Verb == Watch {
 		q.Verb = List
 	}
@@ -304,7 +304,7 @@ func (t *topic) showLocked(m *cache.Member, state *member.State, hub *pass, verb
 	return c, known && (verb != Watch || a.hasWatch)
 }
 
-// tickLocked outdates the Sights first: see Sight.Outdated.
+// tickLocked outdates the Sights first: see Permissions.Stale.
 func (t *topic) tickLocked() int64 {
 	t.outdateLocked()
 	return t.checker.cache.Clock().Tick()
@@ -323,7 +323,7 @@ func (t *topic) outdateLocked() {
 // pruneLocked forgets removed members. Their deletions can no longer be judged, so whoever saw
 // their objects must list again.
 func (t *topic) pruneLocked() {
-	roster := t.checker.cache.Roster()
+	roster := t.checker.cache.Members()
 	if t.roster == roster {
 		return
 	}
@@ -339,9 +339,9 @@ func (t *topic) pruneLocked() {
 	}
 }
 
-func (t *topic) sight(verb Verb, view []*cache.Member) *Sight {
+func (t *topic) sight(verb Verb, view []*cache.Member) *Permissions {
 	caller := t.question.Caller
-	s := &Sight{members: t.checker.opts.Members.Changed(), grants: make(map[*store.Cluster]Grant, len(view))}
+	s := &Permissions{members: t.checker.opts.Members.Changed(), grants: make(map[*store.Cluster]Grant, len(view))}
 	if s.stored = member.IsAdministrator(caller); s.stored {
 		everything, _ := t.checker.currentCensus().sightOf(caller)
 		s.Since = everything.Since

@@ -79,7 +79,7 @@ func (c *Checker) refused(t *cache.Type, gap cache.Gap) bool {
 	if gap.HasData() {
 		return gap.State == fleet.Refused
 	}
-	m := c.cache.Roster().Get(gap.Cluster.Name)
+	m := c.cache.Members().Get(gap.Cluster.Name)
 	return m != nil && t.Status(m, "").State == fleet.Refused
 }
 
@@ -105,8 +105,8 @@ func (v Veil) Since(selects func(*store.Cluster) bool) (since int64) {
 	return since
 }
 
-// Outdated is like that of a Sight.
-func (v Veil) Outdated() bool { return isClosed(v.changed) }
+// Stale is like that of a Permissions.
+func (v Veil) Stale() bool { return isClosed(v.changed) }
 
 // Doubtful reports whether a feed's state has changed, so that asking again may give another Veil.
 func (v Veil) Doubtful() bool { return isClosed(v.feeds) }

@@ -14,7 +14,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/fleetgate/fleetgate/internal/registry/datadir"
+	"github.com/fleetgate/fleetgate/internal/datadir"
 	"github.com/fleetgate/fleetgate/internal/tunnel"
 )
 

@@ -66,7 +66,7 @@ type Cache struct {
 	wake   chan struct{}
 
 	// These are replaced under mu, and read without it.
-	roster atomic.Pointer[Roster]
+	roster atomic.Pointer[MemberList]
 	types  atomic.Pointer[map[typeKey]*Type]
 
 	registered atomic.Pointer[map[schema.GroupVersionResource]*Type] // nil until the registries are known
@@ -91,7 +91,7 @@ func New(set *member.Set, opts Options) *Cache {
 		set: set, opts: opts, clock: store.NewClock(opts.Run), wake: make(chan struct{}, 1),
 		budget: store.NewBudget(cmp.Or(opts.HistoryBytes, 64<<20), cmp.Or(opts.TotalHistoryBytes, 1<<30)),
 	}
-	c.roster.Store(&Roster{changed: make(chan struct{})})
+	c.roster.Store(&MemberList{changed: make(chan struct{})})
 	c.types.Store(&map[typeKey]*Type{})
 	return c
 }
@@ -169,7 +169,7 @@ func (c *Cache) typeLocked(r member.Resource) *Type {
 		return t
 	}
 	t := newType(c, r)
-	c.unstarted = append(c.unstarted, t.follow(c.Roster().Members)...)
+	c.unstarted = append(c.unstarted, t.follow(c.Members().Items)...)
 	types = maps.Clone(types)
 	types[keyOf(r)] = t
 	c.types.Store(&types)

@@ -108,7 +108,7 @@ spec:
 	await := func(want fleet.SyncState) {
 		t.Helper()
 		fleettest.Eventually(t, func() error {
-			if got := lease.Status(c.Roster().Get("east"), ""); got.State != want {
+			if got := lease.Status(c.Members().Get("east"), ""); got.State != want {
 				return fmt.Errorf("got %+v, want %s", got, want)
 			}
 			return nil
@@ -121,5 +121,5 @@ spec:
 	}
 	written := time.Now()
 	await(fleet.Stale)
-	t.Logf("named after %s: %s", time.Since(written), lease.Status(c.Roster().Get("east"), "").Message)
+	t.Logf("named after %s: %s", time.Since(written), lease.Status(c.Members().Get("east"), "").Message)
 }

@@ -34,7 +34,7 @@ func TestATypeWithoutVersionsIsListedAgainAndAgain(t *testing.T) {
 		}
 
 		r.west.set("a", "")
-		r.CatchUp(r.Context(), lease.Resource, r.Roster().Get("west"), "", "a", cache.Outcome{})
+		r.CatchUp(r.Context(), lease.Resource, r.Members().Get("west"), "", "a", cache.Outcome{})
 		if gaps := lease.Await(r.Context(), func(*store.Cluster) bool { return true }, ""); len(gaps) > 0 || r.held(lease) != 0 {
 			r.Errorf("a read after a write has the gaps %+v and %d objects", gaps, r.held(lease))
 		}

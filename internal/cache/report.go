@@ -9,7 +9,7 @@ import (
 
 // Report describes every cluster and cached type.
 func (c *Cache) Report() fleet.Report {
-	members := c.Roster().Members
+	members := c.Members().Items
 	report := fleet.Report{Clusters: make([]fleet.ClusterReport, len(members)), Types: []fleet.TypeReport{}}
 	for i, m := range members {
 		state := m.Link.State()

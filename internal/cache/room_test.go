@@ -31,7 +31,7 @@ func (s *simulated) fill(from, to, size int) {
 
 func (r *rig) expectOverLimit(lease cache.Lease) {
 	r.Helper()
-	status, bytes := r.expectAfter(0, lease, fleet.Partial), r.Roster().Get("west").Bytes()
+	status, bytes := r.expectAfter(0, lease, fleet.Partial), r.Members().Get("west").Bytes()
 	if !status.OverLimit || !strings.Contains(status.Message, "--max-cluster-bytes") || bytes > clusterLimit || bytes < clusterLimit/2 {
 		r.Fatalf("got %+v with %d bytes", status, bytes)
 	}
@@ -83,7 +83,7 @@ func TestTheLimitCountsAllTypesWhileTheyAreCached(t *testing.T) {
 
 		first.Release()
 		r.expectAfter(2*time.Minute, second, fleet.Synced)
-		if west := r.Roster().Get("west"); west.Bytes() != second.Store.Usage(west.Cluster).Bytes {
+		if west := r.Members().Get("west"); west.Bytes() != second.Store.Usage(west.Cluster).Bytes {
 			r.Errorf("west counts %d bytes, and holds %+v", west.Bytes(), second.Store.Usage(west.Cluster))
 		}
 	})

@@ -201,7 +201,7 @@ func (r *rig) expectAfter(d time.Duration, lease cache.Lease, want fleet.SyncSta
 	r.Helper()
 	time.Sleep(d)
 	synctest.Wait()
-	east, west := lease.Status(r.Roster().Get("east"), ""), lease.Status(r.Roster().Get("west"), "")
+	east, west := lease.Status(r.Members().Get("east"), ""), lease.Status(r.Members().Get("west"), "")
 	if east.State != fleet.Synced || west.State != want {
 		r.Fatalf("east is %+v and west %+v, want west %s", east, west, want)
 	}
@@ -210,5 +210,5 @@ func (r *rig) expectAfter(d time.Duration, lease cache.Lease, want fleet.SyncSta
 
 // held returns how many of west's objects the cache has.
 func (r *rig) held(lease cache.Lease) int {
-	return lease.Store.Usage(r.Roster().Get("west").Cluster).Objects
+	return lease.Store.Usage(r.Members().Get("west").Cluster).Objects
 }

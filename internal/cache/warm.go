@@ -42,7 +42,7 @@ func (c *Cache) Registered(gvr schema.GroupVersionResource) (_ *Type, known bool
 // guess and false, so that the type exists, empty, whichever clusters there are.
 func (c *Cache) resolveLocked(selector searchv1alpha1.ResourceSelector) (member.Resource, bool) {
 	gvk := schema.FromAPIVersionAndKind(selector.APIVersion, selector.Kind)
-	for _, m := range c.Roster().Members {
+	for _, m := range c.Members().Items {
 		if r, ok := m.apis.FindKind(gvk); ok {
 			return r, true
 		}
@@ -98,7 +98,7 @@ func (c *Cache) applyRegistriesLocked() {
 }
 
 func (c *Cache) targetsLocked(registry *searchv1alpha1.ResourceRegistry) []*Member {
-	return slices.DeleteFunc(slices.Clone(c.Roster().Members), func(m *Member) bool { return !registry.Spec.TargetCluster.Matches(m.spec) })
+	return slices.DeleteFunc(slices.Clone(c.Members().Items), func(m *Member) bool { return !registry.Spec.TargetCluster.Matches(m.spec) })
 }
 
 // setWarm says what registries keep of this type. Nil means that none names it.
@@ -201,11 +201,11 @@ func (c *Cache) RegistryStatus(registry *searchv1alpha1.ResourceRegistry) []sear
 func (c *Cache) Warm() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	roster := c.Roster()
+	roster := c.Members()
 	if !c.registriesKnown || !roster.Synced {
 		return false
 	}
-	for _, m := range roster.Members {
+	for _, m := range roster.Items {
 		// Until some member's APIs are known, the registries' kinds cannot be resolved.
 		if health := m.Link.State().Health; len(c.registries) > 0 && m.apis == nil && (health.Ready || !health.Probed && time.Since(health.Since) < FirstWait) {
 			return false

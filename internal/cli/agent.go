@@ -20,8 +20,8 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/agent"
 	"github.com/fleetgate/fleetgate/internal/cli/cluster"
-	"github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
-	"github.com/fleetgate/fleetgate/internal/registry/datadir"
+	"github.com/fleetgate/fleetgate/internal/datadir"
+	"github.com/fleetgate/fleetgate/internal/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/server"
 )
 

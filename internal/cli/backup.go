@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fleetgate/fleetgate/internal/backup"
 	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
 	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/registry/backup"
 	"github.com/fleetgate/fleetgate/internal/server"
 )
 

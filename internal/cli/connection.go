@@ -20,7 +20,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/view"
-	kubeconfigfile "github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
+	kubeconfigfile "github.com/fleetgate/fleetgate/internal/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server"
 	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"

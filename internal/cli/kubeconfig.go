@@ -17,8 +17,8 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
+	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
-	"github.com/fleetgate/fleetgate/internal/server/pki"
 )
 
 // ownUser names the caller's own credential in a printed kubeconfig.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fleetgate/fleetgate/internal/registry/backup"
+	"github.com/fleetgate/fleetgate/internal/backup"
 )
 
 // replacedPatience bounds the reading of a data folder on which etcd hangs.

@@ -26,7 +26,7 @@ func (h *Handler) Audited(r *route.Request) (_ *request.RequestInfo, cluster str
 	info := *r.Info
 	names := object.Names{
 		Resource:  schema.GroupResource{Group: info.APIGroup, Resource: info.Resource},
-		IsCluster: func(name string) bool { return h.cache.Roster().Get(name) != nil },
+		IsCluster: func(name string) bool { return h.cache.Members().Get(name) != nil },
 	}
 	before, name, after := splitProxyName(&info)
 	var ofName string

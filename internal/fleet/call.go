@@ -17,7 +17,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
-	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
@@ -39,7 +39,7 @@ type call struct {
 	coverage cache.Coverage
 
 	// prepare sets these for a request about a resource.
-	roster   *cache.Roster
+	roster   *cache.MemberList
 	resource member.Resource
 	params   url.Values
 	query    *query.Query
@@ -53,14 +53,14 @@ type call struct {
 }
 
 // awaitRoster returns the members, once the sources of clusters have had their first wait.
-func (c *call) awaitRoster() *cache.Roster {
-	roster := c.cache.Roster()
+func (c *call) awaitRoster() *cache.MemberList {
+	roster := c.cache.Members()
 	if roster.Synced {
 		return roster
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, cache.FirstWait)
 	defer cancel()
-	for ; !roster.Synced && ctx.Err() == nil; roster = c.cache.Roster() {
+	for ; !roster.Synced && ctx.Err() == nil; roster = c.cache.Members() {
 		select {
 		case <-roster.Changed():
 		case <-ctx.Done():
@@ -147,7 +147,7 @@ func (c *call) unknownType() error {
 	switch {
 	case !c.incomplete(gaps):
 		return errNoSuchPath()
-	case len(gaps) > 0 && len(gaps) == len(c.roster.Members):
+	case len(gaps) > 0 && len(gaps) == len(c.roster.Items):
 		return unavailable("no cluster has answered yet, so no type is known: " + c.describeGaps(gaps))
 	}
 	refusal := c.refuseGaps(gaps)
@@ -186,9 +186,9 @@ func (c *call) selects(cluster *store.Cluster) bool {
 func (c *call) members() []*cache.Member {
 	switch {
 	case !c.query.SelectsClusters():
-		return c.roster.Members
+		return c.roster.Items
 	case c.query.Cluster == "":
-		return slices.DeleteFunc(slices.Clone(c.roster.Members), func(m *cache.Member) bool { return !c.selects(m.Cluster) })
+		return slices.DeleteFunc(slices.Clone(c.roster.Items), func(m *cache.Member) bool { return !c.selects(m.Cluster) })
 	}
 	if m := c.roster.Get(c.query.Cluster); m != nil && c.selects(m.Cluster) {
 		return []*cache.Member{m}

@@ -30,7 +30,7 @@ func clustersIn(members []*cache.Member) iter.Seq[query.Cluster] {
 }
 
 func (c *call) membersOf(selector query.ClusterSelector) []*cache.Member {
-	return slices.DeleteFunc(slices.Clone(c.roster.Members), func(m *cache.Member) bool { return !selector.Matches(clusterOf(m)) })
+	return slices.DeleteFunc(slices.Clone(c.roster.Items), func(m *cache.Member) bool { return !selector.Matches(clusterOf(m)) })
 }
 
 // checkClusters judges a request's selector of clusters.
@@ -47,14 +47,14 @@ func (c *call) checkClusters(selector query.ClusterSelector) error {
 		}
 		return err
 	}
-	if check(c.roster.Members) == nil {
+	if check(c.roster.Items) == nil {
 		return nil
 	}
 	if !c.roster.Synced {
 		return unavailable(c.gapMessage(nil))
 	}
 	// The message lists names and labels, so it is about the clusters that a hub lets the caller use.
-	usable, err := c.usable("get", c.roster.Members)
+	usable, err := c.usable("get", c.roster.Items)
 	if err == nil {
 		err = check(usable)
 	}

@@ -57,7 +57,7 @@ func (c *call) leavesNothing(gaps []cache.Gap) bool {
 	showsOld := c.named() == "" || c.route.View.LastKnown
 	shows := func(g cache.Gap) bool { return c.showsPart(g) || g.State == fleet.Stale && showsOld }
 	if len(gaps) == 0 {
-		return c.named() != "" || len(c.roster.Members) == 0
+		return c.named() != "" || len(c.roster.Items) == 0
 	}
 	if c.sight == nil || slices.ContainsFunc(gaps, shows) {
 		return false

@@ -24,8 +24,8 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
-	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
-	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/discovery"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -171,7 +171,7 @@ func (c *call) discover() error {
 		if c.warn(err.Error()); c.kubectl() == "" {
 			return err
 		}
-		members = c.roster.Members
+		members = c.roster.Items
 	}
 	if c.warnOfUndiscovered(members); strings.HasPrefix(c.route.Info.Path, "/openapi") { // its warnings name clusters
 		usable, err := c.usable("get", members)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
-	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 

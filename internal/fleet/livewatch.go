@@ -16,7 +16,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
-	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
@@ -114,7 +114,7 @@ func (c *call) whileSole(ctx context.Context, m *cache.Member) (context.Context,
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for now := *c; ctx.Err() == nil; now.roster = c.cache.Roster() {
+		for now := *c; ctx.Err() == nil; now.roster = c.cache.Members() {
 			state := m.Link.State()
 			if now.renewSight(); now.soleMember() != m || state.Removed {
 				cancel(expired("the clusters of this view have changed; list again"))

@@ -14,7 +14,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
-	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
 )

@@ -25,7 +25,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
-	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
+	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/query"

@@ -33,17 +33,17 @@ const (
 
 // rights is what the caller of a read may see.
 type rights struct {
-	inquiry *access.Inquiry
-	sight   *access.Sight
+	inquiry *access.Check
+	sight   *access.Permissions
 	// judged is the roster that sight is about.
-	judged *cache.Roster
+	judged *cache.MemberList
 	veil   access.Veil
 }
 
 // authorize finds out what the caller may read with a verb. Unless it returns an error, the caller
 // closes c.inquiry. The sight can still be empty, where a cluster has not answered.
 func (c *call) authorize(verb access.Verb) error {
-	q := access.Question{Caller: c.caller, Resource: c.resource, Verb: verb, Namespace: c.query.Namespace, Name: c.query.Name}
+	q := access.Attributes{Caller: c.caller, Resource: c.resource, Verb: verb, Namespace: c.query.Namespace, Name: c.query.Name}
 	if len(q.Namespace)+len(q.Name) > maxNameBytes {
 		return badRequest("the namespace and name have more than %d bytes; no object has such a name", maxNameBytes)
 	}
@@ -60,7 +60,7 @@ func (c *call) authorize(verb access.Verb) error {
 // make it. A list of the object's namespace, or of all, would show the object too.
 func (c *call) authorizeLastKnown() bool {
 	for _, namespace := range []string{c.query.Namespace, ""} {
-		if c.inquire(access.Question{Caller: c.caller, Resource: c.resource, Verb: access.List, Namespace: namespace}) != nil {
+		if c.inquire(access.Attributes{Caller: c.caller, Resource: c.resource, Verb: access.List, Namespace: namespace}) != nil {
 			continue
 		}
 		if grant := c.sight.Grant(c.roster.Get(c.named()).Cluster); grant.All || slices.Contains(grant.Namespaces, c.query.Namespace) {
@@ -71,14 +71,14 @@ func (c *call) authorizeLastKnown() bool {
 	return false
 }
 
-func (c *call) inquire(q access.Question) error {
+func (c *call) inquire(q access.Attributes) error {
 	// The inquiry uses the hub's answers, but does not wait for them.
 	if q.Gated = c.opts.Access.Gates(c.ctx, c.caller); q.Gated {
 		if _, err := c.usable("get", c.members()); err != nil {
 			return err
 		}
 	}
-	c.inquiry = c.opts.Access.Inquire(q)
+	c.inquiry = c.opts.Access.Open(q)
 	c.sight, c.judged = c.inquiry.Await(c.ctx, c.members), c.roster
 	var err error
 	switch {
@@ -102,7 +102,7 @@ func (c *call) usable(verb string, members []*cache.Member) ([]*cache.Member, er
 
 // refuse answers a caller whom every member has refused, or has refused to review. Asking again will
 // not help, so the answer quotes such a member.
-func (c *call) refuse(q access.Question) error {
+func (c *call) refuse(q access.Attributes) error {
 	gaps := c.withUnreviewed(nil)
 	if len(gaps) > 0 && (c.needsWhole() || member.IsImpersonationFault(c.sight.Refusal)) {
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("%s: %v", c.gapMessage(gaps), c.sight.Refusal))
@@ -112,7 +112,7 @@ func (c *call) refuse(q access.Question) error {
 }
 
 // forbidden words a refusal as an API server does.
-func (c *call) forbidden(q access.Question) error {
+func (c *call) forbidden(q access.Attributes) error {
 	scope := "at the cluster scope"
 	if q.Namespace != "" {
 		scope = fmt.Sprintf("in the namespace %q", q.Namespace)
@@ -190,12 +190,12 @@ func stateOf(cause access.Cause) fleet.SyncState {
 	return unreviewed
 }
 
-func (c *call) sightOutdated() bool { return c.sight.Outdated() || c.judged != c.cache.Roster() }
+func (c *call) sightOutdated() bool { return c.sight.Stale() || c.judged != c.cache.Members() }
 
 // renewSight brings the sight of a list or watch up to date, without waiting for any member.
 func (c *call) renewSight() {
 	if c.sightOutdated() {
-		c.roster = c.cache.Roster()
+		c.roster = c.cache.Members()
 		c.sight, c.judged = c.inquiry.Peek(c.members), c.roster
 	}
 }
@@ -207,7 +207,7 @@ func (c *call) steadily(s *source, read func()) {
 		before := c.cache.Clock().Now()
 		c.renewSight()
 		c.veil = c.opts.Access.Veil(s.Type, c.cachedNamespace())
-		if read(); !c.relabelled(before) && !c.sightOutdated() && !c.veil.Outdated() {
+		if read(); !c.relabelled(before) && !c.sightOutdated() && !c.veil.Stale() {
 			return
 		}
 	}

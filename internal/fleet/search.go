@@ -11,7 +11,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
-	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/query"
 )

@@ -128,15 +128,15 @@ func (c *call) selection(limit int) store.Selection {
 		}
 	}
 	if sight := c.sight; !q.SelectsClusters() {
-		if !sight.Everything() && len(c.readable()) < len(c.roster.Members) {
+		if !sight.Everything() && len(c.readable()) < len(c.roster.Items) {
 			sel.Cluster = sight.Reaches
 		}
 		return sel
 	}
 	var known map[*store.Cluster]bool
 	if q.ReadsClusterLabels() {
-		known = make(map[*store.Cluster]bool, len(c.roster.Members))
-		for _, m := range c.roster.Members {
+		known = make(map[*store.Cluster]bool, len(c.roster.Items))
+		for _, m := range c.roster.Items {
 			known[m.Cluster] = c.selects(m.Cluster)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
-	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/proxy"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
-	"github.com/fleetgate/fleetgate/internal/fleet/reply"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
@@ -231,7 +231,7 @@ func (st *stream) run(ctx context.Context) error {
 		case <-st.stopping:
 			ending = true
 		case <-st.roster.Changed():
-			st.roster = st.cache.Roster()
+			st.roster = st.cache.Members()
 			stateChanged, err = st.checkGaps()
 		case <-stateChanged:
 			stateChanged, err = st.checkGaps()
@@ -248,7 +248,7 @@ func (st *stream) sendChanges(buf []store.Event) (_ []store.Event, more bool, _ 
 	}
 	defer clear(events) // an idle watch keeps no objects alive
 	// Checked after the read: a change of the view that is missed here is later than these events.
-	if st.renewSight(); st.veil.Outdated() {
+	if st.renewSight(); st.veil.Stale() {
 		st.veil = st.opts.Access.Veil(st.source.Type, st.cachedNamespace())
 	}
 	if err := st.viewChanged(st.source, st.position); err != nil {

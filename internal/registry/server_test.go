@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
-	"github.com/fleetgate/fleetgate/internal/registry/etcd"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 const (

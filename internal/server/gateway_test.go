@@ -23,8 +23,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/registry/etcd"
-	"github.com/fleetgate/fleetgate/internal/server/pki"
+	"github.com/fleetgate/fleetgate/internal/etcd"
+	"github.com/fleetgate/fleetgate/internal/pki"
 )
 
 func must(t *testing.T, err error) {

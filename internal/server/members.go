@@ -10,8 +10,8 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/inventory"
 	"github.com/fleetgate/fleetgate/internal/inventory/hubsources"
-	"github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
+	"github.com/fleetgate/fleetgate/internal/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/server/hub"

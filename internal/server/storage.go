@@ -13,12 +13,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
 
+	"github.com/fleetgate/fleetgate/internal/backup"
+	"github.com/fleetgate/fleetgate/internal/datadir"
+	"github.com/fleetgate/fleetgate/internal/etcd"
+	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/registry/backup"
-	"github.com/fleetgate/fleetgate/internal/registry/datadir"
-	"github.com/fleetgate/fleetgate/internal/registry/etcd"
-	"github.com/fleetgate/fleetgate/internal/registry/replicas"
-	"github.com/fleetgate/fleetgate/internal/server/pki"
+	"github.com/fleetgate/fleetgate/internal/replicas"
 )
 
 // etcdPatience is how long a start waits for etcd's answers.

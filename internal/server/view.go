@@ -7,8 +7,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/registries"
+	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/fleet"
-	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
 )
 
 // view is the fleet view and the cache behind it, as the rest of the gateway uses them.

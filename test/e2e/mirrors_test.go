@@ -24,8 +24,8 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/registry/etcd"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 

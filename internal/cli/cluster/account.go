@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/kubeconfig"
 )
 
 const (

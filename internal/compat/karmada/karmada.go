@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/fleet"
-	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
 )

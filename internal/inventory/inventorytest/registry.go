@@ -15,8 +15,8 @@ import (
 	"k8s.io/apiserver/pkg/util/compatibility"
 	"k8s.io/client-go/rest"
 
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/registry/etcd"
 )
 
 // StartRegistry serves a registry to anyone until the test ends, and returns its address and a

@@ -17,7 +17,7 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/registry/replicas"
+	"github.com/fleetgate/fleetgate/internal/replicas"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/tunnel"
 )

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetgate/fleetgate/internal/member"
-	"github.com/fleetgate/fleetgate/internal/registry/replicas"
+	"github.com/fleetgate/fleetgate/internal/replicas"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/tunnel"
 )

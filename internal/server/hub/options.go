@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/fleetgate/fleetgate/internal/inventory/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 

@@ -11,8 +11,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/fleetgate/fleetgate/internal/registry/datadir"
-	"github.com/fleetgate/fleetgate/internal/server/pki"
+	"github.com/fleetgate/fleetgate/internal/datadir"
+	"github.com/fleetgate/fleetgate/internal/pki"
 )
 
 const (

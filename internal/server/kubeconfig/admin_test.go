@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/fleetgate/fleetgate/internal/server/pki"
+	"github.com/fleetgate/fleetgate/internal/pki"
 )
 
 func TestAdminFollowsTheClusters(t *testing.T) {

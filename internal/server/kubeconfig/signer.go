@@ -24,9 +24,9 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
-	"github.com/fleetgate/fleetgate/internal/server/pki"
 )
 
 // maxRequestBytes also keeps a certificate well within what a TLS handshake carries.

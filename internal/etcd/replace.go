@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
-	"github.com/fleetgate/fleetgate/internal/registry/datadir"
+	"github.com/fleetgate/fleetgate/internal/datadir"
 )
 
 // A replacement is built beside the database. The rename from the first suffix to the second commits it.

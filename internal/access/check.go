@@ -9,24 +9,24 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// Inquiry is one request's Question. It belongs to one goroutine, which closes it.
+// Check is one request's Attributes. It belongs to one goroutine, which closes it.
 //
 // Most rights depend on neither a name nor a selector, so all members are first asked the general
 // question, whose answers many requests share. Only those for which that does not settle it are
 // asked the exact one.
-type Inquiry struct {
+type Check struct {
 	checker        *Checker
-	question       Question
+	question       Attributes
 	general, exact *topic
 	// patience is when the inquiry stops waiting for members.
 	patience patience
 }
 
-// Inquire begins an Inquiry. The answers to a Watch are kept fresh until it is closed.
-func (c *Checker) Inquire(q Question) *Inquiry { return &Inquiry{checker: c, question: q} }
+// Open begins an Check. The answers to a Watch are kept fresh until it is closed.
+func (c *Checker) Open(q Attributes) *Check { return &Check{checker: c, question: q} }
 
-// Close ends the Inquiry.
-func (in *Inquiry) Close() {
+// Close ends the Check.
+func (in *Check) Close() {
 	for _, t := range [...]*topic{in.exact, in.general} {
 		if t == nil {
 			continue
@@ -39,18 +39,18 @@ func (in *Inquiry) Close() {
 	in.general, in.exact = nil, nil
 }
 
-// Await returns the Sight of some members, after giving those that must be asked their first wait.
+// Await returns the Permissions of some members, after giving those that must be asked their first wait.
 // It calls members only if it needs them.
-func (in *Inquiry) Await(ctx context.Context, members func() []*cache.Member) *Sight {
+func (in *Check) Await(ctx context.Context, members func() []*cache.Member) *Permissions {
 	return in.decide(members, func(t *topic, view []*cache.Member) { in.patience.wait(ctx, t, in.question.Verb, view) })
 }
 
 // Peek is Await for a List or Watch, without the wait.
-func (in *Inquiry) Peek(members func() []*cache.Member) *Sight {
+func (in *Check) Peek(members func() []*cache.Member) *Permissions {
 	return in.decide(members, func(*topic, []*cache.Member) {})
 }
 
-func (in *Inquiry) open(q Question) *topic {
+func (in *Check) open(q Attributes) *topic {
 	t := in.checker.use(q)
 	if q.Verb == Watch {
 		t.watchers.Add(1)
@@ -58,10 +58,10 @@ func (in *Inquiry) open(q Question) *topic {
 	return t
 }
 
-func (in *Inquiry) decide(members func() []*cache.Member, wait func(*topic, []*cache.Member)) *Sight {
+func (in *Check) decide(members func() []*cache.Member, wait func(*topic, []*cache.Member)) *Permissions {
 	q := in.question
 	if member.IsStored(q.Caller) {
-		return &Sight{stored: true}
+		return &Permissions{stored: true}
 	}
 	if member.IsAdministrator(q.Caller) {
 		if everything, reviewed := in.checker.currentCensus().sightOf(q.Caller); !reviewed {
@@ -98,9 +98,9 @@ func (in *Inquiry) decide(members func() []*cache.Member, wait func(*topic, []*c
 	return s
 }
 
-// settles reports whether the Sight of a general question leaves no reason to ask a member the exact one.
+// settles reports whether the Permissions of a general question leaves no reason to ask a member the exact one.
 // RBAC only adds rights for a name, and ignores selectors. Other authorizers can decide by either.
-func (s *Sight) settles(verb Verb, m *cache.Member) bool {
+func (s *Permissions) settles(verb Verb, m *cache.Member) bool {
 	grant := s.Grant(m.Cluster)
 	if verb != Get {
 		return grant.All || !grant.beyondRBAC
@@ -111,9 +111,9 @@ func (s *Sight) settles(verb Verb, m *cache.Member) bool {
 	return grant.All && !grant.beyondRBAC
 }
 
-// refine adds the answers to the exact question to a Sight that nobody else has yet. That about a
+// refine adds the answers to the exact question to a Permissions that nobody else has yet. That about a
 // name replaces the general one. That about selectors adds to it, since they only leave objects out.
-func (s *Sight) refine(verb Verb, exact *Sight) {
+func (s *Permissions) refine(verb Verb, exact *Permissions) {
 	s.Unknown = slices.DeleteFunc(s.Unknown, func(u Unknown) bool {
 		_, asked := exact.grants[u.Cluster]
 		return asked

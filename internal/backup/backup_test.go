@@ -15,8 +15,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/registry/etcd"
 )
 
 func must(t *testing.T, err error) {

@@ -28,10 +28,10 @@ type Member struct {
 	apis *member.APIs
 }
 
-// Roster is the fleet's members at one moment. It is immutable.
-type Roster struct {
-	// Members are sorted by name.
-	Members []*Member
+// MemberList is the fleet's members at one moment. It is immutable.
+type MemberList struct {
+	// Items are sorted by name.
+	Items []*Member
 	// Synced is false until every source of clusters has been read: members may be missing.
 	Synced bool
 
@@ -39,21 +39,21 @@ type Roster struct {
 	changed chan struct{}
 }
 
-// Roster returns the current members.
-func (c *Cache) Roster() *Roster { return c.roster.Load() }
+// Members returns the current members.
+func (c *Cache) Members() *MemberList { return c.roster.Load() }
 
 // Get returns the member of that name, or nil.
-func (r *Roster) Get(name string) *Member { return r.byName[name] }
+func (r *MemberList) Get(name string) *Member { return r.byName[name] }
 
 // Changed is closed when a member comes, goes or is relabelled, or Synced changes.
-func (r *Roster) Changed() <-chan struct{} { return r.changed }
+func (r *MemberList) Changed() <-chan struct{} { return r.changed }
 
 // updateRosterLocked takes in the set's members, and reports whether anything differs that
 // ResourceRegistries depend on.
 func (c *Cache) updateRosterLocked() (differs bool) {
-	old := c.Roster()
+	old := c.Members()
 	// Synced is read first: the members of a synced set are all in the list that follows.
-	next := &Roster{Synced: c.set.Synced(), byName: map[string]*Member{}, changed: make(chan struct{})}
+	next := &MemberList{Synced: c.set.Synced(), byName: map[string]*Member{}, changed: make(chan struct{})}
 	relabelled := false
 	for _, link := range c.set.List() {
 		state, m := link.State(), old.Get(link.Name())
@@ -66,12 +66,12 @@ func (c *Cache) updateRosterLocked() (differs bool) {
 		}
 		differs = differs || m.spec != state.Cluster || m.apis != state.APIs
 		m.spec, m.apis = state.Cluster, state.APIs
-		next.Members, next.byName[m.Name] = append(next.Members, m), m
+		next.Items, next.byName[m.Name] = append(next.Items, m), m
 	}
-	moved := !slices.Equal(old.Members, next.Members)
+	moved := !slices.Equal(old.Items, next.Items)
 	if moved {
 		for _, t := range *c.types.Load() {
-			c.unstarted = append(c.unstarted, t.follow(next.Members)...)
+			c.unstarted = append(c.unstarted, t.follow(next.Items)...)
 		}
 	}
 	if moved || relabelled || old.Synced != next.Synced {

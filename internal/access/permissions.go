@@ -11,12 +11,12 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// Sight is the answer to a Question at one moment. It is immutable.
-type Sight struct {
+// Permissions is the answer to a Attributes at one moment. It is immutable.
+type Permissions struct {
 	// Since is the version at which the answer last changed. What a client learned before it
 	// cannot be continued.
 	Since int64
-	// Unknown are the clusters that may hold more for the caller than the Sight allows.
+	// Unknown are the clusters that may hold more for the caller than the Permissions allows.
 	Unknown []Unknown
 	// Refusal, if set, is why some member would not even review the caller.
 	Refusal error
@@ -54,21 +54,21 @@ const (
 )
 
 // causeOf needs Unknown in the order of names.
-func (s *Sight) causeOf(cluster string) Cause {
+func (s *Permissions) causeOf(cluster string) Cause {
 	if i, found := slices.BinarySearchFunc(s.Unknown, cluster, func(u Unknown, name string) int { return strings.Compare(u.Cluster.Name, name) }); found {
 		return s.Unknown[i].Cause
 	}
 	return 0
 }
 
-// Everything reports whether the Sight leaves nothing out.
-func (s *Sight) Everything() bool { return s.stored && len(s.grants) == 0 }
+// Everything reports whether the Permissions leaves nothing out.
+func (s *Permissions) Everything() bool { return s.stored && len(s.grants) == 0 }
 
-// Nothing reports whether the Sight allows nothing in any cluster that was asked about.
-func (s *Sight) Nothing() bool { return s.allowed == 0 && !s.Everything() }
+// Nothing reports whether the Permissions allows nothing in any cluster that was asked about.
+func (s *Permissions) Nothing() bool { return s.allowed == 0 && !s.Everything() }
 
 // Grant returns what one cluster allows.
-func (s *Sight) Grant(cluster *store.Cluster) Grant {
+func (s *Permissions) Grant(cluster *store.Cluster) Grant {
 	if grant, ok := s.grants[cluster]; ok {
 		return grant
 	}
@@ -76,10 +76,10 @@ func (s *Sight) Grant(cluster *store.Cluster) Grant {
 }
 
 // Reaches reports whether a cluster allows anything.
-func (s *Sight) Reaches(cluster *store.Cluster) bool { return !s.Grant(cluster).empty() }
+func (s *Permissions) Reaches(cluster *store.Cluster) bool { return !s.Grant(cluster).empty() }
 
 // Allows reports whether an object that the question is about may be shown.
-func (s *Sight) Allows(e *store.Entry) bool {
+func (s *Permissions) Allows(e *store.Entry) bool {
 	grant := s.Grant(e.Cluster)
 	if grant.All {
 		return true
@@ -89,7 +89,7 @@ func (s *Sight) Allows(e *store.Entry) bool {
 }
 
 // Namespaces returns all namespaces in which something is allowed, or nil if that may be any.
-func (s *Sight) Namespaces() (namespaces []string) {
+func (s *Permissions) Namespaces() (namespaces []string) {
 	if s.stored {
 		return nil
 	}
@@ -106,12 +106,12 @@ func (s *Sight) Namespaces() (namespaces []string) {
 	return slices.Compact(namespaces)
 }
 
-// Outdated reports whether asking again may give another Sight. It turns true before the clock
+// Stale reports whether asking again may give another Permissions. It turns true before the clock
 // ticks for a change, so a version that was read while it was false is from before the change.
-func (s *Sight) Outdated() bool { return isClosed(s.changed) || isClosed(s.members) }
+func (s *Permissions) Stale() bool { return isClosed(s.changed) || isClosed(s.members) }
 
-// Changed is closed when an answer behind the Sight changes. Outdated can turn true without that.
-func (s *Sight) Changed() <-chan struct{} { return s.changed }
+// Changed is closed when an answer behind the Permissions changes. Stale can turn true without that.
+func (s *Permissions) Changed() <-chan struct{} { return s.changed }
 
 // actsAsStored is the one place that exempts a caller from a member's review: its requests go as
 // the stored credential, which is also who filled the cache.

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
-	"github.com/fleetgate/fleetgate/internal/fleet/discovery"
+	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )

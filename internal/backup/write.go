@@ -11,7 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/registry/replicas"
+	"github.com/fleetgate/fleetgate/internal/replicas"
 )
 
 // A backup does not fit one transaction. So a restore first copies it to stagedFolder, then commits by

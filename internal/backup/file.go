@@ -15,8 +15,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/fleetgate/fleetgate/internal/datadir"
 	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/registry/datadir"
 )
 
 // A file is the line "fleetgate-backup FORMAT SHA256", and then a Backup as gzipped JSON, which the sum covers.

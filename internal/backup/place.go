@@ -13,9 +13,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
+	"github.com/fleetgate/fleetgate/internal/datadir"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/registry/datadir"
-	"github.com/fleetgate/fleetgate/internal/registry/etcd"
 )
 
 const (
