@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -39,15 +40,29 @@ func (in *Check) Close() {
 	in.general, in.exact = nil, nil
 }
 
-// Await returns the Permissions of some members, after giving those that must be asked their first wait.
-// It calls members only if it needs them.
-func (in *Check) Await(ctx context.Context, members func() []*cache.Member) *Permissions {
-	return in.decide(members, func(t *topic, view []*cache.Member) { in.patience.wait(ctx, t, in.question.Verb, view) })
+// Wait returns what the members allow, after waiting for those that have yet to answer. It calls members
+// only if the caller needs reviews, and may be called again with more members.
+//
+// Once some member allows something, Wait does not wait past the deadline. Until then there is nothing
+// to show, so the deadline does not apply: it waits for up to cache.FirstWait if some member has
+// answered, and for up to 10 seconds if none has.
+//
+// If Wait is about to block while some member allows something, it first calls allowed, unless that is
+// nil. It does so at most once for each Check, on the caller's goroutine and with no lock held.
+func (in *Check) Wait(ctx context.Context, deadline time.Time, members func() []*cache.Member, allowed func()) *Permissions {
+	return in.decide(members, func(t *topic, view []*cache.Member, anything bool) {
+		in.patience.wait(ctx, deadline, t, in.question.Verb, view, anything, allowed)
+	})
 }
 
-// Peek is Await for a List or Watch, without the wait.
+// Await is Wait with a first wait of its own.
+func (in *Check) Await(ctx context.Context, members func() []*cache.Member) *Permissions {
+	return in.Wait(ctx, time.Now().Add(cache.FirstWait), members, nil)
+}
+
+// Peek is Wait for a List or Watch, without the wait.
 func (in *Check) Peek(members func() []*cache.Member) *Permissions {
-	return in.decide(members, func(*topic, []*cache.Member) {})
+	return in.decide(members, func(*topic, []*cache.Member, bool) {})
 }
 
 func (in *Check) open(q Attributes) *topic {
@@ -58,7 +73,7 @@ func (in *Check) open(q Attributes) *topic {
 	return t
 }
 
-func (in *Check) decide(members func() []*cache.Member, wait func(*topic, []*cache.Member)) *Permissions {
+func (in *Check) decide(members func() []*cache.Member, wait func(t *topic, view []*cache.Member, anything bool)) *Permissions {
 	q := in.question
 	if member.IsStored(q.Caller) {
 		return &Permissions{stored: true}
@@ -72,7 +87,7 @@ func (in *Check) decide(members func() []*cache.Member, wait func(*topic, []*cac
 		in.general = in.open(q.generalized())
 	}
 	view := members()
-	wait(in.general, view)
+	wait(in.general, view, false)
 	s := in.general.sight(q.Verb, view)
 	if q.isGeneral() {
 		return s
@@ -90,10 +105,11 @@ func (in *Check) decide(members func() []*cache.Member, wait func(*topic, []*cac
 		in.exact = in.open(q)
 		in.exact.general.Store(in.general)
 	}
-	if slices.ContainsFunc(view, func(m *cache.Member) bool { return s.settles(q.Verb, m) && s.Reaches(m.Cluster) }) {
-		in.patience.anything = true
-	}
-	wait(in.exact, unsettled)
+	// The answer about a name can take a general grant away, while that about selectors only adds to it.
+	anything := slices.ContainsFunc(view, func(m *cache.Member) bool {
+		return s.Reaches(m.Cluster) && (q.Verb != Get || s.settles(q.Verb, m))
+	})
+	wait(in.exact, unsettled, anything)
 	s.refine(q.Verb, in.exact.sight(q.Verb, unsettled))
 	return s
 }

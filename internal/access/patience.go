@@ -13,29 +13,32 @@ const longestWait = 10 * time.Second
 // patience holds the ends of a request's waits: first where some member has answered.
 type patience struct {
 	first, alone time.Time
-	// anything means that an earlier question of the request has something to show.
-	anything bool
+	// notified means that the request has been told that some member allows something.
+	notified bool
 }
 
 // wait asks the members whose answers will not do, and waits for them. A flight that others have
 // waited for already gets only the rest of its time.
-func (p *patience) wait(ctx context.Context, t *topic, verb Verb, view []*cache.Member) {
+func (p *patience) wait(ctx context.Context, deadline time.Time, t *topic, verb Verb, view []*cache.Member, earlier bool, allowed func()) {
 	for {
 		flights, answered, anything, landed := t.prepare(verb, view)
 		if len(flights) == 0 {
 			return
 		}
-		anything = anything || p.anything
+		anything = anything || earlier
 		now := time.Now()
 		if p.first.IsZero() {
 			p.first, p.alone = now.Add(cache.FirstWait), now.Add(longestWait)
 		}
 		var until time.Time
 		for _, f := range flights {
-			if !anything && !answered {
+			switch {
+			case !anything && !answered:
 				until = latest(until, earliest(p.alone, f.began.Add(longestWait)))
-			} else if !anything || !f.reviewer.isSlow(now) {
+			case !anything:
 				until = latest(until, earliest(p.first, f.began.Add(cache.FirstWait)))
+			case !f.reviewer.isSlow(now):
+				until = latest(until, earliest(deadline, f.began.Add(cache.FirstWait)))
 			}
 		}
 		if !until.After(now) {
@@ -43,6 +46,10 @@ func (p *patience) wait(ctx context.Context, t *topic, verb Verb, view []*cache.
 		}
 		if anything {
 			landed = nil // no single answer can shorten the wait
+			if allowed != nil && !p.notified {
+				p.notified = true
+				allowed()
+			}
 		}
 		if !awaitFlights(ctx, flights, landed, until) {
 			return

@@ -50,7 +50,7 @@ type topic struct {
 	roster  *cache.MemberList
 	floor   int64 // when the topic began, or lost a cluster: what was shown before is not known
 	changed chan struct{}
-	landed  chan struct{} // closed when a flight ends
+	landed  chan struct{} // closed when a flight ends, or gives a part of its answer
 }
 
 // cell is one member's part of a topic.
@@ -207,6 +207,8 @@ func (t *topic) launchLocked(m *cache.Member, c *cell, renewal bool, now time.Ti
 		defer t.mu.Unlock()
 		if a.cause, a.provisional = cause, provisional; c.flight == f {
 			t.takeLocked(m, c, a)
+			close(t.landed)
+			t.landed = make(chan struct{})
 		}
 	}
 	c.flight = f
