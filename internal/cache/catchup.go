@@ -173,10 +173,10 @@ func (f *follower) oweLocked(n objectName) {
 	f.typ.noteLocked(f)
 }
 
-// behindLocked reports whether a write in a namespace, or in any for "", is owed, and since when.
-func (f *follower) behindLocked(namespace string) (since time.Time, behind bool) {
+// behindLocked reports whether a write in one of some namespaces, or in any for "", is owed, and since when.
+func (f *follower) behindLocked(namespaces []string) (since time.Time, behind bool) {
 	for n, at := range f.owed {
-		if namespace == "" || n.namespace == namespace || n.name == "" {
+		if slices.ContainsFunc(namespaces, func(namespace string) bool { return namespace == "" || n.namespace == namespace || n.name == "" }) {
 			since, behind = latest(since, at), true
 		}
 	}

@@ -334,6 +334,7 @@ func (f *feed) setStatusLocked(state fleet.SyncState, message string) {
 func (f *feed) following() {
 	f.update(func() {
 		f.gone = false
+		maps.DeleteFunc(f.refusals, func(namespace string, _ bool) bool { return f.namespace == "" || namespace == f.namespace })
 		f.typ.setWarningsLocked(f.follower, f.warnings)
 		if f.followed = (Status{State: fleet.Synced}); f.skipped > 0 {
 			f.followed = Status{State: fleet.Partial, Message: fmt.Sprintf("%d left out: %v", f.skipped, f.reason)}
@@ -376,7 +377,7 @@ func (f *feed) failed(err error) {
 			state = fleet.Stale
 		}
 		if apierrors.IsForbidden(err) {
-			state = fleet.Refused
+			state, f.refusals[f.namespace] = fleet.Refused, true
 			if f.namespace == "" {
 				f.narrow, f.scopedAt = true, time.Now()
 			}

@@ -35,6 +35,7 @@ type follower struct {
 	feeds    map[string]Status        // by namespace; "" is the whole cluster
 	watching map[string]*feed         // by namespace; those that have stored their list
 	owed     map[objectName]time.Time // writes that the store may lack
+	refusals map[string]bool          // by namespace; the member has answered 403, and no list has succeeded since
 	scopedAt time.Time
 	columns  *object.Columns
 
@@ -56,7 +57,7 @@ func newFollower(t *Type, m *Member, previous *follower) *follower {
 	return &follower{
 		typ: t, member: m, previous: previous, wake: make(chan struct{}, 1), done: make(chan struct{}),
 		health: m.Link.State().Health, feeds: map[string]Status{}, scopedAt: time.Now(), running: map[string]*task{},
-		watching: map[string]*feed{}, owed: map[objectName]time.Time{},
+		watching: map[string]*feed{}, owed: map[objectName]time.Time{}, refusals: map[string]bool{},
 	}
 }
 
@@ -191,6 +192,10 @@ func (f *follower) settle(health member.Health, unserved Status, want scope, fee
 			delete(f.feeds, namespace)
 		}
 	}
+	// The refusal of a namespace without a feed matters only while no other hides its objects.
+	maps.DeleteFunc(f.refusals, func(namespace string, _ bool) bool {
+		return namespace != "" && !slices.Contains(feeds, namespace) && (f.refusals[""] || !want.covers(namespace))
+	})
 	// What is no longer wanted is owed to nobody. Nor is a type that the member has long not served.
 	maps.DeleteFunc(f.owed, func(n objectName, at time.Time) bool {
 		return want.empty() && unserved.State == "" || unserved.State != "" && time.Since(at) > FirstWait || n.name != "" && unserved.State == "" && !want.covers(n.namespace)

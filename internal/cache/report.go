@@ -54,5 +54,5 @@ func (t *Type) worstStatus(m *Member) (status Status, wanted bool) {
 		return status, false
 	}
 	want := t.wantLocked(m.Name)
-	return f.worstStatusLocked(want), !want.empty()
+	return f.worstStatusLocked(want.feeds()), !want.empty()
 }

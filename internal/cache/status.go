@@ -34,25 +34,36 @@ type Gap struct {
 	Status
 }
 
+// namespacesLocked resolves WarmNamespaces, and returns any other namespace by itself.
+func (f *follower) namespacesLocked(namespace string) []string {
+	if namespace == WarmNamespaces {
+		return f.typ.warm[f.member.Name].feeds()
+	}
+	return []string{namespace}
+}
+
 // statusLocked returns the follower's state in one namespace, or in all for "".
 func (f *follower) statusLocked(namespace string) Status {
-	if namespace == WarmNamespaces {
-		return f.worstStatusLocked(f.typ.warm[f.member.Name])
-	}
-	status := f.feedStatusLocked(namespace)
-	if since, behind := f.behindLocked(namespace); behind {
-		if status.Behind = true; status.State.Complete() {
-			status.State, status.Message, status.Since = fleet.Syncing, "a write has yet to arrive", since
-		}
+	return f.worstStatusLocked(f.namespacesLocked(namespace))
+}
+
+// worstStatusLocked returns the state over some namespaces, with their pending writes.
+func (f *follower) worstStatusLocked(namespaces []string) Status {
+	status := f.listStatusLocked(namespaces)
+	since, behind := f.behindLocked(namespaces)
+	status.Behind = behind
+	if behind && status.State.Complete() {
+		status.State, status.Message, status.Since = fleet.Syncing, "a write has yet to arrive", since
 	}
 	return status
 }
 
-// worstStatusLocked returns the state of a scope's first namespace that is not complete, if any.
-func (f *follower) worstStatusLocked(s scope) Status {
+// listStatusLocked returns the state of the first namespace that is not complete, or else of the last.
+func (f *follower) listStatusLocked(namespaces []string) Status {
 	status := Status{State: fleet.Absent}
-	for _, namespace := range s.feeds() {
-		if status = f.statusLocked(namespace); !status.State.Complete() {
+	for _, namespace := range namespaces {
+		status = f.feedStatusLocked(namespace)
+		if !status.State.Complete() {
 			break
 		}
 	}
@@ -117,12 +128,26 @@ func (t *Type) Gaps(selects func(*store.Cluster) bool, namespace string) ([]Gap,
 
 // Await gives the selected clusters their first wait, and then returns the gaps.
 func (t *Type) Await(ctx context.Context, selects func(*store.Cluster) bool, namespace string) []Gap {
+	return t.AwaitSync(ctx, time.Now().Add(time.Hour), selects, namespace)
+}
+
+// AwaitSync waits for the selected clusters' first lists and pending writes, and returns the gaps
+// that remain. The deadline ends the request's one first wait: it is FirstWait after the request began.
+//
+// A first list is awaited for FirstWait from its start. One that keeps bringing data gets up to 30
+// seconds, but delays no other cluster's objects by more than FirstWait. If some selected cluster
+// has been listed by the deadline, AwaitSync does not wait past the deadline.
+//
+// A pending write is awaited for FirstWait, and never past the deadline. So a write from before the
+// request gets its whole wait, and later writes cannot hold the request up. A cluster that still
+// lacks a write is a gap that is Behind.
+func (t *Type) AwaitSync(ctx context.Context, deadline time.Time, selects func(*store.Cluster) bool, namespace string) []Gap {
 	for {
 		gaps, changed := t.Gaps(selects, namespace)
 		if !slices.ContainsFunc(gaps, func(g Gap) bool { return g.State == fleet.Syncing || g.Behind }) {
 			return gaps
 		}
-		wait := time.Until(t.waitUntil(selects, namespace))
+		wait := time.Until(t.waitUntil(deadline, selects, namespace))
 		if wait <= 0 || ctx.Err() != nil {
 			return gaps
 		}
@@ -136,29 +161,32 @@ func (t *Type) Await(ctx context.Context, selects func(*store.Cluster) bool, nam
 	}
 }
 
-// waitUntil returns when the wait for first lists is over: FirstWait after the last one began.
-// A list that is arriving gets longer, but holds no other cluster's answer back beyond FirstWait.
-func (t *Type) waitUntil(selects func(*store.Cluster) bool, namespace string) time.Time {
+// waitUntil returns when AwaitSync gives up, if nothing changes before then.
+func (t *Type) waitUntil(deadline time.Time, selects func(*store.Cluster) bool, namespace string) time.Time {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var began, arriving time.Time
-	answerable := time.Now()
+	var began, arriving, written time.Time
+	listedAt, listed := time.Now(), false
 	for m, f := range t.followers {
 		if !selects(m.Cluster) {
 			continue
 		}
-		if since, behind := f.behindLocked(namespace); behind {
-			began = latest(began, since)
-		}
-		switch status := f.statusLocked(namespace); status.State {
+		namespaces := f.namespacesLocked(namespace)
+		since, _ := f.behindLocked(namespaces)
+		written = latest(written, since)
+		switch status := f.listStatusLocked(namespaces); status.State {
 		case fleet.Syncing:
 			began = latest(began, status.Since)
 			arriving = latest(arriving, earliest(time.Unix(0, f.progress.Load()), status.Since.Add(longestWait)))
 		case fleet.Synced, fleet.Partial, fleet.Stale:
-			answerable = earliest(answerable, status.Since)
+			listedAt, listed = earliest(listedAt, status.Since), true
 		}
 	}
-	return latest(began, earliest(arriving, answerable)).Add(FirstWait)
+	forLists := latest(began, earliest(arriving, listedAt)).Add(FirstWait)
+	if listed && !listedAt.After(deadline) {
+		forLists = earliest(forLists, deadline)
+	}
+	return latest(forLists, earliest(written.Add(FirstWait), deadline))
 }
 
 func latest(a, b time.Time) time.Time {

@@ -36,6 +36,9 @@ type Type struct {
 	changed   chan struct{}
 	closed    bool
 
+	hidden        map[string]map[*store.Cluster]visibility // by namespace; an inner map is replaced, never changed
+	hiddenChanged chan struct{}
+
 	leases      int
 	lastUsed    time.Time
 	demandSince int64 // when readers began to keep the type cached; zero while they do not
@@ -59,6 +62,7 @@ func newType(c *Cache, r member.Resource) *Type {
 		objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind)), lists: make(chan struct{}, maxLists),
 		followers: map[*Member]*follower{}, unsure: map[*follower]struct{}{}, leaving: map[string]*follower{},
 		changed: make(chan struct{}), asked: map[string]*ask{}, warnings: map[*follower][]string{},
+		hidden: map[string]map[*store.Cluster]visibility{}, hiddenChanged: make(chan struct{}),
 	}
 }
 
