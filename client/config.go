@@ -96,7 +96,8 @@ func endpointConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*r
 	config := &rest.Config{Host: spec.APIEndpoint}
 	config.Insecure = spec.InsecureSkipTLSVerification
 	if !config.Insecure && spec.SecretRef != nil {
-		if config.CAData = textAt(secret, CABundleKey); len(config.CAData) == 0 {
+		config.CAData = textAt(secret, CABundleKey)
+		if len(config.CAData) == 0 {
 			config.CAData = textAt(secret, CACertKey)
 		}
 	}
@@ -116,12 +117,12 @@ func endpointConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*r
 	return config, nil
 }
 
-// textAt returns a value as plain UTF-8. "kubectl create secret --from-file" keeps a file's byte order mark.
+// textAt returns a value as plain UTF-8, or nil for a missing key. "kubectl create secret --from-file" keeps a file's byte order mark.
 func textAt(secret *corev1.Secret, key string) []byte {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), secret.Data[key])
-	if err != nil || len(text) == len(secret.Data[key]) {
-		return secret.Data[key]
+	if secret.Data[key] == nil {
+		return nil
 	}
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), secret.Data[key]) // this transformer accepts any bytes
 	return text
 }
 

@@ -113,7 +113,10 @@ func (l *list) load(path string, opened files) (*clientcmdapi.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parse(path, data)
+	if data, err = asText(data); err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
 }
 
 func (l *list) content(path string, opened files) ([]byte, error) {

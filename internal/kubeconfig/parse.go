@@ -25,12 +25,9 @@ func asText(data []byte) ([]byte, error) {
 	return data, nil
 }
 
-// parse decodes the kubeconfig at the absolute path, and makes the paths in it absolute.
-func parse(path string, data []byte) (*clientcmdapi.Config, error) {
-	data, err := asText(data)
-	if err != nil {
-		return nil, err
-	}
+// Parse decodes the UTF-8 content of the kubeconfig at an absolute path, and makes the paths in it
+// absolute. An error reads as a statement about the file, and quotes no credential.
+func Parse(path string, data []byte) (*clientcmdapi.Config, error) {
 	// client-go would take one of them, and the other clusters would be missing without a word.
 	if len(regexp.MustCompile(`(?m)^contexts:`).FindAllIndex(data, 2)) > 1 {
 		return nil, errors.New("holds several kubeconfigs, one after another; keep them as files of their own and name each with --members")

@@ -1,9 +1,12 @@
-package kubeconfig
+package filesource
 
 import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/fleetgate/fleetgate/internal/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/textfile"
 )
 
 func TestTheNameOfAClone(t *testing.T) {
@@ -23,12 +26,12 @@ func TestTheNameOfAClone(t *testing.T) {
 			}
 			return "[{name: fleetgate.dev/clone, extension: " + value + "}]"
 		}
-		config, err := parse("/config", fmt.Appendf(nil, `{clusters: [{name: c, cluster: {server: "https://127.0.0.1:1", extensions: %s}}],
+		config, err := kubeconfig.Parse("/config", fmt.Appendf(nil, `{clusters: [{name: c, cluster: {server: "https://127.0.0.1:1", extensions: %s}}],
   contexts: [{name: x, context: {cluster: c, extensions: %s}}]}`, extensions(tc.cluster), extensions(tc.context)))
 		if err != nil {
 			t.Fatal(err)
 		}
-		entry := newEntry(config, "x", files{})
+		entry := newEntry(config, "x", textfile.Files{})
 		got := entry.Clone
 		if strings.Contains(entry.Problem, "such as staging") {
 			got = refused
