@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
@@ -93,11 +94,7 @@ func callerOf(header http.Header) user.Info {
 func (a *api) identify(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "/api/v1/namespaces/"+metav1.NamespaceSystem, nil)
-	if err != nil {
-		return "", err
-	}
-	resp, err := a.member.State().Conn.Own(req)
+	resp, err := a.member.State().Conn.Do(ctx, member.Request{AsGateway: true, Resource: corev1.SchemeGroupVersion.WithResource("namespaces"), Name: metav1.NamespaceSystem})
 	if err != nil {
 		return "", fmt.Errorf("reach the cluster's API server: %w", err)
 	}

@@ -14,8 +14,6 @@ import (
 // An aggregated API is a server of its own behind the member. It may answer each caller differently,
 // so what the stored credential reads from it is nobody else's answer.
 
-const apiServicesPath = "/apis/apiregistration.k8s.io/v1/apiservices"
-
 // aggregation says which of a member's versions other servers have.
 type aggregation struct {
 	versions []schema.GroupVersion
@@ -56,7 +54,8 @@ func (m *monitor) readAPIServices(ctx context.Context) (remote map[schema.GroupV
 			}
 		}
 	}
-	r, err := m.conn.getSmall(ctx, apiServicesPath, http.Header{"Accept": {"application/json"}})
+	services := schema.GroupVersionResource{Group: "apiregistration.k8s.io", Version: "v1", Resource: "apiservices"}
+	r, err := m.conn.stored.ask(ctx, Request{Verb: "list", Resource: services})
 	if err != nil || r.code != http.StatusOK || json.Unmarshal(r.body, &list) != nil {
 		return nil, r.code == http.StatusForbidden || r.code == http.StatusNotFound
 	}

@@ -21,6 +21,11 @@ type Resource struct {
 	Verbs      []string
 }
 
+// Watchable reports whether the resource can be listed and watched.
+func (r Resource) Watchable() bool {
+	return slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch")
+}
+
 // APIs is a member's discovery. It is immutable, and a nil *APIs serves nothing.
 type APIs struct {
 	// Groups are in the member's order, after the core group, whose name is "". A version whose

@@ -1,7 +1,6 @@
 package member
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -9,7 +8,6 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -77,11 +75,7 @@ func failed(message, fix string) fleet.Finding {
 
 // checkConnection fills in what one request shows, and reports whether it got an answer to go on from.
 func (c *Conn) checkConnection(ctx context.Context, reachable, secure, credential *fleet.Finding) bool {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "/readyz", nil)
-	var resp *http.Response
-	if err == nil {
-		resp, err = c.stored.send(req, http.Header{})
-	}
+	resp, err := c.Do(ctx, Request{AsGateway: true, Path: "/readyz", Accept: acceptAny, via: c.stored, identity: http.Header{}})
 	answers := passing(c.stored.base.String() + " answers")
 	var op *net.OpError
 	switch {
@@ -193,12 +187,8 @@ func unanswered(err error) fleet.Finding {
 
 func (c *Conn) checkList(ctx context.Context) fleet.Finding {
 	const fix = "bind the credential to a ClusterRole with get, list and watch on the types that the fleet should show"
-	header := http.Header{}
-	if err := c.beStored(header); err != nil {
-		return unanswered(err)
-	}
 	reads := func(group, resource string) (bool, error) {
-		return c.stored.may(ctx, header,
+		return c.stored.may(ctx, nil,
 			authorizationv1.ResourceAttributes{Verb: "list", Group: group, Resource: resource},
 			authorizationv1.ResourceAttributes{Verb: "watch", Group: group, Resource: resource})
 	}
@@ -264,11 +254,11 @@ func (c *Conn) checkRightToImpersonate(ctx context.Context) fleet.Finding {
 	return failed("may not impersonate users, so only administrators can use the cluster", fix)
 }
 
-// may reports whether the member allows the link's credential all that is wanted.
-func (l *link) may(ctx context.Context, header http.Header, wanted ...authorizationv1.ResourceAttributes) (bool, error) {
+// may reports whether the member allows all that is wanted. The identity is that of a Request.
+func (l *link) may(ctx context.Context, identity http.Header, wanted ...authorizationv1.ResourceAttributes) (bool, error) {
 	for _, attributes := range wanted {
 		review := authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &attributes}}
-		if err := l.review(ctx, header.Clone(), "selfsubjectaccessreviews", &review); err != nil || !review.Status.Allowed {
+		if err := l.review(ctx, identity, "selfsubjectaccessreviews", &review); err != nil || !review.Status.Allowed {
 			return false, err
 		}
 	}
@@ -276,29 +266,19 @@ func (l *link) may(ctx context.Context, header http.Header, wanted ...authorizat
 }
 
 // review posts a review, and reads the answer into it.
-func (l *link) review(ctx context.Context, header http.Header, resource string, review any) error {
+func (l *link) review(ctx context.Context, identity http.Header, resource string, review any) error {
 	body, err := json.Marshal(review)
 	if err != nil {
 		return err
 	}
-	path := "/apis/authorization.k8s.io/v1/" + resource
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, path, bytes.NewReader(body))
-	if err != nil {
+	r, err := l.ask(ctx, Request{Verb: "create", Resource: authorizationv1.SchemeGroupVersion.WithResource(resource), Body: body, identity: identity})
+	switch {
+	case err != nil:
 		return err
-	}
-	header.Set("Content-Type", "application/json")
-	resp, err := l.send(req, header)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = resp.Body.Close() }()
-	switch resp.StatusCode {
-	case http.StatusOK, http.StatusCreated:
-		return json.NewDecoder(io.LimitReader(resp.Body, maxDocument)).Decode(review)
-	case http.StatusUnauthorized:
-		return errRejected
-	case http.StatusForbidden:
+	case r.code == http.StatusOK, r.code == http.StatusCreated:
+		return json.Unmarshal(r.body, review)
+	case r.code == http.StatusForbidden:
 		return errNobody
 	}
-	return reply{code: resp.StatusCode}.unexpected(path)
+	return r.unexpected("/apis/authorization.k8s.io/v1/" + resource)
 }

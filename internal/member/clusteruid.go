@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"regexp"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -65,7 +66,7 @@ func (c *Conn) askUID(ctx context.Context) (string, error) {
 }
 
 func (l *link) readKubeSystem(ctx context.Context) (string, error) {
-	r, err := l.getSmall(ctx, kubeSystemPath, http.Header{"Accept": {"application/json"}})
+	r, err := l.ask(ctx, Request{Resource: corev1.SchemeGroupVersion.WithResource("namespaces"), Name: metav1.NamespaceSystem})
 	switch {
 	case err != nil:
 		return "", err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptrace"
-	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -113,14 +112,13 @@ func (c *Conn) settle(ctx context.Context, state *confirmation, want *expectatio
 
 // sendConfirmed sends nothing unless confirm passes. If the request makes a network connection,
 // confirm must pass again: before a write or an upgrade goes there, or before a read's reply is used.
-func sendConfirmed(req *http.Request, confirm func(ctx context.Context, recent bool) error, send func(*http.Request) (*http.Response, error)) (*http.Response, error) {
-	ctx := req.Context()
+func (l *link) sendConfirmed(ctx context.Context, m *message, confirm func(ctx context.Context, recent bool) error) (*http.Response, error) {
 	if err := confirm(ctx, true); err != nil {
-		closeBody(req)
+		m.discard()
 		return nil, unconfirmedError{err}
 	}
-	if changesNothing(req) {
-		resp, err := send(req)
+	if m.changesNothing() {
+		resp, err := l.send(ctx, m)
 		if err != nil {
 			return nil, err
 		}
@@ -138,15 +136,9 @@ func sendConfirmed(req *http.Request, confirm func(ctx context.Context, recent b
 			_ = got.Conn.Close()
 		}
 	}}
-	resp, err := send(req.WithContext(httptrace.WithClientTrace(ctx, trace)))
+	resp, err := l.send(httptrace.WithClientTrace(ctx, trace), m)
 	if err != nil && refusal != nil {
 		return nil, unconfirmedError{refusal}
 	}
 	return resp, err
-}
-
-// changesNothing reports whether req is a read of the API, or a review of someone's rights.
-func changesNothing(req *http.Request) bool {
-	return isRead(req.Method) && upgradeProtocol(req.Header) == "" && !toWorkload(req.URL) ||
-		strings.HasPrefix(req.URL.Path, "/apis/authorization.k8s.io/")
 }

@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -42,11 +41,11 @@ func (m *monitor) discover(ctx context.Context, last *APIs) (*APIs, error) {
 	var groups []apidiscoveryv2.APIGroupDiscovery
 	documents, changed := m.documents, false
 	for i, root := range []string{"/api", "/apis"} {
-		header := http.Header{"Accept": {acceptDiscovery}}
+		header := http.Header{}
 		if etag := documents[i].etag; etag != "" {
 			header.Set("If-None-Match", etag)
 		}
-		r, err := m.conn.getSmall(ctx, root, header)
+		r, err := m.conn.stored.ask(ctx, Request{Path: root, Accept: acceptDiscovery, Header: header})
 		if err != nil {
 			return nil, err
 		}
@@ -88,16 +87,15 @@ func (m *monitor) discover(ctx context.Context, last *APIs) (*APIs, error) {
 // dropMisnamed leaves out what no path could reach. One such name in the fleet's discovery would
 // make clients refuse all of it.
 func dropMisnamed(root string, groups []apidiscoveryv2.APIGroupDiscovery) []apidiscoveryv2.APIGroupDiscovery {
-	misnamed := func(name string) bool { return name == "" || len(content.IsPathSegmentName(name)) > 0 }
 	groups = slices.DeleteFunc(groups, func(g apidiscoveryv2.APIGroupDiscovery) bool {
-		return root == "/api" && g.Name != "" || root != "/api" && misnamed(g.Name)
+		return root == "/api" && g.Name != "" || root != "/api" && !isPathSegment(g.Name)
 	})
 	for i := range groups {
 		g := &groups[i]
-		g.Versions = slices.DeleteFunc(g.Versions, func(v apidiscoveryv2.APIVersionDiscovery) bool { return misnamed(v.Version) })
+		g.Versions = slices.DeleteFunc(g.Versions, func(v apidiscoveryv2.APIVersionDiscovery) bool { return !isPathSegment(v.Version) })
 		for j := range g.Versions {
 			v := &g.Versions[j]
-			v.Resources = slices.DeleteFunc(v.Resources, func(r apidiscoveryv2.APIResourceDiscovery) bool { return misnamed(r.Resource) })
+			v.Resources = slices.DeleteFunc(v.Resources, func(r apidiscoveryv2.APIResourceDiscovery) bool { return !isPathSegment(r.Resource) })
 		}
 	}
 	return groups
@@ -166,7 +164,7 @@ func (m *monitor) readLegacy(ctx context.Context, root, group string, v *apidisc
 	ctx, cancel := context.WithTimeout(ctx, legacyTimeout)
 	defer cancel()
 	gv := schema.GroupVersion{Group: group, Version: v.Version}
-	r, err := m.conn.getSmall(ctx, root+"/"+gv.String(), http.Header{"Accept": {"application/json"}})
+	r, err := m.conn.stored.ask(ctx, Request{Path: root + "/" + gv.String()})
 	var list metav1.APIResourceList
 	if err == nil && r.code == http.StatusOK && json.Unmarshal(r.body, &list) == nil {
 		v.Resources, v.Freshness = fromLegacy(gv, list.APIResources), apidiscoveryv2.DiscoveryFreshnessCurrent

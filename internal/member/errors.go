@@ -18,7 +18,7 @@ type credentialError struct{ error }
 func (e credentialError) Unwrap() error { return e.error }
 
 // failure turns a request that got no reply into a Status for its caller.
-func (c *Conn) failure(req *http.Request, err error) error {
+func (c *Conn) failure(ctx context.Context, m *message, err error) error {
 	if cause, ok := errors.AsType[impersonationError](err); ok {
 		return c.impersonationStatus(cause)
 	}
@@ -40,19 +40,19 @@ func (c *Conn) failure(req *http.Request, err error) error {
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway has no credential for cluster %q: %v", c.name, err))
 	}
 
-	if req.Context().Err() == nil {
+	if ctx.Err() == nil {
 		c.hint()
 	}
-	message := fmt.Sprintf("cluster %q is unreachable: %s", c.name, describe(err))
+	text := fmt.Sprintf("cluster %q is unreachable: %s", c.name, describe(err))
 	var op *net.OpError
 	neverConnected := errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect")
-	if !isRead(req.Method) && !neverConnected && !errors.As(err, new(unconfirmedError)) {
-		message += "; the change may have been made, so check before you repeat it"
+	if !m.isRead() && !neverConnected && !errors.As(err, new(unconfirmedError)) {
+		text += "; the change may have been made, so check before you repeat it"
 	}
-	if errors.Is(req.Context().Err(), context.DeadlineExceeded) {
-		return apierrors.NewTimeoutError(message, 0)
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return apierrors.NewTimeoutError(text, 0)
 	}
-	return apierrors.NewServiceUnavailable(message)
+	return apierrors.NewServiceUnavailable(text)
 }
 
 func badGateway(message string) error {

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -152,11 +151,11 @@ func probeIdentity(parts identityParts) *user.DefaultInfo {
 }
 
 func (l *link) prove(ctx context.Context, parts identityParts) error {
-	header := http.Header{"Accept": {"application/json"}, "Content-Type": {"application/json"}}
+	header := http.Header{}
 	if err := impersonate(header, probeIdentity(parts), true); err != nil {
 		return err
 	}
-	whole, err := l.reviewSelf(ctx, header.Clone())
+	whole, err := l.reviewSelf(ctx, header)
 	switch {
 	case err != nil:
 		return err
@@ -226,22 +225,11 @@ func judgeReview(body []byte, parts identityParts) error {
 
 // reviewSelf asks who a request with that header is. A reply that says nothing about it is an error.
 func (l *link) reviewSelf(ctx context.Context, header http.Header) (reply, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, selfReviewPath, strings.NewReader(selfReview))
-	if err != nil {
-		return reply{}, err
-	}
-	resp, err := l.send(req, header)
-	if err != nil {
-		return reply{}, err
-	}
-	defer func() { _ = resp.Body.Close() }()
-	r := reply{code: resp.StatusCode}
-	if r.body, err = io.ReadAll(io.LimitReader(resp.Body, maxStatusBytes)); err != nil {
-		return reply{}, err
-	}
+	reviews := authenticationv1.SchemeGroupVersion.WithResource("selfsubjectreviews")
+	r, err := l.ask(ctx, Request{Verb: "create", Resource: reviews, Body: []byte(selfReview), identity: header})
 	switch {
-	case r.code == http.StatusUnauthorized:
-		return reply{}, errRejected
+	case err != nil:
+		return reply{}, err
 	case r.code < http.StatusInternalServerError && r.code != http.StatusTooManyRequests, r.lacksUser():
 		return r, nil
 	}

@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 )
@@ -96,24 +95,21 @@ func newLink(c *Conn, config *rest.Config) (*link, error) {
 	return l, nil
 }
 
-// send makes one request with the given header, which it takes over.
-func (l *link) send(req *http.Request, header http.Header) (*http.Response, error) {
-	out, err := l.outbound(req, header)
-	var s *session
-	if err == nil {
-		s, err = l.session(req.Context())
-	}
+// send makes one request. Only Conn.Do leads here.
+func (l *link) send(ctx context.Context, m *message) (*http.Response, error) {
+	s, err := l.session(ctx)
 	if err != nil {
-		closeBody(req)
+		m.discard()
 		return nil, err
 	}
-	resp, err := l.attempt(s, out, req.URL)
-	if err != nil || !rejectsCredential(req.URL, resp) || out.Body != nil || !isRead(out.Method) {
+	out := l.outbound(ctx, m)
+	resp, err := l.attempt(s, out, m)
+	if err != nil || !m.rejectedBy(resp) || out.Body != nil || !m.isRead() {
 		return resp, err
 	}
 
 	// A read need not fail just because it was the first to learn that the credential has changed.
-	next, err := l.session(req.Context())
+	next, err := l.session(ctx)
 	if err != nil {
 		_ = resp.Body.Close()
 		return nil, err
@@ -122,10 +118,10 @@ func (l *link) send(req *http.Request, header http.Header) (*http.Response, erro
 		return resp, nil
 	}
 	_ = resp.Body.Close()
-	return l.attempt(next, out.Clone(req.Context()), req.URL)
+	return l.attempt(next, out.Clone(ctx), m)
 }
 
-func (l *link) attempt(s *session, out *http.Request, inner *url.URL) (*http.Response, error) {
+func (l *link) attempt(s *session, out *http.Request, m *message) (*http.Response, error) {
 	if s.authorization != "" {
 		out.Header["Authorization"] = []string{s.authorization}
 	} else {
@@ -137,11 +133,11 @@ func (l *link) attempt(s *session, out *http.Request, inner *url.URL) (*http.Res
 		return nil, errClosed
 	case err != nil:
 		return nil, err
-	case rejectsCredential(inner, resp):
+	case m.rejectedBy(resp):
 		if s.accepted.Load() || time.Since(s.loaded) >= s.trial {
 			s.rejected.Store(!s.renewAt.IsZero() || usesPlugin(l.config))
 		}
-	case !s.accepted.Load() && inner.Path != "/readyz" && inner.Path != "/healthz": // those may be open to all
+	case !s.accepted.Load() && !m.isHealthCheck(): // those may be open to all
 		s.accepted.Store(true)
 	}
 	// To the caller the member has no prefix, in redirects too.
@@ -154,35 +150,27 @@ func (l *link) attempt(s *session, out *http.Request, inner *url.URL) (*http.Res
 }
 
 // outbound addresses a request to the member.
-func (l *link) outbound(req *http.Request, header http.Header) (*http.Request, error) {
-	path, escaped := req.URL.Path, req.URL.EscapedPath()
+func (l *link) outbound(ctx context.Context, m *message) *http.Request {
+	path, escaped := m.url.Path, m.url.EscapedPath()
 	if !strings.HasPrefix(path, "/") {
 		path, escaped = "/"+path, "/"+escaped
 	}
-	// Behind a prefix such as /k8s/clusters/ID, ".." leads to another cluster.
-	if strings.Contains(path, "/../") || strings.HasSuffix(path, "/..") {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf(`the path %q must not have a ".." segment`, path))
-	}
 	u := l.base
-	u.Path, u.RawPath, u.RawQuery = u.Path+path, u.RawPath+escaped, req.URL.RawQuery
-	if len(header["User-Agent"]) == 0 {
-		header["User-Agent"] = []string{l.conn.opts.UserAgent}
+	u.Path, u.RawPath, u.RawQuery = u.Path+path, u.RawPath+escaped, m.url.RawQuery
+	if len(m.header["User-Agent"]) == 0 {
+		m.header["User-Agent"] = []string{l.conn.opts.UserAgent}
 	}
 
-	out := http.Request{Method: req.Method, URL: &u, Header: header, Body: req.Body, ContentLength: req.ContentLength}
+	out := http.Request{Method: m.method, URL: &u, Header: m.header, Body: m.body, ContentLength: m.length}
 	if out.Body == http.NoBody {
 		out.Body = nil
 	}
 	// net/http may replay a request if it has no body or can get it again. A write therefore has
 	// no GetBody and always a body. An upgrade has a fresh connection, where nothing is replayed.
-	if out.Body == nil && !isRead(out.Method) && len(header["Upgrade"]) == 0 {
+	if out.Body == nil && !m.isRead() && !m.isUpgrade() {
 		out.Body = io.NopCloser(http.NoBody)
 	}
-	return out.WithContext(req.Context()), nil
-}
-
-func isRead(method string) bool {
-	return method == "" || method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions
+	return out.WithContext(ctx)
 }
 
 // session returns a credential to send. One that is due is renewed in the background; callers

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"regexp"
 	"strings"
@@ -25,6 +24,7 @@ const (
 	versionInterval = time.Minute
 	renewalTimeout  = 2 * time.Second
 	maxDocument     = 32 << 20
+	acceptAny       = "*/*"
 )
 
 var (
@@ -187,15 +187,15 @@ func (c *Conn) probe(ctx context.Context) (reason string, err error) {
 	defer cancel()
 
 	path := "/readyz"
-	r, err := c.getSmall(ctx, path, nil)
+	r, err := c.stored.ask(ctx, Request{Path: path, Accept: acceptAny})
 	if err == nil && r.code == http.StatusNotFound {
 		path = "/healthz"
-		r, err = c.getSmall(ctx, path, nil)
+		r, err = c.stored.ask(ctx, Request{Path: path, Accept: acceptAny})
 	}
 	if err == nil && r.code == http.StatusForbidden {
 		// Some clusters hide their health. But one that is starting refuses everything, until it has read its RBAC.
 		path = "/api"
-		r, err = c.getSmall(ctx, path, nil)
+		r, err = c.stored.ask(ctx, Request{Path: path, Accept: acceptAny})
 	}
 	switch {
 	case isCredentialFailure(err):
@@ -223,7 +223,7 @@ func (m *monitor) version(ctx context.Context, last *version.Info) *version.Info
 	ctx, cancel := context.WithTimeout(ctx, m.set.opts.ProbeTimeout)
 	defer cancel()
 	var info version.Info
-	if r, err := m.conn.getSmall(ctx, "/version", nil); err != nil || r.code != http.StatusOK || json.Unmarshal(r.body, &info) != nil {
+	if r, err := m.conn.stored.ask(ctx, Request{Path: "/version"}); err != nil || r.code != http.StatusOK || json.Unmarshal(r.body, &info) != nil {
 		return last
 	}
 	m.versionAt = time.Now().Add(versionInterval)
@@ -249,34 +249,17 @@ func (r reply) unexpected(path string) error {
 	return fmt.Errorf("%s answered %d %s", path, r.code, http.StatusText(r.code))
 }
 
-// getSmall reads path as the stored credential.
-func (c *Conn) getSmall(ctx context.Context, path string, header http.Header) (reply, error) {
-	return c.stored.getSmall(ctx, path, header)
-}
-
-// getSmall reads path as the link's credential. A 401 is errRejected.
-func (l *link) getSmall(ctx context.Context, path string, header http.Header) (reply, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, path, nil)
-	if err != nil {
-		return reply{}, err
-	}
-	req.Header = header
-	var resp *http.Response
-	if l == l.conn.stored {
-		resp, err = l.conn.own(req)
-	} else {
-		resp, err = l.send(req, outboundHeader(header))
-	}
+// ask sends one of this package's checks with the link's credential, and reads the reply. A 401 is errRejected.
+func (l *link) ask(ctx context.Context, r Request) (reply, error) {
+	r.AsGateway, r.via = true, l
+	resp, err := l.conn.Do(ctx, r)
 	if err != nil {
 		return reply{}, err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxDocument+1))
-	switch {
-	case resp.StatusCode == http.StatusUnauthorized:
+	body, err := readAll(resp.Body, maxDocument)
+	if resp.StatusCode == http.StatusUnauthorized {
 		return reply{}, errRejected
-	case len(body) > maxDocument:
-		return reply{}, fmt.Errorf("%s answered with more than %d MiB", path, maxDocument>>20)
 	}
 	return reply{code: resp.StatusCode, etag: resp.Header.Get("Etag"), body: body}, err
 }

@@ -42,6 +42,9 @@ type Options struct {
 	UserAgent string
 	// AlwaysImpersonate lets no caller act as the stored credential.
 	AlwaysImpersonate bool
+
+	// observe lets tests see what each request is judged by.
+	observe func(attributes)
 }
 
 // Set holds the fleet's members. Its methods are safe for concurrent use.

@@ -82,7 +82,8 @@ func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Mem
 			io.Closer
 		}{io.LimitReader(req.Body, req.ContentLength), req.Body}
 	}
-	resp, err := state.Conn.As(caller, &out)
+	passed := member.Passthrough(caller, &out)
+	resp, err := state.Conn.Do(req.Context(), passed)
 	if err != nil {
 		route.WriteError(w, err)
 		return
@@ -96,7 +97,7 @@ func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Mem
 		r := route.From(req.Context())
 		c.isWatch = r != nil && r.Info.Verb == "watch"
 		keepUnderPrefix(resp.Header, r)
-		err = c.reply(resp, member.IsStream(&out) || resp.ContentLength < 0 && !isAPIObject(resp.Header))
+		err = c.reply(resp, passed.IsStream() || resp.ContentLength < 0 && !isAPIObject(resp.Header))
 	}
 	if err != nil {
 		route.WriteError(w, apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q got the request, but %v", m.Name(), err)))

@@ -1,0 +1,168 @@
+package member
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+)
+
+// slotWait lets a burst queue for the in-flight limit before it is refused.
+const slotWait = 500 * time.Millisecond
+
+// attributes are all that the rules in admit may go by.
+type attributes struct {
+	*request.RequestInfo
+	// caller is nil for the gateway's own requests.
+	caller user.Info
+	// check marks the gateway's reads of the member's health, APIs and identity. Other requests
+	// wait for those, so no rule may make them wait for other requests.
+	check  bool
+	stream bool
+}
+
+// Do sends a request to the member. It is the only way there: every request passes it, this
+// package's own checks included. It follows no redirect and never sends a write twice. Any reply
+// is returned, and its body must be closed. That of an accepted upgrade is an io.ReadWriteCloser.
+//
+// For a caller, every error is a StatusError: 400 for a name that no path can hold, 429 past the
+// in-flight limit, 502 if the member rejects the gateway's credential, 503 if it cannot be reached,
+// is another cluster or would not see who the caller is, and 504 past the deadline of ctx. Only the
+// 429 invites a retry, since nothing was sent.
+//
+// For the gateway itself, errors are returned as they arose. Replies from a remote member are
+// compressed on the way, unless the request sets Accept-Encoding.
+func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
+	m := r.message()
+	via, err := c.identify(m, &r)
+	if err != nil {
+		m.discard()
+		return nil, err
+	}
+	holdsSlot, err := c.admit(ctx, attributes{RequestInfo: m.info, caller: r.Caller, check: r.via != nil, stream: m.isStream()})
+	if err != nil {
+		m.discard()
+		return nil, err
+	}
+	if holdsSlot {
+		// The slot is given back once the reply begins, so that slow readers cannot hold them all.
+		defer func() { <-c.slots }()
+	}
+	if r.AsGateway {
+		return via.sendForGateway(ctx, m, r.via != nil)
+	}
+	return via.sendForCaller(ctx, m, r.Caller)
+}
+
+// admit decides whether a request may be sent now. Every limit on requests to a member belongs here.
+func (c *Conn) admit(ctx context.Context, a attributes) (holdsSlot bool, err error) {
+	if c.opts.observe != nil {
+		c.opts.observe(a)
+	}
+	// The in-flight limit counts callers' requests, their access reviews included. The gateway's own
+	// do not count, so that callers cannot starve the cache or the health checks. Nor do streams,
+	// which may be silent for long before their reply begins.
+	if a.caller == nil || a.stream {
+		return false, nil
+	}
+	select {
+	case c.slots <- struct{}{}:
+		return true, nil
+	default:
+	}
+	ctx, cancel := context.WithTimeout(ctx, slotWait)
+	defer cancel()
+	select {
+	case c.slots <- struct{}{}:
+		return true, nil
+	case <-ctx.Done():
+		return false, apierrors.NewTooManyRequests(fmt.Sprintf(
+			"cluster %q is at its limit of %d requests in flight (--max-member-requests); try again later", c.name, cap(c.slots)), 1)
+	}
+}
+
+// identify writes into m who its sender is in the member, and returns the link that may say so. A
+// kubeconfig's built-in impersonation applies to the stored credential only, never to a caller.
+func (c *Conn) identify(m *message, r *Request) (*link, error) {
+	switch caller := r.Caller; {
+	case m.err != nil:
+		return nil, m.err
+	case r.AsGateway == (caller != nil), caller != nil && caller.GetName() == user.Anonymous:
+		return nil, apierrors.NewUnauthorized("a cluster is open to authenticated callers only")
+	case r.via != nil && (r.identity != nil || r.via != c.stored):
+		maps.Copy(m.header, r.identity)
+		return r.via, nil
+	case r.AsGateway, c.ActsAsStored(caller) && (IsStored(caller) || !c.namesAdministrators):
+		if c.storedAs == nil {
+			return c.stored, nil
+		}
+		return c.stored, impersonate(m.header, c.storedAs, true)
+	case c.impersonator != nil:
+		// The grants of an impersonator Secret cover users and groups only.
+		return c.impersonator, impersonate(m.header, caller, false)
+	default:
+		return c.stored, impersonate(m.header, caller, true)
+	}
+}
+
+func (l *link) sendForGateway(ctx context.Context, m *message, isCheck bool) (resp *http.Response, err error) {
+	unzip := l.compress && m.header.Get("Accept-Encoding") == ""
+	if unzip {
+		m.header.Set("Accept-Encoding", "gzip")
+	}
+	if isCheck {
+		resp, err = l.send(ctx, m)
+	} else {
+		resp, err = l.sendConfirmed(ctx, m, l.confirmCluster)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode == http.StatusUnauthorized && !isCheck {
+		l.conn.hint()
+	}
+	if unzip && resp.Header.Get("Content-Encoding") == "gzip" {
+		resp.Header.Del("Content-Encoding")
+		resp.Header.Del("Content-Length")
+		resp.Body, resp.ContentLength, resp.Uncompressed = &gzipBody{ReadCloser: resp.Body}, -1, true
+	}
+	return resp, nil
+}
+
+func (l *link) sendForCaller(ctx context.Context, m *message, caller user.Info) (*http.Response, error) {
+	c := l.conn
+	if ip, _, err := net.SplitHostPort(m.remoteAddr); err == nil {
+		m.header["X-Forwarded-For"] = []string{strings.Join(append(m.header["X-Forwarded-For"], ip), ", ")}
+	}
+	parts, needsProof := c.proofFor(caller)
+	resp, err := l.sendConfirmed(ctx, m, func(ctx context.Context, recent bool) error {
+		err := c.stored.confirmCluster(ctx, recent)
+		if err != nil && !isRefutation(err) && m.isHealthCheck() {
+			err = nil // it shows no object, and says why the cluster does not answer
+		}
+		if err == nil && l != c.stored {
+			err = l.confirmCluster(ctx, recent)
+		}
+		if err == nil && needsProof {
+			if err = c.confirmImpersonation(ctx, parts, recent); err == nil {
+				c.proofs[parts].use()
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, c.failure(ctx, m, err)
+	}
+	if m.rejectedBy(resp) {
+		_ = resp.Body.Close()
+		return nil, c.failure(ctx, m, errRejected)
+	}
+	return resp, nil
+}
