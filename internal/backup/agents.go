@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
-	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 // Agents says, by the names of their Clusters, what a restore does with the backup's agents.
@@ -28,7 +28,7 @@ type Agents struct {
 
 // cluster returns the Cluster of a name, or nil if there is none or it is encrypted.
 func (b *Backup) cluster(name string) (_ *clusterv1alpha1.Cluster, stored bool) {
-	value, stored := b.Values[registry.ClustersKey+"/"+name]
+	value, stored := b.Values[etcd.ClustersKey+"/"+name]
 	var c clusterv1alpha1.Cluster
 	if json.Unmarshal(value, &c) != nil {
 		return nil, stored
@@ -47,11 +47,11 @@ func (b *Backup) removals() map[types.UID]string {
 	return removed
 }
 
-// follows reports whether b may be a later state of the gateway that backup was taken of. One that the
+// isLaterThan reports whether b may be a later state of the gateway that backup was taken of. One that the
 // gateway left behind when it moved has a lower run number.
-func (b *Backup) follows(backup *Backup) bool {
-	return bytes.Equal(b.Values[registry.AuthorityKey], backup.Values[registry.AuthorityKey]) &&
-		runOf(b.Values[registry.RunKey]) >= runOf(backup.Values[registry.RunKey])
+func (b *Backup) isLaterThan(backup *Backup) bool {
+	return bytes.Equal(b.Values[etcd.AuthorityKey], backup.Values[etcd.AuthorityKey]) &&
+		runOf(b.Values[etcd.RunKey]) >= runOf(backup.Values[etcd.RunKey])
 }
 
 // hasLost reports whether the state once admitted the agent of c, and does so no more. That shows the removals
@@ -81,12 +81,12 @@ func (b *Backup) replacing(old *Backup) (map[string][]byte, Agents) {
 
 	var agents Agents
 	for _, key := range slices.Sorted(maps.Keys(b.Values)) {
-		name, isCluster := strings.CutPrefix(key, registry.ClustersKey+"/")
+		name, isCluster := strings.CutPrefix(key, etcd.ClustersKey+"/")
 		if !isCluster {
 			continue
 		}
 		c, _ := b.cluster(name)
-		if c != nil && c.UsesAgent() && old.follows(b) && old.hasLost(c) {
+		if c != nil && c.UsesAgent() && old.isLaterThan(b) && old.hasLost(c) {
 			removed[c.UID] = name
 		}
 		switch {
@@ -101,14 +101,14 @@ func (b *Backup) replacing(old *Backup) (map[string][]byte, Agents) {
 	}
 
 	for uid, name := range removed {
-		values[registry.RemovedKey+"/"+string(uid)] = []byte(name)
+		values[etcd.RemovedKey+"/"+string(uid)] = []byte(name)
 	}
 	for key, value := range old.Values {
-		if strings.HasPrefix(key, registry.RedeemedKey+"/") {
+		if strings.HasPrefix(key, etcd.RedeemedKey+"/") {
 			values[key] = value
 		}
 	}
-	values[registry.RestoredKey] = []byte(b.Taken.Format(time.RFC3339))
+	values[etcd.RestoredKey] = []byte(b.Taken.Format(time.RFC3339))
 	return values, agents
 }
 
@@ -116,7 +116,7 @@ func (b *Backup) replacing(old *Backup) (map[string][]byte, Agents) {
 func fromValues(values map[string][]byte) *Backup {
 	b := &Backup{Values: values}
 	for key, value := range values {
-		if uid, ok := strings.CutPrefix(key, registry.RemovedKey+"/"); ok {
+		if uid, ok := strings.CutPrefix(key, etcd.RemovedKey+"/"); ok {
 			if b.Removed == nil {
 				b.Removed = map[types.UID]string{}
 			}
@@ -125,7 +125,7 @@ func fromValues(values map[string][]byte) *Backup {
 		}
 	}
 	// Without the time, more agents count as removed and none fewer.
-	b.RestoredAsOf, _ = time.Parse(time.RFC3339, string(values[registry.RestoredKey]))
-	delete(values, registry.RestoredKey)
+	b.RestoredAsOf, _ = time.Parse(time.RFC3339, string(values[etcd.RestoredKey]))
+	delete(values, etcd.RestoredKey)
 	return b
 }

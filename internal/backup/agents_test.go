@@ -7,11 +7,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 func TestWhomARestoreAdmits(t *testing.T) {
-	const key = registry.ClustersKey + "/edge"
+	const key = etcd.ClustersKey + "/edge"
 	day := func(n int) time.Time { return time.Date(2026, 1, n, 0, 0, 0, 0, time.UTC) }
 	// state is that of a day. Its Cluster, if it has a UID, was created on the second.
 	state := func(n int, uid string, removed ...types.UID) *Backup {
@@ -26,7 +26,7 @@ func TestWhomARestoreAdmits(t *testing.T) {
 		return b
 	}
 	encrypted := func(b *Backup) *Backup {
-		b.Values[key] = []byte(registry.EncryptedPrefix + "secretbox:")
+		b.Values[key] = []byte(etcd.EncryptedPrefix + "secretbox:")
 		return b
 	}
 	direct := func(b *Backup) *Backup {
@@ -34,7 +34,7 @@ func TestWhomARestoreAdmits(t *testing.T) {
 		return b
 	}
 	leftBehind := state(1, "")
-	leftBehind.Values[registry.RunKey] = []byte("6")
+	leftBehind.Values[etcd.RunKey] = []byte("6")
 	restored := func(b, over *Backup) *Backup {
 		values, _ := b.replacing(over)
 		return fromValues(values)
@@ -70,7 +70,7 @@ func TestWhomARestoreAdmits(t *testing.T) {
 			t.Errorf("%s: got %s and the Cluster %q, want %s", name, got, values[key], c.want)
 		}
 	}
-	const used = registry.RedeemedKey + "/2/b"
+	const used = etcd.RedeemedKey + "/2/b"
 	if restored(with, &Backup{Values: map[string][]byte{used: []byte("claim")}}).Values[used] == nil {
 		t.Error("a used invitation works again")
 	}

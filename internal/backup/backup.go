@@ -1,4 +1,5 @@
-// Package backup copies a gateway's lasting state from its etcd to one file, and back.
+// Package backup copies a gateway's persistent state from its etcd to one file, and back.
+// Place.Take and Backup.Save make a backup; Decode and Place.Restore put it back. A starting gateway calls Finish.
 //
 // It copies keys and their stored bytes. So it serves the embedded etcd and a shared one alike, and
 // what is encrypted stays so.
@@ -16,7 +17,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 // Backup is a gateway's state at one revision of its etcd.
@@ -32,20 +33,20 @@ type Backup struct {
 	RestoredAsOf time.Time `json:"restoredAsOf,omitzero"`
 }
 
-// lasting returns the keys and the folders of keys that a backup holds as Values.
-func lasting() []string {
+// valueKeys returns the keys and the folders of keys that a backup holds as Values.
+func valueKeys() []string {
 	return []string{
-		registry.AuthorityKey, registry.RunKey,
-		registry.ClustersKey + "/", registry.AbsentClustersKey + "/",
-		registry.ResourceRegistriesKey + "/", registry.SecretsKey + "/", registry.RedeemedKey + "/",
+		etcd.AuthorityKey, etcd.RunKey,
+		etcd.ClustersKey + "/", etcd.AbsentClustersKey + "/",
+		etcd.ResourceRegistriesKey + "/", etcd.SecretsKey + "/", etcd.RedeemedKey + "/",
 	}
 }
 
 // stateKeys returns all keys and folders of keys that a backup is made from, and that a restore replaces.
-func stateKeys() []string { return append(lasting(), registry.RemovedKey+"/", registry.RestoredKey) }
+func stateKeys() []string { return append(valueKeys(), etcd.RemovedKey+"/", etcd.RestoredKey) }
 
-func isLasting(key string) bool {
-	return slices.ContainsFunc(lasting(), func(known string) bool {
+func isValueKey(key string) bool {
+	return slices.ContainsFunc(valueKeys(), func(known string) bool {
 		return key == known || strings.HasSuffix(known, "/") && strings.HasPrefix(key, known)
 	})
 }
@@ -58,7 +59,7 @@ func (b *Backup) Without(clusters []string) *Backup {
 	out := *b
 	out.Values = maps.Clone(b.Values)
 	for _, name := range clusters {
-		delete(out.Values, registry.ClustersKey+"/"+name)
+		delete(out.Values, etcd.ClustersKey+"/"+name)
 	}
 	return &out
 }
@@ -77,16 +78,16 @@ func (b *Backup) Summary() string {
 		}
 		return fmt.Sprint(n, " ", many)
 	}
-	clusters := count(registry.ClustersKey, "Cluster", "Clusters")
-	if absent := count(registry.AbsentClustersKey, "AbsentCluster", "AbsentClusters"); !strings.HasPrefix(absent, "0 ") {
+	clusters := count(etcd.ClustersKey, "Cluster", "Clusters")
+	if absent := count(etcd.AbsentClustersKey, "AbsentCluster", "AbsentClusters"); !strings.HasPrefix(absent, "0 ") {
 		clusters += ", " + absent
 	}
 	return fmt.Sprintf("%s, %s, %s and the certificate authority", clusters,
-		count(registry.ResourceRegistriesKey, "ResourceRegistry", "ResourceRegistries"), count(registry.SecretsKey, "Secret", "Secrets"))
+		count(etcd.ResourceRegistriesKey, "ResourceRegistry", "ResourceRegistries"), count(etcd.SecretsKey, "Secret", "Secrets"))
 }
 
 // Encrypted reports whether reading any of the values takes an encryption key.
-func (b *Backup) Encrypted() bool { return b.holds(registry.EncryptedPrefix) }
+func (b *Backup) Encrypted() bool { return b.holds(etcd.EncryptedPrefix) }
 
 func (b *Backup) holds(valuePrefix string) bool {
 	for _, value := range b.Values {
@@ -99,7 +100,7 @@ func (b *Backup) holds(valuePrefix string) bool {
 
 // checkPrefix refuses to move values of the providers that authenticate a value's whole key.
 func (b *Backup) checkPrefix(prefix string) error {
-	if rootOf(prefix) != rootOf(b.Prefix) && (b.holds(registry.EncryptedPrefix+"aesgcm:") || b.holds(registry.EncryptedPrefix+"kms:")) {
+	if rootOf(prefix) != rootOf(b.Prefix) && (b.holds(etcd.EncryptedPrefix+"aesgcm:") || b.holds(etcd.EncryptedPrefix+"kms:")) {
 		return fmt.Errorf("the backup's values are encrypted for the etcd prefix %s and cannot be read under %s; restore and serve with --etcd-prefix=%[1]s", b.Prefix, prefix)
 	}
 	return nil
@@ -116,5 +117,5 @@ func runOf(text []byte) uint32 {
 
 // nextRun returns the run number to restore, given the target's own.
 func (b *Backup) nextRun(target []byte) []byte {
-	return fmt.Append(nil, registry.RunAfterRestore(max(runOf(b.Values[registry.RunKey]), runOf(target))))
+	return fmt.Append(nil, etcd.RunAfterRestore(max(runOf(b.Values[etcd.RunKey]), runOf(target))))
 }

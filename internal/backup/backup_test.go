@@ -29,18 +29,18 @@ func must(t *testing.T, err error) {
 // stateOf returns a state whose every value is text, with n Secrets from the given number on.
 func stateOf(text string, first, n int) *Backup {
 	b := &Backup{Prefix: registry.EtcdPrefix, Values: map[string][]byte{
-		registry.AuthorityKey: []byte(text), registry.RunKey: []byte("7"), registry.RedeemedKey + "/1/a": []byte("used"),
+		etcd.AuthorityKey: []byte(text), etcd.RunKey: []byte("7"), etcd.RedeemedKey + "/1/a": []byte("used"),
 	}}
 	for i := range n {
-		b.Values[fmt.Sprint(registry.SecretsKey, "/team/", first+i)] = []byte(text)
+		b.Values[fmt.Sprint(etcd.SecretsKey, "/team/", first+i)] = []byte(text)
 	}
 	return b
 }
 
 func sameState(a, b *Backup) bool {
 	first, second := maps.Clone(a.Values), maps.Clone(b.Values)
-	delete(first, registry.RunKey)
-	delete(second, registry.RunKey)
+	delete(first, etcd.RunKey)
+	delete(second, etcd.RunKey)
 	return maps.EqualFunc(first, second, bytes.Equal)
 }
 
@@ -116,7 +116,7 @@ func TestAnInterruptedRestoreLeavesOneWholeState(t *testing.T) {
 			must(t, errors.Join(errs[:]...))
 			after, err := take(ctx, client, old.Prefix)
 			must(t, err)
-			isNew := sameState(after, restored) && runOf(after.Values[registry.RunKey]) > runOf(before.Values[registry.RunKey])
+			isNew := sameState(after, restored) && runOf(after.Values[etcd.RunKey]) > runOf(before.Values[etcd.RunKey])
 			if !isNew && (!failed || !sameState(after, old)) {
 				t.Fatalf("after %d transactions, etcd holds neither state: %s", allowed, after.Summary())
 			}
@@ -141,21 +141,21 @@ func TestAFolderHoldsOneWholeState(t *testing.T) {
 		t.Helper()
 		got, err := place.Take(ctx)
 		if err != nil || !sameState(got, want) {
-			t.Fatalf("the folder does not hold the state %q: %v", want.Values[registry.AuthorityKey], err)
+			t.Fatalf("the folder does not hold the state %q: %v", want.Values[etcd.AuthorityKey], err)
 		}
 		return got
 	}
 	old, large, tooLarge := stateOf("old", 0, 1), stateOf("large", 0, 0), stateOf("too large", 0, 0)
 	for _, name := range []string{"/a/a", "/a/b"} {
-		large.Values[registry.SecretsKey+name] = make([]byte, 1400_000)
+		large.Values[etcd.SecretsKey+name] = make([]byte, 1400_000)
 	}
-	tooLarge.Values[registry.SecretsKey+"/a/a"] = make([]byte, 4<<20)
+	tooLarge.Values[etcd.SecretsKey+"/a/a"] = make([]byte, 4<<20)
 
 	force := RestoreOptions{Force: true, TakeReplaced: func(ctx context.Context, p Place) (*Backup, error) { return p.Take(ctx) }}
 	for _, b := range []*Backup{large, old} {
 		_, err := place.Restore(ctx, b, force)
 		must(t, err)
-		run := runOf(expect(b).Values[registry.RunKey])
+		run := runOf(expect(b).Values[etcd.RunKey])
 		if run < lastRun+1000 {
 			t.Errorf("the run number went from %d to %d", lastRun, run)
 		}

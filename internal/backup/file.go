@@ -16,7 +16,7 @@ import (
 	"strings"
 
 	"github.com/fleetgate/fleetgate/internal/datadir"
-	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 // A file is the line "fleetgate-backup FORMAT SHA256", and then a Backup as gzipped JSON, which the sum covers.
@@ -65,11 +65,11 @@ func Decode(r io.Reader, name string) (*Backup, error) {
 	}
 	var b Backup
 	unzipped, err := gzip.NewReader(bytes.NewReader(body))
-	if err != nil || json.NewDecoder(unzipped).Decode(&b) != nil || len(b.Values[registry.AuthorityKey]) == 0 {
+	if err != nil || json.NewDecoder(unzipped).Decode(&b) != nil || len(b.Values[etcd.AuthorityKey]) == 0 {
 		return nil, damaged("it holds no gateway's state")
 	}
 	for key := range b.Values {
-		if !isLasting(key) {
+		if !isValueKey(key) {
 			return nil, damaged("it holds a key that is not a gateway's")
 		}
 	}

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/fleetgate/fleetgate/internal/datadir"
 	"github.com/fleetgate/fleetgate/internal/etcd"
-	"github.com/fleetgate/fleetgate/internal/registry"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 	retryPause      = 100 * time.Millisecond
 )
 
-// Place is where a gateway keeps its state.
+// Place says where a gateway keeps its state: in a data folder, or in an outside etcd.
 type Place struct {
 	// DataDir holds the embedded etcd. It is not used if Etcd names servers.
 	DataDir string
@@ -97,7 +97,7 @@ func (p Place) restoreEmbedded(ctx context.Context, b *Backup, o RestoreOptions)
 	values, agents := b.replacing(old)
 	agents.Unchecked = unchecked
 	last, _ := os.ReadFile(dir.Path(restoredRunFile)) // only a folder that was restored before has it
-	values[registry.RunKey] = b.nextRun(last)
+	values[etcd.RunKey] = b.nextRun(last)
 	// The gateway's own objects have etcd's revisions as their versions. No etcd makes a million a second,
 	// so the time is above all that were issued after the backup.
 	revision := max(b.Revision, time.Now().UnixMicro()) + 1
@@ -106,7 +106,7 @@ func (p Place) restoreEmbedded(ctx context.Context, b *Backup, o RestoreOptions)
 		if err := k.inBatches(ctx, nil, k.puts("", values)); err != nil {
 			return err
 		}
-		return dir.WriteFile(restoredRunFile, values[registry.RunKey])
+		return dir.WriteFile(restoredRunFile, values[etcd.RunKey])
 	})
 	if err != nil {
 		return Agents{}, fmt.Errorf("restore into %s: %w; it holds its old state or the backup's, whole, and the command can be run again", p.DataDir, err)
@@ -122,7 +122,8 @@ func (p Place) lockForRestore(force bool) (_ *datadir.Dir, taken bool, _ error) 
 	} else if err != nil {
 		return nil, false, err
 	}
-	if taken, err = etcd.Exists(dir.Path(datadir.EtcdFolder)); taken && !force {
+	taken, err = etcd.Exists(dir.Path(datadir.EtcdFolder))
+	if taken && !force {
 		err = fmt.Errorf("data folder %s already holds a gateway's state; add --force to replace it, or choose another --data-dir", p.DataDir)
 	}
 	if err != nil {
@@ -159,32 +160,35 @@ func (p Place) useEmbedded(ctx context.Context, call func(*clientv3.Client) erro
 		return fmt.Errorf("data folder %s holds no gateway's state; give the --data-dir or the --etcd-servers that the gateway has", p.DataDir)
 	}
 	// A gateway that is starting or stopping holds the folder and does not listen.
-	for deadline := time.Now().Add(patience); ; {
-		dir, err := p.lock()
-		if err == nil {
-			defer func() { _ = dir.Close() }()
-			return etcd.Use(ctx, folder, call)
-		} else if !errors.Is(err, datadir.ErrLocked) {
-			return err
+	var dir *datadir.Dir
+	var endpoint string
+	var findErr error
+	err := wait.PollUntilContextTimeout(ctx, retryPause, callTimeout, true, func(context.Context) (_ bool, err error) {
+		dir, err = p.lock()
+		if !errors.Is(err, datadir.ErrLocked) {
+			return true, err
 		}
-		endpoint, err := etcd.Find(ctx, folder)
-		if err == nil {
-			return use(storagebackend.TransportConfig{ServerList: []string{endpoint}}, call)
-		} else if time.Now().After(deadline) {
-			return fmt.Errorf("the gateway on %s has no etcd that answers here: %w; run the command where it runs, or give its --etcd-servers", p.DataDir, err)
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(retryPause):
-		}
+		endpoint, findErr = etcd.Find(ctx, folder)
+		return findErr == nil, nil
+	})
+	switch {
+	case dir != nil:
+		defer func() { _ = dir.Close() }()
+		return etcd.Use(ctx, folder, call)
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case wait.Interrupted(err):
+		return fmt.Errorf("the gateway on %s has no etcd that answers here: %w; run the command where it runs, or give its --etcd-servers", p.DataDir, findErr)
+	case err != nil:
+		return err
 	}
+	return use(storagebackend.TransportConfig{ServerList: []string{endpoint}}, call)
 }
 
 func useOutside(servers storagebackend.TransportConfig, call func(*clientv3.Client) error) error {
 	err := use(servers, call)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("etcd at %s did not answer in %v; check --etcd-servers and its certificate flags: %w", strings.Join(servers.ServerList, ","), patience, err)
+		return fmt.Errorf("etcd at %s did not answer in %v; check --etcd-servers and its certificate flags: %w", strings.Join(servers.ServerList, ","), callTimeout, err)
 	}
 	return err
 }

@@ -8,25 +8,25 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 const (
-	// patience bounds each call to etcd, whose client would wait for a connection for ever.
-	patience = 20 * time.Second
-	pageKeys = 200
+	// callTimeout bounds each call to etcd, whose client would wait for a connection for ever.
+	callTimeout = 20 * time.Second
+	pageKeys    = 200
 )
 
 // keyspace is the keys under one etcd prefix. Its methods take and return keys without that.
 type keyspace struct {
-	etcd clientv3.KV
+	kv   clientv3.KV
 	root string
 }
 
 func (k keyspace) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	found, err := k.etcd.Get(ctx, k.root+key, options...)
+	found, err := k.kv.Get(ctx, k.root+key, options...)
 	if err != nil {
 		return nil, fmt.Errorf("read from etcd: %w", err)
 	}
@@ -60,15 +60,15 @@ func (k keyspace) read(ctx context.Context, keys ...string) (values map[string][
 }
 
 // take reads a backup from a running etcd.
-func take(ctx context.Context, etcd clientv3.KV, prefix string) (*Backup, error) {
+func take(ctx context.Context, kv clientv3.KV, prefix string) (*Backup, error) {
 	taken := time.Now().UTC().Truncate(time.Second)
-	values, revision, err := keyspace{etcd, rootOf(prefix)}.read(ctx, append(stateKeys(), restoreKey)...)
+	values, revision, err := keyspace{kv, rootOf(prefix)}.read(ctx, append(stateKeys(), restoreKey)...)
 	switch {
 	case err != nil:
 		return nil, err
 	case string(values[restoreKey]) == committed:
 		return nil, fmt.Errorf("a restore under the etcd prefix %s has not finished; wait for it, or start a gateway, which finishes it", prefix)
-	case values[registry.AuthorityKey] == nil:
+	case values[etcd.AuthorityKey] == nil:
 		return nil, fmt.Errorf("etcd holds no gateway's state under the prefix %s; give the --etcd-prefix that the gateway has", prefix)
 	}
 	delete(values, restoreKey)

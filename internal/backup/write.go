@@ -10,8 +10,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/replicas"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 // A backup does not fit one transaction. So a restore first copies it to stagedFolder, then commits by
@@ -25,18 +24,18 @@ const (
 	batchOps, batchBytes = 100, 1 << 20
 )
 
-var errOvertaken = errors.New("a gateway or another restore started meanwhile; stop it and restore again")
+var errConflict = errors.New("a gateway or another restore started meanwhile; stop it and restore again")
 
 // transact applies ops if all conditions hold, and returns the revision that this made.
 func (k keyspace) transact(ctx context.Context, conditions []clientv3.Cmp, ops ...clientv3.Op) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	result, err := k.etcd.Txn(ctx).If(conditions...).Then(ops...).Commit()
+	result, err := k.kv.Txn(ctx).If(conditions...).Then(ops...).Commit()
 	switch {
 	case err != nil:
 		return 0, fmt.Errorf("write to etcd: %w", err)
 	case !result.Succeeded:
-		return 0, errOvertaken
+		return 0, errConflict
 	}
 	return result.Header.Revision, nil
 }
@@ -78,16 +77,16 @@ func (k keyspace) dropStaged() clientv3.Op {
 }
 
 // restoreShared restores into an etcd that others can reach meanwhile.
-func (b *Backup) restoreShared(ctx context.Context, etcd clientv3.KV, prefix string, force bool) (Agents, error) {
-	k := keyspace{etcd, rootOf(prefix)}
-	running, err := k.get(ctx, strings.TrimPrefix(replicas.Prefix(prefix), k.root), clientv3.WithPrefix())
+func (b *Backup) restoreShared(ctx context.Context, kv clientv3.KV, prefix string, force bool) (Agents, error) {
+	k := keyspace{kv, rootOf(prefix)}
+	running, err := k.get(ctx, etcd.ReplicasKey+"/", clientv3.WithPrefix())
 	if err != nil {
 		return Agents{}, err
 	}
 	if len(running.Kvs) > 0 {
 		return Agents{}, fmt.Errorf("the gateway at %s is running on this etcd; stop every replica first (a killed one counts for 10 s more)", running.Kvs[0].Value)
 	}
-	if err := Finish(ctx, etcd, prefix); err != nil {
+	if err := Finish(ctx, kv, prefix); err != nil {
 		return Agents{}, err
 	}
 	old, revision, err := k.read(ctx, stateKeys()...)
@@ -102,8 +101,8 @@ func (b *Backup) restoreShared(ctx context.Context, etcd clientv3.KV, prefix str
 	if len(old) == 0 {
 		agents.Unchecked = errNoState
 	}
-	values[registry.RunKey] = b.nextRun(old[registry.RunKey])
-	undisturbed := []clientv3.Cmp{k.unchangedSince(registry.RunKey, revision), k.unchangedSince(restoreKey, revision)}
+	values[etcd.RunKey] = b.nextRun(old[etcd.RunKey])
+	undisturbed := []clientv3.Cmp{k.unchangedSince(etcd.RunKey, revision), k.unchangedSince(restoreKey, revision)}
 	begun, err := k.transact(ctx, undisturbed, k.dropStaged(), clientv3.OpPut(k.root+restoreKey, staging))
 	if err != nil {
 		return Agents{}, err
@@ -114,7 +113,7 @@ func (b *Backup) restoreShared(ctx context.Context, etcd clientv3.KV, prefix str
 		_, _ = k.transact(context.WithoutCancel(ctx), []clientv3.Cmp{k.restoreAt(begun)}, k.dropStaged(), clientv3.OpDelete(k.root+restoreKey))
 		return Agents{}, err
 	}
-	if err := Finish(ctx, etcd, prefix); err != nil {
+	if err := Finish(ctx, kv, prefix); err != nil {
 		return Agents{}, fmt.Errorf("etcd has the whole backup, and the next start of a gateway puts it in place: %w", err)
 	}
 	return agents, nil
@@ -122,8 +121,8 @@ func (b *Backup) restoreShared(ctx context.Context, etcd clientv3.KV, prefix str
 
 // Finish completes a restore that was interrupted after its commit, if there is one. A gateway calls it
 // before it reads anything. Several may do so at once: all write the same, and none after the first is done.
-func Finish(ctx context.Context, etcd clientv3.KV, prefix string) error {
-	k := keyspace{etcd, rootOf(prefix)}
+func Finish(ctx context.Context, kv clientv3.KV, prefix string) error {
+	k := keyspace{kv, rootOf(prefix)}
 	for {
 		state, err := k.get(ctx, restoreKey)
 		if err != nil || len(state.Kvs) == 0 || string(state.Kvs[0].Value) != committed {
@@ -142,10 +141,11 @@ func Finish(ctx context.Context, etcd clientv3.KV, prefix string) error {
 			}
 		}
 		current := []clientv3.Cmp{k.restoreAt(state.Kvs[0].ModRevision)}
-		if err = k.inBatches(ctx, current, ops); err == nil {
+		err = k.inBatches(ctx, current, ops)
+		if err == nil {
 			_, err = k.transact(ctx, current, k.dropStaged(), clientv3.OpDelete(k.root+restoreKey))
 		}
-		if !errors.Is(err, errOvertaken) {
+		if !errors.Is(err, errConflict) {
 			return err
 		}
 	}

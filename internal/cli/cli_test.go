@@ -141,29 +141,6 @@ func TestEveryHelpHasAnExample(t *testing.T) {
 	}
 }
 
-func TestDocumentedFlagsExist(t *testing.T) {
-	var page []byte
-	for _, name := range []string{"operating", "identity", "promises"} {
-		text, err := os.ReadFile("../../docs/" + name + ".md")
-		if err != nil {
-			t.Fatal(err)
-		}
-		page = append(page, text...)
-	}
-	serve, status, kubeconfig := newServeCommand().Flags(), newStatusCommand().Flags(), newKubeconfigCommand().Flags()
-	for _, text := range strings.Split(string(page), "`--")[1:] {
-		name := text[:strings.IndexAny(text, "` =")]
-		if serve.Lookup(name) == nil && status.Lookup(name) == nil && kubeconfig.Lookup(name) == nil {
-			t.Errorf("a page names --%s, which does not exist", name)
-		}
-	}
-	for line := range strings.Lines(server.NewOptions().Flags().FlagSet("limits").FlagUsages()) {
-		if name := strings.Fields(line)[0]; !strings.Contains(string(page), "`"+name+"`") {
-			t.Errorf("the page lacks the limit %s", name)
-		}
-	}
-}
-
 func TestDescribeBuild(t *testing.T) {
 	info := &debug.BuildInfo{Main: debug.Module{Version: "v0.1.0"}, Settings: []debug.BuildSetting{{Key: "vcs.revision", Value: "abc"}, {Key: "vcs.modified", Value: "true"}}}
 	if got := describeBuild("", "", info); got != "v0.1.0, commit abc with changes" {

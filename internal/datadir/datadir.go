@@ -1,4 +1,5 @@
-// Package datadir owns the gateway's data folder: private, locked, and of a known format.
+// Package datadir manages the data folder of a gateway or an agent. Open locks the folder, makes it
+// private and checks its format. WriteFile replaces a file so that a crash never leaves half of it.
 package datadir
 
 import (

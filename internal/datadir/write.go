@@ -30,7 +30,8 @@ func replace(path string, data []byte) error {
 		return err
 	}
 	_, err = temp.Write(data)
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
+	err = errors.Join(err, temp.Sync(), temp.Close())
+	if err == nil {
 		err = Rename(temp.Name(), path)
 	}
 	if err != nil {

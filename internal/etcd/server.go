@@ -1,4 +1,6 @@
-// Package etcd runs a one-member etcd inside the process, and connects to that or an outside one.
+// Package etcd runs a one-member etcd inside the process, and names the keys that a gateway stores.
+// Start runs the embedded server, and NewClient connects to that or to an outside one. Use and Replace
+// work on the database of a gateway that is stopped.
 package etcd
 
 import (

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/registry/validation"
 )
@@ -36,10 +37,10 @@ func newAbsentClusterStorage(o Options) (map[string]rest.Storage, error) {
 			return nothingToFinish, checkAbsentWriter(ctx, obj)
 		},
 	}
-	if err := (location{o, fleetv1.SchemeGroupVersion, AbsentClustersKey}).connect(store, nil); err != nil {
+	if err := (location{o, fleetv1.SchemeGroupVersion, etcd.AbsentClustersKey}).connect(store, nil); err != nil {
 		return nil, err
 	}
-	return map[string]rest.Storage{plural: discreetStore{store, o.Authorizer}}, nil
+	return map[string]rest.Storage{plural: redactingStore{store, o.Authorizer}}, nil
 }
 
 // checkAbsentWriter admits only administrators. Whoever writes an AbsentCluster chooses the name

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/registry/validation"
 )
@@ -34,12 +35,12 @@ func newClusterStorage(o Options, limit int64) (map[string]rest.Storage, error) 
 	}
 	guard := clusterGuard{store: store, authorizer: o.Authorizer, limit: limit, creates: semaphore.NewWeighted(maxCreates)}
 	store.BeginCreate, store.BeginUpdate = guard.beginCreate, guard.beginUpdate
-	if err := (location{o, version, ClustersKey}).connect(store, nil); err != nil {
+	if err := (location{o, version, etcd.ClustersKey}).connect(store, nil); err != nil {
 		return nil, err
 	}
 	return map[string]rest.Storage{
-		plural:             clusterStore{discreetStore{store, o.Authorizer}, o.RecordRemoval},
-		plural + "/status": newStatusREST(discreetStore{store, o.Authorizer}, version, clusterStatusStrategy{strategy.baseStrategy}),
+		plural:             clusterStore{redactingStore{store, o.Authorizer}, o.RecordRemoval},
+		plural + "/status": newStatusREST(redactingStore{store, o.Authorizer}, version, clusterStatusStrategy{strategy.baseStrategy}),
 	}, nil
 }
 

@@ -6,11 +6,9 @@ import (
 
 	"k8s.io/apiserver/pkg/storage/value"
 
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
-
-// EncryptedPrefix starts every stored value that an encryption provider wrote.
-const EncryptedPrefix = "k8s:enc:"
 
 // loginTransformer stores a Cluster that holds a login as a Secret is stored, unless the encryption
 // configuration has a provider for Clusters. Other Clusters stay readable to a Karmada on the same etcd.
@@ -18,7 +16,7 @@ type loginTransformer struct{ clusters, secrets value.Transformer }
 
 func (t loginTransformer) TransformToStorage(ctx context.Context, data []byte, key value.Context) ([]byte, error) {
 	stored, err := t.clusters.TransformToStorage(ctx, data, key)
-	if err == nil && !bytes.HasPrefix(stored, []byte(EncryptedPrefix)) && redact.MayHoldLogin(data) {
+	if err == nil && !bytes.HasPrefix(stored, []byte(etcd.EncryptedPrefix)) && redact.MayHoldLogin(data) {
 		return t.secrets.TransformToStorage(ctx, data, key)
 	}
 	return stored, err
@@ -26,7 +24,7 @@ func (t loginTransformer) TransformToStorage(ctx context.Context, data []byte, k
 
 func (t loginTransformer) TransformFromStorage(ctx context.Context, stored []byte, key value.Context) ([]byte, bool, error) {
 	data, stale, err := t.clusters.TransformFromStorage(ctx, stored, key)
-	switch encrypted := bytes.HasPrefix(stored, []byte(EncryptedPrefix)); {
+	switch encrypted := bytes.HasPrefix(stored, []byte(etcd.EncryptedPrefix)); {
 	case encrypted && err != nil:
 		if data, stale, err := t.secrets.TransformFromStorage(ctx, stored, key); err == nil {
 			return data, stale, nil

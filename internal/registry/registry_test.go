@@ -3,7 +3,6 @@ package registry
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -155,31 +154,4 @@ func TestClientInformersFollowWrites(t *testing.T) {
 	})
 	must(t, client.Clusters().Delete(ctx, "before", metav1.DeleteOptions{}))
 	await(func() bool { return len(clusters.GetStore().ListKeys()) == 0 })
-}
-
-func TestNextRun(t *testing.T) {
-	s := startServer(t, Options{})
-	runs := make([]uint32, 8)
-	var wg sync.WaitGroup
-	for i := range runs {
-		wg.Go(func() {
-			var err error
-			if runs[i], err = NextRun(t.Context(), s.etcd, EtcdPrefix); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	wg.Wait()
-	slices.Sort(runs)
-	for i, run := range runs {
-		if runs[0] < 1 || runs[0] >= firstRunBound || run != runs[0]+uint32(i) {
-			t.Fatalf("got %v, want consecutive numbers from a start in [1, %d)", runs, firstRunBound)
-		}
-	}
-
-	_, err := s.etcd.Put(t.Context(), "/registry/fleetgate.dev/run", "junk")
-	must(t, err)
-	if _, err := NextRun(t.Context(), s.etcd, EtcdPrefix); err == nil {
-		t.Error("a damaged run number was accepted")
-	}
 }

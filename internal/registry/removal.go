@@ -13,14 +13,15 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 // Removals returns the Options.RecordRemoval that writes to etcd. An agent's identity is good for as long as a
 // Cluster of its UID exists, so a restore must know which not to bring back. The record is that UID and
 // the name. It is never encrypted, since a restore has no keys.
-func Removals(etcd clientv3.KV, prefix string) func(context.Context, *clusterv1alpha1.Cluster) error {
+func Removals(kv clientv3.KV, prefix string) func(context.Context, *clusterv1alpha1.Cluster) error {
 	return func(ctx context.Context, c *clusterv1alpha1.Cluster) error {
-		if _, err := etcd.Put(ctx, path.Join("/", prefix, RemovedKey, string(c.UID)), c.Name); err != nil {
+		if _, err := kv.Put(ctx, path.Join("/", prefix, etcd.RemovedKey, string(c.UID)), c.Name); err != nil {
 			return apierrors.NewServiceUnavailable(fmt.Sprintf("record the removal of cluster %q in etcd: %v; try again", c.Name, err))
 		}
 		return nil
@@ -29,16 +30,16 @@ func Removals(etcd clientv3.KV, prefix string) func(context.Context, *clusterv1a
 
 // clusterStore records the removal of an agent's Cluster before it takes effect.
 type clusterStore struct {
-	discreetStore
+	redactingStore
 	record func(context.Context, *clusterv1alpha1.Cluster) error
 }
 
 func (s clusterStore) Delete(ctx context.Context, name string, check rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
-	return s.discreetStore.Delete(ctx, name, s.recording(check, options), options)
+	return s.redactingStore.Delete(ctx, name, s.recording(check, options), options)
 }
 
 func (s clusterStore) DeleteCollection(ctx context.Context, check rest.ValidateObjectFunc, options *metav1.DeleteOptions, selection *metainternalversion.ListOptions) (runtime.Object, error) {
-	return s.discreetStore.DeleteCollection(ctx, s.recording(check, options), options, selection)
+	return s.redactingStore.DeleteCollection(ctx, s.recording(check, options), options, selection)
 }
 
 // recording extends the check that the store makes last, after the request's preconditions.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/registry/validation"
 )
 
@@ -31,12 +32,12 @@ func newResourceRegistryStorage(o Options) (map[string]rest.Storage, error) {
 		TableConvertor:            resourceRegistryTable(),
 	}
 	// Karmada's key has the capital R. Without it, the objects in its etcd would not be found.
-	if err := (location{o, version, ResourceRegistriesKey}).connect(store, nil); err != nil {
+	if err := (location{o, version, etcd.ResourceRegistriesKey}).connect(store, nil); err != nil {
 		return nil, err
 	}
 	return map[string]rest.Storage{
 		plural:             store,
-		plural + "/status": newStatusREST(discreetStore{store, o.Authorizer}, version, resourceRegistryStatusStrategy(strategy)),
+		plural + "/status": newStatusREST(redactingStore{store, o.Authorizer}, version, resourceRegistryStatusStrategy(strategy)),
 	}, nil
 }
 

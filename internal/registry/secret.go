@@ -12,6 +12,7 @@ import (
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/registry/validation"
 )
 
@@ -30,10 +31,10 @@ func newSecretStorage(o Options) (map[string]rest.Storage, error) {
 		TableConvertor:            secretTable(),
 	}
 	// Not kube-apiserver's "secrets": on an etcd shared with one, that would expose its Secrets here.
-	if err := (location{o, corev1.SchemeGroupVersion, SecretsKey}).connect(store, secretAttrs); err != nil {
+	if err := (location{o, corev1.SchemeGroupVersion, etcd.SecretsKey}).connect(store, secretAttrs); err != nil {
 		return nil, err
 	}
-	return map[string]rest.Storage{"secrets": discreetStore{store, o.Authorizer}}, nil
+	return map[string]rest.Storage{"secrets": redactingStore{store, o.Authorizer}}, nil
 }
 
 // defaultSecret runs whenever a Secret is decoded, patched or applied. stringData is never stored.

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 // EtcdPrefix is the default start of every key. It is Karmada's, so its etcd can be taken over.
@@ -47,7 +48,7 @@ func (l location) GetRESTOptions(resource schema.GroupResource, example runtime.
 		return generic.RESTOptions{}, err
 	}
 	config := *o.StorageConfig
-	if l.prefix == AbsentClustersKey {
+	if l.prefix == etcd.AbsentClustersKey {
 		// It is a copy of a Cluster, and so is encrypted as that was.
 		clusters, err := l.RESTOptions.GetRESTOptions(clusterv1alpha1.Resource(clusterv1alpha1.ResourcePluralCluster), &clusterv1alpha1.Cluster{})
 		if err != nil {
@@ -57,7 +58,7 @@ func (l location) GetRESTOptions(resource schema.GroupResource, example runtime.
 	}
 	config.Codec = NewCodecs(l.Scheme).LegacyCodec(l.version)
 	config.EncodeVersioner = l.version
-	if (l.prefix == ClustersKey || l.prefix == AbsentClustersKey) && config.Transformer != nil {
+	if (l.prefix == etcd.ClustersKey || l.prefix == etcd.AbsentClustersKey) && config.Transformer != nil {
 		secrets, err := l.RESTOptions.GetRESTOptions(corev1.Resource("secrets"), &corev1.Secret{})
 		if err != nil {
 			return generic.RESTOptions{}, err
@@ -110,14 +111,14 @@ func (r resetFields) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {
 }
 
 // statusREST serves a /status subresource. It does not embed the store, which would add create, list and delete.
-type statusREST struct{ store discreetStore }
+type statusREST struct{ store redactingStore }
 
-func newStatusREST(main discreetStore, version schema.GroupVersion, strategy rest.RESTUpdateStrategy) statusREST {
+func newStatusREST(main redactingStore, version schema.GroupVersion, strategy rest.RESTUpdateStrategy) statusREST {
 	store := *main.Store
 	store.UpdateStrategy = strategy
 	store.ResetFieldsStrategy = resetFields{version, []string{"metadata", "spec"}}
 	store.BeginUpdate = nil
-	return statusREST{discreetStore{&store, main.authorizer}}
+	return statusREST{redactingStore{&store, main.authorizer}}
 }
 
 func (r statusREST) New() runtime.Object { return r.store.New() }

@@ -1,26 +1,36 @@
-// Package replicas tells the gateways on one etcd of each other, and which of them leads.
+// Package replicas tells the gateways that share an etcd about each other, and which of them leads.
+// A gateway makes a Group, calls Run to be part of it, and calls Lead with the work that only the
+// leader does.
 //
-// Each holds a key under a lease, and the oldest key's leads. A leader that is cut off may overlap with
-// the next for a moment, which is harmless: all that a leader writes carries a resource version.
+// Each replica holds a key under the lease of an etcd session, and the one with the oldest key leads.
+// That is the rule of concurrency.Election. Its Campaign is not used, because it names the key after
+// the lease: replicas of all releases, and their agents, read that name as the replica's ID.
+//
+// A leader that is cut off may overlap with the next for a moment. That is harmless, since all that a
+// leader writes carries a resource version.
 package replicas
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
+
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 const (
 	// leaseSeconds is how long a killed replica stays listed, and a killed leader is not replaced.
 	leaseSeconds = 10
-	callTimeout  = 5 * time.Second
 	retryPause   = time.Second
 )
 
@@ -32,12 +42,12 @@ type Replica struct {
 	Address string
 }
 
-// View is an immutable picture of the group.
-type View struct {
+// State describes the group at one moment. It is never modified.
+type State struct {
 	// Replicas are the last known ones, the oldest first.
 	Replicas []Replica
 	Leading  bool
-	// Changed is closed when this View is replaced.
+	// Changed is closed when this State is replaced.
 	Changed chan struct{}
 }
 
@@ -46,85 +56,70 @@ type Group struct {
 	Self   Replica
 	client *clientv3.Client
 	prefix string
-	view   atomic.Pointer[View]
-}
-
-// Prefix returns the start of the keys that the replicas hold.
-func Prefix(etcdPrefix string) string {
-	return path.Join("/", etcdPrefix, "fleetgate.dev/replicas") + "/"
+	state  atomic.Pointer[State]
 }
 
 // New returns a Group. Without a client, self is alone and leads.
 func New(client *clientv3.Client, etcdPrefix string, self Replica) *Group {
-	g := &Group{Self: self, client: client, prefix: Prefix(etcdPrefix)}
-	g.view.Store(&View{Replicas: []Replica{self}, Leading: client == nil, Changed: make(chan struct{})})
+	g := &Group{Self: self, client: client, prefix: path.Join("/", etcdPrefix, etcd.ReplicasKey) + "/"}
+	g.state.Store(&State{Replicas: []Replica{self}, Leading: client == nil, Changed: make(chan struct{})})
 	return g
 }
 
-// View returns the current picture.
-func (g *Group) View() *View { return g.view.Load() }
+// State returns the current state of the group.
+func (g *Group) State() *State { return g.state.Load() }
+
+// View is State. It stays only until its last users have moved.
+func (g *Group) View() *State { return g.State() }
 
 // Run keeps the replica in the group until ctx ends.
 func (g *Group) Run(ctx context.Context) error {
-	for g.client != nil {
-		err := g.takePart(ctx)
-		g.publish(ctx, g.View().Replicas, false)
-		if ctx.Err() != nil {
-			break
-		}
-		klog.FromContext(ctx).Error(err, "Lost touch with the other replicas")
-		select {
-		case <-ctx.Done():
-		case <-time.After(retryPause):
-		}
+	if g.client == nil {
+		return nil
 	}
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := g.runSession(ctx); ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Lost touch with the other replicas")
+		}
+	}, retryPause)
 	return nil
 }
 
-// takePart lasts as long as one lease.
-func (g *Group) takePart(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
-	defer cancel()
-	joining, joined := context.WithTimeout(ctx, callTimeout)
-	defer joined()
-	lease, err := g.client.Grant(joining, leaseSeconds)
+// runSession writes the replica's key, and keeps the State current until the lease is lost or ctx ends.
+func (g *Group) runSession(ctx context.Context) error {
+	session, err := concurrency.NewSession(g.client, concurrency.WithContext(clientv3.WithRequireLeader(ctx)), concurrency.WithTTL(leaseSeconds))
 	if err != nil {
 		return err
 	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer cancel()
-		_, _ = g.client.Revoke(ctx, lease.ID) // otherwise it runs out
-	}()
-	put, err := g.client.Put(joining, g.prefix+g.Self.ID, g.Self.Address, clientv3.WithLease(lease.ID))
+	defer g.leave(session)
+	ctx = session.Ctx() // it also ends when the lease is no longer renewed
+	put, err := g.client.Put(ctx, g.prefix+g.Self.ID, g.Self.Address, clientv3.WithLease(session.Lease()))
 	if err != nil {
 		return err
 	}
-	renewals, err := g.client.KeepAlive(ctx, lease.ID)
-	if err != nil {
-		return err
-	}
-	changes := g.client.Watch(ctx, g.prefix, clientv3.WithPrefix(), clientv3.WithRev(put.Header.Revision))
-	for {
-		select {
-		case _, alive := <-renewals:
-			if !alive {
-				return errors.New("etcd has not renewed this replica's lease")
-			}
-		case change, open := <-changes:
-			if !open || change.Err() != nil {
-				return errors.Join(errors.New("the watch of the replicas has ended"), change.Err())
-			}
-			if err := g.read(ctx); err != nil {
-				return err
-			}
+	for change := range g.client.Watch(ctx, g.prefix, clientv3.WithPrefix(), clientv3.WithRev(put.Header.Revision)) {
+		if err := change.Err(); err != nil {
+			return fmt.Errorf("watch the replicas: %w", err)
+		}
+		if err := g.read(ctx); err != nil {
+			return err
 		}
 	}
+	return errors.New("etcd has not renewed this replica's lease")
 }
 
-func (g *Group) read(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+// leave stops leading, and then revokes the lease so that the next replica need not wait for it to
+// expire. Session.Close cannot do that once the session's context has ended.
+func (g *Group) leave(session *concurrency.Session) {
+	g.publish(session.Ctx(), g.State().Replicas, false)
+	session.Orphan()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(session.Ctx()), time.Second)
 	defer cancel()
+	_, _ = g.client.Revoke(ctx, session.Lease()) // if this fails, the lease expires
+}
+
+// read publishes the replicas that etcd holds now.
+func (g *Group) read(ctx context.Context) error {
 	found, err := g.client.Get(ctx, g.prefix, clientv3.WithPrefix(), clientv3.WithSort(clientv3.SortByCreateRevision, clientv3.SortAscend))
 	if err != nil {
 		return err
@@ -141,12 +136,12 @@ func (g *Group) read(ctx context.Context) error {
 }
 
 func (g *Group) publish(ctx context.Context, all []Replica, leading bool) {
-	old := g.View()
+	old := g.State()
 	if old.Leading == leading && slices.Equal(old.Replicas, all) {
 		return
 	}
 	klog.FromContext(ctx).Info("The replicas have changed", "count", len(all), "leading", leading)
-	g.view.Store(&View{Replicas: all, Leading: leading, Changed: make(chan struct{})})
+	g.state.Store(&State{Replicas: all, Leading: leading, Changed: make(chan struct{})})
 	close(old.Changed)
 }
 
@@ -169,10 +164,10 @@ func (g *Group) Lead(ctx context.Context, jobs ...func(context.Context) error) e
 
 // await reports whether Leading came to be as asked before ctx ended.
 func (g *Group) await(ctx context.Context, leading bool) bool {
-	for view := g.View(); view.Leading != leading && ctx.Err() == nil; view = g.View() {
+	for state := g.State(); state.Leading != leading && ctx.Err() == nil; state = g.State() {
 		select {
 		case <-ctx.Done():
-		case <-view.Changed:
+		case <-state.Changed:
 		}
 	}
 	return ctx.Err() == nil

@@ -1,4 +1,4 @@
-package registry
+package etcd
 
 // The keys, and folders of keys, below the etcd prefix. Package backup must know each that outlives a run.
 const (
@@ -11,4 +11,8 @@ const (
 	RestoredKey           = "fleetgate.dev/restored"
 	AuthorityKey          = "fleetgate.dev/authority"
 	RunKey                = "fleetgate.dev/run"
+	ReplicasKey           = "fleetgate.dev/replicas"
 )
+
+// EncryptedPrefix starts every stored value that an encryption provider wrote.
+const EncryptedPrefix = "k8s:enc:"

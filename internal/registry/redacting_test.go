@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 func TestALoginIsForThoseWhoMayGetSecrets(t *testing.T) {
@@ -60,7 +61,7 @@ func TestAClusterWithASecretNeedsHTTPS(t *testing.T) {
 		s.do(422, "PATCH", clustersPath+"/open", "spec: {"+secret+"}")
 	}
 
-	_, err := s.etcd.Put(t.Context(), "/registry/"+ClustersKey+"/old", `{"kind":"Cluster","apiVersion":"cluster.karmada.io/v1alpha1","metadata":{"name":"old","uid":"1"},
+	_, err := s.etcd.Put(t.Context(), "/registry/"+etcd.ClustersKey+"/old", `{"kind":"Cluster","apiVersion":"cluster.karmada.io/v1alpha1","metadata":{"name":"old","uid":"1"},
 		"spec":{"syncMode":"Push","apiEndpoint":"http://127.0.0.1:1","secretRef":{"namespace":"a","name":"b"}}}`)
 	must(t, err)
 	s.do(200, "PATCH", clustersPath+"/old", `spec: {region: r}`)

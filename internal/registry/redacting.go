@@ -18,16 +18,17 @@ import (
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
-// discreetStore is the store of a kind that can hold credentials. Tables and every other format are made
-// from what it returns. A create returns only what its caller sent.
-type discreetStore struct {
+// redactingStore hides the credentials in the objects that it returns from callers who may not see them.
+// That covers tables and every other format, which are made from those objects. Create needs no
+// redaction, since it returns only what its caller sent.
+type redactingStore struct {
 	*genericregistry.Store
 	authorizer authorizer.UnconditionalAuthorizer
 }
 
-// shown returns an object as the caller may see it. A proxy's login is a credential, so it is for
+// forCaller returns an object as the caller may see it. A proxy's login is a credential, so it is for
 // those who may get every Secret.
-func (s discreetStore) shown(ctx context.Context, object runtime.Object) (runtime.Object, error) {
+func (s redactingStore) forCaller(ctx context.Context, object runtime.Object) (runtime.Object, error) {
 	caller, known := request.UserFrom(ctx)
 	if member.IsAdministrator(caller) {
 		return object, nil
@@ -48,31 +49,32 @@ func (s discreetStore) shown(ctx context.Context, object runtime.Object) (runtim
 	return redacted, nil
 }
 
-// written is shown for the result of a write, which has succeeded whatever the hub says now.
-func (s discreetStore) written(ctx context.Context, object runtime.Object) runtime.Object {
-	if shown, err := s.shown(ctx, object); err == nil {
+// writeResult returns the result of a write as the caller may see it. The write has succeeded, so
+// if the hub does not answer, the result is redacted and is not an error.
+func (s redactingStore) writeResult(ctx context.Context, object runtime.Object) runtime.Object {
+	if shown, err := s.forCaller(ctx, object); err == nil {
 		return shown
 	}
 	return redact.Object(object)
 }
 
-func (s discreetStore) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+func (s redactingStore) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
 	object, err := s.Store.Get(ctx, name, options)
 	if err != nil {
 		return nil, err
 	}
-	return s.shown(ctx, object)
+	return s.forCaller(ctx, object)
 }
 
-func (s discreetStore) List(ctx context.Context, options *metainternalversion.ListOptions) (runtime.Object, error) {
+func (s redactingStore) List(ctx context.Context, options *metainternalversion.ListOptions) (runtime.Object, error) {
 	list, err := s.Store.List(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	return s.shown(ctx, list)
+	return s.forCaller(ctx, list)
 }
 
-func (s discreetStore) Watch(ctx context.Context, options *metainternalversion.ListOptions) (watch.Interface, error) {
+func (s redactingStore) Watch(ctx context.Context, options *metainternalversion.ListOptions) (watch.Interface, error) {
 	source, err := s.Store.Watch(ctx, options)
 	if caller, _ := request.UserFrom(ctx); err != nil || member.IsAdministrator(caller) {
 		return source, err
@@ -92,7 +94,8 @@ func (s discreetStore) Watch(ctx context.Context, options *metainternalversion.L
 				return
 			}
 			var err error
-			if event.Object, err = s.shown(ctx, event.Object); err != nil {
+			event.Object, err = s.forCaller(ctx, event.Object)
+			if err != nil {
 				return // the client resumes from the last event that it got
 			}
 			select {
@@ -105,25 +108,25 @@ func (s discreetStore) Watch(ctx context.Context, options *metainternalversion.L
 	return out, nil
 }
 
-func (s discreetStore) Update(ctx context.Context, name string, update rest.UpdatedObjectInfo, onCreate rest.ValidateObjectFunc,
+func (s redactingStore) Update(ctx context.Context, name string, update rest.UpdatedObjectInfo, onCreate rest.ValidateObjectFunc,
 	onUpdate rest.ValidateObjectUpdateFunc, mayCreate bool, options *metav1.UpdateOptions,
 ) (runtime.Object, bool, error) {
-	object, created, err := s.Store.Update(ctx, name, discreetUpdate{update, s}, onCreate, onUpdate, mayCreate, options)
+	object, created, err := s.Store.Update(ctx, name, redactingUpdate{update, s}, onCreate, onUpdate, mayCreate, options)
 	if err != nil {
 		return nil, false, redact.PatchError(err)
 	}
-	return s.written(ctx, object), created, nil
+	return s.writeResult(ctx, object), created, nil
 }
 
-// discreetUpdate applies a change to what its caller may see, so that no patch can test or copy a login,
+// redactingUpdate applies a change to what its caller may see, so that no patch can test or copy a login,
 // and then puts the logins back.
-type discreetUpdate struct {
+type redactingUpdate struct {
 	rest.UpdatedObjectInfo
-	store discreetStore
+	store redactingStore
 }
 
-func (u discreetUpdate) UpdatedObject(ctx context.Context, stored runtime.Object) (runtime.Object, error) {
-	shown, err := u.store.shown(ctx, stored)
+func (u redactingUpdate) UpdatedObject(ctx context.Context, stored runtime.Object) (runtime.Object, error) {
+	shown, err := u.store.forCaller(ctx, stored)
 	if err != nil {
 		return nil, err
 	}
@@ -141,18 +144,18 @@ func (u discreetUpdate) UpdatedObject(ctx context.Context, stored runtime.Object
 	return updated, err
 }
 
-func (s discreetStore) Delete(ctx context.Context, name string, check rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+func (s redactingStore) Delete(ctx context.Context, name string, check rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
 	object, gone, err := s.Store.Delete(ctx, name, check, options)
 	if err != nil {
 		return nil, false, err
 	}
-	return s.written(ctx, object), gone, nil
+	return s.writeResult(ctx, object), gone, nil
 }
 
-func (s discreetStore) DeleteCollection(ctx context.Context, check rest.ValidateObjectFunc, options *metav1.DeleteOptions, selection *metainternalversion.ListOptions) (runtime.Object, error) {
+func (s redactingStore) DeleteCollection(ctx context.Context, check rest.ValidateObjectFunc, options *metav1.DeleteOptions, selection *metainternalversion.ListOptions) (runtime.Object, error) {
 	list, err := s.Store.DeleteCollection(ctx, check, options, selection)
 	if err != nil {
 		return nil, err
 	}
-	return s.written(ctx, list), nil
+	return s.writeResult(ctx, list), nil
 }
