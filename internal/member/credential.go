@@ -8,15 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"strings"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // the one auth-provider that kubectl still has
 	"k8s.io/client-go/rest"
+
+	"github.com/fleetgate/fleetgate/internal/textfile"
 )
 
 // fileInterval is how long the content of a token, certificate or CA file is trusted to be current.
@@ -69,12 +68,9 @@ func loadCredential(ctx context.Context, config *rest.Config, pluginTimeout time
 		if part.file == "" || len(part.inline) > 0 && !part.fileWins {
 			continue
 		}
-		data, err := os.ReadFile(part.file)
+		data, err := textfile.Read(part.file)
 		if err != nil {
 			return credential{}, fmt.Errorf("read the %s: %w", part.what, err)
-		}
-		if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-			return credential{}, fmt.Errorf("the %s file %s is neither UTF-8 nor UTF-16 text", part.what, part.file)
 		}
 		if len(bytes.TrimSpace(data)) == 0 {
 			return credential{}, fmt.Errorf("the %s file %s is empty", part.what, part.file)
