@@ -34,6 +34,8 @@ type Request struct {
 	Resource schema.GroupVersionResource
 	// Namespace is empty for all namespaces, and for a resource that has none.
 	Namespace, Name, Subresource string
+	// Subpath holds the segments that follow Subresource, which some aggregated APIs have.
+	Subpath []string
 	// Path, such as "/version", takes the place of Resource. It is not escaped and has no query.
 	Path string
 	// Query holds the parameters. The verb watch adds its own.
@@ -139,8 +141,8 @@ func (r *Request) path() (string, error) {
 		segments = append(segments, "namespaces", r.Namespace)
 	}
 	segments = append(segments, r.Resource.Resource)
-	if r.Subresource != "" {
-		segments = append(segments, r.Name, r.Subresource)
+	if r.Subresource != "" || len(r.Subpath) > 0 {
+		segments = append(append(segments, r.Name, r.Subresource), r.Subpath...)
 	} else if r.Name != "" {
 		segments = append(segments, r.Name)
 	}
