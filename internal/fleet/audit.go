@@ -17,10 +17,10 @@ import (
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
-// Audited returns a request as the audit log and its policy see it: with the member's own names, so that an
+// audited returns a request as the audit log and its policy see it: with the member's own names, so that an
 // object has one name by every route, and with the cluster that the path names, if any.
-func (h *Handler) Audited(r *route.Request) (_ *request.RequestInfo, cluster string) {
-	if r.Kind != route.Fleet || !r.Info.IsResourceRequest {
+func (h *Handler) audited(r *route.Request) (_ *request.RequestInfo, cluster string) {
+	if !r.Info.IsResourceRequest {
 		return r.Info, r.Cluster
 	}
 	info := *r.Info

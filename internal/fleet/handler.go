@@ -56,7 +56,7 @@ type Options struct {
 	StallTimeout time.Duration
 }
 
-// Handler serves requests of route.Fleet, and authorizes them itself.
+// Handler serves the requests of its Route, and authorizes them itself.
 type Handler struct {
 	cache     *cache.Cache
 	opts      Options
@@ -105,6 +105,14 @@ func (h *Handler) Run(ctx context.Context) error {
 		case now := <-tick.C:
 			h.snapshots.expire(now)
 		}
+	}
+}
+
+// Route returns the route of /fleet.
+func (h *Handler) Route() route.Route {
+	return route.Route{
+		Name: "fleet", Path: route.FleetPrefix + "/...", Resolve: route.ResolveViewOptions, Handler: h,
+		Admission: route.AdmitByHandler, AllowAnonymous: true, LongLists: true, Audited: h.audited,
 	}
 }
 

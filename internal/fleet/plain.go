@@ -27,6 +27,8 @@ type Plain struct {
 	Type *cache.Type
 	// Reader, if set, is who reads and locates objects in place of the caller.
 	Reader user.Info
+	// ReadOnly refuses all changes.
+	ReadOnly bool
 	// Ambiguous returns the error for a name that several clusters hold.
 	Ambiguous func(clusters []string) error
 }

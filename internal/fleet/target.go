@@ -16,7 +16,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
-	"github.com/fleetgate/fleetgate/internal/route"
 )
 
 // Which one cluster a write or a stream goes to, and what cannot be right across clusters.
@@ -100,7 +99,7 @@ func (c *call) errBare(cluster, more string) error {
 
 // takesWrites reports whether the request's route does.
 func (c *call) takesWrites() bool {
-	return c.route.View.Write || c.plain != nil && c.route.Kind != route.Search
+	return c.route.View.Write || c.plain != nil && !c.plain.ReadOnly
 }
 
 func (c *call) refuseUnlessWritable() error {

@@ -1,124 +1,80 @@
-// Package route says what a path means: the view, the cluster and the inner request.
+// Package route says what a path means: who serves it, its cluster, and its inner request, which
+// is the request that a single API server would see.
+//
+// Each face of the gateway describes its paths as Routes, and the server puts them in one Table.
+// The server's chain calls Table.Parse, applies the filters that the Route asks for, and calls its
+// Handler. A handler reads the result with From, and reports a failure with WriteError.
 package route
 
 import (
-	"context"
-	"net/url"
+	"net/http"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
 
-// Kind is the part of the gateway that serves a request.
-type Kind int
+// A Route is a set of paths, their handler, and all that the chain must know of them. Only Name,
+// Path and Handler are required.
+type Route struct {
+	// Name is the value of the label "route" in metrics. Routes may share one.
+	Name string
+	// Path is a pattern such as "/clusters/{cluster}/...". A segment in braces matches any name, and
+	// "{cluster}" also sets Request.Cluster. A final "/..." matches the rest of the path, if any.
+	Path string
+	// Base is put before the rest of the path to form the inner path.
+	Base string
+	// Resolve, if set, may refuse the rest of the path, or take segments off its start and note their
+	// meaning in r. It returns what is left. It runs before the caller is known.
+	Resolve func(r *Request, rest string) (string, error)
+	// ClusterOf, if set, finds the cluster of a request whose path does not name it. It runs once the
+	// caller is known, and before the hub is asked.
+	ClusterOf func(*http.Request) (string, error)
+
+	Handler http.Handler
+	// Unfiltered passes requests to Handler as they come, without authentication, audit, timeout or
+	// metrics. Of the fields below, only IsStream then applies.
+	Unfiltered bool
+
+	// Admission says what a hub must allow before Handler is called.
+	Admission Admission
+	// AllowAnonymous leaves it to Handler to refuse a request that impersonates the anonymous user.
+	AllowAnonymous bool
+	// ConstrainedImpersonation also accepts a right to impersonate that is limited to certain
+	// requests. It is safe only if the inner request is about the gateway, and not about a member.
+	ConstrainedImpersonation bool
+	// IsStream reports whether a request has no end of its own. Nil means the rules of Kubernetes:
+	// watches, upgraded connections, logs and proxied calls are streams.
+	IsStream func(*Request) bool
+	// LongLists exempts lists from the request timeout, since they are written at the client's pace.
+	LongLists bool
+	// Unmetered gives requests no memory account. It is for handlers that hold next to nothing.
+	Unmetered bool
+	// Audited returns a request as the audit log and its policy see it, and the cluster that its path
+	// names. Nil means Request.Info and Request.Cluster.
+	Audited func(*Request) (info *request.RequestInfo, cluster string)
+}
+
+// Admission is the question that a hub is asked about a request. A gateway without a hub asks none.
+type Admission int
 
 const (
-	// Own is the gateway's own API, at "/".
-	Own Kind = iota
-	// Cluster is the pass-through to one cluster, at "/clusters/NAME".
-	Cluster
-	// Fleet is the fleet view, at "/fleet".
-	Fleet
-	// Wildcard is Karmada's "clusters/*/proxy": all clusters, asked live.
-	Wildcard
-	// Search is Karmada's "search/cache".
-	Search
-	// Proxying is Karmada's "proxying/karmada/proxy".
-	Proxying
-	// BCSDefinitions is BCS's "customresourcedefinitions".
-	BCSDefinitions
-	// BCSResources is BCS's "customresources".
-	BCSResources
+	// AdmitByCluster asks whether the caller may use Request.Cluster.
+	AdmitByCluster Admission = iota
+	// AdmitByPath asks what the hub would ask if the request came through its aggregator: see Outer.
+	// That answer stands for all clusters.
+	AdmitByPath
+	// AdmitByPathAndHandler is AdmitByPath, but the handler must still ask about each cluster.
+	AdmitByPathAndHandler
+	// AdmitByHandler leaves all questions to the handler.
+	AdmitByHandler
 )
 
-// IsBCS reports whether k is a route of BCS, where a header names the cluster.
-func (k Kind) IsBCS() bool { return k == BCSDefinitions || k == BCSResources }
-
-// String returns the kind's name in logs and metrics.
-func (k Kind) String() string {
-	switch k {
-	case Cluster:
-		return "cluster"
-	case Fleet:
-		return "fleet"
-	case Wildcard:
-		return "wildcard"
-	case Search:
-		return "search"
-	case Proxying:
-		return "proxying"
-	case BCSDefinitions, BCSResources:
-		return "bcs"
-	default:
-		return "own"
+// Service returns the route of a service under /fleetgate/. Every authenticated caller reaches
+// handler, which must authorize the request. The inner path is the whole path. No request is a stream,
+// unless the caller replaces IsStream.
+func Service(path string, handler http.Handler) Route {
+	return Route{
+		Name: "service", Path: path, Base: strings.TrimSuffix(path, anyRest), Handler: handler,
+		Admission: AdmitByHandler, IsStream: func(*Request) bool { return false },
 	}
-}
-
-// View holds the options that follow "/fleet".
-type View struct {
-	// Write allows changes to members' objects.
-	Write bool
-	// Strict asks for an error in place of an incomplete answer.
-	Strict bool
-	// LastKnown asks for a cluster's last known objects, even where the request is about no other.
-	LastKnown bool
-	// Only selects clusters by their labels, with keys as the caller wrote them:
-	// a key's "/" may appear as "_". Nil means all clusters.
-	Only labels.Selector
-}
-
-// Request is a request with its routing prefix resolved. It is not changed after Parse.
-type Request struct {
-	Kind Kind
-	// Cluster is the cluster's name, for Kind Cluster, and for a route of BCS once its caller is known.
-	Cluster string
-	// View is set for Kind Fleet.
-	View View
-	// Prefix is what was cut off the path, still escaped. It is empty for Kind Own.
-	Prefix string
-	// Inner holds the Path, RawPath and RawQuery that a single API server would see.
-	// The path starts with "/" and has no dot segments.
-	Inner *url.URL
-	// Info describes the inner request. It is never nil.
-	Info *request.RequestInfo
-	// Outer is set on the routes of Karmada and KubeVela: the request as a hub's RBAC sees it.
-	Outer *request.RequestInfo
-
-	upgrade bool
-}
-
-// Stream reports whether the request has no end of its own: a watch, an upgraded
-// connection, a log or a proxied call.
-func (r *Request) Stream() bool {
-	if r.upgrade {
-		return true
-	}
-	if !r.Info.IsResourceRequest {
-		return strings.HasPrefix(r.Info.Path, "/debug/pprof/")
-	}
-	switch r.Info.Subresource {
-	case "log", "exec", "attach", "portforward", "proxy":
-		return true
-	}
-	return r.Info.Verb == "watch" || r.Info.Verb == "proxy"
-}
-
-// LongRunning reports whether the request is exempt from the request timeout. Beside
-// streams, that is a list of several clusters, which is written at the client's pace.
-func (r *Request) LongRunning() bool {
-	return r.Stream() || r.Kind != Own && r.Kind != Cluster && !r.Kind.IsBCS() && r.Info.Verb == "list"
-}
-
-type contextKey struct{}
-
-// With returns a context that carries r.
-func With(ctx context.Context, r *Request) context.Context {
-	return context.WithValue(ctx, contextKey{}, r)
-}
-
-// From returns the Request that With stored, or nil.
-func From(ctx context.Context) *Request {
-	r, _ := ctx.Value(contextKey{}).(*Request)
-	return r
 }

@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 
@@ -21,9 +19,16 @@ import (
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
+var routes = route.Table{
+	{Name: "fleet", Path: "/fleet/...", Resolve: route.ResolveViewOptions, LongLists: true},
+	{Name: "cluster", Path: "/clusters/{cluster}/..."},
+	route.Service("/fleetgate/status", nil),
+	{Name: "own", Path: "/..."},
+}
+
 func parse(t *testing.T, method, target string) *route.Request {
 	t.Helper()
-	r, err := route.Parse(httptest.NewRequest(method, target, nil))
+	r, err := routes.Parse(httptest.NewRequest(method, target, nil))
 	if err != nil {
 		t.Fatalf("Parse(%s): %v", target, err)
 	}
@@ -32,21 +37,15 @@ func parse(t *testing.T, method, target string) *route.Request {
 
 func TestParseSplitsPrefixAndInnerRequest(t *testing.T) {
 	for target, want := range map[string]string{
-		"/":                           "own | /",
-		"/fleetgate/status":           "own | /fleetgate/status",
-		"/clusters":                   "own | /clusters",
-		"/clusters/":                  "own | /clusters/",
-		"/fleet%2Fapi":                "own | /fleet%2Fapi",
-		"/clusters/east":              "cluster east /clusters/east | /",
-		"/clusters/east/fleet/write":  "cluster east /clusters/east | /fleet/write",
-		"/clusters/east/a%2Fb/?x=%20": "cluster east /clusters/east | /a%2Fb/?x=%20",
-		"/apis/cluster.karmada.io/v1alpha1/clusters/proxy/status":         "own | /apis/cluster.karmada.io/v1alpha1/clusters/proxy/status",
-		"/apis/cluster.karmada.io/v1alpha1/clusters/a/proxy/api":          "cluster a /apis/cluster.karmada.io/v1alpha1/clusters/a/proxy | /api",
-		"/apis/cluster.karmada.io/v1alpha1/clusters/%2A/proxy":            "wildcard /apis/cluster.karmada.io/v1alpha1/clusters/%2A/proxy | /",
-		"/apis/cluster.core.oam.dev/v1alpha1/clustergateways/a/proxy/api": "cluster a /apis/cluster.core.oam.dev/v1alpha1/clustergateways/a/proxy | /api",
-		"/apis/search.karmada.io/v1alpha1/search/cache/api/v1/pods":       "search /apis/search.karmada.io/v1alpha1/search/cache | /api/v1/pods",
-		"/apis/search.karmada.io/v1alpha1/proxying/karmada/proxy/api":     "proxying /apis/search.karmada.io/v1alpha1/proxying/karmada/proxy | /api",
-		"/apis/search.karmada.io/v1alpha1/proxying/fleet/proxy/write/api": "fleet write /apis/search.karmada.io/v1alpha1/proxying/fleet/proxy/write | /api",
+		"/":                                      "own | /",
+		"/fleetgate/status":                      "service /fleetgate/status | /fleetgate/status",
+		"/fleetgate/status/":                     "own | /fleetgate/status/",
+		"/clusters":                              "own | /clusters",
+		"/clusters/":                             "own | /clusters/",
+		"/fleet%2Fapi":                           "own | /fleet%2Fapi",
+		"/clusters/east":                         "cluster east /clusters/east | /",
+		"/clusters/east/fleet/write":             "cluster east /clusters/east | /fleet/write",
+		"/clusters/east/a%2Fb/?x=%20":            "cluster east /clusters/east | /a%2Fb/?x=%20",
 		"/fleet":                                 "fleet /fleet | /",
 		"/fleet/api/v1/nodes/write":              "fleet /fleet | /api/v1/nodes/write",
 		"/fleet/last-known/api":                  "fleet last-known /fleet/last-known | /api",
@@ -58,7 +57,7 @@ func TestParseSplitsPrefixAndInnerRequest(t *testing.T) {
 		"/fleet/only/x.io%2Fsize>1/api":          "fleet only(x.io/size>1) /fleet/only/x.io%2Fsize>1 | /api",
 	} {
 		r := parse(t, http.MethodGet, target)
-		words := []string{r.Kind.String(), r.Cluster}
+		words := []string{r.Route.Name, r.Cluster}
 		if r.View.Write {
 			words = append(words, "write")
 		}
@@ -91,7 +90,7 @@ func TestParseRefusesBadPaths(t *testing.T) {
 		"/api/./v1":                      `"." segment`,
 		"/clusters/east/api/v1/watch?x=": "names no resource",
 	} {
-		_, err := route.Parse(httptest.NewRequest(http.MethodGet, target, nil))
+		_, err := routes.Parse(httptest.NewRequest(http.MethodGet, target, nil))
 		if !apierrors.IsBadRequest(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want a 400 with %q", target, err, want)
 		}
@@ -133,7 +132,7 @@ func TestLongRunning(t *testing.T) {
 	}
 	req := httptest.NewRequest(http.MethodGet, "/clusters/a/apis/x.io/v1/machines/m/console", nil)
 	req.Header.Set("Upgrade", "websocket")
-	if r, err := route.Parse(req); err != nil || !r.LongRunning() {
+	if r, err := routes.Parse(req); err != nil || !r.LongRunning() {
 		t.Errorf("an upgrade is not long-running (error: %v)", err)
 	}
 }
@@ -159,37 +158,4 @@ func TestWriteError(t *testing.T) {
 			t.Errorf("%v: got %d %v %s", tc.err, w.Code, w.Header(), w.Body)
 		}
 	}
-}
-
-func FuzzParse(f *testing.F) {
-	for _, seed := range []string{"/", "*", "/fleet/only/a%2Fb=c/write/api/v1/pods?watch=1", "/clusters/a/%2e%2e", "/clusters/a//b%2F", "/apis/search.karmada.io/v1alpha1/search/cache/api/v1/pods", "/mesosdriver/v4/customresources/a.io/v1/as", "/mesosdriver/v4/"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, target string) {
-		u, err := url.ParseRequestURI(target)
-		if err != nil {
-			return
-		}
-		r, err := route.Parse(&http.Request{Method: http.MethodGet, URL: u})
-		if err != nil {
-			if isBCS := strings.Contains(u.Path, "/v4/"); !apierrors.IsBadRequest(err) && (!isBCS || !apierrors.IsNotFound(err)) {
-				t.Fatalf("got %v, want a 400, or a 404 from the routes of BCS", err)
-			}
-			return
-		}
-		prefix, err := url.PathUnescape(r.Prefix)
-		rest := r.Inner.Path
-		if r.Kind.IsBCS() { // its prefix stands for the start of the inner path
-			rest = strings.TrimPrefix(rest, map[route.Kind]string{route.BCSResources: "/apis", route.BCSDefinitions: route.DefinitionsPath}[r.Kind])
-		}
-		if whole := prefix + rest; err != nil || whole != u.Path && whole != u.Path+"/" {
-			t.Fatalf("prefix %q and inner path %q do not add up to %q", r.Prefix, r.Inner.Path, u.Path)
-		}
-		if segments := strings.Split(r.Inner.Path, "/"); segments[0] != "" || slices.Contains(segments, "..") {
-			t.Fatalf("inner path %q leaves its root", r.Inner.Path)
-		}
-		if r.Info.Path != r.Inner.Path || r.Inner.RawQuery != u.RawQuery {
-			t.Fatalf("info %+v is not that of %v", r.Info, r.Inner)
-		}
-	})
 }

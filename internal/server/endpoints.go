@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -13,12 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/component-base/metrics/legacyregistry"
-	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
-	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/server/metrics"
 )
 
@@ -36,14 +33,8 @@ func (g *Gateway) Report() fleet.Report {
 }
 
 // installEndpoints adds the paths of the gateway's own API that are not stored kinds.
-func (g *Gateway) installEndpoints(ctx context.Context) {
+func (g *Gateway) installEndpoints() {
 	mux := g.api.Handler.NonGoRestfulMux
-	mux.HandleFunc(fleet.ReportPath, g.serveReport)
-	mux.UnlistedHandleFunc(fleet.CheckPath, g.serveCheck)
-	mux.UnlistedHandle(fleet.CertificatePath, &kubeconfig.Signer{
-		Authority: g.authority, AdminGroups: g.options.AdminGroups, Authorizer: g.config.Authorization.Authorizer,
-		MaxLife: g.options.MaxCertificateTTL, Log: klog.FromContext(ctx),
-	})
 	hub, _ := g.hubAuthorizers()
 	for path, handler := range auth.SelfReviews(hub) {
 		mux.UnlistedHandle(path, handler)

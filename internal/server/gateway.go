@@ -14,10 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/compat/bcs"
+	"github.com/fleetgate/fleetgate/internal/compat/karmada"
 	"github.com/fleetgate/fleetgate/internal/datadir"
 	"github.com/fleetgate/fleetgate/internal/inventory"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -25,6 +27,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/proxy"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/replicas"
+	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/chain"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
 	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
@@ -169,28 +172,46 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 		own, cluster := chain.Authorized(api, c), proxy.New(g.members, forwarding)
 		g.wireView(own)
 		hubRights, _ := g.hubAuthorizers()
-		return agents.Before(chain.New(g.streams, c, chain.Options{
-			Own:              genericserver.DefaultBuildHandlerChain(api, c),
-			Cluster:          g.kubeVela().Proxy(cluster),
-			Fleet:            g.options.Karmada.unlessDisabled(g.view.handler),
-			Karmada:          g.options.Karmada.unlessDisabled(g.wireKarmada(cluster, own)),
-			BCS:              bcs.New(g.members, bcs.Options{Proxy: forwarding, MaxBodyBytes: int64(limits.BodyBytes), SharedIdentity: g.options.Hub.SharedIdentity}),
+		single := route.Route{Name: "cluster", Path: route.ClusterPrefix + "{cluster}/...", Handler: cluster, AllowAnonymous: true, Unmetered: true}
+		o := karmada.Options{Fleet: g.view.handler, Cluster: cluster, Own: own, SharedIdentity: g.options.Hub.SharedIdentity}
+		if g.hub != nil {
+			forwarder := hub.NewForwarder(g.hub, member.Options{MaxInFlight: limits.MemberRequests, MaxConnections: limits.MemberConnections}, forwarding)
+			o.Hub, g.core = forwarder, append(g.core, forwarder.Run)
+		}
+		service := func(path string, handler http.HandlerFunc) route.Route {
+			return chain.Restricted(path, limits.guard(handler), c)
+		}
+		signer := &kubeconfig.Signer{
+			Authority: g.authority, AdminGroups: g.options.AdminGroups, Authorizer: c.Authorization.Authorizer,
+			MaxLife: g.options.MaxCertificateTTL, Log: klog.FromContext(ctx),
+		}
+		return chain.New(g.streams, c, chain.Options{
+			Routes: slices.Concat(
+				route.Table{g.view.handler.Route(), single, g.kubeVela().Route(single)},
+				karmada.New(o).Routes(g.options.Karmada, single, g.view.handler.Route()),
+				bcs.New(g.members, bcs.Options{Proxy: forwarding, MaxBodyBytes: int64(limits.BodyBytes), SharedIdentity: g.options.Hub.SharedIdentity}).Routes(),
+				route.Table{
+					agents.Route(),
+					service(fleet.ReportPath, g.serveReport),
+					service(fleet.CheckPath, g.serveCheck),
+					service(fleet.CertificatePath, signer.ServeHTTP),
+					service(fleet.InvitationPath, agents.ServeInvitations),
+					{Name: "own", Path: "/...", Handler: genericserver.DefaultBuildHandlerChain(api, c), Unfiltered: true},
+				}),
 			Hub:              hubRights,
 			Budget:           memory,
 			Recognize:        g.options.AdminGroups.Recognize,
-			Audited:          g.view.handler.Audited,
 			Observe:          g.requests.Observe,
 			MaxSelectorBytes: int(limits.SelectorBytes),
 			MaxSelectorTerms: limits.SelectorTerms,
-		}))
+		})
 	}
 	if g.api, err = g.config.Complete(nil).New("fleetgate", genericserver.NewEmptyDelegate()); err != nil {
 		return err
 	}
 	// Run closes the connections after the grace. The library's own limit must not come first.
 	g.api.ShutdownTimeout = g.options.ShutdownGrace + time.Second
-	g.installEndpoints(ctx)
-	g.api.Handler.NonGoRestfulMux.UnlistedHandleFunc(fleet.InvitationPath, agents.ServeInvitations)
+	g.installEndpoints()
 	if err := g.kubeVela().Install(g.api, g.config); err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/server/options"
 	cliflag "k8s.io/component-base/cli/flag"
 
+	"github.com/fleetgate/fleetgate/internal/compat/karmada"
 	"github.com/fleetgate/fleetgate/internal/inventory/hubsources"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
@@ -52,7 +53,7 @@ type Options struct {
 	ShutdownGrace time.Duration
 	Limits        Limits
 	Hub           *hub.Options
-	Karmada       KarmadaOptions
+	Karmada       karmada.Flags
 	// ClusterStatus has the gateway write the status of Clusters.
 	ClusterStatus bool
 
@@ -149,7 +150,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.Lookup("advertise-address").Usage = "The IP address at which other replicas reach this one. It goes into the serving certificate."
 	fs.Lookup("feature-gates").Usage = "Feature gates of the Kubernetes API server library, as Name=true|false pairs. Karmada's are accepted too."
 	fs.Lookup("enable-priority-and-fairness").Hidden = true
-	o.Karmada.addFlags(sets.FlagSet("karmada"), fs.Lookup("feature-gates"))
+	o.Karmada.AddFlags(sets.FlagSet("karmada"), fs.Lookup("feature-gates"))
 	return &sets
 }
 

@@ -59,27 +59,27 @@ type call struct {
 	caller user.Info
 }
 
-// ServeHTTP serves an admitted request whose route holds the result of ClusterOf.
-func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	r := route.From(req.Context())
-	c := &call{Handler: h, w: w, req: req, info: r.Info, inner: r.Inner}
-	c.caller, _ = request.UserFrom(req.Context())
-	if h.SharedIdentity {
-		c.caller = member.AsStored(c.caller)
-	}
-	err := c.connect(r.Cluster)
-	switch {
-	case err != nil:
-	case r.Info.Verb == "watch":
-		err = failure(http.StatusNotFound, metav1.StatusReasonNotFound, "this API has no watches; use /clusters/%s%s", r.Cluster, r.Inner.Path)
-	case r.Kind == route.BCSDefinitions:
-		err = c.serveDefinitions()
-	default:
-		err = c.serveResources()
-	}
-	if err != nil {
-		route.WriteError(w, err)
-	}
+// handle returns a handler that finds the member of an admitted request and calls serve.
+func (h *Handler) handle(serve func(*call) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		r := route.From(req.Context())
+		c := &call{Handler: h, w: w, req: req, info: r.Info, inner: r.Inner}
+		c.caller, _ = request.UserFrom(req.Context())
+		if h.SharedIdentity {
+			c.caller = member.AsStored(c.caller)
+		}
+		err := c.connect(r.Cluster)
+		switch {
+		case err != nil:
+		case r.Info.Verb == "watch":
+			err = failure(http.StatusNotFound, metav1.StatusReasonNotFound, "this API has no watches; use /clusters/%s%s", r.Cluster, r.Inner.Path)
+		default:
+			err = serve(c)
+		}
+		if err != nil {
+			route.WriteError(w, err)
+		}
+	})
 }
 
 func (c *call) connect(cluster string) error {

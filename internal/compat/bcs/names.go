@@ -14,9 +14,9 @@ import (
 // ClusterHeader names the cluster of a request.
 const ClusterHeader = "BCS-ClusterID"
 
-// ClusterOf returns the name of the cluster that a request is for. An unknown id comes back as it is,
+// clusterOf returns the name of the cluster that a request is for. An unknown id comes back as it is,
 // so that only a caller who may use that name learns that it is unknown.
-func (h *Handler) ClusterOf(req *http.Request) (string, error) {
+func (h *Handler) clusterOf(req *http.Request) (string, error) {
 	ids := req.Header.Values(ClusterHeader)
 	if len(ids) != 1 || strings.TrimSpace(ids[0]) == "" {
 		return "", badRequest("send one %s header, with the name or alias of a cluster", ClusterHeader)

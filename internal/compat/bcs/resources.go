@@ -111,7 +111,7 @@ func (c *call) checkDefined() error {
 	if builtIn || strings.Contains(c.info.Resource, ".") || len(validation.IsDNS1123Subdomain(key.name)) > 0 {
 		return absent
 	}
-	req := c.outbound(http.MethodGet, &url.URL{Path: route.DefinitionsPath + "/" + key.name}, nil)
+	req := c.outbound(http.MethodGet, &url.URL{Path: definitionsPath + "/" + key.name}, nil)
 	req.Header.Set("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json")
 	_, err := c.fetch(c.state.Conn.Own, req)
 	if err != nil && !apierrors.IsNotFound(err) {

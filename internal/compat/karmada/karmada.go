@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/fleet"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -23,7 +24,7 @@ import (
 // Options configure a Handler.
 type Options struct {
 	Fleet *fleet.Handler
-	// Cluster serves requests of route.Cluster.
+	// Cluster serves requests whose route names a cluster.
 	Cluster http.Handler
 	// Hub forwards an inner request to the hub as the caller. It is nil without a hub.
 	Hub http.Handler
@@ -33,31 +34,13 @@ type Options struct {
 	SharedIdentity bool
 }
 
-// Handler serves authenticated requests of route.Wildcard, route.Search and route.Proxying.
+// Handler serves the routes of Karmada that span clusters. See Routes.
 type Handler struct {
 	opts Options
 }
 
 // New returns a Handler.
 func New(opts Options) *Handler { return &Handler{opts: opts} }
-
-func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	r := route.From(req.Context())
-	var err error
-	switch r.Kind {
-	case route.Wildcard:
-		err = h.wildcard(w, req, r)
-	case route.Search:
-		if err := h.search(w, req, r); err != nil {
-			writeSearchError(w, err)
-		}
-	default:
-		err = h.proxying(w, req, r)
-	}
-	if err != nil {
-		route.WriteError(w, err)
-	}
-}
 
 // proxying reads registered types from the cache, sends their writes and subresources to the
 // cluster that holds the object, and leaves all else to the hub.
@@ -130,7 +113,7 @@ func (h *Handler) wildcard(w http.ResponseWriter, req *http.Request, r *route.Re
 func (h *Handler) search(w http.ResponseWriter, req *http.Request, r *route.Request) error {
 	switch {
 	case req.Method != http.MethodGet:
-		return apierrors.NewMethodNotSupported(schema.GroupResource{Group: route.KarmadaSearchGroup, Resource: "search"}, req.Method)
+		return apierrors.NewMethodNotSupported(schema.GroupResource{Group: searchv1alpha1.GroupName, Resource: "search"}, req.Method)
 	case !r.Info.IsResourceRequest || r.Info.Subresource != "":
 		return apierrors.NewBadRequest("search/cache takes the path of a type or of an object, such as api/v1/pods")
 	}
@@ -138,6 +121,7 @@ func (h *Handler) search(w http.ResponseWriter, req *http.Request, r *route.Requ
 	if err != nil {
 		return err
 	}
+	view.ReadOnly = true
 	return h.opts.Fleet.ServeCopies(w, req, view)
 }
 

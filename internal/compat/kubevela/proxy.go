@@ -33,16 +33,19 @@ type Adapter struct{ options Options }
 // New returns an Adapter.
 func New(o Options) *Adapter { return &Adapter{options: o} }
 
-// Proxy wraps the pass-through, whose requests are authorized already. It applies KubeVela's
-// parameters to those for clustergateways/proxy, and leaves others as they are.
-func (a *Adapter) Proxy(next http.Handler) http.Handler {
+// Route returns the route of clustergateways/proxy, which is a further path to the gateway's own route cluster.
+func (a *Adapter) Route(cluster route.Route) route.Route {
+	cluster.Path = "/apis/" + GroupName + "/" + version + "/clustergateways/{cluster}/proxy/..."
+	cluster.Admission, cluster.AllowAnonymous = route.AdmitByPath, false
+	cluster.Handler = a.withParameters(cluster.Handler)
+	return cluster
+}
+
+// withParameters applies KubeVela's query parameters to a request that is authorized already.
+func (a *Adapter) withParameters(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
 		r := route.From(ctx)
-		if r == nil || r.Outer == nil || r.Outer.APIGroup != GroupName {
-			next.ServeHTTP(w, req)
-			return
-		}
 		query := r.Inner.Query()
 		shared := a.options.Hub && a.options.SharedIdentity && !slices.Contains(query["impersonate"], "true")
 		if caller, known := request.UserFrom(ctx); known && shared {

@@ -48,31 +48,32 @@ type Server struct {
 	Log   klog.Logger
 }
 
-// Before serves the paths of agents, and leaves all others to next.
-func (s *Server) Before(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if !strings.HasPrefix(req.URL.Path, tunnel.PathPrefix) {
-			next.ServeHTTP(w, req)
-			return
+// Route returns the route of the agents' paths. An agent is not a user, so the handlers check its
+// token themselves.
+func (s *Server) Route() route.Route {
+	r := route.Service(tunnel.PathPrefix+"...", http.HandlerFunc(s.serveAgent))
+	r.Unfiltered = true
+	return r
+}
+
+func (s *Server) serveAgent(w http.ResponseWriter, req *http.Request) {
+	var err error
+	switch req.Method + " " + req.URL.Path {
+	case "GET " + tunnel.TrustPath:
+		var trust tunnel.Trust
+		if trust, err = s.Trust(); err == nil {
+			writeJSON(w, http.StatusOK, trust)
 		}
-		var err error
-		switch req.Method + " " + req.URL.Path {
-		case "GET " + tunnel.TrustPath:
-			var trust tunnel.Trust
-			if trust, err = s.Trust(); err == nil {
-				writeJSON(w, http.StatusOK, trust)
-			}
-		case "POST " + tunnel.JoinPath:
-			err = s.join(w, req)
-		case "GET " + tunnel.TunnelPath:
-			err = s.serveTunnel(w, req)
-		default:
-			err = apierrors.NewNotFound(schema.GroupResource{Resource: tunnel.PathPrefix}, strings.TrimPrefix(req.URL.Path, tunnel.PathPrefix))
-		}
-		if err != nil {
-			route.WriteError(w, err)
-		}
-	})
+	case "POST " + tunnel.JoinPath:
+		err = s.join(w, req)
+	case "GET " + tunnel.TunnelPath:
+		err = s.serveTunnel(w, req)
+	default:
+		err = apierrors.NewNotFound(schema.GroupResource{Resource: tunnel.PathPrefix}, strings.TrimPrefix(req.URL.Path, tunnel.PathPrefix))
+	}
+	if err != nil {
+		route.WriteError(w, err)
+	}
 }
 
 func writeJSON[T any](w http.ResponseWriter, code int, value T) {

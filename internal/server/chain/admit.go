@@ -21,22 +21,23 @@ import (
 	"github.com/fleetgate/fleetgate/internal/server/auth"
 )
 
-// A watch is judged again after each period. With answers cached for 5 s, a revoked right ends it within 10.
-const rejudgePeriod, rejudgeTimeout = time.Second, 3 * time.Second
+// A watch is authorized again after each period. The hub's answers are cached for 5 s, so a
+// revoked right ends the watch within 10 s.
+const reauthorizePeriod, reauthorizeTimeout = time.Second, 3 * time.Second
 
-// admit lets through what the hub allows of a route as a whole. The fleet view asks about each cluster itself.
+// admit passes a request on if the hub allows what its route.Admission asks.
 func (ch *chain) admit(w http.ResponseWriter, req *http.Request) {
 	ctx := req.Context()
 	r := route.From(ctx)
 	caller, _ := request.UserFrom(ctx)
-	if (r.Outer != nil || r.Kind.IsBCS()) && auth.IsAnonymous(caller) {
+	if !r.Route.AllowAnonymous && auth.IsAnonymous(caller) {
 		route.WriteError(w, apierrors.NewUnauthorized("this route is open to authenticated callers only"))
 		return
 	}
-	if r.Kind.IsBCS() {
+	if r.Route.ClusterOf != nil {
 		named := *r
 		var err error
-		if named.Cluster, err = ch.BCS.ClusterOf(req); err != nil {
+		if named.Cluster, err = r.Route.ClusterOf(req); err != nil {
 			route.WriteError(w, err)
 			return
 		}
@@ -44,25 +45,25 @@ func (ch *chain) admit(w http.ResponseWriter, req *http.Request) {
 		r, ctx = &named, route.With(ctx, &named)
 		req = req.WithContext(ctx)
 	}
-	if ch.Hub == nil || r.Outer == nil && r.Kind == route.Fleet || member.IsAdministrator(caller) {
+	if ch.Hub == nil || r.Route.Admission == route.AdmitByHandler || member.IsAdministrator(caller) {
 		ch.dispatch(w, req)
 		return
 	}
-	asked := outerAttributes(caller, req.Method, r)
-	if err := ch.judge(ctx, asked); err != nil {
+	attributes := hubAttributes(caller, req, r)
+	if err := ch.askHub(ctx, attributes); err != nil {
 		route.WriteError(w, err)
 		return
 	}
-	if r.Kind != route.Fleet {
+	if r.Route.Admission != route.AdmitByPathAndHandler {
 		ctx = access.Admitted(ctx)
 	}
 	if r.Info.Verb == "watch" {
-		var judging sync.WaitGroup
-		defer judging.Wait()
+		var checking sync.WaitGroup
+		defer checking.Wait()
 		watch, end := context.WithCancel(ctx)
 		defer end()
-		judging.Go(func() {
-			ch.awaitRefusal(watch, asked)
+		checking.Go(func() {
+			ch.awaitRefusal(watch, attributes)
 			end()
 		})
 		ctx = watch
@@ -70,31 +71,30 @@ func (ch *chain) admit(w http.ResponseWriter, req *http.Request) {
 	ch.dispatch(w, req.WithContext(ctx))
 }
 
-func outerAttributes(caller user.Info, method string, r *route.Request) authorizer.Attributes {
-	o := r.Outer
-	if o == nil {
-		return access.UseOfCluster(caller, access.OuterVerb(method), r.Cluster)
+func hubAttributes(caller user.Info, req *http.Request, r *route.Request) authorizer.Attributes {
+	verb := access.OuterVerb(req.Method)
+	if r.Route.Admission == route.AdmitByCluster {
+		return access.UseOfCluster(caller, verb, r.Cluster)
 	}
-	return authorizer.AttributesRecord{
-		User: caller, ResourceRequest: true, Verb: o.Verb, APIGroup: o.APIGroup, APIVersion: o.APIVersion,
-		Resource: o.Resource, Subresource: o.Subresource, Name: o.Name,
-	}
+	outer := route.Outer(req.URL)
+	outer.User, outer.Verb = caller, verb
+	return outer
 }
 
-func (ch *chain) judge(ctx context.Context, asked authorizer.Attributes) error {
-	decision, reason, err := ch.Hub.Authorize(ctx, asked)
+func (ch *chain) askHub(ctx context.Context, attributes authorizer.Attributes) error {
+	decision, reason, err := ch.Hub.Authorize(ctx, attributes)
 	switch {
 	case decision == authorizer.DecisionAllow:
 		return nil
 	case err != nil:
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("the hub has not said whether you may do this; try again: %v", err))
 	}
-	return responsewriters.ForbiddenStatusError(asked, reason)
+	return responsewriters.ForbiddenStatusError(attributes, reason)
 }
 
 // awaitRefusal returns when ctx ends, or the hub no longer says yes.
-func (ch *chain) awaitRefusal(ctx context.Context, asked authorizer.Attributes) {
-	tick := time.NewTicker(rejudgePeriod)
+func (ch *chain) awaitRefusal(ctx context.Context, attributes authorizer.Attributes) {
+	tick := time.NewTicker(reauthorizePeriod)
 	defer tick.Stop()
 	for err := error(nil); err == nil; {
 		select {
@@ -102,8 +102,8 @@ func (ch *chain) awaitRefusal(ctx context.Context, asked authorizer.Attributes) 
 			return
 		case <-tick.C:
 		}
-		attempt, cancel := context.WithTimeout(ctx, rejudgeTimeout)
-		err = ch.judge(attempt, asked)
+		attempt, cancel := context.WithTimeout(ctx, reauthorizeTimeout)
+		err = ch.askHub(attempt, attributes)
 		cancel()
 	}
 }

@@ -1,8 +1,9 @@
 // Package chain holds the filters that a request passes before its handler.
 //
-// Requests for the gateway's own API take the API server library's chain. Requests for a
-// cluster or the fleet take a lean one: no goroutine per request, no in-flight slots that
-// one hung member could fill, and a ResponseWriter that http.ResponseController can unwrap.
+// New returns the lean chain, which finds a request's route and applies what that asks for. Unlike
+// the API server library's chain, it starts no goroutine for a request, has no in-flight slots that
+// one hung member could fill, and keeps a ResponseWriter that http.ResponseController can unwrap.
+// Authorized and Restricted add the library's authorization behind it.
 package chain
 
 import (
@@ -21,6 +22,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/filters"
 	"k8s.io/apiserver/pkg/endpoints/filters/impersonation"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/features"
 	genericserver "k8s.io/apiserver/pkg/server"
 	genericfilters "k8s.io/apiserver/pkg/server/filters"
 	"k8s.io/klog/v2"
@@ -30,34 +32,19 @@ import (
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
-// Options holds the handlers and limits of a chain. All fields but Hub, Budget, Recognize and Audited are required.
+// Options configure a chain. Hub, Budget and Recognize may be nil.
 type Options struct {
-	// Own serves route.Own behind filters of its own.
-	Own http.Handler
-	// Cluster and Fleet get authenticated requests, and authorize them themselves.
-	Cluster, Fleet http.Handler
-	// BCS serves the routes of BCS.
-	BCS BCS
-	// Karmada serves the other kinds of route.
-	Karmada http.Handler
-	// Hub says who may use a cluster or another system's route. Nil lets every authenticated caller pass.
+	Routes route.Table
+	// Hub answers the question of each route.Admission. Nil lets every authenticated caller pass.
 	Hub authorizer.UnconditionalAuthorizer
-	// Budget gives an account to each request that is not merely passed on. Nil sets no bound.
+	// Budget gives an account to each request of a metered route. Nil sets no bound.
 	Budget *budget.Budget
 	// Recognize is a filter that runs once the caller is final, after impersonation.
 	Recognize func(http.Handler) http.Handler
-	// Audited returns a request as the audit log and its policy see it, and the cluster that its path names.
-	Audited func(*route.Request) (info *request.RequestInfo, cluster string)
-	// Observe is told of each finished request for a cluster or the fleet.
+	// Observe is told of each finished request that was filtered.
 	Observe func(r *route.Request, code int, elapsed time.Duration)
 	// MaxSelectorBytes and MaxSelectorTerms limit the selectors of /only, taken together.
 	MaxSelectorBytes, MaxSelectorTerms int
-}
-
-// BCS is a handler whose requests name their cluster in a header.
-type BCS interface {
-	http.Handler
-	ClusterOf(*http.Request) (string, error)
 }
 
 type chain struct {
@@ -84,7 +71,7 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 	refuse := filters.WithFailedAuthenticationAudit(filters.Unauthorized(c.Serializer), c.AuditBackend, c.AuditPolicyRuleEvaluator)
 	handler = filters.WithAuthentication(handler, c.Authentication.Authenticator, refuse, c.Authentication.APIAudiences, c.Authentication.RequestHeaderConfig)
 	if audited {
-		handler = filters.WithAuditInit(ch.withAuditTrail(handler))
+		handler = filters.WithAuditInit(withAuditTrail(handler))
 	}
 	handler = genericfilters.WithCORS(handler, c.CorsAllowedOriginList, nil, nil, nil, "true")
 	if c.GoawayChance > 0 {
@@ -95,7 +82,7 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 }
 
 func (ch *chain) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	r, err := route.Parse(req)
+	r, err := ch.Routes.Parse(req)
 	if err == nil && r.Stream() {
 		var release func()
 		req, release = untilExpiry(req)
@@ -104,8 +91,8 @@ func (ch *chain) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	switch {
 	case err != nil:
 		route.WriteError(w, err)
-	case r.Kind == route.Own:
-		ch.Own.ServeHTTP(w, req.WithContext(route.With(req.Context(), r)))
+	case r.Route.Unfiltered:
+		r.Route.Handler.ServeHTTP(w, req.WithContext(route.With(req.Context(), r)))
 	default:
 		ch.serveLean(&recorder{ResponseWriter: w}, req, r)
 	}
@@ -154,23 +141,6 @@ func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
 
 func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
 	r := route.From(req.Context())
-	if r.Kind == route.Cluster {
-		ch.Cluster.ServeHTTP(w, req)
-		return
-	}
-	if caller, ok := request.UserFrom(req.Context()); ok {
-		account := ch.Budget.Open(caller.GetName())
-		defer account.Close()
-		w, req = Charged(w, req, account)
-	}
-	if r.Kind.IsBCS() {
-		ch.BCS.ServeHTTP(w, req)
-		return
-	}
-	if r.Kind != route.Fleet {
-		ch.Karmada.ServeHTTP(w, req)
-		return
-	}
 	if r.View.Only != nil {
 		if terms, _ := r.View.Only.Requirements(); len(terms) > ch.MaxSelectorTerms || len(r.Prefix) > ch.MaxSelectorBytes {
 			route.WriteError(w, apierrors.NewBadRequest(fmt.Sprintf(
@@ -179,21 +149,40 @@ func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
 			return
 		}
 	}
-	ch.Fleet.ServeHTTP(w, req)
+	if caller, ok := request.UserFrom(req.Context()); ok && !r.Route.Unmetered {
+		account := ch.Budget.Open(caller.GetName())
+		defer account.Close()
+		w, req = Charged(w, req, account)
+	}
+	r.Route.Handler.ServeHTTP(w, req)
 }
 
 // withImpersonation spares the requests that ask for no other identity the library's filter.
 func withImpersonation(next http.Handler, c *genericserver.Config) http.Handler {
-	judge := impersonation.WithImpersonation(next, c.Authorization.Authorizer, c.Serializer)
+	unconstrained := impersonation.WithImpersonation(next, c.Authorization.Authorizer, c.Serializer)
+	constrained := unconstrained
+	if c.FeatureGate != nil && c.FeatureGate.Enabled(features.ConstrainedImpersonation) {
+		constrained = impersonation.WithConstrainedImpersonation(next, c.Authorization.Authorizer, c.Serializer)
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		for name := range req.Header {
-			if strings.HasPrefix(name, "Impersonate-") {
-				judge.ServeHTTP(w, req)
-				return
-			}
+		switch {
+		case !impersonates(req.Header):
+			next.ServeHTTP(w, req)
+		case route.From(req.Context()).Route.ConstrainedImpersonation:
+			constrained.ServeHTTP(w, req)
+		default:
+			unconstrained.ServeHTTP(w, req)
 		}
-		next.ServeHTTP(w, req)
 	})
+}
+
+func impersonates(header http.Header) bool {
+	for name := range header {
+		if strings.HasPrefix(name, "Impersonate-") {
+			return true
+		}
+	}
+	return false
 }
 
 // answerPanic reports whether the reply must be broken off, so that the client does not
@@ -213,13 +202,13 @@ func answerPanic(w *recorder, req *http.Request, cause any) (abort bool) {
 
 // withAuditTrail names the cluster in the audit event, and hands the event's ID on so that
 // the member's audit log shows the same one.
-func (ch *chain) withAuditTrail(next http.Handler) http.Handler {
+func withAuditTrail(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
 		r := route.From(ctx)
 		info, cluster := r.Info, r.Cluster
-		if ch.Audited != nil {
-			info, cluster = ch.Audited(r)
+		if r.Route.Audited != nil {
+			info, cluster = r.Route.Audited(r)
 		}
 		if cluster != "" {
 			audit.AddAuditAnnotation(ctx, fleet.ClusterLabel, cluster)
@@ -228,18 +217,5 @@ func (ch *chain) withAuditTrail(next http.Handler) http.Handler {
 		req = req.WithContext(request.WithRequestInfo(ctx, info))
 		req.Header.Set(auditinternal.HeaderAuditID, audit.GetAuditIDTruncated(ctx))
 		next.ServeHTTP(w, req)
-	})
-}
-
-// Authorized puts the gateway's own API behind its authorization, for requests that have
-// passed the lean chain and whose URL is the inner one.
-func Authorized(api http.Handler, c *genericserver.Config) http.Handler {
-	handler := filters.WithAuthorization(api, c.Authorization.Authorizer, c.Serializer)
-	handler = filters.WithWarningRecorder(handler)
-	handler = filters.WithCacheControl(handler)
-	handler = filters.WithRequestInfo(handler, c.RequestInfoResolver)
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		// The library's patch handler needs an audit context, which the lean chain makes only when it audits.
-		handler.ServeHTTP(w, req.WithContext(audit.WithAuditContext(req.Context())))
 	})
 }

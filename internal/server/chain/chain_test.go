@@ -47,7 +47,10 @@ func start(t *testing.T, handler http.HandlerFunc) *fixture {
 	var streams context.Context
 	streams, f.endStreams = context.WithCancel(t.Context())
 	f.Server = httptest.NewServer(chain.New(streams, c, chain.Options{
-		Own: http.NotFoundHandler(), Cluster: handler, Fleet: handler,
+		Routes: route.Table{
+			{Path: "/fleet/...", Resolve: route.ResolveViewOptions, Handler: handler},
+			{Path: "/clusters/{cluster}/...", Handler: handler},
+		},
 		Observe:          func(*route.Request, int, time.Duration) {},
 		MaxSelectorBytes: 100, MaxSelectorTerms: 2,
 	}))

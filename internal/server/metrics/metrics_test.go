@@ -13,9 +13,14 @@ import (
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
+var routes = route.Table{
+	{Name: "fleet", Path: "/fleet/...", Resolve: route.ResolveViewOptions},
+	{Name: "cluster", Path: "/clusters/{cluster}/..."},
+}
+
 func observe(t *testing.T, m *Requests, method, target string, code int) {
 	t.Helper()
-	r, err := route.Parse(httptest.NewRequest(method, target, nil))
+	r, err := routes.Parse(httptest.NewRequest(method, target, nil))
 	if err != nil {
 		t.Fatal(err)
 	}

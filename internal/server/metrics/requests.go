@@ -24,7 +24,7 @@ const (
 type resource struct{ group, name, subresource string }
 
 type seriesKey struct {
-	kind     route.Kind
+	route    string
 	verb     string
 	resource resource
 	code     int
@@ -69,7 +69,7 @@ func NewRequests() *Requests {
 // Observe records one finished request.
 func (m *Requests) Observe(r *route.Request, code int, elapsed time.Duration) {
 	key := seriesKey{
-		kind:     r.Kind,
+		route:    r.Route.Name,
 		verb:     knownVerb(r.Info.Verb),
 		resource: resource{r.Info.APIGroup, r.Info.Resource, r.Info.Subresource},
 		code:     code,
@@ -93,7 +93,7 @@ func (m *Requests) add(key seriesKey) series {
 	key.resource = m.admitLocked(key.resource, key.code < http.StatusMultipleChoices)
 	s, ok := m.series[key]
 	if !ok {
-		labels := []string{key.kind.String(), key.verb, key.resource.group, key.resource.name, key.resource.subresource}
+		labels := []string{key.route, key.verb, key.resource.group, key.resource.name, key.resource.subresource}
 		if !key.stream {
 			s.latency = m.latency.WithLabelValues(labels...)
 		}

@@ -9,8 +9,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
 
@@ -24,8 +25,14 @@ const (
 	ClusterPrefix = "/clusters/"
 )
 
-// Parse resolves the path of req. Its errors are Statuses.
-func Parse(req *http.Request) (*Request, error) {
+// anyRest ends a Route.Path that matches longer paths too.
+const anyRest = "/..."
+
+// A Table holds all routes of a server. The first one that matches a path serves it.
+type Table []Route
+
+// Parse finds the route of req and resolves its path. Its errors are Statuses.
+func (t Table) Parse(req *http.Request) (*Request, error) {
 	// A member's path prefix, or a proxy before it, would resolve dot segments
 	// and serve another request than the one that was judged here.
 	for segment := range strings.SplitSeq(req.URL.Path, "/") {
@@ -33,39 +40,73 @@ func Parse(req *http.Request) (*Request, error) {
 			return nil, badRequest("the path %.200q has a %q segment; send the resolved path", req.URL.Path, segment)
 		}
 	}
-
 	path := escapedPath(req.URL)
-	r := &Request{upgrade: req.Header.Get("Upgrade") != ""}
-	base, inner := "", path
-	var err error
-	switch first, rest := cutSegment(path); {
-	case first == "fleet":
-		r.Kind = Fleet
-		r.View, inner, err = parseView(rest)
-	case first == "clusters" && len(rest) > 1:
-		r.Kind = Cluster
-		if r.Cluster, inner = cutSegment(rest); r.Cluster == "" {
-			err = badRequest("the path %.200q names no cluster; write /clusters/NAME/...", req.URL.Path)
-		}
-	case first == "mesosdriver", first == "bcsapi":
-		base, inner, err = r.parseBCS(path)
-	case first == "apis":
-		if foreign, ok, foreignErr := r.parseForeign(rest); ok {
-			inner, err = foreign, foreignErr
-			r.completeOuter(req.Method, req.URL)
+	for i := range t {
+		switch cluster, rest, ok := match(t[i].Path, path); {
+		case !ok:
+		case cluster == "" && strings.Contains(t[i].Path, "{cluster}"):
+			return nil, badRequest("the path %.200q names no cluster; write %s", req.URL.Path, strings.Replace(t[i].Path, "{cluster}", "NAME", 1))
+		default:
+			r := &Request{Route: &t[i], Kind: cluster != "", Cluster: cluster, Prefix: path[:len(path)-len(rest)]}
+			if err := r.resolve(req, path, rest); err != nil {
+				return nil, err
+			}
+			return r, nil
 		}
 	}
-	if err != nil {
-		return nil, err
+	return nil, apierrors.NewNotFound(schema.GroupResource{Resource: "path"}, req.URL.Path)
+}
+
+// match compares an escaped path with a Route.Path. It allocates only to unescape a segment.
+func match(pattern, path string) (cluster, rest string, ok bool) {
+	for pattern != anyRest {
+		if pattern == "" || len(path) < 2 {
+			return cluster, "", pattern == "" && path == ""
+		}
+		var want, got string
+		want, pattern = cutSegment(pattern)
+		got, path = cutSegment(path)
+		switch {
+		case want == "{cluster}":
+			cluster = got
+		case got != want && (got == "" || !strings.HasPrefix(want, "{")):
+			return "", "", false
+		}
 	}
-	r.Prefix = path[:len(path)-len(inner)]
-	if r.Inner, err = innerURL(base+inner, req.URL.RawQuery); err != nil {
-		return nil, err
+	return cluster, path, true
+}
+
+// resolve completes r from rest, which is the end of the escaped path that its route left over.
+func (r *Request) resolve(req *http.Request, path, rest string) (err error) {
+	if r.Route.Resolve != nil {
+		if rest, err = r.Route.Resolve(r, rest); err != nil {
+			return err
+		}
+		r.Prefix = path[:len(path)-len(rest)]
+	}
+	if r.Inner, err = innerURL(r.Route.Base+rest, req.URL.RawQuery); err != nil {
+		return err
 	}
 	if r.Info, err = requestInfo(req.Method, r.Inner); err != nil {
-		return nil, err
+		return err
 	}
-	return r, nil
+	if r.Route.IsStream != nil {
+		r.stream = r.Route.IsStream(r)
+	} else {
+		r.stream = req.Header.Get("Upgrade") != "" || isStream(r.Info)
+	}
+	return nil
+}
+
+// Outer returns the object that a hub finds in a path of the form
+// /apis/GROUP/VERSION/RESOURCE/NAME/SUBRESOURCE/... The result has no user and no verb.
+func Outer(u *url.URL) authorizer.AttributesRecord {
+	a := authorizer.AttributesRecord{ResourceRequest: true}
+	_, path := cutSegment(escapedPath(u))
+	for _, segment := range []*string{&a.APIGroup, &a.APIVersion, &a.Resource, &a.Name, &a.Subresource} {
+		*segment, path = cutSegment(path)
+	}
+	return a
 }
 
 // escapedPath returns the path as it was sent. URL.EscapedPath alone turns %2F into "/"
@@ -90,38 +131,6 @@ func cutSegment(path string) (segment, rest string) {
 		segment = unescaped
 	}
 	return segment, rest
-}
-
-func parseView(path string) (view View, inner string, err error) {
-	var only []labels.Requirement
-	for {
-		option, rest := cutSegment(path)
-		switch option {
-		case "write":
-			view.Write = true
-		case "strict":
-			view.Strict = true
-		case "last-known":
-			view.LastKnown = true
-		case "only":
-			var selector string
-			selector, rest = cutSegment(rest)
-			terms, err := labels.ParseToRequirements(selector)
-			if err != nil {
-				return View{}, "", badRequest("the cluster selector %.200q after /only/ is not a label selector: %.400v", selector, err)
-			}
-			if len(terms) == 0 {
-				return View{}, "", badRequest("/only needs a label selector as its next segment, as in /fleet/only/env=staging")
-			}
-			only = append(only, terms...)
-		default:
-			if only != nil {
-				view.Only = labels.NewSelector().Add(only...)
-			}
-			return view, path, nil
-		}
-		path = rest
-	}
 }
 
 func innerURL(escaped, query string) (*url.URL, error) {

@@ -1,4 +1,4 @@
-package server
+package karmada
 
 import (
 	"fmt"
@@ -12,8 +12,8 @@ import (
 // modelingGate is the one feature gate of Karmada's that bears on the kinds stored here.
 const modelingGate = "CustomizedClusterResourceModeling"
 
-// KarmadaOptions hold the flags of Karmada's two API servers that have an effect here.
-type KarmadaOptions struct {
+// Flags hold the flags of Karmada's two API servers that have an effect here.
+type Flags struct {
 	// DisableSearch and DisableProxy remove the resources "search" and "proxying".
 	DisableSearch, DisableProxy bool
 	// DisableModeling leaves the resource models of a new Cluster empty.
@@ -22,7 +22,8 @@ type KarmadaOptions struct {
 	Profiling bool
 }
 
-func (o *KarmadaOptions) addFlags(fs *pflag.FlagSet, gates *pflag.Flag) {
+// AddFlags adds the flags that fill o. It also makes gates, which is --feature-gates, accept the gates of Karmada.
+func (o *Flags) AddFlags(fs *pflag.FlagSet, gates *pflag.Flag) {
 	const unused = "Accepted for Karmada's manifests, without effect: "
 	fs.BoolVar(&o.DisableSearch, "disable-search", o.DisableSearch, "Do not serve Karmada's search/cache.")
 	fs.BoolVar(&o.DisableProxy, "disable-proxy", o.DisableProxy, "Do not serve proxying/karmada/proxy and proxying/fleet/proxy.")
@@ -30,18 +31,18 @@ func (o *KarmadaOptions) addFlags(fs *pflag.FlagSet, gates *pflag.Flag) {
 	fs.String("profiling-bind-address", "", unused+"profiles are served on the secure port only.")
 	fs.Float32("cluster-api-qps", 0, unused+"--max-member-requests bounds the load on a cluster.")
 	fs.Int("cluster-api-burst", 0, unused+"see --cluster-api-qps.")
-	gates.Value = &gateFilter{Value: gates.Value, options: o}
+	gates.Value = &gateFilter{Value: gates.Value, flags: o}
 }
 
 // gateFilter takes Karmada's gates out of --feature-gates. The library would refuse them, and
 // registering them there would change the whole process.
 type gateFilter struct {
 	pflag.Value
-	options *KarmadaOptions
+	flags *Flags
 }
 
 func (f *gateFilter) Set(list string) error {
-	karmada := []string{
+	known := []string{
 		modelingGate, "ControllerPriorityQueue", "Failover", "FederatedQuotaEnforcement", "GracefulEviction",
 		"MultiClusterService", "MultiplePodTemplatesScheduling", "PriorityBasedScheduling", "PropagateDeps",
 		"PropagationPolicyPreemption", "ResourceQuotaEstimate", "SchedulingOvercommitProtection",
@@ -51,7 +52,7 @@ func (f *gateFilter) Set(list string) error {
 	var rest []string
 	for pair := range strings.SplitSeq(list, ",") {
 		name, value, _ := strings.Cut(pair, "=")
-		if name = strings.TrimSpace(name); !slices.Contains(karmada, name) {
+		if name = strings.TrimSpace(name); !slices.Contains(known, name) {
 			rest = append(rest, pair)
 			continue
 		}
@@ -60,7 +61,7 @@ func (f *gateFilter) Set(list string) error {
 			return fmt.Errorf("the gate %s is %q; it must be true or false", name, value)
 		}
 		if name == modelingGate {
-			f.options.DisableModeling = !on
+			f.flags.DisableModeling = !on
 		}
 	}
 	if len(rest) == 0 {

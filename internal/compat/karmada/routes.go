@@ -1,0 +1,57 @@
+package karmada
+
+import (
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/internal/route"
+)
+
+const (
+	clustersPath = "/apis/cluster.karmada.io/v1alpha1/clusters/"
+	searchPath   = "/apis/search.karmada.io/v1alpha1/"
+)
+
+// Routes returns the routes of Karmada. Two of them are further paths to the gateway's own routes
+// cluster and fleet.
+func (h *Handler) Routes(flags Flags, cluster, fleet route.Route) route.Table {
+	cluster.Path = clustersPath + "{cluster}/proxy/..."
+	cluster.Admission, cluster.AllowAnonymous = route.AdmitByPath, false
+	fleet.Path = searchPath + "proxying/fleet/proxy/..."
+	fleet.Admission, fleet.AllowAnonymous = route.AdmitByPathAndHandler, false
+
+	wildcard := acrossClusters("wildcard", clustersPath+"*/proxy/...", h.wildcard, route.WriteError)
+	search := acrossClusters("search", searchPath+"search/cache/...", h.search, writeSearchError)
+	proxying := acrossClusters("proxying", searchPath+"proxying/{name}/proxy/...", h.proxying, route.WriteError)
+	if flags.DisableSearch {
+		search.Handler = disabledBy("--disable-search")
+	}
+	if flags.DisableProxy {
+		fleet.Handler, proxying.Handler = disabledBy("--disable-proxy"), disabledBy("--disable-proxy")
+	}
+	return route.Table{wildcard, cluster, search, fleet, proxying}
+}
+
+// acrossClusters returns a route whose serve either answers, or returns an error for writeError.
+func acrossClusters(name, path string, serve func(http.ResponseWriter, *http.Request, *route.Request) error, writeError func(http.ResponseWriter, error)) route.Route {
+	return route.Route{
+		Name: name, Path: path, Admission: route.AdmitByPath, LongLists: true,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if err := serve(w, req, route.From(req.Context())); err != nil {
+				writeError(w, err)
+			}
+		}),
+	}
+}
+
+// disabledBy answers with a 404 that names the flag.
+func disabledBy(flag string) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		outer := route.Outer(req.URL)
+		err := apierrors.NewNotFound(schema.GroupResource{Group: outer.APIGroup, Resource: outer.Resource}, outer.Name)
+		err.ErrStatus.Message += ": the gateway runs with " + flag
+		route.WriteError(w, err)
+	})
+}

@@ -1,0 +1,61 @@
+package route
+
+import (
+	"context"
+	"net/url"
+	"strings"
+
+	"k8s.io/apiserver/pkg/endpoints/request"
+)
+
+// Request is a request with its route resolved. To change one, make a copy and store it with With.
+type Request struct {
+	Route *Route
+	// Kind is Cluster if the path names a cluster.
+	Kind Kind
+	// Cluster is the name of the one cluster that the route leads to, or "".
+	Cluster string
+	// View is set on the routes of the fleet view.
+	View ViewOptions
+	// Prefix is what was cut off the path, still escaped.
+	Prefix string
+	// Inner holds the Path, RawPath and RawQuery that a single API server would see.
+	// The path starts with "/" and has no dot segments.
+	Inner *url.URL
+	// Info describes the inner request. It is never nil.
+	Info *request.RequestInfo
+
+	stream bool
+}
+
+// Stream reports whether the request has no end of its own. See Route.IsStream.
+func (r *Request) Stream() bool { return r.stream }
+
+// LongRunning reports whether the request is exempt from the request timeout.
+func (r *Request) LongRunning() bool {
+	return r.stream || r.Route.LongLists && r.Info.Verb == "list"
+}
+
+func isStream(info *request.RequestInfo) bool {
+	if !info.IsResourceRequest {
+		return strings.HasPrefix(info.Path, "/debug/pprof/")
+	}
+	switch info.Subresource {
+	case "log", "exec", "attach", "portforward", "proxy":
+		return true
+	}
+	return info.Verb == "watch" || info.Verb == "proxy"
+}
+
+type contextKey struct{}
+
+// With returns a context that carries r.
+func With(ctx context.Context, r *Request) context.Context {
+	return context.WithValue(ctx, contextKey{}, r)
+}
+
+// From returns the Request that With stored, or nil.
+func From(ctx context.Context) *Request {
+	r, _ := ctx.Value(contextKey{}).(*Request)
+	return r
+}
