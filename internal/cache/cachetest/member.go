@@ -5,10 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptrace"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -108,6 +111,9 @@ func (m *Member) RoundTrip(req *http.Request) (*http.Response, error) {
 	if down {
 		return nil, errDown
 	}
+	if err := announceConn(req); err != nil {
+		return nil, err
+	}
 	// No hook sees this, so that a fault of the type Namespace does not make the member another cluster.
 	if r.Path == "/api/v1/namespaces/kube-system" && r.User == "" {
 		return Reply(http.StatusOK, metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: r.Name, UID: m.uid}}), nil
@@ -138,6 +144,16 @@ func (m *Member) RoundTrip(req *http.Request) (*http.Response, error) {
 		return failure(apierrors.NewForbidden(r.groupResource(), r.Name, errors.New("the member's rule denies it"))), nil
 	}
 	return m.serveObjects(r), nil
+}
+
+// announceConn does what a transport does before it sends. A member.Conn holds other requests back
+// until then, and may close the connection to keep this one from being sent.
+func announceConn(req *http.Request) error {
+	conn, _ := net.Pipe()
+	if trace := httptrace.ContextClientTrace(req.Context()); trace != nil && trace.GotConn != nil {
+		trace.GotConn(httptrace.GotConnInfo{Conn: conn})
+	}
+	return conn.SetDeadline(time.Time{}) // fails if it is closed
 }
 
 func (r Request) groupResource() schema.GroupResource {
