@@ -1,0 +1,237 @@
+package access_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
+)
+
+func TestRequestsShareAnAnswer(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.bind("all", rule{})
+		f.east.set(func(s *script) { s.latency = 100 * time.Millisecond })
+		for range 5 {
+			f.open(listPods("a")).Peek(f.members)
+		}
+		f.expect(listPods("a"), "east=* west=-")
+		f.expect(listPods("a"), "east=* west=-")
+		f.east.expectReviews("list a")
+	})
+}
+
+func TestAnAnswerServesNoOtherCallerOrRequest(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.bind("all", rule{verbs: only(access.List)})
+		f.expect(listPods("a"), "east=* west=-")
+		for _, change := range []func(*access.Attributes){
+			func(a *access.Attributes) { a.Caller = &user.DefaultInfo{Name: "bob"} },
+			func(a *access.Attributes) { a.Verb = access.Get },
+			func(a *access.Attributes) { a.Verb = access.Watch },
+			func(a *access.Attributes) { a.Resource.GVR.Resource = "secrets" },
+		} {
+			attrs := listPods("a")
+			change(&attrs)
+			f.expect(attrs, "east=- west=-")
+		}
+	})
+}
+
+func TestAnswersAreRenewedAndExpire(t *testing.T) {
+	for name, c := range map[string]struct {
+		forbidden       []string
+		renewed, expiry time.Duration
+	}{
+		"with watched RBAC":    {nil, 45 * time.Second, 58 * time.Second},
+		"without watched RBAC": {[]string{"clusterroles"}, 4 * time.Second, 8 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(f *fixture) {
+				f.east.set(func(s *script) { s.forbidden = c.forbidden })
+				f.east.bind("all", rule{})
+				f.settle(listPods("a"))
+				f.east.set(func(s *script) { s.code = http.StatusInternalServerError })
+				f.holds(listPods("a"), "east=* west=-", c.renewed-step)
+				f.east.expectReviews()
+				f.holds(listPods("a"), "east=* west=-", step)
+				f.east.expectReviews("list a")
+				f.holds(listPods("a"), "east=* west=-", c.expiry-c.renewed-2*step)
+				f.becomes(listPods("a"), "east=-!Unanswered west=-", 2*step)
+			})
+		})
+	}
+}
+
+func TestAnUnusedAnswerIsNotRenewedAndNotUsedPastItsAge(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.set(func(s *script) { s.webhook, s.grants = true, []rule{{}} })
+		f.settle(listPods("a"))
+		f.east.set(func(s *script) { s.grants = nil })
+		cachetest.Advance(50 * time.Second)
+		f.east.expectReviews()
+		f.expect(listPods("a"), "east=- west=-")
+	})
+}
+
+func TestFailedReviewsAreRepeatedOnceASecond(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.set(func(s *script) { s.code = http.StatusInternalServerError })
+		f.holds(listPods("a"), "east=-!Unanswered west=-", time.Second-step)
+		f.east.expectReviews("list a")
+		f.east.set(func(s *script) { s.code = 0 })
+		f.becomes(listPods("a"), "east=- west=-", 2*step)
+	})
+}
+
+func TestARevokedRightEndsInTime(t *testing.T) {
+	unbind := func(s *server) { s.unbind("a") }
+	ungrant := func(s *server) { s.set(func(s *script) { s.grants = nil }) }
+	webhook := []rule{{namespace: "a"}}
+	for name, c := range map[string]struct {
+		script script
+		revoke func(*server)
+		within time.Duration
+	}{
+		"binding deleted":              {script{}, unbind, time.Second},
+		"role edited":                  {script{}, func(s *server) { s.editRole("a", access.Get) }, time.Second},
+		"authorizer behind its RBAC":   {script{lag: 1900 * time.Millisecond}, unbind, 3 * time.Second},
+		"RBAC not watched":             {script{forbidden: []string{"rolebindings"}}, unbind, 10 * time.Second},
+		"webhook":                      {script{webhook: true, grants: webhook}, ungrant, time.Minute},
+		"webhook and RBAC not watched": {script{webhook: true, grants: webhook, forbidden: []string{"roles"}}, ungrant, 10 * time.Second},
+	} {
+		for _, verb := range []access.Verb{access.List, access.Watch} {
+			t.Run(fmt.Sprint(name, "/", verb), func(t *testing.T) {
+				simulate(t, func(f *fixture) {
+					if !c.script.webhook {
+						f.east.bind("a", rule{namespace: "a"})
+					}
+					f.east.set(func(s *script) { *s = c.script })
+					attrs := request(verb, "")
+					f.settle(attrs)
+					f.expect(attrs, "east=a west=-")
+					if verb == access.List {
+						c.revoke(f.east)
+						f.becomes(attrs, "east=- west=-", c.within)
+						return
+					}
+					// A watch makes no further request: it must be told.
+					watch := f.open(attrs)
+					before := f.wait(watch)
+					c.revoke(f.east)
+					f.expectChange(before, c.within)
+					f.is(watch.Peek(f.members), "east=- west=-")
+				})
+			})
+		}
+	}
+}
+
+func TestOnlyAChangeForTheCallerCausesAReview(t *testing.T) {
+	const robot = "system:serviceaccount:a:robot"
+	for name, c := range map[string]struct {
+		subject  rbacv1.Subject
+		concerns bool
+	}{
+		"user":                      {rbacv1.Subject{Kind: "User", Name: robot}, true},
+		"group":                     {rbacv1.Subject{Kind: "Group", Name: "dev"}, true},
+		"everybody":                 {rbacv1.Subject{Kind: "Group", Name: user.AllAuthenticated}, true},
+		"service account":           {rbacv1.Subject{Kind: "ServiceAccount", Name: "robot"}, true},
+		"service accounts":          {rbacv1.Subject{Kind: "Group", Name: "system:serviceaccounts:a"}, true},
+		"account of the same name":  {rbacv1.Subject{Kind: "ServiceAccount", Name: "robot", Namespace: "b"}, false},
+		"user named like the group": {rbacv1.Subject{Kind: "User", Name: "dev"}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(f *fixture) {
+				attrs := listPods("b")
+				attrs.Caller = &user.DefaultInfo{Name: robot, Groups: []string{"dev"}}
+				f.settle(attrs)
+				var want []string
+				if c.concerns {
+					want = []string{"list b", "rules"}
+				}
+				for _, change := range []func(){
+					func() { f.east.bind("x", rule{namespace: "a", subject: c.subject}) },
+					func() { f.east.editRole("x", access.Get) },
+					func() { f.east.unbind("x") },
+				} {
+					change()
+					for _, pause := range []time.Duration{step, 2 * time.Second} {
+						cachetest.Advance(pause)
+						f.expect(attrs, "east=- west=-")
+						f.east.expectReviews(want...)
+					}
+				}
+				f.west.expectReviews()
+			})
+		})
+	}
+}
+
+func TestGraceIsForAMemberThatCannotBeReached(t *testing.T) {
+	const grace = 30 * time.Second
+	answer := func(code int) func(*fixture) {
+		return func(f *fixture) { f.east.set(func(s *script) { s.code = code }) }
+	}
+	for name, c := range map[string]struct {
+		fail   func(*fixture)
+		stands time.Duration
+	}{
+		"down":              {func(f *fixture) { f.east.Stop() }, grace},
+		"reviews hang":      {func(f *fixture) { f.east.set(func(s *script) { s.latency = forever }) }, grace},
+		"bad gateway":       {answer(http.StatusBadGateway), grace},
+		"internal error":    {answer(http.StatusInternalServerError), 8 * time.Second},
+		"too many requests": {answer(http.StatusTooManyRequests), 8 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulateWith(t, access.Options{Grace: grace}, func(f *fixture) {
+				f.east.set(func(s *script) { s.forbidden = []string{"roles"} })
+				f.east.bind("all", rule{})
+				f.settle(listPods("a"))
+				c.fail(f)
+				f.holds(listPods("a"), "east=* west=-", c.stands-step)
+				f.becomes(listPods("a"), "east=-!Unanswered west=-", step)
+			})
+		})
+	}
+}
+
+func TestAnAnswerFromBeforeAnRBACChangeGetsNoGrace(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.bind("all", rule{})
+		f.settle(listPods("a"))
+		f.east.unbind("all")
+		cachetest.Advance(step)
+		f.east.Stop()
+		f.becomes(listPods("a"), "east=-!Unanswered west=-", 10*time.Second)
+		cachetest.Advance(4 * time.Minute) // the change is remembered for as long as the grace lasts
+		f.expect(listPods("a"), "east=-!Unanswered west=-")
+	})
+}
+
+func TestARebuiltConnectionVoidsAnswers(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.bind("all", rule{})
+		f.settle(listPods("a"))
+		f.east.set(func(s *script) { s.latency = forever })
+		f.east.reconnect(nil)
+		f.is(f.peek(listPods("a")), "east=-!Unanswered west=-")
+	})
+}
+
+func TestAStartingMembersRefusalsDoNotEndTheGrace(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.bind("all", rule{})
+		f.settle(listPods("a"))
+		f.east.Fail(func(r cachetest.Request) bool { return r.Resource != "selfsubjectreviews" }, http.StatusForbidden)
+		cachetest.Advance(time.Minute)
+		f.holds(listPods("a"), "east=* west=-", 2*time.Second)
+		cachetest.Advance(4 * time.Minute)
+		f.expect(listPods("a"), "east=-!Unanswered west=-")
+	})
+}

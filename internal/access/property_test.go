@@ -1,0 +1,165 @@
+package access_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
+)
+
+// These are the times of docs/access.md. The grace is short so that outages can outlast it.
+const (
+	rbacPromise    = 10 * time.Second
+	webhookPromise = time.Minute
+	modelGrace     = 30 * time.Second
+	// recovery is how long the gateway may take to notice that a member is back.
+	recovery = 6 * time.Second
+)
+
+// right is ann's right to use a verb on the pods of a namespace.
+type right struct {
+	verb      access.Verb
+	namespace string
+}
+
+// model changes a member at random, and knows until when each of its rights may be shown.
+type model struct {
+	*server
+	until map[right]time.Time
+	// unreachable is whether the member is cut off, and back is when it last stopped being so.
+	unreachable bool
+	back        time.Time
+	start       func()
+}
+
+// note extends the rights that the member gives now by the time promised for the next change.
+func (m *model) note(promise time.Duration) {
+	for _, verb := range []access.Verb{access.Get, access.List, access.Watch} {
+		for _, namespace := range []string{"a", "b", "c"} {
+			if m.allows(verb, namespace) {
+				m.until[right{verb, namespace}] = time.Now().Add(promise)
+			}
+		}
+	}
+}
+
+func (m *model) change(random *rand.Rand) {
+	namespace := []string{"", "a", "b", "c"}[random.IntN(4)]
+	verbs := [][]access.Verb{nil, nil, only(access.List), only(access.Watch), only(access.Get)}[random.IntN(5)]
+	name := "in-" + namespace
+	_, bound := m.bindings[name]
+	switch n := random.IntN(10); {
+	case n < 2 && m.script.webhook:
+		if m.script.forbidden == nil {
+			m.note(webhookPromise)
+		} else {
+			m.note(rbacPromise)
+		}
+		m.set(func(s *script) { s.grants = []rule{{namespace: namespace, verbs: verbs}}[:random.IntN(2)] })
+	case n < 3:
+		m.fail(random.IntN(4))
+	case n < 5:
+		m.fail(-1)
+	case !bound && len(m.bindings) < 2:
+		m.bind(name, rule{namespace: namespace, verbs: verbs})
+	case bound && n < 7:
+		m.note(rbacPromise)
+		m.editRole(name, verbs...)
+	case bound:
+		m.note(rbacPromise)
+		m.unbind(name)
+	}
+}
+
+// fail replaces the member's fault by another, or by none for -1.
+func (m *model) fail(fault int) {
+	if m.unreachable {
+		m.back = time.Now()
+	}
+	m.unreachable = fault == 0 || fault == 1
+	m.start()
+	m.set(func(s *script) {
+		s.latency, s.code = 0, 0
+		switch fault {
+		case 1:
+			s.latency = forever
+		case 2:
+			s.code = http.StatusInternalServerError
+		case 3:
+			s.latency = 300 * time.Millisecond
+		}
+	})
+	if fault == 0 {
+		m.start = m.Stop()
+	}
+}
+
+func (m *model) mayShow(r right) bool {
+	until := m.until[r]
+	if m.unreachable || time.Since(m.back) < recovery {
+		until = until.Add(modelGrace)
+	}
+	return m.allows(r.verb, r.namespace) || !time.Now().After(until)
+}
+
+func TestNoRightOutlastsItsPromise(t *testing.T) {
+	for seed := range uint64(4) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			simulateWith(t, access.Options{Grace: modelGrace}, func(f *fixture) {
+				f.remove("west")
+				f.east.set(func(s *script) {
+					s.webhook = seed&1 != 0
+					if seed&2 != 0 {
+						s.forbidden = []string{"rolebindings"}
+					}
+				})
+				m, random := &model{server: f.east, until: map[right]time.Time{}, start: func() {}}, rand.New(rand.NewPCG(seed, 0))
+				watch := f.open(request(access.Watch, ""))
+				watched, cluster := watch.Peek(f.members), f.members()[0].Cluster
+				// observe calls judge with all that requests and the open watch are now given.
+				observe := func(judge func(r right, shown bool)) {
+					if watched.Stale() {
+						next := watch.Peek(f.members)
+						if describeGrant(next.Grant(cluster)) != describeGrant(watched.Grant(cluster)) && next.Since <= watched.Since {
+							f.Fatalf("%s became %s, and Since stayed", f.describe(watched), f.describe(next))
+						}
+						watched = next
+					}
+					for verb, p := range map[access.Verb]*access.Permissions{access.Watch: watched, access.List: f.peek(listPods(""))} {
+						for _, namespace := range []string{"a", "b", "c"} {
+							judge(right{verb, namespace}, p.Grant(cluster).All || slices.Contains(p.Grant(cluster).Namespaces, namespace))
+						}
+					}
+					judge(right{access.Get, "a"}, f.peek(getPod("web")).Reaches(cluster))
+				}
+				run := func(d time.Duration) {
+					for end := time.Now().Add(d); time.Now().Before(end); cachetest.Advance(time.Duration(1+random.IntN(2000)) * time.Millisecond) {
+						observe(func(r right, shown bool) {
+							if shown && !m.mayShow(r) {
+								f.Fatalf("%v is still allowed, %v after it had to end", r, time.Since(m.until[r]))
+							}
+						})
+					}
+				}
+				for range 40 {
+					m.change(random)
+					run([]time.Duration{0, time.Second, 3 * time.Second, 12 * time.Second, 12 * time.Second, 65 * time.Second}[random.IntN(6)])
+				}
+
+				// Allowing nothing would keep the promise too, so the answers must end up exact.
+				m.fail(-1)
+				run(webhookPromise)
+				observe(func(r right, shown bool) {
+					if shown != m.allows(r.verb, r.namespace) {
+						f.Errorf("in the end, %v is allowed: %t", r, shown)
+					}
+				})
+			})
+		})
+	}
+}
