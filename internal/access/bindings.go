@@ -18,12 +18,13 @@ type subject struct {
 	group bool
 }
 
-// anybody stands in for the subjects of a binding that cannot be read.
-func anybody() subject { return subject{user.AllAuthenticated, true} }
+// everybody returns the group that every caller is in.
+func everybody() subject { return subject{user.AllAuthenticated, true} }
 
-// subjectsOf includes the groups that a member adds to an impersonated caller.
+// subjectsOf returns all subjects by which a binding can name a caller. They include the groups that
+// a member adds to an impersonated user.
 func subjectsOf(caller user.Info) []subject {
-	subjects := []subject{{name: caller.GetName()}, anybody()}
+	subjects := []subject{{name: caller.GetName()}, everybody()}
 	for _, group := range caller.GetGroups() {
 		subjects = append(subjects, subject{group, true})
 	}
@@ -38,27 +39,29 @@ func subjectsOf(caller user.Info) []subject {
 // role names a Role, or with no namespace a ClusterRole.
 type role struct{ namespace, name string }
 
-// bindings is what one cluster's bindings say about subjects. It never decides a right: it tells
-// where and when to ask.
-type bindings struct {
-	namespaces tally[subject, string]
-	subjects   tally[role, subject]
-	// touched is when each subject's rights may last have changed.
-	touched map[subject]time.Time
+// bindingIndex indexes one cluster's RoleBindings and ClusterRoleBindings. It never decides a right.
+// It only tells which namespaces to review, and when a decision may have become wrong.
+type bindingIndex struct {
+	// namespaces holds where each subject has a RoleBinding, and subjects who is bound to each role.
+	namespaces pairCounts[subject, string]
+	subjects   pairCounts[role, subject]
+	// changedAt is when each subject's rights may last have changed.
+	changedAt map[subject]time.Time
 }
 
-func newBindings() *bindings {
-	return &bindings{namespaces: tally[subject, string]{}, subjects: tally[role, subject]{}, touched: map[subject]time.Time{}}
+func newBindingIndex() *bindingIndex {
+	return &bindingIndex{namespaces: pairCounts[subject, string]{}, subjects: pairCounts[role, subject]{}, changedAt: map[subject]time.Time{}}
 }
 
-// binding is the part of a RoleBinding or ClusterRoleBinding that bindings keep.
+// binding is the part of a RoleBinding or ClusterRoleBinding that is indexed.
 type binding struct {
 	namespace string
 	role      role
 	subjects  []subject
 }
 
-// readBinding returns the zero binding for nil.
+// readBinding decodes a cached binding, or returns the zero value for nil. One that cannot be decoded
+// counts as naming everybody.
 func readBinding(e *store.Entry, u *object.Unpacked) binding {
 	if e == nil {
 		return binding{}
@@ -68,11 +71,13 @@ func readBinding(e *store.Entry, u *object.Unpacked) binding {
 		RoleRef  rbacv1.RoleRef   `json:"roleRef"`
 		Subjects []rbacv1.Subject `json:"subjects"`
 	}
-	if u.Unpack(&e.Object); json.Unmarshal(u.Text(), &fields) != nil {
-		b.subjects = []subject{anybody()}
+	u.Unpack(&e.Object)
+	if json.Unmarshal(u.Text(), &fields) != nil {
+		b.subjects = []subject{everybody()}
 		return b
 	}
-	if b.role.name = fields.RoleRef.Name; fields.RoleRef.Kind == "Role" {
+	b.role.name = fields.RoleRef.Name
+	if fields.RoleRef.Kind == "Role" {
 		b.role.namespace = b.namespace
 	}
 	for _, s := range fields.Subjects {
@@ -87,33 +92,35 @@ func readBinding(e *store.Entry, u *object.Unpacked) binding {
 	return b
 }
 
-// count adds a binding with 1, and takes it away with -1.
-func (x *bindings) count(b binding, delta int, now time.Time) {
+// count adds a binding if delta is 1 and removes it if delta is -1. Both are a change for its subjects.
+func (x *bindingIndex) count(b binding, delta int, now time.Time) {
 	for _, s := range b.subjects {
 		if b.namespace != "" {
 			x.namespaces.add(s, b.namespace, delta)
 		}
 		x.subjects.add(b.role, s, delta)
-		x.touched[s] = now
+		x.changedAt[s] = now
 	}
 }
 
-func (x *bindings) touchRole(r role, now time.Time) {
+func (x *bindingIndex) roleChanged(r role, now time.Time) {
 	for s := range x.subjects[r] {
-		x.touched[s] = now
+		x.changedAt[s] = now
 	}
 }
 
-// tally counts pairs, and keeps none whose count is zero.
-type tally[K, V comparable] map[K]map[V]int
+// pairCounts counts pairs, and keeps none whose count is zero.
+type pairCounts[K, V comparable] map[K]map[V]int
 
-func (t tally[K, V]) add(key K, value V, delta int) {
+func (t pairCounts[K, V]) add(key K, value V, delta int) {
 	if t[key] == nil {
 		t[key] = map[V]int{}
 	}
-	if t[key][value] += delta; t[key][value] <= 0 {
-		if delete(t[key], value); len(t[key]) == 0 {
-			delete(t, key)
-		}
+	t[key][value] += delta
+	if t[key][value] <= 0 {
+		delete(t[key], value)
+	}
+	if len(t[key]) == 0 {
+		delete(t, key)
 	}
 }

@@ -1,5 +1,3 @@
-// Package access finds out what each member lets a caller read, by asking the member, and keeps
-// the answers for as long as they can be trusted. Without an answer, nothing is allowed.
 package access
 
 import (
@@ -18,23 +16,23 @@ import (
 )
 
 const (
-	// scanPeriod is how often the answers behind open watches are looked at.
+	// scanPeriod is how often the decisions behind open watches are checked for their age.
 	scanPeriod = 500 * time.Millisecond
-	// topicIdle is how long unused answers are kept, unless the grace is longer.
-	topicIdle = 10 * time.Minute
-	// maxAnswers bounds the answers kept. Past it, the unwatched ones unused longest are forgotten.
-	maxAnswers = 1 << 18
-	// Long questions and answers count as several, by their bytes and their namespaces.
-	answerBytes, namespacesPerAnswer = 256, 8
+	// decisionIdle is how long unused decisions are kept, unless the grace is longer.
+	decisionIdle = 10 * time.Minute
+	// maxWeight bounds the memory of all decisions. Past it, the least recently used ones are evicted.
+	maxWeight = 1 << 18
+	// A decision weighs 1. This many bytes of attributes, or this many allowed namespaces, weigh 1 more.
+	bytesPerWeight, namespacesPerWeight = 256, 8
 )
 
 // Options configure a Checker.
 type Options struct {
 	// Members is the set that the cache follows. It is required.
 	Members *member.Set
-	// Grace is how long an unreachable member's last answer stands. Zero means 5 minutes.
+	// Grace is how long an unreachable member's last decision stays valid. Zero means 5 minutes.
 	Grace time.Duration
-	// Hub says who may use each cluster, and must not cache its answers. Nil means that everybody may.
+	// Hub says who may use each cluster, and must not cache its decisions. Nil means that everybody may.
 	Hub authorizer.UnconditionalAuthorizer
 }
 
@@ -42,14 +40,15 @@ type Options struct {
 type Checker struct {
 	cache    *cache.Cache
 	opts     Options
-	rbac     *rbac
-	gate     *gate // nil without a hub
+	rbac     *rbacWatcher
+	hub      *hubAuthorizer // nil without a hub
 	refusals refusals
-	census   atomic.Pointer[census]
-	censusMu sync.Mutex // held while a new census is taken
 
-	mu     sync.Mutex // guards topics; taken before any topic's
-	topics map[topicKey]*topic
+	summary   atomic.Pointer[memberSummary]
+	summaryMu sync.Mutex // held while a new summary is made
+
+	mu   sync.Mutex // guards sets; taken before any decisionSet's
+	sets map[attributesKey]*decisionSet
 
 	workMu    sync.Mutex // guards the fields below; no other lock is taken under it
 	reviewers map[*member.Conn]*reviewer
@@ -61,17 +60,18 @@ type Checker struct {
 func New(c *cache.Cache, opts Options) *Checker {
 	opts.Grace = cmp.Or(opts.Grace, 5*time.Minute)
 	checker := &Checker{
-		cache: c, opts: opts, rbac: newRBAC(c, opts.Grace+longLife),
+		cache: c, opts: opts, rbac: newRBACWatcher(c, opts.Grace+longTTL),
 		refusals: refusals{ledgers: map[ledgerKey]ledger{}, changed: make(chan struct{})},
-		topics:   map[topicKey]*topic{}, reviewers: map[*member.Conn]*reviewer{}, queued: make(chan struct{}, 1),
+		sets:     map[attributesKey]*decisionSet{}, reviewers: map[*member.Conn]*reviewer{}, queued: make(chan struct{}, 1),
 	}
 	if opts.Hub != nil {
-		checker.gate = &gate{hub: opts.Hub, spawn: checker.spawn, slots: make(chan struct{}, maxReviews), passes: map[passKey]*pass{}}
+		checker.hub = &hubAuthorizer{delegate: opts.Hub, spawn: checker.spawn, slots: make(chan struct{}, maxReviews), callers: map[hubKey]*hubDecisions{}}
 	}
 	return checker
 }
 
-// Run asks members and keeps watched answers fresh until ctx ends.
+// Run sends the reviews and renews the decisions behind open watches. It returns when ctx has ended
+// and all its goroutines have stopped.
 func (c *Checker) Run(ctx context.Context) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -93,7 +93,7 @@ func (c *Checker) Run(ctx context.Context) error {
 	}
 }
 
-// spawn has Run do some work, which so outlives the request that caused it.
+// spawn runs work on a goroutine of Run, so that it outlives the request that caused it. It never blocks.
 func (c *Checker) spawn(work func(context.Context)) {
 	c.workMu.Lock()
 	c.queue = append(c.queue, work)
@@ -105,7 +105,7 @@ func (c *Checker) reviewerOf(conn *member.Conn) *reviewer {
 	c.workMu.Lock()
 	defer c.workMu.Unlock()
 	if c.reviewers[conn] == nil {
-		c.reviewers[conn] = newReviewer(conn)
+		c.reviewers[conn] = &reviewer{conn: conn, slots: make(chan struct{}, maxReviews)}
 	}
 	return c.reviewers[conn]
 }
@@ -118,72 +118,78 @@ func (c *Checker) maintain(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-			c.forget()
+			c.evict()
 		case <-c.rbac.changed:
 		}
-		for _, t := range c.watched() {
-			t.rescan()
+		for _, set := range c.watched() {
+			set.refreshWatched()
 		}
 	}
 }
 
-// use returns the topic of a question, which is kept until done is called.
-func (c *Checker) use(q Attributes) *topic {
-	key := q.key()
+// acquire returns the decisions about some attributes. They are not evicted until release is called.
+func (c *Checker) acquire(attrs Attributes) *decisionSet {
+	key := attrs.key()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t := c.topics[key]
-	if t == nil {
-		t = newTopic(c, q)
-		c.topics[key] = t
-		c.rbac.need(true)
+	set := c.sets[key]
+	if set == nil {
+		set = newDecisionSet(c, attrs)
+		c.sets[key] = set
+		c.rbac.setNeeded(true)
 	}
-	t.users++
-	return t
+	set.users++
+	if attrs.Verb == Watch {
+		set.watchers.Add(1)
+	}
+	return set
 }
 
-func (c *Checker) done(t *topic) {
+func (c *Checker) release(set *decisionSet, verb Verb) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.users, t.used = t.users-1, time.Now()
+	set.users, set.lastUsed = set.users-1, time.Now()
+	if verb == Watch {
+		set.watchers.Add(-1)
+	}
 }
 
-func (c *Checker) watched() (topics []*topic) {
+func (c *Checker) watched() (sets []*decisionSet) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, t := range c.topics {
-		if t.watchers.Load() > 0 {
-			topics = append(topics, t)
+	for _, set := range c.sets {
+		if set.watchers.Load() > 0 {
+			sets = append(sets, set)
 		}
 	}
-	return topics
+	return sets
 }
 
-// forget drops what is idle, over the bound, or about connections and types that are gone.
-func (c *Checker) forget() {
+// evict drops the decisions that are idle or over the bound, and the reviewers of closed connections.
+func (c *Checker) evict() {
 	c.mu.Lock()
-	cutoff, answers := time.Now().Add(-max(topicIdle, c.opts.Grace)), 0
-	for key, t := range c.topics {
-		if t.users == 0 && t.used.Before(cutoff) {
-			delete(c.topics, key)
+	cutoff, weight := time.Now().Add(-max(decisionIdle, c.opts.Grace)), 0
+	for key, set := range c.sets {
+		if set.users == 0 && set.lastUsed.Before(cutoff) {
+			delete(c.sets, key)
 		} else {
-			answers += t.weight()
+			weight += set.weight()
 		}
 	}
-	if answers > maxAnswers {
-		for _, key := range slices.SortedFunc(maps.Keys(c.topics), func(a, b topicKey) int { return c.topics[a].used.Compare(c.topics[b].used) }) {
-			if t := c.topics[key]; t.users == 0 && answers > maxAnswers*3/4 {
-				answers -= t.weight()
-				delete(c.topics, key)
+	if weight > maxWeight {
+		for _, key := range slices.SortedFunc(maps.Keys(c.sets), func(a, b attributesKey) int { return c.sets[a].lastUsed.Compare(c.sets[b].lastUsed) }) {
+			if set := c.sets[key]; set.users == 0 && weight > maxWeight*3/4 {
+				weight -= set.weight()
+				delete(c.sets, key)
 			}
 		}
 	}
-	c.rbac.need(len(c.topics) > 0)
+	c.rbac.setNeeded(len(c.sets) > 0)
 	c.mu.Unlock()
 
 	c.refusals.forget(c.cache)
-	if c.gate != nil {
-		c.gate.forget()
+	if c.hub != nil {
+		c.hub.evict()
 	}
 	c.workMu.Lock()
 	defer c.workMu.Unlock()
@@ -194,6 +200,12 @@ func (c *Checker) forget() {
 		}
 		maps.DeleteFunc(c.reviewers, func(conn *member.Conn, _ *reviewer) bool { return !current[conn] })
 	}
+}
+
+// broadcast wakes all who wait on a channel, and replaces it for those who come later.
+func broadcast(ch *chan struct{}) {
+	close(*ch)
+	*ch = make(chan struct{})
 }
 
 func signal(wake chan<- struct{}) {

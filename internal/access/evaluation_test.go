@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -65,6 +66,9 @@ func TestEachCauseIsNamedAndPasses(t *testing.T) {
 				f.is(p, "east="+c.want+" west=-")
 				if refused := p.Unknown[0].Cause == access.Refused; refused != (p.Refusal != nil) || member.IsImpersonationFault(p.Refusal) != c.script.dropsImpersonation {
 					f.Errorf("the refusal is %v", p.Refusal)
+				}
+				if p.Refusal != nil && !strings.HasPrefix(p.Refusal.Error(), `cluster "east": `) {
+					f.Errorf("the refusal does not name its cluster: %v", p.Refusal)
 				}
 				f.east.set(func(s *script) { *s = script{} })
 				f.becomes(listPods(""), "east=a west=-", 10*time.Second)

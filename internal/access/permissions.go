@@ -11,76 +11,103 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// Permissions is the answer to a Attributes at one moment. It is immutable.
+// Permissions are what the members allow a request at one moment. They are immutable, and say nothing
+// about clusters other than those that were passed to Check.Wait or Check.Peek.
 type Permissions struct {
-	// Since is the version at which the answer last changed. What a client learned before it
-	// cannot be continued.
+	// Since is the version of the cache'p clock at which the grants last changed. A page or watch must
+	// not continue from an earlier version, because its client was then shown other objects.
 	Since int64
-	// Unknown are the clusters that may hold more for the caller than the Permissions allows.
+	// Unknown lists the clusters that may allow more than their Grant says.
 	Unknown []Unknown
-	// Refusal, if set, is why some member would not even review the caller.
+	// Refusal, if set, is why some member did not review the caller at all.
 	Refusal error
 
-	// stored allows every cluster that grants does not list.
-	stored  bool
-	grants  map[*store.Cluster]Grant
-	allowed int
-	// The first is closed when an answer changes, and the second when a member does.
-	changed, members <-chan struct{}
+	// stored means that the caller acts as the stored credential in each cluster that grants does not list.
+	stored bool
+	grants map[*store.Cluster]Grant
+	// allowing counts the clusters that allow something.
+	allowing int
+	// changed is closed when a decision changes, and membersChanged when the state of any member does.
+	changed, membersChanged <-chan struct{}
 }
 
-// Unknown is a cluster without a full answer.
+// Grant is the part of a request that one member allows. The zero value allows nothing.
+type Grant struct {
+	// All means that the whole request is allowed.
+	All bool
+	// Namespaces are the allowed namespaces if All is false. They are sorted, and must not be changed.
+	Namespaces []string
+	// BySelectors means that the member allows some of this only to a request that has the selectors of the Attributes.
+	BySelectors bool
+
+	// beyondRBAC means that the member has an authorizer which cannot list its rules, such as a webhook.
+	beyondRBAC bool
+}
+
+func (g Grant) empty() bool { return !g.All && len(g.Namespaces) == 0 }
+
+func (g Grant) union(other Grant) Grant {
+	if g.All || other.All {
+		return Grant{All: true}
+	}
+	return Grant{Namespaces: sortedSet(g.Namespaces, other.Namespaces)}
+}
+
+func (g Grant) equal(other Grant) bool {
+	return g.All == other.All && slices.Equal(g.Namespaces, other.Namespaces)
+}
+
+// Unknown is a cluster that has not said all that the caller may read, since when, and why.
 type Unknown struct {
 	Cluster *store.Cluster
 	Since   time.Time
 	Cause   Cause
 }
 
-// Cause says why a cluster's answer is not full. The zero value means that it is.
+// Cause says why a cluster'p decision is incomplete. The zero value means that it is complete.
 type Cause int
 
-// The causes of an Unknown. With the first two, the cluster allows nothing.
 const (
-	// Unanswered means that the member has given no answer that still stands.
+	// Unanswered means that the member has given no decision that is still valid. It allows nothing.
 	Unanswered Cause = iota + 1
-	// Refused means that the member does not let the gateway ask for the caller.
+	// Refused means that the member does not let the gateway ask on the caller'p behalf. It allows nothing.
 	Refused
-	// Undecided means that an authorizer of the member failed.
+	// Undecided means that one of the member'p authorizers failed.
 	Undecided
-	// Unenumerated means that further namespaces may allow something, and their names are not known.
+	// Unenumerated means that further namespaces may allow something, but their names are not known.
 	Unenumerated
-	// Unfinished means that there was no time to review all namespaces.
+	// Unfinished means that some namespaces have yet to be reviewed.
 	Unfinished
 )
 
-// causeOf needs Unknown in the order of names.
-func (s *Permissions) causeOf(cluster string) Cause {
-	if i, found := slices.BinarySearchFunc(s.Unknown, cluster, func(u Unknown, name string) int { return strings.Compare(u.Cluster.Name, name) }); found {
-		return s.Unknown[i].Cause
+// causeOf returns the Cause of a cluster, or zero. Unknown must be sorted by name.
+func (p *Permissions) causeOf(cluster string) Cause {
+	if i, found := slices.BinarySearchFunc(p.Unknown, cluster, func(u Unknown, name string) int { return strings.Compare(u.Cluster.Name, name) }); found {
+		return p.Unknown[i].Cause
 	}
 	return 0
 }
 
-// Everything reports whether the Permissions leaves nothing out.
-func (s *Permissions) Everything() bool { return s.stored && len(s.grants) == 0 }
+// Everything reports whether the caller acts as the stored credential in every cluster, so that no object needs filtering.
+func (p *Permissions) Everything() bool { return p.stored && len(p.grants) == 0 }
 
-// Nothing reports whether the Permissions allows nothing in any cluster that was asked about.
-func (s *Permissions) Nothing() bool { return s.allowed == 0 && !s.Everything() }
+// Nothing reports whether no cluster allows anything.
+func (p *Permissions) Nothing() bool { return p.allowing == 0 && !p.Everything() }
 
 // Grant returns what one cluster allows.
-func (s *Permissions) Grant(cluster *store.Cluster) Grant {
-	if grant, ok := s.grants[cluster]; ok {
+func (p *Permissions) Grant(cluster *store.Cluster) Grant {
+	if grant, ok := p.grants[cluster]; ok {
 		return grant
 	}
-	return Grant{All: s.stored}
+	return Grant{All: p.stored}
 }
 
 // Reaches reports whether a cluster allows anything.
-func (s *Permissions) Reaches(cluster *store.Cluster) bool { return !s.Grant(cluster).empty() }
+func (p *Permissions) Reaches(cluster *store.Cluster) bool { return !p.Grant(cluster).empty() }
 
-// Allows reports whether an object that the question is about may be shown.
-func (s *Permissions) Allows(e *store.Entry) bool {
-	grant := s.Grant(e.Cluster)
+// Allows reports whether an object may be shown. The object must be one that the Attributes select.
+func (p *Permissions) Allows(e *store.Entry) bool {
+	grant := p.Grant(e.Cluster)
 	if grant.All {
 		return true
 	}
@@ -89,12 +116,12 @@ func (s *Permissions) Allows(e *store.Entry) bool {
 }
 
 // Namespaces returns all namespaces in which something is allowed, or nil if that may be any.
-func (s *Permissions) Namespaces() (namespaces []string) {
-	if s.stored {
+func (p *Permissions) Namespaces() (namespaces []string) {
+	if p.stored {
 		return nil
 	}
 	var last []string
-	for _, grant := range s.grants {
+	for _, grant := range p.grants {
 		if grant.All {
 			return nil
 		}
@@ -106,15 +133,17 @@ func (s *Permissions) Namespaces() (namespaces []string) {
 	return slices.Compact(namespaces)
 }
 
-// Stale reports whether asking again may give another Permissions. It turns true before the clock
-// ticks for a change, so a version that was read while it was false is from before the change.
-func (s *Permissions) Stale() bool { return isClosed(s.changed) || isClosed(s.members) }
+// Stale reports whether asking again may give other Permissions. It turns true before the cache'p clock
+// issues the version of a change. So if a request reads a version and then finds Stale false, that
+// version is earlier than the next Since.
+func (p *Permissions) Stale() bool { return isClosed(p.changed) || isClosed(p.membersChanged) }
 
-// Changed is closed when an answer behind the Permissions changes. Stale can turn true without that.
-func (s *Permissions) Changed() <-chan struct{} { return s.changed }
+// Changed returns a channel that is closed when a member'p decision changes. Stale also turns true
+// when a member is added, removed or changes its state, which does not close this channel.
+func (p *Permissions) Changed() <-chan struct{} { return p.changed }
 
-// actsAsStored is the one place that exempts a caller from a member's review: its requests go as
-// the stored credential, which is also who filled the cache.
+// actsAsStored reports whether a caller needs no review in a member. That is so if its requests go
+// there as the stored credential, which also fills the cache.
 func actsAsStored(state *member.State, caller user.Info) bool {
 	if state.Conn == nil {
 		return member.IsAdministrator(caller) && state.Cluster.Spec.ImpersonatorSecretRef == nil &&

@@ -22,15 +22,16 @@ import (
 )
 
 const (
-	// rbacPause is the pace at which changes of RBAC and of its feeds are taken in.
+	// rbacPause is how often the RBAC events and sync states are read from the cache.
 	rbacPause = 50 * time.Millisecond
-	// firstListWait is how long a round waits for a first list that would tell it the namespaces.
+	// firstListWait is how long an evaluation waits for a first list of bindings or namespaces.
 	firstListWait = 3 * time.Second
 	reopenPause   = 5 * time.Second
 )
 
-// rbac follows the members' roles and bindings in the cache, while any caller is being reviewed.
-type rbac struct {
+// rbacWatcher indexes the members' roles and bindings. It keeps the four RBAC types cached for as long
+// as the Checker holds any decision.
+type rbacWatcher struct {
 	cache  *cache.Cache
 	memory time.Duration // how long a change is remembered
 	needed atomic.Bool
@@ -45,41 +46,44 @@ type rbac struct {
 }
 
 type clusterRBAC struct {
-	*bindings
-	// watchedSince is when all four feeds became true; zero while they are not.
+	*bindingIndex
+	// watchedSince is when all four types became synced. It is zero while any is not.
 	watchedSince time.Time
-	// syncing means that no feed has failed, but a first list is still to come.
+	// syncing means that no type has failed, but a first list is still to come.
 	syncing bool
 	// loaded means that the first lists are in. Until then an event is no sign of a change.
 	loaded bool
 }
 
-func newRBAC(c *cache.Cache, memory time.Duration) *rbac {
-	return &rbac{cache: c, memory: memory, wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), updated: make(chan struct{})}
+func newRBACWatcher(c *cache.Cache, memory time.Duration) *rbacWatcher {
+	return &rbacWatcher{cache: c, memory: memory, wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), updated: make(chan struct{})}
 }
 
-func (r *rbac) need(needed bool) {
+func (r *rbacWatcher) setNeeded(needed bool) {
 	if r.needed.Swap(needed) != needed && needed {
 		signal(r.wake)
 	}
 }
 
-// lastChange returns since when a cluster's RBAC has been watched without a break, or zero, and
-// when it last changed for any of the subjects.
-func (r *rbac) lastChange(cluster *store.Cluster, subjects []subject) (watchedSince, touched time.Time) {
+// lastChange returns since when a cluster's RBAC has been watched without a break, and when it last
+// changed for any of the subjects. Either can be zero.
+func (r *rbacWatcher) lastChange(cluster *store.Cluster, subjects []subject) (watchedSince, changedAt time.Time) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if c := r.clusters[cluster]; c != nil {
 		watchedSince = c.watchedSince
 		for _, s := range subjects {
-			touched = latest(touched, c.touched[s])
+			if at := c.changedAt[s]; at.After(changedAt) {
+				changedAt = at
+			}
 		}
 	}
-	return watchedSince, touched
+	return watchedSince, changedAt
 }
 
-// boundNamespaces returns the namespaces in which a member has a RoleBinding for the subjects, if its RBAC is watched.
-func (r *rbac) boundNamespaces(ctx context.Context, m *cache.Member, subjects []subject) (namespaces []string, watched bool) {
+// boundNamespaces returns the namespaces in which a member has a RoleBinding for any of the subjects. It
+// waits briefly for the first lists, and returns false if the member's RBAC is not watched.
+func (r *rbacWatcher) boundNamespaces(ctx context.Context, m *cache.Member, subjects []subject) (namespaces []string, watched bool) {
 	ctx, cancel := context.WithTimeout(ctx, firstListWait)
 	defer cancel()
 	for {
@@ -105,13 +109,14 @@ func (r *rbac) boundNamespaces(ctx context.Context, m *cache.Member, subjects []
 	}
 }
 
-// allNamespaces returns the member's namespaces, or else those in which it is known to have the type.
-func (r *rbac) allNamespaces(ctx context.Context, m *cache.Member, of member.Resource) (namespaces []string, complete bool) {
+// allNamespaces returns a member's namespaces. If they cannot be listed, it returns those in which the
+// cache holds objects of a resource. The result is complete if no other namespace has such objects.
+func (r *rbacWatcher) allNamespaces(ctx context.Context, m *cache.Member, of member.Resource) (namespaces []string, complete bool) {
 	ctx, cancel := context.WithTimeout(ctx, firstListWait)
 	defer cancel()
 	if lease, err := r.cache.Open(watchable(corev1.SchemeGroupVersion.WithResource("namespaces"), "Namespace", false), ""); err == nil {
 		defer lease.Release()
-		lease.Await(ctx, func(cluster *store.Cluster) bool { return cluster == m.Cluster }, "")
+		lease.AwaitSync(ctx, time.Now().Add(cache.FirstWait), func(cluster *store.Cluster) bool { return cluster == m.Cluster }, "")
 		complete = lease.Status(m, "").State == fleet.Synced
 		for _, e := range lease.Store.Entries(m.Cluster) {
 			namespaces = append(namespaces, e.Name())
@@ -124,11 +129,11 @@ func (r *rbac) allNamespaces(ctx context.Context, m *cache.Member, of member.Res
 	return namespaces, complete
 }
 
-func (r *rbac) run(ctx context.Context) {
+func (r *rbacWatcher) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		var retry <-chan time.Time
 		if r.needed.Load() {
-			err := r.follow(ctx)
+			err := r.watch(ctx)
 			r.update(func() { r.clusters, r.failed = nil, err != nil })
 			if err != nil {
 				klog.FromContext(ctx).Error(err, "Cannot follow the members' RBAC, so rights are reviewed on a timer")
@@ -143,25 +148,24 @@ func (r *rbac) run(ctx context.Context) {
 	}
 }
 
-func (r *rbac) update(change func()) {
+func (r *rbacWatcher) update(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change()
-	close(r.updated)
-	r.updated = make(chan struct{})
+	broadcast(&r.updated)
 }
 
-// rbacFeed is one of the four RBAC types.
-type rbacFeed struct {
+// rbacType reads the events of one of the four RBAC types from the cache.
+type rbacType struct {
 	cache.Lease
 	watcher *store.Watcher
-	binds   bool
-	changed <-chan struct{}
+	binds   bool            // whether the type is a kind of binding, and not of role
+	changed <-chan struct{} // closed when the sync state of any member changes
 }
 
-// follow keeps the bindings up to date for as long as they are needed.
-func (r *rbac) follow(ctx context.Context) error {
-	var feeds []*rbacFeed
+// watch keeps the indexes up to date for as long as they are needed.
+func (r *rbacWatcher) watch(ctx context.Context) error {
+	var types []*rbacType
 	for _, kind := range []struct {
 		resource, kind    string
 		namespaced, binds bool
@@ -175,29 +179,30 @@ func (r *rbac) follow(ctx context.Context) error {
 		}
 		defer lease.Release()
 		snap := lease.Store.Snapshot(store.Selection{})
-		f := &rbacFeed{Lease: lease, binds: kind.binds}
-		if f.watcher, err = lease.Store.Watch(snap.Version, store.Interest{}); err != nil {
+		t := &rbacType{Lease: lease, binds: kind.binds}
+		if t.watcher, err = lease.Store.Watch(snap.Version, store.Interest{}); err != nil {
 			return err
 		}
-		defer f.watcher.Close()
-		if feeds = append(feeds, f); f.binds {
+		defer t.watcher.Close()
+		types = append(types, t)
+		if t.binds {
 			var u object.Unpacked
 			for e := range snap.After("") {
-				r.apply(f, store.Event{Cur: e}, &u)
+				r.apply(t, store.Event{Cur: e}, &u)
 			}
 		}
 	}
 	tick := time.NewTicker(rbacPause)
 	defer tick.Stop()
-	for roster, pruned := (*cache.MemberList)(nil), time.Now(); r.needed.Load(); {
+	for members, pruned := (*cache.MemberList)(nil), time.Now(); r.needed.Load(); {
 		// States are read before the events and published after, so that the bindings of a cluster
 		// that counts as watched hold its whole first list.
 		var states map[*store.Cluster]fleet.SyncState
-		if now := r.cache.Members(); now != roster || slices.ContainsFunc(feeds, func(f *rbacFeed) bool { return isClosed(f.changed) }) {
-			roster, states = now, readStates(now, feeds)
+		if now := r.cache.Members(); now != members || slices.ContainsFunc(types, func(t *rbacType) bool { return isClosed(t.changed) }) {
+			members, states = now, readStates(now, types)
 		}
-		for _, f := range feeds {
-			if err := r.drain(f); err != nil {
+		for _, t := range types {
+			if err := r.drain(t); err != nil {
 				return err
 			}
 		}
@@ -209,7 +214,7 @@ func (r *rbac) follow(ctx context.Context) error {
 			return nil
 		case now := <-tick.C:
 			if now.Sub(pruned) > time.Minute {
-				pruned, roster = now, nil // publishing again drops what removed clusters left
+				pruned, members = now, nil // publishing again drops what removed clusters left
 				r.prune(now.Add(-r.memory))
 			}
 		}
@@ -217,16 +222,16 @@ func (r *rbac) follow(ctx context.Context) error {
 	return nil
 }
 
-// readStates sums the four feeds of each member up as Synced, Syncing or Unsynced.
-func readStates(roster *cache.MemberList, feeds []*rbacFeed) map[*store.Cluster]fleet.SyncState {
-	for _, f := range feeds {
-		_, f.changed = f.Gaps(func(*store.Cluster) bool { return false }, "")
+// readStates returns for each member whether its four types together are Synced, Syncing or Unsynced.
+func readStates(members *cache.MemberList, types []*rbacType) map[*store.Cluster]fleet.SyncState {
+	for _, t := range types {
+		_, t.changed = t.Gaps(func(*store.Cluster) bool { return false }, "")
 	}
-	states := make(map[*store.Cluster]fleet.SyncState, len(roster.Items))
-	for _, m := range roster.Items {
+	states := make(map[*store.Cluster]fleet.SyncState, len(members.Items))
+	for _, m := range members.Items {
 		sum := fleet.Synced
-		for _, f := range feeds {
-			if state := f.Status(m, "").State; state == fleet.Syncing {
+		for _, t := range types {
+			if state := t.Status(m, "").State; state == fleet.Syncing {
 				sum = state
 			} else if state != fleet.Synced {
 				sum = fleet.Unsynced
@@ -238,16 +243,18 @@ func readStates(roster *cache.MemberList, feeds []*rbacFeed) map[*store.Cluster]
 	return states
 }
 
-func (r *rbac) publish(states map[*store.Cluster]fleet.SyncState) {
-	roster := r.cache.Members()
+// publish records the states of the members, and drops the indexes of removed ones.
+func (r *rbacWatcher) publish(states map[*store.Cluster]fleet.SyncState) {
+	members := r.cache.Members()
 	r.update(func() {
 		maps.DeleteFunc(r.clusters, func(cluster *store.Cluster, _ *clusterRBAC) bool {
-			m := roster.Get(cluster.Name)
+			m := members.Get(cluster.Name)
 			return m == nil || m.Cluster != cluster
 		})
 		for cluster, state := range states {
 			c := r.clusterLocked(cluster)
-			if c.syncing = state == fleet.Syncing; state != fleet.Synced {
+			c.syncing = state == fleet.Syncing
+			if state != fleet.Synced {
 				c.watchedSince = time.Time{}
 			} else if c.watchedSince.IsZero() {
 				c.watchedSince, c.loaded = time.Now(), true
@@ -256,22 +263,22 @@ func (r *rbac) publish(states map[*store.Cluster]fleet.SyncState) {
 	})
 }
 
-func (r *rbac) clusterLocked(cluster *store.Cluster) *clusterRBAC {
+func (r *rbacWatcher) clusterLocked(cluster *store.Cluster) *clusterRBAC {
 	if r.clusters == nil {
 		r.clusters = map[*store.Cluster]*clusterRBAC{}
 	}
 	if r.clusters[cluster] == nil {
-		r.clusters[cluster] = &clusterRBAC{bindings: newBindings(), syncing: true}
+		r.clusters[cluster] = &clusterRBAC{bindingIndex: newBindingIndex(), syncing: true}
 	}
 	return r.clusters[cluster]
 }
 
-func (r *rbac) drain(f *rbacFeed) error {
+func (r *rbacWatcher) drain(t *rbacType) error {
 	var u object.Unpacked
 	for {
-		events, _, more, err := f.watcher.Read(nil)
+		events, _, more, err := t.watcher.Read(nil)
 		for _, event := range events {
-			r.apply(f, event, &u)
+			r.apply(t, event, &u)
 		}
 		if len(events) > 0 {
 			signal(r.changed)
@@ -282,9 +289,9 @@ func (r *rbac) drain(f *rbacFeed) error {
 	}
 }
 
-func (r *rbac) apply(f *rbacFeed, event store.Event, u *object.Unpacked) {
+func (r *rbacWatcher) apply(t *rbacType, event store.Event, u *object.Unpacked) {
 	var before, after binding
-	if f.binds {
+	if t.binds {
 		before, after = readBinding(event.Prev, u), readBinding(event.Cur, u)
 	}
 	r.mu.Lock()
@@ -295,19 +302,19 @@ func (r *rbac) apply(f *rbacFeed, event store.Event, u *object.Unpacked) {
 	if c.loaded {
 		now = time.Now()
 	}
-	if f.binds {
+	if t.binds {
 		c.count(before, -1, now)
 		c.count(after, 1, now)
 	} else {
-		c.touchRole(role{e.Namespace(), e.Name()}, now)
+		c.roleChanged(role{e.Namespace(), e.Name()}, now)
 	}
 }
 
-func (r *rbac) prune(cutoff time.Time) {
+func (r *rbacWatcher) prune(cutoff time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, c := range r.clusters {
-		maps.DeleteFunc(c.touched, func(_ subject, at time.Time) bool { return at.Before(cutoff) })
+		maps.DeleteFunc(c.changedAt, func(_ subject, at time.Time) bool { return at.Before(cutoff) })
 	}
 }
 

@@ -1,14 +1,10 @@
 package access
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -24,22 +20,22 @@ import (
 )
 
 const (
-	// maxReviews bounds the reviews that one member has under way, and maxRoundReviews those of one
-	// question, so that a caller with many namespaces leaves room for others.
-	maxReviews, maxRoundReviews = 32, 8
-	// maxRounds bounds the questions that wait for one member. Further ones get no answer.
-	maxRounds      = 2048
+	// maxReviews bounds the reviews that one member has under way. maxEvaluationReviews bounds those of
+	// one evaluation, so that a caller with many namespaces leaves room for others.
+	maxReviews, maxEvaluationReviews = 32, 8
+	// maxEvaluations bounds the evaluations under way for one member. Past it, requests get no new decision.
+	maxEvaluations = 2048
 	reviewTimeout  = 10 * time.Second
-	roundTimeout   = time.Minute
 	maxReviewBytes = 4 << 20
-	// A member that was slow is not waited for during this time, unless it answers quickly again.
-	slowMemory = time.Minute
-	// A member that could not be reached counts as such for this long, which outlasts a retry.
-	silentMemory = 5 * time.Second
+	// slowFor is how long requests do not wait for a member that was slow, unless it answers quickly again.
+	slowFor = time.Minute
+	// unreachableFor is how long a member counts as unreachable after a review did not reach it. It is
+	// longer than retryPause, so that the grace holds between attempts.
+	unreachableFor = 5 * time.Second
 )
 
 // Review posts a self review of the group authorization.k8s.io to a member as a caller, and decodes
-// the reply. The member so judges exactly the identity that the caller's forwarded requests have.
+// the reply. The member therefore authorizes exactly the identity that the caller's forwarded requests have.
 func Review[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjectRulesReview](
 	ctx context.Context, conn *member.Conn, caller user.Info, resource string, review *T,
 ) (*T, error) {
@@ -47,57 +43,31 @@ func Review[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubj
 	if err != nil {
 		return nil, err
 	}
-	req := &http.Request{
-		Method: http.MethodPost, URL: &url.URL{Path: "/apis/" + authorizationv1.SchemeGroupVersion.String() + "/" + resource},
-		Header: http.Header{"Accept": {"application/json"}, "Content-Type": {"application/json"}},
-		Body:   io.NopCloser(bytes.NewReader(text)), ContentLength: int64(len(text)),
-	}
-	body, err := conn.AsBody(caller, req.WithContext(ctx))
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = body.Close() }()
+	request := member.Request{Caller: caller, Verb: "create", Resource: authorizationv1.SchemeGroupVersion.WithResource(resource), Body: text}
 	reply := new(T)
-	if text, err = io.ReadAll(io.LimitReader(body, maxReviewBytes)); err == nil {
-		err = json.Unmarshal(text, reply)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read the reply to a review: %w", err)
+	if err := conn.ReadJSON(ctx, request, maxReviewBytes, reply); err != nil {
+		return nil, err
 	}
 	return reply, nil
 }
 
-// reviewer sends the access reviews of one connection, and knows how the member takes them.
+// reviewer sends the access reviews of one connection, and remembers whether the member was slow or unreachable.
 type reviewer struct {
-	conn                   *member.Conn
-	slots                  chan struct{}
-	rounds                 atomic.Int32
-	slowUntil, silentUntil atomic.Pointer[time.Time]
+	conn                        *member.Conn
+	slots                       chan struct{}
+	evaluations                 atomic.Int32
+	slowUntil, unreachableUntil atomic.Pointer[time.Time]
 }
-
-func newReviewer(conn *member.Conn) *reviewer {
-	return &reviewer{conn: conn, slots: make(chan struct{}, maxReviews)}
-}
-
-func (r *reviewer) admit() bool {
-	if r.rounds.Add(1) > maxRounds {
-		r.leave()
-		return false
-	}
-	return true
-}
-
-func (r *reviewer) leave() { r.rounds.Add(-1) }
 
 func (r *reviewer) isSlow(now time.Time) bool {
 	until := r.slowUntil.Load()
 	return until != nil && now.Before(*until)
 }
 
-// isSilent reports whether reviews do not reach the member. Waiting at the gateway's own limits does
+// isUnreachable reports whether reviews do not reach the member. Waiting at the gateway's own limits does
 // not count, or a caller could stretch a right to the whole grace by flooding them.
-func (r *reviewer) isSilent(now time.Time) bool {
-	until := r.silentUntil.Load()
+func (r *reviewer) isUnreachable(now time.Time) bool {
+	until := r.unreachableUntil.Load()
 	return until != nil && now.Before(*until)
 }
 
@@ -116,10 +86,10 @@ func RefusesGateway(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot impersonate")
 }
 
-func (r *reviewer) review(ctx context.Context, caller user.Info, asked *authorizationv1.ResourceAttributes) (authorizationv1.SubjectAccessReviewStatus, error) {
+func (r *reviewer) review(ctx context.Context, caller user.Info, attrs *authorizationv1.ResourceAttributes) (authorizationv1.SubjectAccessReviewStatus, error) {
 	reply, err := send(ctx, r, caller, "selfsubjectaccessreviews", &authorizationv1.SelfSubjectAccessReview{
 		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"},
-		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: asked},
+		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attrs},
 	})
 	if err != nil {
 		return authorizationv1.SubjectAccessReviewStatus{}, err
@@ -127,7 +97,7 @@ func (r *reviewer) review(ctx context.Context, caller user.Info, asked *authoriz
 	return reply.Status, nil
 }
 
-// authorizers says what decides about a caller in a member.
+// authorizers says which kinds of authorizer decide about a caller in a member.
 type authorizers int8
 
 const (
@@ -136,8 +106,9 @@ const (
 	beyondRBAC
 )
 
-// authorizersFor asks for the caller's rules. A webhook makes them incomplete in every namespace, and
-// the Node authorizer does so only for a node. A member that will not list them may have anything.
+// authorizersFor tells a member's authorizers by whether it lists the caller's rules completely. A webhook
+// makes the list incomplete in every namespace, and the Node authorizer does so for a node. A member that
+// refuses to list rules may have any authorizer.
 func (r *reviewer) authorizersFor(ctx context.Context, caller user.Info) (authorizers, error) {
 	reply, err := send(ctx, r, caller, "selfsubjectrulesreviews", &authorizationv1.SelfSubjectRulesReview{
 		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectRulesReview"},
@@ -152,7 +123,8 @@ func (r *reviewer) authorizersFor(ctx context.Context, caller user.Info) (author
 	return beyondRBAC, nil
 }
 
-// send posts a review in its turn, and notes how the member takes it.
+// send waits for a free slot and posts a review. A member that takes longer than cache.FirstWait is
+// marked as slow, and as unreachable until it replies.
 func send[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjectRulesReview](
 	ctx context.Context, r *reviewer, caller user.Info, resource string, review *T,
 ) (*T, error) {
@@ -165,17 +137,18 @@ func send[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjec
 	attempt, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	overdue := time.AfterFunc(cache.FirstWait, func() {
-		r.slowUntil.Store(new(time.Now().Add(slowMemory)))
-		r.silentUntil.Store(new(time.Now().Add(reviewTimeout)))
+		r.slowUntil.Store(new(time.Now().Add(slowFor)))
+		r.unreachableUntil.Store(new(time.Now().Add(reviewTimeout)))
 	})
 	reply, err := Review(attempt, r.conn, caller, resource, review)
 	prompt := overdue.Stop()
 	switch {
 	case ctx.Err() != nil:
 	case unreached(err):
-		r.silentUntil.Store(new(time.Now().Add(silentMemory)))
+		r.unreachableUntil.Store(new(time.Now().Add(unreachableFor)))
 	default:
-		if r.silentUntil.Store(nil); prompt {
+		r.unreachableUntil.Store(nil)
+		if prompt {
 			r.slowUntil.Store(nil)
 		}
 	}
