@@ -68,6 +68,9 @@ type memberEntry struct {
 	confirmed time.Time
 	running   *evaluation // nil if none is under way
 	retry     time.Time   // no evaluation starts until after this
+	// errorReply means that the last evaluation failed although the member replied. Such a member does not
+	// count as unreachable just because its next reply is overdue.
+	errorReply bool
 	// watched means that evaluations must cover the verb Watch too.
 	watched bool
 	// beyondRBAC is kept from the last decision that asked about the authorizers.
@@ -260,7 +263,7 @@ func (s *decisionSet) refreshLocked(m *cache.Member, state *member.State, e *mem
 
 	down, predatesChange := state.Health.Down(), asked.Before(changedAt)
 	ttl := shortTTL
-	if !predatesChange && (down || e.reviewer.isUnreachable(now)) {
+	if !predatesChange && (down || e.reviewer.isUnreachable(now) && !e.errorReply) {
 		ttl = max(ttl, s.checker.opts.Grace)
 	}
 	valid = !asked.IsZero() && now.Sub(e.confirmed) < ttl
@@ -309,7 +312,7 @@ func (s *decisionSet) evaluateLocked(m *cache.Member, e *memberEntry, valid bool
 		if e.running != ev {
 			return // the member has gone, has another connection, or is no longer allowed by the hub
 		}
-		e.running = nil
+		e.running, e.errorReply = nil, statusCode(err) != 0 && !unreached(err)
 		if err != nil {
 			e.retry = time.Now().Add(retryPause)
 			return

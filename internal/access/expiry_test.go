@@ -235,3 +235,15 @@ func TestAStartingMembersRefusalsDoNotEndTheGrace(t *testing.T) {
 		f.expect(listPods("a"), "east=-!Unanswered west=-")
 	})
 }
+
+func TestAMemberThatIsSlowWithItsErrorsGetsNoGrace(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.set(func(s *script) { s.forbidden = []string{"roles"} })
+		f.east.bind("all", rule{})
+		f.settle(listPods("a"))
+		f.east.unbind("all")
+		f.east.set(func(s *script) { s.code, s.latency = http.StatusInternalServerError, 3*time.Second })
+		f.becomes(listPods("a"), "east=-!Unanswered west=-", 10*time.Second)
+		f.holds(listPods("a"), "east=-!Unanswered west=-", 20*time.Second)
+	})
+}
