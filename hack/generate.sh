@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Rewrites the zz_generated files and docs/commands.md. Run it after changing a type under api/.
+# Rewrites the zz_generated files and docs/reference/commands.md. Run it after changing a type under api/.
 # After changing only a command or a flag, "hack/generate.sh commands" is enough.
 set -euo pipefail
 cd "$(dirname "$0")/.."

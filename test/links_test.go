@@ -14,35 +14,17 @@ import (
 
 func TestLinksResolve(t *testing.T) {
 	tree := os.DirFS("..")
-	pages := 0
-	for _, root := range []string{"README.md", "docs", "examples"} {
-		err := fs.WalkDir(tree, root, func(page string, _ fs.DirEntry, err error) error {
-			if err != nil || path.Ext(page) != ".md" {
-				return err
-			}
-			pages++
-			for _, link := range brokenLinks(t, tree, page) {
-				t.Errorf("%s links to %s, which does not exist", page, link)
-			}
-			return nil
-		})
-		if err != nil {
-			t.Fatal(err)
+	for _, page := range pages(t, tree, "README.md", "CHANGELOG.md", "docs", "examples") {
+		for _, link := range brokenLinks(t, tree, page) {
+			t.Errorf("%s links to %s, which does not exist", page, link)
 		}
-	}
-	if pages < 2 {
-		t.Errorf("only %d pages were found", pages)
 	}
 }
 
 func TestLinksOfTheREADMEReachEveryPage(t *testing.T) {
 	tree := os.DirFS("..")
-	pages, err := fs.Glob(tree, "docs/*.md")
-	if err != nil || len(pages) == 0 {
-		t.Fatalf("found %d pages: %v", len(pages), err)
-	}
 	listed := links(prose(t, tree, "README.md"))
-	for _, page := range pages {
+	for _, page := range pages(t, tree, "docs") {
 		if !slices.Contains(listed, page) {
 			t.Errorf("the README's table lacks %s", page)
 		}
@@ -60,6 +42,26 @@ func TestLinksThatAreBrokenAreFound(t *testing.T) {
 	if got := brokenLinks(t, tree, "docs/a.md"); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+// pages returns the Markdown files at or below the roots. It fails the test if there are none.
+func pages(t *testing.T, tree fs.FS, roots ...string) (found []string) {
+	t.Helper()
+	for _, root := range roots {
+		err := fs.WalkDir(tree, root, func(name string, _ fs.DirEntry, err error) error {
+			if path.Ext(name) == ".md" {
+				found = append(found, name)
+			}
+			return err
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	if len(found) == 0 {
+		t.Fatalf("%v has no pages", roots)
+	}
+	return found
 }
 
 // brokenLinks returns the relative links of a page whose file or heading is missing.

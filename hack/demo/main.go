@@ -1,111 +1,22 @@
-// Command demo runs three real API servers with sample workloads, and a gateway before them.
+// Command demo runs a sample fleet and a gateway until it is interrupted.
 package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 
-	"github.com/fleetgate/fleetgate/test/fleettest"
+	"github.com/fleetgate/fleetgate/hack/demo/sample"
 )
 
-// cluster is one member of the demo, and how it differs from the others.
-type cluster struct {
-	name, env string
-	// webImage and webReplicas describe the Deployment shop/web.
-	webImage    string
-	webReplicas int32
-	// crashing makes the database's pod fail.
-	crashing bool
-}
-
-const suggestions = `
-The fleet is up. In another terminal:
-
-  export KUBECONFIG=%s
-  alias kubectl=%s fleetgate=%s
-
-  kubectl get pods -A                                    # all clusters as one
-  kubectl -n shop get deployments -o wide                # west runs a newer image
-  kubectl -n shop get pods -l cluster.fleetgate.dev/env=prod
-  kubectl -n shop describe pod db-0@west
-  kubectl -n shop get pods --watch                       # and, meanwhile:
-  kubectl --context west -n shop delete pod db-0         # one cluster, passed through
-  kubectl get clusters --show-labels
-  fleetgate search pods -A --count-by spec.containers.image
-  fleetgate diff configmap/settings -n shop              # west differs
-  fleetgate status
-
-The API servers are real, but no kubelet runs: the pods' states are sample data.
-Ctrl-C stops everything and removes its files.
-`
-
 func main() {
-	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "demo:", err)
-		os.Exit(1)
-	}
-}
-
-func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	err := serve(ctx, []cluster{
-		{name: "east", env: "prod", webImage: "nginx:1.27", webReplicas: 3},
-		{name: "north", env: "prod", webImage: "nginx:1.27", webReplicas: 2},
-		{name: "west", env: "staging", webImage: "nginx:1.28", webReplicas: 1, crashing: true},
-	})
-	if ctx.Err() != nil {
-		return nil // an interrupted start is no failure
-	}
-	return err
-}
-
-// serve runs the demo until ctx ends.
-func serve(ctx context.Context, clusters []cluster) error {
-	var names []string
-	for _, c := range clusters {
-		names = append(names, c.name)
-	}
-	fmt.Printf("Starting the API servers %v. The first run installs kube-apiserver and kubectl if they are missing.\n", names)
-	fleet, err := fleettest.Start(ctx, names...)
-	if err != nil {
-		return err
-	}
-	defer fleet.Close()
-	for _, c := range clusters {
-		if err := addWorkloads(ctx, fleet.Member(c.name).Client, c); err != nil {
-			return fmt.Errorf("add workloads to %s: %w", c.name, err)
-		}
-	}
-
-	fmt.Println("Starting the gateway.")
-	gateway, err := fleet.StartGateway(ctx, fleettest.GatewayOptions{Members: fleet.Contexts()})
-	if err != nil {
-		return err
-	}
-	if err := gateway.AwaitClusters(ctx, names...); err != nil {
-		return err
-	}
-	for _, c := range clusters {
-		if err := gateway.LabelCluster(ctx, c.name, "env", c.env); err != nil {
-			return fmt.Errorf("label %s: %w", c.name, err)
-		}
-	}
-	binary, err := fleet.Binary(ctx)
-	if err != nil {
-		return err
-	}
-	fmt.Printf(suggestions, gateway.Kubeconfig(), fleet.Programs.Kubectl, binary)
-
-	select {
-	case <-ctx.Done():
-		fmt.Println("\nStopping.")
-		return nil
-	case <-gateway.Exited():
-		return errors.New("the gateway ended:\n" + gateway.LogTail())
+	// An interrupted start is no failure.
+	if err := sample.Run(ctx, os.Stdout); err != nil && ctx.Err() == nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
 	}
 }

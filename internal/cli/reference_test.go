@@ -2,7 +2,9 @@ package cli
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -21,13 +23,13 @@ const referenceHead = `# Command reference
 
 <!-- Generated from the help texts in internal/cli by "hack/generate.sh commands". Do not edit. -->
 
-Flags of the Kubernetes libraries are only named here; ` + "`--help`" + ` describes them.
-` + "`fleetgate completion --help`" + ` tells how to set up completion in a shell.
+This page lists every command and flag. The flags that come from the Kubernetes libraries are only named here, and
+` + "`--help`" + ` describes them. To set up completion in your shell, see ` + "`fleetgate completion --help`" + `.
 `
 
-// TestCommandReference holds docs/commands.md to the help texts. With FLEETGATE_GENERATE=1 it rewrites the page first.
+// TestCommandReference holds docs/reference/commands.md to the help texts. With FLEETGATE_GENERATE=1 it rewrites the page first.
 func TestCommandReference(t *testing.T) {
-	const path, dataHome = "../../docs/commands.md", "/data-home"
+	const path, dataHome = "../../docs/reference/commands.md", "/data-home"
 	t.Setenv("XDG_DATA_HOME", dataHome) // the one default that depends on the machine
 	want := strings.ReplaceAll(renderReference(newRootCommand()), dataHome, "$XDG_DATA_HOME")
 	if os.Getenv("FLEETGATE_GENERATE") == "1" {
@@ -37,8 +39,58 @@ func TestCommandReference(t *testing.T) {
 	}
 	got, err := os.ReadFile(path)
 	if err != nil || string(got) != want {
-		t.Errorf("docs/commands.md does not match the help texts (read error: %v); run \"hack/generate.sh commands\"", err)
+		t.Errorf("docs/reference/commands.md does not match the help texts (read error: %v); run \"hack/generate.sh commands\"", err)
 	}
+}
+
+// TestManualNamesRealFlags looks up each flag that a page puts in backticks.
+func TestManualNamesRealFlags(t *testing.T) {
+	known := []string{"help", "all", "prune", "authorize-proxy-subpath"} // cobra's, kubectl's and KubeVela's
+	for _, cmd := range descendants(newRootCommand()) {
+		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) { known = append(known, f.Name) })
+	}
+	manual, named := os.DirFS("../../docs"), 0
+	err := fs.WalkDir(manual, ".", func(page string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(page, ".md") {
+			return err
+		}
+		text, err := fs.ReadFile(manual, page)
+		for _, match := range regexp.MustCompile("`--([a-z0-9-]+)").FindAllStringSubmatch(string(text), -1) {
+			named++
+			if !slices.Contains(known, match[1]) {
+				t.Errorf("docs/%s names --%s, which does not exist", page, match[1])
+			}
+		}
+		return err
+	})
+	if err != nil || named == 0 {
+		t.Fatalf("found %d flags: %v", named, err)
+	}
+}
+
+func TestManualExplainsEveryLimit(t *testing.T) {
+	page, err := os.ReadFile("../../docs/reference/limits.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	limits := visibleFlags(server.NewOptions().Flags().FlagSet("limits"))
+	if len(limits) == 0 {
+		t.Fatal("serve has no flags in the section \"limits\"")
+	}
+	names := libraryLimits()
+	for _, f := range limits {
+		names = append(names, f.Name)
+	}
+	for _, name := range names {
+		if !strings.Contains(string(page), "`--"+name+"`") {
+			t.Errorf("docs/reference/limits.md lacks --%s", name)
+		}
+	}
+}
+
+// libraryLimits returns the libraries' flags that the page on limits explains. The reference gives their defaults.
+func libraryLimits() []string {
+	return []string{"request-timeout", "http2-max-streams-per-connection", "max-requests-inflight", "max-mutating-requests-inflight"}
 }
 
 // reference is the page while it is written.
@@ -56,7 +108,7 @@ func renderReference(root *cobra.Command) string {
 	for _, cmd := range commands {
 		r.printf("| [`%s`](#%s) | %s |\n", cmd.CommandPath(), strings.ReplaceAll(cmd.CommandPath(), " ", "-"), cmd.Short)
 	}
-	r.printf("\n## Connection flags\n\nThese say [which gateway](operating.md#finding-the-gateway) a command talks to.\n")
+	r.printf("\n## Connection flags\n\nThese say [which gateway](gateway.md#how-commands-find-the-gateway) a command talks to.\n")
 	r.flags(visibleFlags(r.connection))
 	for _, cmd := range commands {
 		r.command(cmd)
@@ -100,7 +152,11 @@ func (r *reference) flags(flags []*pflag.Flag) {
 	var rows, names []string
 	for _, f := range flags {
 		if defines(r.library, f) {
-			names = append(names, "`--"+f.Name+"`")
+			name := "`--" + f.Name + "`"
+			if slices.Contains(libraryLimits(), f.Name) {
+				name += " (default `" + f.DefValue + "`)"
+			}
+			names = append(names, name)
 			continue
 		}
 		name, value := "`--"+f.Name+"`", ""
@@ -122,7 +178,7 @@ func (r *reference) flags(flags []*pflag.Flag) {
 }
 
 func libraryFlags() *pflag.FlagSet {
-	fs := pflag.NewFlagSet("", pflag.ContinueOnError)
+	all := pflag.NewFlagSet("", pflag.ContinueOnError)
 	for _, add := range []func(*pflag.FlagSet){
 		options.NewServerRunOptions().AddUniversalFlags,
 		options.NewSecureServingOptions().AddFlags,
@@ -138,9 +194,9 @@ func libraryFlags() *pflag.FlagSet {
 	} {
 		part := pflag.NewFlagSet("", pflag.ContinueOnError) // two parts may have a flag of the same name
 		add(part)
-		fs.AddFlagSet(part)
+		all.AddFlagSet(part)
 	}
-	return fs
+	return all
 }
 
 // defines reports whether fs has the flag, with the same help text.

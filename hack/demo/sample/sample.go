@@ -1,0 +1,96 @@
+// Package sample runs the demo: three real API servers with sample workloads, and a gateway in front of them.
+// Both "make demo" and the test of docs/getting-started.md call Run, so the page shows what a user gets.
+package sample
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/fleetgate/fleetgate/test/fleettest"
+)
+
+// cluster is one member of the demo, and how it differs from the others.
+type cluster struct {
+	name, env string
+	// webImage and webReplicas describe the Deployment shop/web.
+	webImage    string
+	webReplicas int32
+	// crashing makes the database's pod fail.
+	crashing bool
+}
+
+const suggestions = `
+The fleet is up. In another terminal:
+
+  export KUBECONFIG=%s
+  alias kubectl=%s fleetgate=%s
+
+  kubectl get pods -A                                    # all clusters as one
+  kubectl -n shop get deployments -o wide                # west runs a newer image
+  kubectl -n shop get pods -l cluster.fleetgate.dev/env=prod
+  kubectl -n shop describe pod db-0@west
+  kubectl -n shop get pods --watch                       # and, meanwhile:
+  kubectl --context west -n shop delete pod db-0         # one cluster, passed through
+  kubectl get clusters --show-labels
+  fleetgate search pods -A --count-by spec.containers.image
+  fleetgate diff configmap/settings -n shop              # west differs
+  fleetgate status
+
+docs/getting-started.md is a guided tour.
+The API servers are real, but no kubelet runs: the pods' states are sample data.
+Ctrl-C stops everything and removes its files.
+`
+
+// Run starts the servers on loopback, tells the user on out how to reach them, and serves until ctx ends.
+// When it returns, the servers have stopped and their files are gone.
+func Run(ctx context.Context, out io.Writer) error {
+	clusters := []cluster{
+		{name: "east", env: "prod", webImage: "nginx:1.27", webReplicas: 3},
+		{name: "north", env: "prod", webImage: "nginx:1.27", webReplicas: 2},
+		{name: "west", env: "staging", webImage: "nginx:1.28", webReplicas: 1, crashing: true},
+	}
+	var names []string
+	for _, c := range clusters {
+		names = append(names, c.name)
+	}
+	_, _ = fmt.Fprintf(out, "Starting the API servers %v. The first run installs kube-apiserver and kubectl if they are missing.\n", names)
+	fleet, err := fleettest.Start(ctx, names...)
+	if err != nil {
+		return err
+	}
+	defer fleet.Close()
+	for _, c := range clusters {
+		if err := addWorkloads(ctx, fleet.Member(c.name).Client, c); err != nil {
+			return fmt.Errorf("add workloads to %s: %w", c.name, err)
+		}
+	}
+
+	_, _ = fmt.Fprintln(out, "Starting the gateway.")
+	gateway, err := fleet.StartGateway(ctx, fleettest.GatewayOptions{Members: fleet.Contexts()})
+	if err != nil {
+		return err
+	}
+	if err := gateway.AwaitClusters(ctx, names...); err != nil {
+		return err
+	}
+	for _, c := range clusters {
+		if err := gateway.LabelCluster(ctx, c.name, "env", c.env); err != nil {
+			return fmt.Errorf("label %s: %w", c.name, err)
+		}
+	}
+	binary, err := fleet.Binary(ctx)
+	if err != nil {
+		return err
+	}
+	_, _ = fmt.Fprintf(out, suggestions, gateway.Kubeconfig(), fleet.Programs.Kubectl, binary)
+
+	select {
+	case <-ctx.Done():
+		_, _ = fmt.Fprintln(out, "\nStopping.")
+		return nil
+	case <-gateway.Exited():
+		return errors.New("the gateway ended:\n" + gateway.LogTail())
+	}
+}
