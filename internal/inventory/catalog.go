@@ -11,8 +11,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 )
 
-// view is what is known of the sources at one instant. Its maps are never modified.
-type view struct {
+// catalogState is what is known of the sources at one instant. Its maps are never modified.
+type catalogState struct {
 	entries   map[entryKey]source.Entry
 	addresses map[entryKey]string // of the entries
 	covered   map[entryKey]coveredEntry
@@ -26,14 +26,14 @@ type view struct {
 	findings   map[types.UID]*finding
 }
 
-// catalog holds the current view.
+// catalog collects what the sources publish, and what the controllers learn about it.
 type catalog struct {
 	mu        sync.Mutex // guards the rest
-	current   view
+	current   catalogState
 	published map[string][]source.Entry // by source, before merging
 }
 
-func (c *catalog) view() *view {
+func (c *catalog) state() *catalogState {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	v := c.current
@@ -64,16 +64,16 @@ func (c *catalog) stopAwaiting(sourceName string) {
 	c.current.awaited = c.current.awaited.Clone().Delete(sourceName)
 }
 
-// recordRefused keeps the entries whose mirrors were refused, and reports whether that is news.
+// recordRefused keeps the entries whose mirrors were refused, and reports whether they have changed.
 func (c *catalog) recordRefused(refused sets.Set[entryKey]) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	news := !refused.Equal(c.current.refused)
+	changed := !refused.Equal(c.current.refused)
 	c.current.refused = refused
-	return news
+	return changed
 }
 
-// recordPlan keeps what a plan has learnt, and reports whether any finding is news.
+// recordPlan keeps what a plan has learnt, and reports whether any finding has changed.
 func (c *catalog) recordPlan(p *plan, s *snapshot) bool {
 	seen := make(map[types.UID]*marks, len(p.mirrors))
 	for uid, r := range p.mirrors {
@@ -82,7 +82,7 @@ func (c *catalog) recordPlan(p *plan, s *snapshot) bool {
 	findings, duplicates := p.findings(s)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	news := !maps.Equal(findings, c.current.findings)
+	changed := !maps.Equal(findings, c.current.findings)
 	c.current.seen, c.current.findings, c.current.duplicates = seen, findings, duplicates
-	return news
+	return changed
 }

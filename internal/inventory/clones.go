@@ -9,14 +9,15 @@ import "slices"
 // address has since been named a clone. That entry never led to the record's cluster.
 func (p *plan) dismissClonesThatStandIn() {
 	for _, r := range p.records {
-		c := p.claims[r.key]
+		c := p.candidates[r.key]
 		if r.Origin != "" && r.Address != r.OriginAddress && c != nil && c.entry.Config != nil && c.Clone != r.Clone && c.Address == r.Address {
 			r.key, r.Address, r.Origin, r.OriginAddress = r.namedAfter(), r.OriginAddress, "", ""
 		}
 	}
 }
 
-// cloneByAddress is for an entry that has the name of one clone and the address of another. It leads to the other.
+// cloneByAddress finds the entries that have the name of one clone and the address of another, and counts
+// them as the clone whose address they have.
 func (p *plan) cloneByAddress() {
 	if !slices.ContainsFunc(p.records, func(r *record) bool { return r.Clone != "" }) {
 		return
@@ -28,7 +29,7 @@ func (p *plan) cloneByAddress() {
 			known[cloneKey{r.UID, r.Clone}] = true
 		}
 	}
-	for _, c := range p.claims {
+	for _, c := range p.candidates {
 		here := at[c.Address]
 		if c.fixed != nil || slices.ContainsFunc(here, func(r *record) bool { return r.Clone == c.Clone || r.namedAfter() == c.key }) {
 			continue

@@ -22,8 +22,8 @@ import (
 // connector makes a member of each Cluster.
 type connector struct {
 	*Inventory
-	// impatient is set once mirrors are no longer waited for.
-	impatient atomic.Bool
+	// timedOut is set once mirrorTimeout has passed.
+	timedOut atomic.Bool
 
 	applied map[string]applied  // by cluster name
 	names   map[entryKey]string // of the last plan
@@ -51,6 +51,7 @@ type applied struct {
 	spec member.Spec
 }
 
+// pass makes a plan, and brings the set of members in line with it.
 func (c *connector) pass() {
 	s := c.snapshot()
 	p := c.plan(s, c.names)
@@ -60,13 +61,13 @@ func (c *connector) pass() {
 	for _, cluster := range s.clusters {
 		last := c.applied[cluster.Name]
 		if r := p.mirrors[cluster.UID]; r == nil {
-			members[cluster.Name] = c.applyRegistered(cluster, p.claims[registeredKey(cluster)], last)
-		} else if now := c.applyMirror(p, s.view, r, last); now.cluster != nil {
+			members[cluster.Name] = c.applyRegistered(cluster, p.candidates[registeredKey(cluster)], last)
+		} else if now := c.applyMirror(p, s.catalog, r, last); now.cluster != nil {
 			members[cluster.Name] = now
 		}
 	}
-	synced := !c.opts.Members.Synced() && len(s.view.awaited) == 0 && (mirrored(s.view, p) || c.impatient.Load())
-	c.nameLateEntries(p, s.view, members, synced)
+	synced := !c.opts.Members.Synced() && len(s.catalog.awaited) == 0 && (mirrored(s.catalog, p) || c.timedOut.Load())
+	c.nameLateEntries(p, s.catalog, members, synced)
 	for name := range c.applied {
 		if _, kept := members[name]; !kept {
 			c.opts.Members.Remove(name)
@@ -74,9 +75,10 @@ func (c *connector) pass() {
 	}
 	c.applied = members
 
-	c.uids.Follow(c.targets(p, s.view))
-	if c.catalog.recordPlan(p, s) {
-		c.reporting.Wake()
+	c.uids.SetTargets(c.targets(p, s.catalog))
+	changed := c.catalog.recordPlan(p, s)
+	if changed {
+		c.reporting.enqueue()
 	}
 	if synced {
 		c.opts.Members.MarkSynced()
@@ -84,7 +86,7 @@ func (c *connector) pass() {
 }
 
 // mirrored reports whether every cluster that can have a mirror has one, but for those that are slow to answer.
-func mirrored(v *view, p *plan) bool {
+func mirrored(v *catalogState, p *plan) bool {
 	return !slices.ContainsFunc(p.groups, func(g *group) bool {
 		c := g.primary
 		own := c.unmoved() && g.record == c.mirror
@@ -97,7 +99,7 @@ func mirrored(v *view, p *plan) bool {
 
 // nameLateEntries gives each entry that has missed the start a member without a connection or a
 // Cluster. Without one, answers about the fleet would pass for complete while it is being asked.
-func (c *connector) nameLateEntries(p *plan, v *view, members map[string]applied, starting bool) {
+func (c *connector) nameLateEntries(p *plan, v *catalogState, members map[string]applied, starting bool) {
 	late := sets.New[entryKey]()
 	for _, g := range p.groups {
 		key := g.primary.key
@@ -120,8 +122,8 @@ func (c *connector) nameLateEntries(p *plan, v *view, members map[string]applied
 }
 
 // targets returns all that must be asked which cluster it is. A member is asked over its own connection.
-func (c *connector) targets(p *plan, v *view) map[entryKey]identify.Target {
-	targets := make(map[entryKey]identify.Target, len(p.claims))
+func (c *connector) targets(p *plan, v *catalogState) map[entryKey]identify.Target {
+	targets := make(map[entryKey]identify.Target, len(p.candidates))
 	for key, entry := range v.entries {
 		if entry.Config != nil {
 			targets[key] = identify.Target{Address: v.addresses[key], Fingerprint: entry.Fingerprint, Config: entry.Config}
@@ -136,7 +138,7 @@ func (c *connector) targets(p *plan, v *view) map[entryKey]identify.Target {
 			target.Member = m
 			targets[a.entry] = target
 		} else if key := registeredKey(a.cluster); p.mirrors[a.cluster.UID] == nil {
-			targets[key] = identify.Target{Address: p.claims[key].Address, Fingerprint: a.spec.Fingerprint, Member: m}
+			targets[key] = identify.Target{Address: p.candidates[key].Address, Fingerprint: a.spec.Fingerprint, Member: m}
 		}
 	}
 	return targets
@@ -148,8 +150,8 @@ func (c *connector) apply(in inputs, spec member.Spec) applied {
 }
 
 // applyMirror gives a mirror its entry's connection only if that leads to the mirror's cluster.
-func (c *connector) applyMirror(p *plan, v *view, r *record, last applied) applied {
-	entry := p.claims[r.key]
+func (c *connector) applyMirror(p *plan, v *catalogState, r *record, last applied) applied {
+	entry := p.candidates[r.key]
 	if last.cluster != nil && last.cluster.UID != r.cluster.UID {
 		last = applied{}
 	}
@@ -164,8 +166,8 @@ func (c *connector) applyMirror(p *plan, v *view, r *record, last applied) appli
 			`remove one that "fleetgate cluster list --absent" shows, or raise --max-clusters`, c.opts.MaxAbsent))
 	case entry != nil && entry.isAt(r) && entry.awaited() && !entry.contradicts(r):
 		return c.applyEntry(r, entry, r.Unanswered, last)
-	case entry != nil && entry.isAt(r) && r.group == nil && (r.twinOf != nil || !entry.contradicts(r)):
-		return applied{} // it is a twin
+	case entry != nil && entry.isAt(r) && r.group == nil && (r.extraOf != nil || !entry.contradicts(r)):
+		return applied{} // it is a second mirror of a cluster that has one
 	case entry != nil && entry.isAt(r) && entry.contradicts(r),
 		entry != nil && !entry.isAt(r) && (last.cluster == nil || !entry.recent() && !entry.answered()):
 		// Its address leads to another cluster, or its entry has moved to where nothing has answered yet.
@@ -182,7 +184,7 @@ func (c *connector) applyMirror(p *plan, v *view, r *record, last applied) appli
 
 // applyEntry takes the whole connection from the entry, so that no edit of the Cluster can send
 // the source's credential elsewhere.
-func (c *connector) applyEntry(r *record, entry *claim, withheld bool, last applied) applied {
+func (c *connector) applyEntry(r *record, entry *candidate, withheld bool, last applied) applied {
 	now := inputs{cluster: r.cluster, entry: entry.key, fingerprint: entry.entry.Fingerprint, problem: entry.entry.Problem, withheld: withheld}
 	isPrimary := r.group != nil && r.group.primary == entry
 	if now.uid = r.UID; isPrimary && !r.group.undecided {
@@ -215,10 +217,10 @@ func (c *connector) applyUnusable(r *record, last applied, problem string) appli
 	return c.apply(inputs{cluster: r.cluster, problem: problem}, member.Spec{Cluster: r.cluster, Err: errors.New(problem)})
 }
 
-func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, claim *claim, last applied) applied {
-	now := inputs{cluster: cluster, uid: claim.expectedUID()}
-	if claim.answer.Outcome == identify.Hidden {
-		now.hidden = claim.answer.Fingerprint
+func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, candidate *candidate, last applied) applied {
+	now := inputs{cluster: cluster, uid: candidate.expectedUID()}
+	if candidate.answer.Outcome == identify.Hidden {
+		now.hidden = candidate.answer.Fingerprint
 	}
 	var err error
 	if now.secret, err = c.secret(cluster.Spec.SecretRef); err == nil {
@@ -230,7 +232,7 @@ func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, claim *cla
 	if now.same(last.inputs) {
 		return applied{now, last.spec}
 	}
-	spec := member.Spec{Cluster: cluster, ClusterUID: now.uid, Clone: claim.Clone != "", Err: err}
+	spec := member.Spec{Cluster: cluster, ClusterUID: now.uid, Clone: candidate.Clone != "", Err: err}
 	if err == nil {
 		spec.Err = c.configure(&spec, now)
 		spec.HidesUID = now.hidden != "" && now.hidden == spec.Fingerprint

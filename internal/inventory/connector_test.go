@@ -2,10 +2,10 @@ package inventory
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
@@ -20,13 +20,9 @@ func uidBehind(ctx context.Context, state *member.State) string {
 	if state.Conn == nil {
 		return ""
 	}
-	body, err := state.Conn.OwnBody(member.NewGet(ctx, "/api/v1/namespaces/default", nil, "application/json"))
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = body.Close() }()
 	var namespace metav1.PartialObjectMetadata
-	_ = json.NewDecoder(body).Decode(&namespace) // a closed connection has led nowhere
+	request := member.Request{AsGateway: true, Resource: corev1.SchemeGroupVersion.WithResource("namespaces"), Name: "default"}
+	_ = state.Conn.ReadJSON(ctx, request, 1<<20, &namespace) // a closed connection has led nowhere
 	return string(namespace.UID)
 }
 
@@ -168,7 +164,7 @@ func TestAMirrorOfFormat1ServesWithoutALeader(t *testing.T) {
 		r.create(meta, clusterv1alpha1.ClusterSpec{APIEndpoint: url + "/" + name})
 	}
 	r.patch("prod", `{"metadata": {"labels": {"is": "P"}}}`)
-	r.follower = true
+	r.standby = true
 	r.serve(entryAt("a", "prod", url+"/prod"), entryAt("a", "twin", url+"/twin"))
 	r.awaitLeadsTo("prod", url+"/prod", "P")
 	r.await("the twin to leave", func() bool { return len(r.members.List()) == 1 })

@@ -30,7 +30,7 @@ func listedDuplicates(s *snapshot) map[entryKey]duplicate {
 			listed[entryKey{d.Source, d.Entry}] = duplicate{c.UID, d.Address, d.Clone}
 		}
 	}
-	maps.Copy(listed, s.view.duplicates)
+	maps.Copy(listed, s.catalog.duplicates)
 	return listed
 }
 
@@ -47,7 +47,7 @@ func (f *finding) equal(other *finding) bool {
 	return other != nil && f.name == other.name && f.uid == other.uid && f.address == other.address && slices.Equal(f.duplicates, other.duplicates)
 }
 
-// applyTo leaves the status alone if f is nil.
+// applyTo writes f to a status. A nil f leaves the status alone.
 func (f *finding) applyTo(status *clusterv1alpha1.ClusterStatus) {
 	if f != nil {
 		status.KubeSystemUID, status.DuplicateCount = f.uid, int32(len(f.duplicates))
@@ -56,17 +56,17 @@ func (f *finding) applyTo(status *clusterv1alpha1.ClusterStatus) {
 }
 
 // findings returns the findings by the UID of their Cluster, and the duplicates to remember.
-// A finding that has not changed is the one that the view has.
+// A finding that has not changed is the one that the catalog has.
 func (p *plan) findings(s *snapshot) (map[types.UID]*finding, map[entryKey]duplicate) {
 	covered := map[*group][]clusterv1alpha1.DuplicateEntry{}
-	for key, c := range s.view.covered {
-		if by := p.claims[c.by]; by != nil {
+	for key, c := range s.catalog.covered {
+		if by := p.candidates[c.by]; by != nil {
 			covered[by.group] = append(covered[by.group], describeDuplicate(key, c.entry, fleet.Address(c.entry.Endpoint, c.entry.ProxyURL), ""))
 		}
 	}
 	findings, remembered, listed := make(map[types.UID]*finding, len(p.groups)), map[entryKey]duplicate{}, listedDuplicates(s)
 	for _, g := range p.groups {
-		for _, c := range append([]*claim{g.primary}, g.duplicates...) {
+		for _, c := range append([]*candidate{g.primary}, g.duplicates...) {
 			if c.wasDuplicate {
 				remembered[c.key] = listed[c.key]
 			}
@@ -83,7 +83,7 @@ func (p *plan) findings(s *snapshot) (map[types.UID]*finding, map[entryKey]dupli
 			}
 		}
 		sortDuplicates(f.duplicates, g.primary.Address)
-		if last := s.view.findings[cluster.UID]; f.equal(last) {
+		if last := s.catalog.findings[cluster.UID]; f.equal(last) {
 			f = last
 		}
 		findings[cluster.UID] = f
@@ -125,7 +125,7 @@ func sortDuplicates(all []clusterv1alpha1.DuplicateEntry, primaryAddress string)
 
 // Duplicates lists the entries that add no member, as this replica sees them.
 func (inv *Inventory) Duplicates() (all []fleet.Duplicate) {
-	for _, f := range inv.catalog.view().findings {
+	for _, f := range inv.catalog.state().findings {
 		for _, d := range f.duplicates {
 			all = append(all, d.Of(f.name))
 		}

@@ -10,17 +10,18 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 )
 
-// group is one cluster: all the claims that lead to it.
+// group is one cluster: all the candidates that lead to it.
 type group struct {
-	// primary is the claim through which the gateway reaches the cluster.
-	primary    *claim
-	duplicates []*claim
+	// primary is the candidate through which the gateway reaches the cluster.
+	primary    *candidate
+	duplicates []*candidate
 
 	// record is the cluster's mirror or AbsentCluster. It is nil for a new cluster, and for a fixed primary.
 	record *record
-	// twins are its further mirrors, which go. absorbs are AbsentClusters whose settings its mirror takes.
-	twins, absorbs []*record
-	name           string
+	// extraMirrors are the cluster's other mirrors, which are to be deleted.
+	// absorbs are AbsentClusters whose settings its mirror takes.
+	extraMirrors, absorbs []*record
+	name                  string
 	// undecided is true while an answer that may change any of this is awaited. Nothing is written until then.
 	undecided bool
 }
@@ -38,7 +39,7 @@ type cloneKey struct{ value, clone string }
 
 // sharedAddresses returns the addresses behind which there are several clusters, as there are
 // behind a proxy that goes by the credential. Such an address says nothing of a cluster.
-func sharedAddresses(claims []*claim, records []*record) sets.Set[cloneKey] {
+func sharedAddresses(candidates []*candidate, records []*record) sets.Set[cloneKey] {
 	shared := sets.New[cloneKey]()
 	note := func(first map[cloneKey]string, address cloneKey, uid string) {
 		if first[address] = cmp.Or(first[address], uid); first[address] != uid {
@@ -46,7 +47,7 @@ func sharedAddresses(claims []*claim, records []*record) sets.Set[cloneKey] {
 		}
 	}
 	shown, recorded := map[cloneKey]string{}, map[cloneKey]string{}
-	for _, c := range claims {
+	for _, c := range candidates {
 		if c.shown() {
 			note(shown, cloneKey{c.Address, c.Clone}, c.UID)
 		}
@@ -59,15 +60,15 @@ func sharedAddresses(claims []*claim, records []*record) sets.Set[cloneKey] {
 	return shared
 }
 
-// lendUIDs tells the claims that see no UID what others see at their address.
-func lendUIDs(claims []*claim, shared sets.Set[cloneKey]) {
+// inferUIDs gives each candidate that sees no UID the one that others see at its address.
+func inferUIDs(candidates []*candidate, shared sets.Set[cloneKey]) {
 	shown := map[cloneKey]string{}
-	for _, c := range claims {
+	for _, c := range candidates {
 		if address := (cloneKey{c.Address, c.Clone}); c.shown() && c.Address != "" && !shared.Has(address) {
 			shown[address] = c.UID
 		}
 	}
-	for _, c := range claims {
+	for _, c := range candidates {
 		if !c.shown() {
 			c.peerUID = shown[cloneKey{c.Address, c.Clone}]
 			c.UID = cmp.Or(c.UID, c.peerUID)
@@ -75,7 +76,7 @@ func lendUIDs(claims []*claim, shared sets.Set[cloneKey]) {
 	}
 }
 
-// grouping sorts claims into clusters.
+// grouping sorts candidates into clusters.
 type grouping struct {
 	groups           []*group
 	shared           sets.Set[cloneKey]
@@ -83,12 +84,12 @@ type grouping struct {
 	byCluster        map[types.UID]*group
 }
 
-// newGrouping goes through the claims from the best to the worst. Each joins a cluster that it
+// newGrouping goes through the candidates from the best to the worst. Each joins a cluster that it
 // leads to, or else becomes the primary of a new one.
-func newGrouping(claims []*claim, shared sets.Set[cloneKey]) *grouping {
+func newGrouping(candidates []*candidate, shared sets.Set[cloneKey]) *grouping {
 	gs := &grouping{shared: shared, byUID: map[cloneKey]*group{}, byAddress: map[cloneKey]*group{}, byCluster: map[types.UID]*group{}}
-	slices.SortFunc(claims, compareClaims)
-	for _, c := range claims {
+	slices.SortFunc(candidates, compareCandidates)
+	for _, c := range candidates {
 		if c.group = gs.find(c); c.group != nil {
 			c.group.duplicates = append(c.group.duplicates, c)
 		} else {
@@ -115,7 +116,7 @@ func newGrouping(claims []*claim, shared sets.Set[cloneKey]) *grouping {
 }
 
 // find returns the cluster of which c is a duplicate, or nil.
-func (gs *grouping) find(c *claim) *group {
+func (gs *grouping) find(c *candidate) *group {
 	if c.fixed != nil {
 		return nil
 	}

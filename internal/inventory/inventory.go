@@ -1,5 +1,3 @@
-// Package inventory decides which clusters are in the fleet. It mirrors sources as Cluster objects,
-// turns Clusters and their credentials into members, and reports each member's state on its Cluster.
 package inventory
 
 import (
@@ -19,16 +17,15 @@ import (
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/inventory/capacity"
 	"github.com/fleetgate/fleetgate/internal/inventory/identify"
-	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/tunnel"
 )
 
-// mirrorPatience bounds a starting replica's wait for the mirrors of its sources. During a rollout,
+// mirrorTimeout bounds a starting replica's wait for the mirrors of its sources. During a rollout,
 // the leader may not have those sources yet.
-const mirrorPatience = time.Minute
+const mirrorTimeout = time.Minute
 
 // ClusterWriter changes Clusters in the registry. It should have no client-side rate limit.
 type ClusterWriter interface {
@@ -83,17 +80,17 @@ type Inventory struct {
 	capacity *capacity.Collector
 	uids     *identify.Reader[entryKey]
 
-	connecting *reconcile.Loop
-	mirroring  *reconcile.Loop
-	reporting  *reconcile.Loop
+	connecting controller
+	mirroring  controller
+	reporting  controller
 }
 
 // New returns an Inventory. The leader among replicas calls both Run and Lead.
 func New(opts Options) *Inventory {
 	opts.Self = opts.Self.withLocalHosts()
 	opts.MaxAbsent = cmp.Or(opts.MaxAbsent, registry.DefaultMaxClusters)
-	inv := &Inventory{opts: opts, connecting: reconcile.NewLoop("members"), mirroring: reconcile.NewLoop("mirrors")}
-	inv.reporting = reconcile.NewLoop("cluster status")
+	inv := &Inventory{opts: opts}
+	inv.connecting.name, inv.mirroring.name, inv.reporting.name = "members", "mirrors", "cluster status"
 	inv.capacity = capacity.NewCollector(opts.Members, opts.MetricsInterval)
 	inv.uids = identify.NewReader[entryKey](opts.Members)
 	inv.catalog.current.unread = sets.New[string]()
@@ -107,7 +104,7 @@ func New(opts Options) *Inventory {
 // Summaries describes every Cluster. Its metrics are the latest that this replica has read, which
 // the status may lag behind, and nil while the member is not Ready.
 func (inv *Inventory) Summaries() []clusterv1alpha1.Summary {
-	clusters := reconcile.List[*clusterv1alpha1.Cluster](inv.opts.Clusters)
+	clusters := listAll[*clusterv1alpha1.Cluster](inv.opts.Clusters)
 	summaries := make([]clusterv1alpha1.Summary, len(clusters))
 	for i, c := range clusters {
 		summaries[i] = c.Summary()
@@ -121,10 +118,10 @@ func (inv *Inventory) Summaries() []clusterv1alpha1.Summary {
 	return summaries
 }
 
-// Run follows the sources, the Clusters and their Secrets, and keeps the members in step with
+// Run watches the sources, the Clusters and their Secrets, and keeps the members in step with
 // them until ctx ends. It writes nothing, and every replica runs it.
 func (inv *Inventory) Run(ctx context.Context) error {
-	stop, err := reconcile.OnChange(inv.opts.Absent, func(_, _ *fleetv1.AbsentCluster) bool { return true }, inv.replan)
+	stop, err := onChange(inv.opts.Absent, func(_, _ *fleetv1.AbsentCluster) bool { return true }, inv.replan)
 	if err != nil {
 		return err
 	}
@@ -132,7 +129,7 @@ func (inv *Inventory) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, s := range inv.opts.Sources {
 		group.Go(func() error {
-			inv.follow(ctx, s)
+			inv.runSource(ctx, s)
 			return nil
 		})
 		if fallible, ok := s.(source.Fallible); ok {
@@ -148,7 +145,7 @@ func (inv *Inventory) Run(ctx context.Context) error {
 		}
 	}
 	group.Go(func() error {
-		inv.capacity.Run(ctx, inv.reporting.Wake)
+		inv.capacity.Run(ctx, inv.reporting.enqueue)
 		return nil
 	})
 	group.Go(func() error {
@@ -159,16 +156,16 @@ func (inv *Inventory) Run(ctx context.Context) error {
 	group.Go(func() error {
 		return inv.opts.Secrets.Run(ctx, func() {
 			secretsRead.Store(true)
-			inv.connecting.Wake()
+			inv.connecting.enqueue()
 		})
 	})
 	c := &connector{Inventory: inv}
-	defer time.AfterFunc(mirrorPatience, func() {
-		c.impatient.Store(true)
-		inv.connecting.Wake()
+	defer time.AfterFunc(mirrorTimeout, func() {
+		c.timedOut.Store(true)
+		inv.connecting.enqueue()
 	}).Stop()
 	group.Go(func() error {
-		return inv.runLoop(ctx, inv.connecting, declarationChanged, func(context.Context) error {
+		return inv.runController(ctx, &inv.connecting, declarationChanged, func(context.Context) error {
 			if secretsRead.Load() {
 				c.pass()
 			}
@@ -183,7 +180,7 @@ func (inv *Inventory) Run(ctx context.Context) error {
 func (inv *Inventory) Lead(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	m := &mirrorer{Inventory: inv}
-	group.Go(func() error { return inv.runLoop(ctx, inv.mirroring, declarationChanged, m.pass) })
+	group.Go(func() error { return inv.runController(ctx, &inv.mirroring, declarationChanged, m.pass) })
 	if inv.opts.DisableStatus {
 		return group.Wait()
 	}
@@ -193,12 +190,12 @@ func (inv *Inventory) Lead(ctx context.Context) error {
 		secrets: inv.opts.Secrets, catalog: &inv.catalog, capacity: inv.capacity,
 	}
 	group.Go(func() error {
-		return inv.runLoop(ctx, inv.reporting, func(_, _ *clusterv1alpha1.Cluster) bool { return true }, r.pass)
+		return inv.runController(ctx, &inv.reporting, func(_, _ *clusterv1alpha1.Cluster) bool { return true }, r.pass)
 	})
 	group.Go(func() error {
 		for {
 			changed := inv.opts.Members.Changed()
-			inv.reporting.Wake()
+			inv.reporting.enqueue()
 			select {
 			case <-changed:
 			case <-ctx.Done():
@@ -209,24 +206,24 @@ func (inv *Inventory) Lead(ctx context.Context) error {
 	return group.Wait()
 }
 
-// runLoop runs pass once the Clusters are known, and again after each change that matters.
-func (inv *Inventory) runLoop(ctx context.Context, loop *reconcile.Loop, matters func(old, now *clusterv1alpha1.Cluster) bool, pass func(context.Context) error) error {
-	if !reconcile.WaitForSync(ctx, inv.opts.Clusters) || !reconcile.WaitForSync(ctx, inv.opts.Absent) {
+// runController runs pass once the Clusters are known, and again after each change that matters.
+func (inv *Inventory) runController(ctx context.Context, c *controller, matters func(old, now *clusterv1alpha1.Cluster) bool, pass func(context.Context) error) error {
+	if !cache.WaitFor(ctx, "", inv.opts.Clusters.HasSyncedChecker(), inv.opts.Absent.HasSyncedChecker()) {
 		return nil
 	}
-	stop, err := reconcile.OnChange(inv.opts.Clusters, matters, loop.Wake)
+	stop, err := onChange(inv.opts.Clusters, matters, c.enqueue)
 	if err != nil {
 		return err
 	}
 	defer stop()
-	loop.Run(ctx, pass)
+	c.run(ctx, pass)
 	return nil
 }
 
-// follow leaves out the entries that lead to this gateway. Listing them as unusable would not do:
-// the issued kubeconfig has a context for each cluster, so following that file would add clusters
-// without end.
-func (inv *Inventory) follow(ctx context.Context, s source.Source) {
+// runSource copies a source's entries to the catalog until ctx ends. It leaves out those that lead to
+// this gateway. They cannot be listed as unusable instead: the kubeconfig that the gateway issues has
+// a context for each cluster, so reading that file would add clusters without end.
+func (inv *Inventory) runSource(ctx context.Context, s source.Source) {
 	logged := sets.New[string]()
 	s.Run(ctx, func(entries []source.Entry) {
 		kept := make([]source.Entry, 0, len(entries))
@@ -244,15 +241,16 @@ func (inv *Inventory) follow(ctx context.Context, s source.Source) {
 	})
 }
 
+// replan queues the controllers that make a plan.
 func (inv *Inventory) replan() {
-	inv.mirroring.Wake()
-	inv.connecting.Wake()
+	inv.mirroring.enqueue()
+	inv.connecting.enqueue()
 }
 
 func (inv *Inventory) snapshot() *snapshot {
 	return &snapshot{
-		view: inv.catalog.view(), answers: inv.uids.Answers(), now: time.Now(), maxAbsent: inv.opts.MaxAbsent,
-		clusters: reconcile.List[*clusterv1alpha1.Cluster](inv.opts.Clusters), absent: reconcile.List[*fleetv1.AbsentCluster](inv.opts.Absent),
+		catalog: inv.catalog.state(), answers: inv.uids.Answers(), now: time.Now(), maxAbsent: inv.opts.MaxAbsent,
+		clusters: listAll[*clusterv1alpha1.Cluster](inv.opts.Clusters), absent: listAll[*fleetv1.AbsentCluster](inv.opts.Absent),
 	}
 }
 
@@ -260,7 +258,7 @@ func (inv *Inventory) snapshot() *snapshot {
 func (inv *Inventory) plan(s *snapshot, previous map[entryKey]string) *plan {
 	p := newPlan(s, previous)
 	for _, key := range p.outdated {
-		inv.uids.Reopen(key)
+		inv.uids.Refresh(key)
 	}
 	return p
 }

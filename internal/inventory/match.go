@@ -13,8 +13,8 @@ type matcher struct {
 	records                        []*record
 }
 
-// match applies each rule to all clusters before the next, so that a weaker sign never takes a
-// record from a stronger one.
+// match gives each group its record. Each rule returns the record that it finds for a group, or nil.
+// A rule is applied to all groups before the next, so that weaker evidence never takes a record from stronger.
 func match(gs *grouping, records []*record) {
 	m := &matcher{
 		grouping: gs, records: records,
@@ -33,7 +33,7 @@ func match(gs *grouping, records []*record) {
 	}
 	for _, rule := range []func(*group) *record{
 		m.unchangedMirror, m.rebuildUndone, m.mirrorWithUID, m.newlyIdentifiedMirror, m.unchangedAbsent, m.absentWithUID,
-		m.rebuilt, m.sameAddress, m.formerPrimary, m.sameName, m.formerTwin,
+		m.rebuilt, m.sameAddress, m.formerPrimary, m.sameName, m.formerExtraMirror,
 	} {
 		for _, g := range gs.groups {
 			if g.record != nil || g.primary.fixed != nil {
@@ -44,12 +44,12 @@ func match(gs *grouping, records []*record) {
 			}
 		}
 	}
-	m.findTwins()
+	m.findExtraMirrors()
 	m.returnToUsersClusters()
 }
 
 // wasAnothers reports whether c shows what another record had before its rebuild. That is no rebuild of r.
-func (m *matcher) wasAnothers(c *claim, r *record) bool {
+func (m *matcher) wasAnothers(c *candidate, r *record) bool {
 	had := m.recordsByFormerUID[cloneKey{c.UID, c.Clone}]
 	return c.contradicts(r) && len(had) > 0 && !slices.Contains(had, r)
 }
@@ -61,9 +61,10 @@ func firstFree(records []*record, fits func(*record) bool) *record {
 	return nil
 }
 
-func (m *matcher) withUID(c *claim) []*record { return m.recordsByUID[cloneKey{c.UID, c.Clone}] }
+func (m *matcher) withUID(c *candidate) []*record { return m.recordsByUID[cloneKey{c.UID, c.Clone}] }
 
-// unchangedMirror does not look at the clone's name: an entry that gets or loses one still leads where it did.
+// unchangedMirror matches an entry that has the address and UID of its mirror. It ignores the clone's
+// name, since an entry that gets or loses one still leads where it did.
 func (m *matcher) unchangedMirror(g *group) *record {
 	if c := g.primary; c.unmoved() && c.mirror.UID == c.UID {
 		return c.mirror
@@ -71,7 +72,7 @@ func (m *matcher) unchangedMirror(g *group) *record {
 	return nil
 }
 
-// rebuildUndone is for an address that leads again to the cluster from before the last rebuild.
+// rebuildUndone matches an address that leads again to the cluster from before the last rebuild.
 func (m *matcher) rebuildUndone(g *group) *record {
 	if c := g.primary; c.unmoved() && c.shown() && c.mirror.FormerUID == c.UID {
 		return c.mirror
@@ -99,7 +100,7 @@ func (m *matcher) newlyIdentifiedMirror(g *group) *record {
 	return c.mirror
 }
 
-// unchangedAbsent is for an entry that has got or lost a clone's name during its absence.
+// unchangedAbsent matches an entry that has got or lost a clone's name during its absence.
 func (m *matcher) unchangedAbsent(g *group) *record {
 	if c := g.primary; c.absent != nil && !c.absent.superseded() && c.absent.UID == c.UID && len(m.withUID(c)) == 0 {
 		return c.absent
@@ -111,7 +112,7 @@ func (m *matcher) absentWithUID(g *group) *record {
 	return firstFree(m.withUID(g.primary), func(r *record) bool { return !r.isMirror() })
 }
 
-// rebuilt is for an entry that has not moved, and shows a UID that no record has.
+// rebuilt matches an entry that has not moved, and shows a UID that no record has.
 func (m *matcher) rebuilt(g *group) *record {
 	switch c := g.primary; {
 	case c.unmoved() && c.mirror.group == nil:
@@ -123,7 +124,7 @@ func (m *matcher) rebuilt(g *group) *record {
 }
 
 func (m *matcher) sameAddress(g *group) *record {
-	for _, c := range append([]*claim{g.primary}, g.duplicates...) {
+	for _, c := range append([]*candidate{g.primary}, g.duplicates...) {
 		address := cloneKey{c.Address, c.Clone}
 		records := m.recordsByAddress[address]
 		if c.Address == "" || m.shared.Has(address) || severalUIDs(records) {
@@ -145,7 +146,7 @@ func severalUIDs(records []*record) bool {
 	})
 }
 
-// formerPrimary is for a duplicate that outlasts its cluster's entry, and has seen a rebuild that the entry did not.
+// formerPrimary matches a duplicate that outlasts its cluster's entry, and has seen a rebuild that the entry did not.
 func (m *matcher) formerPrimary(g *group) *record {
 	former := g.primary.duplicateOf
 	if former == nil {
@@ -154,7 +155,7 @@ func (m *matcher) formerPrimary(g *group) *record {
 	return firstFree(m.records, func(r *record) bool { return r.cluster == former })
 }
 
-// sameName is for an entry of an inventory that outranks one of its name which had no address.
+// sameName matches an entry of an inventory that outranks one of its name which had no address.
 func (m *matcher) sameName(g *group) *record {
 	c := g.primary
 	return firstFree(m.recordsByAddress[cloneKey{clone: c.Clone}], func(r *record) bool {
@@ -162,19 +163,19 @@ func (m *matcher) sameName(g *group) *record {
 	})
 }
 
-// formerTwin is for an entry whose mirror was given up as a duplicate, and which is now a cluster of its own.
-func (m *matcher) formerTwin(g *group) *record { return g.primary.absent }
+// formerExtraMirror matches an entry whose mirror was given up as a duplicate, and which is now a cluster of its own.
+func (m *matcher) formerExtraMirror(g *group) *record { return g.primary.absent }
 
-// findTwins finds the mirrors that are left over, and are of a cluster that is in the fleet. A
+// findExtraMirrors finds the mirrors that are left over, and are of a cluster that is in the fleet. A
 // mirror that was known as another cluster is none of them, whatever its entry shows now.
-func (m *matcher) findTwins() {
+func (m *matcher) findExtraMirrors() {
 	add := func(g *group, r *record) {
-		if g != nil && r != nil && r.isMirror() && r.group == nil && r.twinOf == nil {
-			g.twins, r.twinOf = append(g.twins, r), g
+		if g != nil && r != nil && r.isMirror() && r.group == nil && r.extraOf == nil {
+			g.extraMirrors, r.extraOf = append(g.extraMirrors, r), g
 		}
 	}
 	for _, g := range m.groups {
-		for _, c := range append([]*claim{g.primary}, g.duplicates...) {
+		for _, c := range append([]*candidate{g.primary}, g.duplicates...) {
 			if c.unmoved() && c.mirror.UID == "" && c.mirror.Clone == c.Clone && !c.awaited() {
 				add(g, c.mirror)
 			}

@@ -54,9 +54,9 @@ func standsFor(entry, other source.Entry) bool {
 // rankOf puts the entries without a rank last.
 func rankOf(entry source.Entry) int { return cmp.Or(entry.Rank, math.MaxInt) }
 
-// firstClaims returns the entry that gets each name if no Cluster holds it. Where the best rank is
+// nameOwners returns the entry that gets each name if no Cluster holds it. Where the best rank is
 // shared, none does: which one got it would depend on order.
-func firstClaims(entries map[entryKey]source.Entry) map[string]entryKey {
+func nameOwners(entries map[entryKey]source.Entry) map[string]entryKey {
 	first, best := map[string]entryKey{}, map[string]int{}
 	for key, entry := range entries {
 		if reserved(entry.Name, key, entry) {

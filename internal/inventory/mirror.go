@@ -31,8 +31,8 @@ func (g *group) desired() *clusterv1alpha1.Cluster {
 	for _, r := range g.absorbs {
 		settingsOf(r.cluster).fill(c)
 	}
-	for _, r := range g.twins {
-		// Mirrors at two addresses whose labels disagree may well be clones. The twin's settings are only saved.
+	for _, r := range g.extraMirrors {
+		// Mirrors at two addresses whose labels disagree may well be clones. The extra one's settings are only saved.
 		if s := settingsOf(r.cluster); r.Address == g.primary.Address || !s.labelsDisagree(settingsOf(c)) {
 			s.fill(c)
 		}

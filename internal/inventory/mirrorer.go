@@ -13,7 +13,6 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
-	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 )
 
 // mirrorer keeps one Cluster for each cluster of the sources, and an AbsentCluster for each that has left.
@@ -32,9 +31,10 @@ type write struct {
 	desired *clusterv1alpha1.Cluster
 }
 
+// pass makes a plan and writes it.
 func (m *mirrorer) pass(ctx context.Context) error {
 	s := m.snapshot()
-	if len(s.view.awaited) > 0 {
+	if len(s.catalog.awaited) > 0 {
 		return nil // or the source that answers first would get a name that several have
 	}
 	p := m.plan(s, m.names)
@@ -55,18 +55,18 @@ func (m *mirrorer) pass(ctx context.Context) error {
 	m.names = p.names(m.names)
 
 	// These go first: once their mirror is deleted, nothing says that they are outdated.
-	if err := reconcile.WriteAll(ctx, p.needless, m.deleteAbsent); err != nil {
+	if err := writeAll(ctx, p.obsolete, m.deleteAbsent); err != nil {
 		return err
 	}
 	// Before the writes, which may need their names.
-	retireErr := reconcile.WriteAll(ctx, p.readyToRetire(writes), func(ctx context.Context, r *record) error { return m.retire(ctx, p, r) })
+	retireErr := writeAll(ctx, p.readyToRetire(writes), func(ctx context.Context, r *record) error { return m.retire(ctx, p, r) })
 
 	var mu sync.Mutex // guards refused
 	refused := sets.New[entryKey]()
-	writeErr := reconcile.WriteAll(ctx, writes, func(ctx context.Context, w write) error {
+	writeErr := writeAll(ctx, writes, func(ctx context.Context, w write) error {
 		if w.cluster() != nil {
 			_, err := m.opts.Writer.Update(ctx, w.desired, metav1.UpdateOptions{})
-			return reconcile.WriteError("update Cluster", w.name, err)
+			return writeError("update Cluster", w.name, err)
 		}
 		_, err := m.opts.Writer.Create(ctx, w.desired, metav1.CreateOptions{})
 		if isRefusal(err) {
@@ -74,17 +74,19 @@ func (m *mirrorer) pass(ctx context.Context) error {
 			defer mu.Unlock()
 			refused.Insert(w.primary.key)
 		}
-		return reconcile.WriteError("create Cluster", w.name, err)
+		return writeError("create Cluster", w.name, err)
 	})
-	if m.catalog.recordRefused(refused) {
-		m.connecting.Wake()
+	changed := m.catalog.recordRefused(refused)
+	if changed {
+		m.connecting.enqueue()
 	}
-	return reconcile.Worst(retireErr, writeErr, reconcile.WriteAll(ctx, editedWhileTerminating(p), m.saveAgain))
+	return worstError(retireErr, writeErr, writeAll(ctx, editedWhileTerminating(p), m.saveAgain))
 }
 
+// writesOf returns the Clusters that differ from what the plan wants.
 func writesOf(p *plan) (writes []write) {
 	for _, g := range p.groups {
-		if g.undecided || g.primary.fixed != nil && len(g.twins)+len(g.absorbs) == 0 {
+		if g.undecided || g.primary.fixed != nil && len(g.extraMirrors)+len(g.absorbs) == 0 {
 			continue
 		}
 		if desired := g.desired(); !g.storedAs(desired) {
@@ -94,7 +96,7 @@ func writesOf(p *plan) (writes []write) {
 	return writes
 }
 
-// readyToRetire leaves for a later pass the twins whose cluster has yet to get their settings, and
+// readyToRetire leaves for a later pass the extra mirrors whose cluster has yet to get their settings, and
 // the mirrors whose earlier AbsentCluster goes in this one.
 func (p *plan) readyToRetire(writes []write) []*record {
 	updated := sets.New[*group]()
@@ -104,7 +106,7 @@ func (p *plan) readyToRetire(writes []write) []*record {
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(p.retiring), func(r *record) bool {
-		return updated.Has(r.twinOf) || slices.Contains(p.needless, r.saved)
+		return updated.Has(r.extraOf) || slices.Contains(p.obsolete, r.saved)
 	})
 }
 
@@ -113,10 +115,10 @@ func (m *mirrorer) retire(ctx context.Context, p *plan, r *record) error {
 	// An old copy from the informer must not replace what another leader has saved.
 	c, err := m.opts.Writer.Get(ctx, r.cluster.Name, metav1.GetOptions{})
 	if err != nil {
-		return reconcile.WriteError("read Cluster", r.cluster.Name, err)
+		return writeError("read Cluster", r.cluster.Name, err)
 	}
 	if declarationChanged(r.cluster, c) {
-		return reconcile.ErrStale
+		return errStale
 	}
 	keep := p.worthSaving(r, c)
 	if keep {
@@ -129,9 +131,9 @@ func (m *mirrorer) retire(ctx context.Context, p *plan, r *record) error {
 	}
 	err = m.opts.Writer.Delete(ctx, c.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &c.UID, ResourceVersion: &c.ResourceVersion}})
 	if err == nil {
-		klog.FromContext(ctx).Info("Removed the mirror of an entry", "cluster", c.Name, "entry", r.key.id, "duplicate", r.twinOf != nil, "settingsKept", keep)
+		klog.FromContext(ctx).Info("Removed the mirror of an entry", "cluster", c.Name, "entry", r.key.id, "duplicate", r.extraOf != nil, "settingsKept", keep)
 	}
-	return reconcile.WriteError("delete Cluster", c.Name, err)
+	return writeError("delete Cluster", c.Name, err)
 }
 
 func (m *mirrorer) save(ctx context.Context, a *fleetv1.AbsentCluster) (err error) {
@@ -140,7 +142,7 @@ func (m *mirrorer) save(ctx context.Context, a *fleetv1.AbsentCluster) (err erro
 	} else {
 		_, err = m.opts.AbsentWriter.Update(ctx, a, metav1.UpdateOptions{})
 	}
-	return reconcile.WriteError("save AbsentCluster", a.Name, err)
+	return writeError("save AbsentCluster", a.Name, err)
 }
 
 func (m *mirrorer) deleteAbsent(ctx context.Context, a *fleetv1.AbsentCluster) error {
@@ -148,7 +150,7 @@ func (m *mirrorer) deleteAbsent(ctx context.Context, a *fleetv1.AbsentCluster) e
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
-	return reconcile.WriteError("delete AbsentCluster", a.Name, err)
+	return writeError("delete AbsentCluster", a.Name, err)
 }
 
 // editedWhileTerminating returns the mirrors that a finalizer holds, and that differ from what was saved of them.
@@ -167,7 +169,7 @@ func (m *mirrorer) saveAgain(ctx context.Context, r *record) error {
 	return m.save(ctx, r.asAbsent(r.cluster))
 }
 
-// isRefusal tells an answer that trying again will not change from a passing failure.
+// isRefusal reports whether err is an answer that trying again will not change.
 func isRefusal(err error) bool {
 	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err)
 }

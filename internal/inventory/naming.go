@@ -28,7 +28,7 @@ func newNaming(p *plan, s *snapshot, previous map[entryKey]string) *naming {
 			primaries[g.primary.key] = g.primary.entry
 		}
 	}
-	n.first = firstClaims(primaries)
+	n.first = nameOwners(primaries)
 	for _, c := range s.clusters {
 		n.taken.Insert(c.Name)
 	}
@@ -52,10 +52,10 @@ func (n *naming) renamed(g *group) bool {
 	if reserved(r.cluster.Name, c.key, c.entry) {
 		return true
 	}
-	return n.plan.claims[r.key] == nil && !r.unmarked && !c.onlyStandsIn() && c.entry.Name != r.EntryName && n.plainNameFree(c)
+	return n.plan.candidates[r.key] == nil && !r.unmarked && !c.onlyStandsIn() && c.entry.Name != r.EntryName && n.plainNameFree(c)
 }
 
-func (n *naming) plainNameFree(c *claim) bool {
+func (n *naming) plainNameFree(c *candidate) bool {
 	name := c.entry.Name
 	return validName(name) && n.first[name] == c.key && !n.taken.Has(name)
 }
@@ -118,7 +118,7 @@ func (n *naming) plainName(g *group) string {
 	return ""
 }
 
-// freeName salts with the endpoint where it can, which gives a cluster the same name on every gateway.
+// freeName derives a name that is not taken. It hashes the endpoint where it can, which gives a cluster the same name on every gateway.
 func (n *naming) freeName(g *group) string {
 	c := g.primary
 	name := derivedName(c.entry.Name, c.entry.Endpoint)

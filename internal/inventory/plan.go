@@ -14,12 +14,12 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory/identify"
 )
 
-// answerLife is how old a duplicate's answer may be when it becomes a cluster's way. Duplicates are seldom asked.
-const answerLife = 5 * time.Second
+// maxAnswerAge is how old a duplicate's answer may be when it becomes a primary. Duplicates are seldom asked.
+const maxAnswerAge = 5 * time.Second
 
 // snapshot is all that a plan is made from.
 type snapshot struct {
-	view     *view
+	catalog  *catalogState
 	clusters []*clusterv1alpha1.Cluster
 	absent   []*fleetv1.AbsentCluster
 	answers  map[entryKey]identify.Answer
@@ -31,55 +31,55 @@ type snapshot struct {
 // plan says which entries lead to which cluster, and which Cluster stands for each. Every replica
 // makes its own, and the leader writes what its plan says.
 type plan struct {
-	groups  []*group
-	claims  map[entryKey]*claim
-	mirrors map[types.UID]*record
+	groups     []*group
+	candidates map[entryKey]*candidate
+	mirrors    map[types.UID]*record
 
 	// retiring are the mirrors to delete, and unsavable those that stay because no AbsentCluster can be added.
 	retiring  []*record
 	unsavable sets.Set[*record]
-	// needless are the AbsentClusters that a Cluster has absorbed.
-	needless []*fleetv1.AbsentCluster
+	// obsolete are the AbsentClusters that a Cluster has absorbed.
+	obsolete []*fleetv1.AbsentCluster
 	// outdated are the entries to ask again.
 	outdated []entryKey
 
 	// records are those that an entry can get, in the order of preference.
 	records []*record
-	// newcomerAwaited is true while a new entry has its grace, and anyAwaited while any claim has.
+	// newcomerAwaited is true while a new entry has its grace, and anyAwaited while any candidate has.
 	newcomerAwaited, anyAwaited bool
 }
 
 // newPlan is a pure function. previous are the names of the last plan, and may be nil.
 func newPlan(s *snapshot, previous map[entryKey]string) *plan {
-	p := &plan{claims: make(map[entryKey]*claim, len(s.view.entries)), mirrors: make(map[types.UID]*record, len(s.clusters))}
+	p := &plan{candidates: make(map[entryKey]*candidate, len(s.catalog.entries)), mirrors: make(map[types.UID]*record, len(s.clusters))}
 	p.readClusters(s)
 	p.readAbsent(s)
 	p.acceptAnswers()
 	p.readEntries(s)
 
-	claims := slices.Collect(maps.Values(p.claims))
-	shared := sharedAddresses(claims, p.records)
-	lendUIDs(claims, shared)
+	candidates := slices.Collect(maps.Values(p.candidates))
+	shared := sharedAddresses(candidates, p.records)
+	inferUIDs(candidates, shared)
 	origins := map[string]*record{}
 	for _, r := range p.records {
 		if r.Origin != "" && r.isMirror() {
 			origins[r.Origin] = r
 		}
 	}
-	for _, c := range claims {
+	for _, c := range candidates {
 		if c.fixed == nil {
-			c.rank(origins[c.key.String()])
+			c.setPrecedence(origins[c.key.String()])
 		}
 		if c.awaited() && c.recent() || c.slowToAnswer() {
 			p.anyAwaited = true
 			p.newcomerAwaited = p.newcomerAwaited || c.UID == "" && !c.steady()
 		}
 	}
-	gs := newGrouping(claims, shared)
+	gs := newGrouping(candidates, shared)
 	match(gs, p.records)
 	p.groups = gs.groups
 
-	slow := slices.ContainsFunc(claims, (*claim).slowToAnswer)
+	slow := slices.ContainsFunc(candidates, (*candidate).slowToAnswer)
 	for _, g := range p.groups {
 		if c := g.primary; c.fixed == nil && (!c.steady() || g.record != c.mirror) {
 			g.undecided = slow || p.awaitsAnswer(g, s.now)
@@ -90,7 +90,7 @@ func newPlan(s *snapshot, previous map[entryKey]string) *plan {
 	names.assign()
 	for _, g := range p.groups {
 		if g.primary.fixed != nil && len(g.absorbs) > 0 && g.storedAs(g.desired()) {
-			p.needless = append(p.needless, g.absorbs[0].absent)
+			p.obsolete = append(p.obsolete, g.absorbs[0].absent)
 		}
 	}
 	return p
@@ -99,16 +99,16 @@ func newPlan(s *snapshot, previous map[entryKey]string) *plan {
 // readClusters tells mirrors from users' Clusters.
 func (p *plan) readClusters(s *snapshot) {
 	for _, cluster := range s.clusters {
-		m, isMirror := marksOf(cluster, s.view.seen[cluster.UID])
+		m, isMirror := marksOf(cluster, s.catalog.seen[cluster.UID])
 		if !isMirror {
-			p.claims[registeredKey(cluster)] = registeredClaim(cluster, s)
+			p.candidates[registeredKey(cluster)] = registeredCandidate(cluster, s)
 			continue
 		}
 		r := &record{marks: m, cluster: cluster}
 		p.mirrors[cluster.UID] = r
-		if s.view.unread.Has(m.key.source) {
-			p.claims[registeredKey(cluster)] = &claim{
-				key: registeredKey(cluster), fixed: cluster, Identity: m.Identity, known: m.Identity, standing: knownByUID,
+		if s.catalog.unread.Has(m.key.source) {
+			p.candidates[registeredKey(cluster)] = &candidate{
+				key: registeredKey(cluster), fixed: cluster, Identity: m.Identity, known: m.Identity, precedence: knownByUID,
 				answer: identify.Answer{Outcome: identify.Failed}, age: identify.Timeout,
 			}
 		} else {
@@ -136,22 +136,22 @@ func (p *plan) readAbsent(s *snapshot) {
 			madeFrom.saved = a
 		}
 		if absorbed[version(a)] != nil {
-			p.needless = append(p.needless, a)
+			p.obsolete = append(p.obsolete, a)
 		} else if m, valid := marksOf(a.Mirror(), nil); valid && madeFrom == nil {
 			p.records = append(p.records, &record{marks: m, cluster: a.Mirror(), absent: a})
 		}
 	}
 }
 
-// readEntries makes a claim of each entry, with what the registry remembers of it.
+// readEntries makes a candidate of each entry, with what the registry remembers of it.
 func (p *plan) readEntries(s *snapshot) {
-	for key, entry := range s.view.entries {
-		p.claims[key] = entryClaim(key, entry, s)
+	for key, entry := range s.catalog.entries {
+		p.candidates[key] = entryCandidate(key, entry, s)
 	}
 	p.dismissClonesThatStandIn()
 	p.cloneByAddress()
 	for _, r := range p.records {
-		c := p.claims[r.key]
+		c := p.candidates[r.key]
 		if c == nil {
 			continue
 		}
@@ -172,8 +172,8 @@ func (p *plan) readEntries(s *snapshot) {
 		clusters[cluster.UID] = cluster
 	}
 	listed := listedDuplicates(s)
-	for key := range s.view.entries {
-		c := p.claims[key]
+	for key := range s.catalog.entries {
+		c := p.candidates[key]
 		if was, ok := listed[key]; ok && !c.unmoved() && was.address == c.Address && was.clone == c.Clone {
 			c.wasDuplicate, c.duplicateOf = true, clusters[was.cluster]
 		}
@@ -192,23 +192,23 @@ func (p *plan) readEntries(s *snapshot) {
 // awaitsAnswer reports whether it is too early to make or change the mirror of g.
 func (p *plan) awaitsAnswer(g *group, now time.Time) bool {
 	c := g.primary
-	if c.wasDuplicate && c.answer.Outcome != identify.Pending && now.Sub(c.answer.At) > answerLife {
+	if c.wasDuplicate && c.answer.Outcome != identify.Pending && now.Sub(c.answer.At) > maxAnswerAge {
 		p.outdated = append(p.outdated, c.key)
 		return true
 	}
 	// The entry that has the mirror may only have moved.
-	if r := g.record; r != nil && r.isMirror() && p.claims[r.key] != nil && p.claims[r.key].awaited() {
+	if r := g.record; r != nil && r.isMirror() && p.candidates[r.key] != nil && p.candidates[r.key].awaited() {
 		return true
 	}
 	// An entry at the same address that would give the cluster a better name is worth the whole wait.
-	return c.awaited() || p.awaitsOthers(c) || slices.ContainsFunc(g.duplicates, func(d *claim) bool {
+	return c.awaited() || p.awaitsOthers(c) || slices.ContainsFunc(g.duplicates, func(d *candidate) bool {
 		better := cmp.Or(cmp.Compare(c.weight, d.weight), trueFirst(validName(d.entry.Name), validName(c.entry.Name))) < 0
 		return d.awaited() && (d.recent() || !c.answered() || better && !d.wasDuplicate)
 	})
 }
 
-// awaitsOthers reports whether c has just come or changed, together with claims that have not answered yet.
-func (p *plan) awaitsOthers(c *claim) bool {
+// awaitsOthers reports whether c has just come or changed, together with candidates that have not answered yet.
+func (p *plan) awaitsOthers(c *candidate) bool {
 	return c.recent() && (p.newcomerAwaited || p.anyAwaited && c.contradicts(c.mirror))
 }
 
@@ -217,10 +217,10 @@ func (p *plan) chooseRetiring(s *snapshot, renamed []*record) {
 	p.unsavable = sets.New[*record]()
 	room := s.maxAbsent - len(s.absent)
 	for _, r := range p.records {
-		if !r.isMirror() || r.terminating() || r.group != nil && !slices.Contains(renamed, r) || r.twinOf != nil && r.twinOf.undecided {
+		if !r.isMirror() || r.terminating() || r.group != nil && !slices.Contains(renamed, r) || r.extraOf != nil && r.extraOf.undecided {
 			continue
 		}
-		if c := p.claims[r.key]; c != nil && (c.awaited() || c.group.undecided || p.awaitsOthers(c)) {
+		if c := p.candidates[r.key]; c != nil && (c.awaited() || c.group.undecided || p.awaitsOthers(c)) {
 			continue
 		}
 		if r.saved == nil && p.worthSaving(r, r.cluster) {
@@ -242,7 +242,7 @@ func (p *plan) chooseRetiring(s *snapshot, renamed []*record) {
 // without settings does if an older AbsentCluster would otherwise bring back what users have removed.
 func (p *plan) worthSaving(r *record, c *clusterv1alpha1.Cluster) bool {
 	return !settingsOf(c).empty() || slices.ContainsFunc(p.records, func(other *record) bool {
-		return !other.isMirror() && r.twinOf == nil && (other.absent.Spec.DuplicateOf == c.Name || r.UID != "" && other.UID == r.UID && other.Clone == r.Clone)
+		return !other.isMirror() && r.extraOf == nil && (other.absent.Spec.DuplicateOf == c.Name || r.UID != "" && other.UID == r.UID && other.Clone == r.Clone)
 	})
 }
 

@@ -162,7 +162,7 @@ func TestADuplicateIsAskedAgainBeforeItStandsIn(t *testing.T) {
 	w.list("prod@p", "spare@p2", "dev@d")
 	w.entries = w.entries[1:]
 	s := w.snapshot()
-	s.now = s.now.Add(answerLife + time.Second)
+	s.now = s.now.Add(maxAnswerAge + time.Second)
 	if p := newPlan(s, nil); !slices.Equal(p.outdated, []entryKey{{"test", "file#spare"}}) || len(writesOf(p))+len(p.retiring) > 0 {
 		t.Errorf("the plan asks %v again, writes %d mirrors and deletes %d", p.outdated, len(writesOf(p)), len(p.retiring))
 	}
@@ -453,7 +453,7 @@ func TestAUsersClusterDoesNotBecomeAnotherOfTheFleet(t *testing.T) {
 		t.Helper()
 		for range 2 {
 			w.settle()
-			if got := w.last.claims[registeredKey(w.clusters["mine"])].expectedUID(); got != uid {
+			if got := w.last.candidates[registeredKey(w.clusters["mine"])].expectedUID(); got != uid {
 				t.Fatalf("its member must show %q, want %q", got, uid)
 			}
 			w.restart()

@@ -30,7 +30,7 @@ type identity struct {
 	Origin string `json:"origin,omitempty"`
 	// OriginAddress is the address that it had.
 	OriginAddress string `json:"originAddress,omitempty"`
-	// Absorbed are the AbsentClusters that the mirror makes needless, as version returns them. One is
+	// Absorbed are the AbsentClusters that the mirror makes obsolete, as version returns them. One is
 	// deleted only once it is listed here: that write fails any deletion of the mirror that counted on it.
 	Absorbed []string `json:"absorbed,omitempty"`
 }
@@ -83,8 +83,8 @@ type record struct {
 
 	// group is the cluster that the record stands for, or nil if that is not in the fleet.
 	group *group
-	// twinOf is set on a further mirror of a cluster that has another record.
-	twinOf *group
+	// extraOf is set on a further mirror of a cluster that has another record.
+	extraOf *group
 	// saved is the AbsentCluster that was made from this mirror, if any.
 	saved *fleetv1.AbsentCluster
 }
@@ -108,7 +108,7 @@ func (r *record) namedAfter() entryKey {
 func (r *record) terminating() bool { return r.cluster.DeletionTimestamp != nil }
 
 // movedWith reports whether r, which may be nil, is the mirror of c, and c shows its UID at whatever address.
-func (r *record) movedWith(c *claim) bool {
+func (r *record) movedWith(c *candidate) bool {
 	return r != nil && r == c.mirror && c.shown() && c.UID == r.UID
 }
 
@@ -124,8 +124,8 @@ func (r *record) asAbsent(c *clusterv1alpha1.Cluster) *fleetv1.AbsentCluster {
 	a := &fleetv1.AbsentCluster{ObjectMeta: meta, Spec: fleetv1.AbsentClusterSpec{
 		ClusterName: c.Name, ClusterSpec: c.Spec, MirrorUID: c.UID, MirrorVersion: c.ResourceVersion,
 	}}
-	if r.twinOf != nil {
-		a.Spec.DuplicateOf = r.twinOf.name
+	if r.extraOf != nil {
+		a.Spec.DuplicateOf = r.extraOf.name
 	}
 	if r.saved != nil {
 		a.UID, a.ResourceVersion = r.saved.UID, r.saved.ResourceVersion

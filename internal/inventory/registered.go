@@ -12,12 +12,12 @@ import (
 
 func registeredKey(c *clusterv1alpha1.Cluster) entryKey { return entryKey{id: string(c.UID)} }
 
-// registeredClaim returns the claim of a user's Cluster.
-func registeredClaim(cluster *clusterv1alpha1.Cluster, s *snapshot) *claim {
-	c := &claim{key: registeredKey(cluster), fixed: cluster, standing: registered, answer: identify.Answer{Outcome: identify.Failed}}
+// registeredCandidate returns the candidate of a user's Cluster.
+func registeredCandidate(cluster *clusterv1alpha1.Cluster, s *snapshot) *candidate {
+	c := &candidate{key: registeredKey(cluster), fixed: cluster, precedence: registered, answer: identify.Answer{Outcome: identify.Failed}}
 	c.Address, c.Clone = fleet.Address(cluster.Spec.APIEndpoint, cluster.Spec.ProxyURL), cluster.Annotations[fleet.CloneKey]
 	c.known = fleet.Identity{UID: cluster.Status.KubeSystemUID, Address: c.Address}
-	if f := s.view.findings[cluster.UID]; f != nil {
+	if f := s.catalog.findings[cluster.UID]; f != nil {
 		c.known = fleet.Identity{UID: f.uid, Address: f.address}
 	}
 	if answer, asked := s.answers[c.key]; asked {
@@ -44,8 +44,8 @@ func (p *plan) acceptAnswers() {
 			addresses[key] = addresses[key].Union(sets.New(address))
 		}
 	}
-	var answered []*claim
-	for _, c := range p.claims {
+	var answered []*candidate
+	for _, c := range p.candidates {
 		if c.fixed != nil && c.answered() && (c.answer.UID != c.known.UID || c.answer.Address != c.known.Address) {
 			answered = append(answered, c)
 		}
@@ -57,7 +57,7 @@ func (p *plan) acceptAnswers() {
 		note(r.UID, r.Clone, r.Address)
 		note(r.FormerUID, r.Clone, r.Address)
 	}
-	for _, c := range p.claims {
+	for _, c := range p.candidates {
 		note(c.known.UID, c.Clone, c.known.Address)
 	}
 	for _, c := range answered {
@@ -71,7 +71,7 @@ func (p *plan) acceptAnswers() {
 }
 
 // expectedUID returns the UID that the member of a user's Cluster must show, or "".
-func (c *claim) expectedUID() string {
+func (c *candidate) expectedUID() string {
 	if c.known.Address != c.Address || c.fixed.UsesAgent() {
 		return ""
 	}

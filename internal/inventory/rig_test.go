@@ -34,8 +34,8 @@ type rig struct {
 
 	// intercept may change the options of the next inventory.
 	intercept func(*Options)
-	// follower keeps the next inventory from leading.
-	follower bool
+	// standby keeps the next inventory from leading.
+	standby bool
 
 	members *member.Set
 	stop    func()
@@ -66,7 +66,7 @@ func (r *rig) restart(o Options) {
 	}
 	inv := New(o)
 	parts := []func(context.Context) error{client.Run, r.members.Run, inv.Run}
-	if !r.follower {
+	if !r.standby {
 		parts = append(parts, inv.Lead)
 	}
 	r.stop = inventorytest.Run(r, parts...)

@@ -6,8 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/cache"
-
-	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 )
 
 // Secrets gives the Secrets that Clusters refer to.
@@ -26,10 +24,10 @@ type InformerSecrets struct {
 
 // Run implements Secrets.
 func (s InformerSecrets) Run(ctx context.Context, changed func()) error {
-	if !reconcile.WaitForSync(ctx, s.Informer) {
+	if !cache.WaitFor(ctx, "", s.Informer.HasSyncedChecker()) {
 		return nil
 	}
-	stop, err := reconcile.OnChange(s.Informer, func(old, now *corev1.Secret) bool {
+	stop, err := onChange(s.Informer, func(old, now *corev1.Secret) bool {
 		return old.ResourceVersion != now.ResourceVersion
 	}, changed)
 	if err != nil {

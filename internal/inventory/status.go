@@ -16,7 +16,6 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/client"
 	"github.com/fleetgate/fleetgate/internal/inventory/capacity"
-	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
@@ -34,7 +33,7 @@ type reporter struct {
 	settled map[string]observation // by cluster name
 }
 
-// observation is a pair that needs no write, or no second one.
+// observation is all that a status is made from. One that equals the last needs no write.
 type observation struct {
 	cluster *clusterv1alpha1.Cluster
 	state   *member.State
@@ -49,8 +48,8 @@ func (r *reporter) pass(ctx context.Context) error {
 	}
 	var jobs []*job
 	settled := make(map[string]observation, len(r.settled))
-	findings := r.catalog.view().findings
-	for _, cluster := range reconcile.List[*clusterv1alpha1.Cluster](r.clusters) {
+	findings := r.catalog.state().findings
+	for _, cluster := range listAll[*clusterv1alpha1.Cluster](r.clusters) {
 		now := observation{cluster: cluster}
 		if m, ok := r.members.Get(cluster.Name); ok {
 			now = observation{cluster, m.State(), r.capacity.Sample(m), findings[cluster.UID]}
@@ -68,7 +67,7 @@ func (r *reporter) pass(ctx context.Context) error {
 			jobs = append(jobs, &job{observation: now})
 		}
 	}
-	err := reconcile.WriteAll(ctx, jobs, func(ctx context.Context, j *job) error {
+	err := writeAll(ctx, jobs, func(ctx context.Context, j *job) error {
 		j.err = r.report(ctx, j.observation)
 		return j.err
 	})
@@ -98,13 +97,13 @@ func (r *reporter) report(ctx context.Context, o observation) error {
 	// Without managedFields the server keeps the stored ones, and has less to decode.
 	updated.ManagedFields = nil
 	_, err := r.writer.UpdateStatus(ctx, &updated, metav1.UpdateOptions{})
-	return reconcile.WriteError("update the status of Cluster", updated.Name, err)
+	return writeError("update the status of Cluster", updated.Name, err)
 }
 
 // credentialOf returns the kind of credential in a Cluster's Secret, and the key of a CA that its
 // Secret or source lacks. Either may be empty.
 func (r *reporter) credentialOf(c *clusterv1alpha1.Cluster) (credentialType, missingCA string) {
-	v := r.catalog.view()
+	v := r.catalog.state()
 	if m := v.seen[c.UID]; m != nil {
 		return "", v.entries[m.key].MissingCA
 	}
@@ -126,7 +125,7 @@ func (r *reporter) credentialOf(c *clusterv1alpha1.Cluster) (credentialType, mis
 	return credentialTypeOf(config), missingCA
 }
 
-// statusOf keeps what other controllers wrote, and the last known version and APIs.
+// statusOf returns status updated from a member's state. It keeps what other controllers wrote, and the last known version and APIs.
 func statusOf(status clusterv1alpha1.ClusterStatus, state *member.State) clusterv1alpha1.ClusterStatus {
 	status.Conditions = slices.Clone(status.Conditions)
 	meta.SetStatusCondition(&status.Conditions, readyCondition(state.Health))
@@ -141,7 +140,8 @@ func statusOf(status clusterv1alpha1.ClusterStatus, state *member.State) cluster
 	return status
 }
 
-// readyCondition keeps to the reasons that Karmada's clients know. The message has the detail.
+// readyCondition returns the condition for a member's health. It uses only reasons that Karmada's
+// clients know, and leaves the detail to the message.
 func readyCondition(health member.Health) metav1.Condition {
 	c := metav1.Condition{Type: clusterv1alpha1.ClusterConditionReady, Status: metav1.ConditionFalse, Reason: health.Reason, Message: shorten(health.Message)}
 	if health.Ready {
@@ -191,7 +191,8 @@ func enablementsOf(apis *member.APIs) ([]clusterv1alpha1.APIEnablement, metav1.C
 	return all, c
 }
 
-// shorten also repairs the text: invalid UTF-8 would come back changed, and be written for ever.
+// shorten bounds a message and drops its invalid UTF-8, which would come back from the registry
+// changed, and so be written again for ever.
 func shorten(message string) string {
 	if len(message) > maxMessageBytes {
 		message = message[:maxMessageBytes] + "..."

@@ -146,7 +146,7 @@ func (w *world) answer(name, endpoint string, now time.Time) identify.Answer {
 func (w *world) snapshot() *snapshot {
 	w.catalog.publish("test", w.entries)
 	s := &snapshot{
-		view: w.catalog.view(), answers: map[entryKey]identify.Answer{}, now: time.Unix(1e9, 0), maxAbsent: w.maxAbsent,
+		catalog: w.catalog.state(), answers: map[entryKey]identify.Answer{}, now: time.Unix(1e9, 0), maxAbsent: w.maxAbsent,
 		clusters: slices.Collect(maps.Values(w.clusters)), absent: slices.Collect(maps.Values(w.absent)),
 	}
 	for _, entry := range w.entries {
@@ -167,7 +167,7 @@ func (w *world) settle() {
 		w.last, w.names = p, p.names(w.names)
 		w.catalog.recordPlan(p, s)
 		writes := writesOf(p)
-		for _, a := range p.needless {
+		for _, a := range p.obsolete {
 			w.writes++
 			delete(w.absent, a.Name)
 		}
@@ -185,7 +185,7 @@ func (w *world) settle() {
 			}
 		}
 		for _, c := range w.clusters {
-			w.catalog.view().findings[c.UID].applyTo(&c.Status)
+			w.catalog.state().findings[c.UID].applyTo(&c.Status)
 		}
 		if w.writes == before {
 			return

@@ -1,4 +1,5 @@
 // Package capacity adds up each member's nodes, by polling in the background.
+// Run a Collector, and ask it for the latest Sample of a member.
 package capacity
 
 import (
@@ -72,7 +73,8 @@ func (c *Collector) Run(ctx context.Context, changed func()) {
 		}
 		for m, p := range c.due() {
 			reads.Go(func() error {
-				if c.refresh(ctx, m, p) {
+				isNew := c.refresh(ctx, m, p)
+				if isNew {
 					changed()
 				}
 				return nil
@@ -102,7 +104,7 @@ func (c *Collector) due() map[*member.Member]*poll {
 	return due
 }
 
-// refresh reports whether m has a new sample. A passing failure keeps the old one.
+// refresh reads m, and reports whether it has a new sample. A temporary failure keeps the old one.
 func (c *Collector) refresh(ctx context.Context, m *member.Member, p *poll) bool {
 	state := m.State()
 	var sample *Sample

@@ -2,16 +2,13 @@ package capacity
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"net/http"
 	"net/url"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
@@ -24,8 +21,6 @@ const (
 	// maxResources keeps a member from filling its Cluster with resource names.
 	maxResources = 64
 )
-
-var errRefused = errors.New("the credential may not list them")
 
 // node is the part of a Node, or of a NodeMetrics, that is counted.
 type node struct {
@@ -50,23 +45,26 @@ type page struct {
 	Items []node `json:"items"`
 }
 
-// read returns no sample if the outcome is unknown. A sample may come with an error, which says what it lacks.
+// read adds up a member's nodes. It returns no sample if they cannot be listed for now.
+// A sample may come with an error, which says what it lacks.
 func read(ctx context.Context, state *member.State) (*Sample, error) {
-	if _, served := state.APIs.Find(corev1.SchemeGroupVersion.WithResource("nodes")); !served {
+	nodes := corev1.SchemeGroupVersion.WithResource("nodes")
+	if _, served := state.APIs.Find(nodes); !served {
 		return &Sample{}, nil
 	}
 	m := &clusterv1alpha1.Metrics{Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}}
-	switch err := list(ctx, state.Conn, "/api/v1/nodes", func(n *node) { count(m, n) }); {
-	case errors.Is(err, errRefused):
+	switch err := list(ctx, state.Conn, nodes, func(n *node) { count(m, n) }); {
+	case apierrors.IsForbidden(err):
 		return &Sample{}, err
 	case err != nil:
 		return nil, err
 	}
-	if _, served := state.APIs.Find(schema.GroupVersionResource{Group: "metrics.k8s.io", Version: "v1beta1", Resource: "nodes"}); !served {
+	nodeMetrics := schema.GroupVersionResource{Group: "metrics.k8s.io", Version: "v1beta1", Resource: "nodes"}
+	if _, served := state.APIs.Find(nodeMetrics); !served {
 		return &Sample{Metrics: m}, nil
 	}
 	usage := corev1.ResourceList{}
-	err := list(ctx, state.Conn, "/apis/metrics.k8s.io/v1beta1/nodes", func(n *node) { add(usage, n.Usage) })
+	err := list(ctx, state.Conn, nodeMetrics, func(n *node) { add(usage, n.Usage) })
 	if err == nil {
 		m.Usage = usage
 	}
@@ -99,12 +97,12 @@ func add(total, more corev1.ResourceList) {
 	}
 }
 
-func list(ctx context.Context, conn *member.Conn, path string, visit func(*node)) error {
+func list(ctx context.Context, conn *member.Conn, resource schema.GroupVersionResource, visit func(*node)) error {
 	query := url.Values{"limit": {pageSize}}
 	for {
-		p, err := get(ctx, conn, path+"?"+query.Encode())
-		if err != nil {
-			return fmt.Errorf("list %s: %w", path, err)
+		var p page
+		if err := conn.ReadJSON(ctx, member.Request{AsGateway: true, Verb: "list", Resource: resource, Query: query}, maxPageBytes, &p); err != nil {
+			return fmt.Errorf("list %s: %w", resource.GroupResource(), err)
 		}
 		for i := range p.Items {
 			visit(&p.Items[i])
@@ -114,25 +112,4 @@ func list(ctx context.Context, conn *member.Conn, path string, visit func(*node)
 		}
 		query.Set("continue", p.Metadata.Continue)
 	}
-}
-
-func get(ctx context.Context, conn *member.Conn, target string) (*page, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("Accept", "application/json")
-	resp, err := conn.Own(req)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = resp.Body.Close() }()
-	switch resp.StatusCode {
-	case http.StatusOK:
-		var p page
-		return &p, json.NewDecoder(io.LimitReader(resp.Body, maxPageBytes)).Decode(&p)
-	case http.StatusForbidden:
-		return nil, errRefused
-	}
-	return nil, fmt.Errorf("the cluster answered %s", resp.Status)
 }

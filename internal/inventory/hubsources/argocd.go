@@ -49,8 +49,8 @@ type argoConfig struct {
 }
 
 func argoCDReader(hub dynamic.Interface, namespace string, g *guard) reader {
-	secrets := followSecrets(hub, namespace, argoTypeLabel+"=cluster", "")
-	return reader{feeds: []feed{secrets}, entries: func() (entries []source.Entry) {
+	secrets := newSecretInformer(hub, namespace, argoTypeLabel+"=cluster", "")
+	return reader{informers: []anyInformer{secrets}, entries: func() (entries []source.Entry) {
 		for _, s := range secrets.objects() {
 			entries = append(entries, argoCDEntry(s, g))
 		}

@@ -21,8 +21,8 @@ const (
 // clusterAPIReader lists the Secrets named CLUSTER-kubeconfig. Their siblings, which hold the keys
 // of the cluster's authorities, have the same label; their data is dropped on arrival.
 func clusterAPIReader(hub dynamic.Interface, namespace string, g *guard) reader {
-	secrets := follow[capiBody](hub, secretsResource(), namespace, capiNameLabel, "")
-	return reader{feeds: []feed{secrets}, entries: func() (entries []source.Entry) {
+	secrets := newInformer[capiBody](hub, secretsResource(), namespace, capiNameLabel, "")
+	return reader{informers: []anyInformer{secrets}, entries: func() (entries []source.Entry) {
 		for _, s := range secrets.objects() {
 			name := s.Labels[capiNameLabel]
 			if s.Name != name+"-kubeconfig" {

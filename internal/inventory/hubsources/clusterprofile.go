@@ -74,8 +74,8 @@ func readProviders(path string) ([]provider, error) {
 
 func clusterProfileReader(hub dynamic.Interface, namespace string, providers []provider, g *guard) reader {
 	resource := schema.GroupVersionResource{Group: "multicluster.x-k8s.io", Version: "v1alpha1", Resource: "clusterprofiles"}
-	profiles := follow[profileBody](hub, resource, namespace, "", "")
-	return reader{feeds: []feed{profiles}, entries: func() (entries []source.Entry) {
+	profiles := newInformer[profileBody](hub, resource, namespace, "", "")
+	return reader{informers: []anyInformer{profiles}, entries: func() (entries []source.Entry) {
 		for _, p := range profiles.objects() {
 			entry := source.Entry{ID: p.key(), Name: p.Name, Labels: userLabels(p.Labels)}
 			if alias := shortAlias(p.body.Spec.DisplayName); alias != p.Name {

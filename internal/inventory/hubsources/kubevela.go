@@ -24,16 +24,16 @@ const (
 // kubeVelaReader lists KubeVela's cluster Secrets. If OCM is followed too, one without an endpoint
 // takes it from the ManagedCluster of its name.
 func kubeVelaReader(hub dynamic.Interface, o Options, g *guard) reader {
-	secrets := followSecrets(hub, o.KubeVelaNamespace, velaCredentialLabel, "")
-	managed := followManagedClusters(hub)
-	r := reader{feeds: []feed{secrets}, entries: func() (entries []source.Entry) {
+	secrets := newSecretInformer(hub, o.KubeVelaNamespace, velaCredentialLabel, "")
+	managed := newManagedClusterInformer(hub)
+	r := reader{informers: []anyInformer{secrets}, entries: func() (entries []source.Entry) {
 		for _, s := range secrets.objects() {
 			entries = append(entries, kubeVelaEntry(s, managed.get("", s.Name), o.KubeVelaUnverified, g))
 		}
 		return entries
 	}}
 	if slices.Contains(o.Names, ocm) {
-		r.feeds = append(r.feeds, managed)
+		r.informers = append(r.informers, managed)
 	}
 	return r
 }

@@ -26,17 +26,17 @@ type managedClusterBody struct {
 
 type managedCluster = object[managedClusterBody]
 
-func followManagedClusters(hub dynamic.Interface) *follower[managedClusterBody] {
+func newManagedClusterInformer(hub dynamic.Interface) *informer[managedClusterBody] {
 	resource := schema.GroupVersionResource{Group: "cluster.open-cluster-management.io", Version: "v1", Resource: "managedclusters"}
-	return follow[managedClusterBody](hub, resource, "", "", "")
+	return newInformer[managedClusterBody](hub, resource, "", "", "")
 }
 
 // ocmReader lists ManagedClusters. Each one's token is in the Secret of a ManagedServiceAccount, in
 // the namespace that has the cluster's name.
 func ocmReader(hub dynamic.Interface, account string) reader {
-	clusters := followManagedClusters(hub)
-	tokens := followSecrets(hub, "", ocmTokenSelector, "metadata.name="+account)
-	return reader{feeds: []feed{clusters, tokens}, entries: func() (entries []source.Entry) {
+	clusters := newManagedClusterInformer(hub)
+	tokens := newSecretInformer(hub, "", ocmTokenSelector, "metadata.name="+account)
+	return reader{informers: []anyInformer{clusters, tokens}, entries: func() (entries []source.Entry) {
 		synced, failure := tokens.state()
 		for _, m := range clusters.objects() {
 			entry := source.Entry{

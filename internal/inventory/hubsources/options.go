@@ -1,4 +1,5 @@
 // Package hubsources reads the clusters that other systems keep in a hub. It never writes there.
+// New turns Options into one source for each inventory that the operator has named.
 package hubsources
 
 import (

@@ -6,24 +6,27 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
-	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 )
 
-// feed is a follower of any type.
-type feed interface {
+const batchDelay = 20 * time.Millisecond
+
+// anyInformer is an informer of any type.
+type anyInformer interface {
 	run(ctx context.Context, changed func())
 	state() (synced bool, failure error)
 }
 
 // reader is what differs between inventories.
 type reader struct {
-	// feeds begin with the one whose objects are the clusters. Any others only complete them, and may fail.
-	feeds   []feed
-	entries func() []source.Entry
+	// informers begin with the one whose objects are the clusters. Any others only add to them, and may fail.
+	informers []anyInformer
+	entries   func() []source.Entry
 }
 
 // hubSource publishes the entries of a reader whenever they change.
@@ -43,25 +46,30 @@ func (s *hubSource) Failed() <-chan struct{} { return s.failed }
 // Run implements source.Source.
 func (s *hubSource) Run(ctx context.Context, publish func([]source.Entry)) {
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("inventory", s.name))
-	loop := reconcile.NewLoop(s.name)
+	// The queue has one key, since each pass makes all entries. The delay lets a burst of events share a pass.
+	queue := workqueue.NewTypedDelayingQueue[string]()
+	context.AfterFunc(ctx, queue.ShutDown)
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	for _, f := range s.feeds {
-		wg.Go(func() { f.run(ctx, loop.Wake) })
+	for _, i := range s.informers {
+		wg.Go(func() { i.run(ctx, func() { queue.AddAfter(s.name, batchDelay) }) })
 	}
-	fail := sync.OnceFunc(func() { close(s.failed) })
 	var last []source.Entry
 	var published bool
-	loop.Run(ctx, func(context.Context) error {
-		for i, f := range s.feeds {
-			switch synced, failure := f.state(); {
-			case synced:
-			case failure == nil:
-				return nil
-			case i == 0:
-				fail()
-				return nil
-			}
+	fail := sync.OnceFunc(func() { close(s.failed) })
+	queue.Add(s.name)
+	for {
+		key, shutdown := queue.Get()
+		if shutdown {
+			return
+		}
+		queue.Done(key) // there is one worker, and no retry
+		ready, failed := s.readiness()
+		if failed {
+			fail()
+		}
+		if !ready {
+			continue
 		}
 		entries := s.entries()
 		for i := range entries {
@@ -72,8 +80,17 @@ func (s *hubSource) Run(ctx context.Context, publish func([]source.Entry)) {
 			publish(entries)
 		}
 		last, published = entries, true
-		return nil
-	})
+	}
+}
+
+// readiness reports whether the entries can be made, and whether the first informer has failed to list.
+func (r reader) readiness() (ready, failed bool) {
+	for n, i := range r.informers {
+		if synced, failure := i.state(); !synced && (failure == nil || n == 0) {
+			return false, failure != nil
+		}
+	}
+	return true, false
 }
 
 func sameEntry(a, b source.Entry) bool {

@@ -1,8 +1,10 @@
-// Package identify asks clusters for the UID of their namespace kube-system, and keeps the answers current.
+// Package identify reads the UID of each cluster's namespace kube-system, and keeps the answers current.
+// Run a Reader, tell it what to read with SetTargets, and call Answers whenever it reports a change.
 package identify
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -13,9 +15,9 @@ import (
 )
 
 const (
-	// Grace is how long a question may hold up decisions about other clusters.
+	// Grace is how long a pending answer may hold up decisions about other clusters.
 	Grace = time.Second
-	// Timeout is how long it may hold up those about its own. It is above the timeout of one read.
+	// Timeout is how long it may hold up those about its own cluster. It is above the timeout of one read.
 	Timeout = 6 * time.Second
 
 	memberInterval = time.Minute
@@ -31,11 +33,11 @@ const (
 	readsPerAddress = 8
 )
 
-// Outcome says how a question ended. A higher one says more.
+// Outcome says how a read ended. A higher one says more.
 type Outcome int
 
 const (
-	// Pending means that the question is open.
+	// Pending means that no read has ended yet.
 	Pending Outcome = iota
 	// Failed means that the cluster did not answer, or rejected the credential.
 	Failed
@@ -45,7 +47,7 @@ const (
 	Shown
 )
 
-// Answer is the state of the question to one target.
+// Answer is what is known of one target.
 type Answer struct {
 	// Address and Fingerprint are the target's.
 	Address, Fingerprint string
@@ -54,15 +56,15 @@ type Answer struct {
 	UID, Problem string
 	// LastUID is the last UID that was shown, whatever the outcome is now.
 	LastUID string
-	// Since is when the question was opened, or the UID changed. At is when the last read ended.
+	// Since is when the answer was last reset, or the UID changed. At is when the last read ended.
 	Since, At time.Time
 }
 
-// Target is a way to a cluster.
+// Target is a connection to a cluster.
 type Target struct {
-	// Address is equal for targets that lead to one server. A new Fingerprint opens the question again.
+	// Address is equal for targets that lead to one server. A new Fingerprint resets the answer.
 	Address, Fingerprint string
-	// Member lends its connection. While it is nil, each read connects with Config.
+	// Member is the member whose connection is used. While it is nil, each read connects with Config.
 	Member *member.Member
 	Config *rest.Config
 }
@@ -72,13 +74,13 @@ type Reader[K comparable] struct {
 	members *member.Set
 	wake    chan struct{}
 
-	mu      sync.Mutex // guards the maps and their questions; never held across a read
-	targets map[K]*question
+	mu      sync.Mutex // guards the maps and their probes; never held across a read
+	targets map[K]*probe
 	slots   map[string]chan struct{} // by address
 }
 
-// question is the state of one target.
-type question struct {
+// probe is the state of one target.
+type probe struct {
 	Target
 	answer  Answer
 	round   int // rises when reads that are under way no longer count
@@ -88,17 +90,17 @@ type question struct {
 
 // NewReader returns a Reader that makes its connections as members does.
 func NewReader[K comparable](members *member.Set) *Reader[K] {
-	return &Reader[K]{members: members, wake: make(chan struct{}, 1), targets: map[K]*question{}}
+	return &Reader[K]{members: members, wake: make(chan struct{}, 1), targets: map[K]*probe{}}
 }
 
-// Follow replaces the targets. It does no I/O.
-func (r *Reader[K]) Follow(targets map[K]Target) {
+// SetTargets replaces the targets. It does no I/O.
+func (r *Reader[K]) SetTargets(targets map[K]Target) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for key, q := range r.targets {
-		if target, kept := targets[key]; !kept || target.Address != q.Address {
-			if q.stop != nil {
-				q.stop()
+	for key, p := range r.targets {
+		if target, kept := targets[key]; !kept || target.Address != p.Address {
+			if p.stop != nil {
+				p.stop()
 			}
 			delete(r.targets, key)
 		}
@@ -111,51 +113,51 @@ func (r *Reader[K]) Follow(targets map[K]Target) {
 		if slots[target.Address] == nil {
 			slots[target.Address] = make(chan struct{}, readsPerAddress)
 		}
-		q, known := r.targets[key]
+		p, known := r.targets[key]
 		if !known {
-			q = &question{changed: make(chan struct{}, 1)}
-			r.targets[key] = q
+			p = &probe{changed: make(chan struct{}, 1)}
+			r.targets[key] = p
 		}
-		old := q.Target
-		q.Target = target
+		old := p.Target
+		p.Target = target
 		if !known || old.Fingerprint != target.Fingerprint {
-			r.reopenLocked(q)
+			r.resetLocked(p)
 		} else if old.Member != target.Member {
-			signal(q.changed)
+			signal(p.changed)
 		}
 	}
 	r.slots = slots
 }
 
-// Reopen sets an answer aside, and asks again.
-func (r *Reader[K]) Reopen(key K) {
+// Refresh resets an answer to Pending, and reads it again.
+func (r *Reader[K]) Refresh(key K) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if q := r.targets[key]; q != nil && q.answer.Outcome != Pending {
-		r.reopenLocked(q)
+	if p := r.targets[key]; p != nil && p.answer.Outcome != Pending {
+		r.resetLocked(p)
 	}
 }
 
-func (r *Reader[K]) reopenLocked(q *question) {
-	q.round++
-	q.answer = Answer{Address: q.Address, Fingerprint: q.Fingerprint, LastUID: q.answer.LastUID, Since: time.Now()}
-	signal(q.changed)
+func (r *Reader[K]) resetLocked(p *probe) {
+	p.round++
+	p.answer = Answer{Address: p.Address, Fingerprint: p.Fingerprint, LastUID: p.answer.LastUID, Since: time.Now()}
+	signal(p.changed)
 	signal(r.wake)
 }
 
-// Answers returns the state of every question at one instant.
+// Answers returns every answer at one instant.
 func (r *Reader[K]) Answers() map[K]Answer {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	answers := make(map[K]Answer, len(r.targets))
-	for key, q := range r.targets {
-		answers[key] = q.answer
+	for key, p := range r.targets {
+		answers[key] = p.answer
 	}
 	return answers
 }
 
 // Run reads until ctx ends. It calls changed, which must not block, after each new answer and
-// whenever a question has become older than Grace or Timeout.
+// whenever an answer's Since has become older than Grace or Timeout.
 func (r *Reader[K]) Run(ctx context.Context, changed func()) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -163,13 +165,13 @@ func (r *Reader[K]) Run(ctx context.Context, changed func()) {
 		now, aged := time.Now(), false
 		var next time.Time
 		r.mu.Lock()
-		for _, q := range r.targets {
-			if q.stop == nil {
+		for _, p := range r.targets {
+			if p.stop == nil {
 				ctx, stop := context.WithCancel(ctx)
-				q.stop = stop
-				wg.Go(func() { r.follow(ctx, q, changed) })
+				p.stop = stop
+				wg.Go(func() { r.runProbe(ctx, p, changed) })
 			}
-			for _, deadline := range []time.Time{q.answer.Since.Add(Grace), q.answer.Since.Add(Timeout)} {
+			for _, deadline := range []time.Time{p.answer.Since.Add(Grace), p.answer.Since.Add(Timeout)} {
 				if !deadline.After(now) {
 					aged = aged || deadline.After(last)
 				} else if next.IsZero() || deadline.Before(next) {
@@ -194,10 +196,12 @@ func (r *Reader[K]) Run(ctx context.Context, changed func()) {
 	}
 }
 
-func (r *Reader[K]) follow(ctx context.Context, q *question, changed func()) {
-	for retry := firstRetry; ctx.Err() == nil; {
+// runProbe reads one target again and again, until ctx ends.
+func (r *Reader[K]) runProbe(ctx context.Context, p *probe, changed func()) {
+	initial := wait.Backoff{Duration: firstRetry, Factor: 2, Cap: lastRetry, Steps: math.MaxInt}
+	for backoff := initial; ctx.Err() == nil; {
 		r.mu.Lock()
-		target, round, slots := q.Target, q.round, r.slots[q.Address]
+		target, round, slots := p.Target, p.round, r.slots[p.Address]
 		r.mu.Unlock()
 
 		var before member.Health
@@ -208,22 +212,23 @@ func (r *Reader[K]) follow(ctx context.Context, q *question, changed func()) {
 		if ctx.Err() != nil {
 			return
 		}
-		if r.record(q, round, uid, err) {
+		isNew := r.record(p, round, uid, err)
+		if isNew {
 			changed()
 		}
 		pause := memberInterval
 		switch {
 		case err != nil:
-			pause, retry = retry, min(2*retry, lastRetry)
+			pause = backoff.Step()
 		case target.Member == nil:
-			pause, retry = otherInterval, firstRetry
+			pause, backoff = otherInterval, initial
 		default:
-			retry = firstRetry
+			backoff = initial
 		}
 		select {
 		case <-ctx.Done():
 		case <-time.After(spacing):
-			r.awaitTurn(ctx, q, round, before, wait.Jitter(pause, 0.2))
+			r.awaitTurn(ctx, p, round, before, wait.Jitter(pause, 0.2))
 		}
 	}
 }
@@ -241,60 +246,60 @@ func (r *Reader[K]) read(ctx context.Context, target Target, slots chan struct{}
 	}
 }
 
-// record keeps the result of a read, and reports whether it is news.
-func (r *Reader[K]) record(q *question, round int, uid string, err error) bool {
+// record keeps the result of a read, and reports whether the answer has changed.
+func (r *Reader[K]) record(p *probe, round int, uid string, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if q.round != round {
+	if p.round != round {
 		return false
 	}
-	old := q.answer
-	q.answer.UID, q.answer.Problem, q.answer.At = uid, "", time.Now()
+	old := p.answer
+	p.answer.UID, p.answer.Problem, p.answer.At = uid, "", time.Now()
 	switch {
 	case err != nil:
-		q.answer.Outcome, q.answer.Problem = Failed, err.Error()
+		p.answer.Outcome, p.answer.Problem = Failed, err.Error()
 	case uid == "":
-		q.answer.Outcome = Hidden
+		p.answer.Outcome = Hidden
 	default:
-		q.answer.Outcome = Shown
+		p.answer.Outcome = Shown
 		if uid != old.LastUID {
-			r.reopenContradictedLocked(q, uid)
+			r.resetContradictedLocked(p, uid)
 		}
-		q.answer.LastUID = uid
+		p.answer.LastUID = uid
 	}
-	return old.Outcome != q.answer.Outcome || old.UID != uid || old.Problem != q.answer.Problem
+	return old.Outcome != p.answer.Outcome || old.UID != uid || old.Problem != p.answer.Problem
 }
 
-// reopenContradictedLocked sets aside the answers that q's new UID puts in doubt. After a rebuild
+// resetContradictedLocked resets the answers that p's new UID puts in doubt. After a rebuild
 // they would make one cluster look like two, and after a swap of addresses two like one.
-func (r *Reader[K]) reopenContradictedLocked(q *question, uid string) {
-	before := q.answer.LastUID
+func (r *Reader[K]) resetContradictedLocked(p *probe, uid string) {
+	before := p.answer.LastUID
 	for _, other := range r.targets {
-		if other == q || other.answer.Outcome != Shown {
+		if other == p || other.answer.Outcome != Shown {
 			continue
 		}
 		rebuilt := other.answer.UID == before ||
-			other.answer.UID != uid && other.Address == q.Address && other.answer.At.Before(q.answer.Since)
+			other.answer.UID != uid && other.Address == p.Address && other.answer.At.Before(p.answer.Since)
 		swapped := other.answer.UID == uid && before != "" && other.Member != nil
 		if rebuilt || swapped {
-			r.reopenLocked(other)
+			r.resetLocked(other)
 		}
 	}
 	if before != "" {
-		q.answer.Since = q.answer.At
+		p.answer.Since = p.answer.At
 		signal(r.wake)
 	}
 }
 
 // awaitTurn returns when the next read is due. A member that is down is left to its own checks.
 // before is its health when the last read began.
-func (r *Reader[K]) awaitTurn(ctx context.Context, q *question, round int, before member.Health, pause time.Duration) {
+func (r *Reader[K]) awaitTurn(ctx context.Context, p *probe, round int, before member.Health, pause time.Duration) {
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
 	var readySince time.Time
 	for wasDown, due := false, false; ctx.Err() == nil; {
 		r.mu.Lock()
-		m, reopened := q.Member, q.round != round
+		m, reset := p.Member, p.round != round
 		r.mu.Unlock()
 
 		var health member.Health
@@ -308,7 +313,7 @@ func (r *Reader[K]) awaitTurn(ctx context.Context, q *question, round int, befor
 		down := health.Down()
 		other := health.Reason == member.ReasonOtherCluster
 		answers := !down || other || health.Reason == member.ReasonNotReady || health.Reason == member.ReasonDiscovery
-		if reopened || recovered || other && health != before || due && answers {
+		if reset || recovered || other && health != before || due && answers {
 			return
 		}
 		if wasDown = wasDown || down; health.Ready {
@@ -316,7 +321,7 @@ func (r *Reader[K]) awaitTurn(ctx context.Context, q *question, round int, befor
 		}
 		select {
 		case <-ctx.Done():
-		case <-q.changed:
+		case <-p.changed:
 		case <-checked:
 		case <-timer.C:
 			due = true

@@ -13,16 +13,16 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 )
 
-// claim is one way to a cluster, with what is known of where it leads. It is an entry, or else a
-// Cluster that stays whatever the entries say: a user's, or the mirror of a source that is unread.
-type claim struct {
+// A candidate is one possible connection to a cluster, with what is known of where it leads. It is either an
+// entry or a Cluster that stays whatever the entries say: a user's, or the mirror of an unread source.
+type candidate struct {
 	key   entryKey
 	entry source.Entry
 	fixed *clusterv1alpha1.Cluster // nil for an entry
 
 	// Identity has the UID that the cluster shows, or else the last that was seen this way.
 	fleet.Identity
-	// peerUID is what others see at the address, while this claim sees nothing.
+	// peerUID is what others see at the address, while this candidate sees nothing.
 	peerUID string
 	answer  identify.Answer
 	age     time.Duration // of the answer's Since
@@ -36,29 +36,32 @@ type claim struct {
 	wasDuplicate bool
 	duplicateOf  *clusterv1alpha1.Cluster
 
-	standing standing
+	precedence precedence
 	// weight is how much would be lost with the mirror: 2 for users' settings, 1 for a source's labels.
 	weight int
 	group  *group
 }
 
-// standing says how good a right a claim has to be its cluster's way. The lowest wins.
-type standing int
+// precedence decides which candidate becomes the primary of its group. The lowest wins.
+type precedence int
 
 const (
 	// returning is the entry that a cluster is named after, back from an absence in which a duplicate stood in.
-	returning standing = iota
-	// knownByUID and knownByAddress are in the fleet as this very cluster. Nobody who merely says so displaces them.
+	returning precedence = iota
+	// knownByUID and knownByAddress are already in the fleet as this cluster. A candidate that only reports
+	// the same UID does not displace them.
 	knownByUID
 	knownByAddress
+	// registered is a user's Cluster.
 	registered
 	// recorded has a mirror or an AbsentCluster, but is only now found to be this cluster.
 	recorded
+	// newcomer has no record.
 	newcomer
 )
 
-func entryClaim(key entryKey, entry source.Entry, s *snapshot) *claim {
-	c := &claim{key: key, entry: entry, Identity: fleet.Identity{Address: s.view.addresses[key], Clone: entry.Clone}}
+func entryCandidate(key entryKey, entry source.Entry, s *snapshot) *candidate {
+	c := &candidate{key: key, entry: entry, Identity: fleet.Identity{Address: s.catalog.addresses[key], Clone: entry.Clone}}
 	switch answer, asked := s.answers[key]; {
 	case entry.Config == nil:
 		c.answer = identify.Answer{Outcome: identify.Failed, At: s.now}
@@ -71,60 +74,65 @@ func entryClaim(key entryKey, entry source.Entry, s *snapshot) *claim {
 	return c
 }
 
-func (c *claim) shown() bool    { return c.answer.Outcome == identify.Shown }
-func (c *claim) answered() bool { return c.answer.Outcome >= identify.Hidden }
+// shown reports whether the cluster has given its UID.
+func (c *candidate) shown() bool { return c.answer.Outcome == identify.Shown }
+
+// answered reports whether the cluster has given its UID or refused to.
+func (c *candidate) answered() bool { return c.answer.Outcome >= identify.Hidden }
 
 // awaited reports whether an answer may still come.
-func (c *claim) awaited() bool {
+func (c *candidate) awaited() bool {
 	return c.answer.Outcome == identify.Pending && c.age < identify.Timeout
 }
 
-// recent reports whether the claim may still wait for others, and they for it.
-func (c *claim) recent() bool { return c.age < identify.Grace }
+// recent reports whether the candidate may still wait for others, and they for it.
+func (c *candidate) recent() bool { return c.age < identify.Grace }
 
-// isAt reports whether the claim has the address of r, which may be nil. A record without one has no other.
-func (c *claim) isAt(r *record) bool { return r != nil && (r.Address == c.Address || r.Address == "") }
+// isAt reports whether the candidate has the address of r, which may be nil. A record without one has no other.
+func (c *candidate) isAt(r *record) bool {
+	return r != nil && (r.Address == c.Address || r.Address == "")
+}
 
 // unmoved reports whether the entry has a mirror, and still that mirror's address.
-func (c *claim) unmoved() bool { return c.isAt(c.mirror) }
+func (c *candidate) unmoved() bool { return c.isAt(c.mirror) }
 
-// contradicts reports whether the claim has seen another UID than r has.
-func (c *claim) contradicts(r *record) bool {
+// contradicts reports whether the candidate has seen another UID than r has.
+func (c *candidate) contradicts(r *record) bool {
 	return r != nil && c.UID != "" && r.UID != "" && r.UID != c.UID
 }
 
 // steady reports whether the entry is in the fleet, and nothing says that it leads elsewhere now.
-func (c *claim) steady() bool {
+func (c *candidate) steady() bool {
 	return c.unmoved() && !c.mirror.Unanswered && !c.contradicts(c.mirror) && c.Clone == c.mirror.Clone
 }
 
 // onlyStandsIn reports whether the entry, if it takes another's cluster, is no successor of that entry:
 // it was a duplicate, is named as a different clone, or has had a cluster of its own.
-func (c *claim) onlyStandsIn() bool {
+func (c *candidate) onlyStandsIn() bool {
 	return c.wasDuplicate || c.Clone != c.entry.Clone || c.mirror != nil && c.mirror.UID != "" || c.absent != nil && !c.absent.superseded()
 }
 
 // slowToAnswer reports whether a user's Cluster that was Ready has yet to say which cluster it is.
-func (c *claim) slowToAnswer() bool {
+func (c *candidate) slowToAnswer() bool {
 	return c.fixed != nil && c.UID == "" && c.awaited() && meta.IsStatusConditionTrue(c.fixed.Status.Conditions, clusterv1alpha1.ClusterConditionReady)
 }
 
-// rank sets the standing of an entry. origin is the mirror that is named after it while another entry stands in, or nil.
-func (c *claim) rank(origin *record) {
+// setPrecedence sets the precedence of an entry. origin is the mirror that is named after it while another entry stands in, or nil.
+func (c *candidate) setPrecedence(origin *record) {
 	m := c.mirror
 	switch {
 	case origin != nil && c.answered() && c.Clone == origin.Clone && c.UID == origin.UID && (c.shown() || c.isAt(origin) && !c.unmoved()):
-		c.standing = returning
+		c.precedence = returning
 	case m != nil && c.Clone == m.Clone && c.UID != "" && c.UID == m.UID && (c.unmoved() || c.shown()):
-		c.standing = knownByUID
+		c.precedence = knownByUID
 	case c.steady() && !c.shown():
-		c.standing = knownByAddress
+		c.precedence = knownByAddress
 	case c.unmoved() && (m.known() || c.answered()), c.absent != nil && !c.absent.superseded() && c.answered():
-		c.standing = recorded
+		c.precedence = recorded
 	default:
-		c.standing = newcomer
+		c.precedence = newcomer
 	}
-	if c.standing >= recorded && c.unmoved() {
+	if c.precedence >= recorded && c.unmoved() {
 		if !settingsOf(m.cluster).empty() {
 			c.weight = 2
 		} else if len(inheritanceOf(&m.cluster.ObjectMeta).Labels) > 0 {
@@ -133,11 +141,11 @@ func (c *claim) rank(origin *record) {
 	}
 }
 
-// compareClaims puts first the claim that should be the way to a cluster that both lead to. The
+// compareCandidates puts first the candidate that should be the primary of a cluster that both lead to. The
 // order of a file plays no part.
-func compareClaims(a, b *claim) int {
+func compareCandidates(a, b *candidate) int {
 	return cmp.Or(
-		cmp.Compare(a.standing, b.standing),
+		cmp.Compare(a.precedence, b.precedence),
 		cmp.Compare(b.answer.Outcome, a.answer.Outcome),
 		trueFirst(!a.contradicts(a.mirror), !b.contradicts(b.mirror)),
 		cmp.Compare(b.weight, a.weight),
@@ -151,8 +159,8 @@ func compareClaims(a, b *claim) int {
 	)
 }
 
-// created returns when the claim's Cluster was made. One that has none comes last.
-func (c *claim) created() int64 {
+// created returns when the candidate's Cluster was made. One that has none comes last.
+func (c *candidate) created() int64 {
 	switch {
 	case c.fixed != nil:
 		return c.fixed.CreationTimestamp.Unix()
