@@ -12,7 +12,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
-	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
 // completionTimeout bounds how long a shell hangs on a gateway that does not answer.
@@ -27,11 +27,11 @@ func oneOf(words ...string) cobra.CompletionFunc {
 }
 
 // lookup finds candidates in a view. Completion has no way to show an error, so one means no candidates.
-type lookup func(ctx context.Context, client *view.Client, namespace string) []string
+type lookup func(ctx context.Context, client *viewclient.Client, namespace string) []string
 
 // complete offers the candidates that, put after head, continue what was typed.
 func (c *connection) complete(cmd *cobra.Command, head, typed string, find lookup) ([]string, cobra.ShellCompDirective) {
-	client, namespace, err := c.view()
+	client, namespace, err := c.viewClient()
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -54,7 +54,7 @@ func (c *connection) completeTypes(cmd *cobra.Command, args []string, typed stri
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	return c.complete(cmd, finished(typed), typed, func(ctx context.Context, client *view.Client, _ string) (words []string) {
+	return c.complete(cmd, finished(typed), typed, func(ctx context.Context, client *viewclient.Client, _ string) (words []string) {
 		types, _ := client.Types(ctx)
 		for _, t := range types {
 			if slices.Contains(t.Verbs, "list") {
@@ -72,7 +72,7 @@ func (c *connection) completeObject(cmd *cobra.Command, args []string, typed str
 	if word, _, ok := strings.Cut(typed, "/"); ok {
 		return c.complete(cmd, word+"/", typed, namesOf(word))
 	}
-	words, directive := c.complete(cmd, "", typed, func(ctx context.Context, client *view.Client, _ string) (words []string) {
+	words, directive := c.complete(cmd, "", typed, func(ctx context.Context, client *viewclient.Client, _ string) (words []string) {
 		types, _ := client.Types(ctx)
 		for _, t := range types {
 			if slices.Contains(t.Verbs, "get") && !t.Own() {
@@ -86,14 +86,14 @@ func (c *connection) completeObject(cmd *cobra.Command, args []string, typed str
 
 // namesOf finds the own names of a type's objects.
 func namesOf(word string) lookup {
-	return func(ctx context.Context, client *view.Client, namespace string) (names []string) {
+	return func(ctx context.Context, client *viewclient.Client, namespace string) (names []string) {
 		types, _ := client.Types(ctx)
 		t, err := types.Find(word)
 		if err != nil {
 			return nil
 		}
 		var list metav1.PartialObjectMetadataList
-		_, _ = client.Get(ctx, view.Request{Path: t.Path(namespace), Accept: view.Metadata}, &list)
+		_, _ = client.Get(ctx, viewclient.Request{Path: t.Path(namespace), Accept: viewclient.Metadata}, &list)
 		for _, item := range list.Items {
 			names = append(names, strings.TrimSuffix(item.Name, fleet.Separator+item.Labels[fleet.ClusterLabel]))
 		}
@@ -101,7 +101,7 @@ func namesOf(word string) lookup {
 	}
 }
 
-func clusterNames(ctx context.Context, client *view.Client, _ string) []string {
+func clusterNames(ctx context.Context, client *viewclient.Client, _ string) []string {
 	names, _ := client.Clusters(ctx)
 	return names
 }

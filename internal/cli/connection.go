@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 	kubeconfigfile "github.com/fleetgate/fleetgate/internal/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server"
@@ -75,9 +75,9 @@ func (c *connection) load() (_ *rest.Config, namespace string, _ error) {
 	return config, namespace, nil
 }
 
-// view returns a client of the part of the fleet that the context stands for: its view, its one
+// viewClient returns a client of the part of the fleet that the context stands for: its view, its one
 // cluster, or else all.
-func (c *connection) view() (_ *view.Client, namespace string, _ error) {
+func (c *connection) viewClient() (_ *viewclient.Client, namespace string, _ error) {
 	config, namespace, err := c.load()
 	if err != nil {
 		return nil, "", err
@@ -86,7 +86,7 @@ func (c *connection) view() (_ *view.Client, namespace string, _ error) {
 	if config.Timeout == 0 {
 		config.Timeout = viewTimeout
 	}
-	client, err := view.New(config)
+	client, err := viewclient.New(config)
 	return client, namespace, err
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fleetgate/fleetgate/internal/cli/diff"
+	"github.com/fleetgate/fleetgate/internal/cli/compare"
 )
 
 // errDifferent ends the program with status 1 and no message.
@@ -14,7 +14,7 @@ var errDifferent = errors.New("the clusters differ")
 
 func newDiffCommand() *cobra.Command {
 	var gateway connection
-	var o diff.Options
+	var o compare.Options
 	cmd := &cobra.Command{
 		Use:   "diff TYPE/NAME",
 		Short: "Show how one object differs between clusters",
@@ -35,12 +35,12 @@ for trouble, such as a cluster that could not be read.`,
 		},
 		ValidArgsFunction: gateway.completeObject,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, namespace, err := gateway.view()
+			client, namespace, err := gateway.viewClient()
 			if err != nil {
 				return err
 			}
 			o.Namespace = namespace
-			different, err := diff.Run(cmd.Context(), client, o, cmd.OutOrStdout(), cmd.ErrOrStderr())
+			different, err := compare.Run(cmd.Context(), client, o, cmd.OutOrStdout(), cmd.ErrOrStderr())
 			if err == nil && different {
 				return errDifferent
 			}

@@ -34,7 +34,7 @@ the command prints what it has, says what it lacks, and exits with status 1.`,
 			if err := o.Validate(); err != nil {
 				return err
 			}
-			client, namespace, err := gateway.view()
+			client, namespace, err := gateway.viewClient()
 			if err != nil {
 				return err
 			}

@@ -11,31 +11,31 @@ import (
 	"strings"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
 // count prints the sum of the types' counts. Like listAll, it fails at the end if that is incomplete.
-func (s *search) count(ctx context.Context, types view.Types) error {
+func (s *search) count(ctx context.Context, types viewclient.Types) error {
 	params := s.filter()
 	params.Set(fleet.CountByParameter, keys(s.CountBy))
 	sum := fleet.Counts{By: keys(s.CountBy), Items: []fleet.Count{}}
 	byValue := map[string]int{}
-	var lacking lack
+	var omitted omissions
 	var refusals []error
 	for _, t := range types {
 		var counts fleet.Counts
-		notes, err := s.client.Get(ctx, view.Request{Path: t.Path(s.Namespace), Params: params, Accept: view.Objects}, &counts)
+		notes, err := s.client.Get(ctx, viewclient.Request{Path: t.Path(s.Namespace), Params: params, Accept: viewclient.Objects}, &counts)
 		if concernsOneType(err) {
-			refusals = append(refusals, besideGaps(err, notes))
+			refusals = append(refusals, withGaps(err, notes))
 			continue
 		} else if err != nil {
-			return besideGaps(err, notes)
+			return withGaps(err, notes)
 		}
 		if counts.Kind != fleet.CountsKind {
 			return fmt.Errorf("the gateway sent a %q in place of counts; it may be older than this program", counts.Kind)
 		}
 		s.warn(t, notes.Warnings...)
-		lacking.add(notes)
+		omitted.add(notes)
 		sum.TypeMeta, sum.Total, sum.Failed = counts.TypeMeta, sum.Total+counts.Total, sum.Failed+counts.Failed
 		for _, c := range counts.Items {
 			byValue[c.Value] += c.Count
@@ -48,7 +48,7 @@ func (s *search) count(ctx context.Context, types view.Types) error {
 		sum.Items = append(sum.Items, fleet.Count{Value: value, Count: count})
 	}
 	slices.SortFunc(sum.Items, func(a, b fleet.Count) int { return cmp.Or(b.Count-a.Count, cmp.Compare(a.Value, b.Value)) })
-	return errors.Join(append(refusals, s.flush(s.printCounts(sum)), lacking.err())...)
+	return errors.Join(append(refusals, s.flush(s.printCounts(sum)), omitted.err())...)
 }
 
 func (s *search) printCounts(counts fleet.Counts) error {

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
 // step is a request for objects, by the version that it starts from, and its reply.
@@ -69,7 +69,7 @@ func play(t *testing.T, o Options, wantStdout, wantErr string, steps ...step) (s
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		gateway := &script{t, steps, cancel}
-		client, err := view.New(&rest.Config{Host: "http://127.0.0.1", Transport: gateway, Timeout: time.Minute})
+		client, err := viewclient.New(&rest.Config{Host: "http://127.0.0.1", Transport: gateway, Timeout: time.Minute})
 		if err != nil {
 			t.Fatal(err)
 		}

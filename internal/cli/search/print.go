@@ -13,13 +13,13 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
-	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // printer is an output format. It writes to a bufio.Writer, whose Flush tells of a failed write.
 type printer interface {
-	print(t view.Type, items []item) error
+	print(t viewclient.Type, items []item) error
 	// listed is called once, after every type's first list. Only a watch prints after it.
 	listed() error
 }
@@ -41,7 +41,7 @@ func newPrinter(out *bufio.Writer, o Options, severalTypes bool) printer {
 
 type namePrinter struct{ out *bufio.Writer }
 
-func (p namePrinter) print(t view.Type, items []item) error {
+func (p namePrinter) print(t viewclient.Type, items []item) error {
 	for _, it := range items {
 		_, _ = fmt.Fprintln(p.out, safetext.Line(t.Prefix()+it.meta.Name))
 	}
@@ -57,7 +57,7 @@ type objectPrinter struct {
 	begun       bool
 }
 
-func (p *objectPrinter) print(t view.Type, items []item) error {
+func (p *objectPrinter) print(t viewclient.Type, items []item) error {
 	for _, it := range items {
 		data, err := withKind(t, it.object)
 		if err == nil {
@@ -109,7 +109,7 @@ func (p *objectPrinter) listed() error {
 }
 
 // withKind adds the type, which the items of a built-in list lack, to an object with metadata.
-func withKind(t view.Type, object []byte) ([]byte, error) {
+func withKind(t viewclient.Type, object []byte) ([]byte, error) {
 	var meta metav1.TypeMeta
 	if err := json.Unmarshal(object, &meta); err != nil || meta.Kind != "" {
 		return object, err
@@ -122,7 +122,7 @@ func withKind(t view.Type, object []byte) ([]byte, error) {
 }
 
 // withoutLogins hides what the gateway shows an administrator of a Cluster's proxy login and headers.
-func withoutLogins(t view.Type, data []byte) ([]byte, error) {
+func withoutLogins(t viewclient.Type, data []byte) ([]byte, error) {
 	var object runtime.Object
 	switch t.String() {
 	case "clusters.cluster.karmada.io":

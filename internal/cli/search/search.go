@@ -20,7 +20,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
-	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
 // item is an object to print.
@@ -75,7 +75,7 @@ var errOutput = errors.New("write the result")
 
 type search struct {
 	Options
-	client *view.Client
+	client *viewclient.Client
 	gapAge *regexp.Regexp
 
 	mu      sync.Mutex // guards what follows; each type has its own watch
@@ -89,7 +89,7 @@ type search struct {
 
 // Run prints the result of a search with valid options to stdout, and warnings to stderr.
 // After a result that may be incomplete, it returns an error. A watch lasts until ctx ends.
-func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.Writer) error {
+func Run(ctx context.Context, client *viewclient.Client, o Options, stdout, stderr io.Writer) error {
 	all, err := client.Types(ctx)
 	if err != nil {
 		return err
@@ -123,12 +123,12 @@ func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.
 }
 
 // listAll goes on past a gap and past a type that cannot be listed, and fails at the end.
-func (s *search) listAll(ctx context.Context, types view.Types) error {
+func (s *search) listAll(ctx context.Context, types viewclient.Types) error {
 	var refusals []error
-	var lacking lack
+	var omitted omissions
 	for _, t := range types {
 		before := s.printed
-		_, err := s.list(ctx, t, &lacking, func(items []item) error { return s.print(t, items) })
+		_, err := s.list(ctx, t, &omitted, func(items []item) error { return s.print(t, items) })
 		switch {
 		case concernsOneType(err) && s.printed == before:
 			refusals = append(refusals, err)
@@ -143,14 +143,14 @@ func (s *search) listAll(ctx context.Context, types view.Types) error {
 			return err
 		}
 	}
-	if s.printed == 0 && len(refusals) == 0 && lacking.err() == nil && (s.Output == "table" || s.Output == "wide") {
+	if s.printed == 0 && len(refusals) == 0 && omitted.err() == nil && (s.Output == "table" || s.Output == "wide") {
 		where := ""
 		if s.Namespace != "" && types[0].Namespaced {
 			where = fmt.Sprintf(" in the namespace %q", s.Namespace)
 		}
 		_, _ = fmt.Fprintf(s.stderr, "Nothing found%s.\n", where)
 	}
-	return errors.Join(append(refusals, lacking.err())...)
+	return errors.Join(append(refusals, omitted.err())...)
 }
 
 // concernsOneType reports whether the other types of a search may still be answered after an error.
@@ -160,8 +160,8 @@ func concernsOneType(err error) bool {
 
 func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
 
-// list hands over each page as it comes, adds to what is lacking, and returns the list's version.
-func (s *search) list(ctx context.Context, t view.Type, lacking *lack, use func([]item) error) (string, error) {
+// list hands over each page as it comes, adds to what is omitted, and returns the list's version.
+func (s *search) list(ctx context.Context, t viewclient.Type, omitted *omissions, use func([]item) error) (string, error) {
 	params := s.filter()
 	if s.ChunkSize > 0 {
 		params.Set("limit", strconv.FormatUint(uint64(s.ChunkSize), 10))
@@ -172,9 +172,9 @@ func (s *search) list(ctx context.Context, t view.Type, lacking *lack, use func(
 	for {
 		var p page
 		notes, err := s.client.Get(ctx, s.request(t, params), &p)
-		lacking.add(notes)
+		omitted.add(notes)
 		if err != nil {
-			return "", besideGaps(err, notes)
+			return "", withGaps(err, notes)
 		}
 		s.warn(t, notes.Warnings...)
 		items, err := p.items()
@@ -188,17 +188,17 @@ func (s *search) list(ctx context.Context, t view.Type, lacking *lack, use func(
 	}
 }
 
-func (s *search) request(t view.Type, params url.Values) view.Request {
-	r := view.Request{Path: t.Path(s.Namespace), Params: params, Accept: view.Table}
+func (s *search) request(t viewclient.Type, params url.Values) viewclient.Request {
+	r := viewclient.Request{Path: t.Path(s.Namespace), Params: params, Accept: viewclient.Table}
 	if s.wholeObjects() {
-		r.Accept = view.Objects
+		r.Accept = viewclient.Objects
 	} else if s.Watch { // only the whole object shows whether it has changed
 		params.Set("includeObject", string(metav1.IncludeObject))
 	}
 	return r
 }
 
-func (s *search) print(t view.Type, items []item) error {
+func (s *search) print(t viewclient.Type, items []item) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.printed += len(items)
@@ -216,7 +216,7 @@ func (s *search) flush(err error) error {
 }
 
 // warn prints a reply's warnings, unless the type's previous reply had the same.
-func (s *search) warn(t view.Type, warnings ...string) {
+func (s *search) warn(t viewclient.Type, warnings ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	gist := s.gapAge.ReplaceAllString(strings.Join(warnings, "\n"), "")

@@ -10,11 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
-func coreType(kind string) view.Type {
-	return view.Type{APIResource: metav1.APIResource{Name: strings.ToLower(kind) + "s", Kind: kind, Version: "v1", Namespaced: true}}
+func coreType(kind string) viewclient.Type {
+	return viewclient.Type{APIResource: metav1.APIResource{Name: strings.ToLower(kind) + "s", Kind: kind, Version: "v1", Namespaced: true}}
 }
 
 func sample(name, column string, cell any) []item {
@@ -103,7 +103,7 @@ func TestAClustersLoginsAreNotPrinted(t *testing.T) {
 		for _, o := range []Options{{Output: "yaml"}, {Output: "json", Watch: true}} {
 			var text strings.Builder
 			out := bufio.NewWriter(&text)
-			err := newPrinter(out, o, false).print(view.Type{APIResource: resource}, []item{{object: []byte(object)}})
+			err := newPrinter(out, o, false).print(viewclient.Type{APIResource: resource}, []item{{object: []byte(object)}})
 			if _ = out.Flush(); err != nil || strings.Contains(text.String(), "private") || !strings.Contains(text.String(), "REDACTED@proxy.test") {
 				t.Errorf("%s as %s (error: %v):\n%s", resource.Name, o.Output, err, &text)
 			}

@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
-	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
 // layout says what a row shows beside the type's main columns.
@@ -22,7 +22,7 @@ type layout struct {
 }
 
 // row returns an item's cells, which are JSON values, and their headings.
-func (l layout) row(t view.Type, it item) (header []string, cells []any) {
+func (l layout) row(t viewclient.Type, it item) (header []string, cells []any) {
 	add := func(heading string, cell any) { header, cells = append(header, heading), append(cells, cell) }
 	if l.event {
 		add("EVENT", string(it.event))
@@ -79,7 +79,7 @@ type tablePrinter struct {
 	grids  map[string]*grid
 }
 
-func (p *tablePrinter) print(t view.Type, items []item) error {
+func (p *tablePrinter) print(t viewclient.Type, items []item) error {
 	if len(items) == 0 {
 		return nil
 	}
@@ -155,7 +155,7 @@ type csvPrinter struct {
 	rows    [][]any
 }
 
-func (p *csvPrinter) print(t view.Type, items []item) error {
+func (p *csvPrinter) print(t viewclient.Type, items []item) error {
 	for _, it := range items {
 		header, cells := p.row(t, it)
 		for _, heading := range header {

@@ -20,11 +20,11 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
 const (
-	// Gaps are told only when a watch begins, so each is kept short.
+	// The gateway reports gaps only when a watch begins, so each watch is kept short.
 	watchSeconds = 5
 	// maxRound ends a watch that the gateway fails to end.
 	maxRound = 2 * time.Minute
@@ -32,10 +32,10 @@ const (
 	minRound = time.Second
 )
 
-// follower keeps the output in step with one type.
-type follower struct {
+// A typeWatcher lists and watches one type, and prints its changes.
+type typeWatcher struct {
 	*search
-	t view.Type
+	t viewclient.Type
 	// version is where the next watch begins, unless a list is due.
 	version string
 	listDue bool
@@ -49,29 +49,29 @@ type follower struct {
 // expressionError ends a watch, which could no longer tell an object that has gone from one that it cannot judge.
 type expressionError struct{ error }
 
-// watch follows the types until ctx ends, and then fails if a gap is open.
-func (s *search) watch(ctx context.Context, types view.Types) error {
-	var followers []*follower
+// watch prints the changes of the types until ctx ends. It then returns an error if some cluster is missing.
+func (s *search) watch(ctx context.Context, types viewclient.Types) error {
+	var watchers []*typeWatcher
 	for _, t := range types {
 		if !slices.Contains(t.Verbs, "watch") {
 			return fmt.Errorf("%s cannot be watched; drop --watch", t)
 		}
-		followers = append(followers, &follower{search: s, t: t, shown: map[string]*record{}, listDue: true})
+		watchers = append(watchers, &typeWatcher{search: s, t: t, shown: map[string]*record{}, listDue: true})
 	}
-	if err := s.followAll(ctx, followers); ctx.Err() == nil {
+	if err := s.watchAll(ctx, watchers); ctx.Err() == nil {
 		return err
 	}
-	var lacking lack
-	for _, f := range followers {
-		lacking.add(view.Notes{Gaps: f.gaps})
+	var omitted omissions
+	for _, w := range watchers {
+		omitted.add(viewclient.Notes{Gaps: w.gaps})
 	}
-	return lacking.err()
+	return omitted.err()
 }
 
-func (s *search) followAll(ctx context.Context, followers []*follower) error {
+func (s *search) watchAll(ctx context.Context, watchers []*typeWatcher) error {
 	var failed error
-	for _, f := range followers {
-		if err := f.relist(ctx); errors.As(err, new(expressionError)) {
+	for _, w := range watchers {
+		if err := w.relist(ctx); errors.As(err, new(expressionError)) {
 			failed = cmp.Or(failed, err)
 		} else if err != nil && !expired(err) {
 			return err
@@ -81,31 +81,31 @@ func (s *search) followAll(ctx context.Context, followers []*follower) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for _, f := range followers {
-		group.Go(func() error { return f.run(ctx) })
+	for _, w := range watchers {
+		group.Go(func() error { return w.run(ctx) })
 	}
 	return group.Wait()
 }
 
-func (f *follower) run(ctx context.Context) error {
+func (w *typeWatcher) run(ctx context.Context) error {
 	for {
 		next := time.After(minRound)
 		var err error
-		if f.listDue {
-			err = f.relist(ctx)
+		if w.listDue {
+			err = w.relist(ctx)
 		}
 		if err == nil {
-			err = f.stream(ctx)
+			err = w.stream(ctx)
 		}
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case expired(err):
-			f.listDue = true
-		case lasting(err):
+			w.listDue = true
+		case permanent(err):
 			return err
 		case err != nil:
-			f.warn(f.t, "the watch is interrupted, and will go on: "+cause(err))
+			w.warn(w.t, "the watch is interrupted, and will go on: "+cause(err))
 		}
 		select {
 		case <-next:
@@ -114,8 +114,8 @@ func (f *follower) run(ctx context.Context) error {
 	}
 }
 
-// lasting reports whether trying again would fail in the same way.
-func lasting(err error) bool {
+// permanent reports whether trying again would fail in the same way.
+func permanent(err error) bool {
 	var status apierrors.APIStatus
 	if errors.As(err, &status) {
 		// Beside a gap, "not found" and "forbidden" speak only for the other clusters.
@@ -125,7 +125,7 @@ func lasting(err error) bool {
 	return errors.Is(err, errOutput) || errors.As(err, new(expressionError))
 }
 
-// cause leaves out the address of the request, which says nothing new.
+// cause returns the innermost error, without the address of the request.
 func cause(err error) string {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
@@ -137,63 +137,63 @@ func (m identity) key() string { return m.Namespace + "/" + m.Name }
 
 // relist prints how a new list differs from what has been shown. An object that the list lacks has
 // gone only if the list is complete for its cluster, and the expression has failed on none.
-func (f *follower) relist(ctx context.Context) error {
-	for _, r := range f.shown {
+func (w *typeWatcher) relist(ctx context.Context) error {
+	for _, r := range w.shown {
 		r.unconfirmed = true
 	}
-	var lacking lack
-	version, err := f.list(ctx, f.t, &lacking, func(items []item) error { return f.show(watch.Added, items) })
+	var omitted omissions
+	version, err := w.list(ctx, w.t, &omitted, func(items []item) error { return w.show(watch.Added, items) })
 	if err != nil {
 		return err
 	}
-	if f.gaps = lacking.gaps; lacking.failures.Count > 0 {
-		return expressionError{lacking.err()}
+	if w.gaps = omitted.gaps; omitted.failures.Count > 0 {
+		return expressionError{omitted.err()}
 	}
 	var items []item
-	for _, key := range slices.Sorted(maps.Keys(f.shown)) {
-		if r := f.shown[key]; r.settledBy(f.gaps) {
-			items = append(items, r.deletion(f.columns))
-			delete(f.shown, key)
+	for _, key := range slices.Sorted(maps.Keys(w.shown)) {
+		if r := w.shown[key]; r.settledBy(w.gaps) {
+			items = append(items, r.deletion(w.columns))
+			delete(w.shown, key)
 		}
 	}
-	f.version, f.listDue = version, false
-	return f.print(f.t, items)
+	w.version, w.listDue = version, false
+	return w.print(w.t, items)
 }
 
-// show prints the items that are news.
-func (f *follower) show(event watch.EventType, items []item) error {
-	var news []item
+// show prints the items that are new or have changed.
+func (w *typeWatcher) show(event watch.EventType, items []item) error {
+	var changed []item
 	for _, it := range items {
 		if len(it.columns) > 0 {
-			f.columns = it.columns
+			w.columns = it.columns
 		}
-		it.event, it.columns = event, f.columns
+		it.event, it.columns = event, w.columns
 		now, err := recordOf(it)
 		if err != nil {
 			return err
 		}
-		last := f.shown[it.meta.key()]
-		f.shown[it.meta.key()] = now
+		last := w.shown[it.meta.key()]
+		w.shown[it.meta.key()] = now
 		switch {
 		case event == watch.Deleted:
-			delete(f.shown, it.meta.key())
+			delete(w.shown, it.meta.key())
 		case last == nil:
 		case last.UID != now.UID:
-			news = append(news, last.deletion(f.columns))
+			changed = append(changed, last.deletion(w.columns))
 			it.event = watch.Added
 		case event == watch.Added && last.content == now.content:
 			continue
 		default:
 			it.event = watch.Modified
 		}
-		news = append(news, it)
+		changed = append(changed, it)
 	}
-	return f.print(f.t, news)
+	return w.print(w.t, changed)
 }
 
 // awaits reports whether an object that a gap has hidden would be settled by a list with these gaps.
-func (f *follower) awaits(gaps fleet.Gaps) bool {
-	for _, r := range f.shown {
+func (w *typeWatcher) awaits(gaps fleet.Gaps) bool {
+	for _, r := range w.shown {
 		if r.settledBy(gaps) {
 			return true
 		}
@@ -201,24 +201,24 @@ func (f *follower) awaits(gaps fleet.Gaps) bool {
 	return false
 }
 
-// stream follows one watch, and returns nil if it ends cleanly.
-func (f *follower) stream(ctx context.Context) error {
+// stream reads one watch, and returns nil if it ends cleanly.
+func (w *typeWatcher) stream(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, maxRound)
 	defer cancel()
-	params := f.filter()
+	params := w.filter()
 	params.Set("watch", "true")
 	params.Set("allowWatchBookmarks", "true")
-	params.Set("resourceVersion", f.version)
+	params.Set("resourceVersion", w.version)
 	params.Set("timeoutSeconds", strconv.Itoa(watchSeconds))
-	request := f.request(f.t, params)
-	body, notes, err := f.client.Open(ctx, request)
+	request := w.request(w.t, params)
+	body, notes, err := w.client.Open(ctx, request)
 	if err != nil {
-		return besideGaps(err, notes)
+		return withGaps(err, notes)
 	}
 	defer func() { _ = body.Close() }()
-	f.warn(f.t, notes.Warnings...)
-	if f.gaps = notes.Gaps; f.awaits(f.gaps) {
-		f.listDue = true // no event tells of an object that went before the gateway saw it
+	w.warn(w.t, notes.Warnings...)
+	if w.gaps = notes.Gaps; w.awaits(w.gaps) {
+		w.listDue = true // no event tells of an object that went before the gateway saw it
 		return nil
 	}
 	for events := json.NewDecoder(body); ; {
@@ -231,13 +231,13 @@ func (f *follower) stream(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		if err := f.handle(event.Type, event.Object, request.Accept == view.Table); err != nil {
+		if err := w.handle(event.Type, event.Object, request.Accept == viewclient.Table); err != nil {
 			return err
 		}
 	}
 }
 
-func (f *follower) handle(event watch.EventType, object json.RawMessage, isTable bool) error {
+func (w *typeWatcher) handle(event watch.EventType, object json.RawMessage, isTable bool) error {
 	if event == watch.Error {
 		var failure apierrors.StatusError
 		if err := json.Unmarshal(object, &failure.ErrStatus); err != nil {
@@ -254,7 +254,7 @@ func (f *follower) handle(event watch.EventType, object json.RawMessage, isTable
 			return err
 		}
 		if len(p.Columns) > 0 { // only the first event need have them
-			f.columns = p.Columns
+			w.columns = p.Columns
 		}
 	}
 	items, err := p.items()
@@ -262,12 +262,12 @@ func (f *follower) handle(event watch.EventType, object json.RawMessage, isTable
 		return err
 	}
 	if p.Metadata.ResourceVersion != "" {
-		f.version = p.Metadata.ResourceVersion
+		w.version = p.Metadata.ResourceVersion
 	} else if len(items) > 0 {
-		f.version = items[0].meta.ResourceVersion
+		w.version = items[0].meta.ResourceVersion
 	}
 	if event != watch.Bookmark {
-		return f.show(event, items)
+		return w.show(event, items)
 	}
 	for _, it := range items {
 		var bookmark metav1.PartialObjectMetadata
@@ -275,7 +275,7 @@ func (f *follower) handle(event watch.EventType, object json.RawMessage, isTable
 			return err
 		}
 		if failures := fleet.ParseFailures(bookmark.Annotations[fleet.FailuresAnnotation]); failures.Count > 0 {
-			return expressionError{lack{failures: failures}.err()}
+			return expressionError{omissions{failures: failures}.err()}
 		}
 	}
 	return nil

@@ -1,9 +1,9 @@
-// Package diff runs "fleetgate diff": it shows how one object differs between clusters.
-package diff
+// Package compare runs "fleetgate diff". Run fetches one object from each cluster, has package diff
+// compare the copies, and prints the result.
+package compare
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,26 +13,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pmezard/go-difflib/difflib"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/yaml"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
-	"github.com/fleetgate/fleetgate/internal/cli/view"
-	"github.com/fleetgate/fleetgate/internal/object"
-	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
-	"github.com/fleetgate/fleetgate/internal/object/refs"
-	"github.com/fleetgate/fleetgate/internal/object/strip"
-	"github.com/fleetgate/fleetgate/internal/redact"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
+	"github.com/fleetgate/fleetgate/internal/diff"
 )
 
-const (
-	parallelReads = 16
-	contextLines  = 3
-)
+const parallelReads = 16
 
 // Options name the object.
 type Options struct {
@@ -50,7 +40,7 @@ type reading struct {
 
 // Run prints the comparison and reports whether it found a difference. If some cluster could not
 // be read, it compares the others and returns an error.
-func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.Writer) (different bool, _ error) {
+func Run(ctx context.Context, client *viewclient.Client, o Options, stdout, stderr io.Writer) (different bool, _ error) {
 	if strings.Contains(o.Namespace, fleet.Separator) {
 		return false, fmt.Errorf("the namespace %q is in one cluster only; give it without @CLUSTER", o.Namespace)
 	}
@@ -75,15 +65,7 @@ func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.
 	group.SetLimit(parallelReads)
 	for i, cluster := range clusters {
 		group.Go(func() error {
-			r := reading{cluster: cluster}
-			path := t.Path(o.Namespace) + "/" + url.PathEscape(o.Name+fleet.Separator+cluster)
-			var shown json.RawMessage
-			if _, err := strict.Get(ctx, view.Request{Path: path, Accept: view.Objects, Live: true}, &shown); err == nil {
-				r.object, r.err = asInMember(t, shown, cluster)
-			} else if !apierrors.IsNotFound(err) {
-				r.err = err
-			}
-			readings[i] = r
+			readings[i] = fetch(ctx, strict, t, o, cluster)
 			return nil
 		})
 	}
@@ -94,25 +76,24 @@ func Run(ctx context.Context, client *view.Client, o Options, stdout, stderr io.
 	return report(t, o, readings, stdout, stderr)
 }
 
-// asInMember decodes an object of the view without the fleet's names. Numbers become json.Number.
-func asInMember(t view.Type, shown []byte, cluster string) (decoded map[string]any, err error) {
-	s := strip.Stripper{
-		Names:  object.Names{IsCluster: func(name string) bool { return name == cluster }},
-		Fields: refs.Of(schema.GroupVersionKind{Group: t.Group, Version: t.Version, Kind: t.Kind}), Cluster: cluster,
+// fetch reads the object from one cluster, and not from the cache.
+func fetch(ctx context.Context, client *viewclient.Client, t viewclient.Type, o Options, cluster string) reading {
+	path := t.Path(o.Namespace) + "/" + url.PathEscape(o.Name+fleet.Separator+cluster)
+	var data json.RawMessage
+	switch _, err := client.Get(ctx, viewclient.Request{Path: path, Accept: viewclient.Objects, Live: true}, &data); {
+	case apierrors.IsNotFound(err):
+		return reading{cluster: cluster}
+	case err != nil:
+		return reading{cluster: cluster, err: err}
 	}
-	if shown, err = jsonscan.Clean(shown); err == nil {
-		shown, err = s.Object(shown)
-	}
+	found, err := diff.Decode(t.GroupVersionKind(), cluster, data)
 	if err != nil {
-		return nil, fmt.Errorf("read the gateway's answer: %w", err)
+		return reading{cluster: cluster, err: fmt.Errorf("read the gateway's answer: %w", err)}
 	}
-	decoder := json.NewDecoder(bytes.NewReader(shown))
-	decoder.UseNumber()
-	err = decoder.Decode(&decoded)
-	return decoded, err
+	return reading{cluster: cluster, object: found.Object}
 }
 
-func chooseClusters(ctx context.Context, client *view.Client, named []string) ([]string, error) {
+func chooseClusters(ctx context.Context, client *viewclient.Client, named []string) ([]string, error) {
 	named = slices.Compact(slices.Sorted(slices.Values(named)))
 	all, err := client.Clusters(ctx)
 	switch {
@@ -137,16 +118,8 @@ func chooseClusters(ctx context.Context, client *view.Client, named []string) ([
 	return named, nil
 }
 
-// variant is one form of the object, and the clusters that have it.
-type variant struct {
-	yaml     string
-	clusters []string
-}
-
-func (v variant) label() string { return strings.Join(v.clusters, ", ") }
-
-func report(t view.Type, o Options, readings []reading, stdout, stderr io.Writer) (different bool, _ error) {
-	var found []reading
+func report(t viewclient.Type, o Options, readings []reading, stdout, stderr io.Writer) (different bool, _ error) {
+	var found []diff.Copy
 	var lacking, unread []string
 	for _, r := range readings {
 		switch {
@@ -156,10 +129,10 @@ func report(t view.Type, o Options, readings []reading, stdout, stderr io.Writer
 		case r.object == nil:
 			lacking = append(lacking, r.cluster)
 		default:
-			found = append(found, r)
+			found = append(found, diff.Copy{Source: r.cluster, Object: r.object})
 		}
 	}
-	variants, err := sortOut(t, found)
+	variants, err := diff.Group(t.GroupVersionKind(), t.Name, found)
 	if err != nil {
 		return false, err
 	}
@@ -179,34 +152,7 @@ func report(t view.Type, o Options, readings []reading, stdout, stderr io.Writer
 	return len(variants) > 1 || len(lacking) > 0, err
 }
 
-// sortOut groups the equal objects, the largest group first.
-func sortOut(t view.Type, found []reading) ([]variant, error) {
-	var variants []variant
-	var secrets redact.Secrets
-	for _, r := range found {
-		normalize(t, r.object)
-		if t.String() == "secrets" {
-			secrets.Hide(r.object)
-		}
-		data, err := json.Marshal(r.object)
-		if err == nil {
-			data, err = yaml.JSONToYAML(safetext.JSON(data))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("write the object of cluster %q as YAML: %w", r.cluster, err)
-		}
-		text := string(data)
-		i := slices.IndexFunc(variants, func(v variant) bool { return v.yaml == text })
-		if i < 0 {
-			i, variants = len(variants), append(variants, variant{yaml: text})
-		}
-		variants[i].clusters = append(variants[i].clusters, r.cluster)
-	}
-	slices.SortStableFunc(variants, func(a, b variant) int { return len(b.clusters) - len(a.clusters) })
-	return variants, nil
-}
-
-func write(stdout io.Writer, variants []variant, lacking, unread []string) error {
+func write(stdout io.Writer, variants []diff.Variant, lacking, unread []string) error {
 	out := bufio.NewWriter(stdout)
 	summary := func(what string, clusters []string) {
 		if len(clusters) > 0 {
@@ -215,30 +161,18 @@ func write(stdout io.Writer, variants []variant, lacking, unread []string) error
 	}
 	for i, v := range variants {
 		if len(variants) == 1 && len(lacking)+len(unread) == 0 {
-			summary("Same in", v.clusters)
+			summary("Same in", v.Sources)
 		} else {
-			summary(fmt.Sprintf("Group %d", i+1), v.clusters)
+			summary(fmt.Sprintf("Group %d", i+1), v.Sources)
 		}
 	}
 	summary("Missing in", lacking)
 	summary("Not read", unread)
 	for i := 1; i < len(variants); i++ {
 		_ = out.WriteByte('\n')
-		err := difflib.WriteUnifiedDiff(out, difflib.UnifiedDiff{
-			A: lines(variants[0].yaml), FromFile: safetext.Line(variants[0].label()),
-			B: lines(variants[i].yaml), ToFile: safetext.Line(variants[i].label()), Context: contextLines,
-		})
-		if err != nil {
-			return err
+		for line := range strings.Lines(diff.Unified(variants[0], variants[i])) {
+			_, _ = fmt.Fprintln(out, safetext.Line(strings.TrimSuffix(line, "\n")))
 		}
 	}
 	return out.Flush()
-}
-
-func lines(text string) []string {
-	var all []string
-	for line := range strings.Lines(text) {
-		all = append(all, safetext.Line(strings.TrimSuffix(line, "\n"))+"\n")
-	}
-	return all
 }

@@ -1,60 +1,26 @@
 package diff
 
 import (
-	"errors"
-	"io"
-	"net/http"
-	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
-
-	"github.com/fleetgate/fleetgate/internal/cli/view"
 )
 
-func read(t *testing.T, cluster, text string) reading {
+// read decodes an object in which HERE stands for the cluster's name.
+func read(t *testing.T, cluster, text string) Copy {
 	t.Helper()
-	r := reading{cluster: cluster}
-	shown, err := yaml.YAMLToJSON([]byte(strings.ReplaceAll(text, "HERE", cluster)))
-	if err == nil {
-		r.object, err = asInMember(view.Type{APIResource: metav1.APIResource{Version: "v1", Kind: "Pod"}}, shown, cluster)
-	}
+	data, err := yaml.YAMLToJSON([]byte(strings.ReplaceAll(text, "HERE", cluster)))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return r
-}
-
-func TestReport(t *testing.T) {
-	const object = `{metadata: {name: web@HERE, uid: HERE, labels: {fleetgate.dev/cluster: HERE}}, status: {at: HERE}, spec: `
-	readings := []reading{
-		read(t, "a", object+`{note: "\e"}}`), read(t, "b", object+`{note: plain}}`), read(t, "c", object+`{note: plain}}`),
-		{cluster: "d"}, {cluster: "e", err: errors.New("stale\x1b")},
+	c, err := Decode(schema.GroupVersionKind{Version: "v1", Kind: "Pod"}, cluster, data)
+	if err != nil {
+		t.Fatal(err)
 	}
-	var stdout, stderr strings.Builder
-	widgets := view.Type{APIResource: metav1.APIResource{Name: "widgets", Kind: "Widget", Group: "example.com", Version: "v1"}}
-	different, err := report(widgets, Options{}, readings, &stdout, &stderr)
-	const want = `Group 1: b, c
-Group 2: a
-Missing in: d
-Not read: e
-
---- b, c
-+++ a
-@@ -3,4 +3,4 @@
- metadata:
-   name: web
- spec:
--  note: plain
-+  note: "\e"
-`
-	if !different || err == nil || stdout.String() != want || stderr.String() != "Cannot read e: stale\\x1b\n" {
-		t.Errorf("different: %t, error: %v, stderr %q, stdout:\n%s", different, err, &stderr, &stdout)
-	}
+	return c
 }
 
 func TestWhatCounts(t *testing.T) {
@@ -92,12 +58,11 @@ func TestWhatCounts(t *testing.T) {
 		{"", "configmaps", `{data: {status: web@HERE}}`, 2},
 		{"", "secrets", `{metadata: {annotations: {copy: HERE}}, data: {key: same}}`, 2},
 	} {
-		kind := view.Type{APIResource: metav1.APIResource{Name: tc.resource, Group: tc.group}}
-		variants, err := sortOut(kind, []reading{read(t, "east", tc.object), read(t, "west", tc.object)})
+		variants, err := Group(schema.GroupVersionKind{Group: tc.group}, tc.resource, []Copy{read(t, "east", tc.object), read(t, "west", tc.object)})
 		if err != nil || len(variants) != tc.variants {
 			t.Fatalf("%s: got %v (error: %v), want %d variants", tc.object, variants, err, tc.variants)
 		}
-		if text := variants[0].yaml; tc.resource == "secrets" && (strings.Contains(text, "east") || strings.Contains(text, "same")) {
+		if text := variants[0].YAML; tc.resource == "secrets" && (strings.Contains(text, "east") || strings.Contains(text, "same")) {
 			t.Errorf("a Secret's values show:\n%s", text)
 		}
 	}
@@ -106,51 +71,34 @@ func TestWhatCounts(t *testing.T) {
 func TestTemplatesOfOldAndNewReleasesAreTheSame(t *testing.T) {
 	const object = `{spec: {jobTemplate: {metadata: {UNSET}, spec: {template: {metadata: {labels: {a: b}, UNSET}}}}, claims: [{metadata: {UNSET}}]}}`
 	old, current := strings.ReplaceAll(object, "UNSET", "creationTimestamp: null"), strings.ReplaceAll(object, "UNSET", "")
-	kind := view.Type{APIResource: metav1.APIResource{Name: "cronjobs", Group: "batch"}}
-	if variants, err := sortOut(kind, []reading{read(t, "east", current), read(t, "west", old)}); err != nil || len(variants) != 1 {
+	if variants, err := Group(schema.GroupVersionKind{Group: "batch"}, "cronjobs", []Copy{read(t, "east", current), read(t, "west", old)}); err != nil || len(variants) != 1 {
 		t.Errorf("got %v (error: %v), want one variant", variants, err)
 	}
 }
 
 func TestAnObjectThatIsBeingDeletedDiffers(t *testing.T) {
 	const going = `{metadata: {name: a, deletionTimestamp: HERE}}`
-	variants, err := sortOut(view.Type{}, []reading{read(t, "east", going), read(t, "north", going), read(t, "west", `{metadata: {name: a}}`)})
-	if err != nil || len(variants) != 2 || variants[0].label() != "east, north" {
+	variants, err := Group(schema.GroupVersionKind{}, "", []Copy{read(t, "east", going), read(t, "north", going), read(t, "west", `{metadata: {name: a}}`)})
+	if err != nil || len(variants) != 2 || !slices.Equal(variants[0].Sources, []string{"east", "north"}) {
 		t.Errorf("got %v (error: %v), want west apart", variants, err)
 	}
 }
 
-// westFrozen is a gateway whose cache has yet to learn that west does not answer.
-func westFrozen(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Content-Type", "application/json")
-	reply := `{"metadata":{"name":"web"}}`
-	switch path := r.URL.Path; {
-	case path == "/api":
-		reply = `{"versions":["v1"]}`
-	case path == "/api/v1":
-		reply = `{"groupVersion":"v1","resources":[{"name":"services","kind":"Service"}]}`
-	case path == "/apis":
-		w.Header().Set("Warning", `299 - "the types of north are not known"`)
-	case strings.HasSuffix(path, "/clusters"):
-		reply = `{"items":[{"metadata":{"name":"east"}},{"metadata":{"name":"west"}}]}`
-	case strings.HasSuffix(path, "@west") && r.Header.Get("Cache-Control") == "no-cache":
-		w.WriteHeader(http.StatusServiceUnavailable)
+func TestValuesKeepTheirTypeAndEveryCharacter(t *testing.T) {
+	values := []string{`1`, `"1"`, `1.5`, `9007199254740993`, `9007199254740992`, `true`, `"true"`, `null`, `"a b"`, `"a\u0085b"`, `"a\u007fb"`, `"a\uffffb"`}
+	var copies []Copy
+	for _, value := range values {
+		c, err := Decode(schema.GroupVersionKind{}, "east", []byte(`{"metadata": {"name": "a@east"}, "spec": `+value+`}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		copies = append(copies, c)
 	}
-	_, _ = io.WriteString(w, reply)
-}
-
-func TestAClusterThatDoesNotAnswerIsNamed(t *testing.T) {
-	gateway := httptest.NewServer(http.HandlerFunc(westFrozen))
-	defer gateway.Close()
-	client, err := view.New(&rest.Config{Host: gateway.URL, Timeout: time.Minute})
-	if err != nil {
-		t.Fatal(err)
+	variants, err := Group(schema.GroupVersionKind{}, "", copies)
+	if err != nil || len(variants) != len(values) {
+		t.Fatalf("got %q (error: %v), want %d variants", variants, err, len(values))
 	}
-	var stdout strings.Builder
-	if _, err = Run(t.Context(), client, Options{Type: "service", Name: "web"}, &stdout, io.Discard); err == nil || stdout.String() != "Group 1: east\nNot read: west\n" {
-		t.Errorf("got the error %v, and\n%s", err, &stdout)
-	}
-	if _, err = Run(t.Context(), client, Options{Type: "gadget", Name: "g"}, io.Discard, io.Discard); err == nil || !strings.Contains(err.Error(), "the types of north") {
-		t.Errorf("got %v for an unknown type", err)
+	if got := Unified(variants[0], variants[1]); !strings.HasSuffix(got, "-spec: 1\n+spec: \"1\"\n") {
+		t.Errorf("got\n%s", got)
 	}
 }

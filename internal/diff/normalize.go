@@ -4,7 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fleetgate/fleetgate/internal/cli/view"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
@@ -51,11 +52,11 @@ func (n node) dropFrom(name string, keys ...string) {
 }
 
 // normalize takes off what the API server and its controllers chose, and the records of who wrote what.
-func normalize(t view.Type, object node) {
-	object["apiVersion"], object["kind"] = t.APIVersion(), t.Kind
+func normalize(kind schema.GroupVersionKind, resource string, object node) {
+	object["apiVersion"], object["kind"] = kind.ToAPIVersionAndKind()
 	meta, spec := object.at("metadata"), object.at("spec")
 	by, uid := writersOf(meta), meta.text("uid")
-	if refs.IsBuiltIn(t.Group) || !by.sentStatus() {
+	if refs.IsBuiltIn(kind.Group) || !by.sentStatus() {
 		object.drop("status")
 	}
 	meta.drop("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
@@ -68,10 +69,10 @@ func normalize(t view.Type, object node) {
 	}
 	dropUnsetTimestamps(object)
 
-	dropUnlessChosen := func(annotations ...string) {
-		meta.dropFrom("annotations", slices.DeleteFunc(annotations, func(key string) bool { return by.chosen("metadata", "annotations", key) })...)
+	dropUnlessSentByUser := func(annotations ...string) {
+		meta.dropFrom("annotations", slices.DeleteFunc(annotations, func(key string) bool { return by.sentByUser("metadata", "annotations", key) })...)
 	}
-	switch t.String() {
+	switch (schema.GroupResource{Group: kind.Group, Resource: resource}).String() {
 	case "deployments.apps", "replicasets.apps": // the controllers overwrite what a client gives here
 		meta.dropFrom("annotations", "deployment.kubernetes.io/revision", "deployment.kubernetes.io/revision-history")
 	case "daemonsets.apps":
@@ -94,13 +95,13 @@ func normalize(t view.Type, object node) {
 		dropUIDLabels(spec.at("selector"), "matchLabels", uid)
 		dropUIDLabels(spec.at("template", "metadata"), "labels", uid)
 	case "persistentvolumeclaims":
-		if spec.text("volumeName") == "pvc-"+uid || !by.chosen("spec", "volumeName") {
+		if spec.text("volumeName") == "pvc-"+uid || !by.sentByUser("spec", "volumeName") {
 			spec.drop("volumeName")
 		}
-		dropUnlessChosen("pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/selected-node")
+		dropUnlessSentByUser("pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/selected-node")
 	case "persistentvolumes":
 		spec.at("claimRef").drop("uid", "resourceVersion")
-		dropUnlessChosen("pv.kubernetes.io/bound-by-controller")
+		dropUnlessSentByUser("pv.kubernetes.io/bound-by-controller")
 	}
 }
 

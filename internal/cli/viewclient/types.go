@@ -1,4 +1,4 @@
-package view
+package viewclient
 
 import (
 	"context"
@@ -27,6 +27,11 @@ func (t Type) Prefix() string {
 	return strings.ToLower(schema.GroupKind{Group: t.Group, Kind: t.Kind}.String()) + "/"
 }
 
+// GroupVersionKind returns the kind of the objects.
+func (t Type) GroupVersionKind() schema.GroupVersionKind {
+	return schema.GroupVersionKind{Group: t.Group, Version: t.Version, Kind: t.Kind}
+}
+
 // APIVersion returns the group and version as objects spell them.
 func (t Type) APIVersion() string {
 	return schema.GroupVersion{Group: t.Group, Version: t.Version}.String()
@@ -52,7 +57,7 @@ func (t Type) Path(namespace string) string {
 // Types are a view's types, the preferred groups and versions first.
 type Types []Type
 
-// Types asks the view's discovery.
+// Types returns the types that the view's discovery lists.
 func (c *Client) Types(ctx context.Context) (Types, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()

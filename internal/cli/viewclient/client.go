@@ -1,5 +1,7 @@
-// Package view is the commands' client of one view of the fleet.
-package view
+// Package viewclient is the HTTP client with which commands read one view of the fleet. Unlike
+// client-go, it returns the gaps and failures that come with a reply. Find a type with Client.Types,
+// and read its path with Get or Open.
+package viewclient
 
 import (
 	"context"
@@ -86,7 +88,7 @@ type Request struct {
 	Live bool
 }
 
-// Notes are what a reply says about itself.
+// Notes are what a reply's headers say about how complete it is.
 type Notes struct {
 	Warnings []string
 	Gaps     fleet.Gaps

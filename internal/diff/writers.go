@@ -35,8 +35,8 @@ func (all writers) sent(path ...any) bool {
 	return all == nil || slices.ContainsFunc(all, func(w writer) bool { return w.has(path) })
 }
 
-// chosen is sent for a field that Kubernetes' own controllers fill in, as clients.
-func (all writers) chosen(path ...any) bool {
+// sentByUser is like sent, but does not count Kubernetes' own controllers, which write as clients too.
+func (all writers) sentByUser(path ...any) bool {
 	return all == nil || slices.ContainsFunc(all, func(w writer) bool {
 		return w.manager != "kube-controller-manager" && w.manager != "kube-scheduler" && w.has(path)
 	})
