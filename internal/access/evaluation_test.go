@@ -1,6 +1,7 @@
 package access_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -70,6 +71,7 @@ func TestEachCauseIsNamedAndPasses(t *testing.T) {
 				if p.Refusal != nil && !strings.HasPrefix(p.Refusal.Error(), `cluster "east": `) {
 					f.Errorf("the refusal does not name its cluster: %v", p.Refusal)
 				}
+				cachetest.Advance(2 * time.Second)
 				f.east.set(func(s *script) { *s = script{} })
 				f.becomes(listPods(""), "east=a west=-", 10*time.Second)
 			})
@@ -128,6 +130,18 @@ func TestAGeneralRightDoesNotStandInForTheAnswerAboutAName(t *testing.T) {
 	})
 }
 
+func TestAReplyThatBothAllowsAndDeniesIsARefusal(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.Intercept(func(r cachetest.Request) (*http.Response, error) {
+			if r.Resource != "selfsubjectaccessreviews" {
+				return nil, nil
+			}
+			return cachetest.Reply(http.StatusCreated, json.RawMessage(`{"status":{"allowed":true,"denied":true}}`)), nil
+		})
+		f.expect(listPods("a"), "east=- west=-")
+	})
+}
+
 func TestSelectorsAreReviewedOnlyByAWebhookThatRefusedWithoutThem(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.bind("a", rule{namespace: "a"})
@@ -167,6 +181,11 @@ func TestAWatchIsToldOfChangesThatConcernItsSelectors(t *testing.T) {
 			}
 			if p.Since <= since {
 				f.Errorf("Since stayed when the grant became %q", c.want)
+			}
+			cachetest.Advance(5 * time.Second)
+			p = f.wait(watch)
+			if p.Since <= since {
+				f.Errorf("Since went back after the grant became %q", c.want)
 			}
 		}
 	})

@@ -218,9 +218,13 @@ func TestARebuiltConnectionVoidsAnswers(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.bind("all", rule{})
 		f.settle(listPods("a"))
-		f.east.set(func(s *script) { s.latency = forever })
+		f.east.set(func(s *script) { s.latency = time.Second })
+		f.poll(listPods("b"))
+		cachetest.Advance(500 * time.Millisecond)
 		f.east.reconnect(nil)
 		f.is(f.peek(listPods("a")), "east=-!Unanswered west=-")
+		// A reply that is still on its way over the old connection does not count either.
+		f.holds(listPods("b"), "east=-!Unanswered west=-", time.Second-step)
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/http/httptrace"
 	"slices"
 	"strings"
 	"sync"
@@ -175,10 +174,6 @@ func (s *server) allowsLocked(caller string, a *authorizationv1.ResourceAttribut
 }
 
 func (s *server) intercept(r cachetest.Request) (*http.Response, error) {
-	// Until a request has got a connection, the gateway sends the member only one at a time.
-	if trace := httptrace.ContextClientTrace(r.HTTP.Context()); trace != nil && trace.GotConn != nil {
-		trace.GotConn(httptrace.GotConnInfo{})
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {

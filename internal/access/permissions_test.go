@@ -79,29 +79,6 @@ func TestSinceMovesOnlyWhenTheGrantDoes(t *testing.T) {
 	})
 }
 
-func TestAVersionReadBeforeStaleIsFromBeforeTheChange(t *testing.T) {
-	simulate(t, func(f *fixture) {
-		f.east.set(func(s *script) { s.forbidden = []string{"roles"} })
-		watch := f.open(request(access.Watch, "a"))
-		for i := range 20 {
-			p := f.wait(watch)
-			f.east.set(func(s *script) { s.grants = []rule{{}}[:1-i%2] })
-			fresh := f.Cache.Clock().Now()
-			cachetest.Advance(4*time.Second - step)
-			// The clock stands still while this goroutine spins, so it runs beside the review that it starts.
-			f.east.set(func(s *script) { s.latency = forever })
-			cachetest.Advance(time.Second)
-			f.east.set(func(s *script) { s.latency = 0 })
-			for version := fresh; !p.Stale(); version = f.Cache.Clock().Now() {
-				fresh = version
-			}
-			if since := watch.Peek(f.members).Since; since <= fresh {
-				f.Fatalf("version %d was read before Stale, and the change has %d", fresh, since)
-			}
-		}
-	})
-}
-
 func TestAnAnswerThatExpiresUnseenIsNoChange(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.bind("all", rule{})

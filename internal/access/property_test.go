@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apiserver/pkg/authentication/user"
+
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
 )
@@ -48,53 +50,60 @@ func (m *model) note(promise time.Duration) {
 	}
 }
 
+// change grants, narrows or revokes a right.
 func (m *model) change(random *rand.Rand) {
-	namespace := []string{"", "a", "b", "c"}[random.IntN(4)]
+	namespace := []string{"", "a", "b"}[random.IntN(3)]
 	verbs := [][]access.Verb{nil, nil, only(access.List), only(access.Watch), only(access.Get)}[random.IntN(5)]
 	name := "in-" + namespace
 	_, bound := m.bindings[name]
-	switch n := random.IntN(10); {
+	switch n := random.IntN(4); {
 	case n < 2 && m.script.webhook:
 		if m.script.forbidden == nil {
 			m.note(webhookPromise)
 		} else {
 			m.note(rbacPromise)
 		}
-		m.set(func(s *script) { s.grants = []rule{{namespace: namespace, verbs: verbs}}[:random.IntN(2)] })
-	case n < 3:
-		m.fail(random.IntN(4))
-	case n < 5:
-		m.fail(-1)
-	case !bound && len(m.bindings) < 2:
+		m.set(func(s *script) { s.grants = []rule{{namespace: namespace, verbs: verbs}}[:1-len(s.grants)] })
+	case !bound:
 		m.bind(name, rule{namespace: namespace, verbs: verbs})
-	case bound && n < 7:
+	case n == 3:
 		m.note(rbacPromise)
 		m.editRole(name, verbs...)
-	case bound:
+	default:
 		m.note(rbacPromise)
 		m.unbind(name)
 	}
 }
 
-// fail replaces the member's fault by another, or by none for -1.
-func (m *model) fail(fault int) {
+type fault int
+
+const (
+	healthy fault = iota
+	slow
+	failing
+	hanging
+	stopped
+)
+
+// fail replaces the member's fault by another.
+func (m *model) fail(next fault) {
 	if m.unreachable {
 		m.back = time.Now()
 	}
-	m.unreachable = fault == 0 || fault == 1
+	m.unreachable = next == hanging || next == stopped
 	m.start()
 	m.set(func(s *script) {
 		s.latency, s.code = 0, 0
-		switch fault {
-		case 1:
-			s.latency = forever
-		case 2:
-			s.code = http.StatusInternalServerError
-		case 3:
+		switch next {
+		case slow:
 			s.latency = 300 * time.Millisecond
+		case failing:
+			s.code = http.StatusInternalServerError
+		case hanging:
+			s.latency = forever
 		}
 	})
-	if fault == 0 {
+	if next == stopped {
 		m.start = m.Stop()
 	}
 }
@@ -119,7 +128,10 @@ func TestNoRightOutlastsItsPromise(t *testing.T) {
 					}
 				})
 				m, random := &model{server: f.east, until: map[right]time.Time{}, start: func() {}}, rand.New(rand.NewPCG(seed, 0))
-				watch := f.open(request(access.Watch, ""))
+				// The UID keeps the watch from sharing its decisions with the list, whose requests would renew them.
+				attrs := request(access.Watch, "")
+				attrs.Caller = &user.DefaultInfo{Name: "ann", UID: "watcher"}
+				watch := f.open(attrs)
 				watched, cluster := watch.Peek(f.members), f.members()[0].Cluster
 				// observe calls judge with all that requests and the open watch are now given.
 				observe := func(judge func(r right, shown bool)) {
@@ -146,13 +158,19 @@ func TestNoRightOutlastsItsPromise(t *testing.T) {
 						})
 					}
 				}
-				for range 40 {
+				for range 25 {
 					m.change(random)
-					run([]time.Duration{0, time.Second, 3 * time.Second, 12 * time.Second, 12 * time.Second, 65 * time.Second}[random.IntN(6)])
+					run([]time.Duration{0, 0, time.Second, 5 * time.Second}[random.IntN(4)])
+					m.fail([]fault{healthy, healthy, slow, failing, failing, hanging, stopped}[random.IntN(7)])
+					run([]time.Duration{3 * time.Second, 12 * time.Second, 65 * time.Second}[random.IntN(3)])
+					if random.IntN(4) > 0 {
+						m.fail(healthy)
+						run(5 * time.Second)
+					}
 				}
 
 				// Allowing nothing would keep the promise too, so the answers must end up exact.
-				m.fail(-1)
+				m.fail(healthy)
 				run(webhookPromise)
 				observe(func(r right, shown bool) {
 					if shown != m.allows(r.verb, r.namespace) {

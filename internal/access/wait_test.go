@@ -92,6 +92,16 @@ func TestAPartOfAnAnswerEndsTheLongerWait(t *testing.T) {
 	})
 }
 
+func TestAGeneralRightDoesNotEndTheLongerWaitForAName(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.remove("west")
+		f.east.set(func(s *script) { s.webhook, s.grants = true, []rule{{}} })
+		f.expect(getPod("web"), "east=*")
+		f.east.set(func(s *script) { s.latency = 3 * time.Second })
+		f.takes(3*time.Second, func() { f.expect(getPod("db"), "east=*") })
+	})
+}
+
 func TestWaitAgainWithMoreMembers(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.bind("all", rule{})
