@@ -2,7 +2,9 @@
 package test
 
 import (
+	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -10,31 +12,20 @@ import (
 
 const module = "github.com/fleetgate/fleetgate/"
 
-// layer returns the place of a package in the layout of docs/architecture.md, counted from the top,
-// or -1 if it has none. A package may import its own layer and those below. Subpackages rank with their parent.
-func layer(pkg string) int {
-	layers := [][]string{
-		{"test", "hack", "examples"},
-		{"cmd/fleetgate", "internal/cli"},
-		{"internal/server", "internal/agent"},
-		{"internal/compat"},
-		{"internal/fleet", "internal/kubeapi"},
-		{"internal/discovery"},
-		{"internal/proxy", "internal/access"},
-		{"internal/route"},
-		{"internal/cache"},
-		{"internal/query"},
-		{"internal/object"},
-		{"internal/inventory", "internal/kubeconfig", "internal/registry", "internal/backup"},
-		{"internal/etcd", "internal/datadir", "internal/replicas", "internal/pki"},
-		{"internal/member", "internal/tunnel"},
-		{"internal/budget", "internal/redact"},
-		{"client"},
-		{"api"},
+// layers reads the table of packages in the architecture page: one row for each layer, from the top,
+// with its folders in the second column.
+func layers(t *testing.T) (layers [][]string) {
+	t.Helper()
+	page, err := os.ReadFile("../docs/contributing/architecture.md")
+	if err != nil {
+		t.Fatal(err)
 	}
-	return slices.IndexFunc(layers, func(folders []string) bool {
-		return slices.ContainsFunc(folders, func(folder string) bool { return within(pkg, module+folder) })
-	})
+	_, section, _ := strings.Cut(string(page), "\n## Packages\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	for _, row := range regexp.MustCompile("(?m)^\\|[^|]*\\| (`[^|]*)\\|").FindAllStringSubmatch(section, -1) {
+		layers = append(layers, strings.FieldsFunc(row[1], func(r rune) bool { return r == '`' || r == ',' || r == ' ' }))
+	}
+	return layers
 }
 
 func within(pkg, parent string) bool { return pkg == parent || strings.HasPrefix(pkg, parent+"/") }
@@ -57,16 +48,36 @@ func list(t *testing.T, field string, patterns ...string) map[string][]string {
 	return packages
 }
 
+// A package may import its own layer and those below. Subpackages rank with their parent.
 func TestImportsPointDownward(t *testing.T) {
-	for pkg, imports := range list(t, "Imports", "./...") {
+	rows, packages := layers(t), list(t, "Imports", "./...")
+	layer := func(pkg string) int {
+		return slices.IndexFunc(rows, func(folders []string) bool {
+			return slices.ContainsFunc(folders, func(folder string) bool { return within(pkg, module+folder) })
+		})
+	}
+	for _, folder := range slices.Concat(rows...) {
+		if _, err := os.Stat("../" + folder); err != nil {
+			t.Errorf("the architecture page names a folder that is not there: %v", err)
+		}
+	}
+	for pkg, imports := range packages {
 		if layer(pkg) < 0 {
-			t.Errorf("%s has no layer; give it one here and in docs/architecture.md", pkg)
+			t.Errorf("%s has no layer; give it one in docs/contributing/architecture.md", pkg)
 			continue
 		}
 		for _, imported := range imports {
 			if strings.HasPrefix(imported, module) && layer(imported) < layer(pkg) {
 				t.Errorf("%s imports %s, which is above it", pkg, imported)
 			}
+		}
+	}
+}
+
+func TestTheViewKnowsNoHTTP(t *testing.T) {
+	for pkg, imports := range list(t, "Imports", "./internal/view/...", "./internal/diff/...") {
+		if slices.Contains(imports, "net/http") {
+			t.Errorf("%s imports net/http, which belongs to the faces", pkg)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/fleetgate/fleetgate/internal/object/refs"
@@ -244,4 +245,24 @@ func unite(have, more []string) []string {
 		}
 	}
 	return have
+}
+
+// withoutShortNamesOf returns the gateway's own groups without the resources whose names a member
+// uses as short names. Clients prefer a full name to a short one, whatever the order of the groups.
+func withoutShortNamesOf(members, own []apiGroup) []apiGroup {
+	taken := sets.New[string]()
+	for _, g := range members {
+		for _, v := range g.Versions {
+			for _, r := range v.Resources {
+				taken.Insert(r.ShortNames...)
+			}
+		}
+	}
+	own = (&apidiscoveryv2.APIGroupDiscoveryList{Items: own}).DeepCopy().Items
+	for _, g := range own {
+		for i, v := range g.Versions {
+			g.Versions[i].Resources = slices.DeleteFunc(v.Resources, func(r apiResource) bool { return taken.HasAny(r.Resource, r.SingularResource) })
+		}
+	}
+	return own
 }

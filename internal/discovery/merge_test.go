@@ -7,9 +7,7 @@ import (
 	"testing"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/version"
 )
 
 func group(name string, versions ...apiVersion) apiGroup {
@@ -33,7 +31,7 @@ func offered(members int, groups ...apiGroup) offer { return offer{groups: group
 
 func mergedGroup(t *testing.T, name string, own []apiGroup, offers ...offer) apiGroup {
 	t.Helper()
-	g, ok := groupList{groups: mergeGroups(offers, own)}.find(name)
+	g, ok := Groups{Items: mergeGroups(offers, own)}.Find(name)
 	if !ok {
 		t.Fatalf("the union has no group %q", name)
 	}
@@ -124,12 +122,11 @@ func TestResourcesAreUnited(t *testing.T) {
 
 func TestVersionIsStaleOnlyIfNoMemberServesIt(t *testing.T) {
 	broken, working := offered(5, group("g", stale(served("v1", "a")))), offered(1, group("g", served("v1", "b")))
-	if _, err := newUnion(mergeGroups([]offer{broken}, nil)).legacy("apis/g/v1"); !apierrors.IsServiceUnavailable(err) {
-		t.Errorf("stale everywhere: error = %v, want 503", err)
+	if v := mergedGroup(t, "g", nil, broken).Versions[0]; v.Freshness != apidiscoveryv2.DiscoveryFreshnessStale {
+		t.Errorf("stale everywhere: got %+v, want it stale", v)
 	}
-	obj, err := newUnion(mergeGroups([]offer{broken, working}, nil)).legacy("apis/g/v1")
-	if err != nil || len(obj.(*metav1.APIResourceList).APIResources) != 2 {
-		t.Errorf("served by one member: got %v, %v; want both resources", obj, err)
+	if v := mergedGroup(t, "g", nil, broken, working).Versions[0]; v.Freshness == apidiscoveryv2.DiscoveryFreshnessStale || len(v.Resources) != 2 {
+		t.Errorf("served by one member: got %+v, want both resources", v)
 	}
 }
 
@@ -139,29 +136,6 @@ func TestOwnGroupsHideTheMembers(t *testing.T) {
 	got = slices.DeleteFunc(got, func(g apiGroup) bool { return g.Name != own.Name })
 	if !reflect.DeepEqual(got, []apiGroup{own}) {
 		t.Errorf("groups = %+v, want only the gateway's", got)
-	}
-}
-
-func TestOldestVersion(t *testing.T) {
-	got := oldestVersion([]*version.Info{{GitVersion: "v1.34.3"}, nil, {GitVersion: "v1.9.2-eks-1"}, {GitVersion: "odd"}})
-	if got.GitVersion != "v1.9.2-eks-1" {
-		t.Errorf("oldest = %s, want v1.9.2-eks-1", got.GitVersion)
-	}
-	if got := oldestVersion(nil); parseVersion(got) == nil || got.Major != "1" {
-		t.Errorf("version without members = %+v, want a Kubernetes release", got)
-	}
-}
-
-func TestLRUDropsTheLeastRecentlyUsed(t *testing.T) {
-	c := newLRU[int](10)
-	c.put("a", 1, 4)
-	c.put("b", 2, 4)
-	c.get("a")
-	c.put("c", 3, 4)
-	for key, want := range map[string]bool{"a": true, "b": false, "c": true} {
-		if _, ok := c.get(key); ok != want {
-			t.Errorf("%s kept = %t, want %t", key, ok, want)
-		}
 	}
 }
 

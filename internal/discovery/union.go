@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -14,29 +15,45 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// union is the merged discovery of a view. It is immutable.
-type union struct {
+// maxUnions bounds the sets of members whose merged discovery is remembered.
+const maxUnions = 16
+
+// A Union is the merged discovery of some members. It is immutable.
+type Union struct {
 	// from keeps the inputs alive, so that the addresses in the cache key cannot be reused.
 	from []*member.APIs
 
-	core, named groupList
-	resources   map[schema.GroupVersionResource]member.Resource
+	// Core is the content of /api, and Named that of /apis.
+	Core, Named Groups
+
+	resources map[schema.GroupVersionResource]member.Resource
 }
 
-// groupList is the content of /api or /apis.
-type groupList struct {
-	groups []apiGroup
-	etag   func() (string, error)
+// Groups are API groups in their order of priority.
+type Groups struct {
+	Items []apiGroup
+	// ETag returns a hash of Items.
+	ETag func() (string, error)
 }
 
-// unionOf merges the members' APIs with own, which is nil or the gateway's unchanging groups.
+// Find returns the group of a name.
+func (g Groups) Find(name string) (apiGroup, bool) {
+	i := slices.IndexFunc(g.Items, func(g apiGroup) bool { return g.Name == name })
+	if i < 0 {
+		return apiGroup{}, false
+	}
+	return g.Items[i], true
+}
+
+// Union merges the members' APIs with own, which is nil or the gateway's unchanging groups.
 // Members that share their APIs are merged once, and the result is remembered.
-func (h *Handler) unionOf(members []*member.Member, own []apiGroup) *union {
+func (t *Types) Union(members []*member.Member, own []apiGroup) *Union {
 	var distinct []*member.APIs
 	counts := map[*member.APIs]int{}
 	for _, m := range members {
 		if apis := m.State().APIs; apis != nil {
-			if counts[apis]++; counts[apis] == 1 {
+			counts[apis]++
+			if counts[apis] == 1 {
 				distinct = append(distinct, apis)
 			}
 		}
@@ -47,29 +64,34 @@ func (h *Handler) unionOf(members []*member.Member, own []apiGroup) *union {
 		key = fmt.Appendf(key, " %p*%d", apis, counts[apis])
 		offers[i] = offer{groups: apis.Groups, members: counts[apis]}
 	}
-	u, ok := h.unions.get(string(key))
-	if !ok {
+	t.mu.Lock()
+	u := t.unions[string(key)]
+	t.mu.Unlock()
+	if u == nil {
 		u = newUnion(mergeGroups(offers, own))
 		u.from = distinct
-		h.dropOutdatedUnions()
-		h.unions.put(string(key), u, 1)
+		t.remember(string(key), u)
 	}
 	return u
 }
 
-// dropOutdatedUnions forgets the unions that were made from APIs which no member has any more.
-func (h *Handler) dropOutdatedUnions() {
+// remember keeps a union. It forgets those that were made from APIs which no member has any more,
+// and any others past the bound.
+func (t *Types) remember(key string, u *Union) {
 	current := map[*member.APIs]bool{}
-	for _, m := range h.set.List() {
+	for _, m := range t.set.List() {
 		current[m.State().APIs] = true
 	}
-	h.unions.deleteFunc(func(u *union) bool {
-		return slices.ContainsFunc(u.from, func(apis *member.APIs) bool { return !current[apis] })
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.unions, func(_ string, u *Union) bool {
+		return len(t.unions) >= maxUnions || slices.ContainsFunc(u.from, func(apis *member.APIs) bool { return !current[apis] })
 	})
+	t.unions[key] = u
 }
 
-func newUnion(groups []apiGroup) *union {
-	u := &union{resources: map[schema.GroupVersionResource]member.Resource{}}
+func newUnion(groups []apiGroup) *Union {
+	u := &Union{resources: map[schema.GroupVersionResource]member.Resource{}}
 	core, named := []apiGroup{}, []apiGroup{}
 	for _, g := range groups {
 		if g.Name == "" {
@@ -90,12 +112,12 @@ func newUnion(groups []apiGroup) *union {
 			}
 		}
 	}
-	u.core, u.named = newGroupList(core), newGroupList(named)
+	u.Core, u.Named = newGroups(core), newGroups(named)
 	return u
 }
 
-func newGroupList(groups []apiGroup) groupList {
-	return groupList{groups: groups, etag: sync.OnceValues(func() (string, error) {
+func newGroups(groups []apiGroup) Groups {
+	return Groups{Items: groups, ETag: sync.OnceValues(func() (string, error) {
 		sum := sha256.New()
 		if err := json.NewEncoder(sum).Encode(groups); err != nil {
 			return "", fmt.Errorf("encode the fleet's discovery: %w", err)

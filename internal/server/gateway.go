@@ -61,7 +61,7 @@ type Gateway struct {
 	members  *member.Set
 	clusters *inventory.Inventory
 	tunnels  tunnel.Switchboard
-	view     view
+	view     fleetView
 	requests *metrics.Requests
 
 	// core ends after the last request.
@@ -173,7 +173,7 @@ func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err erro
 		g.wireView(own)
 		hubRights, _ := g.hubAuthorizers()
 		single := route.Route{Name: "cluster", Path: route.ClusterPrefix + "{cluster}/...", Handler: cluster, AllowAnonymous: true, Unmetered: true}
-		o := karmada.Options{Fleet: g.view.handler, Cluster: cluster, Own: own, SharedIdentity: g.options.Hub.SharedIdentity}
+		o := karmada.Options{View: g.view.view, API: g.view.handler, Cluster: cluster, Own: own, SharedIdentity: g.options.Hub.SharedIdentity}
 		if g.hub != nil {
 			forwarder := hub.NewForwarder(g.hub, member.Options{MaxInFlight: limits.MemberRequests, MaxConnections: limits.MemberConnections}, forwarding)
 			o.Hub, g.core = forwarder, append(g.core, forwarder.Run)

@@ -8,12 +8,14 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/registries"
 	"github.com/fleetgate/fleetgate/internal/discovery"
-	"github.com/fleetgate/fleetgate/internal/fleet"
+	"github.com/fleetgate/fleetgate/internal/kubeapi"
+	"github.com/fleetgate/fleetgate/internal/view"
 )
 
-// view is the fleet view and the cache behind it, as the rest of the gateway uses them.
-type view struct {
-	handler *fleet.Handler
+// fleetView is the fleet view and the cache behind it, as the rest of the gateway uses them.
+type fleetView struct {
+	view    *view.View
+	handler *kubeapi.Handler
 	report  func() fleetapi.Report
 	warm    func() bool
 	// serving ends with the open streams; core after the last request.
@@ -34,11 +36,8 @@ func (g *Gateway) wireView(own http.Handler) {
 	})
 	_, hub := g.hubAuthorizers()
 	checker := access.New(store, access.Options{Hub: hub, Members: g.members, Grace: limits.AccessGrace})
-	handler := fleet.New(store, fleet.Options{
-		Access:            checker,
-		Own:               own,
-		Discovery:         discovery.New(g.members, discovery.Options{Own: own}),
-		MaxBodyBytes:      int64(limits.BodyBytes),
+	types := discovery.New(g.members)
+	fleet := view.New(store, checker, types, view.Options{
 		MaxSelectorBytes:  int(limits.SelectorBytes),
 		MaxSelectorTerms:  limits.SelectorTerms,
 		MaxExpressionCost: limits.ExpressionCost,
@@ -47,8 +46,8 @@ func (g *Gateway) wireView(own http.Handler) {
 		MaxSnapshots:      limits.Snapshots,
 		MaxUserSnapshots:  limits.UserSnapshots,
 		SnapshotIdle:      limits.SnapshotIdle,
-		StallTimeout:      limits.StallTimeout,
 	})
+	handler := kubeapi.New(fleet, types, kubeapi.Options{Own: own, MaxBodyBytes: int64(limits.BodyBytes), StallTimeout: limits.StallTimeout})
 	controller := registries.New(registries.Options{
 		Registries:    g.client.RegistryInformer(),
 		Writer:        g.client.Registries(),
@@ -56,11 +55,12 @@ func (g *Gateway) wireView(own http.Handler) {
 		ClustersKnown: g.members.Synced,
 	})
 	g.controllers, g.leading = append(g.controllers, controller.Run), append(g.leading, controller.Lead)
-	g.view = view{
+	g.view = fleetView{
+		view:    fleet,
 		handler: handler,
 		report:  store.Report,
 		warm:    store.Warm,
-		serving: []worker{handler.Run},
+		serving: []worker{fleet.Run},
 		core:    []worker{store.Run, checker.Run},
 	}
 }

@@ -1,29 +1,27 @@
-// Package karmada serves the routes of Karmada's aggregated API server and search server, from the
-// same cache, proxy and access rules as the fleet view.
+// Package karmada serves the routes of Karmada's aggregated API server and search server, and takes
+// their flags. It holds all of Karmada's rules, and applies them over the same view and proxy as the
+// gateway's own routes. Put Handler.Routes in the server's table.
 package karmada
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
 	"net/http"
-	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
-	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/discovery"
-	"github.com/fleetgate/fleetgate/internal/fleet"
+	"github.com/fleetgate/fleetgate/internal/kubeapi"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/view"
 )
 
 // Options configure a Handler.
 type Options struct {
-	Fleet *fleet.Handler
+	View *view.View
+	// API parses and answers the inner requests.
+	API *kubeapi.Handler
 	// Cluster serves requests whose route names a cluster.
 	Cluster http.Handler
 	// Hub forwards an inner request to the hub as the caller. It is nil without a hub.
@@ -34,7 +32,8 @@ type Options struct {
 	SharedIdentity bool
 }
 
-// Handler serves the routes of Karmada that span clusters. See Routes.
+// Handler serves the routes of Karmada that span clusters. They show objects under the members' own
+// names: a list holds every copy of a name, and a request about one object goes to the one cluster that has it.
 type Handler struct {
 	opts Options
 }
@@ -42,42 +41,13 @@ type Handler struct {
 // New returns a Handler.
 func New(opts Options) *Handler { return &Handler{opts: opts} }
 
-// proxying reads registered types from the cache, sends their writes and subresources to the
-// cluster that holds the object, and leaves all else to the hub.
-func (h *Handler) proxying(w http.ResponseWriter, req *http.Request, r *route.Request) error {
-	view, err := h.registered(req, r.Info)
-	switch {
-	case err != nil:
-		return err
-	case view.Type == nil:
-		h.elsewhere(w, req, r)
-		return nil
-	case isCollectionWrite(r.Info):
-		return apierrors.NewMethodNotSupported(resourceOf(r.Info), r.Info.Verb)
-	}
-	return h.opts.Fleet.ServePlain(w, req, view)
-}
-
-func (h *Handler) registered(req *http.Request, info *request.RequestInfo) (view fleet.Plain, err error) {
-	view.Ambiguous = func(clusters []string) error {
-		return apierrors.NewConflict(resourceOf(info), info.Name, fmt.Errorf("ambiguous objects in clusters [%s]", strings.Join(clusters, ", ")))
-	}
-	if caller, ok := request.UserFrom(req.Context()); ok && h.opts.SharedIdentity {
-		view.Reader = member.AsStored(caller)
-	}
-	if info.IsResourceRequest {
-		view.Type, err = h.opts.Fleet.Registered(info)
-	}
-	return view, err
-}
-
 // elsewhere serves what is about no member's object.
 func (h *Handler) elsewhere(w http.ResponseWriter, req *http.Request, r *route.Request) {
 	switch {
 	case h.opts.Hub != nil:
 		h.opts.Hub.ServeHTTP(w, req)
 	case !r.Info.IsResourceRequest, discovery.IsOwnGroup(r.Info.APIGroup): // as its discovery says, it only reads those
-		h.opts.Fleet.ServeHTTP(w, req)
+		h.opts.API.ServeHTTP(w, req)
 	default:
 		inner := req.WithContext(req.Context())
 		inner.URL, inner.RequestURI = r.Inner, r.Inner.RequestURI()
@@ -85,55 +55,20 @@ func (h *Handler) elsewhere(w http.ResponseWriter, req *http.Request, r *route.R
 	}
 }
 
-// wildcard lists all clusters live, and passes a request about one object on to its cluster.
-func (h *Handler) wildcard(w http.ResponseWriter, req *http.Request, r *route.Request) error {
-	view := fleet.Plain{Ambiguous: func(clusters []string) error {
-		return apierrors.NewConflict(resourceOf(r.Info), r.Info.Name, errors.New("conflict resource, exist in more than one cluster: "+strings.Join(clusters, ",")))
-	}}
-	switch {
-	case !r.Info.IsResourceRequest:
-		h.elsewhere(w, req, r)
-		return nil
-	case r.Info.Verb == "list":
-		return h.opts.Fleet.ServePlain(w, req, view)
-	case len(r.Info.Parts) < 2 && r.Info.Name == "" || isCollectionWrite(r.Info):
-		return apierrors.NewMethodNotSupported(resourceOf(r.Info), r.Info.Verb)
+// isRegistered reports whether a request is about a type that a ResourceRegistry names.
+func (h *Handler) isRegistered(info *request.RequestInfo) (bool, error) {
+	if !info.IsResourceRequest {
+		return false, nil
 	}
-	m, err := h.opts.Fleet.Locate(w, req, view)
-	if err != nil {
-		return err
-	}
-	toCluster := *r
-	toCluster.Kind, toCluster.Cluster = route.Cluster, m.Name()
-	h.opts.Cluster.ServeHTTP(w, req.WithContext(route.With(req.Context(), &toCluster)))
-	return nil
+	return h.opts.View.IsRegistered(resourceOf(info).WithVersion(info.APIVersion))
 }
 
-// search answers with a list of all cached copies, also for a named object.
-func (h *Handler) search(w http.ResponseWriter, req *http.Request, r *route.Request) error {
-	switch {
-	case req.Method != http.MethodGet:
-		return apierrors.NewMethodNotSupported(schema.GroupResource{Group: searchv1alpha1.GroupName, Resource: "search"}, req.Method)
-	case !r.Info.IsResourceRequest || r.Info.Subresource != "":
-		return apierrors.NewBadRequest("search/cache takes the path of a type or of an object, such as api/v1/pods")
+// reader returns who reads the cache for a caller.
+func (h *Handler) reader(caller user.Info) user.Info {
+	if h.opts.SharedIdentity {
+		return member.AsStored(caller)
 	}
-	view, err := h.registered(req, r.Info)
-	if err != nil {
-		return err
-	}
-	view.ReadOnly = true
-	return h.opts.Fleet.ServeCopies(w, req, view)
-}
-
-// writeSearchError sends a Status that also has the one field of Karmada's errors on this route.
-func writeSearchError(w http.ResponseWriter, err error) {
-	status := route.Status(err)
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(int(status.Code))
-	_ = json.NewEncoder(w).Encode(struct {
-		metav1.Status
-		Error string `json:"error"`
-	}{status, status.Message}) // fails only if the client has gone
+	return caller
 }
 
 func isCollectionWrite(info *request.RequestInfo) bool {
@@ -142,4 +77,10 @@ func isCollectionWrite(info *request.RequestInfo) bool {
 
 func resourceOf(info *request.RequestInfo) schema.GroupResource {
 	return schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
+}
+
+// callerOf returns the user whom the chain has authenticated.
+func callerOf(req *http.Request) user.Info {
+	caller, _ := request.UserFrom(req.Context())
+	return caller
 }

@@ -15,6 +15,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
+
+	"github.com/fleetgate/fleetgate/internal/view"
 )
 
 // Kubernetes' protobuf form is this prefix and a runtime.Unknown, whose first field is the kind
@@ -51,7 +53,8 @@ func (w *Writer) convert(buf []byte, from int) (converted []byte, err error) {
 
 // reserve charges the decoding of an object, which for one of tiny parts takes hundreds of times its length.
 func (w *Writer) reserve(text []byte, weights decoding.Weights) (cost int64, err error) {
-	if cost = decoding.JSON(text, weights); cost <= unchargedBytes {
+	cost = decoding.JSON(text, weights)
+	if cost <= unchargedBytes {
 		return 0, nil
 	}
 	if err = w.format.Account.Reserve(context.Background(), cost); apierrors.IsRequestEntityTooLargeError(err) {
@@ -108,7 +111,7 @@ func appendField(dst []byte, number protowire.Number, value []byte) []byte {
 
 // protobufList converts every item twice: the size comes first on the wire, and keeping the
 // messages until it is known would take as much memory as the list is long.
-func (w *Writer) protobufList(meta metav1.ListMeta, items iter.Seq[Item]) error {
+func (w *Writer) protobufList(meta metav1.ListMeta, items iter.Seq[view.Item]) error {
 	rawMeta, err := meta.Marshal()
 	if err != nil {
 		return err
@@ -133,7 +136,8 @@ func (w *Writer) protobufList(meta metav1.ListMeta, items iter.Seq[Item]) error 
 		if err != nil {
 			return w.fail(err)
 		}
-		if w.buf = appendField(w.buf, secondField, raw); !w.spill() {
+		w.buf = appendField(w.buf, secondField, raw)
+		if !w.spill() {
 			return nil
 		}
 	}

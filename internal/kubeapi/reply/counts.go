@@ -10,7 +10,7 @@ import (
 // Counts writes a reply that is counts, as a table if the client asked for one.
 // They have no protobuf form, and then come as JSON.
 func (w *Writer) Counts(counts *fleet.Counts) (err error) {
-	w.Unpacked()
+	w.borrow()
 	if w.format.mediaType == runtime.ContentTypeProtobuf {
 		w.format.mediaType = runtime.ContentTypeJSON
 	}

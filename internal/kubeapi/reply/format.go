@@ -76,7 +76,8 @@ func Negotiate(header http.Header, query url.Values, shape Shape, typed bool) (F
 		}}
 	}
 	if best.as == asTable {
-		switch best.include = metav1.IncludeObjectPolicy(query.Get("includeObject")); best.include {
+		best.include = metav1.IncludeObjectPolicy(query.Get("includeObject"))
+		switch best.include {
 		case "", metav1.IncludeMetadata, metav1.IncludeObject, metav1.IncludeNone:
 		default:
 			return best, apierrors.NewBadRequest(fmt.Sprintf("includeObject is %.40q; use Metadata, Object or None", best.include))

@@ -7,11 +7,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/fleetgate/fleetgate/internal/view"
 )
 
 // List streams a list or a table. It may go through items twice. An error means that nothing was sent.
-func (w *Writer) List(meta metav1.ListMeta, items iter.Seq[Item]) error {
-	w.Unpacked()
+func (w *Writer) List(meta metav1.ListMeta, items iter.Seq[view.Item]) error {
+	w.borrow()
 	field := "items"
 	if w.format.as == asTable {
 		field = "rows"
@@ -28,7 +30,8 @@ func (w *Writer) List(meta metav1.ListMeta, items iter.Seq[Item]) error {
 		if !first {
 			w.buf = append(w.buf, ',')
 		}
-		if w.buf, first = w.appendItem(w.buf, item), false; !w.spill() {
+		w.buf, first = w.appendItem(w.buf, item), false
+		if !w.spill() {
 			return nil
 		}
 	}
@@ -40,7 +43,8 @@ func (w *Writer) List(meta metav1.ListMeta, items iter.Seq[Item]) error {
 // appendListHead opens a list or a table, with all but its elements.
 func (w *Writer) appendListHead(dst []byte, meta metav1.ListMeta) []byte {
 	kind := w.itemKind()
-	if kind.Kind += "List"; w.format.as == asTable {
+	kind.Kind += "List"
+	if w.format.as == asTable {
 		kind.Kind = "Table"
 	}
 	dst = appendJSON(appendHead(dst, kind.Kind, kind.GroupVersion().String()), &meta)
@@ -61,7 +65,7 @@ func appendJSON(dst []byte, value any) []byte {
 }
 
 // yamlList converts one element at a time, so that its memory does not grow with the list.
-func (w *Writer) yamlList(meta metav1.ListMeta, field string, items iter.Seq[Item]) error {
+func (w *Writer) yamlList(meta metav1.ListMeta, field string, items iter.Seq[view.Item]) error {
 	head, err := w.toYAML(append(w.appendListHead(nil, meta), '}'))
 	if err != nil {
 		return err
@@ -76,7 +80,8 @@ func (w *Writer) yamlList(meta metav1.ListMeta, field string, items iter.Seq[Ite
 		if empty {
 			w.buf, empty = append(w.buf, '\n'), false
 		}
-		if w.buf = append(w.buf, text...); !w.spill() {
+		w.buf = append(w.buf, text...)
+		if !w.spill() {
 			return nil
 		}
 	}

@@ -55,7 +55,8 @@ func (s *sink) cut() {
 
 // begin sends the header of a reply of unknown length.
 func (s *sink) begin(code int, zip *gzip.Writer) {
-	if s.out, s.zip = s.w, zip; zip != nil {
+	s.out, s.zip = s.w, zip
+	if zip != nil {
 		s.w.Header().Set("Content-Encoding", "gzip")
 		s.w.Header().Add("Vary", "Accept-Encoding")
 		zip.Reset(s.w)

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/internal/route"
+
+	"github.com/fleetgate/fleetgate/internal/view"
 )
 
 // BeginWatch sends the header of a watch.
@@ -23,20 +25,12 @@ func (w *Writer) BeginWatch() {
 }
 
 // Event buffers one event. After an error the watch must end.
-func (w *Writer) Event(kind watch.EventType, item Item) error {
+func (w *Writer) Event(kind watch.EventType, item view.Item) error {
 	return w.event(kind, func(dst []byte) []byte { return w.appendOne(dst, item) })
 }
 
-// Bookmark buffers a bookmark, which may be the one that ends a streaming list.
-func (w *Writer) Bookmark(version string, initialEventsEnd bool) error {
-	if initialEventsEnd {
-		return w.AnnotatedBookmark(version, map[string]string{metav1.InitialEventsAnnotationKey: "true"})
-	}
-	return w.AnnotatedBookmark(version, nil)
-}
-
-// AnnotatedBookmark buffers a bookmark that has more to say than its version.
-func (w *Writer) AnnotatedBookmark(version string, annotations map[string]string) error {
+// Bookmark buffers a bookmark. Its annotations may be nil.
+func (w *Writer) Bookmark(version string, annotations map[string]string) error {
 	meta := metav1.ObjectMeta{ResourceVersion: version, Annotations: annotations}
 	return w.event(watch.Bookmark, func(dst []byte) []byte {
 		if w.format.as == asTable {
@@ -52,7 +46,7 @@ func (w *Writer) AnnotatedBookmark(version string, annotations map[string]string
 }
 
 func (w *Writer) event(kind watch.EventType, appendObject func([]byte) []byte) error {
-	w.Unpacked()
+	w.borrow()
 	if w.format.mediaType == runtime.ContentTypeProtobuf {
 		raw, err := w.convert(appendObject(nil), 0)
 		if err != nil {
@@ -82,7 +76,8 @@ func (w *Writer) Notice(status *metav1.Status) error {
 func (w *Writer) EndWatch(err error) {
 	if err != nil {
 		status := route.Status(err)
-		if w.Unpacked(); w.format.mediaType == runtime.ContentTypeProtobuf {
+		w.borrow()
+		if w.format.mediaType == runtime.ContentTypeProtobuf {
 			w.appendFrame(watch.Error, appendStatusMessage(nil, &status))
 		} else {
 			_ = w.event(watch.Error, func(dst []byte) []byte { return appendJSON(dst, &status) })

@@ -12,6 +12,8 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+
+	"github.com/fleetgate/fleetgate/internal/view"
 )
 
 // Factory makes Writers, and keeps the buffers that they borrow.
@@ -27,14 +29,6 @@ type Factory struct {
 type scratch struct {
 	buf      []byte
 	unpacked object.Unpacked
-}
-
-// Item is an object and how to show it.
-type Item struct {
-	Object *object.Object
-	Style  object.Style
-	// Stale marks the object's row in a table as out of date.
-	Stale bool
 }
 
 // Writer writes one reply. The caller closes it.
@@ -78,18 +72,17 @@ func (w *Writer) Close() {
 	}
 }
 
-// Unpacked returns the Writer's place for an unpacked object, valid until the next Flush. A caller
-// that tests an object's content there saves the Writer from unpacking it again.
-func (w *Writer) Unpacked() *object.Unpacked {
+// borrow gives the Writer its buffers, until the next Flush.
+func (w *Writer) borrow() {
 	if w.scratch == nil {
-		if w.scratch, _ = w.factory.scratch.Get().(*scratch); w.scratch == nil {
+		w.scratch, _ = w.factory.scratch.Get().(*scratch)
+		if w.scratch == nil {
 			w.scratch = &scratch{}
 		}
 		if w.format.as == asTable {
 			w.now = time.Now()
 		}
 	}
-	return &w.unpacked
 }
 
 func (w *Writer) release() {
@@ -126,11 +119,13 @@ func (w *Writer) borrowZip() *gzip.Writer {
 
 // finish sends the rest of a reply that has an end.
 func (w *Writer) finish() {
-	if w.spill(); w.sink.out == nil {
+	w.spill()
+	if w.sink.out == nil {
 		w.setContentType()
 		w.sink.beginSized(w.Code, len(w.buf))
 	}
-	if w.sink.write(w.buf); w.sink.zip != nil {
+	w.sink.write(w.buf)
+	if w.sink.zip != nil {
 		w.sink.guarded(w.sink.zip.Close)
 	}
 }
@@ -140,8 +135,8 @@ func (w *Writer) setContentType() {
 }
 
 // Object writes a reply that is one object. An error means that nothing was sent.
-func (w *Writer) Object(item Item) (err error) {
-	w.Unpacked()
+func (w *Writer) Object(item view.Item) (err error) {
+	w.borrow()
 	w.buf = w.appendOne(w.buf, item)
 	if w.buf, err = w.convert(w.buf, 0); err != nil {
 		return err
@@ -151,7 +146,7 @@ func (w *Writer) Object(item Item) (err error) {
 }
 
 // appendOne appends the JSON of a reply or event that is about one object.
-func (w *Writer) appendOne(dst []byte, item Item) []byte {
+func (w *Writer) appendOne(dst []byte, item view.Item) []byte {
 	w.unpacked.Unpack(item.Object)
 	switch w.format.as {
 	case asTable:
@@ -167,12 +162,12 @@ func (w *Writer) appendOne(dst []byte, item Item) []byte {
 }
 
 // appendItem appends the JSON of one element of a list or a table.
-func (w *Writer) appendItem(dst []byte, item Item) []byte {
+func (w *Writer) appendItem(dst []byte, item view.Item) []byte {
 	u := &w.unpacked
 	u.Unpack(item.Object)
 	switch w.format.as {
 	case wholeObject:
-		if naming := item.Style.Naming; naming == object.Annotated || naming == object.Unchanged { // Karmada's lists give each item its kind
+		if naming := item.Style.Naming; naming == object.Annotated || naming == object.Unchanged { // the member's own object is shown whole
 			return u.AppendObject(dst, item.Style)
 		}
 		return u.AppendItem(dst, item.Style)
@@ -191,7 +186,7 @@ func (w *Writer) appendItem(dst []byte, item Item) []byte {
 	return append(dst, '}')
 }
 
-func (w *Writer) appendMetadata(dst []byte, item Item) []byte {
+func (w *Writer) appendMetadata(dst []byte, item view.Item) []byte {
 	dst = appendHead(dst, "PartialObjectMetadata", w.format.metaVersion)
 	return append(w.unpacked.AppendMetadata(dst, item.Style), '}')
 }
@@ -212,7 +207,7 @@ func (w *Writer) itemKind() schema.GroupVersionKind {
 
 // Status writes a reply that is a Status of success, as a deletion returns.
 func (w *Writer) Status(status *metav1.Status) (err error) {
-	w.Unpacked()
+	w.borrow()
 	if w.format.mediaType == runtime.ContentTypeProtobuf {
 		w.buf = appendStatusMessage(w.buf, status)
 	} else if w.buf, err = w.convert(appendJSON(w.buf, status), 0); err != nil {

@@ -1,0 +1,77 @@
+package apidocs
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+)
+
+// document is an OpenAPI document as clients get it, kept compressed. It is immutable.
+type document struct {
+	gzipped []byte
+	size    int
+	hash    string // of the content
+	// lacks are the sources, by their position, that would have made it too large.
+	lacks []int
+}
+
+func newDocument(write func(io.Writer) error) (*document, error) {
+	var buf bytes.Buffer
+	var size byteCount
+	zw, sum := gzip.NewWriter(&buf), sha256.New()
+	if err := errors.Join(write(io.MultiWriter(zw, sum, &size)), zw.Close()); err != nil {
+		return nil, fmt.Errorf("compress an OpenAPI document: %w", err)
+	}
+	return &document{gzipped: bytes.Clone(buf.Bytes()), size: int(size), hash: hex.EncodeToString(sum.Sum(nil))}, nil
+}
+
+type byteCount int
+
+func (c *byteCount) Write(p []byte) (int, error) {
+	*c += byteCount(len(p))
+	return len(p), nil
+}
+
+// serve has clients revalidate each time, because the members behind a URL come and go.
+func (d *document) serve(w http.ResponseWriter, req *http.Request, contentType string) error {
+	etag := strconv.Quote(d.hash)
+	w.Header().Set("ETag", etag)
+	w.Header().Set("Cache-Control", "no-cache, private")
+	w.Header().Set("Vary", "Accept, Accept-Encoding")
+	if req.Header.Get("If-None-Match") == etag {
+		w.WriteHeader(http.StatusNotModified)
+		return nil
+	}
+	var body io.Reader = bytes.NewReader(d.gzipped)
+	size := len(d.gzipped)
+	if acceptsGzip(req) {
+		w.Header().Set("Content-Encoding", "gzip")
+	} else {
+		zr, err := gzip.NewReader(body)
+		if err != nil {
+			return fmt.Errorf("unpack an OpenAPI document: %w", err)
+		}
+		body, size = zr, d.size
+	}
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Length", strconv.Itoa(size))
+	_, _ = io.Copy(w, body) // fails only when the client has gone
+	return nil
+}
+
+func acceptsGzip(req *http.Request) bool {
+	for coding := range strings.SplitSeq(req.Header.Get("Accept-Encoding"), ",") {
+		if strings.TrimSpace(coding) == "gzip" {
+			return true
+		}
+	}
+	return false
+}

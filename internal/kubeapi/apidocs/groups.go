@@ -1,0 +1,143 @@
+package apidocs
+
+import (
+	"net/http"
+	"strings"
+
+	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apiserver/pkg/endpoints/discovery/aggregated"
+	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	clientdiscovery "k8s.io/client-go/discovery"
+
+	"github.com/fleetgate/fleetgate/internal/discovery"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+type apiGroup = apidiscoveryv2.APIGroupDiscovery
+
+func newCodecs() runtime.NegotiatedSerializer {
+	scheme := runtime.NewScheme()
+	scheme.AddKnownTypes(apidiscoveryv2.SchemeGroupVersion, &apidiscoveryv2.APIGroupDiscoveryList{})
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	return serializer.NewCodecFactory(scheme)
+}
+
+// serveDiscovery answers api, api/V, apis, apis/G and apis/G/V.
+func (h *Handler) serveDiscovery(w http.ResponseWriter, req *http.Request, path string, members []*member.Member) error {
+	own, err := h.own.groups(req.Context())
+	if err != nil {
+		return err
+	}
+	// Every client's discovery reads /apis, so this is where a type made a moment ago is noticed.
+	if path == "apis" {
+		h.types.Refresh(req.Context())
+	}
+	u := h.types.Union(members, own)
+
+	if (path == "api" || path == "apis") && h.wantsAggregated(req) {
+		list := u.Named
+		if path == "api" {
+			list = u.Core
+		}
+		etag, err := list.ETag()
+		if err != nil {
+			return err
+		}
+		aggregated.ServeHTTPWithETag(&apidiscoveryv2.APIGroupDiscoveryList{Items: list.Items},
+			etag, apidiscoveryv2.SchemeGroupVersion, h.codecs, w, req)
+		return nil
+	}
+
+	obj, err := legacy(u, path)
+	if apierrors.IsNotFound(err) {
+		h.types.Refresh(req.Context())
+		obj, err = legacy(h.types.Union(members, own), path)
+	}
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Vary", "Accept")
+	responsewriters.WriteObjectNegotiated(h.codecs, negotiation.DefaultEndpointRestrictions,
+		schema.GroupVersion{}, w, req, http.StatusOK, obj, false)
+	return nil
+}
+
+func (h *Handler) wantsAggregated(req *http.Request) bool {
+	media, _ := negotiation.NegotiateMediaTypeOptions(req.Header.Get("Accept"),
+		h.codecs.SupportedMediaTypes(), aggregated.DiscoveryEndpointRestrictions)
+	return media.Convert != nil && media.Convert.GroupVersion() == apidiscoveryv2.SchemeGroupVersion
+}
+
+// legacy returns the document of path in the form that came before aggregated discovery.
+func legacy(u *discovery.Union, path string) (runtime.Object, error) {
+	parts := strings.Split(path, "/")
+	switch {
+	case path == "api":
+		versions := &metav1.APIVersions{Versions: []string{}, ServerAddressByClientCIDRs: []metav1.ServerAddressByClientCIDR{}}
+		for _, g := range u.Core.Items {
+			for _, v := range g.Versions {
+				versions.Versions = append(versions.Versions, v.Version)
+			}
+		}
+		return versions, nil
+	case path == "apis":
+		list := &metav1.APIGroupList{}
+		for _, g := range u.Named.Items {
+			list.Groups = append(list.Groups, *legacyGroup(g))
+		}
+		return list, nil
+	case parts[0] == "api" && len(parts) == 2:
+		if g, ok := u.Core.Find(""); ok {
+			return legacyResources(g, parts[1], path)
+		}
+	case parts[0] == "apis" && len(parts) <= 3:
+		g, ok := u.Named.Find(parts[1])
+		if ok && len(parts) == 2 {
+			return legacyGroup(g), nil
+		}
+		if ok {
+			return legacyResources(g, parts[2], path)
+		}
+	}
+	return nil, notFound(path)
+}
+
+// legacyGroup lists stale versions too: as on one cluster, a client learns of the failure when it
+// asks for their resources.
+func legacyGroup(g apiGroup) *metav1.APIGroup {
+	group := &metav1.APIGroup{Name: g.Name}
+	for _, v := range g.Versions {
+		group.Versions = append(group.Versions, metav1.GroupVersionForDiscovery{
+			GroupVersion: g.Name + "/" + v.Version, Version: v.Version,
+		})
+	}
+	if len(group.Versions) > 0 {
+		group.PreferredVersion = group.Versions[0]
+	}
+	return group
+}
+
+func legacyResources(g apiGroup, version, path string) (runtime.Object, error) {
+	gv := schema.GroupVersion{Group: g.Name, Version: version}
+	_, lists, failed := clientdiscovery.SplitGroupsAndResources(apidiscoveryv2.APIGroupDiscoveryList{Items: []apiGroup{g}})
+	if failed[gv] != nil {
+		return nil, apierrors.NewServiceUnavailable("discovery of " + gv.String() +
+			" fails in every cluster that has it; check its APIService there")
+	}
+	list := lists[gv]
+	if list == nil {
+		return nil, notFound(path)
+	}
+	for i := range list.APIResources {
+		if r := &list.APIResources[i]; r.Group == gv.Group && r.Version == gv.Version {
+			r.Group, r.Version = "", ""
+		}
+	}
+	return list, nil
+}

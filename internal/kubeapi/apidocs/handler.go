@@ -1,0 +1,93 @@
+// Package apidocs serves what clients read to learn the fleet's API: discovery documents, a version and
+// OpenAPI. Each is the union of some members' and of the gateway's own groups. Package kubeapi chooses the
+// members, and calls Handler.Serve.
+package apidocs
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/fleetgate/fleetgate/internal/discovery"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+const (
+	// maxDocumentCacheBytes bounds the merged OpenAPI documents that are remembered, compressed.
+	maxDocumentCacheBytes = 32 << 20
+	maxEditionBytes       = 8 << 20
+	// maxDownloads bounds the requests for OpenAPI documents to all members together.
+	maxDownloads = 3 * parallelFetches
+)
+
+// Handler answers the fleet view's discovery, version and OpenAPI requests.
+type Handler struct {
+	types  *discovery.Types
+	own    *ownAPI
+	codecs runtime.NegotiatedSerializer
+
+	editions  *lru[*edition]
+	library   *library
+	documents *lru[*document]
+	turns     turns
+	downloads *semaphore.Weighted
+	silent    silentMembers
+	merging   sync.Mutex // held while a merged OpenAPI document is written
+}
+
+// New returns a Handler. own is the gateway's own API, which gets requests whose context carries the
+// caller. Nil leaves the gateway's groups out.
+func New(types *discovery.Types, own http.Handler) *Handler {
+	return &Handler{
+		types:     types,
+		own:       &ownAPI{handler: own},
+		codecs:    newCodecs(),
+		editions:  newLRU[*edition](maxEditionBytes),
+		library:   newLibrary(maxLibraryBytes),
+		turns:     turns{taken: map[string]chan struct{}{}},
+		downloads: semaphore.NewWeighted(maxDownloads),
+		documents: newLRU[*document](maxDocumentCacheBytes),
+		silent:    silentMembers{until: map[string]time.Time{}},
+	}
+}
+
+// Serve answers a request for /api, /apis and their groups and versions, /version or /openapi,
+// about the members in view. Any other path is a 404. An error means that nothing was written.
+func (h *Handler) Serve(w http.ResponseWriter, req *http.Request, path string, members []*member.Member) error {
+	path = strings.Trim(path, "/")
+	root, rest, _ := strings.Cut(path, "/")
+	if root != "api" && root != "apis" && root != "openapi" && path != "version" {
+		return notFound(path)
+	}
+	if req.Method != http.MethodGet && req.Method != http.MethodHead {
+		return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+			"/%s does not take %s; use GET", path, req.Method)
+	}
+	switch root {
+	case "version":
+		serveVersion(w, members)
+		return nil
+	case "openapi":
+		return h.serveOpenAPI(w, req, rest, members)
+	default:
+		return h.serveDiscovery(w, req, path, members)
+	}
+}
+
+func notFound(path string) error {
+	return statusError(http.StatusNotFound, metav1.StatusReasonNotFound,
+		"no cluster in this view serves /%s; kubectl api-resources lists what they serve", path)
+}
+
+func statusError(code int32, reason metav1.StatusReason, format string, args ...any) error {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: fmt.Sprintf(format, args...),
+	}}
+}

@@ -1,0 +1,96 @@
+package apidocs
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync/atomic"
+
+	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	clientdiscovery "k8s.io/client-go/discovery"
+
+	"github.com/fleetgate/fleetgate/internal/discovery"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+// ownAPI reads the gateway's own discovery and OpenAPI in process.
+type ownAPI struct {
+	handler http.Handler
+	known   atomic.Pointer[[]apiGroup]
+}
+
+// groups returns the gateway's own groups. They do not change while it runs.
+func (o *ownAPI) groups(ctx context.Context) ([]apiGroup, error) {
+	if o.handler == nil {
+		return nil, nil
+	}
+	if known := o.known.Load(); known != nil {
+		return *known, nil
+	}
+	resp, err := o.do(ctx, member.Request{Path: "/apis", Header: accepting(clientdiscovery.AcceptV2)})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if resp.StatusCode != http.StatusOK {
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf(
+			"the gateway's own discovery answered with status %d; check its /apis", resp.StatusCode))
+	}
+	var list apidiscoveryv2.APIGroupDiscoveryList
+	if err := json.NewDecoder(resp.Body).Decode(&list); err != nil {
+		return nil, fmt.Errorf("decode the gateway's own discovery: %w", err)
+	}
+	groups := slices.DeleteFunc(list.Items, func(g apiGroup) bool { return !discovery.IsOwnGroup(g.Name) })
+	for _, g := range groups {
+		for _, v := range g.Versions {
+			for i := range v.Resources {
+				makeReadOnly(&v.Resources[i])
+			}
+		}
+	}
+	o.known.Store(&groups)
+	return groups, nil
+}
+
+// OwnVerbs returns what the fleet view lets callers do with the gateway's own kinds.
+func OwnVerbs() []string { return []string{"get", "list", "watch"} }
+
+// makeReadOnly also takes away the short names and categories, which are left to the members' types.
+func makeReadOnly(r *apidiscoveryv2.APIResourceDiscovery) {
+	r.Verbs, r.ShortNames, r.Categories = readVerbs(r.Verbs), nil, nil
+	for i := range r.Subresources {
+		r.Subresources[i].Verbs = readVerbs(r.Subresources[i].Verbs)
+	}
+}
+
+func readVerbs(verbs []string) []string {
+	return slices.DeleteFunc(verbs, func(verb string) bool { return !slices.Contains(OwnVerbs(), verb) })
+}
+
+// do gets the Path of r with its Header, as the caller in ctx.
+func (o *ownAPI) do(ctx context.Context, r member.Request) (*http.Response, error) {
+	req := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: r.Path}, RequestURI: r.Path, Header: r.Header, Body: http.NoBody}
+	// The own API authorizes by the RequestInfo, which still describes the client's request.
+	req = req.WithContext(request.WithRequestInfo(ctx, &request.RequestInfo{Path: r.Path, Verb: "get"}))
+
+	reply := &bufferedReply{header: http.Header{}, status: http.StatusOK}
+	o.handler.ServeHTTP(reply, req)
+	return &http.Response{StatusCode: reply.status, Header: reply.header, Body: io.NopCloser(&reply.Buffer)}, nil
+}
+
+// bufferedReply is an http.ResponseWriter that keeps what it is given.
+type bufferedReply struct {
+	bytes.Buffer
+	header http.Header
+	status int
+}
+
+func (r *bufferedReply) Header() http.Header    { return r.header }
+func (r *bufferedReply) WriteHeader(status int) { r.status = status }

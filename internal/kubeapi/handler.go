@@ -1,0 +1,112 @@
+// Package kubeapi serves the fleet as one Kubernetes API, at /fleet. It is a face of package view: it
+// parses a request, calls one verb of the view, and encodes the answer. It also knows the habits of
+// kubectl and Helm, which it tells the view as an Intent.
+//
+// Put Handler.Route in the server's table. Another system's route that speaks the Kubernetes API with
+// its own rules calls Handler.Resolve with a Scope of its own.
+package kubeapi
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/fleetgate/fleetgate/internal/discovery"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/apidocs"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
+	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/view"
+)
+
+// Options configure a Handler.
+type Options struct {
+	// Own is the gateway's own API behind its authorization. It gets authenticated requests whose
+	// URL is the inner one.
+	Own http.Handler
+	// MaxBodyBytes bounds a body that the gateway parses. Zero means 3 MiB.
+	MaxBodyBytes int64
+	// StallTimeout is how long a client may read nothing. Zero means 30 seconds.
+	StallTimeout time.Duration
+}
+
+// Handler serves the requests of its Route. The view authorizes them.
+type Handler struct {
+	view      *view.View
+	opts      Options
+	documents *apidocs.Handler
+	bodies    bodyReader
+	replies   *reply.Factory
+}
+
+// New returns a Handler that shows a view, and the members' types in its discovery.
+func New(v *view.View, types *discovery.Types, opts Options) *Handler {
+	opts.StallTimeout = cmp.Or(opts.StallTimeout, 30*time.Second)
+	return &Handler{
+		view: v, opts: opts, documents: apidocs.New(types, opts.Own),
+		bodies:  bodyReader{scheme: v.Scheme(), maxBytes: cmp.Or(opts.MaxBodyBytes, 3<<20)},
+		replies: &reply.Factory{Scheme: v.Scheme(), StallTimeout: opts.StallTimeout},
+	}
+}
+
+// Route returns the route of /fleet.
+func (h *Handler) Route() route.Route {
+	return route.Route{
+		Name: "fleet", Path: route.FleetPrefix + "/...", Resolve: route.ResolveViewOptions, Handler: h,
+		Admission: route.AdmitByHandler, AllowAnonymous: true, LongLists: true, Audited: h.audited,
+	}
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if err := h.serve(w, req); err != nil {
+		route.WriteError(w, err)
+	}
+}
+
+// serve answers a request, or returns an error without having written a body.
+func (h *Handler) serve(w http.ResponseWriter, req *http.Request) error {
+	caller, ok := request.UserFrom(req.Context())
+	if !ok {
+		return apierrors.NewUnauthorized("the request has no authenticated user")
+	}
+	r := route.From(req.Context())
+	info := r.Info
+	scope := view.Scope{Clusters: r.View.Only, Writable: r.View.Write, Strict: r.View.Strict, LastKnown: r.View.LastKnown}
+	c := h.newCall(w, req, caller, scope)
+	switch {
+	case discovery.IsOwnGroup(info.APIGroup):
+		return c.readOwnKind()
+	case info.Path == "/healthz", info.Path == "/livez", info.Path == "/readyz":
+		return c.serveOwn()
+	case caller.GetName() == user.Anonymous:
+		return apierrors.NewUnauthorized("the fleet view is open to authenticated callers only")
+	case !info.IsResourceRequest:
+		return c.discover()
+	case isSelfReview(info):
+		return c.review()
+	case info.Verb == "get" && req.Header.Get("Cache-Control") == "no-cache":
+		c.scope.Source = view.Live
+	}
+	if err := c.resolve(""); err != nil {
+		return err
+	}
+	if err := refuseHelm(c.Request); err != nil {
+		return err
+	}
+	return c.Serve()
+}
+
+func statusError(code int32, reason metav1.StatusReason, format string, args ...any) error {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: fmt.Sprintf(format, args...),
+	}}
+}
+
+func badRequest(format string, args ...any) error {
+	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
+}

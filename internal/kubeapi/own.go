@@ -1,0 +1,40 @@
+package kubeapi
+
+import (
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+)
+
+// readOwnKind serves a request about the gateway's own kinds. The fleet view only reads them: a client that
+// says "clusters" there may well mean a member's type.
+func (c *Call) readOwnKind() error {
+	if c.req.Method != http.MethodGet && c.req.Method != http.MethodHead {
+		return errOwnKindsReadOnly()
+	}
+	if c.route.Info.Verb != "watch" && c.scope.Clusters != nil {
+		clusters := c.handler.view.Clusters(c.req.Context(), c.caller, c.scope)
+		if err := clusters.Check(c.req.Context()); err != nil {
+			return err
+		}
+	}
+	return c.serveOwn()
+}
+
+func errOwnKindsReadOnly() error {
+	return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+		"this is one of the gateway's own kinds, which the fleet view only reads; change it with --context %s, or give a member's type with its group", fleet.GatewayContext)
+}
+
+// serveOwn hands the request to the gateway's own API.
+func (c *Call) serveOwn() error {
+	if params := c.route.Inner.Query(); params.Has(fleet.WhereParameter) || params.Has(fleet.OrderByParameter) || params.Has(fleet.CountByParameter) {
+		return badRequest("the gateway's own kinds cannot be searched; select them by label")
+	}
+	inner := c.req.WithContext(c.req.Context())
+	inner.URL, inner.RequestURI = c.route.Inner, c.route.Inner.RequestURI()
+	c.handler.opts.Own.ServeHTTP(c.w, inner)
+	return nil
+}

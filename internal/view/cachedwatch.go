@@ -1,0 +1,280 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query"
+)
+
+const (
+	// Bookmarks keep a quiet watch's version inside the change log.
+	bookmarkInterval = 30 * time.Second
+	// A quiet watch looks this often for the changes of rights that do not wake it.
+	rightsInterval = 3 * time.Second
+)
+
+// cachedWatch is an open watch of the cache.
+type cachedWatch struct {
+	source  *cachedSource
+	read    *read
+	opts    WatchOptions
+	watcher *store.Watcher
+	emit    func(Event) error
+	// position is the version up to which the caller has every change.
+	position int64
+	// told holds the clusters that a caller who takes GapsChanged knows to be gaps.
+	told sets.Set[string]
+	// unpacked is borrowed only while there are events, so that an idle watch holds no buffer.
+	unpacked *object.Unpacked
+}
+
+func (s *cachedSource) watch(ctx context.Context, opts WatchOptions) (_ *Watch, err error) {
+	rd, initial := s.read, opts.sendsInitialEvents()
+	cw := &cachedWatch{source: s, read: rd, opts: opts}
+	var snap *store.Snapshot
+	var gaps []Gap
+	if initial {
+		snap, gaps = s.snapshot(ctx, 0)
+		cw.position = snap.Version
+	} else {
+		s.consistently(func() {
+			gaps, _ = s.gaps()
+			cw.position = cmp.Or(rd.from.own, rd.view.cache.Clock().Now())
+		})
+	}
+	if rd.from.own != 0 && !initial && !rd.Scope.needsWhole() {
+		rd.note(gaps)
+	} else if err := rd.admit(gaps); err != nil {
+		return nil, err
+	}
+	rd.warn(s.typ.Warnings(s.concerns)...)
+	if err := s.checkPaths(ctx); err != nil {
+		return nil, err
+	}
+	if cw.watcher, err = s.typ.Store.Watch(cw.position, interestOf(rd.query)); err != nil {
+		return nil, errTooOld(cw.position)
+	}
+	w := &Watch{}
+	w.onClose(cw.watcher.Close)
+	var current rows
+	if initial {
+		if current, err = arrange(ctx, rd, snap.After("")); err == nil {
+			w.Failures, err = takeFailures(rd)
+		}
+		if err != nil {
+			w.Close()
+			return nil, err
+		}
+		rd.view.relists.noteListed(rd)
+	}
+	if opts.Columns {
+		w.Columns = s.typ.Columns(s.concerns)
+	}
+	if opts.GapEvents {
+		cw.told = sets.New[string]()
+		for _, gap := range gaps {
+			cw.told.Insert(gap.Cluster)
+		}
+	}
+	w.run = func(emit func(Event) error) error {
+		ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
+		defer cancel()
+		cw.emit = emit
+		if initial {
+			if err := cw.sendInitial(current); err != nil {
+				return err
+			}
+			current = nil // a watch lasts long, and must not keep its first objects alive
+		}
+		return cw.run(ctx)
+	}
+	return w, nil
+}
+
+// interestOf returns the narrowest description of the changes that can concern a query.
+func interestOf(q *query.Query) store.Interest {
+	interest := store.Interest{Name: q.Name, Namespace: q.Namespace, Cluster: q.Cluster}
+	if terms := q.Terms(); len(terms) > 0 {
+		interest.Terms = slices.MinFunc(terms, func(a, b []object.Term) int { return len(a) - len(b) })
+	}
+	if name, field, value, ok := q.RequiredField(); ok {
+		interest.Field = &store.FieldInterest{Name: name, Values: field.Values, Value: value}
+	}
+	return interest
+}
+
+// sendInitial sends the current objects. A client that did not ask for a streaming list may resume
+// from any of them, so it gets them in the order of their versions: all that it has yet to see
+// then lies after the one that it saw last.
+func (cw *cachedWatch) sendInitial(entries rows) error {
+	if cw.opts.SendInitialEvents == nil {
+		slices.SortFunc(entries, func(a, b *store.Entry) int { return cmp.Compare(a.Version, b.Version) })
+	}
+	for _, e := range entries {
+		if err := cw.emit(Event{Type: watch.Added, Item: cw.read.item(e)}); err != nil {
+			return err
+		}
+	}
+	if !cw.opts.Bookmarks {
+		return nil
+	}
+	return cw.emit(Event{Type: watch.Bookmark, Version: formatVersion(cw.position), InitialEventsEnd: true})
+}
+
+// run sends changes until the watch ends. It returns nil for an end that the caller can resume from.
+func (cw *cachedWatch) run(ctx context.Context) error {
+	s, rd := cw.source, cw.read
+	var bookmarkDue <-chan time.Time
+	if cw.opts.Bookmarks {
+		tick := time.NewTicker(bookmarkInterval)
+		defer tick.Stop()
+		bookmarkDue = tick.C
+	}
+	rightsDue := time.NewTicker(rightsInterval)
+	defer rightsDue.Stop()
+	var events []store.Event
+	gapsChanged, err := cw.checkGaps()
+	for bookmark, ending := false, false; err == nil; {
+		var more bool
+		if events, more, err = cw.sendChanges(events); err != nil {
+			break
+		}
+		ending = ending || ctx.Err() != nil
+		if (bookmark || ending) && cw.opts.Bookmarks {
+			bookmark, err = false, cw.emit(Event{Type: watch.Bookmark, Version: formatVersion(cw.position)})
+		}
+		if ending || err != nil {
+			break
+		}
+		if more {
+			continue
+		}
+		if err = cw.emit(Event{Type: Idle}); err != nil {
+			break
+		}
+		select {
+		case <-cw.watcher.Wake():
+		case <-rd.permissions.Changed():
+		case <-rightsDue.C:
+			if s.refused.StatusChanged() {
+				s.refused = s.typ.RefusedClusters(s.namespace())
+			}
+			if cw.opts.GapEvents || len(rd.permissions.Unknown) > 0 {
+				gapsChanged, err = cw.checkGaps()
+			}
+		case <-bookmarkDue:
+			bookmark = true
+		case <-ctx.Done():
+		case <-rd.view.stopping:
+			ending = true
+		case <-rd.clusters.all.Changed():
+			rd.clusters.all = rd.view.cache.Members()
+			gapsChanged, err = cw.checkGaps()
+		case <-gapsChanged:
+			gapsChanged, err = cw.checkGaps()
+		}
+	}
+	return err
+}
+
+// sendChanges sends one batch of changes, using buf for it.
+func (cw *cachedWatch) sendChanges(buf []store.Event) (_ []store.Event, more bool, _ error) {
+	s := cw.source
+	events, through, more, err := cw.watcher.Read(buf[:0])
+	if err != nil {
+		return nil, false, expired("the watch fell behind the history at version %d; list again", cw.position)
+	}
+	defer clear(events) // an idle watch keeps no objects alive
+	// Checked after the read: a change of clusters or rights that is missed here is later than these events.
+	cw.read.renewPermissions()
+	if s.refused.Stale() {
+		s.refused = s.typ.RefusedClusters(s.namespace())
+	}
+	if err := s.validSince(cw.position); err != nil {
+		return nil, false, err
+	}
+	if len(events) > 0 && cw.read.query.SelectsContent() {
+		pool := &cw.read.view.unpacked
+		cw.unpacked = pool.Get().(*object.Unpacked)
+		defer func() {
+			pool.Put(cw.unpacked)
+			cw.unpacked = nil
+		}()
+	}
+	for _, event := range events {
+		if err := cw.send(event); err != nil {
+			return nil, false, err
+		}
+	}
+	cw.position = through
+	return events, more, nil
+}
+
+// send turns a change into the event that it is for this watch's selectors, if any.
+func (cw *cachedWatch) send(change store.Event) error {
+	was, is, err := cw.judge(change)
+	kind, shown := watch.Modified, change.Cur
+	switch {
+	case err != nil:
+		return err
+	case !was && !is:
+		return nil
+	case !is:
+		kind, shown = watch.Deleted, cmp.Or(change.Final, change.Prev)
+	case !was:
+		kind = watch.Added
+	}
+	naming := cw.read.query.Naming
+	if naming == object.Bare {
+		if err := cw.checkSole(shown); err != nil {
+			return err
+		}
+	}
+	return cw.emit(Event{Type: kind, Item: Item{Object: &shown.Object, Style: object.Style{Naming: naming, Version: change.Version}}})
+}
+
+// judge reports whether the watch held an object before a change, and holds it afterwards. If the
+// expression fails on the new state, it says so in a bookmark, or as the error where the answer must be whole.
+func (cw *cachedWatch) judge(change store.Event) (was, is bool, err error) {
+	if was, err = cw.matches(change.Prev); err != nil {
+		return false, false, err
+	}
+	cw.read.query.TakeFailures() // an earlier event or the list has told of that state
+	if is, err = cw.matches(change.Cur); err != nil {
+		return false, false, err
+	}
+	failures, err := takeFailures(cw.read)
+	if err == nil && failures.Count > 0 && cw.opts.Bookmarks {
+		err = cw.emit(Event{Type: watch.Bookmark, Version: formatVersion(change.Version - 1), Failures: failures})
+	}
+	return was, is, err
+}
+
+func (cw *cachedWatch) matches(e *store.Entry) (bool, error) {
+	q := cw.read.query
+	matches := e != nil && (q.Namespace == "" || q.Namespace == e.Namespace()) && (q.Name == "" || q.Name == e.Name()) &&
+		cw.source.shows(e) && q.MatchesLabels(e.Labels())
+	if !matches || !q.SelectsContent() {
+		return matches, nil
+	}
+	return q.MatchesContent(rowOf(e), cw.unpacked)
+}
+
+// checkSole ends a watch by bare name once another cluster has that name too.
+func (cw *cachedWatch) checkSole(e *store.Entry) error {
+	candidates := rows{e}
+	for _, other := range cw.source.typ.Store.Named(e.Namespace(), e.Name(), "") {
+		if matches, _ := cw.matches(other); matches && other.Cluster.Name != e.Cluster.Name {
+			candidates = append(candidates, other)
+		}
+	}
+	return ambiguous(cw.read.Request, candidates)
+}

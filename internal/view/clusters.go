@@ -1,0 +1,210 @@
+package view
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"time"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/query"
+)
+
+const (
+	// startupWait is for how long after its start the gateway holds requests back until it has read all its
+	// sources of clusters. A source that takes longer is stuck, and must not use up every first wait.
+	startupWait = 10 * time.Second
+	// leastWait is what healthy members get for a step that can only begin when the first wait is over.
+	leastWait = cache.FirstWait / 8
+)
+
+// Clusters are the members that one request is about.
+type Clusters struct {
+	view   *View
+	caller user.Info
+	// deadline is when the request's one first wait is over.
+	deadline time.Time
+	// all is the whole fleet. A watch renews it.
+	all *cache.MemberList
+	// only is the scope's selector, and definite says that the scope takes writes.
+	only     query.ClusterSelector
+	definite bool
+	// query selects among the clusters, by the scope's selector and more. It is nil until one is parsed.
+	query *query.Query
+}
+
+// Clusters returns the clusters of a scope, for a request that is about no objects. It starts that request's first wait.
+func (v *View) Clusters(ctx context.Context, caller user.Info, scope Scope) Clusters {
+	now := time.Now()
+	c := Clusters{
+		view: v, caller: caller, deadline: now.Add(cache.FirstWait), all: v.cache.Members(),
+		only: query.NewClusterSelector(scope.Clusters), definite: scope.Writable,
+	}
+	if c.all.Synced || now.Sub(v.created) > startupWait {
+		return c
+	}
+	ctx, cancel := context.WithDeadline(ctx, c.deadline)
+	defer cancel()
+	for ; !c.all.Synced && ctx.Err() == nil; c.all = v.cache.Members() {
+		select {
+		case <-c.all.Changed():
+		case <-ctx.Done():
+		}
+	}
+	return c
+}
+
+// waitUntil returns until when a step that begins now may wait for members.
+func (c *Clusters) waitUntil() time.Time {
+	return time.Now().Add(max(time.Until(c.deadline), leastWait))
+}
+
+// Unscoped returns the whole fleet, within the same first wait.
+func (c *Clusters) Unscoped() Clusters {
+	return Clusters{view: c.view, caller: c.caller, deadline: c.deadline, all: c.all}
+}
+
+// Len returns the number of clusters that a Request's query selects.
+func (c *Clusters) Len() int { return len(c.selected()) }
+
+// Members returns the members in scope, after the new ones among them have had the first wait to tell their types.
+func (c *Clusters) Members(ctx context.Context) []*member.Member {
+	members := links(c.inScope())
+	c.view.types.Await(ctx, members, c.deadline)
+	return members
+}
+
+// Usable returns the members in scope that a hub, if there is one, lets the caller read. Their
+// names may be shown to the caller. The gaps are those whose types are not known.
+func (c *Clusters) Usable(ctx context.Context) ([]*member.Member, Gaps, error) {
+	members, err := c.usable(ctx, "get", c.inScope())
+	return links(members), Gaps{Items: undiscovered(members)}, err
+}
+
+// Check refuses a scope whose selector makes no sense in the fleet as it is. A mistyped key or
+// value would otherwise select no cluster, or every one, and look like a success.
+func (c *Clusters) Check(ctx context.Context) error { return c.check(ctx, c.only, false) }
+
+// check is Check for any selector. A request that resumes a list or watch may select nothing.
+func (c *Clusters) check(ctx context.Context, selector query.ClusterSelector, resuming bool) error {
+	if len(selector) == 0 {
+		return nil
+	}
+	check := func(members []*cache.Member) (err error) {
+		if !resuming {
+			err = selector.Check(clustersIn(members))
+		}
+		if err == nil && c.definite {
+			err = selector.CheckDefinite(clustersIn(members))
+		}
+		return err
+	}
+	if check(c.all.Items) == nil {
+		return nil
+	}
+	if !c.all.Synced {
+		return errStarting()
+	}
+	// The message lists names and labels, so it is about the clusters that a hub lets the caller use.
+	usable, err := c.usable(ctx, "get", c.all.Items)
+	if err == nil {
+		err = check(usable)
+	}
+	if err == nil {
+		err = badRequest("the selector also matches a cluster that lacks one of its keys; select the values that you mean with = or in")
+	}
+	return err
+}
+
+// Sole returns the cluster that the scope names by selecting no other, or "".
+func (c *Clusters) Sole() (string, error) {
+	if len(c.only) == 0 {
+		return "", nil
+	}
+	if !c.all.Synced {
+		return "", errStarting()
+	}
+	if members := c.inScope(); len(members) == 1 && c.only.Definite().Matches(clusterOf(members[0])) {
+		return members[0].Name, nil
+	}
+	return "", nil
+}
+
+func (c *Clusters) inScope() []*cache.Member {
+	return slices.DeleteFunc(slices.Clone(c.all.Items), func(m *cache.Member) bool { return !c.only.Matches(clusterOf(m)) })
+}
+
+// selects reports whether the query is about a cluster, by its labels as they are now.
+func (c *Clusters) selects(cluster *store.Cluster) bool {
+	return c.query.MatchesCluster(cluster.Name, cluster.Labels())
+}
+
+// selected returns the members that the query is about. The caller must not change the result.
+func (c *Clusters) selected() []*cache.Member {
+	switch {
+	case !c.query.SelectsClusters():
+		return c.all.Items
+	case c.query.Cluster == "":
+		return slices.DeleteFunc(slices.Clone(c.all.Items), func(m *cache.Member) bool { return !c.selects(m.Cluster) })
+	}
+	if m := c.all.Get(c.query.Cluster); m != nil && c.selects(m.Cluster) {
+		return []*cache.Member{m}
+	}
+	return nil
+}
+
+// named returns the one cluster that the query names, or "".
+func (c *Clusters) named() string {
+	if c.query == nil {
+		return ""
+	}
+	return c.query.Cluster
+}
+
+// usable returns the members to which a hub, if there is one, lets the caller send a verb of clusters/proxy.
+func (c *Clusters) usable(ctx context.Context, verb string, members []*cache.Member) ([]*cache.Member, error) {
+	return c.view.access.Usable(ctx, c.caller, verb, members)
+}
+
+// health returns a cluster's health. That of an unknown cluster is the zero value, which is not down.
+func (c *Clusters) health(cluster string) (health member.Health) {
+	if m := c.all.Get(cluster); m != nil {
+		health = m.Link.State().Health
+	}
+	return health
+}
+
+// gap describes a cluster that is in some incomplete state.
+func (c *Clusters) gap(cluster string, status cache.Status) Gap {
+	return Gap{Cluster: cluster, Status: status, Health: c.health(cluster), Partial: status.State == fleet.Partial}
+}
+
+// gaps completes a list of gaps with the clusters that the gateway may not know of yet.
+func (c *Clusters) gaps(items []Gap) Gaps {
+	return Gaps{Items: items, Unnamed: !c.all.Synced && c.all.Get(c.named()) == nil}
+}
+
+func clusterOf(m *cache.Member) query.Cluster { return query.Cluster{Name: m.Name, Labels: m.Labels()} }
+
+func clustersIn(members []*cache.Member) iter.Seq[query.Cluster] {
+	return func(yield func(query.Cluster) bool) {
+		for _, m := range members {
+			if !yield(clusterOf(m)) {
+				return
+			}
+		}
+	}
+}
+
+func links(members []*cache.Member) []*member.Member {
+	links := make([]*member.Member, len(members))
+	for i, m := range members {
+		links[i] = m.Link
+	}
+	return links
+}

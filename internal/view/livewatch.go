@@ -1,0 +1,133 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/url"
+	"strconv"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+// watch passes one member's watch on. Its field selector goes to the member, since only the
+// member knows an object's previous state.
+func (s liveSource) watch(ctx context.Context, opts WatchOptions) (*Watch, error) {
+	rd, q, m := s.read, s.read.query, s.soleMember()
+	resource := rd.Resource()
+	switch {
+	case !rd.resource.Watchable():
+		return nil, notAllowed("%s cannot be watched; list them instead", resource)
+	case m == nil && rd.from.member != "":
+		return nil, errMemberVersion(rd.from.member)
+	case m == nil:
+		return nil, badRequest("%s are not cached here, so they can be watched in one cluster only: add the label selector %s=CLUSTER, or name them in a ResourceRegistry",
+			resource, fleet.ClusterLabel)
+	case q.HasExpression():
+		return nil, badRequest("this watch goes to the cluster, which cannot evaluate %s; name %s in a ResourceRegistry, and watch from a version of the gateway's",
+			fleet.WhereParameter, resource)
+	case rd.from.own != 0 && !opts.sendsInitialEvents():
+		return nil, errTooOld(rd.from.own)
+	}
+	conn := m.Link.State().Conn
+	if conn == nil {
+		return nil, rd.refuse("", rd.clusters.gaps([]Gap{unreachable(m)}))
+	}
+	params := url.Values{
+		"watch": {"true"}, "resourceVersion": {rd.from.member}, "allowWatchBookmarks": {strconv.FormatBool(opts.Bookmarks)},
+		"labelSelector": {q.MemberLabelSelector()}, "fieldSelector": {q.MemberFieldSelector(m.Name)},
+	}
+	if opts.SendInitialEvents != nil { // only if asked for: an old member refuses it
+		params.Set("sendInitialEvents", strconv.FormatBool(*opts.SendInitialEvents))
+		params.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
+	}
+	w, reader := &Watch{}, newMemberReader(rd.Request, m, conn, object.NewPassingType(rd.Kind()), new(atomic.Int64))
+	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
+	w.onClose(cancel)
+	ctx, stop := s.whileSole(ctx, m)
+	w.onClose(stop)
+	body, err := reader.open(ctx, "watch", q.Namespace, "", params)
+	rd.warn(reader.warnings...)
+	if err != nil {
+		w.Close()
+		return nil, err
+	}
+	w.onClose(func() { _ = body.Close() })
+	w.run = func(emit func(Event) error) error {
+		err := s.relay(reader, body, emit)
+		if ctx.Err() == nil {
+			return err
+		}
+		if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
+			return cause
+		}
+		return nil
+	}
+	return w, nil
+}
+
+func (s liveSource) relay(r *memberReader, body io.Reader, emit func(Event) error) error {
+	for events := r.decoder.Events(body); ; {
+		event, err := r.decoder.ReadEvent(events)
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case errors.As(err, new(*apierrors.StatusError)):
+		case err != nil:
+			err = errBadReply(r.cluster.Name, err)
+		case event.Type == watch.Bookmark:
+			err = emit(Event{Type: watch.Bookmark, Version: event.Version, InitialEventsEnd: event.InitialEventsEnd})
+		default:
+			err = emit(Event{Type: event.Type, Item: s.read.item(r.entry())})
+		}
+		if err == nil && !events.Buffered() {
+			err = emit(Event{Type: Idle})
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// whileSole returns a context that ends, with the reason as its cause, when the member is no longer
+// the read's only one, when the caller's rights change, or when the member is down. It also ends at
+// shutdown. Until stop has returned, it alone may use the read's permissions and clusters.
+func (s liveSource) whileSole(ctx context.Context, m *cache.Member) (_ context.Context, stop func()) {
+	rd, since := s.read, s.read.permissions.Since
+	ctx, cancel := context.WithCancelCause(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for ctx.Err() == nil {
+			state := m.Link.State()
+			rd.renewPermissions()
+			switch {
+			case s.soleMember() != m || state.Removed:
+				cancel(expired("the clusters of this view have changed; list again"))
+			case rd.permissions.Since != since:
+				cancel(errRightsChanged())
+			case state.Health.Down():
+				cancel(rd.refuse("", rd.clusters.gaps([]Gap{unreachable(m)})))
+			}
+			select {
+			case <-ctx.Done():
+			case <-rd.view.stopping:
+				cancel(nil)
+			case <-rd.clusters.all.Changed():
+			case <-rd.permissions.Changed():
+			case <-state.Changed:
+			}
+		}
+	}()
+	return ctx, func() {
+		cancel(nil)
+		<-done
+	}
+}

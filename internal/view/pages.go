@@ -1,0 +1,55 @@
+package view
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"time"
+
+	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+// token is a continue token. It carries no rights: each page is judged as a new request.
+type token struct {
+	// Version and Head name the snapshot of a cached list. After is the last key sent of it, or of a sorted live list.
+	Version int64      `json:"version,omitempty"`
+	Head    int64      `json:"head,omitempty"`
+	After   object.Key `json:"after,omitempty"`
+	// Sent is how many objects of a sorted list have been sent. In a live one, Sum is the sum of their keys' hashes.
+	Sent int    `json:"sent,omitempty"`
+	Sum  uint64 `json:"sum,omitempty"`
+
+	// Cluster is where a live list goes on: in Namespace if those are read one by one, and with
+	// Member, that member's own token, if it has begun there.
+	Cluster   string `json:"cluster,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Member    string `json:"member,omitempty"`
+	// Missing are the clusters that have failed a live list so far, with commas between them.
+	Missing string `json:"missing,omitempty"`
+	// Chunk and Pace carry over what a live list has learned; see liveScan.
+	Chunk int           `json:"chunk,omitempty"`
+	Pace  time.Duration `json:"pace,omitempty"`
+}
+
+func (t token) String() string {
+	text, _ := json.Marshal(t) // numbers and strings always encode
+	return base64.RawURLEncoding.EncodeToString(text)
+}
+
+// parseToken returns the zero token for "".
+func parseToken(text string) (t token, err error) {
+	if text == "" {
+		return t, nil
+	}
+	raw, err := base64.RawURLEncoding.DecodeString(text)
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.DisallowUnknownFields()
+	if err == nil && decoder.Decode(&t) == nil {
+		isCached := store.IsGatewayVersion(t.Version) && t.After != "" && t.Sent >= 0 && t.Cluster == "" && t.Member == ""
+		if isLive := t.Cluster != "" && t.Version == 0 && t.Sent >= 0 && t.Chunk >= 0 && t.Pace >= 0; isCached || isLive {
+			return t, nil
+		}
+	}
+	return token{}, badRequest("invalid continue token: it is not one that this view gave out; list again without it")
+}

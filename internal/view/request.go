@@ -1,0 +1,158 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
+	"github.com/fleetgate/fleetgate/internal/query"
+)
+
+// maxNameBytes bounds the names that answers about rights are kept under.
+const maxNameBytes = 4096
+
+// A Request is a Query that has been parsed for one caller and scope. It belongs to one goroutine,
+// and serves one call of a verb.
+type Request struct {
+	// Scope is the one that was given. Its Intent may be changed until a verb is called.
+	Scope Scope
+
+	view     *View
+	caller   user.Info
+	asked    Query
+	resource member.Resource
+	query    *query.Query
+	clusters Clusters
+
+	// What the verb has found out so far.
+	target   Target
+	gaps     Gaps
+	warnings []string
+}
+
+// Target is what a request has turned out to be about, in the member's own names.
+type Target struct {
+	// Cluster is empty for a request about several clusters.
+	Cluster string
+	// Created is the name of the object that a create has made, or has tried to make.
+	Created string
+}
+
+// Resolve finds a query's type, and parses its names and selectors. It asks nothing about the
+// caller's rights, and starts the request's first wait.
+func (v *View) Resolve(ctx context.Context, caller user.Info, scope Scope, q Query) (*Request, error) {
+	r := v.newRequest(ctx, caller, scope, q)
+	if err := r.findResource(ctx); err != nil {
+		return nil, err
+	}
+	if r.resource.Namespaced && q.Name != "" && q.Namespace == "" || !r.resource.Namespaced && q.Namespace != "" {
+		return nil, errNoSuchPath()
+	}
+	kind := r.Kind()
+	return r, r.parse(query.Input{
+		Namespace: q.Namespace, Name: q.Name, LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector,
+		Where: q.Where, OrderBy: q.OrderBy, CountBy: q.CountBy,
+		Definite: scope.Writable, Namespaced: r.resource.Namespaced, Naming: scope.Naming,
+		GoType: v.scheme.AllKnownTypes()[kind], Fields: refs.Of(kind), Limits: v.limits, Compiler: v.compiler,
+	})
+}
+
+func (v *View) newRequest(ctx context.Context, caller user.Info, scope Scope, q Query) *Request {
+	return &Request{Scope: scope, view: v, caller: caller, asked: q, clusters: v.Clusters(ctx, caller, scope)}
+}
+
+func (r *Request) parse(in query.Input) (err error) {
+	in.Only, in.Names = r.clusters.only, r.names()
+	if r.query, err = query.Parse(in); err != nil {
+		return err
+	}
+	r.query.Cluster = cmp.Or(r.asked.Cluster, r.query.Cluster)
+	r.clusters.query, r.target.Cluster = r.query, r.query.Cluster
+	return nil
+}
+
+// findResource fails with a 404 only if no member may serve the type, since clients take that for
+// the absence of an object.
+func (r *Request) findResource(ctx context.Context) error {
+	if r.Scope.Source == Registered {
+		t, _ := r.view.cache.Registered(r.asked.Resource)
+		if t == nil {
+			return errNoSuchPath()
+		}
+		r.resource = t.Resource
+		return nil
+	}
+	var found bool
+	if r.resource, found = r.view.types.Find(ctx, r.asked.Resource, r.clusters.deadline); found {
+		return nil
+	}
+	members := r.clusters.inScope()
+	for _, name := range []string{r.asked.Name, r.asked.Namespace} {
+		if _, cluster := r.names().SplitKnown(name); cluster != "" {
+			members = []*cache.Member{r.clusters.all.Get(cluster)}
+		}
+	}
+	members, err := r.clusters.usable(ctx, "get", members)
+	if err != nil {
+		return err
+	}
+	gaps := r.clusters.gaps(undiscovered(members))
+	switch {
+	case gaps.Empty():
+		return errNoSuchPath()
+	case len(gaps.Items) > 0 && len(gaps.Items) == len(r.clusters.all.Items):
+		return errRetry("no cluster has answered yet, so no type is known: " + gaps.Describe())
+	}
+	return r.refuse("no cluster is known to serve this type, but ", gaps)
+}
+
+// Resource returns the type that the request is about.
+func (r *Request) Resource() schema.GroupResource { return r.resource.GVR.GroupResource() }
+
+// Kind returns the kind of the request's objects.
+func (r *Request) Kind() schema.GroupVersionKind {
+	return r.resource.GVR.GroupVersion().WithKind(r.resource.Kind)
+}
+
+// Query returns the parsed query, in the members' own names. The caller must not change it.
+func (r *Request) Query() *query.Query { return r.query }
+
+// Clusters returns the clusters of the request.
+func (r *Request) Clusters() *Clusters { return &r.clusters }
+
+// Target returns what the request is known to be about, also after a verb has failed.
+func (r *Request) Target() Target { return r.target }
+
+// Gaps returns the clusters that the verb went on around, also if it has failed afterwards.
+func (r *Request) Gaps() Gaps { return r.gaps }
+
+// Warnings returns what else people should be told, such as a member's word that a type is deprecated.
+func (r *Request) Warnings() []string { return r.warnings }
+
+func (r *Request) warn(messages ...string) {
+	for _, message := range messages {
+		if len(r.warnings) < member.MaxWarnings && !slices.Contains(r.warnings, message) {
+			r.warnings = append(r.warnings, message)
+		}
+	}
+}
+
+// askedName returns the name in the caller's words, for messages. A selector may give it too.
+func (r *Request) askedName() string { return cmp.Or(r.asked.Name, r.query.Name) }
+
+func (r *Request) names() object.Names {
+	all := r.clusters.all
+	return object.Names{Plain: !r.Scope.hasFleetNames(), Resource: r.asked.Resource.GroupResource(), IsCluster: func(name string) bool { return all.Get(name) != nil }}
+}
+
+// is reports whether the request is about a resource of the core group.
+func (r *Request) is(resource string) bool {
+	return r.Resource() == schema.GroupResource{Resource: resource}
+}

@@ -1,0 +1,183 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/query"
+)
+
+type selfReview interface {
+	authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjectRulesReview
+}
+
+// ResolveReview is Resolve for ReviewAccess and ReviewRules. The query's names may limit the review to
+// one cluster. Its type need not exist.
+func (v *View) ResolveReview(ctx context.Context, caller user.Info, scope Scope, q Query) (*Request, error) {
+	r := v.newRequest(ctx, caller, scope, q)
+	if err := r.parse(query.Input{Namespace: q.Namespace, Name: q.Name}); err != nil {
+		return nil, err
+	}
+	return r, r.clusters.Check(ctx)
+}
+
+// ReviewAccess says yes if any cluster does, and no only if all do. The query's namespace and name take the place of those in spec.
+func (r *Request) ReviewAccess(ctx context.Context, spec authorizationv1.SelfSubjectAccessReviewSpec) (status authorizationv1.SubjectAccessReviewStatus, _ error) {
+	review := accessReview(*spec.DeepCopy())
+	if asked := review.Spec.ResourceAttributes; asked != nil {
+		asked.Namespace, asked.Name = r.query.Namespace, r.query.Name
+	}
+	r.resource = reviewResource(review.Kind)
+	replies, gaps, refusal, err := reviewAll(ctx, r, outerVerbOf(spec), review, isAllowed)
+	if err != nil {
+		return status, err
+	}
+	status.Reason = refusal
+	for cluster, reply := range replies {
+		switch {
+		case reply.Status.Allowed:
+			return authorizationv1.SubjectAccessReviewStatus{Allowed: true, Reason: fmt.Sprintf("allowed in cluster %q", cluster)}, nil
+		case access.Failed(reply.Status):
+			gaps = append(gaps, r.clusters.gap(cluster, fromNow(Undecided)))
+		case r.query.Cluster != "":
+			status = reply.Status
+		}
+	}
+	r.gaps = r.clusters.gaps(onePerCluster(gaps))
+	if !r.gaps.Empty() {
+		// Clients print "no" for any review that does not allow, whatever else it says.
+		return status, apierrors.NewServiceUnavailable(strings.TrimSuffix("no cluster has said yes, but "+r.gaps.String()+"; "+refusal, "; "))
+	}
+	if r.query.Cluster != "" && r.clusters.Len() == 0 {
+		status.Reason = noSuchCluster(r.query.Cluster)
+	}
+	return status, nil
+}
+
+// ReviewRules returns the union of the caller's rules in the query's namespace.
+func (r *Request) ReviewRules(ctx context.Context) (union authorizationv1.SubjectRulesReviewStatus, _ error) {
+	review := &authorizationv1.SelfSubjectRulesReview{
+		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectRulesReview"},
+		Spec:     authorizationv1.SelfSubjectRulesReviewSpec{Namespace: r.query.Namespace},
+	}
+	r.resource = reviewResource(review.Kind)
+	replies, missing, refusal, err := reviewAll(ctx, r, "get", review, func(*authorizationv1.SelfSubjectRulesReview) bool { return false })
+	if err != nil {
+		return union, err
+	}
+	gaps := r.clusters.gaps(missing)
+	if !gaps.Empty() && (r.Scope.needsWhole() || len(missing) == 0 && (r.query.Cluster != "" || len(r.clusters.all.Items) == 0)) {
+		return union, r.refuse("", gaps)
+	}
+	r.gaps = gaps
+	union = authorizationv1.SubjectRulesReviewStatus{
+		ResourceRules: []authorizationv1.ResourceRule{}, NonResourceRules: []authorizationv1.NonResourceRule{},
+		Incomplete: !gaps.Empty(), EvaluationError: cmp.Or(gaps.String(), refusal),
+	}
+	seen := map[string]bool{}
+	for _, cluster := range slices.Sorted(maps.Keys(replies)) {
+		status := replies[cluster].Status
+		union.ResourceRules = appendUnseen(union.ResourceRules, status.ResourceRules, seen)
+		union.NonResourceRules = appendUnseen(union.NonResourceRules, status.NonResourceRules, seen)
+		union.Incomplete = union.Incomplete || status.Incomplete
+		union.EvaluationError = cmp.Or(union.EvaluationError, status.EvaluationError)
+	}
+	return union, nil
+}
+
+func accessReview(spec authorizationv1.SelfSubjectAccessReviewSpec) *authorizationv1.SelfSubjectAccessReview {
+	return &authorizationv1.SelfSubjectAccessReview{
+		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"}, Spec: spec,
+	}
+}
+
+func isAllowed(review *authorizationv1.SelfSubjectAccessReview) bool { return review.Status.Allowed }
+
+func reviewResource(kind string) member.Resource {
+	return member.Resource{GVR: authorizationv1.SchemeGroupVersion.WithResource(strings.ToLower(kind) + "s"), Kind: kind}
+}
+
+// reviewAll posts a review to the request's members that a hub allows a verb, until enough is true of a reply.
+// A member that refuses the review is a gap, and its words are returned beside the replies.
+func reviewAll[T selfReview](
+	ctx context.Context, r *Request, verb string, review *T, enough func(*T) bool,
+) (replies map[string]*T, gaps []Gap, refusal string, err error) {
+	type answer struct {
+		cluster string
+		reply   *T
+		err     error
+	}
+	members, err := r.clusters.usable(ctx, verb, r.clusters.selected())
+	if err != nil {
+		return nil, nil, "", err
+	}
+	if len(members) < r.clusters.Len() {
+		refusal = fmt.Sprintf("one or more clusters in view need the hub's right to %s clusters/proxy", verb)
+	}
+	errEnough := errors.New("one answer is enough")
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	answers, gaps, err := gather(ctx, r, members, r.Scope.needsWhole(), func(ctx context.Context, m *memberReader) (answer, error) {
+		reply, err := access.Review(ctx, m.conn, r.caller, r.resource.GVR.Resource, review)
+		if err == nil && enough(reply) {
+			cancel(errEnough)
+		} else if apierrors.IsForbidden(err) || member.IsImpersonationFault(err) {
+			return answer{cluster: m.cluster.Name, err: err}, nil
+		}
+		return answer{cluster: m.cluster.Name, reply: reply}, err
+	})
+	replies = map[string]*T{}
+	for _, a := range answers {
+		if a.err == nil {
+			replies[a.cluster] = a.reply
+		} else {
+			refusal = fmt.Sprintf("cluster %q: %v", a.cluster, a.err)
+			gaps = append(gaps, r.clusters.gap(a.cluster, fromNow(fleet.Refused)))
+		}
+	}
+	if errors.Is(context.Cause(ctx), errEnough) {
+		return replies, nil, "", nil
+	}
+	for _, m := range members {
+		if replies[m.Name] == nil { // also one that serves no reviews
+			gaps = append(gaps, unreachable(m))
+		}
+	}
+	return replies, onePerCluster(gaps), refusal, err
+}
+
+// outerVerbOf returns what a hub must allow on clusters/proxy for the request that a review is about.
+func outerVerbOf(spec authorizationv1.SelfSubjectAccessReviewSpec) string {
+	if spec.ResourceAttributes == nil {
+		return cmp.Or(access.OuterVerb(strings.ToUpper(spec.NonResourceAttributes.Verb)), "*")
+	}
+	switch verb := spec.ResourceAttributes.Verb; verb {
+	case "create", "update", "patch", "delete", "*":
+		return verb
+	case "deletecollection":
+		return "delete"
+	}
+	return "get"
+}
+
+func appendUnseen[R authorizationv1.ResourceRule | authorizationv1.NonResourceRule](dst, rules []R, seen map[string]bool) []R {
+	for _, rule := range rules {
+		if key := fmt.Sprintf("%#v", rule); !seen[key] {
+			seen[key], dst = true, append(dst, rule)
+		}
+	}
+	return dst
+}

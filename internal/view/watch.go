@@ -1,0 +1,161 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/object"
+)
+
+// A watch without a timeout of its own lasts between this long and twice that.
+const watchTimeout = 30 * time.Minute
+
+// The types of event beside those of Kubernetes.
+const (
+	// Idle says that no event is waiting. It is the moment to flush what was buffered.
+	Idle watch.EventType = "IDLE"
+	// GapsChanged says that gaps have opened or closed since the watch last told of them.
+	GapsChanged watch.EventType = "GAPS"
+)
+
+// WatchOptions configure a Watch. The zero value asks for the current objects, and then for their changes.
+type WatchOptions struct {
+	// These three are as in Kubernetes.
+	ResourceVersion   string
+	SendInitialEvents *bool
+	Bookmarks         bool
+
+	// Timeout ends the watch cleanly. Zero means between 30 and 60 minutes.
+	Timeout time.Duration
+	// Columns asks for the members' table columns.
+	Columns bool
+	// GapEvents asks for events of the type GapsChanged.
+	GapEvents bool
+}
+
+// sendsInitialEvents reports whether the watch starts with the current objects.
+func (o WatchOptions) sendsInitialEvents() bool {
+	if o.SendInitialEvents != nil {
+		return *o.SendInitialEvents
+	}
+	return o.ResourceVersion == "" || o.ResourceVersion == "0"
+}
+
+// An Event is one step of a Watch.
+type Event struct {
+	Type watch.EventType
+	// Item is the object that was added, modified or deleted.
+	Item Item
+
+	// Version is where a bookmark lets the watch be resumed.
+	Version string
+	// InitialEventsEnd marks the bookmark that follows the current objects.
+	InitialEventsEnd bool
+	// Failures, in a bookmark, is an object on whose new state the query's expression has failed.
+	Failures fleet.Failures
+
+	// Opened and Closed are the clusters of a GapsChanged.
+	Opened []Gap
+	Closed []string
+}
+
+// A Watch is an open stream of changes. The caller closes it.
+type Watch struct {
+	// Gaps and Failures are those at its start. Columns are the members' table layouts, if they are known by then.
+	Gaps     Gaps
+	Failures fleet.Failures
+	Columns  []*object.Columns
+
+	request *Request
+	// run sends events until the watch ends or emit fails.
+	run     func(emit func(Event) error) error
+	closers []func()
+}
+
+// Watch starts to follow the objects that the query selects and the caller may watch. ctx bounds the whole watch.
+func (r *Request) Watch(ctx context.Context, opts WatchOptions) (*Watch, error) {
+	rd := &read{Request: r, verb: access.Watch}
+	rd.resuming = r.view.relists.resumes(r, opts.ResourceVersion, "")
+	held := &Watch{}
+	w, err := openWatch(ctx, rd, opts, held.onClose)
+	if err != nil {
+		held.Close()
+		return nil, r.view.relists.noteEnd(r, err)
+	}
+	w.request, w.Gaps, w.closers = r, r.gaps, append(held.closers, w.closers...)
+	return w, nil
+}
+
+func openWatch(ctx context.Context, rd *read, opts WatchOptions, onClose func(func())) (_ *Watch, err error) {
+	if rd.asked.OrderBy+rd.asked.CountBy != "" {
+		return nil, badRequest("a watch sends changes as they come, so it takes neither %s nor %s", fleet.OrderByParameter, fleet.CountByParameter)
+	}
+	if err := checkSelection(ctx, rd); err != nil {
+		return nil, err
+	}
+	if opts.sendsInitialEvents() {
+		rd.from, err = listPosition(rd, opts.ResourceVersion)
+	} else {
+		rd.from, err = parsePosition(rd.view.cache.Clock(), opts.ResourceVersion)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A watch that resumes shows no old state, and may as well wait for the member.
+	if opts.sendsInitialEvents() || rd.from.own == 0 {
+		if err := rd.checkNamedIsUp(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := rd.view.watches.take(rd.caller.GetName()); err != nil {
+		return nil, err
+	}
+	onClose(func() { rd.view.watches.give(rd.caller.GetName()) })
+	if err := rd.authorize(ctx); err != nil {
+		return nil, err
+	}
+	onClose(rd.check.Close)
+	s, err := openSource(rd)
+	if err != nil {
+		return nil, err
+	}
+	onClose(s.close)
+	opts.Timeout = cmp.Or(opts.Timeout, watchTimeout+rand.N(watchTimeout))
+	return s.watch(ctx, opts)
+}
+
+// Events yields the events, once. An error is the last thing yielded, and a 410 means that the caller
+// must list again. A watch that ends without an error can be resumed from its last version.
+func (w *Watch) Events() iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		wanted := true
+		err := w.run(func(event Event) error {
+			wanted = yield(event, nil)
+			if !wanted {
+				return context.Canceled
+			}
+			return nil
+		})
+		if wanted && err != nil {
+			yield(Event{}, w.request.view.relists.noteEnd(w.request, err))
+		}
+	}
+}
+
+func (w *Watch) onClose(release func()) { w.closers = append(w.closers, release) }
+
+// Close releases what the watch holds.
+func (w *Watch) Close() {
+	for _, release := range slices.Backward(w.closers) {
+		release()
+	}
+	w.closers = nil
+}
