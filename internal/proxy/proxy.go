@@ -38,10 +38,15 @@ func New(members *member.Set, opts Options) *Handler {
 	return &Handler{members: members, opts: opts}
 }
 
-// ServeHTTP serves an authenticated request whose context holds a route of Kind Cluster.
+// Route returns the route of /clusters/NAME.
+func (h *Handler) Route() route.Route {
+	return route.Route{Name: "cluster", Path: route.ClusterPrefix + "{cluster}/...", Handler: h, AllowAnonymous: true, Unmetered: true}
+}
+
+// ServeHTTP serves an authenticated request whose route names a cluster.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	r := route.From(req.Context())
-	if r == nil || r.Kind != route.Cluster {
+	if r == nil || r.Cluster == "" {
 		route.WriteError(w, errors.New("the request names no cluster"))
 		return
 	}
@@ -105,9 +110,10 @@ func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Mem
 }
 
 // keepUnderPrefix makes a redirect within the member lead back to it, not to the gateway's own API.
+// That is possible only where the prefix stands for the root of one cluster.
 func keepUnderPrefix(header http.Header, r *route.Request) {
 	location := header["Location"]
-	if len(location) == 1 && r != nil && r.Kind == route.Cluster && strings.HasPrefix(location[0], "/") && !strings.HasPrefix(location[0], "//") {
+	if len(location) == 1 && r != nil && r.Cluster != "" && r.Route.Base == "" && strings.HasPrefix(location[0], "/") && !strings.HasPrefix(location[0], "//") {
 		header["Location"] = []string{r.Prefix + location[0]}
 	}
 }

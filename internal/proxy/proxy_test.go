@@ -73,7 +73,7 @@ func gateway(t testing.TB, h2 bool, opts proxy.Options, east *rest.Config) (*htt
 	set.Apply(member.Spec{Cluster: named("east"), Config: east})
 	handler := proxy.New(set, opts)
 	s := serve(t, h2, func(w http.ResponseWriter, req *http.Request) {
-		r, err := route.Parse(req)
+		r, err := route.Table{handler.Route(), {Path: "/..."}}.Parse(req)
 		if err != nil {
 			route.WriteError(w, err)
 			return
