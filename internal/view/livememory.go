@@ -41,7 +41,8 @@ func (m *liveMemory) add(bytes int64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if need := m.used + bytes; need > m.reserved {
-		if need += liveStepBytes; need > budget.SmallBytes {
+		need += liveStepBytes
+		if need > budget.SmallBytes {
 			need = max(need, m.long())
 		}
 		if !m.account.TryReserve(need - m.reserved) {
@@ -65,7 +66,8 @@ func (m *liveMemory) presumeLong(learned time.Time) {
 }
 
 func (m *liveMemory) wantLocked(bytes int64, learned time.Time) {
-	if m.wanted = max(m.wanted, bytes); m.learned.IsZero() {
+	m.wanted = max(m.wanted, bytes)
+	if m.learned.IsZero() {
 		m.learned = learned
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"hash/fnv"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -56,7 +55,8 @@ func (l *liveList) checkPaths(ctx context.Context) error {
 		rest.skip(l.missing())
 		for {
 			var ch *chunk
-			if ch, failure = rest.next(ctx, 0); ch == nil {
+			ch, failure = rest.next(ctx, 0)
+			if ch == nil {
 				return
 			}
 			rest.take(ch, nil)
@@ -90,7 +90,7 @@ func (l *liveList) counts(ctx context.Context) (*Page, error) {
 
 // withPagingAdvice adds the way out to the refusal of an answer that is too large to hold.
 func withPagingAdvice(err error) error {
-	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok && refusal.ErrStatus.Code == http.StatusRequestEntityTooLarge {
+	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsRequestEntityTooLargeError(err) {
 		refusal.ErrStatus.Message += ", for example with a limit (--chunk-size)"
 	}
 	return err

@@ -40,7 +40,8 @@ func (q *quota) give(user string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.open--
-	if q.byUser[user]--; q.byUser[user] == 0 {
+	q.byUser[user]--
+	if q.byUser[user] == 0 {
 		delete(q.byUser, user)
 	}
 }

@@ -138,7 +138,8 @@ func (s *snapshots) finish(key pinKey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p := s.pins[key]; p != nil {
-		if p.readers--; p.readers == 0 {
+		p.readers--
+		if p.readers == 0 {
 			s.dropLocked(p)
 		}
 	}
@@ -158,7 +159,8 @@ func (s *snapshots) dropLocked(p *pin) {
 	h := s.holders[p.key.user]
 	delete(s.pins, p.key)
 	s.bytes, h.bytes = s.bytes-p.bytes, h.bytes-p.bytes
-	if h.pins.Remove(p.place); h.pins.Len() == 0 {
+	h.pins.Remove(p.place)
+	if h.pins.Len() == 0 {
 		delete(s.holders, p.key.user)
 	}
 }

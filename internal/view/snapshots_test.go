@@ -26,7 +26,8 @@ func TestSnapshotsMakeRoom(t *testing.T) {
 			for key := range s.pins {
 				got = append(got, key.request)
 			}
-			if slices.Sort(got); fmt.Sprint(got) != fmt.Sprint(want) {
+			slices.Sort(got)
+			if fmt.Sprint(got) != fmt.Sprint(want) {
 				t.Fatalf("%s: got %v, want %v", why, got, want)
 			}
 		}
@@ -42,7 +43,8 @@ func TestSnapshotsMakeRoom(t *testing.T) {
 		kept("a large order pushes out a large one", "a1", "c1", "d1", "e2")
 		s.expire(time.Now().Add(time.Minute - time.Second))
 		kept("idle ones go", "e2")
-		if s.finish(key("e2")); s.bytes != 0 || len(s.holders) != 0 {
+		s.finish(key("e2"))
+		if s.bytes != 0 || len(s.holders) != 0 {
 			t.Errorf("%d bytes of %d users are left", s.bytes, len(s.holders))
 		}
 	})

@@ -77,7 +77,8 @@ func (l *library) read(r io.Reader, f format) (*parts, error) {
 	}
 	var packed []byte
 	err := split(r, f.layout, func(at place, text []byte) error {
-		if doc.size += len(text) + entryBytes; doc.size > maxDocumentBytes {
+		doc.size += len(text) + entryBytes
+		if doc.size > maxDocumentBytes {
 			return fmt.Errorf("its document is larger than %d MiB", maxDocumentBytes>>20)
 		}
 		var sum digest
@@ -113,13 +114,15 @@ func (l *library) use(sum digest, offered *entry) (*entry, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.bytes > 2*l.limit {
-		if l.shrinkLocked(); l.bytes > 2*l.limit {
+		l.shrinkLocked()
+		if l.bytes > 2*l.limit {
 			return nil, errors.New("the documents that are being read are too large together")
 		}
 	}
 	e := l.entries[sum]
 	if e == nil {
-		if e = offered; e == nil {
+		e = offered
+		if e == nil {
 			return nil, nil
 		}
 		l.entries[sum], l.bytes = e, l.bytes+e.cost()
@@ -139,7 +142,8 @@ func (l *library) shrinkLocked() {
 func (l *library) releaseLocked(doc *parts) {
 	for _, e := range doc.entries {
 		l.bytes -= pointerBytes
-		if e.users--; e.users == 0 {
+		e.users--
+		if e.users == 0 {
 			delete(l.entries, e.sum)
 			l.bytes -= e.cost()
 		}

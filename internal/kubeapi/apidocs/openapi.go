@@ -167,7 +167,8 @@ func (h *Handler) merged(ctx context.Context, f format, found []*candidate) (*do
 	asKeyed := true
 	for i, c := range found {
 		content, err := h.partsOf(ctx, c.source, c.doc)
-		if asKeyed = asKeyed && err == nil && content.sum == c.doc.sum; err == nil {
+		asKeyed = asKeyed && err == nil && content.sum == c.doc.sum
+		if err == nil {
 			err = m.add(content)
 		}
 		if err != nil && c.member == nil {
@@ -185,7 +186,8 @@ func (h *Handler) merged(ctx context.Context, f format, found []*candidate) (*do
 	if err != nil {
 		return nil, err
 	}
-	if doc.lacks = lacks; asKeyed {
+	doc.lacks = lacks
+	if asKeyed {
 		h.documents.put(key, doc, entryBytes+len(doc.gzipped))
 	}
 	return doc, nil
@@ -209,7 +211,8 @@ func (h *Handler) serveV3Index(w http.ResponseWriter, req *http.Request, members
 			}
 			key := indexKey(t.GroupVersion())
 			if e := index[key]; e != nil {
-				if covered[t] = true; !slices.Contains(sources[key], e) {
+				covered[t] = true
+				if !slices.Contains(sources[key], e) {
 					sources[key] = append(sources[key], e)
 				}
 			}

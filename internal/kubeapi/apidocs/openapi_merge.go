@@ -32,7 +32,8 @@ func (m *merger) add(doc *parts) error {
 	if bytes > maxMergedBytes {
 		return fmt.Errorf("the merged document would be larger than %d MiB", maxMergedBytes>>20)
 	}
-	if m.bytes = bytes; first {
+	m.bytes = bytes
+	if first {
 		m.sections, m.named = map[string][]*entry{}, map[place]bool{}
 	}
 	for _, e := range doc.entries {

@@ -85,7 +85,8 @@ func splitJSON(r io.Reader, layout section, take sink) error {
 			} else if value, failure := in.Value(); failure != nil || child >= 0 { // a null is no section
 				err = failure
 			} else {
-				if text = append(text, value...); s.sections != nil {
+				text = append(text, value...)
+				if s.sections != nil {
 					at.name = ""
 				}
 				err = take(at, text)
