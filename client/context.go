@@ -83,7 +83,8 @@ func (t *contextTransport) WrappedRoundTripper() http.RoundTripper { return t.ne
 func (t *contextTransport) route(req *http.Request) (*http.Request, error) {
 	name, named := ClusterFrom(req.Context())
 	if !named {
-		if name = t.defaultCluster; name == "" {
+		name = t.defaultCluster
+		if name == "" {
 			return nil, ErrNoCluster
 		}
 	}

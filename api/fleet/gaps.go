@@ -24,7 +24,8 @@ type Gaps struct {
 func ParseGaps(header http.Header) (gaps Gaps) {
 	for _, value := range header.Values(GapsHeader) {
 		for name := range strings.SplitSeq(value, ",") {
-			if name = strings.TrimSpace(name); name == "*" {
+			name = strings.TrimSpace(name)
+			if name == "*" {
 				gaps.Unnamed = true
 			} else if name != "" {
 				gaps.Clusters = append(gaps.Clusters, name)

@@ -53,7 +53,8 @@ func Address(endpoint, proxyURL string) string {
 func origin(u *url.URL) string {
 	host := strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
 	if ip, err := netip.ParseAddr(host); err == nil {
-		if host = ip.Unmap().String(); ip.Unmap().Is6() {
+		host = ip.Unmap().String()
+		if ip.Unmap().Is6() {
 			host = "[" + host + "]"
 		}
 	}

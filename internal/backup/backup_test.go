@@ -84,7 +84,8 @@ type cutOff struct {
 }
 
 func (c *cutOff) Txn(ctx context.Context) clientv3.Txn {
-	if c.left--; c.left < 0 {
+	c.left--
+	if c.left < 0 {
 		ended, cancel := context.WithCancel(ctx)
 		cancel()
 		ctx = ended

@@ -3,6 +3,9 @@
 // A request reserves before it allocates. A user gets only a part of what the other users have
 // left, and small requests may use a part that large ones may not. So no user can take it all.
 // A request that only waits for a slow client gives way to one that finds no room.
+//
+// A server makes one Budget. For each request it opens an Account, puts it in the context with With, and
+// closes it at the end. Code that needs memory calls From(ctx).Reserve.
 package budget
 
 import (
@@ -104,13 +107,14 @@ func (a *Account) Admit(ctx context.Context, bytes int64, learned time.Time) err
 	}
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	if a.waited = time.Since(a.opened); learned.Sub(a.opened) > lateAfter && a.held <= SmallBytes {
+	a.waited = time.Since(a.opened)
+	if learned.Sub(a.opened) > lateAfter && a.held <= SmallBytes {
 		return a.reserveLocked(ctx, bytes, lateWait)
 	}
 	return a.reserveLocked(ctx, bytes, Wait)
 }
 
-func (a *Account) reserveLocked(ctx context.Context, bytes int64, patience time.Duration) error {
+func (a *Account) reserveLocked(ctx context.Context, bytes int64, timeout time.Duration) error {
 	for b := a.budget; !a.takeLocked(bytes); {
 		switch {
 		case a.closed:
@@ -118,14 +122,14 @@ func (a *Account) reserveLocked(ctx context.Context, bytes int64, patience time.
 		case bytes > a.Limit()-a.held:
 			return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
 				"the request needs more than %d bytes of the gateway's memory, which is the quarter of --max-request-memory that one request may hold; send or ask for less at once", a.Limit()))
-		case a.waited >= patience:
+		case a.waited >= timeout:
 			return apierrors.NewTooManyRequests(fmt.Sprintf(
 				"other requests hold the memory that this one needs: user %q has %d bytes, and all users have %d of %d (--max-request-memory); try again",
 				a.user, b.byUser[a.user], b.held, b.total), 1)
 		case ctx.Err() != nil:
 			return ctx.Err()
 		}
-		a.waitLocked(ctx, min(patience-a.waited, maxLag)) // by then a client may have become slow
+		a.waitLocked(ctx, min(timeout-a.waited, maxLag)) // by then a client may have become slow
 	}
 	return nil
 }
@@ -185,7 +189,14 @@ func (a *Account) TryReserve(bytes int64) bool {
 
 func (a *Account) takeLocked(bytes int64) bool {
 	b := a.budget
-	if a.closed || bytes > a.Limit()-a.held || !a.fits(bytes, b.byUser[a.user], b.held) && !a.makeRoomLocked(bytes) {
+	if a.closed || bytes > a.Limit()-a.held {
+		return false
+	}
+	fits := a.fits(bytes, b.byUser[a.user], b.held)
+	if !fits {
+		fits = a.makeRoomLocked(bytes)
+	}
+	if !fits {
 		return false
 	}
 	a.used.Store(true)
@@ -238,7 +249,8 @@ func (a *Account) releaseLocked(bytes int64) {
 	}
 	b := a.budget
 	a.held, b.held = a.held-bytes, b.held-bytes
-	if b.byUser[a.user] -= bytes; b.byUser[a.user] == 0 {
+	b.byUser[a.user] -= bytes
+	if b.byUser[a.user] == 0 {
 		delete(b.byUser, a.user)
 	}
 	if b.freed != nil {

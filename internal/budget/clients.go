@@ -68,7 +68,8 @@ func (a *Account) makeRoomLocked(bytes int64) bool {
 	for _, other := range slices.SortedFunc(maps.Keys(slow), func(x, y *Account) int {
 		return cmp.Or(cmp.Compare(b.byUser[y.user], b.byUser[x.user]), cmp.Compare(y.held, x.held))
 	}) {
-		if ended, held = append(ended, slow[other]), held-other.held; other.user == a.user {
+		ended, held = append(ended, slow[other]), held-other.held
+		if other.user == a.user {
 			mine -= other.held
 		}
 		if a.fits(bytes, mine, held) {

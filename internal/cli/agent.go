@@ -120,7 +120,8 @@ func (f *agentFlags) fromKubeconfig() (config *rest.Config, namespace string, er
 		return nil, "", err
 	}
 	loader := clientcmd.NewNonInteractiveClientConfig(*file, f.context, &clientcmd.ConfigOverrides{}, nil)
-	if config, err = kubeconfig.ClientConfig(loader); err == nil {
+	config, err = kubeconfig.ClientConfig(loader)
+	if err == nil {
 		namespace, _, err = loader.Namespace()
 	}
 	if err != nil {

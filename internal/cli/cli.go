@@ -1,4 +1,7 @@
 // Package cli holds the commands and flags of the fleetgate program.
+//
+// Main runs one command line. This package parses flags and finds the gateway; its subpackages do the work of
+// the larger commands.
 package cli
 
 import (

@@ -172,7 +172,8 @@ renew a token that expires.
   fleetgate cluster add west --from west.yaml --dry-run
   fleetgate cluster add west --hub-kubeconfig hub.yaml`,
 	}, func(cmd *cobra.Command, g *cluster.Gateway, args []string) error {
-		if o.Member.Context = args[0]; args[0] == "" {
+		o.Member.Context = args[0]
+		if args[0] == "" {
 			return fmt.Errorf("the context's name is empty; see %s --help", cmd.CommandPath())
 		}
 		return g.Add(cmd.Context(), o)

@@ -39,7 +39,8 @@ func (c *connection) complete(cmd *cobra.Command, head, typed string, find looku
 	defer cancel()
 	var words []string
 	for _, word := range find(ctx, client, namespace) {
-		if word = head + safetext.Line(word); strings.HasPrefix(word, typed) {
+		word = head + safetext.Line(word)
+		if strings.HasPrefix(word, typed) {
 			words = append(words, word)
 		}
 	}

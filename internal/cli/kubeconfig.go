@@ -146,7 +146,8 @@ func (o *kubeconfigOptions) certify(ctx context.Context, config *rest.Config) (*
 	return &clientcmdapi.AuthInfo{ClientCertificateData: []byte(signed.Certificate), ClientKeyData: key}, nil
 }
 
-// ownCredential keeps a plugin or a token file as it is, so that the credential goes on being renewed.
+// ownCredential returns the credential of config as a kubeconfig's user. A plugin or a token file stays as it
+// is, so that the credential is still renewed.
 func ownCredential(config *rest.Config) *clientcmdapi.AuthInfo {
 	credential := &clientcmdapi.AuthInfo{
 		ClientCertificateData: config.CertData,

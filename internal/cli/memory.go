@@ -33,7 +33,8 @@ func paceCollector(ctx context.Context) {
 		}
 		metrics.Read(live)
 		percent := max(headroomPercent, int(100*headroomBytes/max(live[0].Value.Uint64(), headroomBytes)))
-		if percent /= 5; percent*5 != current { // a change stops the world, so small ones are skipped
+		percent /= 5
+		if percent*5 != current { // a change stops the world, so small ones are skipped
 			current = percent * 5
 			debug.SetGCPercent(current)
 		}

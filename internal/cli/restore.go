@@ -15,8 +15,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/backup"
 )
 
-// replacedPatience bounds the reading of a data folder on which etcd hangs.
-const replacedPatience = 2 * time.Minute
+// takeReplacedTimeout bounds the reading of a data folder on which etcd hangs.
+const takeReplacedTimeout = 2 * time.Minute
 
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -64,7 +64,7 @@ func takeInChild(ctx context.Context, place backup.Place) (*backup.Backup, error
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, replacedPatience)
+	ctx, cancel := context.WithTimeout(ctx, takeReplacedTimeout)
 	defer cancel()
 	data, err := exec.CommandContext(ctx, program, "backup", standardStream, "--data-dir="+place.DataDir, "--etcd-prefix="+place.Prefix).Output()
 	if failure, ok := errors.AsType[*exec.ExitError](err); ok && len(failure.Stderr) > 0 {

@@ -45,7 +45,8 @@ func (n node) drop(keys ...string) {
 // dropFrom removes keys from a map, and the map if that leaves it empty.
 func (n node) dropFrom(name string, keys ...string) {
 	if inner := n.at(name); inner != nil {
-		if inner.drop(keys...); len(inner) == 0 {
+		inner.drop(keys...)
+		if len(inner) == 0 {
 			delete(n, name)
 		}
 	}
@@ -108,7 +109,8 @@ func normalize(kind schema.GroupVersionKind, resource string, object node) {
 // dropAllocated removes the addresses and ports that the API server picked for a Service.
 func dropAllocated(spec node, by writers) {
 	if spec.text("clusterIP") != "None" && !by.sent("spec", "clusterIPs") {
-		if spec.drop("clusterIPs"); !by.sent("spec", "clusterIP") {
+		spec.drop("clusterIPs")
+		if !by.sent("spec", "clusterIP") {
 			spec.drop("clusterIP")
 		}
 	}
@@ -151,7 +153,8 @@ func dropTokenVolume(spec node, by writers) {
 			object, _ := element.(map[string]any)
 			return strings.HasPrefix(node(object).text("name"), "kube-api-access-") && !by.sent("spec", "volumes", keyOf(object, "name"))
 		})
-		if n.drop(key); len(elements) > 0 {
+		n.drop(key)
+		if len(elements) > 0 {
 			n[key] = elements
 		}
 	}

@@ -19,6 +19,8 @@ type candidate struct {
 	key   entryKey
 	entry source.Entry
 	fixed *clusterv1alpha1.Cluster // nil for an entry
+	// wellNamed is true if the name of the entry is valid for a Cluster.
+	wellNamed bool
 
 	// Identity has the UID that the cluster shows, or else the last that was seen this way.
 	fleet.Identity
@@ -61,7 +63,7 @@ const (
 )
 
 func entryCandidate(key entryKey, entry source.Entry, s *snapshot) *candidate {
-	c := &candidate{key: key, entry: entry, Identity: fleet.Identity{Address: s.catalog.addresses[key], Clone: entry.Clone}}
+	c := &candidate{key: key, entry: entry, wellNamed: validName(entry.Name), Identity: fleet.Identity{Address: s.catalog.addresses[key], Clone: entry.Clone}}
 	switch answer, asked := s.answers[key]; {
 	case entry.Config == nil:
 		c.answer = identify.Answer{Outcome: identify.Failed, At: s.now}
@@ -150,7 +152,7 @@ func compareCandidates(a, b *candidate) int {
 		trueFirst(!a.contradicts(a.mirror), !b.contradicts(b.mirror)),
 		cmp.Compare(b.weight, a.weight),
 		cmp.Compare(a.created(), b.created()),
-		trueFirst(validName(a.entry.Name), validName(b.entry.Name)),
+		trueFirst(a.wellNamed, b.wellNamed),
 		cmp.Compare(rankOf(a.entry), rankOf(b.entry)),
 		trueFirst(!a.wasDuplicate, !b.wasDuplicate),
 		cmp.Compare(a.entry.Name, b.entry.Name),

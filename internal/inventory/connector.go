@@ -187,11 +187,13 @@ func (c *connector) applyMirror(p *plan, v *catalogState, r *record, last applie
 func (c *connector) applyEntry(r *record, entry *candidate, withheld bool, last applied) applied {
 	now := inputs{cluster: r.cluster, entry: entry.key, fingerprint: entry.entry.Fingerprint, problem: entry.entry.Problem, withheld: withheld}
 	isPrimary := r.group != nil && r.group.primary == entry
-	if now.uid = r.UID; isPrimary && !r.group.undecided {
+	now.uid = r.UID
+	if isPrimary && !r.group.undecided {
 		now.uid = cmp.Or(entry.UID, r.UID) // a rebuilt cluster need not wait for the leader's write
 	}
 	spec := member.Spec{Cluster: r.cluster, Config: entry.entry.Config, Fingerprint: now.fingerprint, ClusterUID: now.uid, Clone: entry.Clone != "", Withheld: withheld}
-	if spec.HidesUID = entry.answer.Outcome == identify.Hidden; spec.HidesUID {
+	spec.HidesUID = entry.answer.Outcome == identify.Hidden
+	if spec.HidesUID {
 		now.hidden = now.fingerprint
 	}
 	if spec.Config == nil {
@@ -223,7 +225,8 @@ func (c *connector) applyRegistered(cluster *clusterv1alpha1.Cluster, candidate 
 		now.hidden = candidate.answer.Fingerprint
 	}
 	var err error
-	if now.secret, err = c.secret(cluster.Spec.SecretRef); err == nil {
+	now.secret, err = c.secret(cluster.Spec.SecretRef)
+	if err == nil {
 		now.impersonator, err = c.secret(cluster.Spec.ImpersonatorSecretRef)
 	}
 	if err != nil {

@@ -42,7 +42,8 @@ type cloneKey struct{ value, clone string }
 func sharedAddresses(candidates []*candidate, records []*record) sets.Set[cloneKey] {
 	shared := sets.New[cloneKey]()
 	note := func(first map[cloneKey]string, address cloneKey, uid string) {
-		if first[address] = cmp.Or(first[address], uid); first[address] != uid {
+		first[address] = cmp.Or(first[address], uid)
+		if first[address] != uid {
 			shared.Insert(address)
 		}
 	}
@@ -90,7 +91,8 @@ func newGrouping(candidates []*candidate, shared sets.Set[cloneKey]) *grouping {
 	gs := &grouping{shared: shared, byUID: map[cloneKey]*group{}, byAddress: map[cloneKey]*group{}, byCluster: map[types.UID]*group{}}
 	slices.SortFunc(candidates, compareCandidates)
 	for _, c := range candidates {
-		if c.group = gs.find(c); c.group != nil {
+		c.group = gs.find(c)
+		if c.group != nil {
 			c.group.duplicates = append(c.group.duplicates, c)
 		} else {
 			c.group = &group{primary: c}

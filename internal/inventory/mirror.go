@@ -53,7 +53,8 @@ func (g *group) marks() marks {
 	if r == nil {
 		return m
 	}
-	if m.UID, m.FormerUID = cmp.Or(m.UID, r.UID), r.FormerUID; m.UID != r.UID {
+	m.UID, m.FormerUID = cmp.Or(m.UID, r.UID), r.FormerUID
+	if m.UID != r.UID {
 		m.FormerUID = r.UID
 	}
 	if r.isMirror() && r.Address == c.Address && !r.Unanswered {
@@ -108,7 +109,8 @@ func acceptance(entry source.Entry) string {
 }
 
 func setOrDelete(m map[string]string, key, value string) {
-	if m[key] = value; value == "" {
+	m[key] = value
+	if value == "" {
 		delete(m, key)
 	}
 }

@@ -117,7 +117,8 @@ func TestSettingsOutlastAnEndBeforeEachWrite(t *testing.T) {
 		}
 		for _, entries := range [][]source.Entry{{entry}, nil, {entry}} {
 			r.serve(entries...)
-			if r.awaitAbsent(1 - len(entries)); len(entries) == 0 {
+			r.awaitAbsent(1 - len(entries))
+			if len(entries) == 0 {
 				r.awaitNames()
 			} else if got := r.cluster("prod").Labels; got["round"] != round || got["gone"] != want {
 				t.Fatalf("after an end before %q, the labels are %v", write, got)
@@ -204,7 +205,8 @@ func TestTheLimitOfAbsentClustersIsNamed(t *testing.T) {
 	f <- nil
 	first := r.awaitAbsent(1)[0]
 	other := strings.NewReplacer("one", "two", "two", "one").Replace(first.Spec.ClusterName)
-	if r.awaitCluster(other, readyIs("StatusCollectionFailed", "--max-clusters")); r.state(other).Conn != nil {
+	r.awaitCluster(other, readyIs("StatusCollectionFailed", "--max-clusters"))
+	if r.state(other).Conn != nil {
 		t.Error("a cluster that has left its source can still be used")
 	}
 	r.must(r.registry.AbsentClusters().Delete(t.Context(), first.Name, metav1.DeleteOptions{}))

@@ -57,7 +57,7 @@ func (n *naming) renamed(g *group) bool {
 
 func (n *naming) plainNameFree(c *candidate) bool {
 	name := c.entry.Name
-	return validName(name) && n.first[name] == c.key && !n.taken.Has(name)
+	return c.wellNamed && n.first[name] == c.key && !n.taken.Has(name)
 }
 
 func (n *naming) assign() {

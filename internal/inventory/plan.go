@@ -202,7 +202,7 @@ func (p *plan) awaitsAnswer(g *group, now time.Time) bool {
 	}
 	// An entry at the same address that would give the cluster a better name is worth the whole wait.
 	return c.awaited() || p.awaitsOthers(c) || slices.ContainsFunc(g.duplicates, func(d *candidate) bool {
-		better := cmp.Or(cmp.Compare(c.weight, d.weight), trueFirst(validName(d.entry.Name), validName(c.entry.Name))) < 0
+		better := cmp.Or(cmp.Compare(c.weight, d.weight), trueFirst(d.wellNamed, c.wellNamed)) < 0
 		return d.awaited() && (d.recent() || !c.answered() || better && !d.wasDuplicate)
 	})
 }
@@ -224,7 +224,8 @@ func (p *plan) chooseRetiring(s *snapshot, renamed []*record) {
 			continue
 		}
 		if r.saved == nil && p.worthSaving(r, r.cluster) {
-			if room--; room < 0 {
+			room--
+			if room < 0 {
 				if r.group == nil {
 					p.unsavable.Insert(r)
 				}

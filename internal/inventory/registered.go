@@ -28,7 +28,8 @@ func registeredCandidate(cluster *clusterv1alpha1.Cluster, s *snapshot) *candida
 	} else if cluster.UsesAgent() && cluster.Spec.ID != "" {
 		c.answer = identify.Answer{Outcome: identify.Shown, UID: cluster.Spec.ID} // no other cluster's agent is admitted
 	}
-	if c.UID = c.answer.UID; !c.answered() {
+	c.UID = c.answer.UID
+	if !c.answered() {
 		c.UID = c.known.UID
 	}
 	c.UID, c.age = cmp.Or(c.UID, cluster.Spec.ID), s.now.Sub(c.answer.Since)

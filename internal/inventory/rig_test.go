@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -20,6 +21,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory/inventorytest"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
@@ -41,7 +43,9 @@ type rig struct {
 	stop    func()
 }
 
+// newRig makes the test parallel, since it mostly waits for grace periods and retries.
 func newRig(t *testing.T, maxClusters int) *rig {
+	t.Parallel()
 	address, client := inventorytest.StartRegistry(t, maxClusters)
 	r := &rig{T: t, address: address, registry: client, core: kubernetes.NewForConfigOrDie(address), stop: func() {}}
 	informer := coreinformers.NewSecretInformer(r.core, "", 0, nil)
@@ -125,7 +129,8 @@ func (r *rig) awaitNames(want ...string) {
 func (r *rig) awaitCluster(name string, ok func(*clusterv1alpha1.Cluster) bool) (c *clusterv1alpha1.Cluster) {
 	r.Helper()
 	fleettest.Eventually(r, func() (err error) {
-		if c, err = r.registry.Clusters().Get(r.Context(), name, metav1.GetOptions{}); err == nil && !ok(c) {
+		c, err = r.registry.Clusters().Get(r.Context(), name, metav1.GetOptions{})
+		if err == nil && !ok(c) {
 			err = fmt.Errorf("the Cluster has %v, %v, endpoint %q and %+v", c.Labels, c.Annotations, c.Spec.APIEndpoint, c.Status)
 		}
 		return err
@@ -201,7 +206,7 @@ type stub struct {
 
 func newStub(t *testing.T) *stub {
 	s := &stub{}
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		s.mu.Lock()
 		s.seen = append(s.seen, req.Header.Get("Authorization"))
 		uid, gate, failing := s.uid, s.gate, s.failing
@@ -230,6 +235,21 @@ func newStub(t *testing.T) *stub {
 			_, _ = fmt.Fprintf(w, list, `{"metadata":{"name":"metrics.k8s.io"},"versions":[{"version":"v1beta1","freshness":"Stale"}]}`)
 		}
 	}))
+	// A handshake with httptest's own RSA key costs much more.
+	authority, err := pki.NewAuthority()
+	if err != nil {
+		t.Fatal(err)
+	}
+	pair, err := authority.Serving("127.0.0.1")
+	if err != nil {
+		t.Fatal(err)
+	}
+	cert, err := tls.X509KeyPair(pair.Cert, pair.Key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{cert}}
+	server.StartTLS()
 	t.Cleanup(server.Close)
 	s.URL, s.server = server.URL, server
 	return s

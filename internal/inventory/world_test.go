@@ -117,7 +117,8 @@ func (w *world) storeFormat1(name, text string, labels ...string) {
 
 func (w *world) store(c *clusterv1alpha1.Cluster) {
 	w.writes++
-	if c.ResourceVersion = fmt.Sprint(w.writes); c.UID == "" {
+	c.ResourceVersion = fmt.Sprint(w.writes)
+	if c.UID == "" {
 		c.UID, c.CreationTimestamp = types.UID(fmt.Sprintf("%08d", w.writes)), metav1.Unix(int64(w.writes), 0)
 	}
 	w.clusters[c.Name] = c
@@ -234,7 +235,8 @@ func (w *world) expect(want ...string) {
 	w.Helper()
 	slices.Sort(want)
 	for _, when := range []string{"now", "after a restart"} {
-		if w.settle(); !slices.Equal(w.describe(), want) {
+		w.settle()
+		if !slices.Equal(w.describe(), want) {
 			w.Fatalf("%s:\n got %q\nwant %q", when, w.describe(), want)
 		}
 		w.restart()

@@ -57,7 +57,8 @@ func connect(entry *source.Entry, config *clientcmdapi.Config, context *clientcm
 	// Like kubectl, send no credential over plain HTTP.
 	user := clientcmdapi.NewAuthInfo()
 	if context.AuthInfo != "" && !strings.HasPrefix(entry.Endpoint, "http://") {
-		if user = config.AuthInfos[context.AuthInfo].DeepCopy(); user == nil {
+		user = config.AuthInfos[context.AuthInfo].DeepCopy()
+		if user == nil {
 			return fmt.Errorf("its user %q is not defined", context.AuthInfo)
 		}
 		if err := prepareUser(user, opened); err != nil {
@@ -84,7 +85,8 @@ func connect(entry *source.Entry, config *clientcmdapi.Config, context *clientcm
 func cloneOf(context *clientcmdapi.Context, cluster *clientcmdapi.Cluster) (name string, _ error) {
 	extension, set := context.Extensions[fleet.CloneKey]
 	if !set {
-		if extension, set = cluster.Extensions[fleet.CloneKey]; !set {
+		extension, set = cluster.Extensions[fleet.CloneKey]
+		if !set {
 			return "", nil
 		}
 	}

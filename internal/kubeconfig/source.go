@@ -117,7 +117,8 @@ func (f *follower) poll(log klog.Logger) bool {
 	if f.next == nil {
 		return false
 	}
-	if f.pollsLeft--; f.pollsLeft > 0 {
+	f.pollsLeft--
+	if f.pollsLeft > 0 {
 		return false
 	}
 	f.current, f.next = *f.next, nil

@@ -32,7 +32,8 @@ func (p *Parser) appendCells(dst []byte, columns *Columns, object, cells []byte)
 	more := len(cells) > 0 && c.EnterArray()
 	for _, rule := range columns.rules {
 		cell := []byte("null")
-		if more = more && c.Item(); more {
+		more = more && c.Item()
+		if more {
 			cell = c.Skip()
 		}
 		dst = p.appendCell(dst, rule, object, cell, columns.implied)

@@ -62,7 +62,8 @@ func (d *Decoder) errTooLarge() error {
 	return fmt.Errorf("%w: the limit for an object is %d bytes (--max-object-bytes)", jsonscan.ErrTooLarge, d.MaxBytes)
 }
 
-// parse applies MaxBytes to the object alone, so that it is the same limit in a list, a table and an event.
+// parse parses one object. MaxBytes applies to the object alone, so that the limit is the same in a list, a
+// table and an event.
 func (d *Decoder) parse(text, cells []byte) (*Object, error) {
 	if len(text) > d.MaxBytes {
 		return nil, d.errTooLarge()
@@ -180,7 +181,8 @@ func (d *Decoder) parseRow(c jsonscan.Cursor) (*Object, error) {
 	var text, cells []byte
 	for more := c.EnterObject(); more && (text == nil || cells == nil); {
 		var key []byte
-		if key, more = c.Key(); !more {
+		key, more = c.Key()
+		if !more {
 			break
 		}
 		switch value := c.Skip(); string(key) {
@@ -206,7 +208,7 @@ func (d *Decoder) ReadObject(text []byte) (*Object, error) {
 	return d.readObject(text, jsonscan.At(text))
 }
 
-// readObject also takes a cursor at the text.
+// readObject is ReadObject for a caller that already has a cursor at the text.
 func (d *Decoder) readObject(text []byte, c jsonscan.Cursor) (*Object, error) {
 	if !isTable(text) || !c.EnterObject() {
 		return d.parse(text, nil)
@@ -263,7 +265,8 @@ func (d *Decoder) ReadEvent(s *jsonscan.Stream) (Event, error) {
 	}
 	switch event.Type {
 	case watch.Added, watch.Modified, watch.Deleted:
-		if event.Object, err = d.readObject(body, c); err == nil {
+		event.Object, err = d.readObject(body, c)
+		if err == nil {
 			event.Version = event.Object.MemberVersion()
 		}
 		return event, err

@@ -53,7 +53,8 @@ func (p *Parser) markFieldSet(c *jsonscan.Cursor, f *refs.Field) {
 	}
 	for more := c.EnterObject(); more; {
 		var key []byte
-		if key, more = c.Key(); !more {
+		key, more = c.Key()
+		if !more {
 			break
 		}
 		child, reference := f.InFieldSet(key)
@@ -111,7 +112,8 @@ func RecordedObject(record []byte) []byte {
 // markLastApplied marks the names inside kubectl's record, whose escaped form starts at an offset.
 // They must read as in the object itself: kubectl removes what the record has and its manifest lacks.
 func (p *Parser) markLastApplied(offset int, escaped, record []byte, root *refs.Field) {
-	if record = RecordedObject(record); record == nil {
+	record = RecordedObject(record)
+	if record == nil {
 		return
 	}
 	first := len(p.splices)

@@ -3,6 +3,9 @@
 //
 // An object is kept as the member's own JSON, compressed, together with its table cells and the
 // offsets where a view differs from the member. Writing it out is a decompression and a few copies.
+//
+// Make a Type for each resource, and a Decoder for each member's replies about it. To read a stored Object,
+// unpack it into an Unpacked, and call AppendObject or Table.AppendCells.
 package object
 
 import (

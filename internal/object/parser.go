@@ -38,15 +38,16 @@ type Parser struct {
 	metaStart, metaEnd, versionAt int
 }
 
-// workspace is a Parser's buffers. A type's feeds share them: a thousand that each get an event now
-// and then would otherwise each hold their own, and find them gone from the processor's cache.
+// workspace holds a Parser's buffers. All Parsers of a type share a pool of them. Otherwise a thousand mostly
+// idle watches would each hold their own, and find them gone from the processor's cache.
 type workspace struct{ payload, scratch []byte }
 
 // Parse reads one object and its table cells, which may be nil. Both must be clean JSON.
 // The result has no content until Pack, and is valid until the next Parse.
 func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
 	if p.workspace == nil {
-		if p.workspace, _ = origin.Type.workspaces.Get().(*workspace); p.workspace == nil {
+		p.workspace, _ = origin.Type.workspaces.Get().(*workspace)
+		if p.workspace == nil {
 			p.workspace = &workspace{}
 		}
 	}
@@ -147,7 +148,7 @@ func (p *Parser) setNames(origin *Origin) error {
 	return nil
 }
 
-// errRepeated is for a key of which a client would take the last value, without the fleet's names.
+// errRepeated rejects a repeated key. A client would take its last value, which lacks the fleet's names.
 func errRepeated(key []byte) error { return fmt.Errorf("%w: it has %q twice", ErrMalformed, key) }
 
 // walk finds the names and the splices, and reports whether the object states its kind.

@@ -134,7 +134,8 @@ func (u *Unpacked) appendRange(dst []byte, from, to int, style Style) []byte {
 	cluster := u.object.origin.Cluster // a DNS label, which needs no escaping
 	for rest := u.splices; len(rest) > 0; {
 		var s splice
-		if s, rest = nextSplice(rest); s.at < from || s.at >= to || !s.kind.appliesTo(style) {
+		s, rest = nextSplice(rest)
+		if s.at < from || s.at >= to || !s.kind.appliesTo(style) {
 			continue
 		}
 		dst, from = append(dst, u.text[from:s.at]...), s.at+s.drop

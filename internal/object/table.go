@@ -83,7 +83,8 @@ func (t *Table) AppendCells(dst []byte, u *Unpacked, naming Naming, stale bool, 
 		default:
 			dst = append(dst, "null"...)
 		}
-		if dst = append(dst, ','); i == 0 {
+		dst = append(dst, ',')
+		if i == 0 {
 			dst = append(jsonscan.AppendString(dst, cluster), ',')
 		}
 	}

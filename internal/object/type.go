@@ -73,8 +73,11 @@ func (t *Type) compress(payload []byte, scratch *[]byte) ([]byte, uint8) {
 		out = t.dictionaries[number-1].Load().Encode(out, payload)
 	}
 	// Samples are taken ever further apart, because neighbours in a list are much alike.
-	if t.learns && t.packed.Add(1) > 1<<(2*number) && number < maxDictionaries && len(out)*goodRatio > len(payload) {
-		t.learn(payload, number)
+	if t.learns {
+		packed := t.packed.Add(1)
+		if packed > 1<<(2*number) && number < maxDictionaries && len(out)*goodRatio > len(payload) {
+			t.learn(payload, number)
+		}
 	}
 	return bytes.Clone(out), uint8(number)
 }
@@ -89,7 +92,8 @@ func (t *Type) learn(payload []byte, after uint32) {
 	t.samples = t.samples[max(0, len(t.samples)-s2.MaxDictSize):]
 	if dict := s2.MakeDict(bytes.Clone(t.samples), nil); dict != nil {
 		t.dictionaries[after].Store(dict)
-		if t.learned.Add(1); after > 0 {
+		t.learned.Add(1)
+		if after > 0 {
 			// The last one now only decodes, and its copy lacks the tables for encoding.
 			t.dictionaries[after-1].Store(s2.NewDict(t.dictionaries[after-1].Load().Bytes()))
 		}

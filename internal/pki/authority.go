@@ -1,4 +1,7 @@
 // Package pki is the gateway's own certificate authority.
+//
+// Load returns the Authority that the replicas share through etcd. It signs serving and client certificates. A
+// client that keeps its own key sends the result of NewRequest, which Certify signs.
 package pki
 
 import (

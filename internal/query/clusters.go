@@ -123,7 +123,9 @@ func (s ClusterSelector) Check(clusters iter.Seq[Cluster]) error {
 		}
 		for c := range clusters {
 			if value, ok := c.Lookup(term.Key()); ok {
-				if found = true; len(missing.Delete(value)) == 0 {
+				found = true
+				missing.Delete(value)
+				if len(missing) == 0 {
 					break
 				}
 			}

@@ -42,7 +42,8 @@ func (q *Query) parseWhere(in Input) (err error) {
 	if q.where, err = q.compiler.expressions.Compile(in.Where, where.Limits{Terms: in.Limits.Terms, Cost: in.Limits.Cost}); err != nil {
 		return err
 	}
-	if q.unreserved = max(0, q.where.Bytes-freeExpressionBytes); in.GoType != nil {
+	q.unreserved = max(0, q.where.Bytes-freeExpressionBytes)
+	if in.GoType != nil {
 		q.run, err = q.where.For(q.compiler.goTypes.Of(in.GoType))
 	} else {
 		q.awaitsSchema = q.awaitsSchema || q.where.NeedsSchema
@@ -51,7 +52,8 @@ func (q *Query) parseWhere(in Input) (err error) {
 	return err
 }
 
-// Reserve charges the request, once, for a large expression. A watch holds it for long.
+// Reserve reserves the request's memory for a large expression, which a watch may hold for a long time.
+// Further calls reserve nothing more.
 func (q *Query) Reserve(ctx context.Context) error {
 	bytes := q.unreserved
 	q.unreserved = 0
@@ -61,8 +63,9 @@ func (q *Query) Reserve(ctx context.Context) error {
 // AwaitsSchema reports whether UseSchemas could change the answer.
 func (q *Query) AwaitsSchema() bool { return q.awaitsSchema }
 
-// UseSchemas tells the query its custom type's zeros and quantities. It comes before any object is
-// judged. What read returns is remembered for a while under source, if it says that it has all.
+// UseSchemas gives the query the schemas of its custom type, from which it learns zero values and quantities.
+// Call it before any object is judged. If read says that it has all the schemas, they are remembered for a
+// while under source.
 func (q *Query) UseSchemas(source string, read func() (schemas []*apiextensionsv1.JSONSchemaProps, all bool)) (err error) {
 	q.awaitsSchema = false
 	remembered, _ := q.compiler.customShapes.Get(source)
@@ -73,7 +76,8 @@ func (q *Query) UseSchemas(source string, read func() (schemas []*apiextensionsv
 	}
 	if !ok {
 		schemas, all := read()
-		if object = q.compiler.goTypes.Custom(schemas); all {
+		object = q.compiler.goTypes.Custom(schemas)
+		if all {
 			q.compiler.customShapes.Add(source, object, customShapeFor)
 		}
 	}

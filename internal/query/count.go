@@ -103,7 +103,8 @@ func (c *Counter) reserve(ctx context.Context, value []byte) error {
 		}
 	}
 	account := budget.From(ctx)
-	if c.held += int64(valueOverhead + valueCopies*written); c.held > account.Limit() {
+	c.held += int64(valueOverhead + valueCopies*written)
+	if c.held > account.Limit() {
 		return badRequest("%s=%.300s has too many or too long values: their counts need over %d bytes, a quarter of --max-request-memory; count by another key, or select fewer objects",
 			fleet.CountByParameter, c.query.countBy.name, account.Limit())
 	}

@@ -42,7 +42,7 @@ type Field struct {
 	leaf
 }
 
-// parseFields also reports whether the selector asks for a name with its cluster.
+// parseFields parses a field selector, and reports whether it asks for a name with its cluster.
 func (q *Query) parseFields(in Input) (qualified bool, err error) {
 	if err := in.Limits.checkSize("field selector", in.FieldSelector); err != nil {
 		return false, err
@@ -102,7 +102,8 @@ func (q *Query) splitValue(in Input, test *fieldTest, value string) (err error) 
 	}
 	switch literal, ofSubject := q.Naming == object.InNamespace, role == refs.Name && parent.Role == refs.Subject; {
 	case role == refs.OwnName:
-		if test.value, test.cluster, err = q.splitName(in.Names, value); literal {
+		test.value, test.cluster, err = q.splitName(in.Names, value)
+		if literal {
 			return err
 		}
 	case role == refs.OwnNamespace, role == refs.Namespace, role == refs.Name && !ofSubject:
@@ -110,7 +111,8 @@ func (q *Query) splitValue(in Input, test *fieldTest, value string) (err error) 
 	case literal || !role.LosesSuffix():
 		return nil
 	default:
-		if test.value, test.cluster = in.Names.SplitKnown(value); ofSubject && test.cluster != "" {
+		test.value, test.cluster = in.Names.SplitKnown(value)
+		if ofSubject && test.cluster != "" {
 			test.kinds = test.paths[0][:len(test.paths[0])-len("name")] + "kind"
 		}
 	}

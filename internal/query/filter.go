@@ -37,11 +37,13 @@ func (q *Query) judge(row Row, u *object.Unpacked) (Verdict, error) {
 	return Rejected, err
 }
 
-// Filter judges rows, on all cores. The error is a 400 for an expression that costs too much.
+// Filter returns the verdict on each row, using all cores. The error is a 400 for an expression that costs too
+// much.
 func (q *Query) Filter(ctx context.Context, rows Rows) ([]Verdict, error) {
 	verdicts := make([]Verdict, rows.Len())
 	return verdicts, q.compiler.cores.scan(ctx, rows.Len(), func(i int, u *object.Unpacked) (err error) {
-		if verdicts[i], err = q.judge(rows.Row(i), u); verdicts[i] == Failed {
+		verdicts[i], err = q.judge(rows.Row(i), u)
+		if verdicts[i] == Failed {
 			return nil
 		}
 		return err
@@ -59,7 +61,8 @@ func (q *Query) MatchesContent(row Row, u *object.Unpacked) (bool, error) {
 	return verdict == Matched, err
 }
 
-// NoteFailures adds to the request's failures: a number of rows that have Failed, and the first of them.
+// NoteFailures records that the expression has failed on a number of rows, and the first of them, for
+// TakeFailures to report.
 func (q *Query) NoteFailures(count int, first Row) {
 	if q.failures.Count == 0 && count > 0 {
 		q.failures.First = describeFailure(first, q.run.Cause(first.Object, first.ClusterLabels))

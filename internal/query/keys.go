@@ -55,7 +55,8 @@ func (q *Query) parseKeys(in Input) error {
 			if err != nil {
 				return err
 			}
-			if k.downward = downward; !slices.ContainsFunc(q.order, k.sameAs) { // a repeated key breaks no tie
+			k.downward = downward
+			if !slices.ContainsFunc(q.order, k.sameAs) { // a repeated key breaks no tie
 				q.order = append(q.order, k)
 			}
 		}

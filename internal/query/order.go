@@ -171,7 +171,8 @@ func (s *sorter) sort(marks []mark, keys []key) error {
 	}
 	compared, cancelled := 0, false
 	slices.SortFunc(marks, func(a, b mark) int {
-		if compared++; cancelled || compared%(1<<16) == 0 && s.ctx.Err() != nil {
+		compared++
+		if cancelled || compared%(1<<16) == 0 && s.ctx.Err() != nil {
 			cancelled = true
 			return 0 // all equal, which ends the sort quickly
 		}

@@ -1,5 +1,8 @@
 // Package query turns a request's selectors and expression into tests on clusters and on stored
 // objects, and sorts and counts what passes them.
+//
+// Parse turns a request's Input into a Query. Narrow the objects with MatchesCluster and MatchesLabels, which
+// unpack nothing, and then call Filter, Sort or Count. A watch calls MatchesContent for each event.
 package query
 
 import (
@@ -86,7 +89,8 @@ type Query struct {
 // Parse reads an Input. Its errors are 400 Statuses.
 func Parse(in Input) (*Query, error) {
 	q := &Query{Selector: slices.Clip(in.Only), compiler: in.Compiler}
-	if q.Namespace, q.Cluster = in.Names.SplitAny(in.Namespace); q.Cluster != "" {
+	q.Namespace, q.Cluster = in.Names.SplitAny(in.Namespace)
+	if q.Cluster != "" {
 		q.Naming = object.InNamespace
 	}
 	name, nameCluster, err := q.splitName(in.Names, in.Name)
@@ -122,7 +126,8 @@ func Parse(in Input) (*Query, error) {
 			return nil, err
 		}
 	}
-	if q.clusters = q.Selector; in.Definite {
+	q.clusters = q.Selector
+	if in.Definite {
 		q.clusters = q.Selector.Definite()
 	}
 	if in.Names.Plain {

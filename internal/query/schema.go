@@ -13,7 +13,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/query/where"
 )
 
-// OpenPath is a path of a query that no Go struct vouches for: one of a custom kind, or one that
+// OpenPath is a path of a query that cannot be checked against a Go struct: one of a custom kind, or one that
 // leads into a map. It may be a typing mistake.
 type OpenPath struct {
 	// Name is the path as the client wrote it.
@@ -40,7 +40,8 @@ func (q *Query) OpenPaths() []OpenPath {
 }
 
 func (q *Query) noteOpenPath(p OpenPath, f Field) {
-	if p.Custom, p.field = f.custom, f; f.custom || f.open && p.SelectsAbsent {
+	p.Custom, p.field = f.custom, f
+	if f.custom || f.open && p.SelectsAbsent {
 		q.openPaths = append(q.openPaths, p)
 	}
 }
@@ -83,7 +84,8 @@ func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, err
 			return true, nil
 		}
 		if child, taken := property(schema, steps[at:]); child != nil && (!schema.XEmbeddedResource || steps[at] != "metadata") {
-			if schema, at = child, at+taken; indexed[at-1] && child.Type != "array" && child.Type != "" {
+			schema, at = child, at+taken
+			if indexed[at-1] && child.Type != "array" && child.Type != "" {
 				return false, errNoList
 			}
 		} else if preserves || schema.XEmbeddedResource || schema.AdditionalProperties != nil {

@@ -121,7 +121,8 @@ func TestACancelledScanStops(t *testing.T) {
 		cancel()
 		return nil
 	})
-	if cancel(); !errors.Is(err, context.Canceled) || visited.Load() > 1<<20 {
+	cancel()
+	if !errors.Is(err, context.Canceled) || visited.Load() > 1<<20 {
 		t.Errorf("got %v after %d rows", err, visited.Load())
 	}
 }
@@ -162,7 +163,8 @@ func TestCountsAreChargedForDistinctValues(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, err = q.Count(budget.With(t.Context(), budget.New(4<<20).Open("alice")), rows); (err != nil) != refused || refused && !apierrors.IsBadRequest(err) {
+		_, err = q.Count(budget.With(t.Context(), budget.New(4<<20).Open("alice")), rows)
+		if (err != nil) != refused || refused && !apierrors.IsBadRequest(err) {
 			t.Errorf("%s: got %v, want a refusal: %t", by, err, refused)
 		}
 	}

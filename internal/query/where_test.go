@@ -282,7 +282,8 @@ func TestARequestsCostIsBounded(t *testing.T) {
 		if _, err := q.Filter(t.Context(), rows[:1]); err != nil {
 			t.Errorf("%.60s is refused for one object: %v", where, err)
 		}
-		if _, err = q.Filter(t.Context(), rows); (err != nil) != refused || refused && !strings.Contains(err.Error(), "too many objects") {
+		_, err = q.Filter(t.Context(), rows)
+		if (err != nil) != refused || refused && !strings.Contains(err.Error(), "too many objects") {
 			t.Errorf("%.60s: got %v, want a refusal: %t", where, err, refused)
 		}
 	}

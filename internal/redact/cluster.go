@@ -109,7 +109,8 @@ func hide(meta *metav1.ObjectMeta, spec *clusterv1alpha1.ClusterSpec) (changed b
 	return changed
 }
 
-// annotation keeps the shape of a manifest in JSON, from which kubectl works out its next patch.
+// annotation returns an annotation's value without credentials. A manifest in JSON keeps its shape, because
+// kubectl works out its next patch from it.
 func annotation(value string) string {
 	if !MayHoldLogin([]byte(value)) {
 		return value
@@ -131,7 +132,8 @@ func hideIn(field string, value any) any {
 	switch v := value.(type) {
 	case map[string]any:
 		for key := range v {
-			if v[key] = hideIn(key, v[key]); field == "proxyHeader" && v[key] != nil {
+			v[key] = hideIn(key, v[key])
+			if field == "proxyHeader" && v[key] != nil {
 				v[key] = fleet.Redacted
 			}
 		}
@@ -183,7 +185,8 @@ func partsOf(object runtime.Object) (*metav1.ObjectMeta, *clusterv1alpha1.Cluste
 	return nil, nil
 }
 
-// sameServer goes by what a dialer makes of the URLs: http://a/@b leads to a.
+// sameServer reports whether two URLs lead to one server. It reads them as a dialer does: http://a/@b leads to
+// a.
 func sameServer(written, stored string) bool {
 	a, errA := url.Parse(written)
 	b, errB := url.Parse(stored)

@@ -12,7 +12,8 @@ func TestOnlyAdministratorsWriteWhatIdentifiesACluster(t *testing.T) {
 	s.do(201, "POST", clustersPath, cluster("a", ""))
 	wantContains(t, s.do(403, "PATCH", clustersPath+"/a", `metadata: {annotations: {fleetgate.dev/identity: "{}"}}`), "only administrators")
 	got := s.do(200, "PATCH", clustersPath+"/a/status", `status: {kubernetesVersion: v1, kubeSystemUID: theirs, duplicates: [{source: theirs, entry: b}]}`)
-	if wantContains(t, got, `"kubernetesVersion":"v1"`); strings.Contains(got, "theirs") {
+	wantContains(t, got, `"kubernetesVersion":"v1"`)
+	if strings.Contains(got, "theirs") {
 		t.Errorf("got %s", got)
 	}
 }

@@ -43,7 +43,7 @@ func (g clusterGuard) beginCreate(ctx context.Context, obj runtime.Object, _ *me
 	if err := g.checkSecrets(ctx, c); err != nil {
 		return nil, err
 	}
-	return g.takeRoom(ctx, c.Name)
+	return g.checkLimit(ctx, c.Name)
 }
 
 func (g clusterGuard) beginUpdate(ctx context.Context, obj, old runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
@@ -57,8 +57,8 @@ func (g clusterGuard) beginUpdate(ctx context.Context, obj, old runtime.Object, 
 	return nothingToFinish, g.checkSecrets(ctx, c)
 }
 
-// checkMirror keeps to administrators what ties a Cluster to an entry of a source. Whoever writes it
-// can give that entry's credential to a name on which they have rights.
+// checkMirror lets only administrators change what ties a Cluster to an entry of a source. Whoever writes that
+// can give the entry's credential to a name on which they have rights.
 func (g clusterGuard) checkMirror(ctx context.Context, c, old *clusterv1alpha1.Cluster) error {
 	const mirror, entry, identity = fleet.MirrorAnnotation, fleet.EntryAnnotation, fleet.IdentityAnnotation
 	if caller, _ := request.UserFrom(ctx); member.IsAdministrator(caller) || c.Labels[fleet.SourceLabel] == old.Labels[fleet.SourceLabel] &&
@@ -109,9 +109,9 @@ func (g clusterGuard) checkSecrets(ctx context.Context, c *clusterv1alpha1.Clust
 	return nil
 }
 
-// takeRoom refuses a new name at the limit. Far from it, creates run side by side; near it, one at a
+// checkLimit refuses a new name at the limit. Far from it, creates run side by side; near it, one at a
 // time. It counts in etcd, so only creates on different replicas can both take the last place.
-func (g clusterGuard) takeRoom(ctx context.Context, name string) (genericregistry.FinishFunc, error) {
+func (g clusterGuard) checkLimit(ctx context.Context, name string) (genericregistry.FinishFunc, error) {
 	for _, turn := range []struct{ slots, room int64 }{{1, maxCreates}, {maxCreates, 1}} {
 		if err := g.creates.Acquire(ctx, turn.slots); err != nil {
 			return nil, err
@@ -122,7 +122,8 @@ func (g clusterGuard) takeRoom(ctx context.Context, name string) (genericregistr
 			// A server-side apply is finished before it is stored, so the turn lasts as long as the request.
 			return func(context.Context, bool) { context.AfterFunc(ctx, release) }, nil
 		}
-		if release(); err != nil {
+		release()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -18,7 +18,8 @@ func TestALoginIsForThoseWhoMayGetSecrets(t *testing.T) {
 	admin.do(200, "PATCH", path, `metadata: {annotations: {copy: '{"spec":{"proxyHeader":{"X-Key":"s3cret"}}}'}}`)
 	hidden := func(reply string) {
 		t.Helper()
-		if wantContains(t, reply, "REDACTED"); strings.Contains(reply, "s3cret") {
+		wantContains(t, reply, "REDACTED")
+		if strings.Contains(reply, "s3cret") {
 			t.Errorf("the login shows in %s", reply)
 		}
 	}

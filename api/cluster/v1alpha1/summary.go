@@ -100,7 +100,8 @@ func (c *Cluster) Summary() Summary {
 		if condition.Type != ClusterConditionReady {
 			continue
 		}
-		if s.Ready = condition.Status == metav1.ConditionTrue; !s.Ready {
+		s.Ready = condition.Status == metav1.ConditionTrue
+		if !s.Ready {
 			s.Message = condition.Message
 		}
 	}

@@ -112,7 +112,8 @@ func TestProtobufCostCoversDecoding(t *testing.T) {
 func TestProtobufOfEveryKindIsMeasured(t *testing.T) {
 	filler := randfill.NewWithSeed(1).NilChance(0).NumElements(1, 1).MaxDepth(20).Funcs(func(*runtime.Object, randfill.Continue) {},
 		func(props *apiextensionsv1.JSONSchemaProps, c randfill.Continue) { // it holds itself
-			if props.Type = "object"; c.Intn(30) == 0 {
+			props.Type = "object"
+			if c.Intn(30) == 0 {
 				c.FillNoCustom(props)
 			}
 		})

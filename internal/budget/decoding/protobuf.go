@@ -96,7 +96,8 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 	if depth > maxDepth {
 		return fmt.Errorf("it is nested deeper than %d levels", maxDepth)
 	}
-	if m.cost += m.Object + int64(len(message)/levelsPerCopy); len(message) == 0 {
+	m.cost += m.Object + int64(len(message)/levelsPerCopy)
+	if len(message) == 0 {
 		return nil
 	}
 	for fields := m.layoutOf(t); len(message) > 0 && m.cost <= m.most; {
@@ -117,7 +118,8 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 		}
 		var err error
 		field := message[:length]
-		switch message = message[length:]; {
+		message = message[length:]
+		switch {
 		case t == reflect.TypeFor[resource.Quantity]():
 			err = checkQuantity(value)
 		case fields[number] != nil:
@@ -186,7 +188,8 @@ func isZero(fields []byte, depth int) bool {
 
 func isNumber(t reflect.Type) bool { return reflect.Bool <= t.Kind() && t.Kind() <= reflect.Float64 }
 
-// isRepeated is false for bytes, and for a list that is wrapped in a message of its own.
+// isRepeated reports whether a field of this Go type is a repeated field in protobuf. Bytes are not, and
+// neither is a list that is wrapped in a message of its own.
 func isRepeated(t reflect.Type) bool {
 	return t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.Uint8 &&
 		(t.Name() == "" || !reflect.PointerTo(t).Implements(reflect.TypeFor[interface{ Unmarshal([]byte) error }]()))

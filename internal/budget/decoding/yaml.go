@@ -168,7 +168,8 @@ func measure(req *http.Request, raw []byte, w Weights, masked bool) (Measure, er
 		const text = yaml.LiteralStyle | yaml.FoldedStyle | yaml.SingleQuotedStyle | yaml.DoubleQuotedStyle
 		if masked {
 			masks := int64(strings.Count(n.Value, mask))
-			if m.Text -= masks * int64(len(mask)-1); masks > 0 && n.Style&text == 0 {
+			m.Text -= masks * int64(len(mask)-1)
+			if masks > 0 && n.Style&text == 0 {
 				m.Cost = saturated
 			}
 		}

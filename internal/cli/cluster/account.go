@@ -133,12 +133,12 @@ func (a account) create(ctx context.Context, client kubernetes.Interface) error 
 }
 
 // token returns a token of the account and its expiry, which is zero for never.
-func (a account) token(ctx context.Context, client kubernetes.Interface, patience time.Duration) (token []byte, expires time.Time, _ error) {
+func (a account) token(ctx context.Context, client kubernetes.Interface, timeout time.Duration) (token []byte, expires time.Time, _ error) {
 	secrets := client.CoreV1().Secrets(a.namespace)
 	if err := ensure(ctx, secrets, a.tokenSecret(), nil); err != nil {
 		return nil, time.Time{}, err
 	}
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(timeout)
 	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		secret, err := secrets.Get(ctx, a.name, metav1.GetOptions{})
 		if err != nil {

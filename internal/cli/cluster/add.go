@@ -175,7 +175,8 @@ func connectionOf(config *rest.Config, endpoint string) (spec clusterv1alpha1.Cl
 		}
 		spec.ProxyURL = proxy.String()
 	}
-	if ca = config.CAData; len(ca) == 0 && config.CAFile != "" {
+	ca = config.CAData
+	if len(ca) == 0 && config.CAFile != "" {
 		ca, err = os.ReadFile(config.CAFile)
 	}
 	return spec, ca, err

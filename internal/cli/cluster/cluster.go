@@ -1,4 +1,6 @@
 // Package cluster lists, adds, changes and removes the Clusters of a gateway.
+//
+// Each subcommand of "fleetgate cluster" is a method of Gateway.
 package cluster
 
 import (
@@ -66,7 +68,7 @@ func noCluster(name string) error {
 	return fmt.Errorf(`there is no cluster %q; see "fleetgate cluster list"`, name)
 }
 
-// lookUp returns nil for a Cluster that does not exist.
+// lookUp returns the Cluster of a name, or nil if there is none.
 func (g *Gateway) lookUp(ctx context.Context, name string) (*clusterv1alpha1.Cluster, error) {
 	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, fmt.Errorf("%q is not a cluster's name, which is a DNS label", name)
@@ -74,7 +76,8 @@ func (g *Gateway) lookUp(ctx context.Context, name string) (*clusterv1alpha1.Clu
 	c, err := g.clusters.Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err): // of the Cluster, or of the whole API
-		if _, err = g.clusters.List(ctx, metav1.ListOptions{Limit: 1}); err == nil {
+		_, err = g.clusters.List(ctx, metav1.ListOptions{Limit: 1})
+		if err == nil {
 			return nil, nil
 		}
 	case err == nil:
@@ -83,7 +86,7 @@ func (g *Gateway) lookUp(ctx context.Context, name string) (*clusterv1alpha1.Clu
 	return nil, g.explain(err)
 }
 
-// explain words the failure to list Clusters.
+// explain turns a failure to list Clusters into a message for the user.
 func (g *Gateway) explain(err error) error {
 	switch {
 	case apierrors.IsNotFound(err):
@@ -119,7 +122,8 @@ func (g *Gateway) Label(ctx context.Context, name string, changes []string) erro
 		set := &value
 		if !sets {
 			var removes bool
-			if key, removes = strings.CutSuffix(change, "-"); !removes {
+			key, removes = strings.CutSuffix(change, "-")
+			if !removes {
 				return fmt.Errorf("%q is no change to a label; write KEY=VALUE to set one, or KEY- to remove it", change)
 			}
 			set = nil

@@ -33,7 +33,8 @@ func table(out io.Writer, rows [][]string) error {
 
 func encode(out io.Writer, format string, value any) error {
 	data, err := json.MarshalIndent(value, "", "  ")
-	if data = append(safetext.JSON(data), '\n'); err == nil && format == "yaml" {
+	data = append(safetext.JSON(data), '\n')
+	if err == nil && format == "yaml" {
 		data, err = yaml.JSONToYAML(data)
 	}
 	if err == nil {

@@ -90,7 +90,8 @@ func (g *Gateway) removeCredential(ctx context.Context, c *clusterv1alpha1.Clust
 	return nil
 }
 
-// removeAccount uses the person's login, because the account loses its rights with the first deletion.
+// removeAccount deletes the gateway's account in a cluster. It uses the person's login, because the account
+// loses its rights with the first deletion.
 func removeAccount(ctx context.Context, login Login, id string, a account) error {
 	_, member, err := login.connect()
 	if err != nil {

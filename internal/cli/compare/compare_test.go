@@ -86,10 +86,12 @@ func TestAClusterThatDoesNotAnswerIsNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	var stdout strings.Builder
-	if _, err = Run(t.Context(), client, Options{Type: "service", Name: "web"}, &stdout, io.Discard); err == nil || stdout.String() != "Group 1: east\nNot read: west\n" {
+	_, err = Run(t.Context(), client, Options{Type: "service", Name: "web"}, &stdout, io.Discard)
+	if err == nil || stdout.String() != "Group 1: east\nNot read: west\n" {
 		t.Errorf("got the error %v, and\n%s", err, &stdout)
 	}
-	if _, err = Run(t.Context(), client, Options{Type: "gadget", Name: "g"}, io.Discard, io.Discard); err == nil || !strings.Contains(err.Error(), "the types of north") {
+	_, err = Run(t.Context(), client, Options{Type: "gadget", Name: "g"}, io.Discard, io.Discard)
+	if err == nil || !strings.Contains(err.Error(), "the types of north") {
 		t.Errorf("got %v for an unknown type", err)
 	}
 }

@@ -20,8 +20,10 @@ func Restrict(out io.Writer) error {
 	}
 	info, err := file.Stat()
 	if err == nil && info.Mode().IsRegular() && info.Mode()&others != 0 {
-		if err = file.Chmod(info.Mode().Perm() &^ others); err == nil {
-			if info, err = file.Stat(); err == nil && info.Mode()&others != 0 {
+		err = file.Chmod(info.Mode().Perm() &^ others)
+		if err == nil {
+			info, err = file.Stat()
+			if err == nil && info.Mode()&others != 0 {
 				err = errors.New("its file system ignores modes")
 			}
 		}

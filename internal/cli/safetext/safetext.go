@@ -10,19 +10,19 @@ import (
 	"unicode/utf8"
 )
 
-// steers reports whether a terminal may act on r, and not just show it.
-func steers(r rune) bool {
+// isUnsafe reports whether a terminal may act on r, and not just show it.
+func isUnsafe(r rune) bool {
 	return unicode.IsControl(r) || r >= '\u061c' && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
 // Line writes the control characters of text, line breaks and tabs included, as Go escapes.
 func Line(text string) string {
-	if utf8.ValidString(text) && !strings.ContainsFunc(text, steers) {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, isUnsafe) {
 		return text
 	}
 	var out strings.Builder
 	for _, r := range text {
-		if steers(r) {
+		if isUnsafe(r) {
 			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			out.WriteRune(r)
@@ -35,7 +35,7 @@ func Line(text string) string {
 func JSON(data []byte) []byte {
 	out := make([]byte, 0, len(data))
 	for _, r := range string(data) {
-		if r >= 0x7f && steers(r) {
+		if r >= 0x7f && isUnsafe(r) {
 			out = fmt.Appendf(out, `\u%04x`, r)
 		} else {
 			out = utf8.AppendRune(out, r)

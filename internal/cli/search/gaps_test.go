@@ -46,14 +46,16 @@ func (s *script) RoundTrip(r *http.Request) (*http.Response, error) {
 		s.end()
 		return nil, context.Canceled
 	default:
-		if next, s.steps = s.steps[0], s.steps[1:]; r.URL.Query().Get("resourceVersion") != next.from {
+		next, s.steps = s.steps[0], s.steps[1:]
+		if r.URL.Query().Get("resourceVersion") != next.from {
 			s.t.Errorf("got the request %s, want one from version %q", r.URL, next.from)
 		}
 		if params := r.URL.Query(); params.Has("watch") && params.Get("timeoutSeconds") != "5" {
 			s.t.Errorf("the watch %s would learn of a gap too late", r.URL)
 		}
 	}
-	if w.Header().Set(fleet.FailuresHeader, next.failures); next.gaps != "" {
+	w.Header().Set(fleet.FailuresHeader, next.failures)
+	if next.gaps != "" {
 		w.Header().Set(fleet.GapsHeader, next.gaps)
 		w.Header().Set("Warning", fmt.Sprintf(`299 - "%s (stale for %ds)"`, next.gaps, 100-len(s.steps)))
 	}
@@ -75,10 +77,12 @@ func play(t *testing.T, o Options, wantStdout, wantErr string, steps ...step) (s
 		}
 		var out, warnings strings.Builder
 		o.Types, o.Output = cmp.Or(o.Types, "pod"), cmp.Or(o.Output, "csv")
-		if err = Run(ctx, client, o, &out, &warnings); (err == nil) != (wantErr == "") || !strings.Contains(fmt.Sprint(err), wantErr) {
+		err = Run(ctx, client, o, &out, &warnings)
+		if (err == nil) != (wantErr == "") || !strings.Contains(fmt.Sprint(err), wantErr) {
 			t.Errorf("the search ended with %v, want %q", err, wantErr)
 		}
-		if stderr = warnings.String(); out.String() != wantStdout || len(gateway.steps) > 0 {
+		stderr = warnings.String()
+		if out.String() != wantStdout || len(gateway.steps) > 0 {
 			t.Errorf("with %d steps left, got\n%s\nwant\n%s", len(gateway.steps), &out, wantStdout)
 		}
 	})

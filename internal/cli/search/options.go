@@ -65,7 +65,8 @@ func keys(list string) string {
 		if strings.HasPrefix(key, "{") && strings.HasSuffix(key, "}") {
 			key = key[1 : len(key)-1]
 		}
-		if parts[i] = strings.TrimPrefix(strings.TrimPrefix(key, "$"), "."); down {
+		parts[i] = strings.TrimPrefix(strings.TrimPrefix(key, "$"), ".")
+		if down {
 			parts[i] = "-" + parts[i]
 		}
 	}

@@ -69,15 +69,18 @@ func (p *objectPrinter) print(t viewclient.Type, items []item) error {
 		before, indent := "", ""
 		switch {
 		case p.watch:
-			if data = fmt.Appendf(nil, `{"type":%q,"object":%s}`, it.event, data); p.yaml {
+			data = fmt.Appendf(nil, `{"type":%q,"object":%s}`, it.event, data)
+			if p.yaml {
 				before = "---\n"
 			}
 		case p.yaml:
-			if data = fmt.Appendf(nil, "[%s]", data); !p.begun {
+			data = fmt.Appendf(nil, "[%s]", data)
+			if !p.begun {
 				before = "apiVersion: v1\nitems:\n"
 			}
 		default:
-			if before, indent = ",\n", "    "; !p.begun {
+			before, indent = ",\n", "    "
+			if !p.begun {
 				before = "{\n  \"apiVersion\": \"v1\",\n  \"items\": [\n"
 			}
 		}
@@ -140,7 +143,8 @@ func withoutLogins(t viewclient.Type, data []byte) ([]byte, error) {
 
 // render turns JSON into YAML, or indents it. JSON that is nested by an indent ends without a line break.
 func render(data []byte, asYAML bool, indent string) ([]byte, error) {
-	if data = safetext.JSON(data); asYAML {
+	data = safetext.JSON(data)
+	if asYAML {
 		return yaml.JSONToYAML(data)
 	}
 	var out bytes.Buffer

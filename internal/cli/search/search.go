@@ -122,7 +122,8 @@ func Run(ctx context.Context, client *viewclient.Client, o Options, stdout, stde
 	return s.listAll(ctx, types)
 }
 
-// listAll goes on past a gap and past a type that cannot be listed, and fails at the end.
+// listAll prints the objects of every type. It continues after a gap, and after a type that cannot be listed,
+// and returns those errors at the end.
 func (s *search) listAll(ctx context.Context, types viewclient.Types) error {
 	var refusals []error
 	var omitted omissions
@@ -160,7 +161,8 @@ func concernsOneType(err error) bool {
 
 func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
 
-// list hands over each page as it comes, adds to what is omitted, and returns the list's version.
+// list calls use with each page of a list, records in omitted what the list lacks, and returns its resource
+// version.
 func (s *search) list(ctx context.Context, t viewclient.Type, omitted *omissions, use func([]item) error) (string, error) {
 	params := s.filter()
 	if s.ChunkSize > 0 {
@@ -205,7 +207,7 @@ func (s *search) print(t viewclient.Type, items []item) error {
 	return s.flush(s.printer.print(t, items))
 }
 
-// listed tells the printer that every type's first list is through.
+// listed tells the printer that the first list of every type has ended.
 func (s *search) listed() error { return s.flush(s.printer.listed()) }
 
 func (s *search) flush(err error) error {

@@ -104,7 +104,8 @@ func TestAClustersLoginsAreNotPrinted(t *testing.T) {
 			var text strings.Builder
 			out := bufio.NewWriter(&text)
 			err := newPrinter(out, o, false).print(viewclient.Type{APIResource: resource}, []item{{object: []byte(object)}})
-			if _ = out.Flush(); err != nil || strings.Contains(text.String(), "private") || !strings.Contains(text.String(), "REDACTED@proxy.test") {
+			_ = out.Flush()
+			if err != nil || strings.Contains(text.String(), "private") || !strings.Contains(text.String(), "REDACTED@proxy.test") {
 				t.Errorf("%s as %s (error: %v):\n%s", resource.Name, o.Output, err, &text)
 			}
 		}

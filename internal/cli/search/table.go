@@ -119,7 +119,8 @@ func (g *grid) write(out *bufio.Writer, header []string, rows [][]any) {
 	for _, row := range rows {
 		line := make([]string, len(row))
 		for i, cell := range row {
-			if line[i] = cellText(cell); cell == nil {
+			line[i] = cellText(cell)
+			if cell == nil {
 				line[i] = "<none>"
 			}
 		}
@@ -130,7 +131,8 @@ func (g *grid) write(out *bufio.Writer, header []string, rows [][]any) {
 	}
 	for _, line := range lines {
 		for i := range line {
-			if line[i] = safetext.Line(line[i]); i == len(g.widths) {
+			line[i] = safetext.Line(line[i])
+			if i == len(g.widths) {
 				g.widths = append(g.widths, 0)
 			}
 			g.widths[i] = max(g.widths[i], utf8.RuneCountInString(line[i]))

@@ -146,7 +146,8 @@ func (w *typeWatcher) relist(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if w.gaps = omitted.gaps; omitted.failures.Count > 0 {
+	w.gaps = omitted.gaps
+	if omitted.failures.Count > 0 {
 		return expressionError{omitted.err()}
 	}
 	var items []item
@@ -217,7 +218,8 @@ func (w *typeWatcher) stream(ctx context.Context) error {
 	}
 	defer func() { _ = body.Close() }()
 	w.warn(w.t, notes.Warnings...)
-	if w.gaps = notes.Gaps; w.awaits(w.gaps) {
+	w.gaps = notes.Gaps
+	if w.awaits(w.gaps) {
 		w.listDue = true // no event tells of an object that went before the gateway saw it
 		return nil
 	}

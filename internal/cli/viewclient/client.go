@@ -50,7 +50,8 @@ func New(config *rest.Config) (*Client, error) {
 	c.config.Timeout = 0
 	c.config.WarningHandler = rest.NoWarnings{}
 	var err error
-	if c.base, _, err = rest.DefaultServerUrlFor(c.config); err == nil {
+	c.base, _, err = rest.DefaultServerUrlFor(c.config)
+	if err == nil {
 		c.http, err = rest.HTTPClientFor(c.config)
 	}
 	if err != nil {

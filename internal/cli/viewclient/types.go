@@ -86,7 +86,8 @@ func (c *Client) Types(ctx context.Context) (Types, error) {
 	for _, group := range groups {
 		for _, version := range append([]metav1.GroupVersionForDiscovery{group.PreferredVersion}, group.Versions...) {
 			for _, r := range resources[version.GroupVersion] {
-				if r.Group, r.Version = group.Name, version.Version; !strings.Contains(r.Name, "/") {
+				r.Group, r.Version = group.Name, version.Version
+				if !strings.Contains(r.Name, "/") {
 					types = append(types, Type{r})
 				}
 			}

@@ -107,7 +107,8 @@ func (config *argoConfig) credential(c *connection, g *guard) (err error) {
 			Command: plugin.Command, Args: plugin.Args, Env: envList(plugin.Env),
 			APIVersion: plugin.APIVersion, ProvideClusterInfo: plugin.ProvideClusterInfo,
 		}
-		if c.ExecInput = plugin.Config; len(plugin.Config) > 0 {
+		c.ExecInput = plugin.Config
+		if len(plugin.Config) > 0 {
 			asked.Config = &runtime.Unknown{Raw: plugin.Config}
 		}
 		c.Exec, err = g.admit("config.execProviderConfig", asked)

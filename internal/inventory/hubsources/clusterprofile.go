@@ -89,7 +89,8 @@ func clusterProfileReader(hub dynamic.Interface, namespace string, providers []p
 	}}
 }
 
-// reachProfile uses the first of the operator's providers that the profile offers.
+// reachProfile returns the connection to a ClusterProfile's cluster, through the first of the operator's
+// providers that the profile offers.
 func reachProfile(profile *object[profileBody], providers []provider, g *guard) (c connection, err error) {
 	if profile.malformed {
 		return c, errMalformed

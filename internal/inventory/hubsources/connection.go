@@ -139,7 +139,8 @@ func markClone(entry *source.Entry, kind string, object *metav1.ObjectMeta) erro
 	return nil
 }
 
-// userLabels leaves out the labels that begin with one of the prefixes, and the gateway's own.
+// userLabels returns the labels without the gateway's own, and without those that begin with one of the
+// prefixes.
 func userLabels(labels map[string]string, prefixes ...string) map[string]string {
 	prefixes = append(prefixes, "fleetgate.dev/")
 	labels = maps.Clone(labels)

@@ -77,7 +77,8 @@ func (g *guard) admit(key string, asked clientcmdapi.ExecConfig) (*clientcmdapi.
 	return &asked, nil
 }
 
-// admitEnv goes by a list of what is allowed: the variables that load code into some program are too many to list.
+// admitEnv refuses a plugin's environment variable unless it is on the list of allowed ones. A list of
+// forbidden ones would not do, since too many variables can load code into some program.
 func (g *guard) admitEnv(key string, env []clientcmdapi.ExecEnvVar) error {
 	for _, v := range env {
 		if !slices.Contains(g.env, v.Name) {

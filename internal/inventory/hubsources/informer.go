@@ -84,7 +84,8 @@ func newInformer[T any](hub dynamic.Interface, resource schema.GroupVersionResou
 	return i
 }
 
-// reduce keeps only what is read. The annotation of kubectl apply, which repeats a Secret's data, goes too.
+// reduce is the informer's transform. It keeps only the fields that are read, and drops the annotation of
+// kubectl apply, which repeats a Secret's data.
 func reduce[T any](item any) (any, error) {
 	u, ok := item.(*unstructured.Unstructured)
 	if !ok {

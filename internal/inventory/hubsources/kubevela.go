@@ -46,8 +46,10 @@ func kubeVelaEntry(s *secret, managed *managedCluster, unverified bool, g *guard
 		token: `the key "token"`, cert: `the key "tls.crt"`, key: `the key "tls.key"`,
 	}}
 	var hasCA bool
-	if c.CA, hasCA = data["ca.crt"]; !hasCA {
-		if c.CA, hasCA = data["ca"]; hasCA {
+	c.CA, hasCA = data["ca.crt"]
+	if !hasCA {
+		c.CA, hasCA = data["ca"]
+		if hasCA {
 			c.keys.ca = `the key "ca"`
 		}
 	}

@@ -180,7 +180,8 @@ func (r *Reader[K]) Run(ctx context.Context, changed func()) {
 			}
 		}
 		r.mu.Unlock()
-		if last = now; aged {
+		last = now
+		if aged {
 			changed()
 		}
 		var due <-chan time.Time
@@ -316,7 +317,8 @@ func (r *Reader[K]) awaitTurn(ctx context.Context, p *probe, round int, before m
 		if reset || recovered || other && health != before || due && answers {
 			return
 		}
-		if wasDown = wasDown || down; health.Ready {
+		wasDown = wasDown || down
+		if health.Ready {
 			readySince = health.Since
 		}
 		select {

@@ -1,4 +1,7 @@
 // Package source defines what a source of clusters, such as a kubeconfig, gives the inventory.
+//
+// Package filesource implements Source for kubeconfig files, and package hubsources for the inventories in a
+// hub.
 package source
 
 import (

@@ -86,7 +86,8 @@ func (c *Cursor) Skip() []byte {
 			if ch|0x20 == '{' {
 				depth++
 			} else if ch|0x20 == '}' {
-				if depth--; depth == 0 {
+				depth--
+				if depth == 0 {
 					break
 				}
 			}

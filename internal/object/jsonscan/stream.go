@@ -23,8 +23,8 @@ var (
 	ErrNoEnd = errors.New("JSON value has no end")
 )
 
-// Stream reads JSON values one at a time from a reader that nobody vouches for.
-// Its memory follows the largest value, up to the limit, and not the length of the stream.
+// Stream reads JSON values one at a time from an untrusted reader. The memory that it needs depends on the
+// largest value, up to the limit, and not on the length of the stream.
 type Stream struct {
 	r        io.Reader
 	buf      []byte
@@ -126,7 +126,8 @@ func (s *Stream) framedValue() ([]byte, error) {
 	held, length := 0, 0
 	for {
 		n, done := frame.feed(s.buf[s.pos+held : s.end])
-		if held, length = held+n, length+n; length > s.limit {
+		held, length = held+n, length+n
+		if length > s.limit {
 			s.pos, held = s.pos+held, 0
 		}
 		if frame.cut {
@@ -142,7 +143,8 @@ func (s *Stream) framedValue() ([]byte, error) {
 			return nil, unexpected(err)
 		}
 	}
-	switch s.pos += held; {
+	s.pos += held
+	switch {
 	case length > s.limit:
 		return nil, ErrTooLarge
 	case frame.deepest > maxDepth:
@@ -161,7 +163,8 @@ func (s *Stream) shrink() {
 		s.spare.Put(s.borrowed)
 		s.borrowed = nil
 	}
-	if s.pos, s.end = 0, 0; s.spare != nil {
+	s.pos, s.end = 0, 0
+	if s.spare != nil {
 		s.buf = s.first[:]
 	} else if len(s.buf) > s.size {
 		s.buf = make([]byte, s.size)
@@ -172,7 +175,8 @@ func (s *Stream) larger() []byte {
 	if len(s.buf) >= s.size {
 		return make([]byte, s.end+max(s.size, min(s.end, s.limit-s.end+1)))
 	}
-	if s.borrowed, _ = s.spare.Get().(*[]byte); s.borrowed == nil {
+	s.borrowed, _ = s.spare.Get().(*[]byte)
+	if s.borrowed == nil {
 		s.borrowed = new(make([]byte, s.size))
 	}
 	return *s.borrowed
@@ -220,20 +224,24 @@ func (f *framer) feed(b []byte) (int, bool) {
 		case f.escaped:
 			f.escaped = false
 		case f.inString:
-			if i = nextSpecial(b, i); i == len(b) {
+			i = nextSpecial(b, i)
+			if i == len(b) {
 				return i, false
 			}
-			if f.cut = b[i] == '\n'; f.cut {
+			f.cut = b[i] == '\n'
+			if f.cut {
 				return i, true
 			}
 			f.escaped = b[i] == '\\'
-			if f.inString = b[i] != '"'; !f.inString && f.depth == 0 {
+			f.inString = b[i] != '"'
+			if !f.inString && f.depth == 0 {
 				return i + 1, true
 			}
 		case c == '"':
 			f.inString, f.last = true, c
 		case c == '{' || c == '[':
-			if f.cut = f.depth > 0 && f.last != ':' && f.last != ',' && f.last != '['; f.cut {
+			f.cut = f.depth > 0 && f.last != ':' && f.last != ',' && f.last != '['
+			if f.cut {
 				return i, true
 			}
 			f.depth++
@@ -244,7 +252,8 @@ func (f *framer) feed(b []byte) (int, bool) {
 			}
 			return i, true
 		case c == '}' || c == ']':
-			if f.depth, f.last = f.depth-1, c; f.depth == 0 {
+			f.depth, f.last = f.depth-1, c
+			if f.depth == 0 {
 				return i + 1, true
 			}
 		case !isSpace(c):

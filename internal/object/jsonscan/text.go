@@ -31,7 +31,8 @@ func nextSpecial(b []byte, i int) int {
 // skipString returns the index after the valid string that starts at i.
 func skipString(b []byte, i int) int {
 	for i++; ; i += 2 {
-		if i = nextSpecial(b, i); b[i] == '"' {
+		i = nextSpecial(b, i)
+		if b[i] == '"' {
 			return i + 1
 		}
 	}

@@ -107,7 +107,8 @@ func compactLength(b []byte, t *tail) int {
 			if b[i] != '"' {
 				return unfit
 			}
-			if i = validString(b, i); i < 0 {
+			i = validString(b, i)
+			if i < 0 {
 				return i
 			}
 			if i >= len(b) || b[i] != ':' {
@@ -121,7 +122,8 @@ func compactLength(b []byte, t *tail) int {
 // validString returns the index after the string that starts at i, or why there is none.
 func validString(b []byte, i int) int {
 	for i++; ; {
-		if i = nextSpecial(b, i); i >= len(b) {
+		i = nextSpecial(b, i)
+		if i >= len(b) {
 			return incomplete
 		}
 		switch {
@@ -166,16 +168,21 @@ func validNumber(b []byte, i int) int {
 	}
 	if i < len(b) && b[i] == '0' {
 		i++
-	} else if i = digits(b, i); i < 0 {
-		return unfit
+	} else {
+		i = digits(b, i)
+		if i < 0 {
+			return unfit
+		}
 	}
 	if i < len(b) && b[i] == '.' {
-		if i = digits(b, i+1); i < 0 {
+		i = digits(b, i+1)
+		if i < 0 {
 			return unfit
 		}
 	}
 	if i < len(b) && b[i]|0x20 == 'e' {
-		if i++; i < len(b) && (b[i] == '+' || b[i] == '-') {
+		i++
+		if i < len(b) && (b[i] == '+' || b[i] == '-') {
 			i++
 		}
 		return digits(b, i)

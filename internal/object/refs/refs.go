@@ -133,7 +133,8 @@ func (f *Field) InFieldSet(key []byte) (child *Field, reference []byte) {
 // ElementKeyStart and ElementKeyEnd surround the reference in such a key.
 const ElementKeyStart, ElementKeyEnd = `k:{"name":"`, `"}`
 
-// MayHoldReference is a quick test of a FieldSet. The only such lists are imagePullSecrets and a service account's secrets.
+// MayHoldReference is a quick test of whether a FieldSet has a list whose elements are known by a reference.
+// The only such lists are imagePullSecrets and a service account's secrets.
 func MayHoldReference(fieldSet []byte) bool { return bytes.Contains(fieldSet, []byte(`ecrets":{`)) }
 
 // Of returns the fields of a kind. Those of a custom kind are its metadata, and the few shapes that

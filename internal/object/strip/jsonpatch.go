@@ -30,7 +30,8 @@ func (s *Stripper) JSONPatch(body []byte, lacksLabels func() bool) ([]byte, erro
 		}
 		labelsSettled = labelsSettled || path == "" || path == "/metadata" || path == "/metadata/labels"
 		if !labelsSettled && strings.HasPrefix(path, "/metadata/labels/") {
-			if labelsSettled = true; lacksLabels() { // the test fails the patch if labels came meanwhile
+			labelsSettled = true
+			if lacksLabels() { // the test fails the patch if labels came meanwhile
 				out = append(out, `{"op":"test","path":"/metadata/labels","value":null},{"op":"add","path":"/metadata/labels","value":{}},`...)
 			}
 		}

@@ -67,7 +67,8 @@ func (s *Stripper) dropsRequirement(requirement jsonscan.Cursor) bool {
 	operator, values := requirement.LastString("operator"), 0
 	if requirement.SeekLast("values") {
 		for value := range jsonscan.Elements(requirement.Skip()) {
-			if values++; operator == "In" {
+			values++
+			if operator == "In" {
 				s.claimByLabel(value)
 			}
 		}

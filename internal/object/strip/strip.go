@@ -138,7 +138,8 @@ func (s *Stripper) array(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
 		// A client that adds the subject "app" unless it is there does not know that "app@east" is the same.
 		if f.Role == refs.Subject && bytes.HasPrefix(dst[to:], []byte("{")) { // nested lists would each be copied whole
 			given, edited := string(c.Text[from:c.Pos]), string(dst[to:])
-			if subjects[edited] = cmp.Or(subjects[edited], given); subjects[edited] != given {
+			subjects[edited] = cmp.Or(subjects[edited], given)
+			if subjects[edited] != given {
 				dst = dst[:to]
 				continue
 			}

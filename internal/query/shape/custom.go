@@ -44,7 +44,8 @@ func ofSchemas(schemas []*apiextensionsv1.JSONSchemaProps) *Shape {
 			properties[name] = append(properties[name], &property)
 		}
 	}
-	if s.elem = ofSchemas(elems); s.kind == Struct {
+	s.elem = ofSchemas(elems)
+	if s.kind == Struct {
 		s.fields = make(map[string]field, len(properties))
 		for name, declarations := range properties {
 			inner := ofSchemas(declarations)

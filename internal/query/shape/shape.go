@@ -124,7 +124,8 @@ func (s *Shape) Finds(c *jsonscan.Cursor, holder *Shape, key string) bool {
 // At returns the shape at a path that passes through lists. The steps after a map of single values are its key.
 func (s *Shape) At(steps []string) *Shape {
 	for _, step := range steps {
-		if s, _ = s.Field(step); s.Kind() == Quantity {
+		s, _ = s.Field(step)
+		if s.Kind() == Quantity {
 			break
 		}
 		for s.Kind() == List {

@@ -2,6 +2,9 @@
 //
 // CEL counts a call's cost after the call, and not at all where an argument's type is dynamic, as
 // every field's is here. So an expression is rewritten to pay for each step before it takes it.
+//
+// Compile the text with a Compiler, call For with the shape of the type, and call the Run's Matches on each
+// object.
 package where
 
 import (
@@ -152,7 +155,8 @@ func badRequest(format string, args ...any) error {
 	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
 }
 
-// smallObjects lets an expression that is too costly for any real object be refused before it runs.
+// smallObjects is a cost estimator that assumes small objects. With it, an expression that is too costly for
+// any real object is refused before it runs.
 type smallObjects struct{}
 
 func (smallObjects) EstimateSize(checker.AstNode) *checker.SizeEstimate {
@@ -170,7 +174,8 @@ func (e *Expression) For(object *shape.Shape) (*Run, error) {
 	vars := &scope{objectVariable, object, &scope{name: clusterVariable, shape: e.cluster}}
 	a.shapeOf(e.plan.source, vars)
 	a.exact, a.empty = true, shape.Of(shape.Unknown)
-	if a.shapeOf(e.plan.source, vars); a.err != nil {
+	a.shapeOf(e.plan.source, vars)
+	if a.err != nil {
 		return nil, a.err
 	}
 	a.undeclared = slices.DeleteFunc(a.undeclared, func(f UndeclaredField) bool { return slices.ContainsFunc(a.tested, f.sameAs) })

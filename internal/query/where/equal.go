@@ -39,7 +39,8 @@ func (m *meter) equal(a, b ref.Val, quantityField bool) ref.Val {
 		return types.True
 	}
 	if textA != nil && len(textA) == len(textB) {
-		if m.pay(uint64(len(textA) / bytesPerComparison)); bytes.Equal(textA, textB) {
+		m.pay(uint64(len(textA) / bytesPerComparison))
+		if bytes.Equal(textA, textB) {
 			return types.True
 		}
 	}
@@ -76,7 +77,8 @@ func membership(id int64, collection interpreter.InterpretableV2, otherwise acti
 		switch text, isString := args[0].(types.String); {
 		case isList && (m.run.comparesQuantities[id] || isQuantity(args[0])):
 			for it := list.Iterator(); it.HasNext() == types.True; {
-				if m.pay(1); m.equal(args[0], it.Next(), true) == types.True {
+				m.pay(1)
+				if m.equal(args[0], it.Next(), true) == types.True {
 					return types.True
 				}
 			}

@@ -42,7 +42,8 @@ func (a *analysis) field(node, operand ast.Expr, holder *shape.Shape, key string
 	noted := UndeclaredField{holder: holder, key: key}.sameAs
 	if a.exact && a.err == nil && holder.Lacks(key) && !slices.ContainsFunc(a.undeclared, noted) {
 		problem := fmt.Sprintf("%.200s has no field %.100q %s", a.quote(operand), key, holder.Hint())
-		if a.undeclared = append(a.undeclared, UndeclaredField{Problem: problem, holder: holder, key: key}); holder.Kind() != shape.Struct || len(a.undeclared) > maxUndeclared {
+		a.undeclared = append(a.undeclared, UndeclaredField{Problem: problem, holder: holder, key: key})
+		if holder.Kind() != shape.Struct || len(a.undeclared) > maxUndeclared {
 			a.refuse(node, "names an unknown field: %s", problem)
 		}
 	}

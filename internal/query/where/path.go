@@ -98,7 +98,7 @@ func (c *chain) follow(m *meter, args []ref.Val) ref.Val {
 	return value
 }
 
-// selectKey returns nil where there is no value.
+// selectKey returns the value under a key, or nil if there is none.
 func selectKey(value, key ref.Val, zeros bool) ref.Val {
 	switch v := value.(type) {
 	case *jsonObject:
@@ -152,10 +152,12 @@ func (e *missingError) Error() string {
 		if key.Kind() == ast.LiteralKind && isName && isIdentifier(string(name)) {
 			step = "." + string(name)
 		}
-		if plain += step; i == e.at {
+		plain += step
+		if i == e.at {
 			missing = plain
 		}
-		if certain = certain && implied && i < e.at; !certain {
+		certain = certain && implied && i < e.at
+		if !certain {
 			step = step[:1] + "?" + step[1:]
 		}
 		optional += step

@@ -55,7 +55,7 @@ func newPlan(tree *ast.AST, bindings map[string]*functions.Overload, limit uint6
 	return p
 }
 
-// rewrite changes a node in place, and returns the cost of its steps. source is its unchanged twin.
+// rewrite changes a node in place, and returns the cost of its steps. source is an unchanged copy of the node.
 func (p *plan) rewrite(node, source ast.Expr) (steps uint64) {
 	b := p.builder
 	if _, _, ok := selection(node); ok {
@@ -77,7 +77,8 @@ func (p *plan) rewrite(node, source ast.Expr) (steps uint64) {
 	case ast.LiteralKind:
 		return 0
 	case ast.IdentKind:
-		if p.readsCluster = p.readsCluster || node.AsIdent() == clusterVariable; node.AsIdent() == objectVariable {
+		p.readsCluster = p.readsCluster || node.AsIdent() == clusterVariable
+		if node.AsIdent() == objectVariable {
 			p.objectReads++
 		}
 	case ast.CallKind:

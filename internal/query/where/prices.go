@@ -53,7 +53,8 @@ func (p *plan) priced(original interpreter.InterpretableCall) action {
 // price bounds a call's time and the size of its result, from its arguments.
 type price func(m *meter, args []ref.Val) uint64
 
-// priceOf names the functions that do less or more than a pass over their arguments.
+// priceOf returns the price of a function. It lists those that do less or more than one pass over their
+// arguments.
 func priceOf(function string) price {
 	switch function {
 	case "optional.of", "optional.ofNonZeroValue", "hasValue", "value", "first", "last":
@@ -121,7 +122,8 @@ func onePass(m *meter, args []ref.Val) (cost uint64) {
 	return cost
 }
 
-// addPrice counts the elements of lists, although joining them copies nothing: each join makes reading one slower.
+// addPrice is the price of "+". It counts the elements of lists although joining them copies nothing, because
+// each join makes reading an element slower.
 func addPrice(_ *meter, args []ref.Val) uint64 {
 	if _, accumulates := args[0].(traits.MutableLister); accumulates {
 		return sizeOf(args[1])
@@ -196,7 +198,8 @@ func weightUpTo(value ref.Val, most uint64) (weight uint64) {
 		mapper, isMap := v.(traits.Mapper)
 		for it := v.Iterator(); weight <= most && it.HasNext() == types.True; {
 			element := it.Next()
-			if weight += 1 + weightUpTo(element, most-weight); isMap && weight <= most {
+			weight += 1 + weightUpTo(element, most-weight)
+			if isMap && weight <= most {
 				weight += weightUpTo(mapper.Get(element), most-weight)
 			}
 		}

@@ -31,13 +31,15 @@ type pattern struct {
 
 var errCostlyPattern = errors.New("its regular expressions cost more than --max-expression-cost to compile; shorten them, or repeat less in them")
 
-// compilePattern asks before each stage whether its cost is affordable.
+// compilePattern compiles a regular expression. Before each stage it calls afford with the cost, and gives up
+// if that returns false.
 func compilePattern(text string, afford func(cost uint64) bool) (*pattern, error) {
 	cost := patternByteCost*len(text) + classCost*(strings.Count(text, `\p`)+strings.Count(text, `\P`))
 	if strings.Contains(text, "(?") && (strings.Contains(text, `\x{`) || utf8.RuneCountInString(text) < len(text)) {
 		cost += foldedRangeCost * wideRanges(text)
 	}
-	if !afford(uint64(cost)) {
+	affordable := afford(uint64(cost))
+	if !affordable {
 		return nil, errCostlyPattern
 	}
 	parsed, err := syntax.Parse(text, syntax.Perl)
@@ -45,7 +47,8 @@ func compilePattern(text string, afford func(cost uint64) bool) (*pattern, error
 		return nil, err
 	}
 	p := &pattern{instructions: instructions(parsed)}
-	if !afford(instructionCost * p.instructions) {
+	affordable = afford(instructionCost * p.instructions)
+	if !affordable {
 		return nil, errCostlyPattern
 	}
 	p.Regexp, err = regexp.Compile(text)
@@ -62,7 +65,8 @@ func wideRanges(text string) (count int) {
 	return count
 }
 
-// instructions cannot overflow: the parser bounds the product of nested repetitions.
+// instructions estimates the size of an expression's program. It cannot overflow, because the parser bounds
+// the product of nested repetitions.
 func instructions(re *syntax.Regexp) uint64 {
 	count := uint64(1 + len(re.Rune))
 	if re.Op == syntax.OpCharClass {
@@ -104,7 +108,8 @@ func (p *plan) matching(function string, argument interpreter.InterpretableV2) (
 				return types.WrapErr(err)
 			}
 		}
-		switch m.pay(re.searchCost(text)); function {
+		m.pay(re.searchCost(text))
+		switch function {
 		case overloads.Matches:
 			return types.Bool(re.MatchString(text))
 		case findFunction:
@@ -114,7 +119,8 @@ func (p *plan) matching(function string, argument interpreter.InterpretableV2) (
 	}, err
 }
 
-// findAll asks for twice as many matches each time, since the search for each can read all the text.
+// findAll returns the matches of a pattern. It asks for twice as many in each round, since the search for each
+// match can read all the text.
 func (p *pattern) findAll(m *meter, text string, limit []ref.Val) ref.Val {
 	most := len(text) + 1
 	if len(limit) > 0 {

@@ -121,24 +121,28 @@ func (m *meter) ResolveName(name string) (any, bool) {
 
 // pay ends the evaluation unless the cost is within the limit for one object, and the request's credit.
 func (m *meter) pay(cost uint64) {
-	if m.overLimit = cost > m.left; m.overLimit {
+	m.overLimit = cost > m.left
+	if m.overLimit {
 		stop()
 	}
 	m.left -= cost
 	m.draw(int64(cost))
 }
 
-// skip pays for passing over JSON. Only the request does, since how far a field lies is not the expression's doing.
+// skip pays for passing over JSON. That counts against the request's credit but not the limit for one object,
+// since the expression does not decide how far into an object a field lies.
 func (m *meter) skip(bytes int) { m.draw(int64(bytes / bytesPerSkip)) }
 
 func (m *meter) draw(cost int64) {
 	m.spent += cost
-	if m.overCredit = m.spent > m.available+m.earned; m.overCredit {
+	m.overCredit = m.spent > m.available+m.earned
+	if m.overCredit {
 		stop()
 	}
 }
 
-// stop ends an evaluation in the way of CEL's own limit. An error value would not: || and loops go on after one.
+// stop ends an evaluation in the way that CEL's own cost limit does. Returning an error value would not end
+// it: || and loops continue after one.
 func stop() {
 	panic(interpreter.EvalCancelledError{Cause: interpreter.CostLimitExceeded, Message: "the cost is over the limit"})
 }

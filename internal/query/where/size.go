@@ -32,7 +32,8 @@ func (l Limits) checkText(text string) error {
 		case gen.CELLexerWHITESPACE, gen.CELLexerCOMMENT:
 			tokens--
 		case gen.CELLexerLPAREN, gen.CELLexerLBRACKET, gen.CELLexerLBRACE:
-			if depth++; depth > maxNesting {
+			depth++
+			if depth > maxNesting {
 				return badRequest("where nests brackets more than %d deep; flatten it", maxNesting)
 			}
 		case gen.CELLexerRPAREN, gen.CELLexerRPRACKET, gen.CELLexerRBRACE:
@@ -68,7 +69,8 @@ func boundedMacros(env *cel.Env) (macros []cel.Macro) {
 		if name := macro.Function(); slices.Contains([]string{"optMap", "optFlatMap"}, name) {
 			macros = append(macros, cel.ReceiverMacro(name, macro.ArgCount(), func(f cel.MacroExprFactory, target ast.Expr, args []ast.Expr) (ast.Expr, *cel.Error) {
 				nodes := 0
-				if ast.PreOrderVisit(target, ast.NewExprVisitor(func(ast.Expr) { nodes++ })); nodes > maxCopied {
+				ast.PreOrderVisit(target, ast.NewExprVisitor(func(ast.Expr) { nodes++ }))
+				if nodes > maxCopied {
 					return nil, f.NewError(target.ID(), "too much stands before "+name+"; chain fewer of them")
 				}
 				return macro.Expander()(f, target, args)

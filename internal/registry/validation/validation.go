@@ -20,7 +20,7 @@ func invalid(path *field.Path, value string, messages []string) field.ErrorList 
 	return errs
 }
 
-// badURL leaves out a value that may hold a login or a token.
+// badURL returns the error for an invalid URL. It does not quote a value that may hold a login or a token.
 func badURL(path *field.Path, raw, rule string) field.ErrorList {
 	if redact.URL(raw) != raw {
 		return field.ErrorList{field.Invalid(path, field.OmitValueType{}, rule)}
