@@ -165,31 +165,44 @@ func (t *Type) feedFor(m *Member, n objectName) *feed {
 // that came before it began, so past the bound it is enough to remember that one more is needed.
 const maxOwed = 1024
 
+type pendingWrite struct {
+	number int
+	at     time.Time
+}
+
+func (f *follower) writeCount() int {
+	f.typ.mu.Lock()
+	defer f.typ.mu.Unlock()
+	return f.writes
+}
+
 func (f *follower) oweLocked(n objectName) {
 	if len(f.owed) >= maxOwed {
 		n = objectName{}
 	}
-	f.owed[n] = time.Now()
+	f.writes++
+	f.owed[n] = pendingWrite{f.writes, time.Now()}
 	f.typ.noteLocked(f)
 }
 
 // behindLocked reports whether a write in one of some namespaces, or in any for "", is owed, and since when.
 func (f *follower) behindLocked(namespaces []string) (since time.Time, behind bool) {
-	for n, at := range f.owed {
+	for n, w := range f.owed {
 		if slices.ContainsFunc(namespaces, func(namespace string) bool { return namespace == "" || n.namespace == namespace || n.name == "" }) {
-			since, behind = latest(since, at), true
+			since, behind = latest(since, w.at), true
 		}
 	}
 	return since, behind
 }
 
-// settleOwed makes good the writes that the list which began at a time may have missed, and then
+// settleOwed makes good the writes that the list which began at a writeCount may have missed, and then
 // lets writes find the feed.
-func (f *feed) settleOwed(ctx context.Context, listed time.Time) error {
+func (f *feed) settleOwed(ctx context.Context, listed int) error {
 	t := f.typ
 	for {
 		t.mu.Lock()
-		maps.DeleteFunc(f.owed, func(n objectName, at time.Time) bool { return f.covers(n) && at.Before(listed) })
+		maps.DeleteFunc(f.owed, func(n objectName, w pendingWrite) bool { return f.covers(n) && w.number <= listed })
+		listed = f.writes
 		owed := slices.DeleteFunc(slices.Collect(maps.Keys(f.owed)), func(n objectName) bool { return !f.covers(n) })
 		f.watching[f.namespace] = f // from here on, a write looks after itself
 		t.noteLocked(f.follower)
@@ -197,7 +210,6 @@ func (f *feed) settleOwed(ctx context.Context, listed time.Time) error {
 		if len(owed) == 0 {
 			return nil
 		}
-		listed = time.Now()
 		for _, n := range owed {
 			if n.name == "" {
 				return errBehind

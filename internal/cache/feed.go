@@ -115,7 +115,7 @@ func (f *feed) follow(ctx context.Context) (err error) {
 		f.interrupt(nil)
 	}()
 	f.decoder = f.newDecoder(ctx)
-	began := time.Now()
+	began := f.writeCount()
 	version, err := f.list(ctx)
 	if err != nil {
 		return fmt.Errorf("list: %w", err)

@@ -31,11 +31,12 @@ type follower struct {
 	widened  bool // it allows one again, which can start once the other feeds have ended
 	gone     bool // the member answered the last list with 404
 	health   member.Health
-	unserved Status                   // set while the member does not serve the type
-	feeds    map[string]Status        // by namespace; "" is the whole cluster
-	watching map[string]*feed         // by namespace; those that have stored their list
-	owed     map[objectName]time.Time // writes that the store may lack
-	refusals map[string]bool          // by namespace; the member has answered 403, and no list has succeeded since
+	unserved Status                      // set while the member does not serve the type
+	feeds    map[string]Status           // by namespace; "" is the whole cluster
+	watching map[string]*feed            // by namespace; those that have stored their list
+	owed     map[objectName]pendingWrite // writes that the store may lack
+	writes   int                         // how many have been owed
+	refusals map[string]bool             // by namespace; the member has answered 403, and no list has succeeded since
 	scopedAt time.Time
 	columns  *object.Columns
 
@@ -57,7 +58,7 @@ func newFollower(t *Type, m *Member, previous *follower) *follower {
 	return &follower{
 		typ: t, member: m, previous: previous, wake: make(chan struct{}, 1), done: make(chan struct{}),
 		health: m.Link.State().Health, feeds: map[string]Status{}, scopedAt: time.Now(), running: map[string]*task{},
-		watching: map[string]*feed{}, owed: map[objectName]time.Time{}, refusals: map[string]bool{},
+		watching: map[string]*feed{}, owed: map[objectName]pendingWrite{}, refusals: map[string]bool{},
 	}
 }
 
@@ -197,8 +198,8 @@ func (f *follower) settle(health member.Health, unserved Status, want scope, fee
 		return namespace != "" && !slices.Contains(feeds, namespace) && (f.refusals[""] || !want.covers(namespace))
 	})
 	// What is no longer wanted is owed to nobody. Nor is a type that the member has long not served.
-	maps.DeleteFunc(f.owed, func(n objectName, at time.Time) bool {
-		return want.empty() && unserved.State == "" || unserved.State != "" && time.Since(at) > FirstWait || n.name != "" && unserved.State == "" && !want.covers(n.namespace)
+	maps.DeleteFunc(f.owed, func(n objectName, w pendingWrite) bool {
+		return want.empty() && unserved.State == "" || unserved.State != "" && time.Since(w.at) > FirstWait || n.name != "" && unserved.State == "" && !want.covers(n.namespace)
 	})
 	t.noteLocked(f)
 }

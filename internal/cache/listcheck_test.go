@@ -7,10 +7,17 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// promised is the time within which a member that fails without breaking a connection is named.
-const promised = 11 * time.Second
+// failLists answers a type's lists with a code, or not at all for zero.
+func failLists(m *cachetest.Member, resource member.Resource, code int) (undo func()) {
+	if code == 0 {
+		return m.Hang(cachetest.Matching("list", resource))
+	}
+	return m.Fail(cachetest.Matching("list", resource), code)
+}
 
 func TestASilentWatchIsNamedWhileListsFail(t *testing.T) {
 	for name, tc := range map[string]struct {
@@ -20,23 +27,23 @@ func TestASilentWatchIsNamedWhileListsFail(t *testing.T) {
 	}{
 		"an error":   {http.StatusInternalServerError, fleet.Stale, true},
 		"a refusal":  {http.StatusForbidden, fleet.Refused, true},
-		"no answer":  {-1, fleet.Stale, false},
+		"no answer":  {0, fleet.Stale, false},
 		"throttling": {http.StatusTooManyRequests, fleet.Stale, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, cache.Options{}, func(r *rig) {
-				lease := r.open(1)
-				r.expectAfter(time.Minute, lease, fleet.Synced)
-				r.west.set("a", "last")
-				r.west.with(func() { r.west.listCode = tc.code })
-				if status := r.expectAfter(promised, lease, tc.want); status.Message == "" || r.held(lease) != 1 {
-					r.Errorf("got %+v and %d objects, want a cause and the last known one", status, r.held(lease))
+				all := r.open(pods, "")
+				all.expectAfter(time.Minute, fleet.Synced)
+				put(r.west, "shop/a")
+				undo := failLists(r.west, pods, tc.code)
+				if status := all.expectAfter(promised, tc.want); status.Message == "" || all.held() != 1 {
+					r.Errorf("got %+v and %d objects, want a cause and the last known one", status, all.held())
 				}
-				r.expectAfter(time.Minute, lease, tc.want)
+				all.expectAfter(time.Minute, tc.want)
 
-				r.west.with(func() { r.west.listCode = 0 })
-				r.expectAfter(2*time.Minute, lease, fleet.Synced)
-				if lists, _ := r.west.counts("things1"); lists > 1 != tc.relists {
+				undo()
+				all.expectAfter(retried, fleet.Synced)
+				if lists := len(r.west.Requests(pages)); lists > 1 != tc.relists {
 					r.Errorf("the type was listed %d times", lists)
 				}
 			})
@@ -46,52 +53,52 @@ func TestASilentWatchIsNamedWhileListsFail(t *testing.T) {
 
 func TestOneFailedListIsNoGap(t *testing.T) {
 	simulate(t, cache.Options{}, func(r *rig) {
-		lease := r.open(1)
-		r.west.with(func() { r.west.listCode = http.StatusInternalServerError })
-		for checks := 0; checks == 0; _, checks = r.west.counts("things1") {
-			time.Sleep(100 * time.Millisecond)
+		all := r.open(pods, "")
+		undo := r.west.Fail(checks, http.StatusInternalServerError)
+		for len(r.west.Requests(checks)) == 0 {
+			advance(100 * time.Millisecond)
 		}
-		r.west.with(func() { r.west.listCode = 0 })
-		r.expectAfter(promised, lease, fleet.Synced)
-		if lists, _ := r.west.counts("things1"); lists != 1 {
-			r.Errorf("the type was listed %d times", lists)
-		}
+		undo()
+		all.expectAfter(promised, fleet.Synced)
+		r.expectPages(1)
 	})
 }
 
 func TestAWatchThatBringsChangesCostsNoList(t *testing.T) {
 	simulate(t, cache.Options{}, func(r *rig) {
-		lease := r.open(1)
+		all := r.open(pods, "")
 		for range 20 {
-			r.west.set("a", time.Now().String())
-			r.expectAfter(3*time.Second, lease, fleet.Synced)
+			put(r.west, "shop/a")
+			all.expectAfter(3*time.Second, fleet.Synced)
 		}
-		if _, checks := r.west.counts("things1"); checks > 0 {
-			r.Errorf("got %d lists of one object", checks)
+		if n := len(r.west.Requests(checks)); n > 0 {
+			r.Errorf("got %d lists of one object", n)
 		}
 	})
 }
 
 func TestManySilentTypesCostLittleAndDelayNoConvertedOne(t *testing.T) {
 	simulate(t, cache.Options{}, func(r *rig) {
-		for n := 1; n < simulatedTypes; n++ {
-			r.open(n)
+		types := []member.Resource{custom(0, "v2")}
+		for n := range 100 {
+			types = append(types, custom(n, "v1"))
 		}
-		converted := r.open(0)
-		time.Sleep(time.Minute)
-		r.west.with(func() { clear(r.west.checks) })
-		time.Sleep(2 * time.Minute)
-		total := 0
-		for n := range simulatedTypes {
-			_, checks := r.west.counts(simulatedType(n).GVR.Resource)
-			if total += checks; checks == 0 {
-				r.Errorf("type %d was not checked", n)
-			}
+		r.serve(types...)
+		for _, resource := range types[2:] {
+			r.open(resource, "")
 		}
-		if total > 6*120 {
-			r.Errorf("the member got %d requests in 120 s", total)
+		converted := r.open(types[1], "")
+		advance(30 * time.Second)
+		before := len(r.west.Requests(checks))
+		advance(time.Minute)
+		sent, checked := r.west.Requests(checks)[before:], map[string]bool{}
+		for _, request := range sent {
+			checked[request.Resource] = true
 		}
-		r.west.with(func() { r.west.listCode = http.StatusInternalServerError })
-		r.expectAfter(promised, converted, fleet.Stale)
+		if len(sent) > 6*60 || len(checked) != 100 {
+			r.Errorf("the member got %d requests for %d types in 60 s", len(sent), len(checked))
+		}
+		failLists(r.west, converted.Resource, http.StatusInternalServerError)
+		converted.expectAfter(promised, fleet.Stale)
 	})
 }

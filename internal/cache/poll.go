@@ -30,7 +30,7 @@ func (f *feed) poll(ctx context.Context) error {
 			return ctx.Err()
 		}
 
-		began, named := time.Now(), make(chan struct{})
+		began, named := f.writeCount(), make(chan struct{})
 		overdue := time.AfterFunc(listInterval, func() {
 			defer close(named)
 			f.doubt(errListOverdue)

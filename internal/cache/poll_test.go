@@ -2,54 +2,52 @@ package cache_test
 
 import (
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
-	"github.com/fleetgate/fleetgate/internal/cache/store"
 )
 
 func TestATypeWithoutVersionsIsListedAgainAndAgain(t *testing.T) {
 	simulate(t, cache.Options{}, func(r *rig) {
-		r.west.with(func() { r.west.unversioned = true })
-		r.west.set("a", "1")
-		lease := r.open(1)
-		r.expectAfter(0, lease, fleet.Synced)
-		version := func() int64 { return lease.Store.Named("", "a", "west")[0].Version }
-		first := version()
-		if r.expectAfter(time.Minute, lease, fleet.Synced); version() != first {
-			r.Error("an unchanged object has made an event")
-		}
-		r.west.set("a", "2")
-		if r.expectAfter(promised, lease, fleet.Synced); version() == first {
-			r.Error("a change has not arrived")
+		r.serve(custom(0, "v1"))
+		var items atomic.Pointer[[]object]
+		set := func(data string) { items.Store(&[]object{{"metadata": object{"name": "a"}, "data": data}}) }
+		set("1")
+		answer(r.west, pages, func() *http.Response { return listOf("", "", *items.Load()...) })
+		things := r.open(custom(0, "v1"), "")
+		expectEvents := things.watch()
+		things.expectAfter(time.Minute, fleet.Synced)
+		expectEvents("")
+		set("2")
+		things.expectAfter(promised, fleet.Synced)
+		expectEvents("~a@west")
+
+		for _, code := range []int{http.StatusInternalServerError, 0} {
+			undo := failLists(r.west, things.Resource, code)
+			things.expectAfter(promised, fleet.Stale)
+			undo()
+			things.expectAfter(retried, fleet.Synced)
 		}
 
-		for _, code := range []int{http.StatusInternalServerError, -1} {
-			r.west.with(func() { r.west.listCode = code })
-			r.expectAfter(promised, lease, fleet.Stale)
-			r.west.with(func() { r.west.listCode = 0 })
-			r.expectAfter(2*time.Minute, lease, fleet.Synced)
-		}
-
-		r.west.set("a", "")
-		r.CatchUp(r.Context(), lease.Resource, r.Members().Get("west"), "", "a", cache.Outcome{})
-		if gaps := lease.Await(r.Context(), func(*store.Cluster) bool { return true }, ""); len(gaps) > 0 || r.held(lease) != 0 {
-			r.Errorf("a read after a write has the gaps %+v and %d objects", gaps, r.held(lease))
+		items.Store(&[]object{})
+		r.Cache.CatchUp(r.Context(), things.Resource, r.member("west"), "", "a", cache.Outcome{})
+		if gaps := things.AwaitSync(r.Context(), time.Now().Add(cache.FirstWait), everyCluster, ""); len(gaps) > 0 || things.held() != 0 {
+			r.Errorf("a read after a write has the gaps %+v and %d objects", gaps, things.held())
 		}
 	})
 }
 
 func TestAListThatLosesItsVersionDeletesNothing(t *testing.T) {
 	simulate(t, cache.Options{}, func(r *rig) {
-		r.west.set("a", "1")
-		lease := r.open(1)
-		r.west.with(func() { r.west.listCode = http.StatusInternalServerError })
-		r.expectAfter(promised, lease, fleet.Stale)
-		r.west.with(func() { r.west.listCode, r.west.unversioned, r.west.objects = 0, true, nil })
-		if r.expectAfter(time.Minute, lease, fleet.Stale); r.held(lease) != 1 {
-			r.Error("the last known object is gone")
-		}
+		r.serve(custom(0, "v1"))
+		r.west.Put(custom(0, "v1"), "", "a", nil)
+		things := r.open(custom(0, "v1"), "")
+		answer(r.west, pages, func() *http.Response { return listOf("", "") })
+		r.west.CutWatches()
+		advance(time.Minute)
+		things.expect("a@west", "west:Stale")
 	})
 }

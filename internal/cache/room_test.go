@@ -9,6 +9,8 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 const clusterLimit = 64 << 10
@@ -22,16 +24,16 @@ func noise(size int) string {
 	return text.String()
 }
 
-// fill gives a member objects of about 1 KB, or with a size of zero deletes them.
-func (s *simulated) fill(from, to, size int) {
-	for n := from; n < to; n++ {
-		s.set(fmt.Sprintf("o%04d", n), noise(size))
+// fill gives a member some objects of about that size.
+func fill(m *cachetest.Member, resource member.Resource, count, size int) {
+	for n := range count {
+		m.Put(resource, "shop", fmt.Sprintf("o%04d", n), object{"data": noise(size)})
 	}
 }
 
-func (r *rig) expectOverLimit(lease cache.Lease) {
+func (r reader) expectOverLimit() {
 	r.Helper()
-	status, bytes := r.expectAfter(0, lease, fleet.Partial), r.Members().Get("west").Bytes()
+	status, bytes := r.expectAfter(0, fleet.Partial), r.member("west").Bytes()
 	if !status.OverLimit || !strings.Contains(status.Message, "--max-cluster-bytes") || bytes > clusterLimit || bytes < clusterLimit/2 {
 		r.Fatalf("got %+v with %d bytes", status, bytes)
 	}
@@ -39,51 +41,53 @@ func (r *rig) expectOverLimit(lease cache.Lease) {
 
 func TestAListPastTheLimitIsAGapUntilItFits(t *testing.T) {
 	simulate(t, cache.Options{MaxClusterBytes: clusterLimit}, func(r *rig) {
-		r.east.fill(0, 20, 1000)
-		r.west.fill(0, 1200, 1000)
-		lease := r.open(1)
-		r.expectOverLimit(lease)
-		time.Sleep(4 * time.Minute)
-		if lists, _ := r.west.counts("things1"); lists != 1 {
-			r.Errorf("the member was asked for %d pages, want only the first", lists)
-		}
+		fill(r.east, pods, 20, 1000)
+		fill(r.west, pods, 520, 200)
+		all := r.open(pods, "")
+		all.expectOverLimit()
+		advance(4 * time.Minute)
+		r.expectPages(1)
 
 		// All that is stored goes, and some that was left out stays.
-		r.west.fill(0, 1190, 0)
-		if r.expectAfter(promised, lease, fleet.Synced); r.held(lease) != 10 {
-			r.Errorf("got %d objects, want 10", r.held(lease))
+		for n := range 510 {
+			r.west.Delete(pods, "shop", fmt.Sprintf("o%04d", n))
+		}
+		all.expectAfter(promised, fleet.Synced)
+		if all.held() != 10 {
+			r.Errorf("got %d objects, want 10", all.held())
 		}
 	})
 }
 
 func TestAWatchPastTheLimitIsAGapUntilItFits(t *testing.T) {
 	simulate(t, cache.Options{MaxClusterBytes: clusterLimit}, func(r *rig) {
-		lease := r.open(1)
-		r.west.fill(0, 20, 1000)
-		r.expectAfter(0, lease, fleet.Synced)
-		r.west.set("large", noise(2*clusterLimit))
-		r.expectAfter(time.Minute, lease, fleet.Partial)
-		r.west.set("large", "")
-		r.expectAfter(promised, lease, fleet.Synced)
+		all := r.open(pods, "")
+		fill(r.west, pods, 20, 1000)
+		all.expectAfter(0, fleet.Synced)
+		r.west.Put(pods, "shop", "large", object{"data": noise(2 * clusterLimit)})
+		all.expectAfter(time.Minute, fleet.Partial)
+		r.west.Delete(pods, "shop", "large")
+		all.expectAfter(promised, fleet.Synced)
 
-		r.west.fill(0, 20, 10000)
-		r.expectOverLimit(lease)
-		r.west.fill(0, 20, 1000)
-		r.expectAfter(promised, lease, fleet.Synced)
+		fill(r.west, pods, 20, 10000)
+		all.expectOverLimit()
+		fill(r.west, pods, 20, 1000)
+		all.expectAfter(promised, fleet.Synced)
 	})
 }
 
 func TestTheLimitCountsAllTypesWhileTheyAreCached(t *testing.T) {
 	simulate(t, cache.Options{MaxClusterBytes: clusterLimit, Idle: time.Minute}, func(r *rig) {
-		r.west.fill(0, 35, 1000)
-		first := r.open(1)
-		second := r.open(2)
-		r.expectAfter(0, first, fleet.Synced)
-		r.expectOverLimit(second)
+		fill(r.west, pods, 35, 1000)
+		fill(r.west, cachetest.ConfigMaps, 35, 1000)
+		first := r.open(pods, "")
+		second := r.open(cachetest.ConfigMaps, "")
+		first.expectAfter(0, fleet.Synced)
+		second.expectOverLimit()
 
 		first.Release()
-		r.expectAfter(2*time.Minute, second, fleet.Synced)
-		if west := r.Members().Get("west"); west.Bytes() != second.Store.Usage(west.Cluster).Bytes {
+		second.expectAfter(2*time.Minute, fleet.Synced)
+		if west := r.member("west"); west.Bytes() != second.Store.Usage(west.Cluster).Bytes {
 			r.Errorf("west counts %d bytes, and holds %+v", west.Bytes(), second.Store.Usage(west.Cluster))
 		}
 	})

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -52,13 +53,15 @@ func (m *Member) Put(r member.Resource, namespace, name string, content any) (ve
 	return m.putLocked(stored{objectKey{r.GVR.GroupResource(), namespace, name}, object}).GetResourceVersion()
 }
 
-// Delete removes an object, if it exists.
-func (m *Member) Delete(r member.Resource, namespace, name string) {
+// Delete removes an object and returns its UID, which is empty if there was none.
+func (m *Member) Delete(r member.Resource, namespace, name string) types.UID {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if old, ok := m.objects[objectKey{r.GVR.GroupResource(), namespace, name}]; ok {
-		m.deleteLocked(old)
+	old, ok := m.objects[objectKey{r.GVR.GroupResource(), namespace, name}]
+	if !ok {
+		return ""
 	}
+	return m.deleteLocked(old).GetUID()
 }
 
 func (m *Member) putLocked(s stored) stored {

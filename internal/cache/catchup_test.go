@@ -1,0 +1,141 @@
+package cache_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
+)
+
+// byName selects the lists with which the cache fetches a written object.
+func byName(r cachetest.Request) bool { return r.Verb == "list" && r.Name != "" }
+
+// catchUp reports a write to a pod in west's namespace shop, and wants that to take a time.
+func (r *rig) catchUp(name string, outcome cache.Outcome, took time.Duration) {
+	r.Helper()
+	began := time.Now()
+	r.Cache.CatchUp(r.Context(), pods, r.member("west"), "shop", name, outcome)
+	if time.Since(began) != took {
+		r.Fatalf("catching up took %s, want %s", time.Since(began), took)
+	}
+}
+
+func TestAWriteWaitsForItsEvent(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		r.catchUp("a", cache.Outcome{Version: "1"}, 0) // nothing is cached, so there is nothing to wait for
+		all := r.open(pods, "")
+		const delay = 100 * time.Millisecond
+		time.AfterFunc(delay, r.west.HoldWatches())
+		r.catchUp("a", cache.Outcome{Version: put(r.west, "shop/a")}, delay)
+
+		time.AfterFunc(delay, r.west.HoldWatches())
+		before, uid := r.Cache.Before(pods, r.member("west"), "shop", "a"), r.west.Delete(pods, "shop", "a")
+		r.catchUp("a", cache.Removed(before, uid), delay)
+		all.expect("", "")
+		if len(r.west.Requests(byName)) > 0 {
+			r.Error("an object was fetched although the watch brought it")
+		}
+	})
+}
+
+func TestAWriteThatTheWatchDoesNotBringIsFetched(t *testing.T) {
+	for _, told := range []bool{true, false} {
+		t.Run(fmt.Sprint("the reply tells the outcome: ", told), func(t *testing.T) {
+			simulate(t, cache.Options{}, func(r *rig) {
+				put(r.west, "shop/a", "shop/b")
+				all := r.open(pods, "")
+				expectEvents := all.watch()
+				release := r.west.HoldWatches()
+				version := put(r.west, "shop/a", "shop/b", "shop/a")
+				changed := cache.Outcome{Version: version}
+				removed := cache.Removed(r.Cache.Before(pods, r.member("west"), "shop", "b"), r.west.Delete(pods, "shop", "b"))
+				if !told {
+					changed, removed = cache.Outcome{}, cache.Outcome{}
+				}
+				r.catchUp("a", changed, 500*time.Millisecond)
+				r.catchUp("b", removed, 500*time.Millisecond)
+				all.expect("shop/a@west", "")
+				expectEvents("~shop/a@west -shop/b@west")
+
+				release()
+				expectEvents("") // the watch's older states do not come back
+				if got := all.Store.Named("shop", "a", "west")[0].MemberVersion(); got != version {
+					r.Errorf("got the version %s, want %s", got, version)
+				}
+				put(r.west, "shop/b")
+				expectEvents("+shop/b@west")
+				r.expectPages(1)
+			})
+		})
+	}
+}
+
+func TestAWriteThatCannotBeFetchedIsAGapInItsNamespaceUntilTheNextList(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		shop, bank := r.open(pods, "shop"), r.open(pods, "bank")
+		r.west.HoldWatches()
+		r.west.Fail(byName, http.StatusInternalServerError)
+		undo := r.west.Hang(pages)
+		r.catchUp("a", cache.Outcome{Version: put(r.west, "shop/a")}, 500*time.Millisecond)
+		shop.expect("", "west:Stale behind")
+		bank.await(cache.FirstWait, everyCluster, 0, "west:Stale")
+		shop.await(cache.FirstWait, everyCluster, cache.FirstWait, "west:Stale behind")
+
+		// A write that comes after a request began does not hold it past its deadline.
+		time.AfterFunc(time.Second, func() { r.Cache.CatchUp(r.Context(), pods, r.member("west"), "shop", "a", cache.Outcome{}) })
+		r.catchUp("a", cache.Outcome{}, 0)
+		shop.await(cache.FirstWait, onlyWest, cache.FirstWait, "west:Stale behind")
+
+		undo()
+		advance(time.Second)
+		shop.expect("shop/a@west", "")
+	})
+}
+
+func TestAWriteDuringAListIsNotLost(t *testing.T) {
+	for _, writes := range []int{1, 1100} { // the second is more than are remembered by name
+		simulate(t, cache.Options{}, func(r *rig) {
+			r.west.HoldWatches()
+			undo := answer(r.west, pages, func() *http.Response {
+				time.Sleep(time.Second)
+				return listOf("100", "")
+			})
+			shop := r.open(pods, "shop")
+			undo()
+			advance(time.Millisecond)
+			for n := 1; n < writes; n++ {
+				r.catchUp(fmt.Sprint("gone", n), cache.Outcome{}, 0)
+			}
+			r.catchUp("a", cache.Outcome{Version: put(r.west, "shop/a")}, 0)
+			shop.expect("", "west:Syncing behind")
+			if gaps := shop.AwaitSync(r.Context(), time.Now().Add(cache.FirstWait), everyCluster, "shop"); len(gaps) > 0 || shop.held() != 1 {
+				r.Errorf("after %d writes, got the gaps %q and %d objects", writes, describe(gaps), shop.held())
+			}
+		})
+	}
+}
+
+func TestAWriteShowsInEveryCachedVersionOfItsType(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		r.serve(custom(0, "v1"), custom(0, "v2"))
+		v2 := r.open(custom(0, "v2"), "")
+		r.west.HoldWatches()
+		r.Cache.CatchUp(r.Context(), custom(0, "v1"), r.member("west"), "", "a", cache.Outcome{Version: r.west.Put(custom(0, "v1"), "", "a", nil)})
+		v2.expect("a@west", "")
+	})
+}
+
+func TestAWriteToATypeThatDiscoveryLacksIsNotTakenForAbsent(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		things := r.open(custom(0, "v1"), "")
+		r.west.Serve(things.Resource)
+		r.Cache.CatchUp(r.Context(), things.Resource, r.member("west"), "", "a", cache.Outcome{Version: r.west.Put(things.Resource, "", "a", nil)})
+		things.AwaitSync(r.Context(), time.Now().Add(cache.FirstWait), everyCluster, "")
+		if things.held() != 1 {
+			r.Error("a read after the write does not show it")
+		}
+	})
+}
