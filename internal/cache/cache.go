@@ -1,5 +1,3 @@
-// Package cache keeps one store per resource type filled from all members, with one list and one
-// watch each, and knows for every cluster how true the stored objects are. It serves no HTTP.
 package cache
 
 import (
@@ -22,9 +20,9 @@ import (
 const (
 	// FirstWait is how long a reader waits for a cluster that has not answered yet.
 	FirstWait = 2 * time.Second
-	// History older than this is dropped even while there is room, so that memory follows the data.
-	historyAge = 10 * time.Minute
-	// A burst of changes to the members is taken in at this pace.
+	// changeLogAge is when a change is dropped even though the log has room, so that memory follows the data.
+	changeLogAge = 10 * time.Minute
+	// reconcilePause lets a burst of changes to the members share one pass.
 	reconcilePause = 5 * time.Millisecond
 )
 
@@ -40,7 +38,7 @@ type Options struct {
 	MaxObjectBytes int
 	// MaxClusterBytes bounds one member's objects of all types, as they are stored. Zero means 1 GiB.
 	MaxClusterBytes int64
-	// HistoryBytes bounds one type's history, and TotalHistoryBytes that of all.
+	// HistoryBytes bounds one type's change log, and TotalHistoryBytes those of all types.
 	// Zero means 64 MiB and 1 GiB.
 	HistoryBytes, TotalHistoryBytes int64
 	// WatchTimeout is the least that a watch of a member lasts before it is resumed, and half of
@@ -66,18 +64,18 @@ type Cache struct {
 	wake   chan struct{}
 
 	// These are replaced under mu, and read without it.
-	roster atomic.Pointer[MemberList]
-	types  atomic.Pointer[map[typeKey]*Type]
+	members atomic.Pointer[MemberList]
+	types   atomic.Pointer[map[typeKey]*Type]
 
 	registered atomic.Pointer[map[schema.GroupVersionResource]*Type] // nil until the registries are known
 
 	relabels relabelLog
-	paced    pacedFeeds
+	paced    paceCounts
 
 	mu              sync.Mutex // guards the fields below; taken before any Type's
 	registries      []*searchv1alpha1.ResourceRegistry
 	registriesKnown bool
-	unstarted       []*follower
+	unstarted       []*clusterSync
 }
 
 // New returns an empty cache over a set of members. It fills only while Run runs.
@@ -91,7 +89,7 @@ func New(set *member.Set, opts Options) *Cache {
 		set: set, opts: opts, clock: store.NewClock(opts.Run), wake: make(chan struct{}, 1),
 		budget: store.NewBudget(cmp.Or(opts.HistoryBytes, 64<<20), cmp.Or(opts.TotalHistoryBytes, 1<<30)),
 	}
-	c.roster.Store(&MemberList{changed: make(chan struct{})})
+	c.members.Store(&MemberList{changed: make(chan struct{})})
 	c.types.Store(&map[typeKey]*Type{})
 	return c
 }
@@ -102,17 +100,17 @@ func (c *Cache) Clock() *store.Clock { return c.clock }
 // MaxObjectBytes returns the bound on one member's object.
 func (c *Cache) MaxObjectBytes() int { return c.opts.MaxObjectBytes }
 
-// Run follows the members until ctx ends, and returns when every feed has stopped.
+// Run follows the members until ctx ends, and returns when every reflector has stopped.
 func (c *Cache) Run(ctx context.Context) error {
-	var followers sync.WaitGroup
-	defer followers.Wait()
+	var syncs sync.WaitGroup
+	defer syncs.Wait()
 	sweep := time.NewTicker(min(max(c.opts.Idle/4, 100*time.Millisecond), 15*time.Second))
 	defer sweep.Stop()
 	var ages ageMarks
 	for {
 		changed := c.set.Changed()
-		for _, f := range c.reconcile() {
-			followers.Go(func() { f.run(ctx) })
+		for _, s := range c.reconcile() {
+			syncs.Go(func() { s.run(ctx) })
 		}
 		select {
 		case <-ctx.Done():
@@ -126,11 +124,12 @@ func (c *Cache) Run(ctx context.Context) error {
 	}
 }
 
-// reconcile brings the roster and the warm types up to date, and returns the followers to start.
-func (c *Cache) reconcile() []*follower {
+// reconcile brings the members and the warm types up to date, and returns the clusterSyncs to start.
+func (c *Cache) reconcile() []*clusterSync {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.updateRosterLocked() {
+	differs := c.updateMembersLocked()
+	if differs {
 		c.applyRegistriesLocked()
 	}
 	start := c.unstarted
@@ -141,11 +140,13 @@ func (c *Cache) reconcile() []*follower {
 // Find returns a type if it is cached now, or nil.
 func (c *Cache) Find(r member.Resource) *Type { return (*c.types.Load())[keyOf(r)] }
 
-// Open caches a type in all clusters until the lease is released and has been idle. The namespace,
-// if any, is cached by itself in clusters that refuse the gateway a cluster-wide list.
+// Open caches a type in all clusters, until Options.Idle has passed since the last lease was
+// released. It does not wait for the members. In a cluster that refuses the gateway a cluster-wide
+// list, the namespace is cached by itself. The only error is a 429, at Options.MaxTypes.
 func (c *Cache) Open(r member.Resource, namespace string) (Lease, error) {
 	if t := c.Find(r); t != nil {
-		if lease, ok := t.demand(namespace); ok {
+		lease, ok := t.lease(namespace)
+		if ok {
 			return lease, nil
 		}
 	}
@@ -157,7 +158,7 @@ func (c *Cache) Open(r member.Resource, namespace string) (Lease, error) {
 			"cannot cache %s: the gateway holds its limit of %d cached types (--max-cached-types); ask one cluster's context, or wait until a type goes idle",
 			r.GVR.GroupResource(), c.opts.MaxTypes), 0)
 	}
-	lease, _ := t.demand(namespace) // types are closed only under mu
+	lease, _ := t.lease(namespace) // types are closed only under mu
 	signal(c.wake)
 	return lease, nil
 }
@@ -169,21 +170,22 @@ func (c *Cache) typeLocked(r member.Resource) *Type {
 		return t
 	}
 	t := newType(c, r)
-	c.unstarted = append(c.unstarted, t.follow(c.Members().Items)...)
+	c.unstarted = append(c.unstarted, t.setMembers(c.Members().Items)...)
 	types = maps.Clone(types)
 	types[keyOf(r)] = t
 	c.types.Store(&types)
 	return t
 }
 
-// sweep drops idle types, and the history up to a version.
+// sweep drops idle types, and the change logs up to a version.
 func (c *Cache) sweep(now time.Time, oldVersion int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	types := maps.Clone(*c.types.Load())
 	for key, t := range types {
 		t.Store.Forget(oldVersion)
-		if t.expire(now.Add(-c.opts.Idle)) {
+		closed := t.expire(now.Add(-c.opts.Idle))
+		if closed {
 			delete(types, key)
 		}
 	}
@@ -198,15 +200,16 @@ type ageMark struct {
 	version int64
 }
 
-// add notes the current version, and returns one that is past historyAge, or zero.
+// add notes the current version, and returns one that is past changeLogAge, or zero.
 func (m *ageMarks) add(now time.Time, version int64) (old int64) {
 	*m = append(*m, ageMark{now, version})
-	for now.Sub((*m)[0].at) > historyAge {
+	for now.Sub((*m)[0].at) > changeLogAge {
 		old, *m = (*m)[0].version, (*m)[1:]
 	}
 	return old
 }
 
+// signal wakes the receiver of a channel with a buffer of one. It never blocks.
 func signal(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:

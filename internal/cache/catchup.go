@@ -1,14 +1,10 @@
 package cache
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"maps"
-	"net/url"
-	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
@@ -17,20 +13,12 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
-// How the cache comes to show a write before the write's reply is sent.
-//
-// Usually the member's watch brings it within milliseconds. If not, the object is listed by name
-// and stored ahead of the watch, whose older events for it are then passed over. If that fails
-// too, or the feed is listing, the cluster is marked Behind until the feed has made good.
-
 const (
 	// eventWait is how long a write waits for its event.
 	eventWait = 500 * time.Millisecond
-	// lookTimeout bounds the list by name.
-	lookTimeout = 2 * time.Second
+	// fetchTimeout is how long it then waits for its object to be fetched.
+	fetchTimeout = 2 * time.Second
 )
-
-var errBehind = errors.New("the watch did not bring a write")
 
 // Outcome is what a write did to an object. The zero value means that the reply did not tell.
 type Outcome struct {
@@ -40,8 +28,9 @@ type Outcome struct {
 	removed *store.Entry
 }
 
-// Removed returns the outcome of a removal. It can be waited for only if the cache held that very
-// object before: an absence alone may mean that even the creation has yet to arrive.
+// Removed returns the outcome of deleting the object with that UID, given the result of Before.
+// The outcome is zero unless the cache held that very object: its absence could otherwise mean
+// that even the creation has yet to arrive.
 func Removed(before *store.Entry, uid types.UID) Outcome {
 	if before == nil || !before.HasUID(uid) {
 		return Outcome{}
@@ -77,7 +66,12 @@ func (c *Cache) Versions(r member.Resource) (found []*Type) {
 	return found
 }
 
-// CatchUp returns when reads show a write that a member has accepted, or are told that they do not.
+// CatchUp takes a write that a member has accepted. When it returns, reads of the cache either show
+// the write or name the cluster as a gap that is Behind.
+//
+// Usually the member's watch brings the write within milliseconds. If it does not, the object is
+// fetched and stored ahead of the watch, whose older events for it are then passed over. If that
+// fails too, or no watch is open, the write is pending until a list has brought it.
 func (c *Cache) CatchUp(ctx context.Context, r member.Resource, m *Member, namespace, name string, outcome Outcome) {
 	for _, t := range c.Versions(r) {
 		own := outcome
@@ -88,8 +82,6 @@ func (c *Cache) CatchUp(ctx context.Context, r member.Resource, m *Member, names
 	}
 }
 
-type objectName struct{ namespace, name string }
-
 // atLeast reports whether a member's version is known to be no older than another.
 func atLeast(version, other string) bool {
 	order, err := resourceversion.CompareResourceVersion(version, other)
@@ -97,144 +89,75 @@ func atLeast(version, other string) bool {
 }
 
 func (t *Type) catchUp(ctx context.Context, m *Member, n objectName, outcome Outcome) {
-	f := t.feedFor(m, n)
-	if f == nil {
+	r := t.reflectorOrPending(m, n)
+	if r == nil {
 		return
 	}
-	if f.polled {
-		f.listAgainFor(n)
+	if r.polled {
+		r.owner.relistFor(n)
 		return
 	}
-	if outcome != (Outcome{}) && f.await(n, outcome) {
+	if outcome != (Outcome{}) && r.awaitOutcome(n, outcome) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	current, version, err := f.look(ctx, n)
+	current, version, err := r.fetch(ctx, n)
 	if err == nil && outcome == (Outcome{}) {
-		// Waiting for the event is still better: watchers then see every state on the way.
+		// Now the outcome is known. Its event is better than storing ahead, as watchers then see every state on the way.
 		switch held := t.entry(m, n.namespace, n.name); {
-		case current != nil && f.await(n, Outcome{Version: current.MemberVersion()}):
+		case current != nil && r.awaitOutcome(n, Outcome{Version: current.MemberVersion()}):
 			return
 		case current == nil && held != nil:
-			f.await(n, Outcome{removed: held})
+			r.awaitOutcome(n, Outcome{removed: held})
 		}
 	}
-	if err != nil || !f.storeAhead(n, current, version) {
-		f.listAgainFor(n)
+	if err == nil {
+		err = r.storeAhead(n, current, version)
+	}
+	if err != nil {
+		r.owner.relistFor(n)
 	}
 }
 
-// listAgainFor marks the cluster Behind until a new list has brought a write.
-func (f *follower) listAgainFor(n objectName) {
-	f.typ.mu.Lock()
-	defer f.typ.mu.Unlock()
-	f.oweLocked(n)
-	for _, watching := range f.watching {
-		if watching.covers(n) {
-			watching.interrupt(errBehind)
-		}
-	}
-}
-
-// feedFor returns the feed that watches an object. If the object is wanted but no feed is
-// watching, it is noted as owed instead.
-func (t *Type) feedFor(m *Member, n objectName) *feed {
+// reflectorOrPending returns the reflector that watches a written object. If there is none it
+// returns nil, and records the write as pending if the object is to be cached.
+func (t *Type) reflectorOrPending(m *Member, n objectName) *reflector {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	f := t.followers[m]
-	if f == nil || !t.wantLocked(m.Name).covers(n.namespace) {
-		return nil // any feed that starts later lists after the write
+	s := t.syncs[m]
+	if s == nil || !t.wantedLocked(m.Name).covers(n.namespace) {
+		return nil // a reflector that starts later lists after the write
 	}
-	for _, namespace := range []string{"", n.namespace} {
-		if watching := f.watching[namespace]; watching != nil {
-			return watching
-		}
+	if r := cmp.Or(s.watching[""], s.watching[n.namespace]); r != nil {
+		return r
 	}
-	if f.narrow && t.asked[n.namespace] == nil && !slices.Contains(t.warm[m.Name].namespaces, n.namespace) {
+	if s.byNamespace && !t.namesLocked(m.Name, n.namespace) {
 		return nil
 	}
-	if f.unserved.State != "" {
-		m.Link.Probe() // it serves the type after all
+	if s.unserved.State != "" {
+		m.Link.Probe() // the member serves the type after all
 	}
-	f.oweLocked(n)
+	s.pending.add(n)
+	t.statusChangedLocked(s)
 	return nil
 }
 
-// maxOwed bounds the writes that a follower remembers one by one. The next list makes good all
-// that came before it began, so past the bound it is enough to remember that one more is needed.
-const maxOwed = 1024
-
-type pendingWrite struct {
-	number int
-	at     time.Time
-}
-
-func (f *follower) writeCount() int {
-	f.typ.mu.Lock()
-	defer f.typ.mu.Unlock()
-	return f.writes
-}
-
-func (f *follower) oweLocked(n objectName) {
-	if len(f.owed) >= maxOwed {
-		n = objectName{}
-	}
-	f.writes++
-	f.owed[n] = pendingWrite{f.writes, time.Now()}
-	f.typ.noteLocked(f)
-}
-
-// behindLocked reports whether a write in one of some namespaces, or in any for "", is owed, and since when.
-func (f *follower) behindLocked(namespaces []string) (since time.Time, behind bool) {
-	for n, w := range f.owed {
-		if slices.ContainsFunc(namespaces, func(namespace string) bool { return namespace == "" || n.namespace == namespace || n.name == "" }) {
-			since, behind = latest(since, w.at), true
-		}
-	}
-	return since, behind
-}
-
-// settleOwed makes good the writes that the list which began at a writeCount may have missed, and then
-// lets writes find the feed.
-func (f *feed) settleOwed(ctx context.Context, listed int) error {
-	t := f.typ
-	for {
-		t.mu.Lock()
-		maps.DeleteFunc(f.owed, func(n objectName, w pendingWrite) bool { return f.covers(n) && w.number <= listed })
-		listed = f.writes
-		owed := slices.DeleteFunc(slices.Collect(maps.Keys(f.owed)), func(n objectName) bool { return !f.covers(n) })
-		f.watching[f.namespace] = f // from here on, a write looks after itself
-		t.noteLocked(f.follower)
-		t.mu.Unlock()
-		if len(owed) == 0 {
-			return nil
-		}
-		for _, n := range owed {
-			if n.name == "" {
-				return errBehind
-			}
-			lookCtx, cancel := context.WithTimeout(ctx, stallTimeout)
-			current, version, err := f.look(lookCtx, n)
-			cancel()
-			if err != nil {
-				return err
-			}
-			if !f.storeAhead(n, current, version) {
-				return errBehind
+// relistFor records a write as pending, and has its namespace listed again.
+func (s *clusterSync) relistFor(n objectName) {
+	s.update(func() {
+		s.pending.add(n)
+		for namespace, r := range s.watching {
+			if n.in(namespace) {
+				r.interrupt(errBehind)
 			}
 		}
-	}
+	})
 }
 
-func (f *feed) covers(n objectName) bool {
-	return f.namespace == "" || n.namespace == f.namespace || n.name == ""
-}
-
-// await reports whether the watch brings an outcome in time.
-func (f *feed) await(n objectName, outcome Outcome) bool {
-	t := f.typ
-	watcher, err := t.Store.Watch(t.cache.clock.Now(), store.Interest{Name: n.name})
+// awaitOutcome reports whether the watch brings an outcome within eventWait.
+func (r *reflector) awaitOutcome(n objectName, outcome Outcome) bool {
+	watcher, err := r.typ.Store.Watch(r.typ.cache.clock.Now(), store.Interest{Name: n.name})
 	if err != nil {
 		return false
 	}
@@ -243,7 +166,7 @@ func (f *feed) await(n objectName, outcome Outcome) bool {
 	defer timeout.Stop()
 	for {
 		_, _, more, err := watcher.Read(nil)
-		if f.shows(n, outcome) {
+		if r.shows(n, outcome) {
 			return true
 		}
 		if more {
@@ -260,62 +183,40 @@ func (f *feed) await(n objectName, outcome Outcome) bool {
 	}
 }
 
-func (f *feed) shows(n objectName, outcome Outcome) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	held := f.typ.entry(f.member, n.namespace, n.name)
+// shows reports whether the store holds an outcome, or a later state of its object.
+func (r *reflector) shows(n objectName, outcome Outcome) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	held := r.typ.entry(r.member, n.namespace, n.name)
 	if outcome.removed != nil {
 		return held == nil || held.Digest().UID != outcome.removed.Digest().UID
 	}
-	return held != nil && atLeast(held.MemberVersion(), outcome.Version) || f.current && atLeast(f.cursor, outcome.Version)
+	return held != nil && atLeast(held.MemberVersion(), outcome.Version) || r.current && atLeast(r.cursor, outcome.Version)
 }
 
-// look lists one object by name, which needs no right beyond the feed's. It returns nil if there
-// is none, and the version of that instant.
-func (f *feed) look(ctx context.Context, n objectName) (current *object.Object, version string, err error) {
-	body, err := f.get(ctx, f.typ.Resource.Path(n.namespace), url.Values{
-		"fieldSelector": {fields.OneTermEqualSelector("metadata.name", n.name).String()}, "includeObject": {"Object"},
-	}, object.TableAccept)
-	if err != nil {
-		return nil, "", err
+// storeAhead stores the result of fetch, unless the store has reached that version. It returns
+// errBehind if the reflector no longer watches, or cannot order the member's versions.
+func (r *reflector) storeAhead(n objectName, current *object.Object, version string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	key := object.NewKey(n.namespace, n.name, r.member.Name)
+	if _, err := resourceversion.CompareResourceVersion(version, r.cursor); err != nil || !r.current {
+		return errBehind
 	}
-	defer func() { _ = body.Close() }()
-	decoder := f.newDecoder(ctx)
-	meta, err := decoder.ReadList(body, func(draft *object.Object, err error) error {
-		if err == nil && draft.Key() == object.NewKey(n.namespace, n.name, f.member.Name) {
-			current = new(decoder.Pack())
-		}
-		return err
-	})
-	return current, meta.ResourceVersion, err
+	if atLeast(r.cursor, version) || r.isAheadLocked(key, version) {
+		return nil
+	}
+	r.ahead[key] = version
+	if current == nil {
+		r.typ.Store.Delete(key)
+	} else {
+		r.putLocked(*current)
+	}
+	return nil
 }
 
-// storeAhead stores an object's state at a version that the watch has yet to reach.
-// It reports false if the feed is no longer watching.
-func (f *feed) storeAhead(n objectName, current *object.Object, version string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	key := object.NewKey(n.namespace, n.name, f.member.Name)
-	if _, err := resourceversion.CompareResourceVersion(version, f.cursor); err != nil || !f.current {
-		return false
-	}
-	if ahead, ok := f.ahead[key]; atLeast(f.cursor, version) || ok && atLeast(ahead, version) {
-		return true
-	}
-	if f.ahead[key] = version; current == nil {
-		f.typ.Store.Delete(key)
-	} else if !f.typ.Store.Put(f.member.Cluster, *current) {
-		f.refused()
-	}
-	return true
-}
-
-// passedLocked reports whether the store holds a later state of an object than an event shows.
-func (f *feed) passedLocked(event object.Event) bool {
-	if event.Object == nil { // a bookmark is the time to forget what the watch has reached
-		maps.DeleteFunc(f.ahead, func(_ object.Key, version string) bool { return atLeast(event.Version, version) })
-		return false
-	}
-	ahead, ok := f.ahead[event.Object.Key()]
-	return ok && atLeast(ahead, event.Version)
+// isAheadLocked reports whether storeAhead has stored an object at a version, or at a later one.
+func (r *reflector) isAheadLocked(key object.Key, version string) bool {
+	ahead, ok := r.ahead[key]
+	return ok && atLeast(ahead, version)
 }

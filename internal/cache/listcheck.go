@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,24 +21,25 @@ const (
 
 var errListOverdue = errors.New("the member does not answer a list of the type in time")
 
-// listCheck lists one object whenever a feed's watch has been silent for a while. An API server
+// listCheck lists one object whenever a reflector's watch has been silent for a while. An API server
 // that cannot read a type, as without its conversion webhook, stays ready and keeps the watch open.
 type listCheck struct {
-	feed    *feed
-	pace    pace
-	began   time.Time
-	heardAt atomic.Int64 // the time from began to the watch's last change
-	cancel  context.CancelFunc
+	reflector *reflector
+	pace      pace
+	began     time.Time
+	changedAt atomic.Int64 // the time from began to the watch's last change
+	cancel    context.CancelFunc
 
 	mu    sync.Mutex  // held by a running check; guards the rest
-	timer *time.Timer // in place of a goroutine, which each type of each member would keep
+	timer *time.Timer // a waiting goroutine for each type of each member would cost more
 	// silence is how long the watch may be silent before the next list.
 	silence      time.Duration
 	failed, slow bool // what became of the last list
 }
 
-func (f *feed) checkLists(ctx context.Context) *listCheck {
-	c := &listCheck{feed: f, pace: f.joinPace(), began: time.Now()}
+// startListCheck checks a reflector until stop is called.
+func startListCheck(ctx context.Context, r *reflector) *listCheck {
+	c := &listCheck{reflector: r, pace: joinPace(r), began: time.Now()}
 	ctx, c.cancel = context.WithCancel(ctx)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -63,23 +63,23 @@ func (c *listCheck) stop() {
 	c.pace.leave()
 }
 
-// heard notes that the watch has brought a change, and so works.
-func (c *listCheck) heard() { c.heardAt.Store(int64(time.Since(c.began))) }
+// sawChange notes that the watch has brought a change, and so works.
+func (c *listCheck) sawChange() { c.changedAt.Store(int64(time.Since(c.began))) }
 
 // run checks if that is due, and returns the time until it should run again.
 func (c *listCheck) run(ctx context.Context) time.Duration {
-	f := c.feed
-	if f.room.worthAList(f.member.Cluster) {
-		f.interrupt(errLookingAgain)
+	r := c.reflector
+	if r.overflow.worthAList(r.member.Cluster) {
+		r.interrupt(errLookingAgain)
 		return c.silence
 	}
-	if left := c.silence - (time.Since(c.began) - time.Duration(c.heardAt.Load())); left > 0 {
+	if left := c.silence - (time.Since(c.began) - time.Duration(c.changedAt.Load())); left > 0 {
 		c.failed, c.slow = false, false
-		f.doubt(nil)
+		r.markOverdue(nil)
 		return left
 	}
 	c.silence = c.pace.interval()
-	if !f.member.Link.State().Health.Ready {
+	if !r.member.Link.State().Health.Ready {
 		return c.silence // it is a gap already
 	}
 
@@ -89,21 +89,20 @@ func (c *listCheck) run(ctx context.Context) time.Duration {
 	switch {
 	case ctx.Err() != nil:
 	case err == nil:
-		f.doubt(nil)
+		r.markOverdue(nil)
 	case c.slow:
 		// A member that is slow or throttles keeps its watch: a whole list would add to its trouble.
-		f.doubt(errListOverdue)
+		r.markOverdue(errListOverdue)
 	case !again:
 		return listRetry
 	case apierrors.IsTooManyRequests(err):
-		f.doubt(fmt.Errorf("list: %w", err))
+		r.markOverdue(fmt.Errorf("list: %w", err))
 	default:
-		f.interrupt(fmt.Errorf("list: %w", err))
+		r.interrupt(fmt.Errorf("list: %w", err))
 	}
 	return c.silence
 }
 
-// listOne asks for no version, so that the member cannot answer from a watch cache that has fallen behind.
 func (c *listCheck) listOne(ctx context.Context) error {
 	timeout := listInterval
 	if c.slow {
@@ -111,12 +110,11 @@ func (c *listCheck) listOne(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	f := c.feed
-	body, err := f.get(ctx, f.typ.Resource.Path(f.namespace), url.Values{"limit": {"1"}}, metadataAccept)
+	resp, err := c.reflector.conn.Open(ctx, c.reflector.typ.smallestList(c.reflector.namespace))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = body.Close() }()
-	_, err = io.Copy(io.Discard, io.LimitReader(body, maxCheckBytes))
+	defer func() { _ = resp.Body.Close() }()
+	_, err = io.Copy(io.Discard, io.LimitReader(resp.Body, maxCheckBytes))
 	return err
 }

@@ -19,9 +19,10 @@ const maxRelabels = 4096
 // Member is a cluster as the cache knows it: the identity that entries point to, and its connection.
 type Member struct {
 	*store.Cluster
+	// Link gives the connection, health and APIs.
 	Link *member.Member
 
-	paced pacedFeeds
+	paced paceCounts
 
 	// What the cache last took from Link. Guarded by Cache.mu.
 	spec *clusterv1alpha1.Cluster
@@ -40,17 +41,17 @@ type MemberList struct {
 }
 
 // Members returns the current members.
-func (c *Cache) Members() *MemberList { return c.roster.Load() }
+func (c *Cache) Members() *MemberList { return c.members.Load() }
 
 // Get returns the member of that name, or nil.
-func (r *MemberList) Get(name string) *Member { return r.byName[name] }
+func (l *MemberList) Get(name string) *Member { return l.byName[name] }
 
 // Changed is closed when a member comes, goes or is relabelled, or Synced changes.
-func (r *MemberList) Changed() <-chan struct{} { return r.changed }
+func (l *MemberList) Changed() <-chan struct{} { return l.changed }
 
-// updateRosterLocked takes in the set's members, and reports whether anything differs that
+// updateMembersLocked takes in the set's members, and reports whether anything differs that
 // ResourceRegistries depend on.
-func (c *Cache) updateRosterLocked() (differs bool) {
+func (c *Cache) updateMembersLocked() (differs bool) {
 	old := c.Members()
 	// Synced is read first: the members of a synced set are all in the list that follows.
 	next := &MemberList{Synced: c.set.Synced(), byName: map[string]*Member{}, changed: make(chan struct{})}
@@ -71,11 +72,11 @@ func (c *Cache) updateRosterLocked() (differs bool) {
 	moved := !slices.Equal(old.Items, next.Items)
 	if moved {
 		for _, t := range *c.types.Load() {
-			c.unstarted = append(c.unstarted, t.follow(next.Items)...)
+			c.unstarted = append(c.unstarted, t.setMembers(next.Items)...)
 		}
 	}
 	if moved || relabelled || old.Synced != next.Synced {
-		c.roster.Store(next)
+		c.members.Store(next)
 		close(old.changed)
 		return true
 	}
@@ -109,8 +110,8 @@ func (l *relabelLog) apply(clock *store.Clock, cluster *store.Cluster, after lab
 	}
 }
 
-// Relabelled reports whether, after a version, there may have been a change of labels for which
-// moves is true.
+// Relabelled reports whether a cluster's labels have changed after a version, in a way for which
+// moves returns true. It also reports true if the log no longer reaches back to that version.
 func (c *Cache) Relabelled(after int64, moves func(cluster string, before, after labels.Set) bool) bool {
 	l := &c.relabels
 	l.mu.RLock()

@@ -7,17 +7,17 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// Some feeds send a list again and again: to test a silent watch, or in place of one.
-
 const (
-	// listInterval is the time between those lists, and the time that each has to answer.
+	// listInterval is the time between the lists that a reflector repeats, to test a silent watch or
+	// in place of a watch. Each has that long to answer.
 	listInterval = 5 * time.Second
-	// Past this many feeds of a class, in one member or in all, they wait longer in proportion.
+	// Past this many reflectors of a class, in one member or in all, they wait longer in proportion.
 	// So a class costs a member at most 5 requests a second, and the gateway 1,000.
 	maxPacedInMember, maxPacedInFleet = 25, 5000
 )
 
-// paceClass keeps the many types that fail only together with their API server from slowing the others.
+// paceClass separates the many types that fail only together with their API server from the few
+// that can fail alone, so that the first do not slow the checks of the second.
 type paceClass int
 
 const (
@@ -26,19 +26,19 @@ const (
 	beyondAPIServer
 )
 
-// pacedFeeds counts the feeds of each class.
-type pacedFeeds [beyondAPIServer + 1]atomic.Int32
+// paceCounts counts the reflectors of each class.
+type paceCounts [beyondAPIServer + 1]atomic.Int32
 
-// pace is one feed's share of those lists.
+// pace is one reflector's share of the repeated lists.
 type pace struct{ inMember, inFleet *atomic.Int32 }
 
-// joinPace counts the feed until leave is called.
-func (f *feed) joinPace() pace {
-	gvr, apis, class := f.typ.Resource.GVR, f.member.Link.State().APIs, inAPIServer
-	if f.polled || len(apis.Versions(gvr.GroupResource())) > 1 || apis.Aggregates(gvr.GroupVersion()) {
+// joinPace counts the reflector until leave is called.
+func joinPace(r *reflector) pace {
+	gvr, apis, class := r.typ.Resource.GVR, r.member.Link.State().APIs, inAPIServer
+	if r.polled || len(apis.Versions(gvr.GroupResource())) > 1 || apis.Aggregates(gvr.GroupVersion()) {
 		class = beyondAPIServer
 	}
-	p := pace{&f.member.paced[class], &f.typ.cache.paced[class]}
+	p := pace{&r.member.paced[class], &r.typ.cache.paced[class]}
 	p.inMember.Add(1)
 	p.inFleet.Add(1)
 	return p

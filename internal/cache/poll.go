@@ -11,39 +11,40 @@ import (
 
 // hasVersions reports whether a list without a resource version is malformed. Some aggregated APIs,
 // such as Antrea's statistics, never have one.
-func (f *feed) hasVersions() bool {
-	return f.versioned.Load() || scheme.Scheme.IsGroupRegistered(f.typ.Resource.GVR.Group)
+func (s *clusterSync) hasVersions() bool {
+	return s.versioned.Load() || scheme.Scheme.IsGroupRegistered(s.typ.Resource.GVR.Group)
 }
 
 // poll follows a type that has no version to watch from, by listing it again and again.
-func (f *feed) poll(ctx context.Context) error {
-	pace := f.joinPace()
+func (r *reflector) poll(ctx context.Context) error {
+	pace := joinPace(r)
 	defer pace.leave()
 	for {
-		f.following()
-		f.doubt(nil)
+		r.markSynced()
+		r.markOverdue(nil)
 		pause := pace.interval()
-		if f.room.lacking() {
-			pause = max(pause, time.Until(f.room.notUntil))
+		if r.overflow.any() {
+			pause = max(pause, time.Until(r.overflow.nextList))
 		}
 		if !sleep(ctx, pause) {
 			return ctx.Err()
 		}
 
-		began, named := f.writeCount(), make(chan struct{})
+		writes, marked := r.owner.writeCount(), make(chan struct{})
 		overdue := time.AfterFunc(listInterval, func() {
-			defer close(named)
-			f.doubt(errListOverdue)
+			defer close(marked)
+			r.markOverdue(errListOverdue)
 		})
-		version, err := f.list(ctx)
-		if !overdue.Stop() {
-			<-named
+		version, err := r.list(ctx)
+		inTime := overdue.Stop()
+		if !inTime {
+			<-marked
 		}
 		if err == nil && version != "" {
 			return errors.New("the type has gained resource versions")
 		}
 		if err == nil {
-			err = f.settleOwed(ctx, began)
+			err = r.resolvePendingWrites(ctx, writes)
 		}
 		if err != nil {
 			return fmt.Errorf("list: %w", err)

@@ -32,17 +32,17 @@ func (t *Type) RefusedClusters(namespace string) RefusedClusters {
 	defer t.mu.Unlock()
 	clusters := t.hidden[namespace]
 	var refusing, flipped []*store.Cluster
-	visit := func(f *follower) {
-		cluster := f.member.Cluster
-		if f.refusesLocked(namespace) && (clusters[cluster].hidden || t.Holds(cluster, namespace)) {
+	visit := func(s *clusterSync) {
+		cluster := s.member.Cluster
+		if s.refusesLocked(namespace) && (clusters[cluster].hidden || t.Holds(cluster, namespace)) {
 			refusing = append(refusing, cluster)
 		}
 	}
-	for f := range t.unsure {
-		visit(f)
+	for s := range t.incomplete {
+		visit(s)
 	}
-	for _, f := range t.leaving {
-		visit(f) // its objects stay hidden while they are being deleted
+	for _, s := range t.leaving {
+		visit(s) // its objects stay hidden while they are being deleted
 	}
 	for _, cluster := range refusing {
 		if !clusters[cluster].hidden {
@@ -70,13 +70,12 @@ func (t *Type) RefusedClusters(namespace string) RefusedClusters {
 
 // refusesLocked reports whether the member has refused a namespace since it was last listed. A
 // refusal of the whole cluster counts for each namespace that has not been listed by itself since.
-func (f *follower) refusesLocked(namespace string) bool {
-	if len(f.refusals) == 0 {
+func (s *clusterSync) refusesLocked(namespace string) bool {
+	if len(s.refusals) == 0 {
 		return false
 	}
-	return slices.ContainsFunc(f.namespacesLocked(namespace), func(namespace string) bool {
-		own, started := f.feeds[namespace]
-		return f.refusals[namespace] || f.refusals[""] && (!started || !own.HasData())
+	return slices.ContainsFunc(s.namespacesLocked(namespace), func(namespace string) bool {
+		return s.refusals[namespace] || s.refusals[""] && !s.listedLocked(namespace)
 	})
 }
 

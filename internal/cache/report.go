@@ -49,10 +49,10 @@ func (c *Cache) Report() fleet.Report {
 func (t *Type) worstStatus(m *Member) (status Status, wanted bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	f := t.followers[m]
-	if f == nil {
+	s := t.syncs[m]
+	if s == nil {
 		return status, false
 	}
-	want := t.wantLocked(m.Name)
-	return f.worstStatusLocked(want.feeds()), !want.empty()
+	want := t.wantedLocked(m.Name)
+	return s.statusLocked(want.list()), !want.empty()
 }

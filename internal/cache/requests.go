@@ -2,69 +2,57 @@ package cache
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"net/url"
 	"strconv"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
-const (
-	// maxLists bounds one type's lists under way, since each holds buffers.
-	maxLists = 16
-	// A list that brings less than this in a second gives its slot to the next and goes on
-	// without, so that slow members keep no others waiting.
-	slotBytesPerSecond = 128 << 10
-	// stallTimeout ends a request that brings nothing for this long.
-	stallTimeout = time.Minute
-
-	metadataAccept = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io,application/json"
-)
+// stallTimeout ends a request that brings nothing for this long.
+const stallTimeout = time.Minute
 
 var errStalled = errors.New("the member sent nothing for a minute")
 
-// slot is a list's turn.
-type slot struct {
-	release func()
-	bytes   atomic.Int64
+// request returns a list or watch of a type as the gateway. It asks for a table with whole
+// objects, so that one stream brings both the objects and their cells.
+func (t *Type) request(verb, namespace string, query url.Values) member.Request {
+	if !t.Resource.Namespaced {
+		namespace = ""
+	}
+	query.Set("includeObject", string(metav1.IncludeObject))
+	return member.Request{AsGateway: true, Verb: verb, Resource: t.Resource.GVR, Namespace: namespace, Query: query, Accept: object.TableAccept}
 }
 
-func (f *feed) takeSlot(ctx context.Context) (*slot, error) {
-	select {
-	case f.typ.lists <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
+// smallestList returns a list of one object's metadata. It names no version, so that the member
+// cannot answer from a watch cache that has fallen behind.
+func (t *Type) smallestList(namespace string) member.Request {
+	request := t.request("list", namespace, url.Values{})
+	request.Query, request.Accept = url.Values{"limit": {"1"}}, "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io,application/json"
+	return request
+}
+
+// open sends the reflector's own list or watch, and notes the reply's warnings.
+func (r *reflector) open(ctx context.Context, verb string, query url.Values) (io.ReadCloser, error) {
+	resp, err := r.conn.Open(ctx, r.typ.request(verb, r.namespace, query))
+	if err != nil {
+		return nil, err
 	}
-	s, done := &slot{}, make(chan struct{})
-	var pace sync.WaitGroup
-	pace.Go(func() {
-		defer func() { <-f.typ.lists }()
-		tick := time.NewTicker(time.Second)
-		defer tick.Stop()
-		for {
-			select {
-			case <-done:
-				return
-			case <-tick.C:
-				if s.bytes.Swap(0) < slotBytesPerSecond {
-					return
-				}
-			}
-		}
+	r.warnings = member.AppendWarnings(r.warnings, resp.Header)
+	return resp.Body, nil
+}
+
+func (r *reflector) openWatch(ctx context.Context, version string, timeout time.Duration) (io.ReadCloser, error) {
+	return r.open(ctx, "watch", url.Values{
+		"resourceVersion": {version}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(timeout.Seconds()))},
 	})
-	s.release = func() {
-		close(done)
-		pace.Wait()
-	}
-	return s, nil
 }
 
 // readerFunc lets a function observe each read of a body.
@@ -72,57 +60,62 @@ type readerFunc func([]byte) (int, error)
 
 func (r readerFunc) Read(p []byte) (int, error) { return r(p) }
 
-func (f *feed) page(ctx context.Context, query url.Values, s *slot, each func(*object.Object, error) error) (metav1.ListMeta, error) {
+// readPage calls each for every object in one page of the list.
+func (r *reflector) readPage(ctx context.Context, query url.Values, slot *listSlot, each func(*object.Object, error) error) (metav1.ListMeta, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
 	defer stall.Stop()
-	query.Set("includeObject", string(metav1.IncludeObject))
-	body, err := f.getObjects(ctx, query)
+	body, err := r.open(ctx, "list", query)
 	if err != nil {
 		return metav1.ListMeta{}, err
 	}
 	defer func() { _ = body.Close() }()
-	return f.decoder.ReadList(readerFunc(func(p []byte) (int, error) {
+	return r.decoder.ReadList(readerFunc(func(p []byte) (int, error) {
 		n, err := body.Read(p)
 		stall.Reset(stallTimeout)
-		s.bytes.Add(int64(n))
-		f.progress.Store(time.Now().UnixNano())
+		slot.bytes.Add(int64(n))
+		r.owner.progress.Store(time.Now().UnixNano())
 		return n, err
 	}), each)
 }
 
-func (f *feed) openWatch(ctx context.Context, version string, timeout time.Duration) (io.ReadCloser, error) {
-	return f.getObjects(ctx, url.Values{
-		"watch": {"true"}, "resourceVersion": {version}, "allowWatchBookmarks": {"true"},
-		"timeoutSeconds": {strconv.Itoa(int(timeout.Seconds()))}, "includeObject": {string(metav1.IncludeObject)},
-	})
-}
-
-// getObjects sends the feed's list or watch, and notes the reply's warnings.
-func (f *feed) getObjects(ctx context.Context, query url.Values) (io.ReadCloser, error) {
-	resp, err := f.conn.Own(member.NewGet(ctx, f.typ.Resource.Path(f.namespace), query, object.TableAccept))
+// fetch returns an object, or nil if there is none, and the member's version at that instant. It
+// lists by name, because the credential may lack the right to get.
+func (r *reflector) fetch(ctx context.Context, n objectName) (current *object.Object, version string, err error) {
+	byName := url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", n.name).String()}}
+	resp, err := r.conn.Open(ctx, r.typ.request("list", n.namespace, byName))
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	if err := member.Failure(resp); err != nil {
-		_ = resp.Body.Close()
-		return nil, err
-	}
-	f.warnings = withWarnings(f.warnings, resp.Header)
-	return resp.Body, nil
+	defer func() { _ = resp.Body.Close() }()
+	decoder := r.newDecoder(ctx)
+	meta, err := decoder.ReadList(resp.Body, func(draft *object.Object, err error) error {
+		if err == nil && draft.Key() == object.NewKey(n.namespace, n.name, r.member.Name) {
+			current = new(decoder.Pack())
+		}
+		return err
+	})
+	return current, meta.ResourceVersion, err
 }
 
 // currentVersion returns the version at which the member would list now.
-func (f *feed) currentVersion(ctx context.Context) (string, error) {
+func (r *reflector) currentVersion(ctx context.Context) (string, error) {
 	var list struct{ Metadata metav1.ListMeta }
-	err := f.getJSON(ctx, f.typ.Resource.Path(f.namespace), url.Values{"limit": {"1"}}, metadataAccept, &list)
+	err := r.readJSON(ctx, r.typ.smallestList(r.namespace), &list)
 	return list.Metadata.ResourceVersion, err
 }
 
-// datePaths reads the paths of the type's date columns from its CRD. Without the right to, there
-// are none, and a column whose path is not otherwise known keeps the member's text.
-func (f *feed) datePaths(ctx context.Context) map[string]string {
+func (r *reflector) newDecoder(ctx context.Context) *object.Decoder {
+	return &object.Decoder{
+		Type: r.typ.objects, Cluster: r.member.Name, MaxBytes: r.typ.cache.opts.MaxObjectBytes,
+		DatePaths: func() map[string]string { return r.datePaths(ctx) },
+	}
+}
+
+// datePaths reads the paths of the type's date columns from its CRD. It returns none if the CRD
+// cannot be read. A column whose path is not otherwise known then keeps the member's text.
+func (r *reflector) datePaths(ctx context.Context) map[string]string {
 	var crd struct {
 		Spec struct {
 			Versions []struct {
@@ -131,8 +124,9 @@ func (f *feed) datePaths(ctx context.Context) map[string]string {
 			}
 		}
 	}
-	gvr, paths := f.typ.Resource.GVR, map[string]string{}
-	if f.getJSON(ctx, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/"+gvr.GroupResource().String(), nil, "application/json", &crd) != nil {
+	gvr, paths := r.typ.Resource.GVR, map[string]string{}
+	crds := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+	if err := r.readJSON(ctx, member.Request{AsGateway: true, Resource: crds, Name: gvr.GroupResource().String()}, &crd); err != nil {
 		return nil
 	}
 	for _, version := range crd.Spec.Versions {
@@ -145,17 +139,8 @@ func (f *feed) datePaths(ctx context.Context) map[string]string {
 	return paths
 }
 
-func (f *feed) getJSON(ctx context.Context, path string, query url.Values, accept string, into any) error {
+func (r *reflector) readJSON(ctx context.Context, request member.Request, into any) error {
 	ctx, cancel := context.WithTimeout(ctx, stallTimeout)
 	defer cancel()
-	body, err := f.get(ctx, path, query, accept)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = body.Close() }()
-	return json.NewDecoder(io.LimitReader(body, int64(f.typ.cache.opts.MaxObjectBytes))).Decode(into)
-}
-
-func (f *feed) get(ctx context.Context, path string, query url.Values, accept string) (io.ReadCloser, error) {
-	return f.conn.OwnBody(member.NewGet(ctx, path, query, accept))
+	return r.conn.ReadJSON(ctx, request, int64(r.typ.cache.opts.MaxObjectBytes), into)
 }

@@ -25,7 +25,7 @@ type Status struct {
 	OverLimit bool
 }
 
-// HasData reports whether a list has been stored, true or last known.
+// HasData reports whether the store may hold a list of the cluster, be it current or the last known.
 func (s Status) HasData() bool { return s.State != fleet.Syncing && s.State != fleet.Unsynced }
 
 // Gap is a cluster whose objects are missing from an answer, or may be out of date.
@@ -35,34 +35,28 @@ type Gap struct {
 }
 
 // namespacesLocked resolves WarmNamespaces, and returns any other namespace by itself.
-func (f *follower) namespacesLocked(namespace string) []string {
+func (s *clusterSync) namespacesLocked(namespace string) []string {
 	if namespace == WarmNamespaces {
-		return f.typ.warm[f.member.Name].feeds()
+		return s.typ.warm[s.member.Name].list()
 	}
 	return []string{namespace}
 }
 
-// statusLocked returns the follower's state in one namespace, or in all for "".
-func (f *follower) statusLocked(namespace string) Status {
-	return f.worstStatusLocked(f.namespacesLocked(namespace))
-}
-
-// worstStatusLocked returns the state over some namespaces, with their pending writes.
-func (f *follower) worstStatusLocked(namespaces []string) Status {
-	status := f.listStatusLocked(namespaces)
-	since, behind := f.behindLocked(namespaces)
-	status.Behind = behind
-	if behind && status.State.Complete() {
-		status.State, status.Message, status.Since = fleet.Syncing, "a write has yet to arrive", since
+// statusLocked returns the status that readers of some namespaces see.
+func (s *clusterSync) statusLocked(namespaces []string) Status {
+	status, written := s.listStatusLocked(namespaces), s.pending.last(namespaces)
+	status.Behind = !written.IsZero()
+	if status.Behind && status.State.Complete() {
+		status.State, status.Message, status.Since = fleet.Syncing, "a write has yet to arrive", written
 	}
 	return status
 }
 
-// listStatusLocked returns the state of the first namespace that is not complete, or else of the last.
-func (f *follower) listStatusLocked(namespaces []string) Status {
+// listStatusLocked is statusLocked without pending writes. The first namespace that is not complete decides.
+func (s *clusterSync) listStatusLocked(namespaces []string) Status {
 	status := Status{State: fleet.Absent}
 	for _, namespace := range namespaces {
-		status = f.feedStatusLocked(namespace)
+		status = s.namespaceStatusLocked(namespace)
 		if !status.State.Complete() {
 			break
 		}
@@ -70,43 +64,60 @@ func (f *follower) listStatusLocked(namespaces []string) Status {
 	return status
 }
 
-func (f *follower) feedStatusLocked(namespace string) Status {
-	t := f.typ
-	want := t.wantLocked(f.member.Name)
+// namespaceStatusLocked combines the status of a namespace's reflector with the member's health.
+func (s *clusterSync) namespaceStatusLocked(namespace string) Status {
+	t := s.typ
+	want := t.wantedLocked(s.member.Name)
 	if !want.covers(namespace) {
-		return Status{State: fleet.Unsynced, Message: "not cached in this cluster", Since: f.scopedAt}
+		return Status{State: fleet.Unsynced, Message: "not cached in this cluster", Since: s.wantedAt}
 	}
-	status, known := f.unserved, f.unserved.State != ""
-	if !known {
-		// A namespace has its own feed only where there is no cluster-wide one.
-		since, feed := f.scopedAt, ""
-		if a := t.asked[namespace]; !want.all || f.narrow && (a != nil || slices.Contains(want.namespaces, namespace)) {
-			if feed = namespace; a != nil && a.first.After(since) {
-				since = a.first
-			}
+	// A namespace has a reflector of its own only where there is no cluster-wide one.
+	reflected, since := "", s.wantedAt
+	if !want.all || s.byNamespace && t.namesLocked(s.member.Name, namespace) {
+		reflected = namespace
+		if demand := t.demanded[namespace]; demand != nil {
+			since = latest(since, demand.first)
 		}
-		if status, known = f.feeds[feed]; !known {
-			status = Status{State: fleet.Syncing, Since: since}
-		}
+	}
+	status, known := s.statuses[reflected]
+	if s.unserved.State != "" {
+		status = s.unserved
+	} else if !known {
+		status = Status{State: fleet.Syncing, Since: since}
 	}
 	// A member whose storage is frozen keeps its watches open, so only its health tells.
-	if health := f.health; health.Down() {
+	if s.health.Down() {
 		switch status.State {
 		case fleet.Syncing, fleet.Unsynced:
-			return Status{State: fleet.Unsynced, Message: health.Message, Since: status.Since}
+			return Status{State: fleet.Unsynced, Message: s.health.Message, Since: status.Since}
 		case fleet.Synced, fleet.Partial:
-			return Status{State: fleet.Stale, Message: health.Message, Since: health.Since}
+			return Status{State: fleet.Stale, Message: s.health.Message, Since: s.health.Since}
 		}
 	}
 	return status
+}
+
+// listedLocked reports whether the reflectors of exactly that namespace have stored a list or been refused.
+func (s *clusterSync) listedLocked(namespace string) bool {
+	status, known := s.statuses[namespace]
+	return known && status.HasData()
+}
+
+// setStatusLocked records a reflector's status, and fills in Since.
+func (s *clusterSync) setStatusLocked(namespace string, status Status) {
+	status.Since = time.Now()
+	if old := s.statuses[namespace]; old.State == status.State {
+		status.Since = old.Since
+	}
+	s.statuses[namespace] = status
 }
 
 // Status returns one cluster's state in a namespace, or in all for "".
 func (t *Type) Status(m *Member, namespace string) Status {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if f := t.followers[m]; f != nil {
-		return f.statusLocked(namespace)
+	if s := t.syncs[m]; s != nil {
+		return s.statusLocked(s.namespacesLocked(namespace))
 	}
 	return Status{State: fleet.Unsynced, Message: "the cluster was removed", Since: time.Now()}
 }
@@ -117,18 +128,13 @@ func (t *Type) Gaps(selects func(*store.Cluster) bool, namespace string) ([]Gap,
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var gaps []Gap
-	for f := range t.unsure {
-		if status := f.statusLocked(namespace); !status.State.Complete() && selects(f.member.Cluster) {
-			gaps = append(gaps, Gap{f.member.Cluster, status})
+	for s := range t.incomplete {
+		if status := s.statusLocked(s.namespacesLocked(namespace)); !status.State.Complete() && selects(s.member.Cluster) {
+			gaps = append(gaps, Gap{s.member.Cluster, status})
 		}
 	}
 	slices.SortFunc(gaps, func(a, b Gap) int { return strings.Compare(a.Cluster.Name, b.Cluster.Name) })
 	return gaps, t.changed
-}
-
-// Await gives the selected clusters their first wait, and then returns the gaps.
-func (t *Type) Await(ctx context.Context, selects func(*store.Cluster) bool, namespace string) []Gap {
-	return t.AwaitSync(ctx, time.Now().Add(time.Hour), selects, namespace)
 }
 
 // AwaitSync waits for the selected clusters' first lists and pending writes, and returns the gaps
@@ -167,17 +173,16 @@ func (t *Type) waitUntil(deadline time.Time, selects func(*store.Cluster) bool, 
 	defer t.mu.Unlock()
 	var began, arriving, written time.Time
 	listedAt, listed := time.Now(), false
-	for m, f := range t.followers {
+	for m, s := range t.syncs {
 		if !selects(m.Cluster) {
 			continue
 		}
-		namespaces := f.namespacesLocked(namespace)
-		since, _ := f.behindLocked(namespaces)
-		written = latest(written, since)
-		switch status := f.listStatusLocked(namespaces); status.State {
+		namespaces := s.namespacesLocked(namespace)
+		written = latest(written, s.pending.last(namespaces))
+		switch status := s.listStatusLocked(namespaces); status.State {
 		case fleet.Syncing:
 			began = latest(began, status.Since)
-			arriving = latest(arriving, earliest(time.Unix(0, f.progress.Load()), status.Since.Add(longestWait)))
+			arriving = latest(arriving, earliest(time.Unix(0, s.progress.Load()), status.Since.Add(longestWait)))
 		case fleet.Synced, fleet.Partial, fleet.Stale:
 			listedAt, listed = earliest(listedAt, status.Since), true
 		}

@@ -13,55 +13,56 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
-// maxAskedNamespaces bounds the namespaces that are cached one by one for a type. Past it, a
-// cluster that refuses a cluster-wide list is reported as a gap in further namespaces.
-const maxAskedNamespaces = 512
+// maxDemandedNamespaces bounds the namespaces that are cached one by one for a type. In further
+// namespaces, a cluster that refuses a cluster-wide list is a gap.
+const maxDemandedNamespaces = 512
 
-// Type is one cached resource type: its store, and a follower for each member.
+// Type is one cached resource type. Its methods are safe for concurrent use.
 type Type struct {
 	Resource member.Resource
-	Store    *store.Store
+	// Store holds the objects of all clusters. Only the cache may change it.
+	Store *store.Store
 
-	cache   *Cache
-	objects *object.Type
-	lists   chan struct{} // slots for lists under way
-	warned  atomic.Bool   // warnings is not empty
+	cache     *Cache
+	objects   *object.Type
+	listSlots chan struct{}
+	warned    atomic.Bool // warnings is not empty
 
-	mu        sync.Mutex // guards the fields below and the followers' shared state; never held across I/O
-	followers map[*Member]*follower
-	unsure    map[*follower]struct{} // followers that are not complete in all namespaces
-	leaving   map[string]*follower   // followers of removed members that still delete their objects
-	warnings  map[*follower][]string
-	running   int
-	changed   chan struct{}
-	closed    bool
+	mu         sync.Mutex // guards the fields below, and those of clusterSync and reflector that say so
+	syncs      map[*Member]*clusterSync
+	incomplete map[*clusterSync]struct{} // those that are a gap in some namespace
+	leaving    map[string]*clusterSync   // those of removed members, by name, until their objects are deleted
+	running    int                       // counts both syncs and leaving
+	warnings   map[*clusterSync][]string
+	changed    chan struct{} // closed when a Status may have changed
+	closed     bool
 
 	hidden        map[string]map[*store.Cluster]visibility // by namespace; an inner map is replaced, never changed
 	hiddenChanged chan struct{}
 
 	leases      int
 	lastUsed    time.Time
-	demandSince int64 // when readers began to keep the type cached; zero while they do not
-	asked       map[string]*ask
+	demandSince int64 // the version at which readers began to keep the type cached, or zero while they do not
+	demanded    map[string]*namespaceDemand
 
-	warm        map[string]scope // by cluster; replaced, never changed
+	warm        map[string]namespaceSet // what registries keep, by cluster; replaced, never changed
 	warmChanges int
-	warmSince   int64 // when warm last changed for a cluster that was there before
+	warmSince   int64 // see Coverage.Since
 }
 
-// ask is readers' interest in one namespace.
-type ask struct {
+// namespaceDemand records that readers have demanded for one namespace.
+type namespaceDemand struct {
 	leases      int
 	first, last time.Time
-	since       int64
+	since       int64 // the version at which some cluster began to cache it by itself, or zero
 }
 
 func newType(c *Cache, r member.Resource) *Type {
 	return &Type{
 		Resource: r, Store: store.New(c.clock, c.budget), cache: c,
-		objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind)), lists: make(chan struct{}, maxLists),
-		followers: map[*Member]*follower{}, unsure: map[*follower]struct{}{}, leaving: map[string]*follower{},
-		changed: make(chan struct{}), asked: map[string]*ask{}, warnings: map[*follower][]string{},
+		objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind)), listSlots: make(chan struct{}, maxLists),
+		syncs: map[*Member]*clusterSync{}, incomplete: map[*clusterSync]struct{}{}, leaving: map[string]*clusterSync{},
+		changed: make(chan struct{}), demanded: map[string]*namespaceDemand{}, warnings: map[*clusterSync][]string{},
 		hidden: map[string]map[*store.Cluster]visibility{}, hiddenChanged: make(chan struct{}),
 	}
 }
@@ -69,14 +70,15 @@ func newType(c *Cache, r member.Resource) *Type {
 // Lease keeps a type cached for one reader.
 type Lease struct {
 	*Type
-	// Since is when the objects that the lease asks for began to be kept. The store's history from
-	// before may show them as deleted, so no earlier version may be resumed.
+	// Since is the version at which the lease's objects began to be cached. Earlier changes in the
+	// store may show them as deleted, so no page or watch may go on from an earlier version.
 	Since int64
 
-	ask *ask
+	demand *namespaceDemand
 }
 
-func (t *Type) demand(namespace string) (Lease, bool) {
+// lease returns a new lease, or false if the type is closed.
+func (t *Type) lease(namespace string) (Lease, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
@@ -84,28 +86,28 @@ func (t *Type) demand(namespace string) (Lease, bool) {
 	}
 	now := time.Now()
 	t.leases++
-	lease := Lease{Type: t, ask: t.asked[namespace]}
 	if t.demandSince == 0 {
 		t.demandSince = t.cache.clock.Tick()
-		for _, f := range t.followers {
-			f.rescopedLocked(now)
+		for _, s := range t.syncs {
+			s.wantedChangedLocked(now)
 		}
 	}
-	if lease.ask == nil && namespace != "" && len(t.asked) < maxAskedNamespaces {
-		lease.ask = &ask{first: now}
-		t.asked[namespace] = lease.ask
-		for f := range t.unsure {
-			if f.narrow {
-				lease.ask.since = t.cache.clock.Tick()
-				signal(f.wake)
+	demand := t.demanded[namespace]
+	if demand == nil && namespace != "" && len(t.demanded) < maxDemandedNamespaces {
+		demand = &namespaceDemand{first: now}
+		t.demanded[namespace] = demand
+		for s := range t.incomplete {
+			if s.byNamespace {
+				demand.since = t.cache.clock.Tick()
+				signal(s.wake)
 			}
 		}
 	}
-	if lease.Since = t.demandSince; lease.ask != nil {
-		lease.ask.leases++
-		lease.Since = max(lease.Since, lease.ask.since)
+	if demand == nil {
+		return Lease{Type: t, Since: t.demandSince}, true
 	}
-	return lease, true
+	demand.leases++
+	return Lease{Type: t, Since: max(t.demandSince, demand.since), demand: demand}, true
 }
 
 // Touch counts as a read of the type, without asking for anything new to be cached.
@@ -121,9 +123,9 @@ func (l Lease) Release() {
 	defer l.mu.Unlock()
 	l.leases--
 	l.lastUsed = time.Now()
-	if l.ask != nil {
-		l.ask.leases--
-		l.ask.last = l.lastUsed
+	if l.demand != nil {
+		l.demand.leases--
+		l.demand.last = l.lastUsed
 	}
 }
 
@@ -132,17 +134,17 @@ func (l Lease) Release() {
 func (t *Type) expire(cutoff time.Time) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	asked := len(t.asked)
-	maps.DeleteFunc(t.asked, func(_ string, a *ask) bool { return a.leases == 0 && a.last.Before(cutoff) })
+	demanded := len(t.demanded)
+	maps.DeleteFunc(t.demanded, func(_ string, d *namespaceDemand) bool { return d.leases == 0 && d.last.Before(cutoff) })
 	idle := t.leases == 0 && t.demandSince != 0 && t.lastUsed.Before(cutoff)
 	if idle {
 		t.demandSince = 0
 	}
 	t.closed = t.leases == 0 && t.demandSince == 0 && t.warm == nil
-	if t.closed || idle || asked != len(t.asked) {
-		for _, f := range t.followers {
-			t.noteLocked(f)
-			signal(f.wake)
+	if t.closed || idle || demanded != len(t.demanded) {
+		for _, s := range t.syncs {
+			t.statusChangedLocked(s)
+			signal(s.wake)
 		}
 	}
 	if t.closed && t.running == 0 {
@@ -151,63 +153,69 @@ func (t *Type) expire(cutoff time.Time) bool {
 	return t.closed
 }
 
-// follow makes the followers match the members, and returns the new ones for the caller to run.
-func (t *Type) follow(members []*Member) (added []*follower) {
+// setMembers gives each member a clusterSync, and returns the new ones for the caller to run.
+func (t *Type) setMembers(members []*Member) (added []*clusterSync) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	present := make(map[*Member]bool, len(members))
 	for _, m := range members {
 		present[m] = true
 	}
-	for m, f := range t.followers {
+	for m, s := range t.syncs {
 		if !present[m] {
-			delete(t.followers, m)
-			delete(t.unsure, f)
-			t.leaving[m.Name], f.removed = f, true
-			t.setWarningsLocked(f, nil)
-			signal(f.wake)
+			delete(t.syncs, m)
+			delete(t.incomplete, s)
+			t.leaving[m.Name], s.removed = s, true
+			t.setWarningsLocked(s, nil)
+			signal(s.wake)
 		}
 	}
 	for _, m := range members {
-		if t.followers[m] == nil {
-			f := newFollower(t, m, t.leaving[m.Name])
-			t.followers[m], added = f, append(added, f)
+		if t.syncs[m] == nil {
+			s := newClusterSync(t, m, t.leaving[m.Name])
+			t.syncs[m], added = s, append(added, s)
 			t.running++
-			t.noteLocked(f)
+			t.statusChangedLocked(s)
 		}
 	}
 	t.broadcastLocked()
 	return added
 }
 
-// left is a follower's last call.
-func (t *Type) left(f *follower) {
+// syncEnded closes the store once the last clusterSync of a closed type has ended.
+func (t *Type) syncEnded(s *clusterSync) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.leaving[f.member.Name] == f {
-		delete(t.leaving, f.member.Name)
+	if t.leaving[s.member.Name] == s {
+		delete(t.leaving, s.member.Name)
 	}
-	if t.running--; t.closed && t.running == 0 {
+	t.running--
+	if t.closed && t.running == 0 {
 		t.Store.Close()
 	}
 }
 
-// wantLocked returns the namespaces of a cluster that should be cached.
-func (t *Type) wantLocked(cluster string) scope {
+// wantedLocked returns the namespaces of a cluster that should be cached.
+func (t *Type) wantedLocked(cluster string) namespaceSet {
 	want := t.warm[cluster]
 	want.all = want.all || t.demandSince != 0
 	return want
 }
 
-// noteLocked records that a follower's state may have changed.
-func (t *Type) noteLocked(f *follower) {
-	if f.removed {
+// namesLocked reports whether a reader or a registry asks for a cluster's namespace by name.
+func (t *Type) namesLocked(cluster, namespace string) bool {
+	return t.demanded[namespace] != nil || slices.Contains(t.warm[cluster].names, namespace)
+}
+
+// statusChangedLocked must follow each change that may alter a cluster's Status.
+func (t *Type) statusChangedLocked(s *clusterSync) {
+	if s.removed {
 		return
 	}
-	if f.statusLocked("").State.Complete() {
-		delete(t.unsure, f)
+	if s.statusLocked([]string{""}).State.Complete() {
+		delete(t.incomplete, s)
 	} else {
-		t.unsure[f] = struct{}{}
+		t.incomplete[s] = struct{}{}
 	}
 	t.broadcastLocked()
 }
@@ -222,9 +230,9 @@ func (t *Type) Columns(selects func(*store.Cluster) bool) []*object.Columns {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	first := map[*object.Columns]string{} // the least cluster name, for an order that is the same on every page
-	for m, f := range t.followers {
-		if name, seen := first[f.columns]; f.columns != nil && (!seen || m.Name < name) && selects(m.Cluster) {
-			first[f.columns] = m.Name
+	for m, s := range t.syncs {
+		if name, seen := first[s.columns]; s.columns != nil && (!seen || m.Name < name) && selects(m.Cluster) {
+			first[s.columns] = m.Name
 		}
 	}
 	if len(first) == 0 {

@@ -14,7 +14,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// WarmNamespaces stands, in place of a namespace, for all those that registries keep of a cluster.
+// WarmNamespaces can be passed to a Type's methods in place of a namespace. In each cluster, it
+// stands for the namespaces that ResourceRegistries keep there.
 const WarmNamespaces = "*"
 
 const unservedMessage = "no cluster serves this kind in this version"
@@ -64,8 +65,9 @@ func namespaceOf(selector searchv1alpha1.ResourceSelector, r member.Resource) st
 	return ""
 }
 
+// applyRegistriesLocked works out which types, clusters and namespaces the registries keep.
 func (c *Cache) applyRegistriesLocked() {
-	warm := map[*Type]map[string]scope{}
+	warm := map[*Type]map[string]namespaceSet{}
 	for _, registry := range c.registries {
 		targets := c.targetsLocked(registry)
 		for _, selector := range registry.Spec.ResourceSelectors {
@@ -78,7 +80,7 @@ func (c *Cache) applyRegistriesLocked() {
 				continue
 			}
 			if warm[t] == nil {
-				warm[t] = map[string]scope{}
+				warm[t] = map[string]namespaceSet{}
 			}
 			for _, m := range targets {
 				warm[t][m.Name] = warm[t][m.Name].with(namespaceOf(selector, r))
@@ -102,21 +104,21 @@ func (c *Cache) targetsLocked(registry *searchv1alpha1.ResourceRegistry) []*Memb
 }
 
 // setWarm says what registries keep of this type. Nil means that none names it.
-func (t *Type) setWarm(warm map[string]scope) {
+func (t *Type) setWarm(warm map[string]namespaceSet) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if (warm == nil) == (t.warm == nil) && maps.EqualFunc(warm, t.warm, scope.equal) {
+	if (warm == nil) == (t.warm == nil) && maps.EqualFunc(warm, t.warm, namespaceSet.equal) {
 		return
 	}
 	before, now := t.warm, time.Now()
 	t.warm, t.warmChanges = warm, t.warmChanges+1
-	for m, f := range t.followers {
+	for m, s := range t.syncs {
 		if !before[m.Name].equal(warm[m.Name]) {
-			// A cluster that has brought no objects yet changes nobody's view by being added.
+			// If nothing of the cluster was cached before, its objects arrive as events, and watches can go on.
 			if !before[m.Name].empty() || t.demandSince != 0 {
 				t.warmSince = t.cache.clock.Tick()
 			}
-			f.rescopedLocked(now)
+			s.wantedChangedLocked(now)
 		}
 	}
 	t.broadcastLocked()
@@ -133,10 +135,10 @@ func (t *Type) Holds(cluster *store.Cluster, namespace string) bool {
 
 // Coverage is the part of a type that ResourceRegistries keep. It is immutable.
 type Coverage struct {
-	// Since is when the coverage last changed. Objects that left it are in the store's history as
-	// deleted, so no earlier version may be resumed.
+	// Since is the version at which the coverage last changed in a way that events cannot show, as
+	// when a namespace left it. No page or watch may go on from an earlier version.
 	Since   int64
-	warm    map[string]scope
+	warm    map[string]namespaceSet
 	changes int
 }
 
@@ -172,7 +174,8 @@ func (c *Cache) RegistryStatus(registry *searchv1alpha1.ResourceRegistry) []sear
 			var status Status
 			switch {
 			case t != nil:
-				if status = t.Status(m, namespaceOf(selector, r)); status.State == fleet.Absent && !resolved {
+				status = t.Status(m, namespaceOf(selector, r))
+				if status.State == fleet.Absent && !resolved {
 					status.Message = unservedMessage
 				}
 			case resolved && !r.Watchable():
@@ -201,11 +204,11 @@ func (c *Cache) RegistryStatus(registry *searchv1alpha1.ResourceRegistry) []sear
 func (c *Cache) Warm() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	roster := c.Members()
-	if !c.registriesKnown || !roster.Synced {
+	members := c.Members()
+	if !c.registriesKnown || !members.Synced {
 		return false
 	}
-	for _, m := range roster.Items {
+	for _, m := range members.Items {
 		// Until some member's APIs are known, the registries' kinds cannot be resolved.
 		if health := m.Link.State().Health; len(c.registries) > 0 && m.apis == nil && (health.Ready || !health.Probed && time.Since(health.Since) < FirstWait) {
 			return false
@@ -219,14 +222,15 @@ func (c *Cache) Warm() bool {
 	return true
 }
 
+// warming reports whether a first list for a registry has begun or brought data within FirstWait.
 func (t *Type) warming() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var began time.Time
-	for f := range t.unsure {
-		for _, namespace := range t.warm[f.member.Name].feeds() {
-			if status := f.statusLocked(namespace); status.State == fleet.Syncing {
-				began = latest(began, latest(status.Since, time.Unix(0, f.progress.Load())))
+	for s := range t.incomplete {
+		for _, namespace := range t.warm[s.member.Name].list() {
+			if status := s.statusLocked([]string{namespace}); status.State == fleet.Syncing {
+				began = latest(began, latest(status.Since, time.Unix(0, s.progress.Load())))
 			}
 		}
 	}

@@ -1,23 +1,34 @@
-// Package registries tells the cache which ResourceRegistries exist, and reports its progress in
-// their status.
+// Package registries tells the cache which ResourceRegistries exist, and reports the cache's
+// progress in their status. Every replica calls Controller.Run, and the leader also calls Lead.
 package registries
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
 
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
-	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 )
 
-const statusInterval = 500 * time.Millisecond
+const (
+	// statusInterval is how often each status is worked out. It bounds the writes, however busy the cache is.
+	statusInterval = 500 * time.Millisecond
+	maxRetryPause  = 10 * time.Second
+	writeTimeout   = 30 * time.Second
+)
 
 // Cache keeps the types that registries select.
 type Cache interface {
@@ -40,100 +51,120 @@ type Options struct {
 	Cache      Cache
 
 	// ClustersKnown reports whether the fleet's clusters have been read. No status is written
-	// before that, as no clusters would pass for all synced. Nil means that they have.
+	// before that, because a fleet without clusters would count as synced. Nil means that they have.
 	ClustersKnown func() bool
 }
 
 // Controller stands between the ResourceRegistries and the cache.
 type Controller struct {
-	opts      Options
-	reporting *reconcile.Loop
-
-	mu      sync.Mutex                                  // guards applied
-	applied map[string]*searchv1alpha1.ResourceRegistry // what the cache was last given, by name
+	opts Options
+	// applied is what the cache was last given, by name.
+	applied atomic.Pointer[map[string]*searchv1alpha1.ResourceRegistry]
 }
 
-// New returns a Controller. The leader among replicas calls both Run and Lead.
+// New returns a Controller, and starts nothing.
 func New(opts Options) *Controller {
-	return &Controller{opts: opts, reporting: reconcile.NewLoop("registry status")}
+	c := &Controller{opts: opts}
+	c.applied.Store(&map[string]*searchv1alpha1.ResourceRegistry{})
+	return c
 }
 
 // Run gives the cache the registries, even if there are none, once the informer has synced and
-// then after each change, until ctx ends. It writes nothing, and every replica runs it.
+// then after each change, until ctx ends. It writes nothing.
 func (c *Controller) Run(ctx context.Context) error {
-	if !reconcile.WaitForSync(ctx, c.opts.Registries) {
+	select {
+	case <-c.opts.Registries.HasSyncedChecker().Done():
+	case <-ctx.Done():
 		return nil
 	}
-	loop := reconcile.NewLoop("registries")
-	stop, err := reconcile.OnChange(c.opts.Registries, specChanged, loop.Wake)
-	if err != nil {
-		return err
-	}
-	defer stop()
-	loop.Run(ctx, func(context.Context) error {
-		c.apply()
-		return nil
+	// The cache takes all registries at once, so the queue has one key.
+	queue := workqueue.NewTyped[struct{}]()
+	defer queue.ShutDown()
+	defer context.AfterFunc(ctx, queue.ShutDown)()
+	enqueue := func(any) { queue.Add(struct{}{}) }
+	registration, err := c.opts.Registries.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: enqueue, DeleteFunc: enqueue,
+		UpdateFunc: func(old, now any) {
+			if specChanged(old.(*searchv1alpha1.ResourceRegistry), now.(*searchv1alpha1.ResourceRegistry)) {
+				enqueue(now)
+			}
+		},
 	})
-	return nil
-}
-
-// Lead writes the registries' status until ctx ends. One replica at a time runs it, beside Run.
-func (c *Controller) Lead(ctx context.Context) error {
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	wg.Go(func() { c.reporting.Run(ctx, c.report) })
-
-	// Asking on a timer bounds the writes, however busy the cache is.
-	ticker := time.NewTicker(statusInterval)
-	defer ticker.Stop()
+	if err != nil {
+		return fmt.Errorf("follow the ResourceRegistries: %w", err)
+	}
+	defer func() { _ = c.opts.Registries.RemoveEventHandler(registration) }()
+	enqueue(nil)
 	for {
-		select {
-		case <-ctx.Done():
+		key, shutDown := queue.Get()
+		if shutDown {
 			return nil
-		case <-ticker.C:
-			c.reporting.Wake()
 		}
+		c.apply()
+		queue.Done(key)
 	}
 }
 
 func (c *Controller) apply() {
-	all := reconcile.List[*searchv1alpha1.ResourceRegistry](c.opts.Registries)
-	slices.SortFunc(all, func(a, b *searchv1alpha1.ResourceRegistry) int { return strings.Compare(a.Name, b.Name) })
-	applied := make(map[string]*searchv1alpha1.ResourceRegistry, len(all))
-	for _, r := range all {
+	applied := map[string]*searchv1alpha1.ResourceRegistry{}
+	for _, item := range c.opts.Registries.GetStore().List() {
+		r := item.(*searchv1alpha1.ResourceRegistry)
 		applied[r.Name] = r
 	}
-	c.opts.Cache.SetRegistries(all)
-
-	c.mu.Lock()
-	c.applied = applied
-	c.mu.Unlock()
-	c.reporting.Wake()
+	c.opts.Cache.SetRegistries(slices.SortedFunc(maps.Values(applied), func(a, b *searchv1alpha1.ResourceRegistry) int { return strings.Compare(a.Name, b.Name) }))
+	c.applied.Store(&applied)
 }
 
-func (c *Controller) report(ctx context.Context) error {
-	if c.opts.ClustersKnown != nil && !c.opts.ClustersKnown() {
+// Lead writes the registries' status until ctx ends. One replica at a time runs it, beside Run.
+func (c *Controller) Lead(ctx context.Context) error {
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](statusInterval, maxRetryPause))
+	var ticking sync.WaitGroup
+	defer ticking.Wait()
+	ticking.Go(func() {
+		defer queue.ShutDown()
+		wait.UntilWithContext(ctx, func(context.Context) {
+			for name := range *c.applied.Load() {
+				if queue.NumRequeues(name) == 0 { // one that has failed waits for its back-off
+					queue.Add(name)
+				}
+			}
+		}, statusInterval)
+	})
+	for {
+		name, shutDown := queue.Get()
+		if shutDown || ctx.Err() != nil {
+			return nil
+		}
+		// After a conflict or a deletion, the informer knows better by the next interval.
+		if err := c.updateStatus(ctx, name); err == nil || apierrors.IsConflict(err) || apierrors.IsNotFound(err) || ctx.Err() != nil {
+			queue.Forget(name)
+		} else {
+			klog.FromContext(ctx).Error(err, "Cannot update the status of a ResourceRegistry; will retry", "name", name)
+			queue.AddRateLimited(name)
+		}
+		queue.Done(name)
+	}
+}
+
+// updateStatus writes a registry's status if that has changed.
+func (c *Controller) updateStatus(ctx context.Context, name string) error {
+	item, exists, err := c.opts.Registries.GetStore().GetByKey(name)
+	if !exists || c.opts.ClustersKnown != nil && !c.opts.ClustersKnown() {
+		return err
+	}
+	r := item.(*searchv1alpha1.ResourceRegistry)
+	if given := (*c.applied.Load())[name]; given == nil || specChanged(given, r) {
+		return nil // the cache's answer would be about another spec
+	}
+	updated := *r
+	updated.Status = statusOf(r, c.opts.Cache.RegistryStatus(r))
+	if equality.Semantic.DeepEqual(&updated.Status, &r.Status) {
 		return nil
 	}
-	c.mu.Lock()
-	applied := c.applied
-	c.mu.Unlock()
-
-	var outdated []*searchv1alpha1.ResourceRegistry
-	for _, r := range reconcile.List[*searchv1alpha1.ResourceRegistry](c.opts.Registries) {
-		if given := applied[r.Name]; given == nil || specChanged(given, r) {
-			continue // the cache's answer would be about another spec
-		}
-		updated := *r
-		updated.Status = statusOf(r, c.opts.Cache.RegistryStatus(r))
-		if !equality.Semantic.DeepEqual(&updated.Status, &r.Status) {
-			outdated = append(outdated, &updated)
-		}
-	}
-	return reconcile.WriteAll(ctx, outdated, func(ctx context.Context, r *searchv1alpha1.ResourceRegistry) error {
-		_, err := c.opts.Writer.UpdateStatus(ctx, r, metav1.UpdateOptions{})
-		return reconcile.WriteError("update the status of ResourceRegistry", r.Name, err)
-	})
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	_, err = c.opts.Writer.UpdateStatus(ctx, &updated, metav1.UpdateOptions{})
+	return err
 }
 
 func specChanged(old, now *searchv1alpha1.ResourceRegistry) bool {

@@ -2,33 +2,34 @@ package registries
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	fakesource "k8s.io/client-go/tools/cache/testing"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
-	"github.com/fleetgate/fleetgate/internal/inventory/inventorytest"
-	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
 // scripted is a cache with one cluster in a chosen state.
 type scripted struct {
 	given atomic.Pointer[[]*searchv1alpha1.ResourceRegistry]
 	state atomic.Pointer[fleet.SyncState]
-	asked atomic.Int64
 }
 
 func (c *scripted) SetRegistries(all []*searchv1alpha1.ResourceRegistry) { c.given.Store(&all) }
 
 func (c *scripted) RegistryStatus(*searchv1alpha1.ResourceRegistry) []searchv1alpha1.ClusterSync {
-	c.asked.Add(1)
 	return []searchv1alpha1.ClusterSync{clusterIn("east", *c.state.Load())}
 }
 
@@ -36,89 +37,97 @@ func clusterIn(name string, state fleet.SyncState) searchv1alpha1.ClusterSync {
 	return searchv1alpha1.ClusterSync{Name: name, Resources: []searchv1alpha1.ResourceSync{{APIVersion: "v1", Kind: "Pod", State: string(state)}}}
 }
 
-type countingWriter struct {
-	StatusWriter
-	writes atomic.Int64
+// server holds the registries, and counts the attempts to write a status.
+type server struct {
+	*fakesource.FakeControllerSource
+	writes  atomic.Int64
+	failing atomic.Bool
 }
 
-func (w *countingWriter) UpdateStatus(ctx context.Context, r *searchv1alpha1.ResourceRegistry, o metav1.UpdateOptions) (*searchv1alpha1.ResourceRegistry, error) {
-	w.writes.Add(1)
-	return w.StatusWriter.UpdateStatus(ctx, r, o)
+func (s *server) UpdateStatus(_ context.Context, r *searchv1alpha1.ResourceRegistry, _ metav1.UpdateOptions) (*searchv1alpha1.ResourceRegistry, error) {
+	s.writes.Add(1)
+	if s.failing.Load() {
+		return nil, errors.New("etcd is down")
+	}
+	s.Modify(r.DeepCopy())
+	return r, nil
 }
 
 func TestController(t *testing.T) {
-	_, client := inventorytest.StartRegistry(t, 0)
-	cache, writer := &scripted{}, &countingWriter{StatusWriter: client.Registries()}
-	cache.state.Store(new(fleet.Syncing))
-	c := New(Options{Registries: client.RegistryInformer(), Writer: writer, Cache: cache})
-	inventorytest.Run(t, c.Run, c.Lead)
+	synctest.Test(t, func(t *testing.T) {
+		api, fake := &server{FakeControllerSource: fakesource.NewFakeControllerSource()}, &scripted{}
+		defer api.Shutdown()
+		fake.state.Store(new(fleet.Syncing))
+		informer := cache.NewSharedInformer(api, &searchv1alpha1.ResourceRegistry{}, 0)
+		var clustersKnown atomic.Bool
+		c := New(Options{Registries: informer, Writer: api, Cache: fake, ClustersKnown: clustersKnown.Load})
+		ctx, stop := context.WithCancel(t.Context())
+		var running errgroup.Group
+		running.Go(func() error { informer.RunWithContext(ctx); return nil })
+		running.Go(func() error { return c.Run(ctx) })
+		running.Go(func() error { return c.Lead(ctx) })
+		defer func() {
+			stop()
+			if err := running.Wait(); err != nil {
+				t.Error(err)
+			}
+		}()
 
-	must := func(_ *searchv1alpha1.ResourceRegistry, err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
+		expectGiven := func(want int) {
+			t.Helper()
+			time.Sleep(time.Second)
+			if given := fake.given.Load(); given == nil || len(*given) != want {
+				t.Fatalf("the cache has %v, want %d registries", given, want)
+			}
 		}
-	}
-	awaitGiven := func(want int) {
-		t.Helper()
-		fleettest.Eventually(t, func() error {
-			if given := cache.given.Load(); given == nil || len(*given) != want {
-				return fmt.Errorf("the cache has %v, want %d registries", given, want)
-			}
-			return nil
-		})
-	}
-	awaitStatus := func(reason string, backendStore bool) {
-		t.Helper()
-		fleettest.Eventually(t, func() error {
-			r, err := client.Registries().Get(t.Context(), "pods", metav1.GetOptions{})
-			if err != nil {
-				return err
-			}
+		expectStatus := func(reason string, backendStore bool) *searchv1alpha1.ResourceRegistry {
+			t.Helper()
+			time.Sleep(maxRetryPause + time.Second)
+			r := informer.GetStore().List()[0].(*searchv1alpha1.ResourceRegistry)
 			synced := meta.FindStatusCondition(r.Status.Conditions, conditionSynced)
 			if synced == nil || synced.Reason != reason || (synced.Status == metav1.ConditionTrue) != (reason == "Synced") ||
 				synced.ObservedGeneration != r.Generation || r.Status.Clusters[0].Name != "east" ||
 				meta.IsStatusConditionFalse(r.Status.Conditions, conditionBackendStore) != backendStore {
-				return fmt.Errorf("the status is %+v", r.Status)
+				t.Fatalf("the status is %+v", r.Status)
 			}
-			return nil
+			return r.DeepCopy()
+		}
+
+		expectGiven(0)
+		api.Add(&searchv1alpha1.ResourceRegistry{
+			ObjectMeta: metav1.ObjectMeta{Name: "pods", Generation: 1},
+			Spec:       searchv1alpha1.ResourceRegistrySpec{BackendStore: &searchv1alpha1.BackendStoreConfig{}},
 		})
-	}
-	awaitChecks := func() {
-		t.Helper()
-		target := cache.asked.Load() + 3
-		fleettest.Eventually(t, func() error {
-			if cache.asked.Load() < target {
-				return fmt.Errorf("the cache was asked %d times", cache.asked.Load())
-			}
-			return nil
-		})
-	}
+		expectGiven(1)
+		if api.writes.Load() > 0 {
+			t.Error("a status was written before the clusters were known")
+		}
+		clustersKnown.Store(true)
+		expectStatus("Syncing", true)
 
-	awaitGiven(0)
-	must(client.Registries().Create(t.Context(), &searchv1alpha1.ResourceRegistry{
-		ObjectMeta: metav1.ObjectMeta{Name: "pods"},
-		Spec: searchv1alpha1.ResourceRegistrySpec{BackendStore: &searchv1alpha1.BackendStoreConfig{
-			OpenSearch: &searchv1alpha1.OpenSearchConfig{Addresses: []string{"https://127.0.0.1:1"}},
-		}},
-	}, metav1.CreateOptions{}))
-	awaitGiven(1)
-	awaitStatus("Syncing", true)
-	cache.state.Store(new(fleet.Stale))
-	awaitStatus("Incomplete", true)
-	cache.state.Store(new(fleet.Synced))
-	must(client.Registries().Patch(t.Context(), "pods", types.MergePatchType, []byte(`{"spec":{"backendStore":null}}`), metav1.PatchOptions{}))
-	awaitStatus("Synced", false)
+		api.failing.Store(true)
+		fake.state.Store(new(fleet.Stale))
+		time.Sleep(time.Minute)
+		if writes := api.writes.Load(); writes < 5 || writes > 15 {
+			t.Errorf("a failing write was tried %d times in a minute", writes)
+		}
+		api.failing.Store(false)
+		r := expectStatus("Incomplete", true)
 
-	awaitChecks()
-	writes, given := writer.writes.Load(), cache.given.Load()
-	awaitChecks()
-	if writer.writes.Load() != writes || cache.given.Load() != given {
-		t.Error("the controller is busy although nothing changed")
-	}
+		fake.state.Store(new(fleet.Synced))
+		r.Spec.BackendStore, r.Generation = nil, 2
+		api.Modify(r)
+		r = expectStatus("Synced", false)
 
-	must(nil, client.Registries().Delete(t.Context(), "pods", metav1.DeleteOptions{}))
-	awaitGiven(0)
+		writes, given := api.writes.Load(), fake.given.Load()
+		time.Sleep(time.Minute)
+		if api.writes.Load() != writes || fake.given.Load() != given {
+			t.Error("the controller is busy although nothing changed")
+		}
+
+		api.Delete(r)
+		expectGiven(0)
+	})
 }
 
 func TestLargeFleetKeepsItsFailuresInTheStatus(t *testing.T) {

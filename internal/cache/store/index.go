@@ -86,7 +86,8 @@ func (x *index) remove(e *Entry) {
 	g.entries[e.slot], g.entries[last].slot = g.entries[last], e.slot
 	g.entries[last], g.entries = nil, g.entries[:last]
 	for _, p := range g.postings {
-		if p.objects--; p.objects == 0 {
+		p.objects--
+		if p.objects == 0 {
 			delete(x.terms, p.term)
 		} else if last == 0 {
 			delete(p.many, g)
@@ -97,10 +98,12 @@ func (x *index) remove(e *Entry) {
 	}
 	sh.Bytes -= e.size()
 	e.Cluster.bytes.Add(-e.size())
-	if sh.Objects--; sh.Objects == 0 {
+	sh.Objects--
+	if sh.Objects == 0 {
 		delete(x.shards, e.Cluster)
 	}
-	if x.namespaces[e.Namespace()]--; x.namespaces[e.Namespace()] == 0 {
+	x.namespaces[e.Namespace()]--
+	if x.namespaces[e.Namespace()] == 0 {
 		delete(x.namespaces, e.Namespace())
 	}
 }

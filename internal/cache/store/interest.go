@@ -29,27 +29,28 @@ type FieldInterest struct {
 	Value  string
 }
 
-type topic struct {
-	kind         topicKind
+// wakeKey is a property of an object, such as its name or one label, whose changes wake a watcher.
+type wakeKey struct {
+	kind         keyKind
 	field, value string
 }
 
-type topicKind uint8
+type keyKind uint8
 
 const (
-	topicAll topicKind = iota
-	topicName
-	topicTerm
-	topicNamespace
-	topicField
-	topicCluster
-	topicKinds
+	keyAll keyKind = iota
+	keyName
+	keyTerm
+	keyNamespace
+	keyField
+	keyCluster
+	keyKinds
 )
 
 // watchers finds the watchers that a change can concern.
 type watchers struct {
-	byTopic  map[topic][]*Watcher
-	kinds    [topicKinds]int
+	byKey    map[wakeKey][]*Watcher
+	kinds    [keyKinds]int
 	fields   map[string]*watchedField
 	count    int
 	unpacked object.Unpacked
@@ -60,57 +61,62 @@ type watchedField struct {
 	watchers int
 }
 
-func (ws *watchers) topicsOf(in Interest) (topics []topic) {
+func (ws *watchers) keysOf(in Interest) (keys []wakeKey) {
 	switch {
 	case in.Name != "":
-		return []topic{{kind: topicName, value: in.Name}}
+		return []wakeKey{{kind: keyName, value: in.Name}}
 	case len(in.Terms) > 0:
 		for _, term := range in.Terms {
-			topics = append(topics, topic{kind: topicTerm, value: string(term)})
+			keys = append(keys, wakeKey{kind: keyTerm, value: string(term)})
 		}
-		return topics
+		return keys
 	case in.Namespace != "":
-		return []topic{{kind: topicNamespace, value: in.Namespace}}
+		return []wakeKey{{kind: keyNamespace, value: in.Namespace}}
 	case in.Field != nil && (ws.fields[in.Field.Name] != nil || len(ws.fields) < maxFields):
-		return []topic{{topicField, in.Field.Name, in.Field.Value}}
+		return []wakeKey{{keyField, in.Field.Name, in.Field.Value}}
 	case in.Cluster != "":
-		return []topic{{kind: topicCluster, value: in.Cluster}}
+		return []wakeKey{{kind: keyCluster, value: in.Cluster}}
 	}
-	return []topic{{kind: topicAll}}
+	return []wakeKey{{kind: keyAll}}
 }
 
 func (ws *watchers) add(w *Watcher, in Interest) {
-	if ws.byTopic == nil {
-		ws.byTopic, ws.fields = map[topic][]*Watcher{}, map[string]*watchedField{}
+	if ws.byKey == nil {
+		ws.byKey, ws.fields = map[wakeKey][]*Watcher{}, map[string]*watchedField{}
 	}
-	w.topics = ws.topicsOf(in)
-	for _, t := range w.topics {
-		ws.byTopic[t] = append(ws.byTopic[t], w)
-		if ws.kinds[t.kind]++; t.kind == topicField {
-			if ws.fields[t.field] == nil {
-				ws.fields[t.field] = &watchedField{FieldInterest: in.Field}
+	w.keys = ws.keysOf(in)
+	for _, key := range w.keys {
+		ws.byKey[key] = append(ws.byKey[key], w)
+		ws.kinds[key.kind]++
+		if key.kind == keyField {
+			if ws.fields[key.field] == nil {
+				ws.fields[key.field] = &watchedField{FieldInterest: in.Field}
 			}
-			ws.fields[t.field].watchers++
+			ws.fields[key.field].watchers++
 		}
 	}
 	ws.count++
 }
 
 func (ws *watchers) remove(w *Watcher) {
-	for _, t := range w.topics {
-		list := ws.byTopic[t]
+	for _, key := range w.keys {
+		list := ws.byKey[key]
 		last := len(list) - 1
 		list[slices.Index(list, w)] = list[last]
-		if list[last], ws.byTopic[t] = nil, list[:last]; last == 0 {
-			delete(ws.byTopic, t)
+		list[last], ws.byKey[key] = nil, list[:last]
+		if last == 0 {
+			delete(ws.byKey, key)
 		}
-		if ws.kinds[t.kind]--; t.kind == topicField {
-			if ws.fields[t.field].watchers--; ws.fields[t.field].watchers == 0 {
-				delete(ws.fields, t.field)
+		ws.kinds[key.kind]--
+		if key.kind == keyField {
+			ws.fields[key.field].watchers--
+			if ws.fields[key.field].watchers == 0 {
+				delete(ws.fields, key.field)
 			}
 		}
 	}
-	if ws.count--; len(ws.fields) == 0 {
+	ws.count--
+	if len(ws.fields) == 0 {
 		ws.unpacked = object.Unpacked{}
 	}
 }
@@ -123,31 +129,31 @@ func (ws *watchers) wake(event Event) {
 		if e == nil {
 			continue
 		}
-		if ws.kinds[topicTerm] > 0 {
+		if ws.kinds[keyTerm] > 0 {
 			for term := range e.Labels().Terms() {
-				ws.wakeTopic(topic{kind: topicTerm, value: string(term)}, event.Version)
+				ws.wakeByKey(wakeKey{kind: keyTerm, value: string(term)}, event.Version)
 			}
 		}
 		for name, field := range ws.fields {
 			field.Values(&e.Object, &ws.unpacked, func(value []byte) bool {
-				ws.wakeTopic(topic{topicField, name, string(value)}, event.Version)
+				ws.wakeByKey(wakeKey{keyField, name, string(value)}, event.Version)
 				return true
 			})
 		}
 		if e == event.Cur || event.Cur == nil {
-			ws.wakeTopic(topic{kind: topicAll}, event.Version)
-			ws.wakeTopic(topic{kind: topicName, value: e.Name()}, event.Version)
-			ws.wakeTopic(topic{kind: topicNamespace, value: e.Namespace()}, event.Version)
-			ws.wakeTopic(topic{kind: topicCluster, value: e.Cluster.Name}, event.Version)
+			ws.wakeByKey(wakeKey{kind: keyAll}, event.Version)
+			ws.wakeByKey(wakeKey{kind: keyName, value: e.Name()}, event.Version)
+			ws.wakeByKey(wakeKey{kind: keyNamespace, value: e.Namespace()}, event.Version)
+			ws.wakeByKey(wakeKey{kind: keyCluster, value: e.Cluster.Name}, event.Version)
 		}
 	}
 }
 
-func (ws *watchers) wakeTopic(t topic, version int64) {
-	if ws.kinds[t.kind] == 0 {
+func (ws *watchers) wakeByKey(key wakeKey, version int64) {
+	if ws.kinds[key.kind] == 0 {
 		return
 	}
-	for _, w := range ws.byTopic[t] {
+	for _, w := range ws.byKey[key] {
 		w.note(version)
 	}
 }

@@ -54,8 +54,9 @@ type Snapshot struct {
 
 	selection Selection
 	prefix    object.Key
-	tree      *tree    // all objects; nil if the index gave
-	entries   []*Entry // just the selected ones, in order
+	// A snapshot has either a tree of all objects, or the selected entries in order, from the index.
+	tree    *tree
+	entries []*Entry
 }
 
 // Snapshot returns the selected objects as they are now.
@@ -134,12 +135,12 @@ func (s *Store) gatherLocked(snap *Snapshot) bool {
 // SnapshotAt returns the selected objects as they were at a version, or ErrExpired.
 func (s *Store) SnapshotAt(sel Selection, version int64) (*Snapshot, error) {
 	s.mu.Lock()
-	if version < s.history.floor {
+	if version < s.log.floor {
 		s.mu.Unlock()
 		return nil, ErrExpired
 	}
 	snap := &Snapshot{Version: version, Head: min(s.head, version), selection: sel, tree: s.tree.Clone()}
-	later := s.history.appendAfter(nil, version, math.MaxInt)
+	later := s.log.appendAfter(nil, version, math.MaxInt)
 	s.mu.Unlock()
 	if sel.Namespace != "" {
 		snap.prefix = object.NamespacePrefix(sel.Namespace)
@@ -182,7 +183,8 @@ func (snap *Snapshot) walk(after object.Key, yield func(*Entry) bool) {
 		return
 	}
 	for _, namespace := range snap.selection.Namespaces {
-		if ascend(snap.tree, object.NamespacePrefix(namespace), after, visit); !more {
+		ascend(snap.tree, object.NamespacePrefix(namespace), after, visit)
+		if !more {
 			return
 		}
 	}

@@ -1,5 +1,9 @@
-// Package store keeps all clusters' objects of one type in memory, with the history that watches
-// read. It knows nothing of members or HTTP.
+// Package store keeps all clusters' objects of one type in memory, with a log of their recent
+// changes. It knows nothing of members or HTTP.
+//
+// The cache calls Put and Delete, and each change gets the next version from a Clock. A list reads
+// a Snapshot, or for a later page a SnapshotAt the first page's version. A watch reads the change
+// log through a Watcher. Both get ErrExpired once the log no longer reaches back far enough.
 package store
 
 import (
@@ -16,8 +20,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
-// ErrExpired reports a version whose history is gone.
-var ErrExpired = errors.New("the version is older than the history")
+// ErrExpired reports a version that the change log no longer reaches.
+var ErrExpired = errors.New("the version is older than the change log")
 
 // Cluster is the identity of a member. Entries point to it, so that the events of a removed
 // cluster can still be matched against its last labels.
@@ -72,7 +76,7 @@ type Store struct {
 	tree     *tree
 	frozen   *tree // a copy of tree that snapshots share; nil after a change
 	index    index
-	history  history
+	log      changeLog
 	watchers watchers
 	head     int64 // the version of the last change
 }
@@ -82,15 +86,15 @@ func New(clock *Clock, budget *Budget) *Store {
 	start := clock.Tick()
 	budget.stores.Add(1)
 	return &Store{
-		clock:   clock,
-		tree:    btree.NewG(32, func(a, b *Entry) bool { return a.Key() < b.Key() }),
-		index:   newIndex(),
-		history: history{budget: budget, floor: start},
-		head:    start,
+		clock: clock,
+		tree:  btree.NewG(32, func(a, b *Entry) bool { return a.Key() < b.Key() }),
+		index: newIndex(),
+		log:   changeLog{budget: budget, floor: start},
+		head:  start,
 	}
 }
 
-// Close gives the store's history back to the budget, and its objects' bytes to their clusters.
+// Close gives the store's change log back to the budget, and its objects' bytes to their clusters.
 // Nothing may change the store afterwards.
 func (s *Store) Close() {
 	s.mu.RLock()
@@ -99,7 +103,7 @@ func (s *Store) Close() {
 	}
 	s.mu.RUnlock()
 	s.Forget(s.clock.Now())
-	s.history.budget.stores.Add(-1)
+	s.log.budget.stores.Add(-1)
 }
 
 // Put records the current state of some objects of one cluster. A state that the store holds
@@ -127,7 +131,7 @@ func (s *Store) Put(cluster *Cluster, objects ...object.Object) (all bool) {
 		switch {
 		case old == nil:
 		case old.Digest().UID != e.Digest().UID:
-			s.recordDeletionLocked(old, nil)
+			s.recordLocked(Event{Version: s.clock.Tick(), Prev: old})
 			old = nil
 		case SameState(&old.Object, &e.Object):
 			e.Version = old.Version // only its table cells differ
@@ -139,7 +143,8 @@ func (s *Store) Put(cluster *Cluster, objects ...object.Object) (all bool) {
 	return all
 }
 
-// fitsLocked lets each other store that is changed at this moment pass the bound by one object.
+// fitsLocked reports whether an entry keeps its cluster within MaxBytes, or at least does not grow it.
+// Stores share no lock, so each of those that change at one moment may pass the bound by one object.
 func (s *Store) fitsLocked(e *Entry) bool {
 	room := e.Cluster.MaxBytes - e.Cluster.Bytes()
 	if e.Cluster.MaxBytes == 0 || e.size() <= room {
@@ -159,9 +164,7 @@ func (s *Store) Delete(keys ...object.Key) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, key := range keys {
-		if old := s.removeLocked(key); old != nil {
-			s.recordDeletionLocked(old, nil)
-		}
+		s.deleteLocked(key, nil)
 	}
 }
 
@@ -169,28 +172,25 @@ func (s *Store) Delete(keys ...object.Key) {
 func (s *Store) DeleteAs(final object.Object) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if old := s.removeLocked(final.Key()); old != nil {
-		s.recordDeletionLocked(old, &Entry{Object: final, Cluster: old.Cluster})
-	}
+	s.deleteLocked(final.Key(), &Entry{Object: final})
 }
 
-func (s *Store) removeLocked(key object.Key) *Entry {
-	old, ok := s.tree.Delete(probe(key))
-	if ok {
-		s.frozen = nil
-		s.index.remove(old)
+func (s *Store) deleteLocked(key object.Key, final *Entry) {
+	old, held := s.tree.Delete(probe(key))
+	if !held {
+		return
 	}
-	return old
-}
-
-// recordDeletionLocked notes that old is gone.
-func (s *Store) recordDeletionLocked(old, final *Entry) {
+	s.frozen = nil
+	s.index.remove(old)
+	if final != nil {
+		final.Cluster = old.Cluster
+	}
 	s.recordLocked(Event{Version: s.clock.Tick(), Prev: old, Final: final})
 }
 
 func (s *Store) recordLocked(event Event) {
 	s.head = event.Version
-	s.history.add(event)
+	s.log.add(event)
 	s.watchers.wake(event)
 }
 
@@ -238,7 +238,8 @@ func (s *Store) Namespaces(cluster *Cluster) []string {
 func (s *Store) Holds(cluster *Cluster, namespace string) (found bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if found = s.index.shards[cluster] != nil; found && namespace != "" {
+	found = s.index.shards[cluster] != nil
+	if found && namespace != "" {
 		found = false
 		ascend(s.tree, object.NamespacePrefix(namespace), "", func(e *Entry) bool {
 			found = e.Cluster == cluster
@@ -264,16 +265,16 @@ func (s *Store) Usage(cluster *Cluster) Usage {
 	return Usage{}
 }
 
-// Activity returns the bytes that only the history holds, and the number of open watchers.
-func (s *Store) Activity() (historyBytes int64, watchers int) {
+// Activity returns the bytes that only the change log holds, and the number of open watchers.
+func (s *Store) Activity() (logBytes int64, watchers int) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.history.bytes, s.watchers.count
+	return s.log.bytes, s.watchers.count
 }
 
-// Forget drops the history up to a version.
+// Forget drops the change log up to a version.
 func (s *Store) Forget(through int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.history.forget(through)
+	s.log.forget(through)
 }

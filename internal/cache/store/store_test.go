@@ -36,9 +36,9 @@ type world struct {
 	parser   object.Parser
 }
 
-func newWorld(t *testing.T, seed uint64, historyBytes int64) *world {
+func newWorld(t *testing.T, seed uint64, logBytes int64) *world {
 	w := &world{
-		t: t, rng: rand.New(rand.NewPCG(seed, 1)), store: New(NewClock(7), NewBudget(historyBytes, 1<<30)),
+		t: t, rng: rand.New(rand.NewPCG(seed, 1)), store: New(NewClock(7), NewBudget(logBytes, 1<<30)),
 		typ: object.NewType(schema.GroupVersionKind{Version: "v1", Kind: "Thing"}), clusters: map[string]*Cluster{}, model: model{},
 	}
 	for i := range 8 {
@@ -156,15 +156,15 @@ func pages(t *testing.T, snap *Snapshot, between func()) model {
 	return got
 }
 
-// follower keeps a copy of a selection from events alone, as an informer does.
-type follower struct {
+// informer keeps a copy of a selection from events alone, as client-go's does.
+type informer struct {
 	ask
 	watcher *Watcher
 	seen    model
 	version int64 // where a resumed watch starts
 }
 
-func (f *follower) drain(t *testing.T) error {
+func (f *informer) drain(t *testing.T) error {
 	for more := true; more; {
 		events, through, again, err := f.watcher.Read(nil)
 		if err != nil {
@@ -195,11 +195,11 @@ func (f *follower) drain(t *testing.T) error {
 	return nil
 }
 
-func (w *world) follow(a ask) *follower {
+func (w *world) follow(a ask) *informer {
 	for {
 		snap := w.store.Snapshot(a.selection)
 		if watcher, err := w.store.Watch(snap.Version, a.interest); err == nil {
-			return &follower{ask: a, watcher: watcher, seen: pages(w.t, snap, func() {}), version: snap.Version}
+			return &informer{ask: a, watcher: watcher, seen: pages(w.t, snap, func() {}), version: snap.Version}
 		}
 	}
 }
@@ -208,9 +208,9 @@ func TestStoreAgreesWithAMap(t *testing.T) {
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(t, seed, 8<<10<<(seed%4*3))
-			followers := make([]*follower, 6)
-			for i := range followers {
-				followers[i] = w.follow(w.ask())
+			informers := make([]*informer, 6)
+			for i := range informers {
+				informers[i] = w.follow(w.ask())
 			}
 			past := map[int64]model{}
 			for range 150 {
@@ -230,16 +230,16 @@ func TestStoreAgreesWithAMap(t *testing.T) {
 						t.Fatalf("a past snapshot holds %v, want %v", got, past[version].where(a.wants))
 					}
 				} else if seed%4 == 3 {
-					t.Fatalf("a history with room for everything lost a version: %v", err)
+					t.Fatalf("a change log with room for everything lost a version: %v", err)
 				}
-				w.check(&followers[w.rng.IntN(len(followers))])
+				w.check(&informers[w.rng.IntN(len(informers))])
 			}
 		})
 	}
 }
 
-// check brings a follower up to date, sometimes through a resumed watch, and compares it.
-func (w *world) check(slot **follower) {
+// check brings an informer up to date, sometimes through a resumed watch, and compares it.
+func (w *world) check(slot **informer) {
 	f := *slot
 	var err error
 	if w.rng.IntN(3) == 0 {
@@ -261,11 +261,11 @@ func (w *world) check(slot **follower) {
 func TestWatchersConvergeWhileTheStoreChanges(t *testing.T) {
 	w := newWorld(t, 1, 1<<30)
 	done := make(chan struct{})
-	var followers []*follower
+	var informers []*informer
 	var wg sync.WaitGroup
 	for range 8 {
 		f := w.follow(w.ask())
-		followers = append(followers, f)
+		informers = append(informers, f)
 		wg.Go(func() {
 			for running := true; running; {
 				select {
@@ -285,7 +285,7 @@ func TestWatchersConvergeWhileTheStoreChanges(t *testing.T) {
 	}
 	close(done)
 	wg.Wait()
-	for _, f := range followers {
+	for _, f := range informers {
 		if want := w.model.where(f.wants); !maps.Equal(f.seen, want) {
 			t.Errorf("a watcher holds %v, want %v", f.seen, want)
 		}
@@ -308,7 +308,7 @@ func TestAQuietWatcherOutlivesAFlood(t *testing.T) {
 		t.Errorf("the stalled watcher got %v, want ErrExpired", err)
 	}
 	if bytes, _ := w.store.Activity(); bytes > 4<<10 {
-		t.Errorf("the history holds %d bytes", bytes)
+		t.Errorf("the change log holds %d bytes", bytes)
 	}
 }
 
@@ -330,7 +330,7 @@ func TestAnEmptiedStoreKeepsNothing(t *testing.T) {
 	}
 	w.store.Delete(slices.Collect(maps.Keys(w.model))...)
 	w.store.Close()
-	if x := w.store.index; len(x.shards)+len(x.terms)+len(x.namespaces) != 0 || w.store.history.budget.used.Load() != 0 {
-		t.Errorf("left over: %+v, and %d bytes of history", x, w.store.history.budget.used.Load())
+	if x := w.store.index; len(x.shards)+len(x.terms)+len(x.namespaces) != 0 || w.store.log.budget.used.Load() != 0 {
+		t.Errorf("left over: %+v, and %d bytes of change log", x, w.store.log.budget.used.Load())
 	}
 }

@@ -14,7 +14,7 @@ func (s *Store) VersionOf(key object.Key, memberVersion string) int64 {
 	if e, ok := s.tree.Get(probe(key)); ok && e.MemberVersion() == memberVersion {
 		return e.Version
 	}
-	for _, chunk := range slices.Backward(s.history.chunks[max(0, len(s.history.chunks)-2):]) {
+	for _, chunk := range slices.Backward(s.log.chunks[max(0, len(s.log.chunks)-2):]) {
 		for _, event := range slices.Backward(chunk) {
 			if e := event.Prev; e != nil && e.Key() == key && e.MemberVersion() == memberVersion {
 				return e.Version

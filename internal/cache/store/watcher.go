@@ -6,17 +6,17 @@ const readBatch = 256
 // maxDue bounds the changes that a watcher is told of one by one. Past it, it reads all.
 const maxDue = 16
 
-// Watcher is a cursor into a store's history. It belongs to one goroutine.
+// Watcher is a cursor into a store's change log. It belongs to one goroutine.
 type Watcher struct {
-	store  *Store
-	topics []topic
-	wake   chan struct{}
+	store *Store
+	keys  []wakeKey
+	wake  chan struct{}
 
 	// The store changes these under its write lock, and the owner under the read lock.
 	cursor int64
 	// exact means that due holds the version of each change after cursor that concerns the watcher.
 	// The first one moves the cursor to just before itself, so a quiet watcher never falls off a
-	// busy history.
+	// busy change log.
 	exact bool
 	due   []int64
 }
@@ -26,7 +26,7 @@ func (s *Store) Watch(after int64, interest Interest) (*Watcher, error) {
 	w := &Watcher{store: s, wake: make(chan struct{}, 1), cursor: after}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if after < s.history.floor {
+	if after < s.log.floor {
 		return nil, ErrExpired
 	}
 	s.watchers.add(w, interest)
@@ -41,15 +41,17 @@ func (w *Watcher) Read(dst []Event) (events []Event, through int64, more bool, e
 	s := w.store
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if (!w.exact || len(w.due) > 0) && w.cursor < s.history.floor {
+	if (!w.exact || len(w.due) > 0) && w.cursor < s.log.floor {
 		return dst, 0, false, ErrExpired
 	}
 	for _, version := range w.due {
-		dst = s.history.appendAfter(dst, version-1, 1)
+		dst = s.log.appendAfter(dst, version-1, 1)
 	}
-	if w.due = w.due[:0]; !w.exact {
+	w.due = w.due[:0]
+	if !w.exact {
 		before := len(dst)
-		if dst = s.history.appendAfter(dst, w.cursor, readBatch); len(dst)-before == readBatch {
+		dst = s.log.appendAfter(dst, w.cursor, readBatch)
+		if len(dst)-before == readBatch {
 			w.cursor = dst[len(dst)-1].Version
 			return dst, w.cursor, true, nil
 		}
