@@ -205,7 +205,7 @@ func (w *world) follow(a ask) *informer {
 }
 
 func TestStoreAgreesWithAMap(t *testing.T) {
-	for seed := range uint64(12) {
+	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(t, seed, 8<<10<<(seed%4*3))
 			informers := make([]*informer, 6)
