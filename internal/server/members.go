@@ -9,9 +9,9 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/fleetgate/fleetgate/internal/inventory"
+	"github.com/fleetgate/fleetgate/internal/inventory/filesource"
 	"github.com/fleetgate/fleetgate/internal/inventory/hubsources"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
-	"github.com/fleetgate/fleetgate/internal/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
@@ -25,7 +25,7 @@ func (g *Gateway) readSources() ([]source.Source, error) {
 	if err != nil || len(g.options.Members) == 0 {
 		return sources, err
 	}
-	files, err := kubeconfig.New(g.options.Members)
+	files, err := filesource.New(g.options.Members)
 	if err != nil {
 		return nil, err
 	}

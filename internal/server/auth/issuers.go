@@ -1,10 +1,8 @@
 package auth
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"os"
 	"reflect"
 	"slices"
 	"sync/atomic"
@@ -19,6 +17,8 @@ import (
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/apiserver/plugin/pkg/authenticator/token/oidc"
 	"k8s.io/klog/v2"
+
+	"github.com/fleetgate/fleetgate/internal/textfile"
 )
 
 const (
@@ -33,8 +33,7 @@ const (
 type Issuers struct {
 	path     string
 	compiler cel.Compiler
-	// first is the content that ReadIssuers found.
-	first []byte
+	file     *textfile.Watcher[*apiserver.AuthenticationConfiguration]
 
 	current atomic.Pointer[generation]
 	started chan struct{}
@@ -55,17 +54,22 @@ type issuer struct {
 
 // ReadIssuers reads and validates the file at path. It calls no issuer.
 func ReadIssuers(path string) (*Issuers, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	s := &Issuers{path: path, compiler: cel.NewDefaultCompiler(), first: data, started: make(chan struct{})}
-	config, err := parseConfig(data, s.compiler)
+	s := &Issuers{path: path, compiler: cel.NewDefaultCompiler(), started: make(chan struct{})}
+	s.file = textfile.NewWatcher(textfile.Options[*apiserver.AuthenticationConfiguration]{Paths: []string{path}, Load: s.load})
+	config, err := s.file.Value()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	s.current.Store(&generation{config: config})
 	return s, nil
+}
+
+func (s *Issuers) load(files textfile.Files, _ *apiserver.AuthenticationConfiguration) (*apiserver.AuthenticationConfiguration, error) {
+	text, err := files.Read(s.path)
+	if err != nil {
+		return nil, err
+	}
+	return parseConfig(text, s.compiler)
 }
 
 // AuthenticateToken implements authenticator.Token.
@@ -94,32 +98,23 @@ func (s *Issuers) Run(ctx context.Context) error {
 	log := klog.FromContext(ctx).WithValues("file", s.path)
 	tick := time.NewTicker(rereadInterval)
 	defer tick.Stop()
-	previous, judged, readable := s.first, s.first, true
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-tick.C:
 		}
-		data, err := os.ReadFile(s.path)
-		if err != nil && readable {
-			log.Error(err, "The authentication configuration cannot be read; the last good one stays in force")
-		}
-		if readable = err == nil; !readable {
+		// The watcher wants two reads to agree: half a file can be valid and lack the rules that keep callers out.
+		changed := s.file.Poll()
+		if !changed {
 			continue
 		}
-		// Two reads must agree: half a file can be valid and lack the rules that keep callers out.
-		settled := bytes.Equal(data, previous)
-		if previous = data; !settled || bytes.Equal(data, judged) {
-			continue
-		}
-		judged = data
-		config, err := parseConfig(data, s.compiler)
+		config, err := s.file.Value()
 		if err == nil {
 			err = s.apply(ctx, config)
 		}
 		if err != nil {
-			log.Error(err, "The authentication configuration is invalid; the last good one stays in force")
+			log.Error(err, "The authentication configuration is invalid or unreadable; the last good one stays in force")
 			continue
 		}
 		log.Info("Reloaded the authentication configuration", "issuers", len(config.JWT))

@@ -6,27 +6,25 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/token/tokenfile"
 	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/fleetgate/fleetgate/internal/textfile"
 )
 
 // ReadTokenFile reads lines of the form token,user,uid,"group1,group2". It passes over a byte
 // order mark, a header, empty rows and lines that start with "#". Errors never quote the file.
 func ReadTokenFile(path string) (authenticator.Token, error) {
-	data, err := os.ReadFile(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil || bytes.ContainsRune(data, 0) {
+	if bytes.ContainsRune(data, 0) {
 		return nil, fmt.Errorf("%s is not UTF-8 text; save it as that", path)
 	}
 	reader := csv.NewReader(strings.NewReader(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))))

@@ -14,10 +14,10 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/inventory"
-	"github.com/fleetgate/fleetgate/internal/inventory/reconcile"
 )
 
 // firstReadPatience is how long the clusters wait, at a start, for the last of their Secrets.
@@ -69,17 +69,26 @@ func (s *Secrets) Get(namespace, name string) (*corev1.Secret, error) {
 
 // Run implements inventory.Secrets.
 func (s *Secrets) Run(ctx context.Context, changed func()) error {
-	if !reconcile.WaitForSync(ctx, s.clusters) {
+	if !cache.WaitFor(ctx, "", s.clusters.HasSyncedChecker()) {
 		return nil
 	}
-	loop := reconcile.NewLoop("hub secrets")
-	stop, err := reconcile.OnChange(s.clusters, func(old, now *clusterv1alpha1.Cluster) bool {
-		return old.Generation != now.Generation || old.UID != now.UID
-	}, loop.Wake)
+	// The queue has one key, since each pass looks at all Clusters.
+	queue := workqueue.NewTyped[struct{}]()
+	context.AfterFunc(ctx, queue.ShutDown)
+	enqueue := func(any) { queue.Add(struct{}{}) }
+	handler, err := s.clusters.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: enqueue, DeleteFunc: enqueue,
+		UpdateFunc: func(oldObject, newObject any) {
+			old, now := oldObject.(*clusterv1alpha1.Cluster), newObject.(*clusterv1alpha1.Cluster)
+			if old.Generation != now.Generation || old.UID != now.UID {
+				enqueue(now)
+			}
+		},
+	})
 	if err != nil {
 		return err
 	}
-	defer stop()
+	defer func() { _ = s.clusters.RemoveEventHandler(handler) }()
 
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -99,17 +108,21 @@ func (s *Secrets) Run(ctx context.Context, changed func()) error {
 	}
 	begun.Store(true)
 	changed()
-	loop.Run(ctx, func(context.Context) error {
+	for {
+		key, shutdown := queue.Get()
+		if shutdown {
+			return nil
+		}
 		s.follow(ctx, &workers, notify)
-		return nil
-	})
-	return nil
+		queue.Done(key)
+	}
 }
 
 // follow brings the watches in step with the Clusters, and returns those that it began.
 func (s *Secrets) follow(ctx context.Context, workers *sync.WaitGroup, changed func()) (begun []*watchedSecret) {
 	wanted := sets.New[clusterv1alpha1.LocalSecretReference]()
-	for _, c := range reconcile.List[*clusterv1alpha1.Cluster](s.clusters) {
+	for _, item := range s.clusters.GetStore().List() {
+		c := item.(*clusterv1alpha1.Cluster)
 		for _, ref := range []*clusterv1alpha1.LocalSecretReference{c.Spec.SecretRef, c.Spec.ImpersonatorSecretRef} {
 			if ref != nil && ref.Namespace != "" && ref.Name != "" {
 				wanted.Insert(*ref)
