@@ -1,4 +1,3 @@
-// Package compat_test checks the routes of all other systems in one table, as a server has them.
 package compat_test
 
 import (

@@ -5,74 +5,76 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 
+	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
+	"github.com/fleetgate/fleetgate/internal/server/hub"
 )
 
-// callers are the ways to authenticate that the operator added to the gateway's own authority.
-type callers struct {
+// authenticators are the ways to authenticate that the operator added to the gateway's own authority.
+type authenticators struct {
 	authorities []dynamiccertificates.CAContentProvider
 	tokens      []authenticator.Token
 	issuers     *auth.Issuers // nil without --authentication-config
 }
 
-func readCallers(o *Options) (callers, error) {
-	var c callers
+func readAuthenticators(o *Options) (authenticators, error) {
+	var a authenticators
 	if o.ClientCAFile != "" {
 		authorities, err := dynamiccertificates.NewDynamicCAContentFromFile("client-ca", o.ClientCAFile)
 		if err != nil {
-			return callers{}, fmt.Errorf("--client-ca-file %s: %w", o.ClientCAFile, err)
+			return authenticators{}, fmt.Errorf("--client-ca-file %s: %w", o.ClientCAFile, err)
 		}
-		c.authorities = append(c.authorities, authorities)
+		a.authorities = append(a.authorities, authorities)
 	}
 	if o.TokenAuthFile != "" {
 		tokens, err := auth.ReadTokenFile(o.TokenAuthFile)
 		if err != nil {
-			return callers{}, fmt.Errorf("--token-auth-file: %w", err)
+			return authenticators{}, fmt.Errorf("--token-auth-file: %w", err)
 		}
-		c.tokens = append(c.tokens, tokens)
+		a.tokens = append(a.tokens, tokens)
 	}
 	if o.AuthenticationConfig != "" {
 		var err error
-		if c.issuers, err = auth.ReadIssuers(o.AuthenticationConfig); err != nil {
-			return callers{}, fmt.Errorf("--authentication-config: %w", err)
+		if a.issuers, err = auth.ReadIssuers(o.AuthenticationConfig); err != nil {
+			return authenticators{}, fmt.Errorf("--authentication-config: %w", err)
 		}
-		c.tokens = append(c.tokens, c.issuers)
+		a.tokens = append(a.tokens, a.issuers)
 	}
-	return c, nil
+	return a, nil
 }
 
-// configureAccess sets who callers are and what they may do with the gateway's own API.
-func (g *Gateway) configureAccess(c callers) error {
-	own, err := dynamiccertificates.NewStaticCAContent("fleetgate-ca", g.authority.Bundle())
+// applyTo makes config authenticate callers in these ways, by the gateway's own authority, and by
+// the hub if delegate is not nil.
+func (a authenticators) applyTo(config *genericserver.Config, authority *pki.Authority, delegate *hub.Delegate) error {
+	own, err := dynamiccertificates.NewStaticCAContent("fleetgate-ca", authority.Bundle())
 	if err != nil {
 		return err
 	}
-	authorities := dynamiccertificates.NewUnionCAContentProvider(append(c.authorities, own)...)
-	g.config.SecureServing.ClientCA = authorities
+	authorities := dynamiccertificates.NewUnionCAContentProvider(append(a.authorities, own)...)
+	config.SecureServing.ClientCA = authorities
 	open := auth.IsHealthPath
-	if c.issuers != nil {
-		open = c.issuers.AdmitsAnonymous
-		g.core = append(g.core, c.issuers.Run)
+	if a.issuers != nil {
+		open = a.issuers.AdmitsAnonymous
 	}
-	g.config.Authentication.Authenticator = auth.NewAuthenticator(authorities.VerifyOptions, open, c.tokens...)
-	g.config.Authorization.Authorizer = authorizer.AuthorizerFunc(auth.Standalone)
-	if hub := g.delegate; hub != nil {
-		if err := g.config.Authentication.ApplyClientCert(hub.Authorities, g.config.SecureServing); err != nil {
-			return err
-		}
-		g.config.Authentication.Authenticator = auth.WithHub(g.config.Authentication.Authenticator, hub.Authentication)
-		g.config.Authentication.RequestHeaderConfig = hub.Authentication.RequestHeaderConfig
-		g.config.Authorization.Authorizer = hub.Authorizer
+	config.Authentication.Authenticator = auth.NewAuthenticator(authorities.VerifyOptions, open, a.tokens...)
+	if delegate == nil {
+		return nil
 	}
-	return nil
+	config.Authentication.Authenticator = auth.WithHub(config.Authentication.Authenticator, delegate.Authentication)
+	config.Authentication.RequestHeaderConfig = delegate.Authentication.RequestHeaderConfig
+	return config.Authentication.ApplyClientCert(delegate.Authorities, config.SecureServing)
 }
 
-// hubAuthorizers returns the hub's authorizer with and without its cache. Both are nil for a standalone gateway.
-func (g *Gateway) hubAuthorizers() (cached, fresh authorizer.UnconditionalAuthorizer) {
-	if g.delegate == nil {
-		return nil, nil
+// newAuthorizer returns the authorizer of the gateway's own API. delegate is nil without a hub.
+func newAuthorizer(admins auth.AdminGroups, delegate *hub.Delegate) authorizer.Authorizer {
+	switch {
+	case delegate == nil:
+		return authorizer.AuthorizerFunc(admins.Standalone)
+	case len(admins) == 0:
+		return delegate.Authorizer
 	}
-	return g.delegate.Authorizer, g.delegate.Reviewer
+	return admins.Before(delegate.Authorizer)
 }

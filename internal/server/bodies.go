@@ -34,9 +34,9 @@ func ownWeights() decoding.Weights {
 	return decoding.Weights{Object: 2500, Value: 1000, Byte: 12, Indent: 100}
 }
 
-// meter reserves what a body will cost the gateway's own API, before that decodes it. It comes
+// reserveMemory reserves what a body will cost the gateway's own API, before that decodes it. It comes
 // after authorization. The gateway's own controllers need no account.
-func (l *Limits) meter(api http.Handler, memory *budget.Budget, scheme *runtime.Scheme) http.Handler {
+func (l *Limits) reserveMemory(api http.Handler, memory *budget.Budget, scheme *runtime.Scheme) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
 		caller, known := request.UserFrom(ctx)
@@ -63,16 +63,18 @@ func (l *Limits) meter(api http.Handler, memory *budget.Budget, scheme *runtime.
 
 func (l *Limits) reserveBody(w http.ResponseWriter, req *http.Request, scheme *runtime.Scheme) error {
 	raw, err := decoding.Read(w, req, int64(l.BodyBytes), "--max-body-bytes")
-	if req.Body = io.NopCloser(bytes.NewReader(raw)); err != nil || len(raw) == 0 {
+	req.Body = io.NopCloser(bytes.NewReader(raw))
+	if err != nil || len(raw) == 0 {
 		return err
 	}
 	cost := decoding.JSON(raw, ownWeights())
 	switch mediaType, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); {
 	case strings.HasSuffix(mediaType, "yaml"):
 		measured, err := decoding.YAML(req, raw, ownWeights())
-		if cost = measured.Cost; err != nil {
+		if err != nil {
 			return err
 		}
+		cost = measured.Cost
 	case mediaType == runtime.ContentTypeProtobuf:
 		measured, err := decoding.Protobuf(req, raw, func(kind schema.GroupVersionKind) reflect.Type {
 			if kind.Kind == "DeleteOptions" { // clients give it any group
@@ -80,9 +82,10 @@ func (l *Limits) reserveBody(w http.ResponseWriter, req *http.Request, scheme *r
 			}
 			return scheme.AllKnownTypes()[kind]
 		}, ownWeights())
-		if cost = measured.Cost; err != nil {
+		if err != nil {
 			return apierrors.NewBadRequest(fmt.Sprintf("the body does not parse as %s: %.300v", mediaType, err))
 		}
+		cost = measured.Cost
 	case strings.HasSuffix(mediaType, "cbor"): // each byte may be an object
 		cost = int64(len(raw)) * ownWeights().Object
 	}

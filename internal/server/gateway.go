@@ -1,243 +1,318 @@
-// Package server is the one place that wires a gateway's parts together.
+// Package server wires the parts of a gateway together, and runs them.
+//
+// Start from NewOptions, and let its Flags fill it in. Open builds the Gateway from top to bottom,
+// Run serves until its context ends, and Close releases what Open took.
 package server
 
 import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/netip"
+	"net/url"
 	"slices"
-	"sync/atomic"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	genericserver "k8s.io/apiserver/pkg/server"
-	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/registries"
 	"github.com/fleetgate/fleetgate/internal/compat/bcs"
 	"github.com/fleetgate/fleetgate/internal/compat/karmada"
-	"github.com/fleetgate/fleetgate/internal/datadir"
+	"github.com/fleetgate/fleetgate/internal/compat/kubevela"
+	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/inventory"
+	"github.com/fleetgate/fleetgate/internal/kubeapi"
 	"github.com/fleetgate/fleetgate/internal/member"
-	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/proxy"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/replicas"
 	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/server/agents"
+	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/server/chain"
+	"github.com/fleetgate/fleetgate/internal/server/clientconfig"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
-	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/server/listener"
 	"github.com/fleetgate/fleetgate/internal/server/metrics"
 	"github.com/fleetgate/fleetgate/internal/tunnel"
+	"github.com/fleetgate/fleetgate/internal/view"
 )
-
-// worker runs until its context ends. An error ends the gateway.
-type worker func(context.Context) error
 
 // Gateway is one gateway: Open it, Run it once, and Close it.
 type Gateway struct {
-	options *Options
-	closers []func()
+	url            *url.URL
+	kubeconfigPath string
+	started        chan struct{}
+	members        *member.Set
+	report         func() fleet.Report
 
-	dir         *datadir.Dir // may be nil with an outside etcd
-	listener    *listener.Listener
-	address     netip.AddrPort
-	etcdStopped <-chan struct{} // nil with an outside etcd
-	etcd        *clientv3.Client
-	run         uint32
-	replicas    *replicas.Group
-	authority   *pki.Authority
-	hub         *rest.Config  // nil for a standalone gateway
-	delegate    *hub.Delegate // likewise
-
-	config   *genericserver.Config
-	api      *genericserver.GenericAPIServer
-	client   *registry.Client
-	members  *member.Set
-	clusters *inventory.Inventory
-	tunnels  tunnel.Switchboard
-	view     fleetView
-	requests *metrics.Requests
-
-	// core ends after the last request.
-	core []worker
+	api           *genericserver.GenericAPIServer
+	listener      *listener.Listener
+	shutdownGrace time.Duration
 	// controllers are clients of the gateway's own API, and end before it does.
 	controllers []worker
-	// leading are the controllers that only one replica runs.
-	leading []func(context.Context) error
-	// streams ends every watch, log and upgraded connection.
-	streams    context.Context
+	// endStreams ends every watch, log and upgraded connection. The serving workers end with them.
 	endStreams context.CancelFunc
+	serving    []worker
+	// core ends after the last request.
+	core []worker
 
-	started chan struct{}
-	ready   atomic.Bool
+	closers []func()
 }
 
 // Open locks the data folder, binds the port, starts the embedded etcd and wires the
 // gateway. Requests wait until Run. An error is one line that names what is at fault.
-func Open(ctx context.Context, o *Options) (*Gateway, error) {
-	g := &Gateway{options: o, started: make(chan struct{}), requests: metrics.NewRequests()}
-	g.streams, g.endStreams = context.WithCancel(context.WithoutCancel(ctx))
-	g.onClose(g.endStreams)
-	if err := g.open(ctx); err != nil {
-		g.Close()
+func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
+	streams, endStreams := context.WithCancel(context.WithoutCancel(ctx))
+	g := &Gateway{started: make(chan struct{}), shutdownGrace: o.ShutdownGrace, endStreams: endStreams, closers: []func(){endStreams}}
+	defer func() {
+		if err != nil {
+			g.Close()
+		}
+	}()
+	limits, prefix, log := o.Limits, o.Etcd.StorageConfig.Prefix, klog.FromContext(ctx)
+
+	// The operator's input comes first, so that a mistake shows before anything is slow or logs.
+	if err := o.Validate(); err != nil {
 		return nil, err
 	}
+	hubConfig, err := o.Hub.Config() // nil without a hub, as delegate is
+	if err != nil {
+		return nil, err
+	}
+	sources, err := readSources(o, hubConfig)
+	if err != nil {
+		return nil, err
+	}
+	authenticators, err := readAuthenticators(o)
+	if err != nil {
+		return nil, err
+	}
+	delegate, err := o.Hub.Delegate()
+	if err != nil {
+		return nil, err
+	}
+
+	// The data folder, the port and etcd.
+	dir, err := openDataDir(o)
+	if err != nil {
+		return nil, err
+	}
+	if dir != nil {
+		g.closers = append(g.closers, func() { _ = dir.Close() })
+		g.kubeconfigPath = dir.Path(clientconfig.AdminFile)
+	}
+	scheme := registry.NewScheme()
+	karmada.AddToScheme(scheme)
+	config, err := newLibraryConfig(o, scheme)
+	if err != nil {
+		return nil, err
+	}
+	socket, address, err := listen(ctx, o, config)
+	if err != nil {
+		return nil, err
+	}
+	g.closers = append(g.closers, func() { _ = socket.Close() })
+	g.listener, g.url = socket, address.url
+	stored, err := openStorage(ctx, o, dir, config)
+	if err != nil {
+		return nil, err
+	}
+	g.closers = append(g.closers, stored.close)
+	group := replicas.New(stored.shared(), prefix, replicas.Replica{ID: fmt.Sprint(stored.run), Address: address.forPeers})
+
+	// Who the gateway is, and who its callers are.
+	identity, err := issueServingCertificates(config, address, stored.authority)
+	if err != nil {
+		return nil, fmt.Errorf("issue the serving certificate: %w", err)
+	}
+	if err := authenticators.applyTo(config, stored.authority, delegate); err != nil {
+		return nil, err
+	}
+	if authenticators.issuers != nil {
+		g.core = append(g.core, authenticators.issuers.Run)
+	}
+	config.Authorization.Authorizer = newAuthorizer(o.AdminGroups, delegate)
+	var hubCached, hubUncached authorizer.UnconditionalAuthorizer
+	if delegate != nil {
+		hubCached, hubUncached = config.Authorization.Authorizer, delegate.Reviewer
+	}
+
+	// The members, from the sources and the stored Clusters.
+	client, err := registry.NewClient(config.LoopbackClientConfig)
+	if err != nil {
+		return nil, err
+	}
+	secrets, secretWorkers, err := newSecrets(hubConfig, config.LoopbackClientConfig, client.ClusterInformer())
+	if err != nil {
+		return nil, err
+	}
+	pool := member.Options{MaxInFlight: limits.MemberRequests, MaxConnections: limits.MemberConnections}
+	members, tunnels := member.NewSet(pool), new(tunnel.Switchboard)
+	clusters := inventory.New(inventory.Options{
+		Clusters:        client.ClusterInformer(),
+		Writer:          client.Clusters(),
+		Absent:          client.AbsentClusterInformer(),
+		AbsentWriter:    client.AbsentClusters(),
+		MaxAbsent:       limits.Clusters,
+		Secrets:         secrets,
+		DisableStatus:   !o.ClusterStatus,
+		MetricsInterval: o.MetricsInterval,
+		Members:         members,
+		Tunnels:         tunnels,
+		Sources:         sources,
+		Self:            inventory.Self{Address: address.bound, Hosts: address.hosts, CA: stored.authority.Bundle()},
+	})
+
+	// The gateway's own API.
+	api, err := config.Complete(nil).New("fleetgate", genericserver.NewEmptyDelegate())
+	if err != nil {
+		return nil, err
+	}
+	// Run closes the connections after the grace. The library's own limit must not come first.
+	api.ShutdownTimeout = o.ShutdownGrace + time.Second
+	for path, handler := range auth.SelfReviews(hubCached) {
+		api.Handler.NonGoRestfulMux.UnlistedHandle(path, handler)
+	}
+	vela := kubevela.New(kubevela.Options{Clusters: client.ClusterInformer(), Hub: hubConfig != nil, SharedIdentity: o.Hub.SharedIdentity})
+	if err := vela.Install(api, config); err != nil {
+		return nil, err
+	}
+	kinds := registry.Options{
+		Scheme:          scheme,
+		RESTOptions:     config.RESTOptionsGetter,
+		Authorizer:      config.Authorization.Authorizer,
+		RecordRemoval:   registry.Removals(stored.client, prefix),
+		Secrets:         hubConfig == nil,
+		NoDefaultModels: o.Karmada.DisableModeling,
+		MaxClusters:     limits.Clusters,
+	}
+	if hubConfig != nil {
+		kinds.Extra = karmada.Storage(o.Karmada, scheme, config)
+	}
+	if err := registry.Install(api, kinds); err != nil {
+		return nil, err
+	}
+	memory := budget.New(int64(limits.RequestMemory))
+	unfiltered := o.AdminGroups.Recognize(limits.enforce(limits.reserveMemory(api.Handler.Director, memory, scheme)))
+	own := chain.Authorized(unfiltered, config)
+
+	// The pass-through to one cluster, and to the hub.
+	forwarding := proxy.Options{StallTimeout: limits.StallTimeout}
+	cluster := proxy.New(members, forwarding).Route()
+	var toHub http.Handler
+	if hubConfig != nil {
+		forwarder := hub.NewForwarder(hubConfig, pool, forwarding)
+		toHub, g.core = forwarder, append(g.core, forwarder.Run)
+	}
+
+	// The fleet view.
+	store := cache.New(members, cache.Options{
+		Run:               stored.run,
+		Idle:              o.CacheIdle,
+		MaxTypes:          limits.CachedTypes,
+		MaxObjectBytes:    int(limits.ObjectBytes),
+		MaxClusterBytes:   int64(limits.ClusterBytes),
+		HistoryBytes:      int64(limits.HistoryBytes),
+		TotalHistoryBytes: int64(limits.TotalHistoryBytes),
+	})
+	checker := access.New(store, access.Options{Hub: hubUncached, Members: members, Grace: limits.AccessGrace})
+	types := discovery.New(members)
+	fleetView := view.New(store, checker, types, view.Options{
+		MaxSelectorBytes:  int(limits.SelectorBytes),
+		MaxSelectorTerms:  limits.SelectorTerms,
+		MaxExpressionCost: limits.ExpressionCost,
+		MaxWatches:        limits.Watches,
+		MaxUserWatches:    limits.UserWatches,
+		MaxSnapshots:      limits.Snapshots,
+		MaxUserSnapshots:  limits.UserSnapshots,
+		SnapshotIdle:      limits.SnapshotIdle,
+	})
+	fleetAPI := kubeapi.New(fleetView, types, kubeapi.Options{Own: own, MaxBodyBytes: int64(limits.BodyBytes), StallTimeout: limits.StallTimeout})
+	karmadaAPI := karmada.New(karmada.Options{View: fleetView, API: fleetAPI, Cluster: cluster.Handler, Hub: toHub, Own: own, SharedIdentity: o.Hub.SharedIdentity})
+	g.serving = []worker{fleetView.Run}
+	resourceRegistries := registries.New(registries.Options{
+		Registries: client.RegistryInformer(), Writer: client.Registries(), Cache: store, ClustersKnown: members.Synced,
+	})
+
+	// The services, metrics and readiness.
+	report := func() fleet.Report {
+		report := store.Report()
+		report.Duplicates = clusters.Duplicates()
+		return report
+	}
+	signer := &clientconfig.Signer{
+		Authority: stored.authority, AdminGroups: o.AdminGroups, Authorizer: config.Authorization.Authorizer, MaxLife: o.MaxCertificateTTL, Log: log,
+	}
+	agentServer := &agents.Server{
+		Key:          stored.authority.Secret("agents"),
+		Trust:        identity.trust,
+		URL:          address.url.String(),
+		IdentityLife: o.AgentIdentityTTL,
+		Clusters:     client.Clusters(),
+		Redeem: func(ctx context.Context, nonce, claim string, expires time.Time) (bool, error) {
+			return registry.Redeem(ctx, stored.client, prefix, nonce, claim, expires)
+		},
+		Members:  members,
+		Tunnels:  tunnels,
+		Replicas: group,
+		Peers:    peerTransport(stored.authority),
+		Log:      log,
+	}
+	requests := metrics.NewRequests()
+	api.Handler.NonGoRestfulMux.Unregister("/metrics")
+	api.Handler.NonGoRestfulMux.Handle("/metrics", metrics.Handler(requests, metrics.NewReport(report), metrics.NewClusters(clusters.Summaries),
+		metrics.NewLeader(func() bool { return group.State().Leading }), metrics.NewTunnels(tunnels.Count)))
+	if err := api.AddReadyzChecks(readiness(g.started, members, group, store.Warm, delegate)); err != nil {
+		return nil, err
+	}
+
+	// The routes, and the chain that every request enters.
+	restricted := func(path string, service http.HandlerFunc) route.Route {
+		return chain.Restricted(path, limits.enforce(service), config)
+	}
+	routes := slices.Concat(
+		route.Table{fleetAPI.Route(), cluster, vela.Route(cluster)},
+		karmadaAPI.Routes(o.Karmada, cluster, fleetAPI.Route()),
+		bcs.New(members, bcs.Options{Proxy: forwarding, MaxBodyBytes: int64(limits.BodyBytes), SharedIdentity: o.Hub.SharedIdentity}).Routes(),
+		route.Table{
+			restricted(fleet.ReportPath, serveReport(report)),
+			restricted(fleet.CheckPath, serveCheck(members)),
+			restricted(fleet.CertificatePath, signer.ServeHTTP),
+			restricted(fleet.InvitationPath, agentServer.ServeInvitations),
+			agentServer.Route(),
+			{Name: "own", Path: "/...", Handler: genericserver.DefaultBuildHandlerChain(unfiltered, config), Unfiltered: true},
+		})
+	api.Handler.FullHandlerChain = chain.New(streams, config, chain.Options{
+		Routes:           routes,
+		Hub:              hubCached,
+		Budget:           memory,
+		Recognize:        o.AdminGroups.Recognize,
+		Observe:          requests.Observe,
+		MaxSelectorBytes: int(limits.SelectorBytes),
+		MaxSelectorTerms: limits.SelectorTerms,
+	})
+
+	// What Run starts.
+	adminFile := &adminKubeconfig{path: g.kubeconfigPath, identity: identity, members: members, written: g.started}
+	lead := func(ctx context.Context) error { return group.Lead(ctx, clusters.Lead, resourceRegistries.Lead) }
+	g.controllers = append(secretWorkers, group.Run, lead, client.Run, clusters.Run, resourceRegistries.Run, adminFile.run)
+	g.core = append(g.core, tunnels.Run, store.Run, checker.Run, members.Run, stored.awaitFailure)
+	g.api, g.members, g.report = api, members, report
 	return g, nil
 }
 
-// open does first what can fail on the operator's input, before anything is slow or logs.
-func (g *Gateway) open(ctx context.Context) (err error) {
-	o := g.options
-	if err := o.Validate(); err != nil {
-		return err
-	}
-	if g.hub, err = o.Hub.Config(); err != nil {
-		return err
-	}
-	sources, err := g.readSources()
-	if err != nil {
-		return err
-	}
-	callers, err := readCallers(o)
-	if err != nil {
-		return err
-	}
-	if g.delegate, err = o.Hub.Delegate(); err != nil {
-		return err
-	}
-	if err := g.openDataDir(); err != nil {
-		return err
-	}
-
-	scheme := registry.NewScheme()
-	if err := g.configureLibrary(scheme); err != nil {
-		return err
-	}
-	if err := g.listen(ctx); err != nil {
-		return err
-	}
-	if err := g.openStorage(ctx); err != nil {
-		return err
-	}
-	if err := g.issueServingCertificates(); err != nil {
-		return fmt.Errorf("issue the serving certificate: %w", err)
-	}
-	if err := g.configureAccess(callers); err != nil {
-		return err
-	}
-	g.authorizeAdminGroups()
-	if err := g.wireMembers(sources); err != nil {
-		return err
-	}
-	return g.wireAPI(ctx, scheme)
-}
-
-func (g *Gateway) configureLibrary(scheme *runtime.Scheme) error {
-	o, config := g.options, genericserver.NewConfig(registry.NewCodecs(scheme))
-	g.config = config
-	registry.ConfigureOpenAPI(config, scheme)
-	if err := o.Generic.ApplyTo(config); err != nil {
-		return err
-	}
-	config.EffectiveVersion = libraryVersion{config.EffectiveVersion}
-	config.MaxRequestBodyBytes, config.JSONPatchMaxCopyBytes = int64(o.Limits.BodyBytes), maxPatchCopyBytes
-	features := *o.Features
-	features.EnableProfiling, features.EnablePriorityAndFairness = features.EnableProfiling || o.Karmada.Profiling, false
-	if err := features.ApplyTo(config, nil, nil); err != nil {
-		return err
-	}
-	if err := o.Audit.ApplyTo(config); err != nil {
-		return fmt.Errorf("set up audit: %w", err)
-	}
-	if config.AuditBackend != nil {
-		config.AuditBackend = discreetAudit{config.AuditBackend}
-	}
-	return nil
-}
-
-// wireAPI makes the API server, with the proxy and the fleet view in front of its own API.
-func (g *Gateway) wireAPI(ctx context.Context, scheme *runtime.Scheme) (err error) {
-	limits, agents := g.options.Limits, g.wireAgents(ctx)
-	g.config.AddReadyzChecks(g.readiness())
-	g.config.BuildHandlerChainFunc = func(api http.Handler, c *genericserver.Config) http.Handler {
-		memory := budget.New(int64(limits.RequestMemory))
-		api = g.options.AdminGroups.Recognize(limits.guard(limits.meter(api, memory, scheme)))
-		forwarding := proxy.Options{StallTimeout: limits.StallTimeout}
-		own, cluster := chain.Authorized(api, c), proxy.New(g.members, forwarding)
-		g.wireView(own)
-		hubRights, _ := g.hubAuthorizers()
-		single := route.Route{Name: "cluster", Path: route.ClusterPrefix + "{cluster}/...", Handler: cluster, AllowAnonymous: true, Unmetered: true}
-		o := karmada.Options{View: g.view.view, API: g.view.handler, Cluster: cluster, Own: own, SharedIdentity: g.options.Hub.SharedIdentity}
-		if g.hub != nil {
-			forwarder := hub.NewForwarder(g.hub, member.Options{MaxInFlight: limits.MemberRequests, MaxConnections: limits.MemberConnections}, forwarding)
-			o.Hub, g.core = forwarder, append(g.core, forwarder.Run)
-		}
-		service := func(path string, handler http.HandlerFunc) route.Route {
-			return chain.Restricted(path, limits.guard(handler), c)
-		}
-		signer := &kubeconfig.Signer{
-			Authority: g.authority, AdminGroups: g.options.AdminGroups, Authorizer: c.Authorization.Authorizer,
-			MaxLife: g.options.MaxCertificateTTL, Log: klog.FromContext(ctx),
-		}
-		return chain.New(g.streams, c, chain.Options{
-			Routes: slices.Concat(
-				route.Table{g.view.handler.Route(), single, g.kubeVela().Route(single)},
-				karmada.New(o).Routes(g.options.Karmada, single, g.view.handler.Route()),
-				bcs.New(g.members, bcs.Options{Proxy: forwarding, MaxBodyBytes: int64(limits.BodyBytes), SharedIdentity: g.options.Hub.SharedIdentity}).Routes(),
-				route.Table{
-					agents.Route(),
-					service(fleet.ReportPath, g.serveReport),
-					service(fleet.CheckPath, g.serveCheck),
-					service(fleet.CertificatePath, signer.ServeHTTP),
-					service(fleet.InvitationPath, agents.ServeInvitations),
-					{Name: "own", Path: "/...", Handler: genericserver.DefaultBuildHandlerChain(api, c), Unfiltered: true},
-				}),
-			Hub:              hubRights,
-			Budget:           memory,
-			Recognize:        g.options.AdminGroups.Recognize,
-			Observe:          g.requests.Observe,
-			MaxSelectorBytes: int(limits.SelectorBytes),
-			MaxSelectorTerms: limits.SelectorTerms,
-		})
-	}
-	if g.api, err = g.config.Complete(nil).New("fleetgate", genericserver.NewEmptyDelegate()); err != nil {
-		return err
-	}
-	// Run closes the connections after the grace. The library's own limit must not come first.
-	g.api.ShutdownTimeout = g.options.ShutdownGrace + time.Second
-	g.installEndpoints()
-	if err := g.kubeVela().Install(g.api, g.config); err != nil {
-		return err
-	}
-	stored := registry.Options{
-		Scheme:          scheme,
-		RESTOptions:     g.config.RESTOptionsGetter,
-		Authorizer:      g.config.Authorization.Authorizer,
-		RecordRemoval:   registry.Removals(g.etcd, g.options.Etcd.StorageConfig.Prefix),
-		Secrets:         g.hub == nil,
-		NoDefaultModels: g.options.Karmada.DisableModeling,
-		MaxClusters:     limits.Clusters,
-	}
-	if g.hub != nil {
-		stored.Extra = registry.Routes(!g.options.Karmada.DisableSearch, !g.options.Karmada.DisableProxy)
-	}
-	return registry.Install(g.api, stored)
-}
+// URL returns the address that admin.kubeconfig leads to. The caller must not change it.
+func (g *Gateway) URL() *url.URL { return g.url }
 
 // KubeconfigPath returns where the administrator's kubeconfig is once the gateway has Started, or
 // "" if the gateway has no data folder.
-func (g *Gateway) KubeconfigPath() string {
-	if g.dir == nil {
-		return ""
-	}
-	return g.dir.Path(kubeconfig.AdminFile)
-}
+func (g *Gateway) KubeconfigPath() string { return g.kubeconfigPath }
 
 // Started is closed when the gateway serves, knows its clusters and has written its kubeconfig.
 func (g *Gateway) Started() <-chan struct{} { return g.started }
@@ -245,7 +320,8 @@ func (g *Gateway) Started() <-chan struct{} { return g.started }
 // HasClusters reports whether the fleet has a member. Unlike Report, it does not wait for the cache to learn of it.
 func (g *Gateway) HasClusters() bool { return len(g.members.List()) > 0 }
 
-func (g *Gateway) onClose(release func()) { g.closers = append(g.closers, release) }
+// Report describes the clusters, their duplicates, and what the cache holds of them.
+func (g *Gateway) Report() fleet.Report { return g.report() }
 
 // Close releases what Open took. Run must have returned.
 func (g *Gateway) Close() {

@@ -78,9 +78,9 @@ func (l *Limits) validate() (errs []error) {
 	return errs
 }
 
-// guard refuses, in the words of the fleet view, what is past a limit on the gateway's own API.
+// enforce refuses, in the words of the fleet view, what is past a limit on the gateway's own API.
 // The library bounds a body of unknown length itself.
-func (l *Limits) guard(api http.Handler) http.Handler {
+func (l *Limits) enforce(api http.Handler) http.Handler {
 	selectors := query.Limits{Bytes: int(l.SelectorBytes), Terms: l.SelectorTerms}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		params := req.URL.Query()

@@ -4,99 +4,115 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"path"
 	"strings"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
+	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
 
 	"github.com/fleetgate/fleetgate/internal/backup"
 	"github.com/fleetgate/fleetgate/internal/datadir"
 	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/pki"
-	"github.com/fleetgate/fleetgate/internal/registry"
-	"github.com/fleetgate/fleetgate/internal/replicas"
 )
 
-// etcdPatience is how long a start waits for etcd's answers.
-const etcdPatience = 20 * time.Second
+// etcdTimeout is how long a start waits for etcd's answers.
+const etcdTimeout = 20 * time.Second
 
-// openDataDir does without the folder where an outside etcd holds the state and the default folder
-// cannot be had, as in a container without a home or with a read-only file system.
-func (g *Gateway) openDataDir() error {
-	o := g.options
+// openDataDir returns nil where an outside etcd holds the state and the default folder cannot be
+// had, as in a container without a home or with a read-only file system.
+func openDataDir(o *Options) (*datadir.Dir, error) {
 	dir, err := datadir.Open(o.DataDir)
-	if err == nil {
-		g.dir = dir
-		g.onClose(func() { _ = dir.Close() })
-	} else if !o.embedsEtcd() && (o.DataDir == "" || o.DataDir == DefaultDataDir()) && !errors.Is(err, datadir.ErrLocked) {
-		return nil
+	if err != nil && !o.embedsEtcd() && (o.DataDir == "" || o.DataDir == DefaultDataDir()) && !errors.Is(err, datadir.ErrLocked) {
+		return nil, nil
 	}
-	return err
+	return dir, err
 }
 
-// openStorage starts or reaches etcd, and takes from it this run's number and the certificate authority.
-func (g *Gateway) openStorage(ctx context.Context) error {
-	options := *g.options.Etcd
-	transport := &options.StorageConfig.Transport
-	if g.options.embedsEtcd() {
-		embedded, err := etcd.Start(ctx, g.dir.Path(datadir.EtcdFolder))
+// storage is the gateway's etcd, and what a start takes from it.
+type storage struct {
+	dir       *datadir.Dir
+	embedded  *etcd.Server // nil with an outside etcd
+	client    *clientv3.Client
+	run       uint32 // the number of this start
+	authority *pki.Authority
+}
+
+// openStorage starts or reaches etcd, and makes it the storage of config.
+func openStorage(ctx context.Context, o *Options, dir *datadir.Dir, config *genericserver.Config) (_ *storage, err error) {
+	s := &storage{dir: dir}
+	defer func() {
 		if err != nil {
-			return err
+			s.close()
 		}
-		g.onClose(embedded.Close)
-		g.etcdStopped = embedded.Stopped()
-		transport.ServerList = []string{embedded.Endpoint()}
+	}()
+	options := *o.Etcd
+	transport, prefix := &options.StorageConfig.Transport, options.StorageConfig.Prefix
+	if o.embedsEtcd() {
+		if s.embedded, err = etcd.Start(ctx, dir.Path(datadir.EtcdFolder)); err != nil {
+			return nil, err
+		}
+		transport.ServerList = []string{s.embedded.Endpoint()}
+	}
+	if s.client, err = etcd.NewClient(*transport); err != nil {
+		return nil, err
 	}
 
-	client, err := etcd.NewClient(*transport)
-	if err != nil {
-		return err
-	}
-	g.etcd = client
-	g.onClose(func() { _ = client.Close() })
-	err = backup.Finish(ctx, client, options.StorageConfig.Prefix)
-	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+	err = backup.Finish(ctx, s.client, prefix)
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	if err == nil {
-		g.run, err = registry.NextRun(ctx, client, options.StorageConfig.Prefix)
+		s.run, err = etcd.NextRun(ctx, s.client, prefix)
 	}
-	if errors.Is(err, context.DeadlineExceeded) && !g.options.embedsEtcd() {
-		return fmt.Errorf("etcd at %s did not answer in %v; check --etcd-servers and its certificate flags", strings.Join(transport.ServerList, ","), etcdPatience)
+	if errors.Is(err, context.DeadlineExceeded) && s.embedded == nil {
+		return nil, fmt.Errorf("etcd at %s did not answer in %v; check --etcd-servers and its certificate flags", strings.Join(transport.ServerList, ","), etcdTimeout)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 
-	g.joinReplicas()
-
-	if err := options.ApplyTo(g.config); err != nil {
-		return fmt.Errorf("set up storage: %w", err)
+	if err := options.ApplyTo(config); err != nil {
+		return nil, fmt.Errorf("set up storage: %w", err)
 	}
 	transformer := identity.NewEncryptCheckTransformer()
-	if g.config.ResourceTransformers != nil {
-		transformer = g.config.ResourceTransformers.TransformerForResource(corev1.Resource("secrets"))
+	if config.ResourceTransformers != nil {
+		transformer = config.ResourceTransformers.TransformerForResource(corev1.Resource("secrets"))
 	}
-	g.authority, err = pki.Load(ctx, client, path.Join("/", options.StorageConfig.Prefix, registry.AuthorityKey), transformer)
-	return err
+	if s.authority, err = pki.Load(ctx, s.client, path.Join("/", prefix, etcd.AuthorityKey), transformer); err != nil {
+		return nil, err
+	}
+	return s, nil
 }
 
-// joinReplicas makes the gateway one of those on its etcd. Nobody can share the embedded one.
-func (g *Gateway) joinReplicas() {
-	host := g.address.Addr().String()
-	if ip := g.options.Generic.AdvertiseAddress; ip != nil && !ip.IsUnspecified() {
-		host = ip.String()
-	} else if g.address.Addr().IsUnspecified() {
-		host, _ = os.Hostname() // without it, only the relaying of tunnels fails
+// shared returns the client of an etcd that other replicas can use too, or nil for the embedded one.
+func (s *storage) shared() *clientv3.Client {
+	if s.embedded != nil {
+		return nil
 	}
-	self := replicas.Replica{ID: fmt.Sprint(g.run), Address: net.JoinHostPort(host, fmt.Sprint(g.address.Port()))}
-	shared := g.etcd
-	if g.options.embedsEtcd() {
-		shared = nil
+	return s.client
+}
+
+// awaitFailure is the worker that ends the gateway if the embedded etcd stops.
+func (s *storage) awaitFailure(ctx context.Context) error {
+	if s.embedded == nil {
+		return nil
 	}
-	g.replicas = replicas.New(shared, g.options.Etcd.StorageConfig.Prefix, self)
-	g.controllers = append(g.controllers, g.replicas.Run, func(ctx context.Context) error { return g.replicas.Lead(ctx, g.leading...) })
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-s.embedded.Stopped():
+		return errors.New("the embedded etcd stopped; check the disk of " + s.dir.Path())
+	}
+}
+
+func (s *storage) close() {
+	if s.client != nil {
+		_ = s.client.Close()
+	}
+	if s.embedded != nil {
+		s.embedded.Close()
+	}
 }

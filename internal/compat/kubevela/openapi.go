@@ -1,27 +1,10 @@
 package kubevela
 
 import (
-	"maps"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apiserver/pkg/server"
 	"k8s.io/kube-openapi/pkg/common"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 )
-
-// addOpenAPI adds the group's schemas to those that the server publishes.
-func addOpenAPI(config *server.Config) {
-	extend := func(others common.GetOpenAPIDefinitions) common.GetOpenAPIDefinitions {
-		return func(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
-			all := others(ref)
-			maps.Copy(all, definitions(ref))
-			return all
-		}
-	}
-	v2, v3 := config.OpenAPIConfig, config.OpenAPIV3Config
-	v2.GetDefinitions, v3.GetDefinitions = extend(v2.GetDefinitions), extend(v3.GetDefinitions)
-	v3.Definitions = nil // or it is used in place of GetDefinitions
-}
 
 func definitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
 	type fields = map[string]spec.Schema

@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/server"
+
+	"github.com/fleetgate/fleetgate/internal/compat"
 )
 
 const version = "v1alpha1"
@@ -35,7 +37,7 @@ func (a *Adapter) Install(s *server.GenericAPIServer, config *server.Config) err
 	if err := scheme.SetVersionPriority(gv); err != nil {
 		return err
 	}
-	addOpenAPI(config)
+	compat.AddOpenAPI(config, definitions)
 
 	gateways := a.gateways()
 	group := server.NewDefaultAPIGroupInfo(GroupName, scheme, metav1.ParameterCodec, serializer.NewCodecFactory(scheme))

@@ -95,7 +95,7 @@ func (s *Server) admit(ctx context.Context, a applicant) (*member.Member, error)
 func (s *Server) inform(ctx context.Context, to net.Conn, a applicant, m *member.Member) error {
 	next := time.NewTimer(0)
 	defer next.Stop()
-	expires, view := a.Expiry(), s.Replicas.View()
+	expires, view := a.Expiry(), s.Replicas.State()
 	renewal := func() time.Duration { return time.Until(expires) - s.IdentityLife*9/10 }
 	for {
 		state := m.State()
@@ -118,7 +118,7 @@ func (s *Server) inform(ctx context.Context, to net.Conn, a applicant, m *member
 		if renewal() <= 0 {
 			notice.Identity, expires = s.identity(a)
 		}
-		view = s.Replicas.View()
+		view = s.Replicas.State()
 		for _, r := range view.Replicas {
 			notice.Replicas = append(notice.Replicas, r.ID)
 		}
@@ -133,7 +133,7 @@ func (s *Server) inform(ctx context.Context, to net.Conn, a applicant, m *member
 // relay passes the request of an agent that this replica has on to one that lacks it, for balancers
 // that send a client to the same replica every time.
 func (s *Server) relay(w http.ResponseWriter, req *http.Request) error {
-	lacking := slices.DeleteFunc(slices.Clone(s.Replicas.View().Replicas), func(r replicas.Replica) bool {
+	lacking := slices.DeleteFunc(slices.Clone(s.Replicas.State().Replicas), func(r replicas.Replica) bool {
 		return slices.Contains(req.Header.Values(tunnel.ReplicaHeader), r.ID)
 	})
 	if len(lacking) == 0 || req.Header.Get(tunnel.RelayHeader) == "" {

@@ -1,4 +1,4 @@
-package kubeconfig
+package clientconfig
 
 import (
 	"fmt"

@@ -1,5 +1,6 @@
-// Package kubeconfig issues the kubeconfigs that lead to a gateway, and keeps the administrator's up to date.
-package kubeconfig
+// Package clientconfig issues what a client needs to reach a gateway. Contents builds a kubeconfig,
+// Admin keeps the administrator's file up to date, and Signer certifies the keys of other users.
+package clientconfig
 
 import (
 	"fmt"

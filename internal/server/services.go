@@ -1,0 +1,49 @@
+package server
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/route"
+)
+
+// serveReport serves fleet.ReportPath.
+func serveReport(report func() fleet.Report) http.HandlerFunc {
+	return serveGet(func(*http.Request) (any, error) { return report(), nil })
+}
+
+// serveCheck serves fleet.CheckPath.
+func serveCheck(members *member.Set) http.HandlerFunc {
+	return serveGet(func(req *http.Request) (any, error) {
+		name := req.URL.Query().Get("cluster")
+		m, known := members.Get(name)
+		if !known {
+			return nil, apierrors.NewBadRequest(fmt.Sprintf(
+				"the parameter cluster is %q, which this gateway does not know; if the Cluster is new, try again", name))
+		}
+		return m.Check(req.Context()), nil
+	})
+}
+
+// serveGet answers a GET with the result of get as JSON, and refuses other methods.
+func serveGet(get func(*http.Request) (any, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, req *http.Request) {
+		if req.Method != http.MethodGet {
+			route.WriteError(w, apierrors.NewMethodNotSupported(schema.GroupResource{Resource: req.URL.Path}, req.Method))
+			return
+		}
+		result, err := get(req)
+		if err != nil {
+			route.WriteError(w, err)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(result) // fails only if the client has gone
+	}
+}
