@@ -7,12 +7,10 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/validate/content"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 // The prefixes that a kubeconfig's server address ends in.
@@ -87,7 +85,7 @@ func (r *Request) resolve(req *http.Request, path, rest string) (err error) {
 	if r.Inner, err = innerURL(r.Route.Base+rest, req.URL.RawQuery); err != nil {
 		return err
 	}
-	if r.Info, err = requestInfo(req.Method, r.Inner); err != nil {
+	if r.Info, err = member.ParseRequestInfo(req.Method, r.Inner); err != nil {
 		return err
 	}
 	if r.Route.IsStream != nil {
@@ -146,37 +144,6 @@ func innerURL(escaped, query string) (*url.URL, error) {
 		u.RawPath = escaped
 	}
 	return u, nil
-}
-
-// requestInfo reads the query itself. The library would also parse the label selector,
-// and log an error and drop the name for one that holds NAME@CLUSTER.
-func requestInfo(method string, inner *url.URL) (*request.RequestInfo, error) {
-	factory := request.RequestInfoFactory{
-		APIPrefixes:          sets.NewString("api", "apis"),
-		GrouplessAPIPrefixes: sets.NewString("api"),
-	}
-	info, err := factory.NewRequestInfo(&http.Request{Method: method, URL: &url.URL{Path: inner.Path}})
-	if err != nil {
-		return nil, badRequest("the path %.200q names no resource", inner.Path)
-	}
-	if inner.RawQuery == "" || !info.IsResourceRequest || info.Verb != "list" && info.Verb != "deletecollection" {
-		return info, nil
-	}
-
-	query := inner.Query()
-	info.LabelSelector, info.FieldSelector = query.Get("labelSelector"), query.Get("fieldSelector")
-	if info.Verb != "list" {
-		return info, nil
-	}
-	if watch := query["watch"]; len(watch) > 0 && watch[0] != "0" && !strings.EqualFold(watch[0], "false") {
-		info.Verb = "watch"
-	}
-	if selector, err := fields.ParseSelector(info.FieldSelector); err == nil {
-		if name, ok := selector.RequiresExactMatch("metadata.name"); ok && len(content.IsPathSegmentName(name)) == 0 {
-			info.Name = name
-		}
-	}
-	return info, nil
 }
 
 func badRequest(format string, args ...any) error {

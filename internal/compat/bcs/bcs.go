@@ -1,5 +1,5 @@
 // Package bcs serves the custom-resource API of BCS, "v4", on clusters that have only
-// apiextensions.k8s.io/v1. It stores nothing.
+// apiextensions.k8s.io/v1. It stores nothing. A server calls New, and adds Handler.Routes to its table.
 package bcs
 
 import (
@@ -84,14 +84,15 @@ func (h *Handler) handle(serve func(*call) error) http.Handler {
 
 func (c *call) connect(cluster string) error {
 	synced := c.members.Synced()
-	var found bool
-	if c.member, found = c.members.Get(cluster); !found {
+	m, found := c.members.Get(cluster)
+	if !found {
 		if !synced {
 			return apierrors.NewServiceUnavailable("the gateway is still reading its list of clusters; try again")
 		}
 		return badRequest("%s is %.200q, which is no cluster's name or alias; see \"fleetgate cluster list\"", ClusterHeader, cluster)
 	}
-	if c.state = c.member.State(); c.state.Conn == nil {
+	c.member, c.state = m, m.State()
+	if c.state.Conn == nil {
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q cannot be used: %s", cluster, c.state.Health.Message))
 	}
 	return nil

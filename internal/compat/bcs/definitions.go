@@ -3,7 +3,6 @@ package bcs
 import (
 	"encoding/json"
 	"net/http"
-	"net/url"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -16,6 +15,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
+
+var definitions = apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions")
 
 // forms is how many Go types a definition goes through: v4, the internal one and v1.
 const forms = 3
@@ -42,12 +43,13 @@ func (c *call) serveDefinitions() (err error) {
 	if err != nil {
 		return err
 	}
-	r, err := c.exchange(c.req.Method, c.inner, body)
+	r, err := c.send(c.passthrough(body))
 	if err != nil {
 		return err
 	}
 	var head metav1.TypeMeta
-	if err = json.Unmarshal(r.body, &head); err == nil && head.Kind != "Status" {
+	err = json.Unmarshal(r.body, &head)
+	if err == nil && head.Kind != "Status" {
 		r.body, err = c.asV4(r.body)
 	}
 	if err != nil {
@@ -57,13 +59,13 @@ func (c *call) serveDefinitions() (err error) {
 	return nil
 }
 
-// checkRight refuses a write that the member says it would refuse. The member still judges any other.
+// checkRight refuses a write that the member says it would refuse. The member still authorizes any other.
 func (c *call) checkRight() error {
 	if member.IsAdministrator(c.caller) {
 		return nil
 	}
 	asked := &authorizationv1.ResourceAttributes{
-		Verb: c.info.Verb, Group: apiextensionsv1.GroupName, Version: "v1", Resource: "customresourcedefinitions", Subresource: c.info.Subresource, Name: c.info.Name,
+		Verb: c.info.Verb, Group: apiextensionsv1.GroupName, Version: "v1", Resource: definitions.Resource, Subresource: c.info.Subresource, Name: c.info.Name,
 	}
 	reply, err := access.Review(c.req.Context(), c.state.Conn, c.caller, "selfsubjectaccessreviews", &authorizationv1.SelfSubjectAccessReview{
 		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"},
@@ -113,7 +115,7 @@ func (c *call) readDefinition() ([]byte, error) {
 	var stored *apiextensionsv1.CustomResourceDefinition
 	if c.req.Method == http.MethodPut {
 		// The update carries a version, so the member refuses it if this one is replaced meanwhile.
-		r, err := c.exchange(http.MethodGet, &url.URL{Path: c.inner.Path}, nil)
+		r, err := c.send(c.request("get", definitions, c.info.Name))
 		if err == nil {
 			err = reserve(formCost(r.body))
 		}

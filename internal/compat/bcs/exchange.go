@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 // replyFactor is the memory that a byte of a reply takes while it is read.
@@ -24,7 +24,8 @@ const replyFactor = 2
 // readBody returns the request's body, which is a JSON object. Only a delete may have none.
 func (c *call) readBody() ([]byte, error) {
 	body, err := decoding.Read(c.w, c.req, c.MaxBodyBytes, "--max-body-bytes")
-	switch body = bytes.TrimSpace(body); {
+	body = bytes.TrimSpace(body)
+	switch {
 	case err != nil:
 		return nil, err
 	case len(body) == 0 && c.req.Method == http.MethodDelete:
@@ -44,32 +45,35 @@ type reply struct {
 	body     []byte
 }
 
-// outbound returns a request for the member that asks for plain JSON.
-func (c *call) outbound(method string, target *url.URL, body []byte) *http.Request {
-	out := &http.Request{Method: method, URL: target, RemoteAddr: c.req.RemoteAddr, Header: http.Header{"Accept": {runtime.ContentTypeJSON}}}
+// header returns the client's headers that the member is to see, and asks for plain JSON.
+func (c *call) header() http.Header {
+	header := http.Header{"Accept": {runtime.ContentTypeJSON}}
 	for _, name := range []string{"User-Agent", "X-Forwarded-For", auditinternal.HeaderAuditID} {
 		for _, value := range c.req.Header.Values(name) {
-			out.Header.Add(name, value)
+			header.Add(name, value)
 		}
 	}
+	return header
+}
+
+// passthrough returns the client's request to the member, with another body.
+func (c *call) passthrough(body []byte) member.Request {
+	out := &http.Request{Method: c.req.Method, URL: c.inner, RemoteAddr: c.req.RemoteAddr, Header: c.header()}
 	if body != nil {
 		out.Header.Set("Content-Type", runtime.ContentTypeJSON)
 		out.Body, out.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	}
-	return out.WithContext(c.req.Context())
+	return member.Passthrough(c.caller, out)
 }
 
-// exchange makes a request as the caller. A refusal comes back as an error with the member's Status.
-func (c *call) exchange(method string, target *url.URL, body []byte) (reply, error) {
-	return c.fetch(c.asCaller, c.outbound(method, target, body))
+// request returns a further request for the caller, which the client has not made itself.
+func (c *call) request(verb string, resource schema.GroupVersionResource, name string) member.Request {
+	return member.Request{Caller: c.caller, Verb: verb, Resource: resource, Name: name, Header: c.header(), RemoteAddr: c.req.RemoteAddr}
 }
 
-func (c *call) asCaller(req *http.Request) (*http.Response, error) {
-	return c.state.Conn.As(c.caller, req)
-}
-
-func (c *call) fetch(send func(*http.Request) (*http.Response, error), req *http.Request) (reply, error) {
-	resp, err := send(req)
+// send returns the member's whole reply. A refusal comes back as an error with the member's Status.
+func (c *call) send(r member.Request) (reply, error) {
+	resp, err := c.state.Conn.Do(c.req.Context(), r)
 	if err != nil {
 		return reply{}, err
 	}

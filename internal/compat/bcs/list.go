@@ -19,7 +19,7 @@ const heldListBytes = 256 << 10
 
 // listDefinitions converts the member's list one definition at a time, since all may take gigabytes.
 func (c *call) listDefinitions() error {
-	resp, err := c.asCaller(c.outbound(http.MethodGet, c.inner, nil))
+	resp, err := c.state.Conn.Do(c.req.Context(), c.passthrough(nil))
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +22,7 @@ import (
 
 const (
 	maxDefined  = 4096
-	definedLife = time.Minute
+	definedTTL = time.Minute
 )
 
 // serveResources forwards a request for a custom resource.
@@ -57,11 +56,11 @@ func (c *call) serveResources() (err error) {
 		c.Proxy.Forward(c.w, c.req, c.member, c.inner, c.caller)
 		return nil
 	}
-	r, err := c.exchange(c.req.Method, c.inner, body)
+	r, err := c.send(c.passthrough(body))
 	if c.req.Method == http.MethodPost && c.lacksNamespace(err) && !c.inner.Query().Has("dryRun") {
 		// The member has refused the create for this alone so far, so nothing is written twice.
 		if err = c.createNamespace(); err == nil {
-			r, err = c.exchange(c.req.Method, c.inner, body)
+			r, err = c.send(c.passthrough(body))
 		}
 	}
 	if err == nil {
@@ -111,11 +110,13 @@ func (c *call) checkDefined() error {
 	if builtIn || strings.Contains(c.info.Resource, ".") || len(validation.IsDNS1123Subdomain(key.name)) > 0 {
 		return absent
 	}
-	req := c.outbound(http.MethodGet, &url.URL{Path: definitionsPath + "/" + key.name}, nil)
-	req.Header.Set("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json")
-	_, err := c.fetch(c.state.Conn.Own, req)
+	asCaller := c.request("get", definitions, key.name)
+	asCaller.Accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json"
+	asGateway := asCaller
+	asGateway.Caller, asGateway.AsGateway = nil, true
+	_, err := c.send(asGateway)
 	if err != nil && !apierrors.IsNotFound(err) {
-		_, err = c.fetch(c.asCaller, req)
+		_, err = c.send(asCaller)
 	}
 	switch {
 	case apierrors.IsNotFound(err):
@@ -123,11 +124,11 @@ func (c *call) checkDefined() error {
 	case err != nil:
 		return explained(fmt.Sprintf("check that %s is a custom resource", key.name), err)
 	}
-	c.defined.Add(key, struct{}{}, definedLife)
+	c.defined.Add(key, struct{}{}, definedTTL)
 	return nil
 }
 
-// lacksNamespace reports whether err is the member's word that the URL's namespace does not exist.
+// lacksNamespace reports whether err is the member's reply that the URL's namespace does not exist.
 func (c *call) lacksNamespace(err error) bool {
 	if !apierrors.IsNotFound(err) {
 		return false
@@ -137,9 +138,11 @@ func (c *call) lacksNamespace(err error) bool {
 }
 
 func (c *call) createNamespace() error {
-	body, err := json.Marshal(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.info.Namespace}})
+	create := c.request("create", corev1.SchemeGroupVersion.WithResource("namespaces"), "")
+	var err error
+	create.Body, err = json.Marshal(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.info.Namespace}})
 	if err == nil {
-		_, err = c.exchange(http.MethodPost, &url.URL{Path: "/api/v1/namespaces"}, body)
+		_, err = c.send(create)
 	}
 	if apierrors.IsAlreadyExists(err) {
 		return nil
