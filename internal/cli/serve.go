@@ -75,13 +75,13 @@ func serve(ctx context.Context, options *server.Options, out io.Writer) error {
 	defer wg.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	wg.Go(func() { narrate(ctx, gateway, out) })
+	wg.Go(func() { printProgress(ctx, gateway, out) })
 	wg.Go(func() { paceCollector(ctx) })
 	return gateway.Run(ctx)
 }
 
-// narrate prints what to try once the gateway has started, and then its progress.
-func narrate(ctx context.Context, gateway *server.Gateway, out io.Writer) {
+// printProgress prints what to try once the gateway has started, and then its progress.
+func printProgress(ctx context.Context, gateway *server.Gateway, out io.Writer) {
 	select {
 	case <-ctx.Done():
 		return

@@ -32,7 +32,7 @@ type Table []Route
 // Parse finds the route of req and resolves its path. Its errors are Statuses.
 func (t Table) Parse(req *http.Request) (*Request, error) {
 	// A member's path prefix, or a proxy before it, would resolve dot segments
-	// and serve another request than the one that was judged here.
+	// and serve another request than the one that was authorized here.
 	for segment := range strings.SplitSeq(req.URL.Path, "/") {
 		if segment == "." || segment == ".." {
 			return nil, badRequest("the path %.200q has a %q segment; send the resolved path", req.URL.Path, segment)

@@ -49,7 +49,7 @@ func (l *Limits) reserveMemory(api http.Handler, memory *budget.Budget, scheme *
 		if budget.From(ctx) == nil {
 			account := memory.Open(caller.GetName())
 			defer account.Close()
-			w, req = chain.Charged(w, req, account)
+			w, req = chain.WithAccount(w, req, account)
 		}
 		if info.APIGroup != authenticationv1.GroupName && info.APIGroup != authorizationv1.GroupName { // reviews measure themselves
 			if err := l.reserveBody(w, req, scheme); err != nil {

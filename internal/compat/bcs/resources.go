@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	maxDefined  = 4096
+	maxDefined = 4096
 	definedTTL = time.Minute
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// modelingGate is the one feature gate of Karmada's that bears on the kinds stored here.
+// modelingGate is the one feature gate of Karmada's that affects the kinds stored here.
 const modelingGate = "CustomizedClusterResourceModeling"
 
 // Flags hold the flags of Karmada's two API servers that have an effect here.
@@ -52,7 +52,8 @@ func (f *gateFilter) Set(list string) error {
 	var rest []string
 	for pair := range strings.SplitSeq(list, ",") {
 		name, value, _ := strings.Cut(pair, "=")
-		if name = strings.TrimSpace(name); !slices.Contains(known, name) {
+		name = strings.TrimSpace(name)
+		if !slices.Contains(known, name) {
 			rest = append(rest, pair)
 			continue
 		}

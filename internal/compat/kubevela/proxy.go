@@ -1,5 +1,7 @@
 // Package kubevela serves the API of KubeVela's cluster gateway, cluster.core.oam.dev, from the
 // gateway's Clusters and its pass-through. It stores nothing.
+//
+// A server calls New, installs the kinds with Adapter.Install, and adds Adapter.Route to its table.
 package kubevela
 
 import (

@@ -63,8 +63,8 @@ func (s withoutProtobuf) SupportedMediaTypes() []runtime.SerializerInfo {
 	})
 }
 
-// view is the read-only storage of one kind. Get and List share one source, so they cannot disagree.
-type view[T any, P item[T]] struct {
+// readOnlyStorage serves one kind. Get and List share one source, so they cannot disagree.
+type readOnlyStorage[T any, P item[T]] struct {
 	singular string
 	// all returns new objects, in the order in which they are listed.
 	all     func() ([]T, error)
@@ -73,14 +73,14 @@ type view[T any, P item[T]] struct {
 	cells   func(P) []any
 }
 
-func (*view[T, P]) New() runtime.Object       { return P(new(T)) }
-func (*view[T, P]) Destroy()                  {}
-func (*view[T, P]) NamespaceScoped() bool     { return false }
-func (v *view[T, P]) GetSingularName() string { return v.singular }
-func (v *view[T, P]) NewList() runtime.Object { return v.list(nil) }
+func (*readOnlyStorage[T, P]) New() runtime.Object       { return P(new(T)) }
+func (*readOnlyStorage[T, P]) Destroy()                  {}
+func (*readOnlyStorage[T, P]) NamespaceScoped() bool     { return false }
+func (s *readOnlyStorage[T, P]) GetSingularName() string { return s.singular }
+func (s *readOnlyStorage[T, P]) NewList() runtime.Object { return s.list(nil) }
 
-func (v *view[T, P]) Get(_ context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
-	items, err := v.all()
+func (s *readOnlyStorage[T, P]) Get(_ context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
+	items, err := s.all()
 	if err != nil {
 		return nil, err
 	}
@@ -89,34 +89,34 @@ func (v *view[T, P]) Get(_ context.Context, name string, _ *metav1.GetOptions) (
 			return found, nil
 		}
 	}
-	return nil, apierrors.NewNotFound(schema.GroupResource{Group: GroupName, Resource: v.singular + "s"}, name)
+	return nil, apierrors.NewNotFound(schema.GroupResource{Group: GroupName, Resource: s.singular + "s"}, name)
 }
 
-func (v *view[T, P]) List(_ context.Context, o *internalversion.ListOptions) (runtime.Object, error) {
+func (s *readOnlyStorage[T, P]) List(_ context.Context, o *internalversion.ListOptions) (runtime.Object, error) {
 	if o.Continue != "" {
 		return nil, apierrors.NewBadRequest("this list comes in one page; leave out the continue parameter")
 	}
-	items, err := v.all()
+	items, err := s.all()
 	if err != nil {
 		return nil, err
 	}
-	return v.list(slices.DeleteFunc(items, func(t T) bool {
+	return s.list(slices.DeleteFunc(items, func(t T) bool {
 		return o.LabelSelector != nil && !o.LabelSelector.Matches(labels.Set(P(&t).GetLabels())) ||
 			o.FieldSelector != nil && !o.FieldSelector.Matches(fields.Set{"metadata.name": P(&t).GetName()})
 	})), nil
 }
 
-func (v *view[T, P]) ConvertToTable(_ context.Context, obj, options runtime.Object) (*metav1.Table, error) {
+func (s *readOnlyStorage[T, P]) ConvertToTable(_ context.Context, obj, options runtime.Object) (*metav1.Table, error) {
 	table := &metav1.Table{Rows: []metav1.TableRow{}}
 	if o, ok := options.(*metav1.TableOptions); !ok || o == nil || !o.NoHeaders {
-		table.ColumnDefinitions = append([]metav1.TableColumnDefinition{{Name: "Name", Type: "string", Format: "name"}}, v.columns...)
+		table.ColumnDefinitions = append([]metav1.TableColumnDefinition{{Name: "Name", Type: "string", Format: "name"}}, s.columns...)
 	}
 	addRow := func(obj runtime.Object) error {
 		row, ok := obj.(P)
 		if !ok {
 			return fmt.Errorf("make a table row: got %T, want %T", obj, row)
 		}
-		cells := append([]any{row.GetName()}, v.cells(row)...)
+		cells := append([]any{row.GetName()}, s.cells(row)...)
 		table.Rows = append(table.Rows, metav1.TableRow{Cells: cells, Object: runtime.RawExtension{Object: obj}})
 		return nil
 	}

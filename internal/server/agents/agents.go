@@ -1,4 +1,6 @@
 // Package agents is the gateway's side of the agents: it invites them, lets them join and takes their tunnels.
+//
+// A server fills in a Server, adds its Route for the agents, and serves ServeInvitations to administrators.
 package agents
 
 import (
@@ -82,29 +84,29 @@ func writeJSON[T any](w http.ResponseWriter, code int, value T) {
 	_ = json.NewEncoder(w).Encode(value) // fails only if the client has gone
 }
 
-// refusal is an answer that ends the agent: no further try can succeed.
-func refusal(format string, args ...any) error {
+// unauthorized returns the error on which an agent exits, since no further try can succeed.
+func unauthorized(format string, args ...any) error {
 	return apierrors.NewUnauthorized(fmt.Sprintf(format, args...))
 }
 
-// applicant is an agent with a valid token.
-type applicant struct {
+// agent is an agent that has shown a valid token.
+type agent struct {
 	tunnel.Claims
 	memberID string
 }
 
-func (s *Server) authenticate(req *http.Request, kind tunnel.Kind) (applicant, error) {
+func (s *Server) authenticate(req *http.Request, kind tunnel.Kind) (agent, error) {
 	claims, err := s.Key.Verify(kind, strings.TrimPrefix(req.Header.Get("Authorization"), "Bearer "))
-	a := applicant{Claims: claims, memberID: req.Header.Get(tunnel.MemberHeader)}
+	a := agent{Claims: claims, memberID: req.Header.Get(tunnel.MemberHeader)}
 	switch {
 	case err != nil:
-		return a, refusal("%v", err)
+		return a, unauthorized("%v", err)
 	case time.Now().After(a.Expiry()):
 		what := "the token"
 		if kind == tunnel.Identity {
 			what = "the agent's identity"
 		}
-		return a, refusal(`%s expired at %s; get a new token with "fleetgate cluster invite %s"`, what, a.Expiry().Format(time.RFC3339), a.Cluster)
+		return a, unauthorized(`%s expired at %s; get a new token with "fleetgate cluster invite %s"`, what, a.Expiry().Format(time.RFC3339), a.Cluster)
 	case a.memberID == "" || len(a.memberID) > maxMemberID:
 		return a, apierrors.NewBadRequest(fmt.Sprintf("the header %s must have 1 to %d bytes", tunnel.MemberHeader, maxMemberID))
 	}
@@ -112,20 +114,20 @@ func (s *Server) authenticate(req *http.Request, kind tunnel.Kind) (applicant, e
 }
 
 // mayServe returns why the agent is not one for c, or nil.
-func (a applicant) mayServe(c *clusterv1alpha1.Cluster) error {
+func (a agent) mayServe(c *clusterv1alpha1.Cluster) error {
 	switch {
 	case c == nil || c.UID != a.UID:
-		return refusal(`cluster %q was removed from the gateway; to add it again, use "fleetgate cluster invite %[1]s"`, a.Cluster)
+		return unauthorized(`cluster %q was removed from the gateway; to add it again, use "fleetgate cluster invite %[1]s"`, a.Cluster)
 	case !c.UsesAgent():
-		return refusal("cluster %q is no longer reached through an agent", a.Cluster)
+		return unauthorized("cluster %q is no longer reached through an agent", a.Cluster)
 	case c.Spec.ID != "" && c.Spec.ID != a.memberID:
-		return refusal("this agent is in another cluster than the one that joined as %q; invite it under another name, or clear spec.id if that cluster was rebuilt", a.Cluster)
+		return unauthorized("this agent is in another cluster than the one that joined as %q; invite it under another name, or clear spec.id if that cluster was rebuilt", a.Cluster)
 	}
 	return nil
 }
 
-// lookUp reads the agent's Cluster from the registry, since this replica's copy may be behind.
-func (s *Server) lookUp(ctx context.Context, a applicant) (*clusterv1alpha1.Cluster, error) {
+// getCluster reads the agent's Cluster from the registry, since this replica's copy may be behind.
+func (s *Server) getCluster(ctx context.Context, a agent) (*clusterv1alpha1.Cluster, error) {
 	c, err := s.Clusters.Get(ctx, a.Cluster, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		c = nil
@@ -140,7 +142,7 @@ func unavailable(err error) error {
 }
 
 // identity returns a new identity for the agent, and its expiry.
-func (s *Server) identity(a applicant) (string, time.Time) {
+func (s *Server) identity(a agent) (string, time.Time) {
 	claims := tunnel.Claims{Cluster: a.Cluster, UID: a.UID, Expires: time.Now().Add(s.IdentityLife).Unix()}
 	return s.Key.Sign(tunnel.Identity, claims), claims.Expiry()
 }

@@ -89,14 +89,14 @@ func (s *Server) join(w http.ResponseWriter, req *http.Request) error {
 	}
 	ctx, cancel := context.WithTimeout(req.Context(), registryTimeout)
 	defer cancel()
-	if _, err := s.lookUp(ctx, a); err != nil {
+	if _, err := s.getCluster(ctx, a); err != nil {
 		return err
 	}
 	switch first, err := s.Redeem(ctx, a.Nonce, claim, a.Expiry()); {
 	case err != nil:
 		return unavailable(err)
 	case !first:
-		return refusal(`the token has already been used; get another with "fleetgate cluster invite %s"`, a.Cluster)
+		return unauthorized(`the token has already been used; get another with "fleetgate cluster invite %s"`, a.Cluster)
 	}
 	identity, _ := s.identity(a)
 	s.Log.Info("An agent has joined", "cluster", a.Cluster, "from", req.RemoteAddr)

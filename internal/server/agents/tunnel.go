@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	// noticeInterval bounds how long a connected agent goes without word of a replaced certificate.
+	// noticeInterval bounds how long a connected agent is left unaware of a replaced certificate.
 	noticeInterval = time.Hour
 	noticeTimeout  = time.Minute
 )
@@ -56,7 +56,7 @@ func (s *Server) serveTunnel(w http.ResponseWriter, req *http.Request) error {
 	s.Tunnels.Attach(a.UID, conn, func(ctx context.Context, notices net.Conn) error {
 		s.Log.Info("An agent has connected", "cluster", a.Cluster, "from", from)
 		m.Probe()
-		return s.inform(ctx, notices, a, m)
+		return s.sendNotices(ctx, notices, a, m)
 	}, func(reason error) {
 		m.Probe()
 		s.Log.Info("An agent has disconnected", "cluster", a.Cluster, "from", from, "reason", reason)
@@ -65,14 +65,15 @@ func (s *Server) serveTunnel(w http.ResponseWriter, req *http.Request) error {
 }
 
 // admit returns the agent's member. The first agent ties the Cluster to the cluster that it is in.
-func (s *Server) admit(ctx context.Context, a applicant) (*member.Member, error) {
+func (s *Server) admit(ctx context.Context, a agent) (*member.Member, error) {
 	m, known := s.Members.Get(a.Cluster)
-	if known = known && a.mayServe(m.State().Cluster) == nil; known && m.State().Cluster.Spec.ID != "" {
+	known = known && a.mayServe(m.State().Cluster) == nil
+	if known && m.State().Cluster.Spec.ID != "" {
 		return m, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, registryTimeout)
 	defer cancel()
-	c, err := s.lookUp(ctx, a)
+	c, err := s.getCluster(ctx, a)
 	if err != nil {
 		return nil, err
 	}
@@ -90,12 +91,12 @@ func (s *Server) admit(ctx context.Context, a applicant) (*member.Member, error)
 	return m, nil
 }
 
-// inform keeps the agent up to date for as long as it may serve its member, and renews its identity
+// sendNotices keeps the agent up to date for as long as it may serve its member, and renews its identity
 // each time a tenth of its life has passed.
-func (s *Server) inform(ctx context.Context, to net.Conn, a applicant, m *member.Member) error {
+func (s *Server) sendNotices(ctx context.Context, to net.Conn, a agent, m *member.Member) error {
 	next := time.NewTimer(0)
 	defer next.Stop()
-	expires, view := a.Expiry(), s.Replicas.State()
+	expires, group := a.Expiry(), s.Replicas.State()
 	renewal := func() time.Duration { return time.Until(expires) - s.IdentityLife*9/10 }
 	for {
 		state := m.State()
@@ -107,7 +108,7 @@ func (s *Server) inform(ctx context.Context, to net.Conn, a applicant, m *member
 			return ctx.Err()
 		case <-state.Changed:
 			continue
-		case <-view.Changed:
+		case <-group.Changed:
 		case <-next.C:
 		}
 		trust, err := s.Trust()
@@ -118,8 +119,8 @@ func (s *Server) inform(ctx context.Context, to net.Conn, a applicant, m *member
 		if renewal() <= 0 {
 			notice.Identity, expires = s.identity(a)
 		}
-		view = s.Replicas.State()
-		for _, r := range view.Replicas {
+		group = s.Replicas.State()
+		for _, r := range group.Replicas {
 			notice.Replicas = append(notice.Replicas, r.ID)
 		}
 		_ = to.SetWriteDeadline(time.Now().Add(noticeTimeout)) // a stream's never fails

@@ -18,7 +18,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// Administrators says in a message who they are.
+// Administrators names the administrators in an error message.
 const Administrators = "administrators " + administratorGroups
 
 const administratorGroups = "(the group " + user.SystemPrivilegedGroup + ", and those of --admin-groups)"
@@ -57,7 +57,8 @@ func (g AdminGroups) Recognize(next http.Handler) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		caller, _ := request.UserFrom(req.Context())
-		if caller = g.recognize(caller); member.IsNamedAdministrator(caller) {
+		caller = g.recognize(caller)
+		if member.IsNamedAdministrator(caller) {
 			req = req.WithContext(request.WithUser(req.Context(), caller))
 		}
 		next.ServeHTTP(w, req)
@@ -71,7 +72,7 @@ type recognizedAttributes struct {
 
 func (a recognizedAttributes) GetUser() user.Info { return a.caller }
 
-// Standalone is the function of that name, for the filters that run before Recognize.
+// Standalone authorizes like the function Standalone, but also knows the groups' callers before Recognize has run.
 func (g AdminGroups) Standalone(ctx context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
 	return Standalone(ctx, recognizedAttributes{a, g.recognize(a.GetUser())})
 }
@@ -93,7 +94,7 @@ func isImpersonation(a authorizer.Attributes) bool {
 	return strings.HasPrefix(a.GetVerb(), "impersonate")
 }
 
-// impersonatesReserved reports whether a question about --as is about a reserved name, or could cover one.
+// impersonatesReserved reports whether an authorization of --as is about a reserved name, or could cover one.
 func impersonatesReserved(a authorizer.Attributes) bool {
 	switch name := a.GetName(); {
 	case a.GetVerb() != "impersonate": // the constrained forms ask about nodes, and about all groups at once

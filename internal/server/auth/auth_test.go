@@ -69,10 +69,10 @@ func TestTokenFileErrorsNameTheLineAndNoToken(t *testing.T) {
 	}
 }
 
-func TestConnectionMemory(t *testing.T) {
+func TestConnectionCache(t *testing.T) {
 	clock := clocktesting.NewFakeClock(time.Now())
 	verified, valid := 0, true
-	memory := newConnectionMemory(authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
+	memory := newConnectionCache(authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		verified++
 		if !valid {
 			return nil, false, errors.New("not valid")
@@ -109,11 +109,11 @@ func TestConnectionMemory(t *testing.T) {
 	err := wait.PollUntilContextTimeout(t.Context(), time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
 		runtime.GC()
 		empty := true
-		memory.verdicts.Range(func(_, _ any) bool { empty = false; return false })
+		memory.entries.Range(func(_, _ any) bool { empty = false; return false })
 		return empty, nil
 	})
 	if err != nil {
-		t.Fatalf("the verdicts outlive their connections: %v", err)
+		t.Fatalf("the entries outlive their connections: %v", err)
 	}
 }
 

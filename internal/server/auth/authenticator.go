@@ -1,4 +1,8 @@
 // Package auth says who a caller is, and what the caller may do with the gateway's own API.
+//
+// NewAuthenticator combines client certificates with the tokens of ReadTokenFile and ReadIssuers, and
+// WithHub adds a hub's callers. AdminGroups gives the authorizer: Standalone without a hub, and Before
+// with one. Rights to a member's objects are not decided here, but by that member.
 package auth
 
 import (
@@ -19,7 +23,7 @@ import (
 // are open, as IsHealthPath or Issuers.AdmitsAnonymous says.
 func NewAuthenticator(authorities x509.VerifyOptionFunc, open func(path string) bool, tokens ...authenticator.Token) authenticator.Request {
 	certificates := group.NewAuthenticatedGroupAdder(x509.NewDynamic(authorities, x509.UserConversionFunc(certifiedUser)))
-	methods := []authenticator.Request{newConnectionMemory(certificates)}
+	methods := []authenticator.Request{newConnectionCache(certificates)}
 	for _, t := range tokens {
 		methods = append(methods, group.NewAuthenticatedGroupAdder(union.New(bearertoken.New(t), websocket.NewProtocolAuthenticator(t))))
 	}

@@ -16,34 +16,34 @@ import (
 // the authority that vouched for it.
 const reverifyAfter = 10 * time.Second
 
-// connectionMemory verifies a connection's client certificate once in a while instead of
+// connectionCache verifies a connection's client certificate once in a while instead of
 // on every request, where it would cost more than a cached get.
 //
 // net/http gives all requests of a connection the same *tls.ConnectionState and offers the
 // API server library no hook for its end, so entries are keyed weakly by that pointer and
 // go when it is collected.
-type connectionMemory struct {
-	verify   authenticator.Request
-	clock    clock.PassiveClock
-	verdicts sync.Map // weak.Pointer[tls.ConnectionState] to *verdict
+type connectionCache struct {
+	verify  authenticator.Request
+	clock   clock.PassiveClock
+	entries sync.Map // weak.Pointer[tls.ConnectionState] to *connectionEntry
 }
 
-type verdict struct {
+type connectionEntry struct {
 	response authenticator.Response
 	until    time.Time
 }
 
-func newConnectionMemory(verify authenticator.Request) *connectionMemory {
-	return &connectionMemory{verify: verify, clock: clock.RealClock{}}
+func newConnectionCache(verify authenticator.Request) *connectionCache {
+	return &connectionCache{verify: verify, clock: clock.RealClock{}}
 }
 
-func (m *connectionMemory) AuthenticateRequest(req *http.Request) (*authenticator.Response, bool, error) {
+func (m *connectionCache) AuthenticateRequest(req *http.Request) (*authenticator.Response, bool, error) {
 	if req.TLS == nil || len(req.TLS.PeerCertificates) == 0 {
 		return nil, false, nil
 	}
 	key, now := weak.Make(req.TLS), m.clock.Now()
-	if found, ok := m.verdicts.Load(key); ok {
-		if v := found.(*verdict); now.Before(v.until) {
+	if found, ok := m.entries.Load(key); ok {
+		if v := found.(*connectionEntry); now.Before(v.until) {
 			response := v.response // a copy, since wrapping authenticators assign to its fields
 			return &response, true, nil
 		}
@@ -53,14 +53,14 @@ func (m *connectionMemory) AuthenticateRequest(req *http.Request) (*authenticato
 	if err != nil || !ok {
 		return nil, false, err
 	}
-	v := &verdict{response: *response, until: now.Add(reverifyAfter)}
+	v := &connectionEntry{response: *response, until: now.Add(reverifyAfter)}
 	for _, cert := range req.TLS.PeerCertificates {
 		if cert.NotAfter.Before(v.until) {
 			v.until = cert.NotAfter
 		}
 	}
-	if _, known := m.verdicts.Swap(key, v); !known {
-		runtime.AddCleanup(req.TLS, func(key weak.Pointer[tls.ConnectionState]) { m.verdicts.Delete(key) }, key)
+	if _, known := m.entries.Swap(key, v); !known {
+		runtime.AddCleanup(req.TLS, func(key weak.Pointer[tls.ConnectionState]) { m.entries.Delete(key) }, key)
 	}
 	return response, true, nil
 }

@@ -24,12 +24,12 @@ func WithHub(own authenticator.Request, hub genericserver.AuthenticationInfo) au
 	anybody := authenticator.RequestFunc(func(*http.Request) (*authenticator.Response, bool, error) {
 		return &authenticator.Response{}, true, nil
 	})
-	aggregator := newConnectionMemory(x509.NewDynamicCAVerifier(headers.CAContentProvider.VerifyOptions, anybody, headers.AllowedClientNames))
+	aggregator := newConnectionCache(x509.NewDynamicCAVerifier(headers.CAContentProvider.VerifyOptions, anybody, headers.AllowedClientNames))
 	forwarded := named(group.NewAuthenticatedGroupAdder(
 		headerrequest.NewDynamic(headers.UsernameHeaders, headers.UIDHeaders, headers.GroupHeaders, headers.ExtraHeaderPrefixes)))
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		if slices.ContainsFunc(headers.UsernameHeaders.Value(), func(name string) bool { return req.Header.Get(name) != "" }) {
-			// The verdict is final: no caller of the aggregator may pass as the aggregator's certificate.
+			// This result is final: no caller of the aggregator may pass as the aggregator's certificate.
 			if _, ok, _ := aggregator.AuthenticateRequest(req); ok {
 				return forwarded.AuthenticateRequest(req)
 			}

@@ -23,9 +23,9 @@ import (
 
 const (
 	rereadInterval = time.Second
-	// discoveryPatience is how long a new configuration waits for its issuers before it applies
+	// discoveryTimeout is how long a new configuration waits for its issuers before it applies
 	// without them. A stricter rule must not be held up by an issuer that is down.
-	discoveryPatience = 2 * time.Second
+	discoveryTimeout = 2 * time.Second
 )
 
 // Issuers authenticates the tokens of the OIDC issuers in an AuthenticationConfiguration file,
@@ -142,10 +142,10 @@ func (s *Issuers) apply(ctx context.Context, config *apiserver.AuthenticationCon
 		next.issuers, tokens = append(next.issuers, one), append(tokens, one)
 	}
 	// The library keeps trying an issuer that has not answered by then, and logs why.
-	_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, discoveryPatience, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, discoveryTimeout, true, func(context.Context) (bool, error) {
 		return !slices.ContainsFunc(added, func(one *issuer) bool { return one.HealthCheck() != nil }), nil
 	})
-	// Verdicts are remembered per generation, so none outlives the rules that gave it.
+	// Results are cached per generation, so none outlives the rules that gave it.
 	next.tokens = tokencache.New(withoutReserved(tokenunion.New(tokens...)), false, reverifyAfter, 0)
 	s.current.Store(next)
 	stopExcept(old.issuers, next.issuers)

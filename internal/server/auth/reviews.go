@@ -25,12 +25,12 @@ import (
 // SelfReviews returns, by path, the handlers behind "kubectl auth whoami" and "kubectl auth
 // can-i" for the gateway's own API. They expect an authenticated request. hub is nil for a standalone gateway.
 func SelfReviews(hub authorizer.UnconditionalAuthorizer) map[string]http.Handler {
-	judge, rules := hub, listNoRules
+	rights, rules := hub, listNoRules
 	if hub == nil {
-		judge, rules = authorizer.AuthorizerFunc(Standalone), listRules
+		rights, rules = authorizer.AuthorizerFunc(Standalone), listRules
 	}
 	access := func(ctx context.Context, caller user.Info, r *authorizationv1.SelfSubjectAccessReview) error {
-		return canI(ctx, judge, caller, r)
+		return canI(ctx, rights, caller, r)
 	}
 	authn, authz := authenticationv1.SchemeGroupVersion, authorizationv1.SchemeGroupVersion
 	return map[string]http.Handler{
@@ -54,21 +54,21 @@ func whoAmI(_ context.Context, caller user.Info, r *authenticationv1.SelfSubject
 	return nil
 }
 
-func canI(ctx context.Context, judge authorizer.UnconditionalAuthorizer, caller user.Info, r *authorizationv1.SelfSubjectAccessReview) error {
-	var asked authorizer.AttributesRecord
+func canI(ctx context.Context, rights authorizer.UnconditionalAuthorizer, caller user.Info, r *authorizationv1.SelfSubjectAccessReview) error {
+	var attributes authorizer.AttributesRecord
 	switch resource, path := r.Spec.ResourceAttributes, r.Spec.NonResourceAttributes; {
 	case resource != nil && path == nil:
-		asked = authorizer.AttributesRecord{
+		attributes = authorizer.AttributesRecord{
 			ResourceRequest: true, Verb: resource.Verb, APIGroup: resource.Group, APIVersion: resource.Version,
 			Resource: resource.Resource, Subresource: resource.Subresource, Namespace: resource.Namespace, Name: resource.Name,
 		}
 	case resource == nil && path != nil:
-		asked = authorizer.AttributesRecord{Verb: path.Verb, Path: path.Path}
+		attributes = authorizer.AttributesRecord{Verb: path.Verb, Path: path.Path}
 	default:
 		return apierrors.NewBadRequest("a review needs exactly one of spec.resourceAttributes and spec.nonResourceAttributes")
 	}
-	asked.User = caller
-	decision, reason, err := judge.Authorize(ctx, asked)
+	attributes.User = caller
+	decision, reason, err := rights.Authorize(ctx, attributes)
 	r.Status = authorizationv1.SubjectAccessReviewStatus{
 		Allowed: decision == authorizer.DecisionAllow,
 		Denied:  decision == authorizer.DecisionDeny,

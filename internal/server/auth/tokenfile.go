@@ -58,7 +58,8 @@ func ReadTokenFile(path string) (authenticator.Token, error) {
 		info := &user.DefaultInfo{Name: record[1], UID: record[2]}
 		if len(record) == 4 {
 			for name := range strings.SplitSeq(record[3], ",") {
-				if name = strings.TrimSpace(name); name != "" {
+				name = strings.TrimSpace(name)
+				if name != "" {
 					info.Groups = append(info.Groups, name)
 				}
 			}

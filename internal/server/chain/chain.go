@@ -71,7 +71,7 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 	refuse := filters.WithFailedAuthenticationAudit(filters.Unauthorized(c.Serializer), c.AuditBackend, c.AuditPolicyRuleEvaluator)
 	handler = filters.WithAuthentication(handler, c.Authentication.Authenticator, refuse, c.Authentication.APIAudiences, c.Authentication.RequestHeaderConfig)
 	if audited {
-		handler = filters.WithAuditInit(withAuditTrail(handler))
+		handler = filters.WithAuditInit(withAuditDetails(handler))
 	}
 	handler = genericfilters.WithCORS(handler, c.CorsAllowedOriginList, nil, nil, nil, "true")
 	if c.GoawayChance > 0 {
@@ -98,12 +98,13 @@ func (ch *chain) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 }
 
+// serveLean bounds a request's life, passes it through the filters, and records its outcome.
 func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
 	start := time.Now()
 	defer func() {
 		abort := false
 		if cause := recover(); cause != nil {
-			abort = answerPanic(w, req, cause)
+			abort = handlePanic(w, req, cause)
 		}
 		ch.Observe(r, w.status(), time.Since(start))
 		if abort {
@@ -139,6 +140,7 @@ func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
 	ch.filtered.ServeHTTP(w, req.WithContext(ctx))
 }
 
+// dispatch calls the handler of an admitted request, within the limits that its route needs.
 func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
 	r := route.From(req.Context())
 	if r.View.Only != nil {
@@ -152,7 +154,7 @@ func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
 	if caller, ok := request.UserFrom(req.Context()); ok && !r.Route.Unmetered {
 		account := ch.Budget.Open(caller.GetName())
 		defer account.Close()
-		w, req = Charged(w, req, account)
+		w, req = WithAccount(w, req, account)
 	}
 	r.Route.Handler.ServeHTTP(w, req)
 }
@@ -185,9 +187,9 @@ func impersonates(header http.Header) bool {
 	return false
 }
 
-// answerPanic reports whether the reply must be broken off, so that the client does not
-// take the part already sent for the whole.
-func answerPanic(w *recorder, req *http.Request, cause any) (abort bool) {
+// handlePanic logs a panic and answers with a 500. If the reply has begun, it reports that it must be
+// broken off instead, so that the client does not take a part for the whole.
+func handlePanic(w *recorder, req *http.Request, cause any) (abort bool) {
 	if err, ok := cause.(error); ok && errors.Is(err, http.ErrAbortHandler) {
 		return true
 	}
@@ -200,9 +202,9 @@ func answerPanic(w *recorder, req *http.Request, cause any) (abort bool) {
 	return false
 }
 
-// withAuditTrail names the cluster in the audit event, and hands the event's ID on so that
+// withAuditDetails names the cluster in the audit event, and hands the event's ID on so that
 // the member's audit log shows the same one.
-func withAuditTrail(next http.Handler) http.Handler {
+func withAuditDetails(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
 		r := route.From(ctx)

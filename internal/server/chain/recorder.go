@@ -18,9 +18,9 @@ type recorder struct {
 	account *budget.Account
 }
 
-// Charged returns the writer and the request of a handler whose memory an account holds.
+// WithAccount returns the writer and the request for a handler whose memory is charged to account.
 // The reply is broken off if its client is slow and other requests need that memory.
-func Charged(w http.ResponseWriter, req *http.Request, account *budget.Account) (http.ResponseWriter, *http.Request) {
+func WithAccount(w http.ResponseWriter, req *http.Request, account *budget.Account) (http.ResponseWriter, *http.Request) {
 	return &recorder{ResponseWriter: w, account: account}, req.WithContext(budget.With(req.Context(), account))
 }
 

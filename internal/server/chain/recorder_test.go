@@ -23,7 +23,7 @@ func TestAStalledClientIsCutOffForOthers(t *testing.T) {
 			server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 				account := memory.Open("slow")
 				defer account.Close()
-				w, req = Charged(w, req, account)
+				w, req = WithAccount(w, req, account)
 				err := account.Reserve(req.Context(), account.Limit())
 				close(holding)
 				if tc.upload {

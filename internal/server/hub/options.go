@@ -1,4 +1,7 @@
 // Package hub connects a gateway to the API server that it takes callers, rights and Secrets from.
+//
+// Options.Config and Options.Delegate return nil if there is no hub. With one, NewSecrets reads the
+// Clusters' credentials from it, and NewForwarder passes requests on to it.
 package hub
 
 import (
@@ -15,9 +18,9 @@ import (
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
-// answerLife is how long the hub's answers are cached. With twice that, a revoked right could
+// cacheTTL is how long the hub's answers are cached. With twice that, a revoked right could
 // outlast the 10 seconds that the gateway promises.
-const answerLife = 5 * time.Second
+const cacheTTL = 5 * time.Second
 
 // Options say which hub there is, if any. Start from NewOptions.
 type Options struct {
@@ -29,7 +32,7 @@ type Options struct {
 	// SharedIdentity lets callers of other systems' routes act as a cluster's stored credential.
 	SharedIdentity bool
 
-	// Their kubeconfig files default to Kubeconfig.
+	// The kubeconfig files of these two default to Kubeconfig.
 	Authentication *options.DelegatingAuthenticationOptions
 	Authorization  *options.DelegatingAuthorizationOptions
 }
@@ -41,7 +44,7 @@ func NewOptions() *Options {
 		Authentication: options.NewDelegatingAuthenticationOptions(),
 		Authorization:  options.NewDelegatingAuthorizationOptions().WithAlwaysAllowPaths("/healthz/*", "/readyz/*", "/livez/*"),
 	}
-	o.Authentication.CacheTTL, o.Authorization.AllowCacheTTL, o.Authorization.DenyCacheTTL = answerLife, answerLife, answerLife
+	o.Authentication.CacheTTL, o.Authorization.AllowCacheTTL, o.Authorization.DenyCacheTTL = cacheTTL, cacheTTL, cacheTTL
 	return o
 }
 

@@ -20,8 +20,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory"
 )
 
-// firstReadPatience is how long the clusters wait, at a start, for the last of their Secrets.
-const firstReadPatience = 10 * time.Second
+// firstReadTimeout is how long the clusters wait, at a start, for the last of their Secrets.
+const firstReadTimeout = 10 * time.Second
 
 var errUnread = errors.New("the hub has not answered yet")
 
@@ -98,9 +98,9 @@ func (s *Secrets) Run(ctx context.Context, changed func()) error {
 			changed()
 		}
 	}
-	first, cancel := context.WithTimeout(ctx, firstReadPatience)
+	first, cancel := context.WithTimeout(ctx, firstReadTimeout)
 	defer cancel()
-	for _, w := range s.follow(ctx, &workers, notify) {
+	for _, w := range s.syncWatches(ctx, &workers, notify) {
 		select {
 		case <-w.tried:
 		case <-first.Done():
@@ -113,13 +113,13 @@ func (s *Secrets) Run(ctx context.Context, changed func()) error {
 		if shutdown {
 			return nil
 		}
-		s.follow(ctx, &workers, notify)
+		s.syncWatches(ctx, &workers, notify)
 		queue.Done(key)
 	}
 }
 
-// follow brings the watches in step with the Clusters, and returns those that it began.
-func (s *Secrets) follow(ctx context.Context, workers *sync.WaitGroup, changed func()) (begun []*watchedSecret) {
+// syncWatches starts and stops watches to match the Clusters, and returns those that it started.
+func (s *Secrets) syncWatches(ctx context.Context, workers *sync.WaitGroup, changed func()) (begun []*watchedSecret) {
 	wanted := sets.New[clusterv1alpha1.LocalSecretReference]()
 	for _, item := range s.clusters.GetStore().List() {
 		c := item.(*clusterv1alpha1.Cluster)

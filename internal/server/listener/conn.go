@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// A Write waits while this much is waiting to be sent.
+// maxPending is the number of unsent bytes at which Write blocks.
 const maxPending = 128 << 10
 
 // conn hands what is written to a goroutine, which sends all that has gathered in one call and
@@ -24,7 +24,7 @@ type conn struct {
 	sending  bool
 	closed   bool
 	err      error
-	deadline time.Time // of Write; the socket's own is the sender's
+	deadline time.Time // applies to Write; sendAll sets the socket's own
 }
 
 // Write is called by TLS with one record at a time, and never concurrently.
@@ -40,14 +40,13 @@ func (c *conn) Write(p []byte) (int, error) {
 		case !c.deadline.IsZero() && !time.Now().Before(c.deadline):
 			return 0, os.ErrDeadlineExceeded
 		case c.pending == nil:
-			if c.pending, _ = c.listener.buffers.Get().(*[]byte); c.pending == nil {
-				c.pending = new([]byte)
-			}
+			c.pending = c.listener.buffers.Get().(*[]byte)
 		case len(*c.pending) >= maxPending:
 			c.waitLocked()
 			continue
 		}
-		if *c.pending = append(*c.pending, p...); !c.sending {
+		*c.pending = append(*c.pending, p...)
+		if !c.sending {
 			c.sending = true
 			go c.send() // the Listener waits for it through gone
 		}
@@ -89,7 +88,8 @@ func (c *conn) send() {
 		c.mu.Lock()
 		c.err = err
 	}
-	if c.sending = false; c.closed {
+	c.sending = false
+	if c.closed {
 		c.release()
 	} else if c.err != nil {
 		_ = c.Conn.Close() // ends the reads too, and so the server's use of the connection
@@ -102,7 +102,8 @@ func (c *conn) sendAll(b []byte) error {
 	for progress := time.Now(); ; {
 		_ = c.Conn.SetWriteDeadline(time.Now().Add(c.listener.stall / 16))
 		n, err := c.Conn.Write(b)
-		if b = b[n:]; !errors.Is(err, os.ErrDeadlineExceeded) {
+		b = b[n:]
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
 		if n > 0 {
@@ -121,7 +122,8 @@ func (c *conn) Close() error {
 		return net.ErrClosed
 	}
 	c.closed = true
-	if c.wake(); c.sending {
+	c.wake()
+	if c.sending {
 		_ = c.Conn.SetReadDeadline(time.Unix(1, 0))
 	} else {
 		c.release()

@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// lastWords is how long CloseConnections lets written bytes go out.
-const lastWords = time.Second
+// flushTimeout is how long CloseConnections lets written bytes go out.
+const flushTimeout = time.Second
 
 // Listener is a net.Listener that owns its connections.
 type Listener struct {
@@ -29,7 +29,7 @@ type Listener struct {
 
 // New wraps a listener. A peer may read nothing for as long as stall.
 func New(inner net.Listener, stall time.Duration) *Listener {
-	return &Listener{Listener: inner, stall: stall, conns: map[*conn]struct{}{}}
+	return &Listener{Listener: inner, stall: stall, buffers: sync.Pool{New: func() any { return new([]byte) }}, conns: map[*conn]struct{}{}}
 }
 
 // Accept implements net.Listener.
@@ -50,7 +50,7 @@ func (l *Listener) CloseConnections() {
 	l.mu.Lock()
 	open := slices.Collect(maps.Keys(l.conns))
 	l.mu.Unlock()
-	force := time.AfterFunc(lastWords, func() {
+	force := time.AfterFunc(flushTimeout, func() {
 		for _, c := range open {
 			_ = c.Conn.Close()
 		}

@@ -35,7 +35,7 @@ func TestRequestsAreLabelledByTheInnerRequest(t *testing.T) {
 	observe(t, m, "GET", "/clusters/a/api/v1/%ff", 200)
 	observe(t, m, "BREW", "/clusters/a/coffee", 405)
 	err := testutil.CollectAndCompare(m, strings.NewReader(`
-# HELP fleetgate_requests_total Finished requests for a cluster or the fleet.
+# HELP fleetgate_requests_total Finished requests for a cluster, the fleet or a service.
 # TYPE fleetgate_requests_total counter
 fleetgate_requests_total{code="200",group="apps",resource="deployments",route="fleet",subresource="",verb="watch"} 1
 fleetgate_requests_total{code="404",group="apps",resource="deployments",route="cluster",subresource="",verb="delete"} 1

@@ -1,4 +1,5 @@
-// Package metrics holds the gateway's Prometheus collectors.
+// Package metrics holds the gateway's Prometheus collectors. A server makes one of each, passes them to
+// Handler, and reports every finished request to Requests.Observe.
 package metrics
 
 import (
@@ -36,7 +37,7 @@ type series struct {
 	latency prometheus.Observer // nil for streams, whose length says nothing about speed
 }
 
-// Requests counts and times requests for clusters and the fleet, by their inner request.
+// Requests counts and times the requests of the lean chain, by their inner request.
 //
 // Paths come from callers, so a resource becomes a label only once a request for it has
 // succeeded, and only up to a bound. All others count as "other".
@@ -54,11 +55,11 @@ func NewRequests() *Requests {
 	return &Requests{
 		count: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "fleetgate_requests_total",
-			Help: "Finished requests for a cluster or the fleet.",
+			Help: "Finished requests for a cluster, the fleet or a service.",
 		}, []string{"route", "verb", "group", "resource", "subresource", "code"}),
 		latency: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "fleetgate_request_duration_seconds",
-			Help:    "Time to answer a request for a cluster or the fleet, streams left out.",
+			Help:    "Time to answer a request for a cluster, the fleet or a service, streams left out.",
 			Buckets: []float64{.0005, .002, .01, .05, .25, 1, 5, 30},
 		}, []string{"route", "verb", "group", "resource", "subresource"}),
 		resources: map[resource]resource{{}: {}},

@@ -18,7 +18,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
-// KubeVela's words.
+// These names and values are KubeVela's.
 const (
 	local               = "local"
 	internalType        = clusterv1alpha1.CredentialInternal
@@ -57,8 +57,8 @@ func column(name, kind string) metav1.TableColumnDefinition {
 	return metav1.TableColumnDefinition{Name: name, Type: kind}
 }
 
-func (a *Adapter) gateways() *view[ClusterGateway, *ClusterGateway] {
-	return &view[ClusterGateway, *ClusterGateway]{
+func (a *Adapter) gateways() *readOnlyStorage[ClusterGateway, *ClusterGateway] {
+	return &readOnlyStorage[ClusterGateway, *ClusterGateway]{
 		singular: "clustergateway",
 		all: func() ([]ClusterGateway, error) {
 			clusters, err := a.clusters()
@@ -85,7 +85,8 @@ func asGateway(c *clusterv1alpha1.Cluster) ClusterGateway {
 	access := &g.Spec.Access
 	access.Credential.Type, access.Endpoint.Type = summary.CredentialType, "Const"
 	access.Endpoint.Const.Address, access.Endpoint.Const.Insecure = redact.Address(c.Spec.APIEndpoint), c.Spec.InsecureSkipTLSVerification
-	if g.Status.Healthy = summary.Ready; !summary.Ready {
+	g.Status.Healthy = summary.Ready
+	if !summary.Ready {
 		g.Status.HealthyReason = "Unknown:not checked yet"
 		if ready := meta.FindStatusCondition(c.Status.Conditions, clusterv1alpha1.ClusterConditionReady); ready != nil {
 			g.Status.HealthyReason = "Unknown:" + ready.Reason + ": " + redact.Text(ready.Message)
@@ -94,8 +95,8 @@ func asGateway(c *clusterv1alpha1.Cluster) ClusterGateway {
 	return g
 }
 
-func (a *Adapter) virtualClusters() *view[VirtualCluster, *VirtualCluster] {
-	return &view[VirtualCluster, *VirtualCluster]{
+func (a *Adapter) virtualClusters() *readOnlyStorage[VirtualCluster, *VirtualCluster] {
+	return &readOnlyStorage[VirtualCluster, *VirtualCluster]{
 		singular: "virtualcluster",
 		all: func() ([]VirtualCluster, error) {
 			clusters, err := a.clusters()
