@@ -11,8 +11,6 @@ import (
 // Request is a request with its route resolved. To change one, make a copy and store it with With.
 type Request struct {
 	Route *Route
-	// Kind is Cluster if the path names a cluster.
-	Kind Kind
 	// Cluster is the name of the one cluster that the route leads to, or "".
 	Cluster string
 	// View is set on the routes of the fleet view.

@@ -45,7 +45,7 @@ func (t Table) Parse(req *http.Request) (*Request, error) {
 		case cluster == "" && strings.Contains(t[i].Path, "{cluster}"):
 			return nil, badRequest("the path %.200q names no cluster; write %s", req.URL.Path, strings.Replace(t[i].Path, "{cluster}", "NAME", 1))
 		default:
-			r := &Request{Route: &t[i], Kind: cluster != "", Cluster: cluster, Prefix: path[:len(path)-len(rest)]}
+			r := &Request{Route: &t[i], Cluster: cluster, Prefix: path[:len(path)-len(rest)]}
 			if err := r.resolve(req, path, rest); err != nil {
 				return nil, err
 			}

@@ -49,7 +49,8 @@ func FuzzDefinitionsSurviveAnUpdate(f *testing.F) {
 		shown, err = convert.toV4(updated)
 		must(err)
 		got, err := json.Marshal(shown)
-		if must(err); string(got) != string(want) {
+		must(err)
+		if string(got) != string(want) {
 			t.Fatalf("\n got %s\nwant %s", got, want)
 		}
 	})

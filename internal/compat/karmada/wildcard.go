@@ -30,7 +30,6 @@ func (h *Handler) wildcard(w http.ResponseWriter, req *http.Request, r *route.Re
 		return call.Serve()
 	}
 	toCluster := *r
-	toCluster.Kind = route.Cluster
 	toCluster.Cluster, err = locate(req, r, call, func(clusters []string) error {
 		return apierrors.NewConflict(resourceOf(info), info.Name, errors.New("conflict resource, exist in more than one cluster: "+strings.Join(clusters, ",")))
 	})

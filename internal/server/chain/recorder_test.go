@@ -50,7 +50,8 @@ func TestAStalledClientIsCutOffForOthers(t *testing.T) {
 			resume, read := make(chan struct{}), make(chan error, 1)
 			go func() {
 				resp, err := server.Client().Do(req)
-				if <-resume; err == nil {
+				<-resume
+				if err == nil {
 					_, err = io.Copy(io.Discard, resp.Body)
 					_ = resp.Body.Close()
 				}
@@ -70,7 +71,8 @@ func TestAStalledClientIsCutOffForOthers(t *testing.T) {
 			if err := <-ended; !apierrors.IsTooManyRequests(err) {
 				t.Errorf("the handler got %v", err)
 			}
-			if close(resume); !tc.upload && <-read == nil {
+			close(resume)
+			if !tc.upload && <-read == nil {
 				t.Error("the reply ended as if it were whole")
 			}
 		})

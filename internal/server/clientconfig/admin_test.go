@@ -48,10 +48,12 @@ func TestAdminFollowsTheClusters(t *testing.T) {
 	if err := clientcmd.WriteToFile(*config, path); err != nil {
 		t.Fatal(err)
 	}
-	if config = update("east", "west"); config.CurrentContext != "east" || config.Contexts["east"].Namespace != "shop" {
+	config = update("east", "west")
+	if config.CurrentContext != "east" || config.Contexts["east"].Namespace != "shop" {
 		t.Errorf("the user's choices are lost: %q, %+v", config.CurrentContext, config.Contexts["east"])
 	}
-	if config = update("west"); config.CurrentContext != "fleet" || config.Contexts["east"] != nil {
+	config = update("west")
+	if config.CurrentContext != "fleet" || config.Contexts["east"] != nil {
 		t.Errorf("the removed cluster lives on: %q, %v", config.CurrentContext, config.Contexts)
 	}
 

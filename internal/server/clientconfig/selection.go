@@ -39,7 +39,8 @@ func (s Selection) Match(clusters []clusterv1alpha1.Cluster) ([]string, error) {
 	all := make([]query.Cluster, len(clusters))
 	var names []string
 	for i := range clusters {
-		if all[i] = (query.Cluster{Name: clusters[i].Name, Labels: clusters[i].Labels}); s.terms.Matches(all[i]) {
+		all[i] = (query.Cluster{Name: clusters[i].Name, Labels: clusters[i].Labels})
+		if s.terms.Matches(all[i]) {
 			names = append(names, clusters[i].Name)
 		}
 	}

@@ -53,7 +53,8 @@ func TestADeadlineEndsAWaitingWrite(t *testing.T) {
 	if err := writeUntilError(c); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("the write ended with %v", err)
 	}
-	if l.CloseConnections(); len(l.conns) != 0 {
+	l.CloseConnections()
+	if len(l.conns) != 0 {
 		t.Error("a stalled connection outlived CloseConnections")
 	}
 }
