@@ -72,11 +72,6 @@ func (c *Check) Wait(ctx context.Context, deadline time.Time, members func() []*
 	})
 }
 
-// Await is Wait with a first wait of its own.
-func (c *Check) Await(ctx context.Context, members func() []*cache.Member) *Permissions {
-	return c.Wait(ctx, time.Now().Add(cache.FirstWait), members, nil)
-}
-
 // Peek returns what the members are known to allow now. It starts the reviews that are due, and waits for none.
 func (c *Check) Peek(members func() []*cache.Member) *Permissions {
 	return c.decide(members, func(*decisionSet, []*cache.Member, bool) {})

@@ -38,11 +38,10 @@ type Options struct {
 
 // Checker decides what callers may read. Its methods are safe for concurrent use.
 type Checker struct {
-	cache    *cache.Cache
-	opts     Options
-	rbac     *rbacWatcher
-	hub      *hubAuthorizer // nil without a hub
-	refusals refusals
+	cache *cache.Cache
+	opts  Options
+	rbac  *rbacWatcher
+	hub   *hubAuthorizer // nil without a hub
 
 	summary   atomic.Pointer[memberSummary]
 	summaryMu sync.Mutex // held while a new summary is made
@@ -61,8 +60,7 @@ func New(c *cache.Cache, opts Options) *Checker {
 	opts.Grace = cmp.Or(opts.Grace, 5*time.Minute)
 	checker := &Checker{
 		cache: c, opts: opts, rbac: newRBACWatcher(c, opts.Grace+longTTL),
-		refusals: refusals{ledgers: map[ledgerKey]ledger{}, changed: make(chan struct{})},
-		sets:     map[attributesKey]*decisionSet{}, reviewers: map[*member.Conn]*reviewer{}, queued: make(chan struct{}, 1),
+		sets: map[attributesKey]*decisionSet{}, reviewers: map[*member.Conn]*reviewer{}, queued: make(chan struct{}, 1),
 	}
 	if opts.Hub != nil {
 		checker.hub = &hubAuthorizer{delegate: opts.Hub, spawn: checker.spawn, slots: make(chan struct{}, maxReviews), callers: map[hubKey]*hubDecisions{}}
@@ -187,7 +185,6 @@ func (c *Checker) evict() {
 	c.rbac.setNeeded(len(c.sets) > 0)
 	c.mu.Unlock()
 
-	c.refusals.forget(c.cache)
 	if c.hub != nil {
 		c.hub.evict()
 	}
