@@ -53,7 +53,8 @@ func (r probeRead) run(t *testing.T, client kubernetes.Interface, selector strin
 			for _, cm := range list.Items {
 				names = append(names, cm.Namespace+"/"+cm.Name)
 			}
-			if options.Continue = list.Continue; list.Continue == "" {
+			options.Continue = list.Continue
+			if list.Continue == "" {
 				return names, nil
 			}
 		}
@@ -157,7 +158,8 @@ func (w *rbacWorld) compare(t *testing.T, r probeRead) (allowed bool, _ error) {
 		}
 	}
 	wantCode := http.StatusOK
-	if slices.Sort(bare); r.name != "" {
+	slices.Sort(bare)
+	if r.name != "" {
 		want = slices.Compact(slices.Clone(bare))
 	}
 	switch {
@@ -187,7 +189,8 @@ func (w *rbacWorld) compare(t *testing.T, r probeRead) (allowed bool, _ error) {
 func (w *rbacWorld) reads() (reads []probeRead) {
 	for _, ns := range append(w.namespaces, "") {
 		for _, name := range []string{"", "a", "b"} {
-			if reads = append(reads, probeRead{"list", ns, name}, probeRead{"watch", ns, name}); ns != "" && name != "" {
+			reads = append(reads, probeRead{"list", ns, name}, probeRead{"watch", ns, name})
+			if ns != "" && name != "" {
 				reads = append(reads, probeRead{"get", ns, name})
 			}
 		}
@@ -196,9 +199,9 @@ func (w *rbacWorld) reads() (reads []probeRead) {
 }
 
 // compareWorlds compares all reads in the worlds of some seeds.
-func compareWorlds(t *testing.T, seeds uint64, build func(t *testing.T, seed uint64) *rbacWorld) {
+func compareWorlds(t *testing.T, seeds int, build func(t *testing.T, seed uint64) *rbacWorld) {
 	outcomes := map[bool]int{}
-	for seed := range seeds {
+	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := build(t, seed)
 			for _, r := range w.reads() {
@@ -218,7 +221,7 @@ func compareWorlds(t *testing.T, seeds uint64, build func(t *testing.T, seed uin
 
 func TestAccessEqualsTheUnionOfWhatTheMembersGive(t *testing.T) {
 	t.Parallel()
-	compareWorlds(t, 8, func(t *testing.T, seed uint64) *rbacWorld { return newRBACWorld(t, seed, gateway, east, west) })
+	compareWorlds(t, sized(4, 8), func(t *testing.T, seed uint64) *rbacWorld { return newRBACWorld(t, seed, gateway, east, west) })
 }
 
 // These share one API server: an authorizer is a flag, and an aggregated API shows in every discovery of its member.

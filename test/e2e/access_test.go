@@ -292,7 +292,8 @@ func TestAccessReviewsFollowTheCallersNamespaces(t *testing.T) {
 	var want []string
 	var ns string
 	for i := range namespaces {
-		if ns = newNamespace(t); i >= namespaces-allowed {
+		ns = newNamespace(t)
+		if i >= namespaces-allowed {
 			want = append(want, addConfigMap(t, west, ns, fmt.Sprint("flags-", i), "").Name+"@west")
 			grantConfigMaps(t, west, ns, user)
 		}

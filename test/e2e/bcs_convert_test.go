@@ -87,7 +87,8 @@ func throughOldClient(t *testing.T, definition []byte) string {
 		switch value := value.(type) {
 		case map[string]any:
 			for key, child := range value {
-				if drop(child); key == "nullable" || strings.HasPrefix(key, "x-kubernetes-") {
+				drop(child)
+				if key == "nullable" || strings.HasPrefix(key, "x-kubernetes-") {
 					delete(value, key)
 				}
 			}

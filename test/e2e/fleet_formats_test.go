@@ -66,7 +66,8 @@ func TestFleetTablesHaveTheMembersColumnsAndTrueAges(t *testing.T) {
 		first = rows["web@west"]
 		return mentions(first["Status"], "CrashLoopBackOff")
 	})
-	if wantColumns = slices.Insert(wantColumns, 1, "Cluster"); !slices.Equal(columns, wantColumns) {
+	wantColumns = slices.Insert(wantColumns, 1, "Cluster")
+	if !slices.Equal(columns, wantColumns) {
 		t.Fatalf("the columns are %q, want %q", columns, wantColumns)
 	}
 	if first["Cluster"] != "west" || first["Ready"] != own["web"]["Ready"] || !strings.HasPrefix(first["Restarts"], "12 (") {

@@ -84,7 +84,8 @@ func TestFleetLiveListsLargerThanMemory(t *testing.T) {
 			limit.CompareAndSwap(nil, req.URL.Query().Get("limit"))
 			answering(listText())(w, req)
 		}))()
-		if noError(t, httpGet(t, strict, path+"?limit=500").expect(http.StatusOK)); limit.Load() != "8" {
+		noError(t, httpGet(t, strict, path+"?limit=500").expect(http.StatusOK))
+		if limit.Load() != "8" {
 			t.Errorf("the first limit was %v", limit.Load())
 		}
 	})

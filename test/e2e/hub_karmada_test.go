@@ -89,7 +89,8 @@ func TestHubOpensKarmadasEtcdWithItsFlags(t *testing.T) {
 	httpGet(t, admin, hubFleet+"/api").status(t, http.StatusNotFound, "--disable-proxy")
 	noError(t, httpGet(t, admin, "/debug/pprof/goroutine").expect(http.StatusOK))
 	made := httpSend(t, admin, http.MethodPost, hubClusters+"?dryRun=All", `{"metadata":{"name":"new"},"spec":{"syncMode":"Pull"}}`)
-	if noError(t, made.expect(http.StatusCreated)); mentions(string(made.body), "resourceModels") == nil {
+	noError(t, made.expect(http.StatusCreated))
+	if mentions(string(made.body), "resourceModels") == nil {
 		t.Errorf("a new Cluster has resource models: %s", made.body)
 	}
 

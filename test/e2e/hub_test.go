@@ -33,13 +33,13 @@ func awaitCode(t *testing.T, cfg *rest.Config, path string, code int, headers ..
 // awaitWatchEnd fails if a watch goes on.
 func awaitWatchEnd(t *testing.T, w watch.Interface) {
 	t.Helper()
-	for patience := time.After(fleettest.Patience); ; {
+	for timeout := time.After(fleettest.Patience); ; {
 		select {
 		case _, open := <-w.ResultChan():
 			if !open {
 				return
 			}
-		case <-patience:
+		case <-timeout:
 			t.Fatal("the watch is still open")
 		}
 	}

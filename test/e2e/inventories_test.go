@@ -196,7 +196,8 @@ func TestInventoryBadInput(t *testing.T) {
 	suite, token := clusterSuite{Gateway: in.Gateway}, lab.Token(fleettest.Admin)
 	edited := func(name, key, value string) string {
 		data := velaData(east, fleettest.Admin)
-		if data[key] = value; value == "" {
+		data[key] = value
+		if value == "" {
 			delete(data, key)
 		}
 		return hubSecret(in.ns, name, velaTokenLabel, data)

@@ -61,7 +61,8 @@ func TestKubectlDecidesNothingOnADeadCluster(t *testing.T) {
 	allFail(t, read, []string{"get deploy/web@west", "get cm/only", "get deploy -n " + w.ns + "@west"}, "west (stale, unreachable for", g.URL()+"/fleet/last-known")
 	for _, user := range []string{fleettest.Admin, fleettest.Alice} {
 		named := httpGet(t, g.Config("/fleet", user), deployments+"/web@west")
-		if named.status(t, http.StatusServiceUnavailable, "west (", "unreachable"); named.header.Get("Retry-After") != "" {
+		named.status(t, http.StatusServiceUnavailable, "west (", "unreachable")
+		if named.header.Get("Retry-After") != "" {
 			t.Error("the refusal has a Retry-After, so clients would go on trying")
 		}
 	}

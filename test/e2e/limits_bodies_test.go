@@ -77,7 +77,8 @@ func TestLimitsOfDecoding(t *testing.T) {
 		const label = `{"metadata":{"labels":{"written":"yes"}}}`
 		r := httpSend(t, allowed, http.MethodPatch, pods+"/long@west", label, "Content-Type", "application/merge-patch+json", "Accept", yaml)
 		var written corev1.Pod
-		if noError(t, r.decode(&written)); written.Labels["written"] != "yes" {
+		noError(t, r.decode(&written))
+		if written.Labels["written"] != "yes" {
 			t.Errorf("the JSON reply to a write has the labels %v", written.Labels)
 		}
 	})

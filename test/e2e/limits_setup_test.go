@@ -43,7 +43,9 @@ func cappedGateway(t *testing.T, members []fleettest.Context, args ...string) *f
 	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		limit *= raceMemoryFactor
 	}
-	g := ownGateway(t, members, args...)
+	options := reaching(members, args...)
+	options.MeasureMemory = true
+	g := readyGateway(t, options)
 	var watchdog sync.WaitGroup
 	t.Cleanup(watchdog.Wait)
 	watchdog.Go(func() {
@@ -59,7 +61,8 @@ func cappedGateway(t *testing.T, members []fleettest.Context, args ...string) *f
 				t.Errorf("read the gateway's memory; it may have ended: %v", err)
 				return
 			}
-			if peak = max(peak, resident); peak > limit {
+			peak = max(peak, resident)
+			if peak > limit {
 				t.Errorf("the gateway held %d MiB, and its cap is %d MiB", peak>>20, limit>>20)
 				_ = syscall.Kill(g.PID(), syscall.SIGKILL)
 				return

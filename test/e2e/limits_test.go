@@ -52,7 +52,8 @@ func TestLimitsOfARequest(t *testing.T) {
 	t.Parallel()
 	ns, front := newNamespace(t), west.NewFront(t, "")
 	addConfigMap(t, west, ns, "flags", "")
-	g := cappedGateway(t, []fleettest.Context{front.Context()})
+	objectLimit := sized(4<<20, 16<<20)
+	g := cappedGateway(t, []fleettest.Context{front.Context()}, fmt.Sprint("--max-object-bytes=", objectLimit))
 	view, own, path := fleetView(g), g.Config("", fleettest.Admin), configMapsPath(ns)
 	awaitList(t, view, path, "flags@west")
 
@@ -112,11 +113,11 @@ func TestLimitsOfARequest(t *testing.T) {
 		noError(t, httpGet(t, only(terms), path).lists("flags@west"))
 	})
 	t.Run("object", func(t *testing.T) {
-		const limit, resource = 16 << 20, "podtemplates"
-		sized := func(name string, version, size int) string {
+		const resource = "podtemplates"
+		ofSize := func(name string, version, size int) string {
 			return padded(itemText(ns, name, version, `,"data":"%s"`), size)
 		}
-		send, path := script(t, front, resource, sized("listed", 1, limit)), "/api/v1/namespaces/"+ns+"/"+resource
+		send, path := script(t, front, resource, ofSize("listed", 1, objectLimit)), "/api/v1/namespaces/"+ns+"/"+resource
 		const metadataOnly = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io"
 		holds := func(want ...string) (r httpReply) {
 			fleettest.Eventually(t, func() error {
@@ -126,14 +127,14 @@ func TestLimitsOfARequest(t *testing.T) {
 			return r
 		}
 		holds("listed@west")
-		send(eventText("ADDED", sized("watched", 2, limit)))
+		send(eventText("ADDED", ofSize("watched", 2, objectLimit)))
 		if warnings := holds("listed@west", "watched@west").warnings(); warnings != "" {
 			t.Errorf("objects at the limit are reported: %s", warnings)
 		}
-		if r := httpGet(t, view, path+"/watched@west"); r.code != 200 || len(r.body) < limit {
+		if r := httpGet(t, view, path+"/watched@west"); r.code != 200 || len(r.body) < objectLimit {
 			t.Errorf("the largest object came as %d, in %d bytes", r.code, len(r.body))
 		}
-		send(eventText("ADDED", sized("over", 3, limit+1)) + eventText("ADDED", sized("small", 4, 200)))
+		send(eventText("ADDED", ofSize("over", 3, objectLimit+1)) + eventText("ADDED", ofSize("small", 4, 200)))
 		noError(t, mentions(holds("listed@west", "watched@west", "small@west").warnings(), "west", "oversized"))
 		noError(t, mentions(cachedType(t, g, resource).Clusters[0].Message, "--max-object-bytes"))
 	})
@@ -144,12 +145,15 @@ func TestLimitsOfWhatStaysOpen(t *testing.T) {
 	const ns = "shop"
 	front, path := west.NewFront(t, ""), configMapsPath(ns)
 	send := script(t, front, "configmaps", itemText(ns, "a", 1, ""), itemText(ns, "b", 1, ""))
-	g := cappedGateway(t, []fleettest.Context{front.Context()}, "--max-watches=5001")
+	userSnapshots, snapshots, userWatches := sized(8, 128), sized(32, 1024), sized(20, 5000)
+	g := cappedGateway(t, []fleettest.Context{front.Context()},
+		fmt.Sprint("--max-user-snapshots=", userSnapshots), fmt.Sprint("--max-snapshots=", snapshots),
+		fmt.Sprint("--max-user-watches=", userWatches), fmt.Sprint("--max-watches=", userWatches+1))
 	awaitWhole(t, fleetView(g), path, "a@west", "b@west")
 	user := func(n int) *rest.Config { return actingAs(g, fmt.Sprint("limited-", n)) }
 
 	t.Run("snapshots", func(t *testing.T) {
-		const each, total = 128, 1024
+		each, total := userSnapshots, snapshots
 		// Lists share a snapshot if they ask for the same.
 		paged := func(n int) string { return fmt.Sprintf("%s?limit=1&labelSelector=!k%d", path, n) }
 		awaitList(t, user(0), path, "a@west", "b@west")
@@ -167,10 +171,9 @@ func TestLimitsOfWhatStaysOpen(t *testing.T) {
 		noError(t, httpGet(t, user(0), paged(0)+"&continue="+first).lists("b@west")) // from the history
 	})
 	t.Run("watches", func(t *testing.T) {
-		const each = 5000
 		quiet := path + "?watch=true&labelSelector=absent"
 		first := openStream(t, user(0), quiet)
-		for range each - 2 {
+		for range userWatches - 2 {
 			openStream(t, user(0), quiet)
 		}
 		last := watchConfigMaps(t, user(0), ns, metav1.ListOptions{FieldSelector: "metadata.name=c@west"})
@@ -241,11 +244,11 @@ func TestLimitsOfHistory(t *testing.T) {
 
 func TestLimitsThatTimeFrees(t *testing.T) {
 	t.Parallel()
-	const ns, patience = "shop", 2 * time.Second
+	const ns, stallTimeout = "shop", 2 * time.Second
 	front, path := west.NewFront(t, ""), configMapsPath(ns)
 	send := script(t, front, "configmaps", itemText(ns, "a", 1, ""), itemText(ns, "b", 1, ""))
 	g := cappedGateway(t, []fleettest.Context{front.Context()}, "--max-history-bytes=1", "--max-user-snapshots=1", "--max-user-watches=1",
-		"--stall-timeout="+patience.String())
+		"--stall-timeout="+stallTimeout.String())
 	view := fleetView(g)
 	awaitWhole(t, view, path, "a@west", "b@west")
 	// frees waits for the room that something has held since a time, and which it must not lose early.
@@ -258,8 +261,8 @@ func TestLimitsThatTimeFrees(t *testing.T) {
 			}
 			return nil
 		})
-		if held := time.Since(since); held < patience {
-			t.Errorf("the room was taken away after %v, before its %v were over", held, patience)
+		if held := time.Since(since); held < stallTimeout {
+			t.Errorf("the room was taken away after %v, before its %v were over", held, stallTimeout)
 		}
 	}
 
@@ -328,7 +331,8 @@ func TestLimitsOfTheFleet(t *testing.T) {
 				r.status(t, 400, "--max-clusters")
 			}
 		}
-		if noError(t, httpGet(t, own, ownClustersPath).lists(names...)); len(names) != 4 {
+		noError(t, httpGet(t, own, ownClustersPath).lists(names...))
+		if len(names) != 4 {
 			t.Fatalf("the gateway has the clusters %q, want 4", names)
 		}
 		noError(t, httpSend(t, own, http.MethodDelete, ownClustersPath+"/"+names[1], "").expect(200))

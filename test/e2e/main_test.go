@@ -4,8 +4,10 @@ package e2e
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"testing"
 
 	"github.com/fleetgate/fleetgate/test/fleettest"
@@ -20,6 +22,16 @@ var (
 	// gateway serves east, labelled env=prod, and west, labelled env=staging.
 	gateway *fleettest.Gateway
 )
+
+var long = flag.Bool("long", false, "use more seeds, and try the limits at their default sizes")
+
+// sized returns the size of a test's data: the least that proves the point, or the full size with -long.
+func sized(least, full int) int {
+	if *long {
+		return full
+	}
+	return least
+}
 
 // variantVariable chooses another setting for the whole suite: "tunnel" or "mixed".
 const variantVariable = "FLEETGATE_E2E"
@@ -36,6 +48,7 @@ func reaching(members []fleettest.Context, args ...string) fleettest.GatewayOpti
 }
 
 func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // The members' etcd runs in this process.
 	if err := runTests(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,7 +26,6 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/etcd"
-	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
@@ -63,7 +63,8 @@ func awaitFleet(t *testing.T, g *fleettest.Gateway, want ...string) {
 		for _, a := range absent.Items {
 			got = append(got, "absent "+describe(a.Mirror()))
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			return fmt.Errorf("the fleet is %q, want %q", got, want)
 		}
 		return nil
@@ -90,7 +91,7 @@ func homesIn(t *testing.T, g *fleettest.Gateway, view, ns string) (stop func() [
 				last = true
 			case <-t.Context().Done():
 				return
-			default:
+			case <-time.After(10 * time.Millisecond):
 			}
 			if list, err := client.List(t.Context(), metav1.ListOptions{}); err == nil {
 				for _, cm := range list.Items {
@@ -134,7 +135,8 @@ func TestMirrorKeepsItsSettingsWhileItIsAbsent(t *testing.T) {
 	expectSettings := func(name string) {
 		t.Helper()
 		got := getCluster(t, g, name)
-		if got.Spec.APIEndpoint = before.Spec.APIEndpoint; !reflect.DeepEqual(got.Spec, before.Spec) ||
+		got.Spec.APIEndpoint = before.Spec.APIEndpoint
+		if !reflect.DeepEqual(got.Spec, before.Spec) ||
 			got.Annotations["note"] != "kept" || got.Summary().Alias != before.Summary().Alias {
 			t.Errorf("the cluster has come back with %v and %+v", got.Annotations, got.Spec)
 		}
@@ -411,7 +413,7 @@ func TestMirrorsOfFormat1ThatAreTwinsLoseNothing(t *testing.T) {
 	// A mirror as format 1 stores it. The samples in testdata cannot know the addresses of this run.
 	for i, c := range append(contexts, west.Context()) {
 		entry, _ := json.Marshal(members + "#" + c.Name)
-		_, err := client.Put(t.Context(), prefix+"/"+registry.ClustersKey+"/"+c.Name, fmt.Sprintf(`{"kind": "Cluster", "apiVersion": "cluster.karmada.io/v1alpha1",
+		_, err := client.Put(t.Context(), prefix+"/"+etcd.ClustersKey+"/"+c.Name, fmt.Sprintf(`{"kind": "Cluster", "apiVersion": "cluster.karmada.io/v1alpha1",
 			"metadata": {"name": %[1]q, "uid": "0000000%[2]d-0000-4000-8000-000000000000", "generation": 1, "creationTimestamp": "2026-01-01T00:00:0%[2]dZ",
 			"labels": {"fleetgate.dev/source": "kubeconfig"%[3]s},
 			"annotations": {"fleetgate.dev/credential-type": "ServiceAccountToken", "fleetgate.dev/entry": %[4]s, "fleetgate.dev/mirror": "kubeconfig/%[1]s"}},

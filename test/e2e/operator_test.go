@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -81,8 +80,8 @@ func (s siteSuite) expectNoFleetNames(t *testing.T, m *fleettest.Member) {
 
 func TestOperatorReconcilesInEveryCluster(t *testing.T) {
 	t.Parallel()
-	program := filepath.Join(t.TempDir(), "operator")
-	buildOperator(t, program)
+	program, err := fleettest.Build(t.Context(), "examples/operator")
+	noError(t, err)
 	s, members := siteSuite{ns: newNamespace(t)}, []*fleettest.Member{east, west}
 	for _, m := range members {
 		lab.Kubectl(t, m.Config(fleettest.Admin)).Run(t, "create", "-f", operatorDir+"/crd.yaml")
@@ -154,13 +153,5 @@ func TestOperatorReconcilesInEveryCluster(t *testing.T) {
 	s.await(t, west, fmt.Sprint("Round ", round), 3, 2)
 	for _, m := range members {
 		s.expectNoFleetNames(t, m)
-	}
-}
-
-// buildOperator is not a fleettest.Command, whose patience is less than a first build takes.
-func buildOperator(t *testing.T, program string) {
-	t.Helper()
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, operatorDir).CombinedOutput(); err != nil {
-		t.Fatalf("build the operator: %v\n%s", err, out)
 	}
 }

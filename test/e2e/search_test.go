@@ -78,7 +78,8 @@ func TestSearchPagesKeepTheirOrderWhileObjectsChange(t *testing.T) {
 		for _, item := range page.Items {
 			got = append(got, item.Name)
 		}
-		if token = page.Continue; token == "" {
+		token = page.Continue
+		if token == "" {
 			break
 		}
 		body := fmt.Sprintf(`{"apiVersion":"%s/v1","kind":"Widget","metadata":{"name":"new%d@east"},"spec":{"size":50}}`, group, len(got))

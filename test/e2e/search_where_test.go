@@ -70,7 +70,8 @@ func TestSearchCountsTheObjectsOnWhichItFails(t *testing.T) {
 		}
 		path := "/api/v1/namespaces/" + ns + "/" + resource + "?where="
 		var counts fleet.Counts
-		if noError(t, httpGet(t, fleetView(gateway), path+url.QueryEscape(where)+"&countBy=cluster").decode(&counts)); counts.Total != 4 || counts.Failed != 6 {
+		noError(t, httpGet(t, fleetView(gateway), path+url.QueryEscape(where)+"&countBy=cluster").decode(&counts))
+		if counts.Total != 4 || counts.Failed != 6 {
 			t.Errorf("%s: got %+v", resource, counts)
 		}
 		strict := fleetView(gateway, "/strict")

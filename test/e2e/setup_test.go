@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,8 +35,13 @@ func tempFile(t *testing.T, name, content string) string {
 // ownGateway starts a gateway for one test, and waits until all its members are Ready.
 func ownGateway(t *testing.T, members []fleettest.Context, args ...string) *fleettest.Gateway {
 	t.Helper()
-	g := lab.NewGateway(t, reaching(members, args...))
-	for _, m := range members {
+	return readyGateway(t, reaching(members, args...))
+}
+
+func readyGateway(t *testing.T, o fleettest.GatewayOptions) *fleettest.Gateway {
+	t.Helper()
+	g := lab.NewGateway(t, o)
+	for _, m := range slices.Concat(o.Members, o.Tunnelled) {
 		noError(t, g.AwaitClusters(t.Context(), m.Name))
 	}
 	return g

@@ -75,7 +75,7 @@ func (g *Gateway) NewAgent(t testing.TB, o AgentOptions) *Agent {
 
 // Start starts an agent that has ended again, with its data folder.
 func (a *Agent) Start() (err error) {
-	a.process, err = startLogged(a.log, a.program, a.Args...)
+	a.process, err = startLogged(a.log, inTests(rareCollection), a.program, a.Args...)
 	return err
 }
 

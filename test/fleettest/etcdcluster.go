@@ -63,7 +63,7 @@ func (f *Fleet) StartEtcdCluster(ctx context.Context, n int) (_ *EtcdCluster, er
 func (c *EtcdCluster) log(i int) string { return filepath.Join(c.dir, fmt.Sprint(i, ".log")) }
 
 func (c *EtcdCluster) launch(i int) (err error) {
-	c.processes[i], err = startLogged(c.log(i), c.program, c.args[i]...)
+	c.processes[i], err = startLogged(c.log(i), inTests(rareCollection), c.program, c.args[i]...)
 	return err
 }
 
@@ -77,7 +77,8 @@ func (c *EtcdCluster) await(ctx context.Context, i int) error {
 		if err != nil {
 			return err
 		}
-		if _ = resp.Body.Close(); resp.StatusCode != http.StatusOK {
+		_ = resp.Body.Close()
+		if resp.StatusCode != http.StatusOK {
 			return fmt.Errorf("/health answered %s", resp.Status)
 		}
 		return nil

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"testing"
@@ -20,22 +19,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
-// BinaryVariable is the environment variable that names a fleetgate binary to use, in place of building one.
-const BinaryVariable = "FLEETGATE_BINARY"
-
 const clustersPath = "/apis/cluster.karmada.io/v1alpha1/clusters"
-
-// Binary returns the path of the fleetgate program. It is built once for each Fleet.
-func (f *Fleet) Binary(ctx context.Context) (string, error) {
-	f.build.Do(func() {
-		if f.binary = os.Getenv(BinaryVariable); f.binary != "" {
-			return
-		}
-		f.binary = f.file("fleetgate")
-		_, f.binaryErr = output(exec.CommandContext(ctx, "go", "build", "-o", f.binary, "github.com/fleetgate/fleetgate/cmd/fleetgate"))
-	})
-	return f.binary, f.binaryErr
-}
 
 // GatewayOptions describes a gateway.
 type GatewayOptions struct {
@@ -45,6 +29,8 @@ type GatewayOptions struct {
 	Tunnelled []Context
 	// Args are further flags of "fleetgate serve". They override the usual ones.
 	Args []string
+	// MeasureMemory makes it collect garbage as it does for users. Otherwise a test's gateway collects less often.
+	MeasureMemory bool
 }
 
 // Gateway is a "fleetgate serve" process that knows the fleet's users by their tokens.
@@ -63,6 +49,7 @@ type Gateway struct {
 	Agents []*Agent
 
 	fleet   *Fleet
+	env     []string
 	log     string
 	ca      []byte
 	process *process
@@ -81,6 +68,9 @@ func (f *Fleet) StartGateway(ctx context.Context, o GatewayOptions) (*Gateway, e
 	g := &Gateway{
 		Address: port.address(), DataDir: filepath.Join(dir, "data"), MembersFile: filepath.Join(dir, "members.kubeconfig"),
 		fleet: f, log: filepath.Join(dir, "fleetgate.log"),
+	}
+	if !o.MeasureMemory {
+		g.env = inTests(rareCollection)
 	}
 	g.Args = []string{"serve", "--data-dir=" + g.DataDir, "--secure-port=" + strconv.Itoa(port.number), "--token-auth-file=" + f.file("tokens.csv")}
 	if len(o.Members) > 0 {
@@ -127,9 +117,9 @@ func (f *Fleet) NewGateway(t testing.TB, o GatewayOptions) *Gateway {
 func (g *Gateway) Start(ctx context.Context) error {
 	binary, err := g.fleet.Binary(ctx)
 	if err != nil {
-		return fmt.Errorf("build the gateway: %w", err)
+		return err
 	}
-	if g.process, err = startLogged(g.log, binary, g.Args...); err != nil {
+	if g.process, err = startLogged(g.log, g.env, binary, g.Args...); err != nil {
 		return fmt.Errorf("start the gateway: %w", err)
 	}
 	err = g.process.await(ctx, startPatience, func() error {

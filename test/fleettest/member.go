@@ -64,7 +64,7 @@ func (f *Fleet) StartMember(ctx context.Context, o MemberOptions) (*Member, erro
 	}
 	m := &Member{
 		Name: o.Name, Address: port.address(), fleet: f, program: programs.APIServer,
-		args: append(f.apiServerArgs(filepath.Base(dir), o.EtcdURL, port.number), o.Args...),
+		args: slices.Concat(f.apiServerArgs(filepath.Base(dir), o.EtcdURL, port.number), inTests("--enable-priority-and-fairness=false"), o.Args),
 		log:  filepath.Join(dir, "kube-apiserver.log"),
 	}
 	// A second --authorization-mode would add to the first, and --authorization-config excludes it.
@@ -128,7 +128,7 @@ func (f *Fleet) apiServerArgs(id, etcdURL string, port int) []string {
 
 // Start starts a killed member again, with its port and data, and waits until it is ready.
 func (m *Member) Start(ctx context.Context) (err error) {
-	if m.process, err = startLogged(m.log, m.program, m.args...); err != nil {
+	if m.process, err = startLogged(m.log, inTests(rareCollection), m.program, m.args...); err != nil {
 		return fmt.Errorf("start member %q: %w", m.Name, err)
 	}
 	err = m.process.await(ctx, startPatience, func() error {

@@ -10,8 +10,22 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"testing"
 	"time"
 )
+
+// rareCollection makes a Go program collect garbage less often. That saves processor time, which is
+// what limits a test run.
+const rareCollection = "GOGC=400"
+
+// inTests returns the settings in a test, and none in the benchmark or the demo, whose servers must
+// behave as users' servers do.
+func inTests(settings ...string) []string {
+	if testing.Testing() {
+		return settings
+	}
+	return nil
+}
 
 // process is a child that cannot outlive this program.
 type process struct {
@@ -51,14 +65,15 @@ func startProcess(cmd *exec.Cmd) (*process, error) {
 	return p, nil
 }
 
-// startLogged starts a program whose output is appended to the file log.
-func startLogged(log, program string, args ...string) (*process, error) {
+// startLogged starts a program whose output is appended to the file log. It adds env to the environment.
+func startLogged(log string, env []string, program string, args ...string) (*process, error) {
 	out, err := os.OpenFile(log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = out.Close() }()
 	cmd := exec.Command(program, args...)
+	cmd.Env = append(os.Environ(), env...)
 	cmd.Stdout, cmd.Stderr = out, out
 	return startProcess(cmd)
 }

@@ -127,25 +127,17 @@ func installEnvtest(ctx context.Context, version string) (string, error) {
 }
 
 // installOnce fills a folder of the user's cache unless an earlier run has finished doing so.
-// The lock is a file's, because "go test" runs several test binaries at a time.
 func installOnce(ctx context.Context, name string, install func(dir string) error) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", fmt.Errorf("find a folder for %s: %w", name, err)
 	}
 	dir := filepath.Join(cache, "fleetgate", name)
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return "", err
-	}
-	lock, err := os.OpenFile(dir+".lock", os.O_CREATE|os.O_RDWR, 0o644)
+	unlock, err := lockFile(ctx, dir+".lock")
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = lock.Close() }()
-	err = Await(ctx, 15*time.Minute, func() error { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) })
-	if err != nil {
-		return "", fmt.Errorf("lock %s: %w", lock.Name(), err)
-	}
+	defer unlock()
 
 	done := filepath.Join(dir, ".complete")
 	if _, err := os.Stat(done); err == nil {
@@ -158,6 +150,25 @@ func installOnce(ctx context.Context, name string, install func(dir string) erro
 		return "", fmt.Errorf("install %s: %w", name, err)
 	}
 	return dir, os.WriteFile(done, nil, 0o644)
+}
+
+// lockFile waits for an exclusive lock on a file, which it creates if need be. Unlike a mutex, it
+// also excludes the test programs of other packages, which run at the same time.
+func lockFile(ctx context.Context, path string) (unlock func(), err error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o644)
+	if err != nil {
+		return nil, err
+	}
+	unlock = func() { _ = file.Close() }
+	err = Await(ctx, 15*time.Minute, func() error { return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) })
+	if err != nil {
+		unlock()
+		return nil, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return unlock, nil
 }
 
 // output runs cmd and returns what it printed; an error includes its complaints.
