@@ -19,24 +19,24 @@ import (
 type kind struct {
 	name   string
 	effect history.Effect
-	// ways are those of the clusters that it can strike. None means the gateway or its clients.
+	// ways are those of the clusters that it applies to. None means the gateway or its clients.
 	ways []way
 	// subtle faults break no connection, so the gateway needs time to notice them.
 	subtle bool
-	inject func(context.Context, target) (cure, error)
+	inject func(context.Context, target) (repair, error)
 }
 
-// target is where a fault strikes.
+// target is what a fault is injected into.
 type target struct {
 	*run
-	site *site
-	dice *rand.Rand
+	site   *site
+	random *rand.Rand
 }
 
-// cure ends a fault. It is nil for a change that lasts.
-type cure func(context.Context) error
+// repair ends a fault. It is nil for a change that lasts.
+type repair func(context.Context) error
 
-func simply(undo func()) cure {
+func simply(undo func()) repair {
 	return func(context.Context) error {
 		undo()
 		return nil
@@ -68,35 +68,38 @@ func catalogue() []kind {
 	)
 }
 
-func killMember(_ context.Context, t target) (cure, error) {
+func killMember(_ context.Context, t target) (repair, error) {
 	t.site.member.Kill()
 	return t.site.member.Start, nil
 }
 
-func freezeMember(_ context.Context, t target) (cure, error) {
+func freezeMember(_ context.Context, t target) (repair, error) {
 	pid := t.site.member.PID()
 	return func(context.Context) error { return syscall.Kill(pid, syscall.SIGCONT) }, syscall.Kill(pid, syscall.SIGSTOP)
 }
 
-func slowMember(_ context.Context, t target) (cure, error) {
-	t.site.relay.Slow(between(t.dice, 50*time.Millisecond, 2*time.Second))
+func slowMember(_ context.Context, t target) (repair, error) {
+	t.site.relay.Slow(between(t.random, 50*time.Millisecond, 2*time.Second))
 	return simply(func() { t.site.relay.Slow(0) }), nil
 }
 
-func silenceMember(_ context.Context, t target) (cure, error) {
+func silenceMember(_ context.Context, t target) (repair, error) {
 	t.site.relay.Silence()
 	return simply(t.site.relay.Restore), nil
 }
 
+// lightFlood bounds the writes of each flooding client in a light run. They still fill the gateway's history several times.
+const lightFlood = 250
+
 // flood rewrites some large objects as fast as the member takes them.
-func flood(ctx context.Context, t target) (cure, error) {
+func flood(ctx context.Context, t target) (repair, error) {
 	ctx, stop := context.WithCancel(ctx)
 	var writers sync.WaitGroup
 	for i := range 2 {
 		w := &writer{run: t.run, client: t.site.direct, direct: true, padding: strings.Repeat("flood", 800)}
 		k := history.Key{Resource: configMaps, Cluster: t.site.name, Namespace: shop, Name: fmt.Sprint("flood-", i)}
 		writers.Go(func() {
-			for ctx.Err() == nil {
+			for n := 0; ctx.Err() == nil && (!t.Light || n < lightFlood); n++ {
 				w.put(context.WithoutCancel(ctx), k)
 			}
 			w.send(context.WithoutCancel(ctx), http.MethodDelete, k, 0, nil)
@@ -109,7 +112,7 @@ func flood(ctx context.Context, t target) (cure, error) {
 }
 
 // compactMember drops the changes that the gateway misses while it is cut off.
-func compactMember(_ context.Context, t target) (cure, error) {
+func compactMember(_ context.Context, t target) (repair, error) {
 	t.site.relay.Refuse()
 	return func(ctx context.Context) error {
 		defer t.site.relay.Restore()
@@ -118,13 +121,13 @@ func compactMember(_ context.Context, t target) (cure, error) {
 }
 
 // restoreMember undoes all that happens during the fault, so that versions come again with other content.
-func restoreMember(ctx context.Context, t target) (cure, error) {
+func restoreMember(ctx context.Context, t target) (repair, error) {
 	snapshot, err := t.site.storage.save(ctx)
 	return func(ctx context.Context) error { return t.site.replaceStorage(ctx, snapshot) }, err
 }
 
 // rebuildMember puts an empty cluster at the same address, under the same name.
-func rebuildMember(_ context.Context, t target) (cure, error) {
+func rebuildMember(_ context.Context, t target) (repair, error) {
 	t.site.member.Kill()
 	return func(ctx context.Context) error {
 		if err := t.site.replaceStorage(ctx, ""); err != nil {
@@ -138,50 +141,50 @@ func rebuildMember(_ context.Context, t target) (cure, error) {
 }
 
 // rotateCredential revokes the gateway's token, and hands over a new one at the end.
-func rotateCredential(ctx context.Context, t target) (cure, error) {
+func rotateCredential(ctx context.Context, t target) (repair, error) {
 	err := t.site.newCredential(ctx)
 	t.site.relay.Cut()
 	return t.site.register, err
 }
 
-func changeRights(ctx context.Context, t target) (cure, error) {
-	return nil, t.site.toggleRight(ctx, pick(t.dice, []string{fleettest.Alice, fleettest.Bob}), pick(t.dice, []string{shop, depot}))
+func changeRights(ctx context.Context, t target) (repair, error) {
+	return nil, t.site.toggleRight(ctx, pick(t.random, []string{fleettest.Alice, fleettest.Bob}), pick(t.random, []string{shop, depot}))
 }
 
-func editDefinition(ctx context.Context, t target) (cure, error) {
+func editDefinition(ctx context.Context, t target) (repair, error) {
 	return nil, t.site.defineWidgets(ctx)
 }
 
-func deleteDefinition(ctx context.Context, t target) (cure, error) {
+func deleteDefinition(ctx context.Context, t target) (repair, error) {
 	return t.site.defineWidgets, t.site.undefineWidgets(ctx)
 }
 
-func relabel(ctx context.Context, t target) (cure, error) {
+func relabel(ctx context.Context, t target) (repair, error) {
 	t.site.production = !t.site.production
 	return nil, t.site.label(ctx)
 }
 
-func removeCluster(ctx context.Context, t target) (cure, error) {
+func removeCluster(ctx context.Context, t target) (repair, error) {
 	return t.site.register, t.site.unregister(ctx)
 }
 
-func cutAgent(_ context.Context, t target) (cure, error) {
+func cutAgent(_ context.Context, t target) (repair, error) {
 	t.uplink.Silence()
 	return simply(t.uplink.Restore), nil
 }
 
-func killAgent(_ context.Context, t target) (cure, error) {
+func killAgent(_ context.Context, t target) (repair, error) {
 	t.site.agent.Kill()
 	return func(context.Context) error { return t.site.agent.Start() }, nil
 }
 
-func killGateway(_ context.Context, t target) (cure, error) {
+func killGateway(_ context.Context, t target) (repair, error) {
 	t.gateway.Kill()
 	return t.gateway.Start, nil
 }
 
 // stallClients opens lists and watches, and reads none of them.
-func stallClients(ctx context.Context, t target) (cure, error) {
+func stallClients(ctx context.Context, t target) (repair, error) {
 	ctx, abandon := context.WithCancel(ctx)
 	c, err := t.abandonRequests(ctx, t.gateway.URL())
 	return simply(func() {
@@ -191,7 +194,7 @@ func stallClients(ctx context.Context, t target) (cure, error) {
 }
 
 // vanishClients leaves lists and watches open on connections that go silent, and later break.
-func vanishClients(ctx context.Context, t target) (cure, error) {
+func vanishClients(ctx context.Context, t target) (repair, error) {
 	relay, err := fleettest.StartRelay(t.gateway.Address)
 	if err != nil {
 		return nil, err

@@ -94,7 +94,7 @@ func (c *client) call(ctx context.Context, method, path string, body []byte) (*d
 
 // ensure repeats a request until it succeeds, or finds its work done already.
 func (c *client) ensure(ctx context.Context, method, path string, body []byte) error {
-	return fleettest.Await(ctx, patience, func() error {
+	return fleettest.Await(ctx, recoveryTimeout, func() error {
 		_, err := c.call(ctx, method, path, body)
 		if apierrors.IsAlreadyExists(err) || method == http.MethodDelete && apierrors.IsNotFound(err) {
 			return nil
@@ -112,7 +112,7 @@ func (c *client) remove(ctx context.Context, path string) error {
 }
 
 func (c *client) awaitAbsence(ctx context.Context, path string) error {
-	return fleettest.Await(ctx, patience, func() error {
+	return fleettest.Await(ctx, recoveryTimeout, func() error {
 		if _, err := c.call(ctx, http.MethodGet, path, nil); !apierrors.IsNotFound(err) {
 			return errors.Join(errors.New(path+" is not gone"), err)
 		}

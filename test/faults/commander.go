@@ -25,7 +25,7 @@ type commander struct {
 
 func (r *run) newCommander(ctx context.Context, c *client) (commander, error) {
 	binary, err := r.lab.Binary(ctx)
-	env := []string{"KUBECONFIG=" + r.gateway.Kubeconfig(), "KUBECACHEDIR=" + r.gateway.DataDir + "-kubectl", "KUBERC=off"}
+	env := []string{"KUBECONFIG=" + r.gateway.Kubeconfig(), "KUBECACHEDIR=" + r.gateway.DataDir + "-kubectl", "KUBERC=off", "GOGC=off"}
 	return commander{
 		run: r, client: c,
 		kubectl:   fleettest.Command{Program: r.lab.Programs.Kubectl, Args: []string{"--context", fleet.WriteContext}, Env: env, Timeout: writeTimeout},
@@ -33,12 +33,12 @@ func (r *run) newCommander(ctx context.Context, c *client) (commander, error) {
 	}, err
 }
 
-func (c commander) work(ctx context.Context, dice *rand.Rand) {
+func (c commander) work(ctx context.Context, random *rand.Rand) {
 	const selector = "writer=direct"
-	for pause(ctx, between(dice, 200*time.Millisecond, 600*time.Millisecond)) {
-		one, namespace := pick(dice, c.sites), pick(dice, []string{shop, depot})
+	for c.think(ctx, random, 200*time.Millisecond, 600*time.Millisecond) {
+		one, namespace := pick(random, c.sites), pick(random, []string{shop, depot})
 		c.writing.RLock()
-		switch dice.IntN(6) {
+		switch random.IntN(6) {
 		case 0:
 			c.list(ctx, false, c.kubectl.With("get", configMaps, "-n", namespace+fleet.Separator+one.name, "-l", selector), namespace, one)
 		case 1:
@@ -46,7 +46,7 @@ func (c commander) work(ctx context.Context, dice *rand.Rand) {
 		case 2:
 			c.list(ctx, false, c.fleetgate.With(configMaps, "-n", namespace, "-l", selector), namespace, c.sites...)
 		default:
-			c.waitForLastKnown(ctx, pick(dice, directKeys(namespace, one)))
+			c.waitForLastKnown(ctx, pick(random, directKeys(namespace, one)))
 		}
 		c.writing.RUnlock()
 	}
@@ -93,7 +93,8 @@ func (c commander) list(ctx context.Context, live bool, command fleettest.Comman
 		}
 		for _, item := range append(d.Items, d) {
 			o := item.object(configMaps)
-			if o.Namespace = namespace; o.Cluster == "" { // under NAMESPACE@CLUSTER, names are bare
+			o.Namespace = namespace
+			if o.Cluster == "" { // under NAMESPACE@CLUSTER, names are bare
 				o.Cluster = sites[0].name
 			}
 			printed[o.Key] = o.Stamp

@@ -14,7 +14,7 @@ func diskFaults() []kind {
 
 // fillDisk makes every write of the gateway to a file fail. Unlike a small file system, a limit on
 // the size of files needs no privilege.
-func fillDisk(_ context.Context, t target) (cure, error) {
+func fillDisk(_ context.Context, t target) (repair, error) {
 	return func(ctx context.Context) error {
 		t.gateway.Kill()
 		return t.gateway.Start(ctx)

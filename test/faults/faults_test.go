@@ -16,11 +16,12 @@ import (
 var (
 	seed = flag.Uint64("seed", 1, "the seed of the faults and the clients; 0 picks one")
 	soak = flag.Duration("soak", 0, "how long to inject faults; 0 injects each kind once")
+	long = flag.Bool("long", false, "run all clients at full speed, as a soak does")
 )
 
 func TestPromises(t *testing.T) {
-	// The short run shares its machine with other tests, so only a soak judges times closely.
-	o := Options{Seed: *seed, Duration: *soak, Slack: 15 * time.Second, Logf: t.Logf}
+	// Only a soak judges times closely.
+	o := Options{Seed: *seed, Duration: *soak, Light: *soak == 0 && !*long, Slack: 15 * time.Second, Logf: t.Logf}
 	if o.Duration > 0 {
 		o.Slack = 2 * time.Second
 	}
@@ -59,7 +60,7 @@ func TestScheduleFollowsItsSeedAndDealsEveryKind(t *testing.T) {
 	deal := func(seed uint64) string {
 		s := newSchedule(seed, newSites())
 		var rounds strings.Builder
-		for s.decks == 1 {
+		for s.pass == 1 {
 			_, _ = fmt.Fprintln(&rounds, s.next())
 		}
 		return rounds.String()

@@ -70,7 +70,8 @@ func (r *run) footprint(ctx context.Context) (f Footprint, err error) {
 		}
 		profile = text
 		text, err = io.ReadAll(a.body)
-		if _ = a.body.Close(); err != nil {
+		_ = a.body.Close()
+		if err != nil {
 			return f, err
 		}
 	}

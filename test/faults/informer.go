@@ -21,16 +21,16 @@ type informer struct {
 	resource string
 }
 
-func (r *run) newInformer(view history.View) (informer, error) {
-	c, err := dynamic.NewForConfig(r.gateway.Config(viewPrefix(view), cmp.Or(view.User, fleettest.Admin)))
+func (r *run) newInformer(scope history.Scope) (informer, error) {
+	c, err := dynamic.NewForConfig(r.gateway.Config(scopePrefix(scope), cmp.Or(scope.User, fleettest.Admin)))
 	if err != nil {
 		return informer{}, err
 	}
-	resource := schema.GroupVersionResource{Version: "v1", Resource: view.Resource}
-	if view.Resource == widgets {
+	resource := schema.GroupVersionResource{Version: "v1", Resource: scope.Resource}
+	if scope.Resource == widgets {
 		resource.Group = widgetGroup
 	}
-	i := informer{dynamicinformer.NewFilteredDynamicInformer(c, resource, "", 0, nil, nil).Informer(), view.Resource}
+	i := informer{dynamicinformer.NewFilteredDynamicInformer(c, resource, "", 0, nil, nil).Informer(), scope.Resource}
 	count := func(any) { r.delivered.Add(1) }
 	_, err = i.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: count, DeleteFunc: count, UpdateFunc: func(_, o any) { count(o) }})
 	return i, err

@@ -18,43 +18,43 @@ type namesakes struct {
 	client *client
 }
 
-func (n namesakes) work(ctx context.Context, dice *rand.Rand) {
+func (n namesakes) work(ctx context.Context, random *rand.Rand) {
 	names := []string{"kim", "kim@east", "kim@west", "kim@east@east", "kim.example", "kim@east.example", "kim-2", "kim@east-2"}
-	for pause(ctx, between(dice, 50*time.Millisecond, 150*time.Millisecond)) {
-		k := history.Key{Resource: budgets, Cluster: pick(dice, n.sites).name, Namespace: shop, Name: pick(dice, names)}
+	for n.think(ctx, random, 50*time.Millisecond, 150*time.Millisecond) {
+		k := history.Key{Resource: budgets, Cluster: pick(random, n.sites).name, Namespace: shop, Name: pick(random, names)}
 		// Either the name has the cluster, or the namespace has, and then the name is literal.
 		path, name := "/fleet/write"+collection(budgets, shop), k.Name+fleet.Separator+k.Cluster
-		literal := dice.IntN(2) == 0
+		literal := random.IntN(2) == 0
 		if literal {
 			path, name = "/fleet/write"+collection(budgets, shop+fleet.Separator+k.Cluster), k.Name
 		}
 		n.writing.RLock()
-		if dice.IntN(2) == 0 {
+		if random.IntN(2) == 0 {
 			w := history.Write{Key: k, Stamp: n.newStamp()}
 			n.send(ctx, w, http.MethodPost, path, fmt.Appendf(nil, `{"metadata":{"name":%q,"annotations":{"stamp":"%d"}}}`, name, w.Stamp))
-		} else if listed, ok := n.pickListed(ctx, dice, path); ok {
+		} else if listed, ok := n.pickListed(ctx, random, path); ok {
 			w := history.Write{Key: listed.object(budgets).Key, UID: listed.Metadata.UID}
 			if literal {
 				w.Key, w.Name = k, listed.Metadata.Name
 			}
-			n.change(ctx, dice, w, path+"/"+listed.Metadata.Name)
+			n.change(ctx, random, w, path+"/"+listed.Metadata.Name)
 		}
 		n.writing.RUnlock()
 	}
 }
 
-func (n namesakes) pickListed(ctx context.Context, dice *rand.Rand, path string) (document, bool) {
+func (n namesakes) pickListed(ctx context.Context, random *rand.Rand, path string) (document, bool) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	list, err := n.client.call(ctx, http.MethodGet, path, nil)
 	if err != nil || len(list.Items) == 0 {
 		return document{}, false
 	}
-	return pick(dice, list.Items), true
+	return pick(random, list.Items), true
 }
 
-func (n namesakes) change(ctx context.Context, dice *rand.Rand, w history.Write, path string) {
-	if dice.IntN(2) == 0 {
+func (n namesakes) change(ctx context.Context, random *rand.Rand, w history.Write, path string) {
+	if random.IntN(2) == 0 {
 		n.send(ctx, w, http.MethodDelete, path, nil)
 		return
 	}

@@ -35,8 +35,8 @@ func (a answer) gaps() map[string]string {
 	return gaps
 }
 
-// viewPrefix returns the path under which the gateway serves a view.
-func viewPrefix(v history.View) string {
+// scopePrefix returns the path under which the gateway serves a scope.
+func scopePrefix(v history.Scope) string {
 	path := "/fleet"
 	if v.Strict {
 		path += "/strict"
@@ -47,11 +47,11 @@ func viewPrefix(v history.View) string {
 	return path
 }
 
-func viewPath(v history.View, query url.Values) string {
+func scopePath(v history.Scope, query url.Values) string {
 	if v.Even {
 		query.Set("labelSelector", "even=true")
 	}
-	return viewPrefix(v) + collection(v.Resource, v.Namespace) + "?" + query.Encode()
+	return scopePrefix(v) + collection(v.Resource, v.Namespace) + "?" + query.Encode()
 }
 
 // paging is how a list is read. The zero value reads it in one piece.
@@ -60,11 +60,11 @@ type paging struct {
 	pause time.Duration
 }
 
-// list reads a view to its last page, and records how long the first one took.
-func (r *run) list(ctx context.Context, c *client, name string, view history.View, p paging) (history.Listing, error) {
-	l, query := history.Listing{Client: name, View: view}, url.Values{"limit": {strconv.Itoa(p.limit)}}
+// list reads a scope to its last page, and records how long the first one took.
+func (r *run) list(ctx context.Context, c *client, name string, scope history.Scope, p paging) (history.Listing, error) {
+	l, query := history.Listing{Client: name, Scope: scope}, url.Values{"limit": {strconv.Itoa(p.limit)}}
 	for start := r.now(); ; pause(ctx, p.pause) {
-		page, err := c.call(ctx, http.MethodGet, viewPath(view, query), nil)
+		page, err := c.call(ctx, http.MethodGet, scopePath(scope, query), nil)
 		if l.Versions == nil {
 			l.Span = r.since(start)
 			r.record(func(h *history.History) { h.Requests = append(h.Requests, history.Request{Client: name, Span: l.Span}) })
@@ -76,7 +76,7 @@ func (r *run) list(ctx context.Context, c *client, name string, view history.Vie
 			l.Gaps = page.gaps
 		}
 		l.Versions = append(l.Versions, page.version())
-		l.Objects = append(l.Objects, page.stamped(view.Resource)...)
+		l.Objects = append(l.Objects, page.stamped(scope.Resource)...)
 		if page.Metadata.Continue == "" {
 			return l, nil
 		}
@@ -84,7 +84,7 @@ func (r *run) list(ctx context.Context, c *client, name string, view history.Vie
 	}
 }
 
-// pager lists one view after another, in pages and with pauses between them.
+// pager lists one scope after another, in pages and with pauses between them.
 type pager struct {
 	*run
 	client     *client
@@ -93,12 +93,12 @@ type pager struct {
 	tries atomic.Int64
 }
 
-func (p *pager) work(ctx context.Context, dice *rand.Rand) {
-	for pause(ctx, between(dice, 50*time.Millisecond, 300*time.Millisecond)) {
-		view := pick(dice, []history.View{{}, {}, {}, {Strict: true}, {Even: true}, {Namespace: depot}})
-		view.Resource, view.User = pick(dice, []string{configMaps, widgets}), p.user
+func (p *pager) work(ctx context.Context, random *rand.Rand) {
+	for p.think(ctx, random, 50*time.Millisecond, 300*time.Millisecond) {
+		scope := pick(random, []history.Scope{{}, {}, {}, {Strict: true}, {Even: true}, {Namespace: depot}})
+		scope.Resource, scope.User = pick(random, []string{configMaps, widgets}), p.user
 		p.writing.RLock()
-		l, err := p.list(ctx, p.client, p.name, view, paging{5 + dice.IntN(40), between(dice, 0, 60*time.Millisecond)})
+		l, err := p.list(ctx, p.client, p.name, scope, paging{5 + random.IntN(40), between(random, 0, 60*time.Millisecond)})
 		p.writing.RUnlock()
 		if err == nil {
 			p.record(func(h *history.History) { h.Listings = append(h.Listings, l) })
@@ -113,7 +113,7 @@ func (r *run) awaitPagers(ctx context.Context) error {
 	for i, p := range r.pagers {
 		before[i] = p.tries.Load()
 	}
-	return fleettest.Await(ctx, patience, func() error {
+	return fleettest.Await(ctx, recoveryTimeout, func() error {
 		for i, p := range r.pagers {
 			if p.tries.Load() == before[i] {
 				return fmt.Errorf("%s gets no answer", p.name)

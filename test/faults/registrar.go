@@ -36,8 +36,8 @@ type registrar struct {
 	path   string
 }
 
-func (g registrar) work(ctx context.Context, dice *rand.Rand) {
-	for pause(ctx, between(dice, 100*time.Millisecond, time.Second)) {
+func (g registrar) work(ctx context.Context, random *rand.Rand) {
+	for pause(ctx, between(random, 100*time.Millisecond, time.Second)) {
 		g.writing.RLock()
 		g.step(ctx)
 		g.writing.RUnlock()

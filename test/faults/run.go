@@ -19,8 +19,10 @@ import (
 const (
 	// settleEvery is the number of rounds between two checks of convergence.
 	settleEvery = 4
-	// patience bounds each wait for the fleet to recover.
-	patience = 2 * fleettest.Patience
+	// lightSlowdown is how many times longer the clients of a light run pause.
+	lightSlowdown = 3
+	// recoveryTimeout bounds each wait for the fleet to recover.
+	recoveryTimeout = 2 * fleettest.Patience
 )
 
 // Options describes a run.
@@ -29,6 +31,8 @@ type Options struct {
 	Seed uint64
 	// Duration is how long faults go on. Zero means each kind once.
 	Duration time.Duration
+	// Light means fewer and slower clients, for a run that shares its machine with other tests.
+	Light bool
 	// Slack is added to each time that a promise allows.
 	Slack time.Duration
 	// Logf reports progress.
@@ -60,7 +64,7 @@ type run struct {
 	delivered atomic.Int64
 	// writing is held for reading by each write, and for writing while copies are compared.
 	writing sync.RWMutex
-	copies  []replica
+	copies  []clientCopy
 	pagers  []*pager
 
 	mu      sync.Mutex // guards history
@@ -111,6 +115,8 @@ func (r *run) start(ctx context.Context) (err error) {
 	r.gateway, err = r.lab.StartGateway(ctx, fleettest.GatewayOptions{
 		Members: []fleettest.Context{r.sites[1].context()},
 		Args:    []string{"--max-history-bytes=512Ki", "--etcd-compaction-interval=15s", "--stall-timeout=5s", "--snapshot-idle=20s", "--profiling"},
+
+		MeasureMemory: r.Duration > 0,
 	})
 	if err != nil {
 		return err
@@ -154,9 +160,9 @@ func (r *run) play(ctx context.Context, report *Report) (err error) {
 		}
 	}
 	rounds, start := newSchedule(r.Seed, r.sites), r.now()
-	for n := 1; r.now()-start < r.Duration || rounds.decks == 1; n++ {
+	for n := 1; r.now()-start < r.Duration || rounds.pass == 1; n++ {
 		// The gateway is spared in the second half, so that one process has the time to show a leak.
-		if err := r.playRound(ctx, rounds.next(), r.Duration > 0 && rounds.decks > 1 && r.now()-start > r.Duration/2); err != nil {
+		if err := r.playRound(ctx, rounds.next(), r.Duration > 0 && rounds.pass > 1 && r.now()-start > r.Duration/2); err != nil {
 			return fmt.Errorf("round %d: %w", n, err)
 		}
 		if n%settleEvery == 0 {
@@ -176,22 +182,22 @@ func (r *run) play(ctx context.Context, report *Report) (err error) {
 // playRound injects a round's faults, holds them, heals them and waits for the fleet to recover.
 func (r *run) playRound(ctx context.Context, round round, spareGateway bool) error {
 	if spareGateway {
-		round.blows = slices.DeleteFunc(round.blows, func(b blow) bool { return b.effect == history.Downs })
+		round.faults = slices.DeleteFunc(round.faults, func(b fault) bool { return b.effect == history.Downs })
 	}
 	start, down := r.now(), false
 	defer r.record(func(h *history.History) { // also if the round fails
-		for _, b := range round.blows {
+		for _, b := range round.faults {
 			h.Faults = append(h.Faults, history.Fault{Name: b.name, Cluster: b.cluster(), Effect: b.effect, Span: r.since(start)})
 		}
 	})
 	r.Logf("%s: %s", start.Round(time.Second), round)
-	var cures []cure
-	for _, b := range round.blows {
-		heal, err := b.inject(ctx, target{r, b.site, b.dice})
+	var repairs []repair
+	for _, b := range round.faults {
+		heal, err := b.inject(ctx, target{r, b.site, b.random})
 		if err != nil {
 			return fmt.Errorf("inject %s: %w", b, err)
 		}
-		cures, down = append(cures, heal), down || b.effect == history.Downs
+		repairs, down = append(repairs, heal), down || b.effect == history.Downs
 	}
 	pause(ctx, round.hold)
 	if !down {
@@ -200,12 +206,12 @@ func (r *run) playRound(ctx context.Context, round round, spareGateway bool) err
 			return err
 		}
 	}
-	for i, heal := range slices.Backward(cures) {
+	for i, heal := range slices.Backward(repairs) {
 		if heal == nil {
 			continue
 		}
 		if err := heal(ctx); err != nil {
-			return fmt.Errorf("heal %s: %w", round.blows[i], err)
+			return fmt.Errorf("heal %s: %w", round.faults[i], err)
 		}
 	}
 	return r.awaitRecovery(ctx)
@@ -213,9 +219,9 @@ func (r *run) playRound(ctx context.Context, round round, spareGateway bool) err
 
 // awaitRecovery waits until a strict list of each resource has every cluster.
 func (r *run) awaitRecovery(ctx context.Context) error {
-	return fleettest.Await(ctx, patience, func() error {
+	return fleettest.Await(ctx, recoveryTimeout, func() error {
 		for _, resource := range []string{configMaps, widgets} {
-			l, err := r.list(ctx, r.admin, "runner", history.View{Resource: resource, Strict: true}, paging{})
+			l, err := r.list(ctx, r.admin, "runner", history.Scope{Resource: resource, Strict: true}, paging{})
 			if err != nil {
 				return fmt.Errorf("the fleet has not recovered: %w", err)
 			}
@@ -243,6 +249,15 @@ func (r *run) since(start time.Duration) history.Span {
 
 func (r *run) newStamp() history.Stamp { return history.Stamp(r.stamps.Add(1)) }
 
+// think is a client's pause between two requests. It reports whether the run goes on.
+func (r *run) think(ctx context.Context, random *rand.Rand, least, most time.Duration) bool {
+	d := between(random, least, most)
+	if r.Light {
+		d *= lightSlowdown
+	}
+	return pause(ctx, d)
+}
+
 // pause reports whether the time passed before ctx ended.
 func pause(ctx context.Context, d time.Duration) bool {
 	select {
@@ -252,8 +267,8 @@ func pause(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
+func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
 
-func between(dice *rand.Rand, least, most time.Duration) time.Duration {
-	return least + time.Duration(dice.Int64N(int64(most-least)))
+func between(random *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(random.Int64N(int64(most-least)))
 }

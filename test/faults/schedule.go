@@ -12,22 +12,22 @@ import (
 // longHold outlasts the time in which the gateway must notice a fault.
 const longHold = 22 * time.Second
 
-// blow is a kind of fault with its target.
-type blow struct {
+// fault is a kind of fault with its target.
+type fault struct {
 	kind
 	// site is nil for a fault of the gateway or its clients.
-	site *site
-	dice *rand.Rand
+	site   *site
+	random *rand.Rand
 }
 
-func (b blow) cluster() string {
+func (b fault) cluster() string {
 	if b.site == nil {
 		return ""
 	}
 	return b.site.name
 }
 
-func (b blow) String() string {
+func (b fault) String() string {
 	if b.site == nil {
 		return b.name
 	}
@@ -36,59 +36,59 @@ func (b blow) String() string {
 
 // round is faults that are in place together.
 type round struct {
-	blows []blow
-	hold  time.Duration
+	faults []fault
+	hold   time.Duration
 }
 
-func (r round) String() string { return fmt.Sprintf("%q for %s", r.blows, r.hold.Round(time.Second)) }
+func (r round) String() string { return fmt.Sprintf("%q for %s", r.faults, r.hold.Round(time.Second)) }
 
-// schedule deals every kind of fault once in a seeded order, and then shuffles again.
+// schedule yields every kind of fault once in a seeded order, and then shuffles again.
 type schedule struct {
-	dice  *rand.Rand
-	sites []*site
-	deck  []kind
-	// decks is the number of the deck that is being dealt.
-	decks int
+	random  *rand.Rand
+	sites   []*site
+	pending []kind
+	// pass counts from 1, and goes up each time that every kind has been used.
+	pass int
 }
 
 func newSchedule(seed uint64, sites []*site) *schedule {
-	s := &schedule{dice: rand.New(rand.NewPCG(seed, 0)), sites: sites}
+	s := &schedule{random: rand.New(rand.NewPCG(seed, 0)), sites: sites}
 	s.shuffle()
 	return s
 }
 
 func (s *schedule) shuffle() {
-	s.deck, s.decks = catalogue(), s.decks+1
-	s.dice.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
+	s.pending, s.pass = catalogue(), s.pass+1
+	s.random.Shuffle(len(s.pending), func(i, j int) { s.pending[i], s.pending[j] = s.pending[j], s.pending[i] })
 }
 
 // next returns two faults where they have different targets, and otherwise one. At least one
 // cluster is always left alone.
 func (s *schedule) next() round {
-	r := round{hold: between(s.dice, time.Second, 5*time.Second)}
-	for len(r.blows) < 2 && len(s.deck) > 0 {
-		k, free := s.deck[0], []*site{nil}
+	r := round{hold: between(s.random, time.Second, 5*time.Second)}
+	for len(r.faults) < 2 && len(s.pending) > 0 {
+		k, free := s.pending[0], []*site{nil}
 		if k.ways != nil {
 			free = slices.DeleteFunc(slices.Clone(s.sites), func(site *site) bool { return !slices.Contains(k.ways, site.way) })
 		}
-		if len(r.blows) > 0 {
-			free = slices.DeleteFunc(free, func(site *site) bool { return site == r.blows[0].site })
+		if len(r.faults) > 0 {
+			free = slices.DeleteFunc(free, func(site *site) bool { return site == r.faults[0].site })
 		}
 		if len(free) == 0 {
 			break
 		}
-		s.deck = s.deck[1:]
-		r.blows = append(r.blows, blow{k, pick(s.dice, free), rand.New(rand.NewPCG(s.dice.Uint64(), 0))})
-		if k.subtle && s.dice.IntN(3) == 0 {
+		s.pending = s.pending[1:]
+		r.faults = append(r.faults, fault{k, pick(s.random, free), rand.New(rand.NewPCG(s.random.Uint64(), 0))})
+		if k.subtle && s.random.IntN(3) == 0 {
 			r.hold = longHold
 		}
 	}
-	if len(s.deck) == 0 {
+	if len(s.pending) == 0 {
 		s.shuffle()
 	}
 	// Other faults need the gateway, so it goes down last and comes back first.
-	if r.blows[0].effect == history.Downs {
-		slices.Reverse(r.blows)
+	if r.faults[0].effect == history.Downs {
+		slices.Reverse(r.faults)
 	}
 	return r
 }

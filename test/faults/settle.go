@@ -10,10 +10,10 @@ import (
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
-// replica is a client's copy of a view.
-type replica struct {
+// clientCopy is a client's copy of a scope.
+type clientCopy struct {
 	name  string
-	view  history.View
+	scope history.Scope
 	state func() map[history.Key]history.Object
 }
 
@@ -23,14 +23,14 @@ func (r *run) settle(ctx context.Context, meanwhile func() error) error {
 	r.writing.Lock()
 	defer r.writing.Unlock()
 	var settlements []history.Settlement
-	err := fleettest.Await(ctx, patience, func() error {
+	err := fleettest.Await(ctx, recoveryTimeout, func() error {
 		held, err := r.readMembers(ctx)
 		if err != nil {
 			return err
 		}
 		settlements = nil
 		for _, c := range r.copies {
-			s := history.Settlement{Client: c.name, At: r.now(), Got: c.state(), Want: r.visible(held, c.view)}
+			s := history.Settlement{Client: c.name, At: r.now(), Got: c.state(), Want: r.visible(held, c.scope)}
 			for k, o := range s.Got {
 				o.Version = 0
 				s.Got[k] = o
@@ -67,7 +67,7 @@ func (r *run) readMembers(ctx context.Context) (map[history.Key]history.Object, 
 	return held, nil
 }
 
-func (r *run) visible(held map[history.Key]history.Object, v history.View) map[history.Key]history.Object {
+func (r *run) visible(held map[history.Key]history.Object, v history.Scope) map[history.Key]history.Object {
 	production := map[string]bool{}
 	for _, s := range r.sites {
 		production[s.name] = s.production

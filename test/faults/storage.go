@@ -120,7 +120,7 @@ func (s *storage) catchUp(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return current.Header.Revision, fleettest.Await(ctx, patience, func() error {
+	return current.Header.Revision, fleettest.Await(ctx, recoveryTimeout, func() error {
 		if s.revision.Load() < current.Header.Revision {
 			return fmt.Errorf("the changes in %s are read up to revision %d of %d", s.cluster, s.revision.Load(), current.Header.Revision)
 		}

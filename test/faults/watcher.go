@@ -16,12 +16,12 @@ import (
 	"github.com/fleetgate/fleetgate/test/faults/history"
 )
 
-// watcher lists a view and follows it. It lists again only after a 410.
+// watcher lists a scope and follows it. It lists again only after a 410.
 type watcher struct {
 	*run
 	client *client
 	name   string
-	view   history.View
+	scope  history.Scope
 	// A watcher that is not prompt drops its watch in mid-stream, and resumes it after a while.
 	prompt bool
 
@@ -29,9 +29,9 @@ type watcher struct {
 	objects map[history.Key]history.Object
 }
 
-func (w *watcher) work(ctx context.Context, dice *rand.Rand) {
+func (w *watcher) work(ctx context.Context, random *rand.Rand) {
 	for ; ctx.Err() == nil; pause(ctx, retryPause) {
-		l, err := w.list(ctx, w.client, w.name, w.view, paging{limit: 50})
+		l, err := w.list(ctx, w.client, w.name, w.scope, paging{limit: 50})
 		if err != nil {
 			continue
 		}
@@ -41,25 +41,25 @@ func (w *watcher) work(ctx context.Context, dice *rand.Rand) {
 			w.objects[o.Key] = o
 		}
 		w.mu.Unlock()
-		s := history.Session{Listing: l, Through: l.Versions[0], Prompt: w.prompt && !w.view.Strict}
-		for w.follow(ctx, dice, &s) && pause(ctx, w.rest(dice)) {
+		s := history.Session{Listing: l, Through: l.Versions[0], Prompt: w.prompt && !w.scope.Strict}
+		for w.follow(ctx, random, &s) && pause(ctx, w.rest(random)) {
 		}
 		w.record(func(h *history.History) { h.Sessions = append(h.Sessions, s) })
 	}
 }
 
-func (w *watcher) rest(dice *rand.Rand) time.Duration {
+func (w *watcher) rest(random *rand.Rand) time.Duration {
 	if w.prompt {
 		return retryPause
 	}
-	return between(dice, 0, 3*time.Second)
+	return between(random, 0, 3*time.Second)
 }
 
 // follow reads one watch, and reports whether the session can be resumed.
-func (w *watcher) follow(ctx context.Context, dice *rand.Rand, s *history.Session) bool {
-	a, err := w.client.open(ctx, http.MethodGet, viewPath(w.view, url.Values{
+func (w *watcher) follow(ctx context.Context, random *rand.Rand, s *history.Session) bool {
+	a, err := w.client.open(ctx, http.MethodGet, scopePath(w.scope, url.Values{
 		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {strconv.FormatInt(s.Through, 10)},
-		"timeoutSeconds": {strconv.Itoa(5 + dice.IntN(60))},
+		"timeoutSeconds": {strconv.Itoa(5 + random.IntN(60))},
 	}), nil)
 	if err != nil {
 		// A user who has lost every right gets 403, and may hold nothing.
@@ -74,7 +74,7 @@ func (w *watcher) follow(ctx context.Context, dice *rand.Rand, s *history.Sessio
 			s.Unreviewed = append(s.Unreviewed, cluster)
 		}
 	}
-	for events, left := json.NewDecoder(a.body), 1+dice.IntN(200); w.prompt || left > 0; left-- {
+	for events, left := json.NewDecoder(a.body), 1+random.IntN(200); w.prompt || left > 0; left-- {
 		var event struct {
 			Type   history.EventType
 			Object document
@@ -88,7 +88,7 @@ func (w *watcher) follow(ctx context.Context, dice *rand.Rand, s *history.Sessio
 			}
 			return event.Object.Code != http.StatusGone
 		case event.Object.Metadata.Annotations.Stamp != 0:
-			w.receive(s, history.Event{Type: event.Type, Object: event.Object.object(w.view.Resource), At: w.now()})
+			w.receive(s, history.Event{Type: event.Type, Object: event.Object.object(w.scope.Resource), At: w.now()})
 		}
 		s.Through = event.Object.version()
 	}

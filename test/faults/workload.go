@@ -21,8 +21,8 @@ func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 	}
 	seeds := rand.New(rand.NewPCG(r.Seed, 1))
 	start := func(work func(context.Context, *rand.Rand)) {
-		dice := rand.New(rand.NewPCG(seeds.Uint64(), 0))
-		clients.Go(func() { work(ctx, dice) })
+		random := rand.New(rand.NewPCG(seeds.Uint64(), 0))
+		clients.Go(func() { work(ctx, random) })
 	}
 	// Each client has a connection of its own.
 	connect := func(user string) *client {
@@ -46,23 +46,28 @@ func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 	for _, path := range registryObjects() {
 		start(registrar{r, connect(""), path}.work)
 	}
+	// The first three watchers of each resource drop their watches. They and the next ones see everything.
+	unfiltered := 14
+	if r.Light {
+		unfiltered = 5
+	}
+	watched := append(make([]history.Scope, unfiltered), []history.Scope{
+		{Strict: true}, {Even: true}, {Namespace: shop}, {Production: true}, {User: fleettest.Alice}, {User: fleettest.Bob},
+	}...)
 	for _, resource := range []string{configMaps, widgets} {
-		for i, view := range []history.View{
-			{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {Strict: true},
-			{Even: true}, {Namespace: shop}, {Production: true}, {User: fleettest.Alice}, {User: fleettest.Bob},
-		} {
-			view.Resource = resource
-			w := &watcher{run: r, client: connect(view.User), name: fmt.Sprint("watcher-", resource, "-", i), view: view, prompt: i > 2}
-			r.copies = append(r.copies, replica{w.name, view, w.state})
+		for i, scope := range watched {
+			scope.Resource = resource
+			w := &watcher{run: r, client: connect(scope.User), name: fmt.Sprint("watcher-", resource, "-", i), scope: scope, prompt: i > 2}
+			r.copies = append(r.copies, clientCopy{w.name, scope, w.state})
 			start(w.work)
 		}
-		for i, view := range []history.View{{}, {Production: true}, {User: fleettest.Bob}} {
-			view.Resource = resource
-			informer, informerErr := r.newInformer(view)
+		for i, scope := range []history.Scope{{}, {Production: true}, {User: fleettest.Bob}} {
+			scope.Resource = resource
+			informer, informerErr := r.newInformer(scope)
 			if informerErr != nil {
 				return stop, informerErr
 			}
-			r.copies = append(r.copies, replica{fmt.Sprint("informer-", resource, "-", i), view, informer.state})
+			r.copies = append(r.copies, clientCopy{fmt.Sprint("informer-", resource, "-", i), scope, informer.state})
 			clients.Go(func() { informer.work(ctx) })
 		}
 	}

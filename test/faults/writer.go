@@ -32,14 +32,14 @@ type writer struct {
 	padding    string
 }
 
-func (w *writer) work(ctx context.Context, dice *rand.Rand) {
-	for pause(ctx, between(dice, 20*time.Millisecond, 100*time.Millisecond)) {
+func (w *writer) work(ctx context.Context, random *rand.Rand) {
+	for w.think(ctx, random, 20*time.Millisecond, 100*time.Millisecond) {
 		k := history.Key{
-			Resource: pick(dice, []string{configMaps, widgets}), Cluster: pick(dice, w.sites).name,
-			Namespace: pick(dice, []string{shop, depot, vault}), Name: fmt.Sprint(w.name, "-", dice.IntN(namesPerWriter)),
+			Resource: pick(random, []string{configMaps, widgets}), Cluster: pick(random, w.sites).name,
+			Namespace: pick(random, []string{shop, depot, vault}), Name: fmt.Sprint(w.name, "-", random.IntN(namesPerWriter)),
 		}
 		w.writing.RLock()
-		switch roll := dice.IntN(20); {
+		switch roll := random.IntN(20); {
 		case roll < 3:
 			w.send(ctx, http.MethodDelete, k, 0, nil)
 		case roll < 6:

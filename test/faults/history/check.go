@@ -21,30 +21,31 @@ type Verdict struct {
 }
 
 func (v *Verdict) violate(format string, args ...any) {
-	if v.Broken++; v.Broken <= maxViolations {
+	v.Broken++
+	if v.Broken <= maxViolations {
 		v.Violations = append(v.Violations, fmt.Sprintf(format, args...))
 	}
 }
 
 // Judge returns the verdicts on promises 1 to 9.
 func Judge(h *History) []Verdict {
-	c := newCourt(h)
+	c := newChecker(h)
 	return []Verdict{
 		c.checkWatch(), c.checkSnapshot(), c.checkReadYourWrites(), c.checkNoSilentGaps(),
 		c.checkIsolation(), c.checkRightObject(), c.checkNoWiderRights(), c.checkDurableRegistry(), c.checkNoFalseSuccess(),
 	}
 }
 
-// court is a history with the indexes that the checkers share.
-type court struct {
+// checker is a history with the indexes that the checks share.
+type checker struct {
 	*History
 	timelines map[Key]*timeline
 	// warned holds, for each cluster, when lists named it as a gap.
 	warned map[string][]Span
 }
 
-func newCourt(h *History) *court {
-	c := &court{History: h, timelines: map[Key]*timeline{}, warned: map[string][]Span{}}
+func newChecker(h *History) *checker {
+	c := &checker{History: h, timelines: map[Key]*timeline{}, warned: map[string][]Span{}}
 	for _, change := range h.Changes {
 		t := c.timelines[change.Key]
 		if t == nil {
@@ -62,7 +63,7 @@ func newCourt(h *History) *court {
 }
 
 // listings yields every list, those that began sessions too.
-func (c *court) listings() iter.Seq[*Listing] {
+func (c *checker) listings() iter.Seq[*Listing] {
 	return func(yield func(*Listing) bool) {
 		for i := range c.Listings {
 			if !yield(&c.Listings[i]) {
@@ -77,7 +78,7 @@ func (c *court) listings() iter.Seq[*Listing] {
 	}
 }
 
-func (c *court) timeline(k Key) *timeline {
+func (c *checker) timeline(k Key) *timeline {
 	if t := c.timelines[k]; t != nil {
 		return t
 	}
@@ -86,7 +87,7 @@ func (c *court) timeline(k Key) *timeline {
 
 // fault returns the first fault during a span that is on the cluster or ends the gateway. If effects
 // are given, it has one of them.
-func (c *court) fault(cluster string, during Span, effects ...Effect) (Fault, bool) {
+func (c *checker) fault(cluster string, during Span, effects ...Effect) (Fault, bool) {
 	for _, f := range c.Faults {
 		concerns := f.Effect == Downs || f.Cluster != "" && f.Cluster == cluster
 		if concerns && during.overlaps(Span{f.Start, f.End + c.Bounds.Slack}) && (len(effects) == 0 || slices.Contains(effects, f.Effect)) {
@@ -96,13 +97,13 @@ func (c *court) fault(cluster string, during Span, effects ...Effect) (Fault, bo
 	return Fault{}, false
 }
 
-func (c *court) suffered(cluster string, during Span, effects ...Effect) bool {
+func (c *checker) suffered(cluster string, during Span, effects ...Effect) bool {
 	_, found := c.fault(cluster, during, effects...)
 	return found
 }
 
 // calm reports whether the gateway could follow a cluster throughout a span, and said nothing else.
-func (c *court) calm(cluster string, during Span) bool {
+func (c *checker) calm(cluster string, during Span) bool {
 	return !c.suffered(cluster, during) && !slices.ContainsFunc(c.warned[cluster], during.overlaps)
 }
 
@@ -186,13 +187,13 @@ func (o Object) describe() string {
 
 // progress follows one session through the timelines of its objects.
 type progress struct {
-	*court
+	*checker
 	places map[Key]int
 	// unsure holds the objects whose last event may have shown their cluster's removal.
 	unsure map[Key]bool
 }
 
-func (c *court) follow(s *Session) progress {
+func (c *checker) follow(s *Session) progress {
 	p := progress{c, map[Key]int{}, map[Key]bool{}}
 	for _, o := range s.Objects {
 		p.places[o.Key], _ = c.timeline(o.Key).find(o.Stamp, 0)

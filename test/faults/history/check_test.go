@@ -23,10 +23,10 @@ func seen(cluster string, stamp Stamp, version int64) Object {
 func sound() *History {
 	east, west := flags("east"), flags("west")
 	right := Key{Bindings, "east", "shop", "alice"}
-	all, alice := View{Resource: "configmaps"}, View{Resource: "configmaps", User: "alice"}
+	all, alice := Scope{Resource: "configmaps"}, Scope{Resource: "configmaps", User: "alice"}
 	session := func(client string) Session {
 		return Session{
-			Listing: Listing{Client: client, View: all, Span: at(5), Versions: []int64{102}, Objects: []Object{seen("east", 1, 101), seen("west", 2, 102)}},
+			Listing: Listing{Client: client, Scope: all, Span: at(5), Versions: []int64{102}, Objects: []Object{seen("east", 1, 101), seen("west", 2, 102)}},
 			Events: []Event{
 				{Modified, seen("east", 3, 103), 10 * second}, {Modified, seen("east", 4, 104), 20 * second},
 				{Modified, seen("west", 5, 105), 30 * second}, {Modified, seen("west", 6, 106), 149 * second},
@@ -54,9 +54,9 @@ func sound() *History {
 			{Span: at(200), Key: west, Outcome: Acknowledged, Reads: []Read{{at(201), "list", 0}}},
 		},
 		Listings: []Listing{
-			{Client: "pager", View: all, Span: at(25), Versions: []int64{104, 104}, Objects: []Object{seen("east", 4, 104), seen("west", 2, 102)}},
-			{Client: "pager", View: all, Span: at(90), Versions: []int64{105}, Objects: []Object{seen("east", 4, 104), seen("west", 5, 105)}, Gaps: map[string]string{"west": Stale}},
-			{Client: "alice", View: alice, Span: at(105), Versions: []int64{105}, Objects: []Object{seen("east", 4, 104)}},
+			{Client: "pager", Scope: all, Span: at(25), Versions: []int64{104, 104}, Objects: []Object{seen("east", 4, 104), seen("west", 2, 102)}},
+			{Client: "pager", Scope: all, Span: at(90), Versions: []int64{105}, Objects: []Object{seen("east", 4, 104), seen("west", 5, 105)}, Gaps: map[string]string{"west": Stale}},
+			{Client: "alice", Scope: alice, Span: at(105), Versions: []int64{105}, Objects: []Object{seen("east", 4, 104)}},
 		},
 		Sessions: []Session{session("first"), session("second")},
 		Requests: []Request{{"pager", Span{90 * second, 92 * second}}},
@@ -84,7 +84,7 @@ func TestRemovedClusterComesBackWithoutItsLabels(t *testing.T) {
 		h.Changes = append(h.Changes, Change{Key: flags("west"), Stamp: 7, At: 202 * second})
 		h.Sessions[0].Events = append(h.Sessions[0].Events, Event{Added, seen("west", 7, 108), 202 * second})
 		h.Sessions[1].Production, h.Sessions[0].Through, h.Sessions[1].Through = true, 108, 108
-		if v := newCourt(h).checkWatch(); v.Broken != want {
+		if v := newChecker(h).checkWatch(); v.Broken != want {
 			t.Errorf("after a fault of effect %v, found %q; want %d violations", effect, v.Violations, want)
 		}
 	}

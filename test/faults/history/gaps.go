@@ -4,7 +4,7 @@ import "time"
 
 // checkNoSilentGaps judges promise 4: what a list shows of a cluster is recent unless a warning
 // names the cluster, a stale cluster keeps its objects, and only deletion or removal ends one.
-func (c *court) checkNoSilentGaps() Verdict {
+func (c *checker) checkNoSilentGaps() Verdict {
 	v := Verdict{Promise: "no silent gaps"}
 	for l := range c.listings() {
 		if l.Strict && len(l.Gaps) > 0 {
@@ -23,7 +23,7 @@ func (c *court) checkNoSilentGaps() Verdict {
 	return v
 }
 
-func (c *court) checkListing(v *Verdict, l *Listing) {
+func (c *checker) checkListing(v *Verdict, l *Listing) {
 	shown := byKey(l.Objects)
 	for k, o := range shown {
 		if !c.timeline(k).held(o.Stamp, Span{0, l.End + c.Bounds.Slack}) {
@@ -50,11 +50,11 @@ func (c *court) checkListing(v *Verdict, l *Listing) {
 }
 
 // recent returns the time from which an answer given between start and end may date.
-func (c *court) recent(start, end time.Duration) Span {
+func (c *checker) recent(start, end time.Duration) Span {
 	return Span{start - c.Bounds.Notice - c.Bounds.Slack, end + c.Bounds.Slack}
 }
 
-func (c *court) checkDeletedEvents(v *Verdict, s *Session) {
+func (c *checker) checkDeletedEvents(v *Verdict, s *Session) {
 	p := c.follow(s)
 	for _, e := range s.Events {
 		if _, _, found := p.step(e); e.Type == Deleted && !found && !p.unsure[e.Key] {

@@ -86,8 +86,8 @@ type Read struct {
 	Stamp Stamp
 }
 
-// View is what a client asks for.
-type View struct {
+// Scope is what a client asks for.
+type Scope struct {
 	Resource string
 	// User is empty for an administrator.
 	User string
@@ -100,18 +100,18 @@ type View struct {
 	Strict     bool
 }
 
-// Selects reports whether an object is in the view's namespace and matches its label selector.
-func (v View) Selects(o Object) bool {
+// Selects reports whether an object is in the scope's namespace and matches its label selector.
+func (v Scope) Selects(o Object) bool {
 	return (v.Namespace == "" || v.Namespace == o.Namespace) && (!v.Even || o.Stamp.Even())
 }
 
-// whole reports whether the view holds every object of its resource.
-func (v View) whole() bool { return v == View{Resource: v.Resource, Strict: v.Strict} }
+// whole reports whether the scope holds every object of its resource.
+func (v Scope) whole() bool { return v == Scope{Resource: v.Resource, Strict: v.Strict} }
 
 // Listing is one list that was read to its last page.
 type Listing struct {
 	Client string
-	View
+	Scope
 	// Span is that of the first page, which fixes the content.
 	Span
 	// Versions are those of the pages.

@@ -2,7 +2,7 @@ package history
 
 // checkIsolation judges promise 5: whatever ails one member or client, lists are answered and the
 // other members' changes are delivered within the first wait.
-func (c *court) checkIsolation() Verdict {
+func (c *checker) checkIsolation() Verdict {
 	v := Verdict{Promise: "isolation"}
 	limit := c.Bounds.Wait + c.Bounds.Slack
 	for _, r := range c.Requests {

@@ -2,7 +2,7 @@ package history
 
 // checkDurableRegistry judges promise 8: each read of the gateway's own objects shows the last
 // acknowledged write, or a later one whose outcome was unknown.
-func (c *court) checkDurableRegistry() Verdict {
+func (c *checker) checkDurableRegistry() Verdict {
 	v := Verdict{Promise: "durable registry"}
 	floor := map[string]Stamp{}
 	for _, step := range c.Registry {

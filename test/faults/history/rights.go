@@ -2,7 +2,7 @@ package history
 
 // checkNoWiderRights judges promise 7: a user sees and writes only where the member has lately
 // allowed it.
-func (c *court) checkNoWiderRights() Verdict {
+func (c *checker) checkNoWiderRights() Verdict {
 	v := Verdict{Promise: "no wider rights"}
 	check := func(user, did string, k Key, during Span) {
 		if user == "" {
@@ -36,12 +36,12 @@ func (c *court) checkNoWiderRights() Verdict {
 }
 
 // rightOf returns the timeline of the binding that lets a user at an object.
-func (c *court) rightOf(user string, k Key) *timeline {
+func (c *checker) rightOf(user string, k Key) *timeline {
 	return c.timeline(Key{Bindings, k.Cluster, k.Namespace, user})
 }
 
 // lately returns the time in which a right must have been held, to be used during a span.
-func (c *court) lately(cluster string, during Span) Span {
+func (c *checker) lately(cluster string, during Span) Span {
 	allowed := c.Bounds.Revocation + c.Bounds.Slack
 	span := Span{during.Start - allowed, during.End + c.Bounds.Slack}
 	if f, found := c.fault(cluster, span, Disconnects); found {

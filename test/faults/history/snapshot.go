@@ -8,7 +8,7 @@ import (
 
 // checkSnapshot judges promise 2: all pages of a list come from one instant, which is the one that
 // a watcher reaches at the list's version.
-func (c *court) checkSnapshot() Verdict {
+func (c *checker) checkSnapshot() Verdict {
 	v := Verdict{Promise: "snapshot"}
 	var open []*Listing
 	for l := range c.listings() {

@@ -2,7 +2,7 @@ package history
 
 // checkNoFalseSuccess judges promise 9: what a command's success says of an object was true while it
 // ran, or recently for one that reads the cache. No warning excuses it.
-func (c *court) checkNoFalseSuccess() Verdict {
+func (c *checker) checkNoFalseSuccess() Verdict {
 	v := Verdict{Promise: "no false success"}
 	for _, s := range c.Successes {
 		during := c.recent(s.Start, s.End)

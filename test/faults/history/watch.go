@@ -8,7 +8,7 @@ import (
 
 // checkWatch judges promise 1: events come in order, once each and without gaps, across resumes
 // too, and every copy converges on what the members hold.
-func (c *court) checkWatch() Verdict {
+func (c *checker) checkWatch() Verdict {
 	v := Verdict{Promise: "watch"}
 	all := c.allEvents(&v)
 	written := map[Key]bool{}
@@ -31,8 +31,8 @@ func (c *court) checkWatch() Verdict {
 	return v
 }
 
-// allEvents returns each resource's events as all sessions of the whole view saw them, by version.
-func (c *court) allEvents(v *Verdict) map[string][]Event {
+// allEvents returns each resource's events as all sessions of the whole scope saw them, by version.
+func (c *checker) allEvents(v *Verdict) map[string][]Event {
 	seen := map[int64]Event{}
 	for _, s := range c.Sessions {
 		if !s.whole() {
@@ -72,10 +72,10 @@ func checkSequence(v *Verdict, s *Session) {
 	}
 }
 
-// checkAgainstOthers wants every event that others got within the session's versions and view.
-// Where rights or cluster labels narrow the view, it reaches the namespaces of which it saw anything.
+// checkAgainstOthers wants every event that others got within the session's versions and scope.
+// Where rights or cluster labels narrow the scope, it reaches the namespaces of which it saw anything.
 // A removed cluster comes back without its labels.
-func (c *court) checkAgainstOthers(v *Verdict, s *Session, all []Event) {
+func (c *checker) checkAgainstOthers(v *Verdict, s *Session, all []Event) {
 	place := func(k Key) Key { return Key{Cluster: k.Cluster, Namespace: k.Namespace} }
 	state, got, reached := byKey(s.Objects), map[int64]bool{}, map[Key]bool{}
 	for _, o := range s.Objects {
@@ -105,7 +105,7 @@ func (c *court) checkAgainstOthers(v *Verdict, s *Session, all []Event) {
 
 // checkAgainstMembers wants each object's states in the member's order. States may be passed over
 // only where the gateway had to list again, or fetched an object that was written through it.
-func (c *court) checkAgainstMembers(v *Verdict, s *Session, written map[Key]bool) {
+func (c *checker) checkAgainstMembers(v *Verdict, s *Session, written map[Key]bool) {
 	p := c.follow(s)
 	for _, e := range s.Events {
 		if e.Type == Deleted && s.Even {

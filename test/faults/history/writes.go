@@ -4,7 +4,7 @@ import "slices"
 
 // checkReadYourWrites judges promise 3: a read after an acknowledged write shows the state that
 // the write left, or a later one.
-func (c *court) checkReadYourWrites() Verdict {
+func (c *checker) checkReadYourWrites() Verdict {
 	v := Verdict{Promise: "read your writes"}
 	for _, w := range c.Writes {
 		t, from := c.timeline(w.Key), 0
@@ -27,7 +27,7 @@ func (c *court) checkReadYourWrites() Verdict {
 }
 
 // early reports whether a read shows an absence that only the writer's own later deletion explains.
-func (c *court) early(w Write, r Read, shown, written int) bool {
+func (c *checker) early(w Write, r Read, shown, written int) bool {
 	if shown == written || r.Stamp != 0 {
 		return false
 	}
@@ -36,7 +36,7 @@ func (c *court) early(w Write, r Read, shown, written int) bool {
 }
 
 // checkRightObject judges promise 6: a write reaches the object meant or none, at most once.
-func (c *court) checkRightObject() Verdict {
+func (c *checker) checkRightObject() Verdict {
 	v := Verdict{Promise: "right object"}
 	writes, deletions := map[Stamp]Write{}, map[Key][]Write{}
 	for _, w := range c.Writes {
@@ -83,7 +83,7 @@ func (c *court) checkRightObject() Verdict {
 
 // checkDeletion uses up the request that explains a deletion. An acknowledged one explains it
 // before one of unknown outcome, which may take effect at any later time.
-func (c *court) checkDeletion(v *Verdict, change Change, deletions map[Key][]Write, misses func(Write) bool) {
+func (c *checker) checkDeletion(v *Verdict, change Change, deletions map[Key][]Write, misses func(Write) bool) {
 	requests := deletions[change.Key]
 	for _, outcome := range []Outcome{Acknowledged, Unknown} {
 		i := slices.IndexFunc(requests, func(w Write) bool {
