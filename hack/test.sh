@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Runs the tests of some packages, or of all, side by side. See "make test".
+#
+#   hack/test.sh [PACKAGE...] [-- TEST FLAG...]
+#
+# "go test" links every package's test program anew for each run, which takes longer than most of
+# the tests do. This script keeps the programs in bin/test, where Go links only those that are out
+# of date. It always runs them: no result is cached.
+#
+# With RACE=1, the race detector watches the gateway and the unit tests. The programs under test/
+# are left out, since they only drive the gateway.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+packages=()
+while [[ $# -gt 0 && $1 != -- ]]; do
+  packages+=("$1")
+  shift
+done
+shift || true
+
+# Each line of the plan is a package's folder, the folder of its test program, and its build flag.
+# Go names a program after the last part of its package, so packages of one name get different folders.
+# The two longest runs come first.
+plan=$(
+  go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{slice .ImportPath (len .Module.Path)}}{{end}}' "${packages[@]:-./...}" |
+    awk -F/ -v race="${RACE:-}" '{
+      raced = race == 1 && $2 != "test"
+      print ($0 ~ "^/test/(e2e|faults)$" ? 1 : 2), "." $0, "bin/test/" (raced ? "race" : "plain") (++seen[raced, $NF]), "-race=" (raced ? "true" : "false")
+    }' | sort | cut -d' ' -f2-
+)
+
+cut -d' ' -f2- <<<"$plan" | sort -u | while read -r folder flag; do
+  awk -v folder="$folder" '$2 == folder { print $1 }' <<<"$plan" | xargs go test -c -vet=off -ldflags='-s -w' "$flag" -o "$folder/"
+done
+
+if [[ ${RACE:-} == 1 ]]; then
+  export FLEETGATE_BINARY=$PWD/bin/test/fleetgate-race
+  go build -race -ldflags='-s -w' -o "$FLEETGATE_BINARY" ./cmd/fleetgate
+  # The first race ends its program. By default each program would also sleep for a second as it exits.
+  export GORACE='halt_on_error=1 atexit_sleep_ms=0'
+fi
+
+# run PACKAGE FOLDER [TEST FLAG...] runs one test program, and shows its output if it fails.
+run() {
+  local package=$1 program=$PWD/$2/${1##*/}.test niceness=5 result=ok
+  shift 2
+  # The fault test needs little processor time, but it holds the gateway to the promised times.
+  [[ $package == ./test/faults ]] && niceness=0
+  SECONDS=0
+  # Tests often wait for servers, so more of them than there are cores run at a time.
+  if ! (cd "$package" && nice -n $niceness "$program" -test.v -test.paniconexit0 -test.parallel=8 -test.timeout=20m "$@") >"$program.log" 2>&1; then
+    result=FAIL
+    grep -Ev '^ *(=== (RUN|PAUSE|CONT)|--- PASS)' "$program.log"
+  fi
+  printf '%-4s %4ds  %s\n' $result $SECONDS "$package"
+  [[ $result == ok ]]
+}
+export -f run
+
+cut -d' ' -f1,2 <<<"$plan" | xargs -P 3 -I{} bash -c 'run {} "$@"' run "$@" || {
+  echo "FAIL: the whole output of each package is in bin/test/*/NAME.test.log" >&2
+  exit 1
+}
