@@ -116,6 +116,28 @@ func TestOperatorsCertificates(t *testing.T) {
 	}
 }
 
+func TestEveryServiceAuthorizesItsCallerAndLimitsTheBody(t *testing.T) {
+	o := testOptions(t)
+	o.TokenAuthFile, o.Limits.BodyBytes = tempFile(t, []byte("secret,ann,1")), 16<<10
+	admin, _ := start(t, o)
+	nobody, ann := rest.AnonymousClientConfig(admin), rest.AnonymousClientConfig(admin)
+	ann.BearerToken = "secret"
+	for _, path := range []string{fleet.ReportPath, fleet.CheckPath, fleet.CertificatePath, fleet.InvitationPath} {
+		post := func(config *rest.Config) error {
+			return kubernetes.NewForConfigOrDie(config).RESTClient().Post().AbsPath(path).Body(make([]byte, 17<<10)).Do(t.Context()).Error()
+		}
+		if err := post(nobody); !apierrors.IsUnauthorized(err) {
+			t.Errorf("%s without a credential: got %v", path, err)
+		}
+		if err := post(ann); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), `cannot post path "`+path) {
+			t.Errorf("%s as an ordinary user: got %v", path, err)
+		}
+		if err := post(admin); !apierrors.IsRequestEntityTooLargeError(err) || !strings.Contains(err.Error(), "--max-body-bytes") {
+			t.Errorf("%s with a large body: got %v", path, err)
+		}
+	}
+}
+
 func TestGatewaysOnOneEtcdShareAnEncryptedAuthority(t *testing.T) {
 	outside, err := etcd.Start(t.Context(), t.TempDir())
 	must(t, err)
