@@ -23,7 +23,7 @@ import (
 	kubeconfigfile "github.com/fleetgate/fleetgate/internal/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server"
-	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/server/clientconfig"
 )
 
 const (
@@ -146,7 +146,7 @@ func (c *connection) meansGateway(rules *clientcmd.ClientConfigLoadingRules) boo
 }
 
 func adminRules(dataDir string) (*clientcmd.ClientConfigLoadingRules, error) {
-	path := filepath.Join(dataDir, kubeconfig.AdminFile)
+	path := filepath.Join(dataDir, clientconfig.AdminFile)
 	if _, err := os.Stat(path); err != nil {
 		return nil, fmt.Errorf("find the gateway: %w; start it with \"fleetgate serve\", or name it with --data-dir or --kubeconfig", err)
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
 	"github.com/fleetgate/fleetgate/internal/pki"
-	"github.com/fleetgate/fleetgate/internal/server/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/server/clientconfig"
 )
 
 // ownUser names the caller's own credential in a printed kubeconfig.
@@ -88,7 +88,7 @@ func (o *kubeconfigOptions) build(ctx context.Context) (*clientcmdapi.Config, er
 	if o.ttl < time.Second {
 		return nil, fmt.Errorf("--ttl is %v; it must be at least 1s", o.ttl)
 	}
-	selection, err := kubeconfig.ParseSelection(o.selector)
+	selection, err := clientconfig.ParseSelection(o.selector)
 	if err != nil {
 		return nil, err
 	}
@@ -110,8 +110,8 @@ func (o *kubeconfigOptions) build(ctx context.Context) (*clientcmdapi.Config, er
 	if err := call(ctx, config, path, nil, &clusters); err != nil {
 		return nil, err
 	}
-	contents := kubeconfig.Contents{
-		Endpoint: kubeconfig.Endpoint{URL: config.Host, Trusted: config.CAData, ServerName: config.ServerName, Insecure: config.Insecure},
+	contents := clientconfig.Contents{
+		Endpoint: clientconfig.Endpoint{URL: config.Host, Trusted: config.CAData, ServerName: config.ServerName, Insecure: config.Insecure},
 		Only:     selection.String(),
 	}
 	if contents.Clusters, err = selection.Match(clusters.Items); err != nil {

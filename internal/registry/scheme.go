@@ -15,6 +15,7 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/registry/openapi"
 )
 
 // NewScheme returns the server's scheme: Cluster, AbsentCluster, ResourceRegistry and Secret.
@@ -32,8 +33,6 @@ func NewScheme() *runtime.Scheme {
 	add(searchv1alpha1.SchemeGroupVersion, &searchv1alpha1.ResourceRegistry{}, &searchv1alpha1.ResourceRegistryList{})
 	add(corev1.SchemeGroupVersion, &corev1.Secret{}, &corev1.SecretList{})
 
-	addRouteKinds(scheme)
-
 	scheme.AddTypeDefaultingFunc(&corev1.Secret{}, func(obj any) { defaultSecret(obj.(*corev1.Secret)) })
 	utilruntime.Must(scheme.AddFieldLabelConversionFunc(corev1.SchemeGroupVersion.WithKind("Secret"), secretFieldLabel))
 	return scheme
@@ -49,9 +48,9 @@ func NewCodecs(scheme *runtime.Scheme) serializer.CodecFactory {
 func ConfigureOpenAPI(config *server.Config, scheme *runtime.Scheme) {
 	const title = "Fleetgate"
 	namer := openapinamer.NewDefinitionNamer(scheme)
-	config.OpenAPIConfig = server.DefaultOpenAPIConfig(definitions, namer)
+	config.OpenAPIConfig = server.DefaultOpenAPIConfig(openapi.GetOpenAPIDefinitions, namer)
 	config.OpenAPIConfig.Info.Title = title
-	config.OpenAPIV3Config = server.DefaultOpenAPIV3Config(definitions, namer)
+	config.OpenAPIV3Config = server.DefaultOpenAPIV3Config(openapi.GetOpenAPIDefinitions, namer)
 	config.OpenAPIV3Config.Info.Title = title
 }
 
