@@ -20,7 +20,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
-	kubeconfigfile "github.com/fleetgate/fleetgate/internal/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server"
 	"github.com/fleetgate/fleetgate/internal/server/clientconfig"
@@ -65,7 +65,7 @@ func (c *connection) load() (_ *rest.Config, namespace string, _ error) {
 		return nil, "", err
 	}
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &c.overrides)
-	config, err := kubeconfigfile.ClientConfig(loader)
+	config, err := kubeconfig.ClientConfig(loader)
 	if err == nil {
 		namespace, _, err = loader.Namespace()
 	}

@@ -1,3 +1,6 @@
+// Package kubeconfig loads kubeconfigs with client-go, and rewords its errors so that they name the
+// cause and quote no credential. A client calls Load and then ClientConfig. Parse is for a caller that
+// reads the file itself.
 package kubeconfig
 
 import (
@@ -26,8 +29,8 @@ func Load(rules *clientcmd.ClientConfigLoadingRules) (*clientcmdapi.Config, erro
 	return config, explain(err)
 }
 
-// ClientConfig returns the loader's configuration. Its errors quote no credential, and include a token
-// file that client-go would send as it is, to get a 401 that says nothing.
+// ClientConfig returns the loader's configuration. It refuses a token file that holds more than a token,
+// which client-go would send as it is, to get a 401 that explains nothing. Its errors quote no credential.
 func ClientConfig(loader clientcmd.ClientConfig) (*rest.Config, error) {
 	config, err := loader.ClientConfig()
 	if err != nil {

@@ -1,29 +1,12 @@
 package kubeconfig
 
 import (
-	"bytes"
 	"errors"
 	"regexp"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
-
-var errBlank = errors.New("is empty")
-
-// asText returns a file's content as UTF-8 without a byte order mark.
-func asText(data []byte) ([]byte, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, errors.New("is neither UTF-8 nor UTF-16 text")
-	}
-	if len(bytes.TrimSpace(data)) == 0 {
-		return nil, errBlank
-	}
-	return data, nil
-}
 
 // Parse decodes the UTF-8 content of the kubeconfig at an absolute path, and makes the paths in it
 // absolute. An error reads as a statement about the file, and quotes no credential.

@@ -69,9 +69,6 @@ func New(client *clientv3.Client, etcdPrefix string, self Replica) *Group {
 // State returns the current state of the group.
 func (g *Group) State() *State { return g.state.Load() }
 
-// View is State. It stays only until its last users have moved.
-func (g *Group) View() *State { return g.State() }
-
 // Run keeps the replica in the group until ctx ends.
 func (g *Group) Run(ctx context.Context) error {
 	if g.client == nil {
