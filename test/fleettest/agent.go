@@ -29,11 +29,7 @@ type Agent struct {
 
 // Invite returns a token for an agent of the named cluster, which it creates if need be.
 func (g *Gateway) Invite(ctx context.Context, cluster string, args ...string) (string, error) {
-	binary, err := g.fleet.Binary(ctx)
-	if err != nil {
-		return "", err
-	}
-	r := Command{Program: binary}.With("cluster", "invite", cluster, "--output=token", "--data-dir="+g.DataDir).Try(ctx, args...)
+	r := Command{Program: g.binary}.With("cluster", "invite", cluster, "--output=token", "--data-dir="+g.DataDir).Try(ctx, args...)
 	return strings.TrimSpace(r.Stdout), r.Err
 }
 
@@ -51,7 +47,7 @@ func (g *Gateway) StartAgent(ctx context.Context, o AgentOptions) (*Agent, error
 	if err := WriteKubeconfig(kubeconfig, o.Member); err != nil {
 		return nil, err
 	}
-	a := &Agent{DataDir: filepath.Join(dir, "data"), program: g.fleet.binary, log: filepath.Join(dir, "agent.log")}
+	a := &Agent{DataDir: filepath.Join(dir, "data"), program: g.binary, log: filepath.Join(dir, "agent.log")}
 	a.Args = append([]string{"agent", "--gateway=" + g.URL(), "--token=" + token, "--kubeconfig=" + kubeconfig, "--data-dir=" + a.DataDir}, o.Args...)
 	g.fleet.onClose(a.Kill)
 	return a, a.Start()

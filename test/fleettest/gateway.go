@@ -29,6 +29,8 @@ type GatewayOptions struct {
 	Tunnelled []Context
 	// Args are further flags of "fleetgate serve". They override the usual ones.
 	Args []string
+	// Binary is the fleetgate program of the gateway and its agents. Empty means the Fleet's.
+	Binary string
 	// MeasureMemory makes it collect garbage as it does for users. Otherwise a test's gateway collects less often.
 	MeasureMemory bool
 }
@@ -49,6 +51,7 @@ type Gateway struct {
 	Agents []*Agent
 
 	fleet   *Fleet
+	binary  string
 	env     []string
 	log     string
 	ca      []byte
@@ -67,7 +70,12 @@ func (f *Fleet) StartGateway(ctx context.Context, o GatewayOptions) (*Gateway, e
 	}
 	g := &Gateway{
 		Address: port.address(), DataDir: filepath.Join(dir, "data"), MembersFile: filepath.Join(dir, "members.kubeconfig"),
-		fleet: f, log: filepath.Join(dir, "fleetgate.log"),
+		fleet: f, binary: o.Binary, log: filepath.Join(dir, "fleetgate.log"),
+	}
+	if g.binary == "" {
+		if g.binary, err = f.Binary(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if !o.MeasureMemory {
 		g.env = inTests(rareCollection)
@@ -114,12 +122,8 @@ func (f *Fleet) NewGateway(t testing.TB, o GatewayOptions) *Gateway {
 }
 
 // Start starts a stopped or killed gateway again, with its port and data folder, and waits for its /readyz.
-func (g *Gateway) Start(ctx context.Context) error {
-	binary, err := g.fleet.Binary(ctx)
-	if err != nil {
-		return err
-	}
-	if g.process, err = startLogged(g.log, g.env, binary, g.Args...); err != nil {
+func (g *Gateway) Start(ctx context.Context) (err error) {
+	if g.process, err = startLogged(g.log, g.env, g.binary, g.Args...); err != nil {
 		return fmt.Errorf("start the gateway: %w", err)
 	}
 	err = g.process.await(ctx, startPatience, func() error {
