@@ -1,5 +1,7 @@
 // Package agent runs in a cluster that the gateway cannot dial. It keeps a tunnel to each of the
 // gateway's replicas, and serves the cluster's API through them with a credential that stays here.
+//
+// Fill in Options and call Run. The agent trades its Token for an identity once, and keeps that in its Store.
 package agent
 
 import (
@@ -9,22 +11,18 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	mathrand "math/rand/v2"
+	"math"
 	"net/http"
 	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/internal/tunnel"
-)
-
-const (
-	firstPause = 250 * time.Millisecond
-	lastPause  = 15 * time.Second
 )
 
 // Options configure an agent.
@@ -53,8 +51,8 @@ type agent struct {
 	renewing sync.Mutex // orders the renewals from several replicas
 }
 
-// final marks a failure that no further try can mend.
-type final struct{ error }
+// permanentError marks a failure that no further try can mend.
+type permanentError struct{ error }
 
 // Run serves until ctx ends, or until the gateway refuses the agent for good.
 func Run(ctx context.Context, o Options) error {
@@ -72,9 +70,10 @@ func Run(ctx context.Context, o Options) error {
 	defer a.member.close()
 
 	for pause := newBackoff(); err == nil; {
-		if err = a.prepare(ctx, invitation); err == nil {
+		err = a.prepare(ctx, invitation)
+		if err == nil {
 			err = a.keepTunnels(ctx)
-		} else if !errors.As(err, new(final)) {
+		} else if !errors.As(err, new(permanentError)) {
 			err = pause.after(ctx, err, nil)
 		}
 	}
@@ -86,7 +85,7 @@ func Run(ctx context.Context, o Options) error {
 
 // prepare finds out which cluster this is, and joins the gateway unless the token has been traded already.
 func (a *agent) prepare(ctx context.Context, invitation tunnel.Claims) (err error) {
-	if a.memberID, err = a.member.identify(ctx); err != nil {
+	if a.memberID, err = a.member.clusterID(ctx); err != nil {
 		return err
 	}
 	state, err := a.Store.Update(ctx, func(s *State) {
@@ -100,7 +99,7 @@ func (a *agent) prepare(ctx context.Context, invitation tunnel.Claims) (err erro
 	used := fmt.Sprintf("%x", sha256.Sum256([]byte(a.Token)))
 	switch {
 	case a.Token == "" && state.Identity == "":
-		return final{errors.New(`the agent has not joined a gateway yet; give it a --token from "fleetgate cluster invite"`)}
+		return permanentError{errors.New(`the agent has not joined a gateway yet; give it a --token from "fleetgate cluster invite"`)}
 	case a.Token != "" && state.Invitation != used:
 		notice, err := a.join(ctx, invitation, state.Claim)
 		if err != nil {
@@ -114,7 +113,7 @@ func (a *agent) prepare(ctx context.Context, invitation tunnel.Claims) (err erro
 	a.state.Store(&state)
 	identity, err := tunnel.Read(tunnel.Identity, state.Identity)
 	if err != nil {
-		return final{fmt.Errorf(`the stored identity is unusable: %w; give the agent a new --token from "fleetgate cluster invite"`, err)}
+		return permanentError{fmt.Errorf(`the stored identity is unusable: %w; give the agent a new --token from "fleetgate cluster invite"`, err)}
 	}
 	return a.member.connectAs(identity.Cluster)
 }
@@ -141,11 +140,14 @@ func (a *agent) renew(ctx context.Context, notice tunnel.Notice) {
 
 // backoff spaces tries further and further, at random, so that a fleet's agents do not come back at once.
 type backoff struct {
-	limit  time.Duration
+	pauses wait.Backoff
 	logged string
 }
 
-func newBackoff() *backoff { return &backoff{limit: firstPause} }
+// newBackoff returns a backoff whose first pause is at most 250 ms, and whose longest is at most 15 s.
+func newBackoff() *backoff {
+	return &backoff{pauses: wait.Backoff{Duration: 125 * time.Millisecond, Factor: 2, Jitter: 1, Steps: math.MaxInt, Cap: 7500 * time.Millisecond}}
+}
 
 // after logs a failure unless it repeats the last one, and waits. A value on wake, which may be nil, ends the wait.
 func (b *backoff) after(ctx context.Context, failure error, wake <-chan struct{}) error {
@@ -153,12 +155,10 @@ func (b *backoff) after(ctx context.Context, failure error, wake <-chan struct{}
 		b.logged = failure.Error()
 		klog.FromContext(ctx).Error(failure, "Trying again")
 	}
-	pause := b.limit/2 + mathrand.N(b.limit/2)
-	b.limit = min(2*b.limit, lastPause)
 	select {
 	case <-ctx.Done():
 	case <-wake:
-	case <-time.After(pause):
+	case <-time.After(b.pauses.Step()):
 	}
 	return ctx.Err()
 }

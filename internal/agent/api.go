@@ -28,7 +28,7 @@ const (
 	stallTimeout = time.Hour
 )
 
-// api is the one place that a tunnel leads to: a request's host is never looked at.
+// api serves the requests that come through a tunnel. It sends each to the agent's own cluster, whatever host it names.
 type api struct {
 	set    *member.Set
 	member *member.Member
@@ -89,9 +89,9 @@ func callerOf(header http.Header) user.Info {
 	return caller
 }
 
-// identify returns what tells the cluster from all others: the UID of kube-system, or for a
+// clusterID returns what tells the cluster from all others: the UID of kube-system, or for a
 // credential that may not read it, a hash of the address.
-func (a *api) identify(ctx context.Context) (string, error) {
+func (a *api) clusterID(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	resp, err := a.member.State().Conn.Do(ctx, member.Request{AsGateway: true, Resource: corev1.SchemeGroupVersion.WithResource("namespaces"), Name: metav1.NamespaceSystem})

@@ -32,12 +32,13 @@ func (a *agent) join(ctx context.Context, invitation tunnel.Claims, claim string
 	}
 	switch {
 	case trust.Gateway != invitation.Gateway:
-		return notice, final{fmt.Errorf("the token is from another gateway than %s; check --gateway, or get a token there", a.Gateway)}
+		return notice, permanentError{fmt.Errorf("the token is from another gateway than %s; check --gateway, or get a token there", a.Gateway)}
 	case trust.Pin() != invitation.Pin:
-		return notice, final{fmt.Errorf("%s has another CA than the token pins; if its certificate was replaced, get a new token", a.Gateway)}
+		return notice, permanentError{fmt.Errorf("%s has another CA than the token pins; if its certificate was replaced, get a new token", a.Gateway)}
 	}
 	header := http.Header{"Authorization": {"Bearer " + a.Token}, tunnel.ClaimHeader: {claim}, tunnel.MemberHeader: {a.memberID}}
-	if err = a.fetch(ctx, &trust, http.MethodPost, tunnel.JoinPath, header, &notice); err == nil && notice.Identity == "" {
+	err = a.fetch(ctx, &trust, http.MethodPost, tunnel.JoinPath, header, &notice)
+	if err == nil && notice.Identity == "" {
 		err = errors.New("the gateway's answer has no identity")
 	}
 	notice.Trust = trust
@@ -85,12 +86,12 @@ func (a *agent) dial(ctx context.Context, have []string, relay bool) (*tunnel.Se
 func (a *agent) call(ctx context.Context, trust *tunnel.Trust, method, path string, header http.Header) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, method, a.Gateway.JoinPath(path).String(), nil)
 	if err != nil {
-		return nil, final{err}
+		return nil, permanentError{err}
 	}
 	req.Header = header
 	proxy, err := a.Proxy(req)
 	if err != nil {
-		return nil, final{errors.New("the proxy's address is not a valid URL")}
+		return nil, permanentError{errors.New("the proxy's address is not a valid URL")}
 	}
 	transport := &http.Transport{
 		Proxy: http.ProxyURL(proxy), DialContext: (&net.Dialer{Timeout: callTimeout}).DialContext, TLSHandshakeTimeout: callTimeout, DisableKeepAlives: true,
@@ -100,7 +101,7 @@ func (a *agent) call(ctx context.Context, trust *tunnel.Trust, method, path stri
 		transport.DialTLSContext = new(tls.Dialer).DialContext // the system's roots vouch for a proxy
 	}
 	resp, err := transport.RoundTrip(req)
-	if wrong, ok := errors.AsType[final](err); ok {
+	if wrong, ok := errors.AsType[permanentError](err); ok {
 		return nil, wrong
 	} else if err != nil {
 		return nil, fmt.Errorf("reach the gateway at %s: %w", a.Gateway, err)
@@ -115,9 +116,9 @@ func (a *agent) call(ctx context.Context, trust *tunnel.Trust, method, path stri
 	err = &apierrors.StatusError{ErrStatus: status}
 	switch {
 	case trust == nil && resp.StatusCode < http.StatusInternalServerError && resp.StatusCode != http.StatusTooManyRequests:
-		return nil, final{fmt.Errorf("%s is not a gateway: it answered %s; check --gateway", a.Gateway, resp.Status)}
+		return nil, permanentError{fmt.Errorf("%s is not a gateway: it answered %s; check --gateway", a.Gateway, resp.Status)}
 	case apierrors.IsUnauthorized(err):
-		return nil, final{err}
+		return nil, permanentError{err}
 	}
 	return nil, err
 }
@@ -138,7 +139,7 @@ func verifier(trust *tunnel.Trust, gateway *url.URL) func(tls.ConnectionState) e
 			options.DNSName = trust.ServerName
 		}
 		if _, err := leaf.Verify(options); err != nil {
-			return final{fmt.Errorf("the certificate of %s does not verify under the pinned CA: %w; check --gateway, and that nothing on the way ends TLS", gateway, err)}
+			return permanentError{fmt.Errorf("the certificate of %s does not verify under the pinned CA: %w; check --gateway, and that nothing on the way ends TLS", gateway, err)}
 		}
 		return nil
 	}

@@ -37,14 +37,15 @@ type Store interface {
 	Update(ctx context.Context, change func(*State)) (State, error)
 }
 
-// changed applies change to an encoded State. The bytes are nil if nothing differs.
-func changed(stored []byte, place string, change func(*State)) (State, []byte, error) {
+// applyChange applies change to an encoded State, and returns the result and its encoding. That is nil if nothing differs.
+func applyChange(stored []byte, place string, change func(*State)) (State, []byte, error) {
 	var old State
 	if len(stored) > 0 && json.Unmarshal(stored, &old) != nil {
-		return old, nil, final{fmt.Errorf("%s in %s is damaged; delete it, and start the agent with a new token", stateName, place)}
+		return old, nil, permanentError{fmt.Errorf("%s in %s is damaged; delete it, and start the agent with a new token", stateName, place)}
 	}
 	state := old
-	if change(&state); state == old {
+	change(&state)
+	if state == old {
 		return state, nil, nil
 	}
 	data, err := json.Marshal(state)
@@ -65,7 +66,7 @@ func (s *FolderStore) Update(_ context.Context, change func(*State)) (State, err
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return State{}, err
 	}
-	state, data, err := changed(stored, s.Dir.Path(), change)
+	state, data, err := applyChange(stored, s.Dir.Path(), change)
 	if data != nil {
 		err = s.Dir.WriteFile(stateName, data)
 	}
@@ -88,14 +89,15 @@ func (s SecretStore) Update(ctx context.Context, change func(*State)) (state Sta
 			return err
 		}
 		var data []byte
-		if state, data, err = changed(secret.Data[stateName], "the Secret "+s.Name, change); data != nil {
+		state, data, err = applyChange(secret.Data[stateName], "the Secret "+s.Name, change)
+		if data != nil {
 			secret.StringData = map[string]string{stateName: string(data)}
 			_, err = s.Secrets.Update(ctx, secret, metav1.UpdateOptions{})
 		}
 		return err
 	})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		err = final{fmt.Errorf("--identity-secret must exist, and the agent must be allowed to get and update it: %w", err)}
+		err = permanentError{fmt.Errorf("--identity-secret must exist, and the agent must be allowed to get and update it: %w", err)}
 	}
 	return state, err
 }

@@ -19,62 +19,65 @@ import (
 )
 
 const (
-	// steady is how long a tunnel must have lasted for its end to be no sign of trouble.
-	steady = 5 * time.Second
+	// stableAfter is how long a tunnel must have lasted for its end to be no sign of trouble.
+	stableAfter = 5 * time.Second
 	// triesPerReplica bounds the quick dials that may land on replicas which have a tunnel. After
 	// them a relay is asked for, which works behind any balancer but ties two replicas' fates.
 	triesPerReplica = 3
 	tryPause        = 20 * time.Millisecond
 )
 
-// roster holds which replicas want a tunnel, and which have one.
-type roster struct {
-	// news is signalled when there is a reason to dial afresh.
-	news chan struct{}
+// replicaState holds which replicas want a tunnel, and which have one.
+type replicaState struct {
+	// changed is signalled after each change, which may be a reason to dial.
+	changed chan struct{}
 
-	mu     sync.Mutex // guards the rest
-	wanted []string
-	open   map[string]bool
-	fresh  bool // the backoff should start over
+	mu           sync.Mutex // guards the rest
+	wanted       []string
+	open         map[string]bool
+	resetBackoff bool // the backoff should start over
 }
 
 // change applies edit, which reports whether the backoff should start over.
-func (r *roster) change(edit func() bool) {
+func (r *replicaState) change(edit func() bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.fresh = edit() || r.fresh
+	r.resetBackoff = edit() || r.resetBackoff
 	select {
-	case r.news <- struct{}{}:
+	case r.changed <- struct{}{}:
 	default:
 	}
 }
 
-func (r *roster) read() (have []string, lacking, fresh bool) {
+// read returns the replicas that have a tunnel, whether one more is needed, and whether the backoff
+// should start over. It reports the last only once.
+func (r *replicaState) read() (have []string, lacking, resetBackoff bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	fresh, r.fresh = r.fresh, false
-	return slices.Collect(maps.Keys(r.open)), len(r.open) == 0 || slices.ContainsFunc(r.wanted, func(id string) bool { return !r.open[id] }), fresh
+	resetBackoff, r.resetBackoff = r.resetBackoff, false
+	return slices.Collect(maps.Keys(r.open)), len(r.open) == 0 || slices.ContainsFunc(r.wanted, func(id string) bool { return !r.open[id] }), resetBackoff
 }
 
-// keepTunnels dials whenever a replica lacks a tunnel. It returns a final error, or that of ctx.
+// keepTunnels dials whenever a replica lacks a tunnel. It returns a permanentError, or that of ctx.
 func (a *agent) keepTunnels(ctx context.Context) error {
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	r := &roster{news: make(chan struct{}, 1), open: map[string]bool{}}
+	r := &replicaState{changed: make(chan struct{}, 1), open: map[string]bool{}}
 	for pause := newBackoff(); ctx.Err() == nil; {
-		have, lacking, fresh := r.read()
-		if fresh {
+		have, lacking, resetBackoff := r.read()
+		if resetBackoff {
 			pause = newBackoff()
 		}
 		if !lacking {
 			select {
 			case <-ctx.Done():
-			case <-r.news:
+			case <-r.changed:
 			}
-			if have, _, fresh = r.read(); fresh {
+			have, _, resetBackoff = r.read()
+			if resetBackoff {
 				pause = newBackoff()
 			}
 			if len(have) == 0 { // the gateway has gone, and all its agents know it at once
@@ -82,11 +85,11 @@ func (a *agent) keepTunnels(ctx context.Context) error {
 			}
 			continue
 		}
-		session, replica, err := a.reachAnother(ctx, have)
-		if errors.As(err, new(final)) {
+		session, replica, err := a.dialAnother(ctx, have)
+		if errors.As(err, new(permanentError)) {
 			return err
 		} else if err != nil {
-			_ = pause.after(ctx, err, r.news)
+			_ = pause.after(ctx, err, r.changed)
 			continue
 		}
 		r.change(func() bool { r.open[replica] = true; return false })
@@ -95,14 +98,15 @@ func (a *agent) keepTunnels(ctx context.Context) error {
 			klog.FromContext(ctx).Info("Connected to the gateway", "replica", replica)
 			reason := a.serve(ctx, session, r)
 			klog.FromContext(ctx).Info("Disconnected from the gateway", "replica", replica, "reason", reason)
-			r.change(func() bool { delete(r.open, replica); return time.Since(began) > steady })
+			r.change(func() bool { delete(r.open, replica); return time.Since(began) > stableAfter })
 		})
 		time.Sleep(tryPause)
 	}
 	return ctx.Err()
 }
 
-func (a *agent) reachAnother(ctx context.Context, have []string) (*tunnel.Session, string, error) {
+// dialAnother opens a tunnel to a replica other than those named.
+func (a *agent) dialAnother(ctx context.Context, have []string) (*tunnel.Session, string, error) {
 	for left := triesPerReplica * (len(have) + 1); ; left-- {
 		session, replica, err := a.dial(ctx, have, left == 0)
 		if !apierrors.IsConflict(err) || left == 0 {
@@ -113,7 +117,7 @@ func (a *agent) reachAnother(ctx context.Context, have []string) (*tunnel.Sessio
 }
 
 // serve answers the requests that come through a tunnel, and returns why it has ended.
-func (a *agent) serve(ctx context.Context, session *tunnel.Session, r *roster) error {
+func (a *agent) serve(ctx context.Context, session *tunnel.Session, r *replicaState) error {
 	server := &http.Server{Handler: a.member, ReadHeaderTimeout: time.Hour, ErrorLog: log.New(io.Discard, "", 0)}
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -123,13 +127,14 @@ func (a *agent) serve(ctx context.Context, session *tunnel.Session, r *roster) e
 		if err != nil {
 			return
 		}
-		wg.Go(func() { a.heed(ctx, json.NewDecoder(notices), r) })
+		wg.Go(func() { a.readNotices(ctx, json.NewDecoder(notices), r) })
 		_ = server.Serve(session) // ends with the session
 	})
-	return session.Keep(ctx)
+	return session.Run(ctx)
 }
 
-func (a *agent) heed(ctx context.Context, notices *json.Decoder, r *roster) {
+// readNotices applies the gateway's notices until their stream ends.
+func (a *agent) readNotices(ctx context.Context, notices *json.Decoder, r *replicaState) {
 	for {
 		var notice tunnel.Notice
 		if notices.Decode(&notice) != nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -41,8 +42,9 @@ func (rt withoutAccept) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func TestARealAPIServer(t *testing.T) {
+	t.Parallel()
 	east := fleettest.New(t, "east").Member("east")
-	set := runSet(t, member.Options{})
+	set := runSet(t, member.Options{ProbeInterval: 500 * time.Millisecond, DiscoveryInterval: time.Hour})
 	m := add(set, specOf("east", east.Config(fleettest.Admin)))
 	state := awaitReason(t, m, member.ReasonReady)
 
@@ -51,6 +53,7 @@ func TestARealAPIServer(t *testing.T) {
 		check(t, errors.Join(equal(r.GVR.Resource, "deployments"), equal(r.Namespaced, true)))
 		config := east.Config(fleettest.Admin)
 		config.Wrap(func(rt http.RoundTripper) http.RoundTripper { return withoutAccept{rt} })
+		m.AwaitProbe(t.Context()) // a server that has just started may have gained APIs
 		legacy := awaitReason(t, add(set, specOf("legacy", config)), member.ReasonReady).APIs
 		set.Remove("legacy")
 		if got, want := summary(legacy), summary(m.State().APIs); !slices.Equal(got, want) {

@@ -42,7 +42,8 @@ func (m *Member) Check(ctx context.Context) fleet.Check {
 		*reachable = failed("no connection can be made: "+state.Health.Message, "correct the Cluster, its Secret or its entry in the source")
 	} else if c := state.Conn; c.checkConnection(ctx, reachable, secure, credential) {
 		c.Doubt()
-		if *credential = c.checkCredentials(ctx); credential.Outcome != fleet.Failed {
+		*credential = c.checkCredentials(ctx)
+		if credential.Outcome != fleet.Failed {
 			*list, *impersonate = c.checkList(ctx), c.checkImpersonation(ctx)
 			if err := errors.Join(c.stored.confirmCluster(ctx, true), c.impersonator.confirmCluster(ctx, true)); err != nil {
 				*reachable = failed(describe(err), "make sure that the address and the credentials lead to this cluster, and that it answers a get of the namespace kube-system")
@@ -112,13 +113,13 @@ func (c *Conn) checkConnection(ctx context.Context, reachable, secure, credentia
 	case c.stored.config.Insecure:
 		*secure = warned("any certificate is accepted", "give the cluster's CA, and stop skipping verification")
 	default:
-		*secure = lasting("the certificate is trusted", resp.TLS.PeerCertificates[0].NotAfter, "renew the cluster's serving certificate")
+		*secure = expiryFinding("the certificate is trusted", resp.TLS.PeerCertificates[0].NotAfter, "renew the cluster's serving certificate")
 	}
 	return reachable.Outcome != fleet.Failed
 }
 
-// lasting judges something that works now and ends at the time given.
-func lasting(message string, end time.Time, fix string) fleet.Finding {
+// expiryFinding returns the finding for something that works now, which is a warning if it expires soon.
+func expiryFinding(message string, end time.Time, fix string) fleet.Finding {
 	message += ", and expires " + end.UTC().Format(time.RFC3339)
 	if time.Until(end) < expiryNotice {
 		return warned(message, fix)
@@ -160,7 +161,7 @@ func (l *link) checkCredential(ctx context.Context) fleet.Finding {
 	case l.config.BearerTokenFile != "":
 		return passing("accepted, and read again from its file; this one expires " + end.UTC().Format(time.RFC3339))
 	}
-	return lasting("accepted", end, fixCredential)
+	return expiryFinding("accepted", end, fixCredential)
 }
 
 // statedEnd returns the expiry written in the client certificate, or else in the token, or zero.
@@ -209,13 +210,13 @@ func (c *Conn) checkList(ctx context.Context) fleet.Finding {
 func (c *Conn) checkImpersonation(ctx context.Context) fleet.Finding {
 	const fix = "reach the API server directly or through an agent, or have the proxy pass the Impersonate headers on"
 	switch err := c.confirmImpersonation(ctx, 0, true); {
-	case isRefutation(err):
+	case isRefuted(err):
 		return failed(err.Error()+"; only administrators can use the cluster", fix)
 	case err != nil:
 		return unanswered(err)
 	}
 	if c.impersonator == nil {
-		if err := c.confirmImpersonation(ctx, allParts, true); isRefutation(err) {
+		if err := c.confirmImpersonation(ctx, allParts, true); isRefuted(err) {
 			return failed(err.Error()+"; callers who have a UID or extras are refused", fix+"; impersonatorSecretRef sends only names and groups")
 		}
 	}

@@ -59,11 +59,13 @@ func TestAWithheldMemberIsCheckedButCannotBeUsed(t *testing.T) {
 	}
 
 	spec.WithheldReason = "no answer"
-	if set.Apply(spec); m.State().Conn != nil || !m.State().Health.Probed || m.State().Health.Message != "no answer" {
+	set.Apply(spec)
+	if m.State().Conn != nil || !m.State().Health.Probed || m.State().Health.Message != "no answer" {
 		t.Errorf("with a reason, it has the state %+v", m.State())
 	}
 	spec.Withheld = false
-	if set.Apply(spec); m.State().Conn == nil || !m.State().Health.Ready || s.accepted.Load() != 1 {
+	set.Apply(spec)
+	if m.State().Conn == nil || !m.State().Health.Ready || s.accepted.Load() != 1 {
 		t.Errorf("after %d connections, the released member has the state %+v", s.accepted.Load(), m.State())
 	}
 }

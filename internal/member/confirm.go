@@ -24,12 +24,12 @@ type unconfirmedError struct{ error }
 
 func (e unconfirmedError) Unwrap() error { return e.error }
 
-// refutation is a member's clear answer that something does not hold. Any other error is no answer.
-type refutation struct{ error }
+// refutedError is a member's clear answer that something does not hold. Any other error is no answer.
+type refutedError struct{ error }
 
-func (e refutation) Unwrap() error { return e.error }
+func (e refutedError) Unwrap() error { return e.error }
 
-func isRefutation(err error) bool { return errors.As(err, new(refutation)) }
+func isRefuted(err error) bool { return errors.As(err, new(refutedError)) }
 
 // confirmation is the state of one question about where a link leads.
 type confirmation struct {
@@ -41,19 +41,21 @@ func newConfirmation() *confirmation { return &confirmation{turn: make(chan stru
 
 // outcome is the result of asking once.
 type outcome struct {
-	occasion
+	generation
 	at  time.Time
 	err error
 }
 
-// occasion holds all that makes an outcome void when it changes.
-type occasion struct {
+// generation holds the counters and the expectation under which a question was asked. The outcome
+// no longer stands once one of them has changed.
+type generation struct {
 	want            *expectation
-	dialled, doubts uint64
+	dialled, resets uint64
 }
 
-func (o *outcome) covers(now occasion) bool {
-	return o != nil && o.want == now.want && o.dialled >= now.dialled && o.doubts >= now.doubts
+// covers reports whether o, which may be nil, was found in the generation given or a later one.
+func (o *outcome) covers(now generation) bool {
+	return o != nil && o.want == now.want && o.dialled >= now.dialled && o.resets >= now.resets
 }
 
 // separateKey marks the context of a request that gets a network connection of its own, which needs no confirmation.
@@ -63,22 +65,22 @@ func isSeparate(ctx context.Context) bool { return ctx.Value(separateKey{}) != n
 
 // Doubt has c confirm again where it leads before the next request. It is for a stream that broke off,
 // which is all that shows when a proxy changes servers behind an open connection.
-func (c *Conn) Doubt() { c.doubts.Add(1) }
+func (c *Conn) Doubt() { c.resets.Add(1) }
 
-func (c *Conn) occasion(want *expectation) occasion {
-	now := occasion{want: want, doubts: c.doubts.Load()}
+func (c *Conn) generation(want *expectation) generation {
+	now := generation{want: want, resets: c.resets.Load()}
 	if !c.tunnelled { // an agent looks after its own network connections
 		now.dialled = c.sockets.dialled.Load()
 	}
 	return now
 }
 
-// settle returns the outcome of ask, which it calls only if the last one no longer stands. With
-// recent, age alone can bring that about.
-func (c *Conn) settle(ctx context.Context, state *confirmation, want *expectation, recent bool, ask func(context.Context) error) error {
-	now, before := c.occasion(want), state.last.Load()
+// confirm returns the last outcome of ask while that stands, and otherwise calls ask again. Concurrent
+// callers share one call. If recent is set, a success that is older than confirmedFor does not stand.
+func (c *Conn) confirm(ctx context.Context, state *confirmation, want *expectation, recent bool, ask func(context.Context) error) error {
+	now, before := c.generation(want), state.last.Load()
 	if before.covers(now) {
-		if before.err == nil && (!recent || time.Since(before.at) < confirmedFor) || before.err != nil && isRefutation(before.err) && time.Since(before.at) < refutedFor {
+		if before.err == nil && (!recent || time.Since(before.at) < confirmedFor) || before.err != nil && isRefuted(before.err) && time.Since(before.at) < refutedFor {
 			return before.err
 		}
 	}
@@ -97,12 +99,13 @@ func (c *Conn) settle(ctx context.Context, state *confirmation, want *expectatio
 	asking, cancel := context.WithTimeout(c.life, c.opts.ProbeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	next := &outcome{occasion: c.occasion(want)}
+	next := &outcome{generation: c.generation(want)}
 	if c.sockets.count() > 1 && (last == nil || last.err != nil || last.dialled != next.dialled) {
 		// An older connection may still lead where the address used to.
 		asking = context.WithValue(asking, separateKey{}, true)
 	}
-	if next.err = ask(asking); ctx.Err() != nil {
+	next.err = ask(asking)
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	next.at = time.Now()
@@ -132,7 +135,8 @@ func (l *link) sendConfirmed(ctx context.Context, m *message, confirm func(ctx c
 	// net/http calls this before it writes to the connection.
 	var refusal error
 	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
-		if refusal = confirm(ctx, false); refusal != nil {
+		refusal = confirm(ctx, false)
+		if refusal != nil {
 			_ = got.Conn.Close()
 		}
 	}}

@@ -113,7 +113,7 @@ func TestAnUpgradeIsNotConfirmedByAnOlderConnection(t *testing.T) {
 	}
 	m := add(runSet(t, member.Options{}), spec)
 	conn := awaitReason(t, m, member.ReasonReady).Conn
-	held, err := conn.Own(newRequest(t, http.MethodGet, "/hold", nil))
+	held, err := send(conn, nil, newRequest(t, http.MethodGet, "/hold", nil))
 	check(t, err)
 	defer func() { _ = held.Body.Close() }()
 	upgrade := http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}

@@ -16,29 +16,29 @@ var errClosed = errors.New("the connection was closed because the cluster was ch
 type Conn struct {
 	name         string
 	opts         *Options
-	stored       *link
+	stored       *link     // with the credential of Spec.Config
 	impersonator *link     // nil without an impersonator Secret
 	storedAs     user.Info // a kubeconfig's built-in impersonation, or nil
 	// namesAdministrators is Spec.ImpersonateAdministrators.
 	namesAdministrators bool
 	sockets             *sockets
-	slots               chan struct{}
+	slots               chan struct{} // holds one value for each request in flight
 	tunnelled           bool
 
 	server   server
 	expected atomic.Pointer[expectation] // nil if any cluster will do
-	shownUID atomic.Pointer[string]      // the first that the cluster has shown and that was not unexpected
+	shownUID atomic.Pointer[string]      // the first UID of kube-system that the cluster has shown, unless another was expected
 	proofs   [allParts + 1]proof
-	doubts   atomic.Uint64
+	resets   atomic.Uint64 // counts the calls of Doubt
 	// rebuild has the member replace c by a new Conn.
 	rebuild func()
 
-	life context.Context
+	life context.Context // ends when the Conn goes out of use
 	end  context.CancelFunc
 
-	hints     chan struct{}
-	refreshes chan chan struct{}        // each is closed after the check that it asks for
-	checking  atomic.Pointer[time.Time] // when the running check began
+	checkRequests chan struct{}
+	refreshes     chan chan struct{}        // each is closed after the check that it asks for
+	checking      atomic.Pointer[time.Time] // when the running check began
 }
 
 func newConn(spec Spec, opts *Options) (*Conn, error) {
@@ -55,7 +55,7 @@ func newConn(spec Spec, opts *Options) (*Conn, error) {
 		slots:               make(chan struct{}, opts.MaxInFlight),
 		tunnelled:           spec.Tunnelled,
 		server:              serverOf(spec),
-		hints:               make(chan struct{}, 1),
+		checkRequests:       make(chan struct{}, 1),
 		refreshes:           make(chan chan struct{}, 1),
 	}
 	for parts := range c.proofs {
@@ -65,7 +65,8 @@ func newConn(spec Spec, opts *Options) (*Conn, error) {
 	c.sockets = &sockets{life: c.life, limit: opts.MaxConnections, open: map[*socket]struct{}{}}
 
 	var err error
-	if c.stored, err = newLink(c, spec.Config); err == nil && spec.Impersonator != nil {
+	c.stored, err = newLink(c, spec.Config)
+	if err == nil && spec.Impersonator != nil {
 		c.impersonator, err = newLink(c, spec.Impersonator)
 	}
 	if as := spec.Config.Impersonate; as.UserName != "" {
@@ -99,9 +100,10 @@ func (c *Conn) close() {
 	}
 }
 
-func (c *Conn) hint() {
+// requestCheck asks the monitor to check health and discovery soon. It never blocks.
+func (c *Conn) requestCheck() {
 	select {
-	case c.hints <- struct{}{}:
+	case c.checkRequests <- struct{}{}:
 	default:
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -190,7 +191,7 @@ func TestProxiesCarryRequestsAndUpgrades(t *testing.T) {
 	}
 }
 
-func TestOwnUnzipsFromARemoteMember(t *testing.T) {
+func TestTheGatewayUnzipsFromARemoteMember(t *testing.T) {
 	s := newServer(t, true, func(w http.ResponseWriter, r *http.Request) bool {
 		if r.URL.Path != "/zip" || r.Header.Get("Accept-Encoding") != "gzip" {
 			return false
@@ -241,27 +242,38 @@ func TestWritesAreNeverReplayed(t *testing.T) {
 }
 
 func TestInFlightLimit(t *testing.T) {
-	arrived, release := make(chan struct{}), make(chan struct{})
-	set, config := runSet(t, member.Options{MaxInFlight: 1}), newServer(t, true, func(_ http.ResponseWriter, r *http.Request) bool {
-		if r.URL.Path == "/echo/slow" {
-			close(arrived)
-			<-release
+	synctest.Test(t, func(t *testing.T) {
+		arrived, release := make(chan struct{}), make(chan struct{})
+		set, config := runSet(t, member.Options{MaxInFlight: 1}), newMemoryServer(t, func(_ http.ResponseWriter, r *http.Request) bool {
+			if r.URL.Path == "/echo/slow" {
+				close(arrived)
+				<-release
+			}
+			return false
+		}).config()
+		conn, other := add(set, specOf("east", config)).State().Conn, add(set, specOf("west", config)).State().Conn
+		var wg sync.WaitGroup
+		wg.Go(func() { _, _, _ = call(conn, alice(), newRequest(t, http.MethodGet, "/echo/slow", nil)) })
+		<-arrived
+		if _, _, err := call(conn, alice(), newRequest(t, http.MethodGet, "/echo", nil)); !apierrors.IsTooManyRequests(err) {
+			t.Errorf("got %v, want a 429", err)
 		}
-		return false
-	}).config()
-	conn, other := add(set, specOf("east", config)).State().Conn, add(set, specOf("west", config)).State().Conn
-	var wg sync.WaitGroup
-	wg.Go(func() { _, _, _ = call(conn, alice(), newRequest(t, http.MethodGet, "/echo/slow", nil)) })
-	<-arrived
-	if _, _, err := call(conn, alice(), newRequest(t, http.MethodGet, "/echo", nil)); !apierrors.IsTooManyRequests(err) {
-		t.Errorf("got %v, want a 429", err)
-	}
-	echo(t, conn, nil, "/echo", nil)
-	echo(t, conn, alice(), "/echo?watch=1", nil)
-	echo(t, other, alice(), "/echo", nil)
-	close(release)
-	wg.Wait()
-	echo(t, conn, alice(), "/echo", nil)
+		echo(t, conn, nil, "/echo", nil)
+		check(t, equal(set.List()[0].AwaitProbe(t.Context()), true))
+		const pods = "/api/v1/namespaces/watch/pods"
+		for target, counts := range map[string]bool{
+			"/echo?watch=1": false, pods + "?watch=1": false, pods + "/p/log": false, pods + "/p/proxy/x": false,
+			pods: true, pods + "/log": true, pods + "/p?watch=1": true,
+		} {
+			if _, _, err := call(conn, alice(), newRequest(t, http.MethodGet, target, nil)); apierrors.IsTooManyRequests(err) != counts {
+				t.Errorf("%s: got %v", target, err)
+			}
+		}
+		echo(t, other, alice(), "/echo", nil)
+		close(release)
+		wg.Wait()
+		echo(t, conn, alice(), "/echo", nil)
+	})
 }
 
 func TestConnectionLimit(t *testing.T) {
@@ -308,7 +320,7 @@ func TestStalledStreamsBlockNoOther(t *testing.T) {
 	})
 	conn := connect(t, member.Options{}, s.config())
 	for range streams {
-		resp, err := conn.As(alice(), newRequest(t, http.MethodGet, "/flood", nil))
+		resp, err := send(conn, alice(), newRequest(t, http.MethodGet, "/flood", nil))
 		check(t, err)
 		defer func() { _ = resp.Body.Close() }()
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -70,18 +71,20 @@ func TestARevokedTokenIsNoticedAndItsFileReadAgain(t *testing.T) {
 }
 
 func TestCertificateFilesRotate(t *testing.T) {
-	config, dir := newServer(t, true, nil).config(), t.TempDir()
-	config.CertFile, config.KeyFile = filepath.Join(dir, "crt"), filepath.Join(dir, "key")
-	rotate := func(name string) {
-		pair := issue(t, name)
-		writeFile(t, config.CertFile, string(pair.Cert))
-		writeFile(t, config.KeyFile, string(pair.Key))
-	}
-	rotate("one")
-	conn := connect(t, member.Options{}, config)
-	check(t, equal(echo(t, conn, nil, "/echo", nil).Cert, "one"))
-	rotate("two")
-	fleettest.Eventually(t, func() error { return equal(echo(t, conn, nil, "/echo", nil).Cert, "two") })
+	synctest.Test(t, func(t *testing.T) {
+		config, dir := newMemoryServer(t, nil).config(), t.TempDir()
+		config.CertFile, config.KeyFile = filepath.Join(dir, "crt"), filepath.Join(dir, "key")
+		rotate := func(name string) {
+			pair := issue(t, name)
+			writeFile(t, config.CertFile, string(pair.Cert))
+			writeFile(t, config.KeyFile, string(pair.Key))
+		}
+		rotate("one")
+		conn := connect(t, member.Options{}, config)
+		check(t, equal(echo(t, conn, nil, "/echo", nil).Cert, "one"))
+		rotate("two")
+		fleettest.Eventually(t, func() error { return equal(echo(t, conn, nil, "/echo", nil).Cert, "two") })
+	})
 }
 
 func TestAPluginRunsAgainAfterA401(t *testing.T) {
@@ -112,12 +115,14 @@ func TestAnUpgradeGetsANewTokenAfterA401(t *testing.T) {
 }
 
 func TestAPluginsExpiringTokenIsRenewedWithoutA401(t *testing.T) {
-	status := filepath.Join(t.TempDir(), "status")
-	writeStatus(t, status, map[string]string{"token": "one", "expirationTimestamp": time.Now().Add(2 * time.Second).Format(time.RFC3339)})
-	conn := connect(t, member.Options{ProbeInterval: time.Hour}, withPlugin(newServer(t, true, nil), `cat "$0"`, status))
-	writeStatus(t, status, map[string]string{"token": "two"})
-	fleettest.Eventually(t, func() error {
-		return equal(echo(t, conn, alice(), "/echo", nil).Header.Get("Authorization"), "Bearer two")
+	synctest.Test(t, func(t *testing.T) {
+		status := filepath.Join(t.TempDir(), "status")
+		writeStatus(t, status, map[string]string{"token": "one", "expirationTimestamp": time.Now().Add(2 * time.Second).Format(time.RFC3339)})
+		conn := connect(t, member.Options{ProbeInterval: time.Hour}, withPlugin(newMemoryServer(t, nil), `cat "$0"`, status))
+		writeStatus(t, status, map[string]string{"token": "two"})
+		fleettest.Eventually(t, func() error {
+			return equal(echo(t, conn, alice(), "/echo", nil).Header.Get("Authorization"), "Bearer two")
+		})
 	})
 }
 
@@ -140,19 +145,38 @@ func TestARejectedPluginDoesNotRunForEachRequest(t *testing.T) {
 }
 
 func TestAPluginsCertificateIsRenewed(t *testing.T) {
-	status := filepath.Join(t.TempDir(), "status")
-	rotate := func(name string) {
-		pair := issue(t, name)
-		writeStatus(t, status, map[string]string{
-			"clientCertificateData": string(pair.Cert), "clientKeyData": string(pair.Key),
-			"expirationTimestamp": time.Now().Add(2 * time.Second).Format(time.RFC3339),
+	synctest.Test(t, func(t *testing.T) {
+		status := filepath.Join(t.TempDir(), "status")
+		rotate := func(name string) {
+			pair := issue(t, name)
+			writeStatus(t, status, map[string]string{
+				"clientCertificateData": string(pair.Cert), "clientKeyData": string(pair.Key),
+				"expirationTimestamp": time.Now().Add(2 * time.Second).Format(time.RFC3339),
+			})
+		}
+		rotate("one")
+		conn := connect(t, member.Options{}, withPlugin(newMemoryServer(t, nil), `cat "$0"`, status))
+		check(t, equal(echo(t, conn, nil, "/echo", nil).Cert, "one"))
+		rotate("two")
+		fleettest.Eventually(t, func() error { return equal(echo(t, conn, nil, "/echo", nil).Cert, "two") })
+	})
+}
+
+func TestAPluginThatBringsNoGoodCredentialRunsLessAndLessOften(t *testing.T) {
+	for _, script := range []string{`echo >>"$0.runs"; exit 1`, `echo >>"$0.runs"; cat "$0"`} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newMemoryServer(t, func(w http.ResponseWriter, _ *http.Request) bool {
+				w.WriteHeader(http.StatusUnauthorized)
+				return true
+			})
+			status := filepath.Join(t.TempDir(), "status")
+			writeStatus(t, status, map[string]string{"token": "wrong"})
+			add(runSet(t, member.Options{ProbeInterval: 500 * time.Millisecond}), specOf("east", withPlugin(s, script, status)))
+			time.Sleep(40 * time.Second)
+			runs, err := os.ReadFile(status + ".runs")
+			check(t, errors.Join(err, equal(len(runs), 6))) // with pauses of 1, 2, 4, 8 and 15 seconds
 		})
 	}
-	rotate("one")
-	conn := connect(t, member.Options{}, withPlugin(newServer(t, true, nil), `cat "$0"`, status))
-	check(t, equal(echo(t, conn, nil, "/echo", nil).Cert, "one"))
-	rotate("two")
-	fleettest.Eventually(t, func() error { return equal(echo(t, conn, nil, "/echo", nil).Cert, "two") })
 }
 
 func TestPluginFailuresAreNamedWithoutTheirOutput(t *testing.T) {

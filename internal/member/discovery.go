@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -66,7 +67,8 @@ func (m *monitor) discover(ctx context.Context, last *APIs) (*APIs, error) {
 			return nil, err
 		}
 		// A legacy root does not change with the resources below it.
-		if documents[i] = (document{}); aggregated {
+		documents[i] = document{}
+		if aggregated {
 			documents[i] = document{etag: r.etag, digest: digest}
 		}
 		read = dropMisnamed(root, read)
@@ -201,9 +203,7 @@ func fromLegacy(gv schema.GroupVersion, list []metav1.APIResource) []apidiscover
 			continue
 		}
 		entry.ResponseKind, entry.Verbs, entry.ShortNames, entry.Categories = kind, r.Verbs, r.ShortNames, r.Categories
-		if entry.SingularResource = r.SingularName; r.SingularName == "" {
-			entry.SingularResource = strings.ToLower(r.Kind)
-		}
+		entry.SingularResource = cmp.Or(r.SingularName, strings.ToLower(r.Kind))
 	}
 	return out
 }

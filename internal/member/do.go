@@ -41,7 +41,7 @@ type attributes struct {
 // compressed on the way, unless the request sets Accept-Encoding.
 func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
 	m := r.message()
-	via, err := c.identify(m, &r)
+	via, err := c.setIdentity(m, &r)
 	if err != nil {
 		m.discard()
 		return nil, err
@@ -88,9 +88,9 @@ func (c *Conn) admit(ctx context.Context, a attributes) (holdsSlot bool, err err
 	}
 }
 
-// identify writes into m who its sender is in the member, and returns the link that may say so. A
+// setIdentity writes into m who its sender is in the member, and returns the link that may say so. A
 // kubeconfig's built-in impersonation applies to the stored credential only, never to a caller.
-func (c *Conn) identify(m *message, r *Request) (*link, error) {
+func (c *Conn) setIdentity(m *message, r *Request) (*link, error) {
 	switch caller := r.Caller; {
 	case m.err != nil:
 		return nil, m.err
@@ -112,6 +112,7 @@ func (c *Conn) identify(m *message, r *Request) (*link, error) {
 	}
 }
 
+// sendForGateway sends the gateway's own request. Unless that is a check, the link is confirmed first.
 func (l *link) sendForGateway(ctx context.Context, m *message, isCheck bool) (resp *http.Response, err error) {
 	unzip := l.compress && m.header.Get("Accept-Encoding") == ""
 	if unzip {
@@ -126,7 +127,7 @@ func (l *link) sendForGateway(ctx context.Context, m *message, isCheck bool) (re
 		return nil, err
 	}
 	if resp.StatusCode == http.StatusUnauthorized && !isCheck {
-		l.conn.hint()
+		l.conn.requestCheck()
 	}
 	if unzip && resp.Header.Get("Content-Encoding") == "gzip" {
 		resp.Header.Del("Content-Encoding")
@@ -136,6 +137,8 @@ func (l *link) sendForGateway(ctx context.Context, m *message, isCheck bool) (re
 	return resp, nil
 }
 
+// sendForCaller sends a caller's request, once it is confirmed that the link leads to the right cluster
+// and that the caller's identity arrives there.
 func (l *link) sendForCaller(ctx context.Context, m *message, caller user.Info) (*http.Response, error) {
 	c := l.conn
 	if ip, _, err := net.SplitHostPort(m.remoteAddr); err == nil {
@@ -144,16 +147,17 @@ func (l *link) sendForCaller(ctx context.Context, m *message, caller user.Info) 
 	parts, needsProof := c.proofFor(caller)
 	resp, err := l.sendConfirmed(ctx, m, func(ctx context.Context, recent bool) error {
 		err := c.stored.confirmCluster(ctx, recent)
-		if err != nil && !isRefutation(err) && m.isHealthCheck() {
+		if err != nil && !isRefuted(err) && m.isHealthCheck() {
 			err = nil // it shows no object, and says why the cluster does not answer
 		}
 		if err == nil && l != c.stored {
 			err = l.confirmCluster(ctx, recent)
 		}
 		if err == nil && needsProof {
-			if err = c.confirmImpersonation(ctx, parts, recent); err == nil {
-				c.proofs[parts].use()
-			}
+			err = c.confirmImpersonation(ctx, parts, recent)
+		}
+		if err == nil && needsProof {
+			c.proofs[parts].use()
 		}
 		return err
 	})

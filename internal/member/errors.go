@@ -26,22 +26,22 @@ func (c *Conn) failure(ctx context.Context, m *message, err error) error {
 	switch {
 	case errors.As(err, &status):
 		return status
-	case isRefutation(err):
+	case isRefuted(err):
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q cannot be used: %v", c.name, err))
 	case errors.Is(err, errTooManyConnections):
 		return apierrors.NewTooManyRequests(fmt.Sprintf(
 			"cluster %q is at its limit of %d connections (--max-member-connections); try again later", c.name, c.opts.MaxConnections), 1)
 	case errors.Is(err, errRejected):
-		c.hint()
+		c.requestCheck()
 		return badGateway(fmt.Sprintf("cluster %q rejected the gateway's credential, not yours; "+
 			"an administrator must renew it in the cluster's Secret or kubeconfig", c.name))
 	case errors.As(err, new(credentialError)):
-		c.hint()
+		c.requestCheck()
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway has no credential for cluster %q: %v", c.name, err))
 	}
 
 	if ctx.Err() == nil {
-		c.hint()
+		c.requestCheck()
 	}
 	text := fmt.Sprintf("cluster %q is unreachable: %s", c.name, describe(err))
 	var op *net.OpError

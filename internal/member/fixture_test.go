@@ -27,6 +27,7 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/test/fleettest"
+	"github.com/fleetgate/fleetgate/test/memnet"
 )
 
 func admin() user.Info { return &user.DefaultInfo{Name: "root", Groups: []string{"system:masters"}} }
@@ -48,13 +49,22 @@ type seen struct {
 type server struct {
 	*httptest.Server
 	accepted, open atomic.Int32
+	memory         *memnet.Listener // nil on a real port
 }
 
 // override answers a request in the server's place, or returns false.
 type override func(http.ResponseWriter, *http.Request) bool
 
 func newServer(t *testing.T, h2 bool, first override) *server {
-	s := &server{}
+	return startServer(t, &server{}, h2, first)
+}
+
+// newMemoryServer returns a server without a network, so that a test can have a fake clock.
+func newMemoryServer(t *testing.T, first override) *server {
+	return startServer(t, &server{memory: memnet.Listen()}, true, first)
+}
+
+func startServer(t *testing.T, s *server, h2 bool, first override) *server {
 	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if first != nil && first(w, r) {
 			return
@@ -94,6 +104,10 @@ func newServer(t *testing.T, h2 bool, first override) *server {
 			s.open.Add(-1)
 		}
 	}
+	if s.memory != nil {
+		check(t, s.Listener.Close())
+		s.Listener = s.memory
+	}
 	s.StartTLS()
 	t.Cleanup(s.Close)
 	return s
@@ -127,7 +141,11 @@ func (s *server) ca() []byte {
 }
 
 func (s *server) config() *rest.Config {
-	return &rest.Config{Host: s.URL, BearerToken: "stored", TLSClientConfig: rest.TLSClientConfig{CAData: s.ca()}}
+	config := &rest.Config{Host: s.URL, BearerToken: "stored", TLSClientConfig: rest.TLSClientConfig{CAData: s.ca()}}
+	if s.memory != nil {
+		config.Dial = s.memory.Dial
+	}
+	return config
 }
 
 func runSet(t *testing.T, opts member.Options) *member.Set {
@@ -188,13 +206,16 @@ func newRequest(t *testing.T, method, target string, header http.Header) *http.R
 	return req
 }
 
-// call sends a request as caller, or as the stored credential if that is nil, and reads the reply.
+// send passes a request on as caller, or as the gateway if that is nil.
+func send(conn *member.Conn, caller user.Info, req *http.Request) (*http.Response, error) {
+	r := member.Passthrough(caller, req)
+	r.AsGateway = caller == nil
+	return conn.Do(req.Context(), r)
+}
+
+// call is send, and reads the reply.
 func call(conn *member.Conn, caller user.Info, req *http.Request) (int, string, error) {
-	send := conn.Own
-	if caller != nil {
-		send = func(req *http.Request) (*http.Response, error) { return conn.As(caller, req) }
-	}
-	resp, err := send(req)
+	resp, err := send(conn, caller, req)
 	if err != nil {
 		return 0, "", err
 	}

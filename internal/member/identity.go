@@ -23,7 +23,7 @@ func IsAdministrator(caller user.Info) bool {
 	return IsNamedAdministrator(caller) || caller != nil && slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup)
 }
 
-// namedAdministrator is a Go type and no group, so nothing of it reaches a member.
+// namedAdministrator marks a caller by its Go type and not by a group, so the mark never reaches a member.
 type namedAdministrator struct{ user.Info }
 
 // AsAdministrator returns the caller as one who administers the gateway. Its name and groups are unchanged.
@@ -44,7 +44,7 @@ func IsNamedAdministrator(caller user.Info) bool {
 	return ok
 }
 
-// storedCaller is a Go type and no attribute, so no header, token or certificate can make one.
+// storedCaller marks a caller by its Go type, so no header, token or certificate can forge the mark.
 type storedCaller struct{ user.Info }
 
 // AsStored returns the caller as one who acts as the stored credential of every member. Its name
@@ -112,7 +112,8 @@ func withoutTokens(values []string) []string {
 	var kept []string
 	for _, value := range values {
 		for protocol := range strings.SplitSeq(value, ",") {
-			if protocol = strings.TrimSpace(protocol); !strings.HasPrefix(strings.ToLower(protocol), tokenProtocol) {
+			protocol = strings.TrimSpace(protocol)
+			if !strings.HasPrefix(strings.ToLower(protocol), tokenProtocol) {
 				kept = append(kept, protocol)
 			}
 		}

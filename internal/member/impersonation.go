@@ -44,7 +44,7 @@ type impersonationError string
 func (e impersonationError) Error() string { return string(e) }
 
 func headersLost(names ...string) error {
-	return refutation{impersonationError("impersonation does not reach its API server: a proxy on the way drops or refuses " + strings.Join(names, ", "))}
+	return refutedError{impersonationError("impersonation does not reach its API server: a proxy on the way drops or refuses " + strings.Join(names, ", "))}
 }
 
 // IsImpersonationFault reports whether a request was refused because the member would not see who its caller is.
@@ -99,12 +99,12 @@ func (c *Conn) proofFor(caller user.Info) (parts identityParts, needed bool) {
 // confirmImpersonation returns nil if a name, groups and the further parts reach the member's API server.
 func (c *Conn) confirmImpersonation(ctx context.Context, parts identityParts, recent bool) error {
 	p := &c.proofs[parts]
-	err := c.settle(ctx, p.confirmation, nil, recent, func(ctx context.Context) error {
+	err := c.confirm(ctx, p.confirmation, nil, recent, func(ctx context.Context) error {
 		err := c.impersonating().prove(ctx, parts)
 		if errors.Is(err, errRejected) {
 			err = c.impersonating().prove(ctx, parts) // with a renewed credential, as a read would be
 		}
-		if last := p.last.Load(); isRefutation(err) && (last == nil || !isRefutation(last.err)) {
+		if last := p.last.Load(); isRefuted(err) && (last == nil || !isRefuted(last.err)) {
 			klog.FromContext(ctx).Info("Refusing callers whom the cluster would not see", "cluster", c.name, "err", err)
 		}
 		return err
@@ -112,7 +112,7 @@ func (c *Conn) confirmImpersonation(ctx context.Context, parts identityParts, re
 	switch {
 	case err == nil && !p.held.Load():
 		p.held.Store(true)
-	case isRefutation(err) && p.held.Swap(false):
+	case isRefuted(err) && p.held.Swap(false):
 		// Since the last proof, reviews and streams may have had the credential's rights. They end with the Conn.
 		c.rebuild()
 	}
@@ -217,7 +217,7 @@ func judgeReview(body []byte, parts identityParts) error {
 	}
 	for _, group := range seen.Groups {
 		if group != probeGroup && group != user.AllAuthenticated {
-			return refutation{impersonationError(fmt.Sprintf("impersonation does not reach its API server intact: a proxy on the way adds the group %.64q", group))}
+			return refutedError{impersonationError(fmt.Sprintf("impersonation does not reach its API server intact: a proxy on the way adds the group %.64q", group))}
 		}
 	}
 	return nil
@@ -236,7 +236,7 @@ func (l *link) reviewSelf(ctx context.Context, header http.Header) (reply, error
 	// An agent has found the fault on its own way to the API server.
 	if status := new(apierrors.StatusError); l.conn.tunnelled && json.Unmarshal(r.body, &status.ErrStatus) == nil {
 		if cause, ok := apierrors.StatusCause(status, causeImpersonation); ok {
-			return reply{}, refutation{impersonationError(fmt.Sprintf("%.300s", cause.Message))}
+			return reply{}, refutedError{impersonationError(fmt.Sprintf("%.300s", cause.Message))}
 		}
 	}
 	return reply{}, fmt.Errorf("prove that impersonation arrives: %w", r.unexpected(selfReviewPath))

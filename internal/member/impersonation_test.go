@@ -73,6 +73,7 @@ func proveImpersonationBehindFronts(t *testing.T, server *fleettest.Member) {
 }
 
 func TestImpersonationOnTheOldestKubernetes(t *testing.T) {
+	t.Parallel()
 	lab, err := fleettest.StartWith(t.Context(), fleettest.MemberOptions{Name: "old", Version: fleettest.OldestKubernetesVersion})
 	check(t, err)
 	defer lab.Close()
@@ -91,7 +92,7 @@ func TestLosingImpersonationEndsTheConnection(t *testing.T) {
 	})
 	m := add(runSet(t, member.Options{}), specOf("east", s.config()))
 	conn := awaitReason(t, m, member.ReasonReady).Conn
-	held, err := conn.As(alice(), newRequest(t, http.MethodGet, "/hold", nil))
+	held, err := send(conn, alice(), newRequest(t, http.MethodGet, "/hold", nil))
 	check(t, err)
 	defer func() { _ = held.Body.Close() }()
 	for range 10 {
@@ -158,7 +159,8 @@ func TestChangesBehindAnOpenConnectionAreFound(t *testing.T) {
 
 		check(t, ask(alice()))
 		drops.Store(true)
-		if time.Sleep(22 * time.Second); m.State().Conn == conn {
+		time.Sleep(22 * time.Second)
+		if m.State().Conn == conn {
 			t.Error("answers that may have had the credential's rights still stand")
 		}
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/url"
@@ -14,15 +15,17 @@ import (
 	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 )
 
-const (
-	// renewPause spaces the attempts to replace a credential that never worked.
-	renewPause = time.Second
-	// maxRenewPause is what that pause grows to while the attempts fail.
-	maxRenewPause = 15 * time.Second
-)
+// renewPause is the least time between attempts to replace a credential that does not work.
+const renewPause = time.Second
+
+// pluginBackoff spaces the runs of a plugin that fails, or whose credentials the member rejects.
+func pluginBackoff() wait.Backoff {
+	return wait.Backoff{Duration: renewPause, Factor: 2, Steps: math.MaxInt, Cap: 15 * time.Second}
+}
 
 // link reaches a member with one credential. Two credentials never share a connection, because a
 // client certificate on it would outrank the other's token.
@@ -35,11 +38,13 @@ type link struct {
 	compress bool
 	current  atomic.Pointer[session]
 	cluster  *confirmation // that the link leads to the expected cluster
+	// rejections gives each session its minAge. Only load uses it, which never runs twice at once.
+	rejections wait.Backoff
 
 	mu       sync.Mutex    // guards the rest; not held while a credential is loaded
 	renewing chan struct{} // closed when the running renewal ends
 	err      error         // of the last renewal
-	pause    time.Duration
+	failures wait.Backoff
 	notUntil time.Time
 }
 
@@ -48,9 +53,9 @@ type session struct {
 	credential
 	pool   *pool
 	loaded time.Time
-	// trial is how long a credential that the member has never accepted is kept. It grows from one
+	// minAge is how long a credential that the member has never accepted is kept. It grows from one
 	// such credential to the next, so that a member that rejects them all keeps no plugin busy.
-	trial    time.Duration
+	minAge   time.Duration
 	accepted atomic.Bool
 	rejected atomic.Bool
 }
@@ -65,7 +70,7 @@ func newLink(c *Conn, config *rest.Config) (*link, error) {
 	if base.Scheme == "http" && config.Dial == nil && (config.BearerToken+config.BearerTokenFile+config.Username != "" || config.ExecProvider != nil || config.AuthProvider != nil) {
 		return nil, errors.New("the server address is http://, over which the credential would travel in clear text; use an https:// address")
 	}
-	l := &link{conn: c, config: config, cluster: newConfirmation(), base: url.URL{
+	l := &link{conn: c, config: config, cluster: newConfirmation(), failures: pluginBackoff(), base: url.URL{
 		Scheme:  base.Scheme,
 		Host:    base.Host,
 		Path:    strings.TrimRight(base.Path, "/"),
@@ -121,6 +126,7 @@ func (l *link) send(ctx context.Context, m *message) (*http.Response, error) {
 	return l.attempt(next, out.Clone(ctx), m)
 }
 
+// attempt sends out with the credential of s, and notes whether the member has accepted that.
 func (l *link) attempt(s *session, out *http.Request, m *message) (*http.Response, error) {
 	if s.authorization != "" {
 		out.Header["Authorization"] = []string{s.authorization}
@@ -134,7 +140,7 @@ func (l *link) attempt(s *session, out *http.Request, m *message) (*http.Respons
 	case err != nil:
 		return nil, err
 	case m.rejectedBy(resp):
-		if s.accepted.Load() || time.Since(s.loaded) >= s.trial {
+		if s.accepted.Load() || time.Since(s.loaded) >= s.minAge {
 			s.rejected.Store(!s.renewAt.IsZero() || usesPlugin(l.config))
 		}
 	case !s.accepted.Load() && !m.isHealthCheck(): // those may be open to all
@@ -227,15 +233,15 @@ func (l *link) renew(old *session) <-chan struct{} {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.renewing, l.err = nil, err
+		if err == nil {
+			l.failures = pluginBackoff()
+		}
 		switch {
 		case err != nil && usesPlugin(l.config):
-			l.pause = min(max(2*l.pause, renewPause), maxRenewPause)
+			l.notUntil = time.Now().Add(l.failures.Step())
 		case err != nil || !l.current.Load().usable():
-			l.pause = renewPause
-		default:
-			l.pause = 0
+			l.notUntil = time.Now().Add(renewPause)
 		}
-		l.notUntil = time.Now().Add(l.pause)
 	}()
 	return done
 }
@@ -259,10 +265,10 @@ func (l *link) load() error {
 	}
 	old, next := l.current.Load(), &session{credential: cred, loaded: time.Now()}
 	if usesPlugin(l.config) { // a file is cheap enough to read at every rejection
-		next.trial = renewPause
-		if old != nil && !old.accepted.Load() {
-			next.trial = min(2*old.trial, maxRenewPause)
+		if old == nil || old.accepted.Load() {
+			l.rejections = pluginBackoff()
 		}
+		next.minAge = l.rejections.Step()
 	}
 	if old != nil && old.sameCertificates(cred) {
 		next.pool = old.pool

@@ -1,4 +1,3 @@
-// Package member keeps each cluster's connection, health and discovery.
 package member
 
 import (
@@ -79,7 +78,7 @@ type Health struct {
 // Down reports whether the member has failed its last check. One that has had none is not down.
 func (h Health) Down() bool { return h.Probed && !h.Ready }
 
-// State is an immutable picture of a member.
+// State is an immutable snapshot of a member.
 type State struct {
 	// Cluster has the current labels, annotations and spec. Its status and version may be old.
 	Cluster *clusterv1alpha1.Cluster
@@ -124,7 +123,7 @@ func (m *Member) LastCheck() Health { return m.actual.Load().Health }
 // Probe asks for a check of health and discovery soon. It never blocks.
 func (m *Member) Probe() {
 	if c := m.actual.Load().Conn; c != nil {
-		c.hint()
+		c.requestCheck()
 	}
 }
 

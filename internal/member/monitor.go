@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"regexp"
 	"strings"
@@ -19,12 +20,12 @@ import (
 const (
 	minRetry = 200 * time.Millisecond
 	maxRetry = 1500 * time.Millisecond
-	// hintInterval spaces the checks that hints cause.
-	hintInterval    = time.Second
-	versionInterval = time.Minute
-	renewalTimeout  = 2 * time.Second
-	maxDocument     = 32 << 20
-	acceptAny       = "*/*"
+	// requestedInterval is the least time between two checks that Conn.requestCheck causes.
+	requestedInterval = time.Second
+	versionInterval   = time.Minute
+	renewalTimeout    = 2 * time.Second
+	maxDocument       = 32 << 20
+	acceptAny         = "*/*"
 )
 
 var (
@@ -41,7 +42,7 @@ type monitor struct {
 	documents  [2]document // of /api and /apis
 	discoverAt time.Time
 	versionAt  time.Time
-	retry      time.Duration
+	retry      wait.Backoff // while the member is not ready
 }
 
 func (m *monitor) run(ctx context.Context) {
@@ -51,12 +52,13 @@ func (m *monitor) run(ctx context.Context) {
 
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	var hinted time.Time
+	m.resetRetry()
+	var lastRequested time.Time
 	for {
-		// While hints come too fast, the latest stays in its channel until the pause is over.
-		hints, pause := m.conn.hints, (<-chan time.Time)(nil)
-		if left := hintInterval - time.Since(hinted); left > 0 {
-			hints, pause = nil, time.After(left)
+		// While checks are requested too fast, the latest request stays in its channel until the pause is over.
+		checkRequests, pause := m.conn.checkRequests, (<-chan time.Time)(nil)
+		if left := requestedInterval - time.Since(lastRequested); left > 0 {
+			checkRequests, pause = nil, time.After(left)
 		}
 		select {
 		case <-ctx.Done():
@@ -65,9 +67,9 @@ func (m *monitor) run(ctx context.Context) {
 			continue
 		case <-timer.C:
 			m.check(ctx, false)
-		case <-hints:
+		case <-checkRequests:
 			m.check(ctx, true)
-			hinted = time.Now()
+			lastRequested = time.Now()
 		case done := <-m.conn.refreshes:
 			m.check(ctx, true)
 			close(done)
@@ -76,20 +78,24 @@ func (m *monitor) run(ctx context.Context) {
 	}
 }
 
+func (m *monitor) resetRetry() {
+	m.retry = wait.Backoff{Duration: minRetry, Factor: 2, Steps: math.MaxInt, Cap: m.set.opts.ProbeInterval}
+}
+
 // delay returns the time until the next check.
 func (m *monitor) delay() time.Duration {
 	interval := m.set.opts.ProbeInterval
 	if m.member.actual.Load().Health.Ready {
-		m.retry = 0
+		m.resetRetry()
 	} else {
 		// A fleet that is down as a whole costs at most about a thousand dials a second.
 		ceiling := max(maxRetry, time.Duration(len(m.set.List()))*time.Millisecond)
-		m.retry = min(max(2*m.retry, minRetry), ceiling)
-		interval = min(interval, m.retry)
+		interval = min(interval, ceiling, m.retry.Step())
 	}
 	return wait.Jitter(interval*4/5, 0.4)
 }
 
+// check probes the member and publishes its health. It also reads the APIs if they are due, or if discover is set.
 func (m *monitor) check(ctx context.Context, discover bool) {
 	started := time.Now()
 	m.conn.checking.Store(&started)
@@ -105,7 +111,7 @@ func (m *monitor) check(ctx context.Context, discover bool) {
 		return // says nothing about the member
 	}
 	if err == nil {
-		reason, err = m.identify(ctx, state.Health)
+		reason, err = m.checkCluster(ctx, state.Health)
 	}
 
 	// Discovery is read from a ready member only: one that is starting lists too few types.
@@ -151,12 +157,12 @@ func (m *monitor) check(ctx context.Context, discover bool) {
 	}
 }
 
-// identify finds out whether a member that is ready is the cluster that it should be.
-func (m *monitor) identify(ctx context.Context, health Health) (reason string, _ error) {
+// checkCluster finds out whether a member that is ready is the cluster that it should be.
+func (m *monitor) checkCluster(ctx context.Context, health Health) (reason string, _ error) {
 	switch err := m.conn.stored.confirmCluster(ctx, false); {
 	case err == nil:
 		return ReasonReady, nil
-	case isRefutation(err):
+	case isRefuted(err):
 		return ReasonOtherCluster, err
 	case isCredentialFailure(err):
 		return ReasonCredential, err
@@ -240,7 +246,7 @@ type reply struct {
 	body []byte
 }
 
-// unexpected adds the message of a Status, with which an agent says why it cannot reach its cluster.
+// unexpected returns the reply as an error. It quotes the message of a Status, with which an agent says why it cannot reach its cluster.
 func (r reply) unexpected(path string) error {
 	var status metav1.Status
 	if r.code >= http.StatusInternalServerError && json.Unmarshal(r.body, &status) == nil && status.Message != "" {

@@ -99,7 +99,7 @@ func (c *Conn) expect(id clusterIdentity, spec Spec) {
 	}
 }
 
-// confirmCluster returns nil if the link leads to the cluster that is expected, or is nil.
+// confirmCluster returns nil if the link leads to the cluster that is expected. A nil link passes.
 func (l *link) confirmCluster(ctx context.Context, recent bool) error {
 	if l == nil {
 		return nil
@@ -109,7 +109,7 @@ func (l *link) confirmCluster(ctx context.Context, recent bool) error {
 	if want == nil {
 		return nil
 	}
-	return c.settle(ctx, l.cluster, want, recent, func(ctx context.Context) error {
+	return c.confirm(ctx, l.cluster, want, recent, func(ctx context.Context) error {
 		if l != c.stored {
 			return l.judgeImpersonator(ctx, want)
 		}
@@ -124,9 +124,9 @@ func (l *link) confirmCluster(ctx context.Context, recent bool) error {
 			c.sockets.closeAll() // so that ClusterUID sees the same
 		}
 		if c.checking.Load() == nil {
-			c.hint()
+			c.requestCheck()
 		}
-		return refutation{err}
+		return refutedError{err}
 	})
 }
 
@@ -150,12 +150,12 @@ func (e *expectation) judge(uid string, before *string) error {
 	return nil
 }
 
-// judgeImpersonator is for a proxy that chooses the cluster by the credential. An impersonator
-// need not be allowed to read anything.
+// judgeImpersonator fails if the impersonator's credential is shown another UID, as behind a proxy that
+// chooses the cluster by the credential. It passes if none is shown, since an impersonator need not read anything.
 func (l *link) judgeImpersonator(ctx context.Context, want *expectation) error {
 	uid, err := l.readKubeSystem(ctx)
 	if err == nil && uid != "" && uid != want.uid {
-		return refutation{fmt.Errorf("the credential in impersonatorSecretRef leads to another cluster: kube-system has the UID %s, not %.128s", uid, want.uid)}
+		return refutedError{fmt.Errorf("the credential in impersonatorSecretRef leads to another cluster: kube-system has the UID %s, not %.128s", uid, want.uid)}
 	}
 	return err
 }

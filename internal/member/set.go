@@ -197,7 +197,8 @@ func (s *Set) connect(m *Member, state *State) {
 		// The old failure says nothing about the new connection.
 		state.Health = Health{Since: state.Health.Since}
 	}
-	if state.Conn = conn; conn != nil {
+	state.Conn = conn
+	if conn != nil {
 		conn.rebuild = func() { s.rebuild(m, conn) }
 		conn.expect(m.identity, spec)
 	}

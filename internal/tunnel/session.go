@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// Each end pings once a beat, and gives up after silentBeats without a byte: 6 to 8 s. The answers
+	// Each end gives up after maxSilentPings without a byte from the other, which takes 6 to 8 s. The answers
 	// to pings are not waited for, because on a slow link they queue behind data.
-	beat        = 2 * time.Second
-	silentBeats = 3
+	pingInterval   = 2 * time.Second
+	maxSilentPings = 3
 
 	// streamWindow is all that a stream's stalled reader can make either end hold.
 	streamWindow = 1 << 20
@@ -27,8 +27,8 @@ const (
 type Session struct {
 	mux  *yamux.Session
 	wire *wire
-	// opensAll is set at the gateway, where an agent's stream would only take up memory.
-	opensAll bool
+	// atGateway makes it an error for the other end to open a stream, which would only take up memory.
+	atGateway bool
 
 	mu      sync.Mutex // guards streams
 	streams map[*stream]struct{}
@@ -37,11 +37,11 @@ type Session struct {
 func newGatewaySession(conn io.ReadWriteCloser) *Session {
 	// What the gateway has closed it no longer reads, so the agent must not wait long to write there.
 	s := newSession(conn, yamux.Server, 10*time.Second)
-	s.opensAll = true
+	s.atGateway = true
 	return s
 }
 
-// NewAgentSession takes over an upgraded connection. The caller must call Keep.
+// NewAgentSession takes over an upgraded connection. The caller must call Run.
 func NewAgentSession(conn io.ReadWriteCloser) *Session {
 	// The reset that follows this time drops what a slow client has yet to read.
 	return newSession(conn, yamux.Client, 5*time.Minute)
@@ -56,12 +56,12 @@ func newSession(conn io.ReadWriteCloser, side func(io.ReadWriteCloser, *yamux.Co
 	return s
 }
 
-// Keep returns why the session has ended, and ends it when ctx does.
-func (s *Session) Keep(ctx context.Context) error {
+// Run pings the other end until the session or ctx ends. It then closes the session, and returns the reason.
+func (s *Session) Run(ctx context.Context) error {
 	var pings sync.WaitGroup
 	defer pings.Wait()
 	defer func() { _ = s.Close() }()
-	tick := time.NewTicker(beat)
+	tick := time.NewTicker(pingInterval)
 	defer tick.Stop()
 	for {
 		select {
@@ -71,10 +71,10 @@ func (s *Session) Keep(ctx context.Context) error {
 			return errors.New("the connection was closed")
 		case <-tick.C:
 		}
-		if s.wire.silence.Add(1) > silentBeats {
+		if s.wire.silence.Add(1) > maxSilentPings {
 			return errors.New("the other end has gone silent")
 		}
-		if s.opensAll && s.hasIncoming() {
+		if s.atGateway && s.hasIncoming() {
 			return errors.New("the agent opened a stream")
 		}
 		pings.Go(func() { _, _ = s.mux.Ping() })
@@ -86,7 +86,8 @@ func (s *Session) Keep(ctx context.Context) error {
 	}
 }
 
-// hasIncoming spares each session a goroutine that waits for what should never come.
+// hasIncoming reports whether the other end has opened a stream. Asking now and then spares each
+// session a goroutine that waits for one.
 func (s *Session) hasIncoming() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
 	defer cancel()
@@ -145,7 +146,7 @@ func (s *stream) Close() error {
 // wire notes when the other end was last heard, and joins each small frame into one write.
 type wire struct {
 	io.ReadWriteCloser
-	silence atomic.Int32 // in beats
+	silence atomic.Int32 // counts the pings since the last byte
 	frame   *[]byte      // holds a header whose data comes with the next Write
 }
 

@@ -19,7 +19,7 @@ var errNoAgent = errors.New(`no agent is connected; see its log, or start one wi
 
 // Switchboard owns a replica's tunnels. Its zero value is ready for use.
 type Switchboard struct {
-	keeping sync.WaitGroup
+	running sync.WaitGroup
 
 	mu       sync.Mutex // guards the rest
 	sessions map[types.UID][]*Session
@@ -36,7 +36,7 @@ func (b *Switchboard) Run(ctx context.Context) error {
 	for _, s := range open {
 		_ = s.Close()
 	}
-	b.keeping.Wait()
+	b.running.Wait()
 	return nil
 }
 
@@ -56,10 +56,10 @@ func (b *Switchboard) Attach(cluster types.UID, conn net.Conn, inform func(conte
 	}
 	all := slices.Concat([]*Session{s}, b.sessions[cluster])
 	b.sessions[cluster] = all[:min(len(all), maxSessions)]
-	b.keeping.Go(func() {
+	b.running.Go(func() {
 		ctx, end := context.WithCancelCause(context.Background())
-		b.keeping.Go(func() { end(inform(ctx, notices)) })
-		reason := s.Keep(ctx)
+		b.running.Go(func() { end(inform(ctx, notices)) })
+		reason := s.Run(ctx)
 		end(reason)
 		b.detach(cluster, s)
 		ended(reason)
@@ -73,7 +73,8 @@ func (b *Switchboard) Attach(cluster types.UID, conn net.Conn, inform func(conte
 func (b *Switchboard) detach(cluster types.UID, s *Session) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.sessions[cluster] = slices.DeleteFunc(b.sessions[cluster], func(other *Session) bool { return other == s }); len(b.sessions[cluster]) == 0 {
+	b.sessions[cluster] = slices.DeleteFunc(b.sessions[cluster], func(other *Session) bool { return other == s })
+	if len(b.sessions[cluster]) == 0 {
 		delete(b.sessions, cluster)
 	}
 }
@@ -95,17 +96,17 @@ func (b *Switchboard) Config(cluster types.UID) *rest.Config {
 
 // dial takes the newest tunnel, and one that has missed a ping only if there is no other.
 func (b *Switchboard) dial(cluster types.UID) (net.Conn, error) {
-	var lively, quiet []*Session
+	var responsive, silent []*Session
 	b.mu.Lock()
 	for _, s := range b.sessions[cluster] {
 		if s.wire.silence.Load() < 2 {
-			lively = append(lively, s)
+			responsive = append(responsive, s)
 		} else {
-			quiet = append(quiet, s)
+			silent = append(silent, s)
 		}
 	}
 	b.mu.Unlock()
-	for _, s := range append(lively, quiet...) {
+	for _, s := range append(responsive, silent...) {
 		if conn, err := s.Open(); err == nil {
 			return conn, nil
 		}

@@ -2,6 +2,10 @@
 //
 // The agent upgrades an HTTPS request to yamux. The gateway opens every stream. The first carries
 // Notices as lines of JSON; each other one is an HTTP/1.1 connection to the member's API.
+//
+// The gateway hands each upgraded connection to Switchboard.Attach, and reaches the cluster with
+// Switchboard.Config. The agent serves HTTP on the listener that NewAgentSession returns. A Key signs
+// and verifies the tokens with which agents join and connect.
 package tunnel
 
 import (
@@ -45,13 +49,13 @@ type Trust struct {
 	ServerName string `json:"serverName,omitempty"`
 }
 
-// Pin stands for t in an Invitation.
+// Pin returns the hash of t that an Invitation carries.
 func (t Trust) Pin() string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q", t.Certificates, t.ServerName))
 	return base64.RawURLEncoding.EncodeToString(sum[:])
 }
 
-// Notice is news for an agent. An empty field has none.
+// Notice is a message from the gateway to an agent. An empty field means that nothing has changed.
 type Notice struct {
 	// Replicas are all that want a tunnel.
 	Replicas []string `json:"replicas,omitempty"`

@@ -200,7 +200,7 @@ func (t *tunnels) idle(ctx context.Context) error {
 			}))
 		})
 	}
-	err = fleettest.Await(running, syncPatience, func() error {
+	err = fleettest.Await(running, syncTimeout, func() error {
 		var metrics bytes.Buffer
 		time.Sleep(time.Second)
 		_, err := g.copy(running, "/metrics", &metrics)

@@ -20,18 +20,18 @@ import (
 	"github.com/fleetgate/fleetgate/test/bench/workload"
 )
 
-// lossPatience is how long after the last change an event still counts as delivered.
-const lossPatience = 30 * time.Second
+// lossTimeout is how long after the last change an event still counts as delivered.
+const lossTimeout = 30 * time.Second
 
 // watchersPerClient is how many watches share a connection, as one controller's informers do.
 const watchersPerClient = 50
 
-// watcher is one watch, and the changes that it is still owed.
+// watcher is one watch, and the changes that it has yet to show.
 type watcher struct {
-	path   string
-	owed   map[int]bool
-	delays []float64
-	err    error
+	path    string
+	pending map[int]bool
+	delays  []float64
+	err     error
 }
 
 // watchPaths returns the selective watches that see a pod: three by label, one by namespace and
@@ -48,22 +48,22 @@ func (s *scale) planWatchers() []*watcher {
 	watchers, byPath := make([]*watcher, s.watchers), map[string][]*watcher{}
 	for i := range watchers {
 		choice := paths(i % len(places))
-		w := &watcher{path: choice[i%len(choice)], owed: map[int]bool{}}
+		w := &watcher{path: choice[i%len(choice)], pending: map[int]bool{}}
 		watchers[i], byPath[w.path] = w, append(byPath[w.path], w)
 	}
 	for n := range places {
 		for _, path := range paths(n) {
 			for _, w := range byPath[path] {
-				w.owed[n] = true
+				w.pending[n] = true
 			}
 		}
 	}
 	return watchers
 }
 
-// read takes events until the stream ends, and calls paid when none is owed any more. It fails on
-// an event that is not owed, which includes a repeated one.
-func (w *watcher) read(stream io.Reader, paid func()) error {
+// read takes events until the stream ends, and calls complete when none is pending any more. It fails on
+// an event that is not pending, which includes a repeated one.
+func (w *watcher) read(stream io.Reader, complete func()) error {
 	marker, lines := []byte(`"`+workload.StampAnnotation+`":"`), bufio.NewReaderSize(stream, 32<<10)
 	for {
 		line, err := lines.ReadSlice('\n')
@@ -76,12 +76,13 @@ func (w *watcher) read(stream io.Reader, paid func()) error {
 		change, due, _ := bytes.Cut(stamp, []byte("/"))
 		n, changeErr := strconv.Atoi(string(change))
 		nanos, dueErr := strconv.ParseInt(string(due), 10, 64)
-		if changeErr != nil || dueErr != nil || !w.owed[n] || !bytes.HasPrefix(line, []byte(`{"type":"MODIFIED"`)) {
+		if changeErr != nil || dueErr != nil || !w.pending[n] || !bytes.HasPrefix(line, []byte(`{"type":"MODIFIED"`)) {
 			return fmt.Errorf("got an unexpected event, with the stamp %q: %.300s", stamp, line)
 		}
 		w.delays = append(w.delays, milliseconds(now.Sub(time.Unix(0, nanos))))
-		if delete(w.owed, n); len(w.owed) == 0 {
-			paid()
+		delete(w.pending, n)
+		if len(w.pending) == 0 {
+			complete()
 		}
 	}
 }
@@ -99,7 +100,7 @@ func (s *scale) deliver(ctx context.Context) error {
 	s.small.Kill()
 	watchers, expected := s.planWatchers(), 0
 	for _, w := range watchers {
-		expected += len(w.owed)
+		expected += len(w.pending)
 	}
 	seconds, err := s.watchChanges(ctx, watchers)
 	if err != nil {
@@ -164,7 +165,7 @@ func (s *scale) watchChanges(ctx context.Context, watchers []*watcher) (seconds 
 	if err := errors.Join(err, profiled()); err != nil {
 		return 0, err
 	}
-	late := time.After(lossPatience)
+	late := time.After(lossTimeout)
 	for range watchers {
 		select {
 		case <-finished:

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	allPods      = "/api/v1/pods"
-	syncPatience = 15 * time.Minute
+	allPods     = "/api/v1/pods"
+	syncTimeout = 15 * time.Minute
 )
 
 // gateway is a running gateway, reached as its administrator.
@@ -43,7 +43,7 @@ func (b *bench) startGateway(ctx context.Context, name string, members []fleette
 // cached. The resident memory is read after the pause of -settle.
 func (g *gateway) awaitSync(ctx context.Context, selector string, matches, pods int) (usage, error) {
 	profiled := g.startProfile(ctx, "sync")
-	err := fleettest.Await(ctx, syncPatience, func() error {
+	err := fleettest.Await(ctx, syncTimeout, func() error {
 		if err := (request{g.server, "/fleet/strict" + allPods + "?labelSelector=" + selector, matches}).check(ctx); err != nil {
 			return g.unlessExited(err)
 		}

@@ -91,7 +91,8 @@ func (b *bench) openMembers(ctx context.Context) ([]*member, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	for i, name := range names {
 		group.Go(func() (err error) {
-			if members[i], err = open(ctx, name); err == nil {
+			members[i], err = open(ctx, name)
+			if err == nil {
 				err = members[i].prepare(ctx, b.pods)
 			}
 			if err != nil {
@@ -130,7 +131,8 @@ func (m *member) survey(ctx context.Context) error {
 			}
 			m.pods = append(m.pods, facts)
 		}
-		if options.Continue = page.Continue; page.Continue == "" {
+		options.Continue = page.Continue
+		if page.Continue == "" {
 			return nil
 		}
 	}

@@ -57,7 +57,8 @@ func (r *reference) openPeer(ctx context.Context) (p peer, err error) {
 			return nil, nil
 		}
 		config := rest.CopyConfig(r.members[0].config)
-		if config.Host = base; o.token != "" {
+		config.Host = base
+		if o.token != "" {
 			config.BearerToken, config.BearerTokenFile = o.token, ""
 		}
 		if o.ca != "" {

@@ -127,11 +127,13 @@ func (r *row) cells() []string {
 		compared = ratio(*r.Ratio) + " " + r.Base
 	}
 	if t := r.Target; t != nil {
-		if goal = r.amount(t.Bound); r.Base != "" {
+		goal = r.amount(t.Bound)
+		if r.Base != "" {
 			goal = ratio(t.Bound) + " " + r.Base
 		}
 		goal = map[bool]string{false: "at most ", true: "at least "}[t.AtLeast] + goal
-		if result = "not compared"; r.Met != nil {
+		result = "not compared"
+		if r.Met != nil {
 			result = map[bool]string{false: "**missed**", true: "met"}[*r.Met]
 		}
 	}

@@ -129,7 +129,8 @@ func (c *podCounter) Write(p []byte) (int, error) {
 		if next < 0 {
 			break
 		}
-		if at += next; at >= rare && bytes.HasPrefix(p[at-rare:], marker) {
+		at += next
+		if at >= rare && bytes.HasPrefix(p[at-rare:], marker) {
 			c.pods++
 		}
 	}

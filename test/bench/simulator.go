@@ -59,7 +59,8 @@ func simulatorHandler(config childConfig) (http.Handler, error) {
 		places, began := changedPods(config.Layout, config.Changes), time.Now()
 		for n, p := range places {
 			due := began.Add(time.Duration(n) * time.Second / time.Duration(config.ChangeRate))
-			if time.Sleep(time.Until(due)); req.Context().Err() != nil {
+			time.Sleep(time.Until(due))
+			if req.Context().Err() != nil {
 				return
 			}
 			fleet.Change(p.cluster, p.index, fmt.Sprintf("%d/%d", n, due.UnixNano()))

@@ -107,7 +107,8 @@ func (c *costs) try(ctx context.Context, b burden, clients int) (*trial, error) 
 		return nil, fmt.Errorf("%w\n%s", err, g.LogTail())
 	}
 	t.cpuSeconds = after.cpuSeconds - before.cpuSeconds
-	if t.addedMB = max(after.peakMB-before.residentMB, 0); b.after != nil && clients > 1 {
+	t.addedMB = max(after.peakMB-before.residentMB, 0)
+	if b.after != nil && clients > 1 {
 		err = b.after(ctx, t)
 	}
 	return t, err
@@ -120,7 +121,7 @@ func (t *trial) prepare(ctx context.Context, b burden) (err error) {
 			return err
 		}
 	}
-	return fleettest.Await(ctx, syncPatience, func() error {
+	return fleettest.Await(ctx, syncTimeout, func() error {
 		_, err := t.copy(ctx, "/fleet/strict/api/v1/"+cmp.Or(b.cached, "pods")+"?limit=1", io.Discard)
 		return t.unlessExited(cmp.Or(err, t.listOrdinarily(ctx)))
 	})
@@ -180,11 +181,13 @@ func (t *trial) listBeside(ctx context.Context, sent <-chan struct{}) {
 	for last := false; ; {
 		err := t.listOrdinarily(ctx)
 		t.mu.Lock()
-		if t.ordinary++; err != nil {
+		t.ordinary++
+		if err != nil {
 			t.ordinaryBad++
 			progress("  an ordinary list failed: %v", err)
 		}
-		if t.mu.Unlock(); last {
+		t.mu.Unlock()
+		if last {
 			return
 		}
 		select {

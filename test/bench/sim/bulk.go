@@ -60,7 +60,8 @@ func (c *cluster) ownGroup() string { return Name(c.number) + ".example.com" }
 // serveOpenAPI always answers in protobuf, which is what kubectl asks for.
 func (f *Fleet) serveOpenAPI(w http.ResponseWriter, req *http.Request, c *cluster) {
 	etag := strconv.Quote(c.ownGroup())
-	if w.Header().Set("ETag", etag); req.Header.Get("If-None-Match") == etag {
+	w.Header().Set("ETag", etag)
+	if req.Header.Get("If-None-Match") == etag {
 		w.WriteHeader(http.StatusNotModified)
 		return
 	}

@@ -37,7 +37,8 @@ func ServeHTTP2(_ *http.Server, conn *tls.Conn, handler http.Handler) {
 	_, err := io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
 	for err = errors.Join(err, c.framer.WriteSettings()); err == nil; {
 		var frame http2.Frame
-		if frame, err = c.framer.ReadFrame(); err == nil {
+		frame, err = c.framer.ReadFrame()
+		if err == nil {
 			err = c.take(frame)
 		}
 	}
@@ -94,7 +95,8 @@ func (c *connection) take(frame http2.Frame) error {
 		return c.openLocked(f)
 	case *http2.DataFrame:
 		if s != nil {
-			if s.body.Write(f.Data()); f.StreamEnded() {
+			s.body.Write(f.Data())
+			if f.StreamEnded() {
 				c.handlers.Go(s.serve)
 			}
 		}

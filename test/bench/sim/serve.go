@@ -30,7 +30,8 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	name, path, _ := strings.Cut(strings.TrimPrefix(req.URL.Path, "/"), "/")
 	c, query := f.clusters[name], req.URL.Query()
 	w.Header().Set("Content-Type", "application/json")
-	switch path = "/" + path; {
+	path = "/" + path
+	switch {
 	case req.Header.Get("Authorization") != "Bearer "+f.token:
 		refuse(w, http.StatusUnauthorized, "the token is wrong")
 	case c == nil:

@@ -61,7 +61,8 @@ func (f *Fleet) listPods(w http.ResponseWriter, req *http.Request, c *cluster) {
 		if i > first {
 			b = append(b, ',')
 		}
-		if b = f.row.Append(b, pod); len(b) >= writeSize {
+		b = f.row.Append(b, pod)
+		if len(b) >= writeSize {
 			if _, err := w.Write(b); err != nil {
 				return
 			}
@@ -89,7 +90,8 @@ func (f *Fleet) watchPods(w http.ResponseWriter, req *http.Request, c *cluster) 
 				return
 			}
 		}
-		if sent = len(changes); http.NewResponseController(w).Flush() != nil {
+		sent = len(changes)
+		if http.NewResponseController(w).Flush() != nil {
 			return
 		}
 		select {
