@@ -10,20 +10,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
@@ -31,6 +31,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/proxy"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/test/fleettest"
+	"github.com/fleetgate/fleetgate/test/memnet"
 )
 
 func check(t testing.TB, err error) {
@@ -40,16 +41,42 @@ func check(t testing.TB, err error) {
 	}
 }
 
-func serve(t testing.TB, h2 bool, handler http.HandlerFunc) *httptest.Server {
-	s := httptest.NewUnstartedServer(handler)
+// server usually listens in memory, so that a test can have a fake clock.
+type server struct {
+	*httptest.Server
+	memory *memnet.Listener // nil on a real socket
+}
+
+// onSockets marks a test whose servers need real sockets, such as one about resets.
+type onSockets struct{ testing.TB }
+
+func serve(t testing.TB, h2 bool, handler http.HandlerFunc) server {
+	s := server{Server: httptest.NewUnstartedServer(handler)}
+	if _, sockets := t.(onSockets); !sockets {
+		check(t, s.Listener.Close())
+		s.memory = memnet.Listen()
+		s.Listener = s.memory
+	}
 	s.EnableHTTP2 = h2
 	s.StartTLS()
+	s.Client().Transport.(*http.Transport).DialContext = s.dial
 	t.Cleanup(s.Close)
 	return s
 }
 
+func (s server) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	if s.memory != nil {
+		return s.memory.Dial(ctx, "", "")
+	}
+	return new(net.Dialer).DialContext(ctx, "tcp", s.Listener.Addr().String())
+}
+
+func (s server) config(prefix string) *rest.Config {
+	return &rest.Config{Host: s.URL + prefix, Dial: s.dial, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}
+}
+
 // serveMember also answers the review that proves impersonation.
-func serveMember(t testing.TB, h2 bool, handler http.HandlerFunc) *httptest.Server {
+func serveMember(t testing.TB, h2 bool, handler http.HandlerFunc) server {
 	return serve(t, h2, func(w http.ResponseWriter, r *http.Request) {
 		if !strings.HasSuffix(r.URL.Path, "/selfsubjectreviews") {
 			handler(w, r)
@@ -59,16 +86,12 @@ func serveMember(t testing.TB, h2 bool, handler http.HandlerFunc) *httptest.Serv
 	})
 }
 
-func insecure(host string) *rest.Config {
-	return &rest.Config{Host: host, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}
-}
-
 func named(name string) *clusterv1alpha1.Cluster {
 	return &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
 }
 
-// gateway serves the cluster east. A caller's bearer token is the name of its group.
-func gateway(t testing.TB, h2 bool, opts proxy.Options, east *rest.Config) (*httptest.Server, *member.Set) {
+// gateway serves the cluster east. Every caller is alice.
+func gateway(t testing.TB, h2 bool, opts proxy.Options, east *rest.Config) (server, *member.Set) {
 	set := member.NewSet(member.Options{})
 	set.Apply(member.Spec{Cluster: named("east"), Config: east})
 	handler := proxy.New(set, opts)
@@ -78,7 +101,8 @@ func gateway(t testing.TB, h2 bool, opts proxy.Options, east *rest.Config) (*htt
 			route.WriteError(w, err)
 			return
 		}
-		caller := &user.DefaultInfo{Name: "alice", Groups: strings.Fields(strings.TrimPrefix(req.Header.Get("Authorization"), "Bearer"))}
+		maps.Copy(w.Header(), http.Header{"Audit-Id": {"gateway"}, "Warning": {"gateway"}})
+		caller := &user.DefaultInfo{Name: "alice"}
 		handler.ServeHTTP(w, req.WithContext(request.WithUser(route.With(req.Context(), r), caller)))
 	})
 	s.Client().CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
@@ -89,7 +113,7 @@ func gateway(t testing.TB, h2 bool, opts proxy.Options, east *rest.Config) (*htt
 // reply is a response whose body is closed when the test ends.
 type reply struct{ *http.Response }
 
-func send(t *testing.T, s *httptest.Server, method, target, body string) reply {
+func send(t *testing.T, s server, method, target, body string) reply {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), fleettest.Patience)
 	t.Cleanup(cancel)
@@ -102,8 +126,9 @@ func send(t *testing.T, s *httptest.Server, method, target, body string) reply {
 }
 
 func bothProtocols(t *testing.T, test func(t *testing.T, h2 bool)) {
-	t.Run("HTTP1", func(t *testing.T) { test(t, false) })
-	t.Run("HTTP2", func(t *testing.T) { test(t, true) })
+	for name, h2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
+		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, h2) }) })
+	}
 }
 
 func TestRequestsAndRepliesPassUntouched(t *testing.T) {
@@ -115,7 +140,7 @@ func TestRequestsAndRepliesPassUntouched(t *testing.T) {
 			w.WriteHeader(http.StatusTemporaryRedirect)
 			_, _ = fmt.Fprintf(w, "%s %s %s", r.Method, r.RequestURI, body)
 		})
-		s, _ := gateway(t, h2, proxy.Options{}, insecure(east.URL+"/prefix/"))
+		s, _ := gateway(t, h2, proxy.Options{}, east.config("/prefix/"))
 		for _, method := range []string{"GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"} {
 			for _, body := range []string{"", strings.Repeat("x", 100_000)} {
 				resp := send(t, s, method, "/clusters/east/a%2Fb//c/?x=%20;y&x", body)
@@ -124,9 +149,74 @@ func TestRequestsAndRepliesPassUntouched(t *testing.T) {
 				if want := method + " /prefix/a%2Fb//c/?x=%20;y&x " + body; string(got) != want {
 					t.Errorf("got %.60s, want %.60s", got, want)
 				}
-				if h := resp.Header; resp.StatusCode != http.StatusTemporaryRedirect || len(h["Warning"]) != 2 || h.Get("Location") != "/clusters/east/elsewhere" {
+				if h := resp.Header; resp.StatusCode != http.StatusTemporaryRedirect || len(h["Warning"]) != 3 || h.Get("Location") != "/clusters/east/elsewhere" {
 					t.Errorf("%s: got %d %v", method, resp.StatusCode, h)
 				}
+			}
+		}
+	})
+}
+
+func TestTrailersPassAndHopHeadersDoNot(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, h2 bool) {
+		east := serveMember(t, false, func(w http.ResponseWriter, r *http.Request) {
+			maps.Copy(w.Header(), http.Header{
+				"Connection": {"X-Hop"}, "X-Hop": {"1"}, "Trailer": {"X-Sum"}, "Audit-Id": {"member"}, "Warning": {"member"},
+				"Content-Type": r.URL.Query()["type"],
+			})
+			_, _ = io.WriteString(w, "<html>")
+			w.Header().Set("X-Sum", "6")
+		})
+		s, _ := gateway(t, h2, proxy.Options{}, east.config(""))
+		for query, kind := range map[string]string{"": "", "type=application/json": "application/json"} {
+			resp := send(t, s, http.MethodGet, "/clusters/east/a?"+query, "")
+			_, err := io.ReadAll(resp.Body)
+			check(t, err)
+			h := resp.Header
+			if got := fmt.Sprint(h["X-Hop"], h["Audit-Id"], h["Warning"], resp.Trailer["X-Sum"]); got != "[] [member] [gateway member] [6]" || h.Get("Content-Type") != kind {
+				t.Errorf("got the header %v and the trailer %v", h, resp.Trailer)
+			}
+		}
+	})
+}
+
+func TestABrokenDocumentIsNeverTakenForAWholeOne(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, h2 bool) {
+		east := serveMember(t, h2, func(w http.ResponseWriter, r *http.Request) {
+			size, _ := strconv.Atoi(r.URL.RawQuery)
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = w.Write(make([]byte, size))
+			w.(http.Flusher).Flush()
+			time.Sleep(time.Second)
+			panic(http.ErrAbortHandler)
+		})
+		s, _ := gateway(t, h2, proxy.Options{}, east.config(""))
+		resp := send(t, s, http.MethodGet, "/clusters/east/a?10", "")
+		if body, _ := io.ReadAll(resp.Body); resp.StatusCode != http.StatusServiceUnavailable || !bytes.Contains(body, []byte("broke off its reply")) {
+			t.Errorf("a short one: got %s %q", resp.Status, body)
+		}
+		if _, err := io.ReadAll(send(t, s, http.MethodGet, "/clusters/east/a?100000", "").Body); err == nil {
+			t.Error("a long one ended cleanly")
+		}
+	})
+}
+
+func TestAtShutdownOnlyAWatchEndsCleanly(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, h2 bool) {
+		east := serveMember(t, h2, func(w http.ResponseWriter, r *http.Request) {
+			w.(http.Flusher).Flush()
+			<-r.Context().Done()
+			panic(http.ErrAbortHandler)
+		})
+		inner, _ := gateway(t, h2, proxy.Options{}, east.config(""))
+		s := serve(t, h2, func(w http.ResponseWriter, req *http.Request) {
+			ctx, cancel := context.WithCancel(req.Context())
+			time.AfterFunc(time.Second, cancel)
+			inner.Config.Handler.ServeHTTP(w, req.WithContext(ctx))
+		})
+		for target, clean := range map[string]bool{"pods?watch=1": true, "namespaces/n/pods/p/log": false} {
+			if _, err := io.ReadAll(send(t, s, http.MethodGet, "/clusters/east/api/v1/"+target, "").Body); (err == nil) != clean {
+				t.Errorf("%s ended with %v", target, err)
 			}
 		}
 	})
@@ -137,7 +227,7 @@ func TestABodyIsNotReadPastItsLength(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		_, _ = w.Write(body)
 	})
-	_, set := gateway(t, false, proxy.Options{}, insecure(east.URL))
+	_, set := gateway(t, false, proxy.Options{}, east.config(""))
 	m, _ := set.Get("east")
 	req := httptest.NewRequest(http.MethodPost, "/a", io.MultiReader(strings.NewReader("body"), iotest.ErrReader(http.ErrBodyReadAfterClose)))
 	req.ContentLength = 4
@@ -149,7 +239,7 @@ func TestABodyIsNotReadPastItsLength(t *testing.T) {
 }
 
 func TestErrorsAreStatuses(t *testing.T) {
-	s, set := gateway(t, true, proxy.Options{}, insecure("https://127.0.0.1:1"))
+	s, set := gateway(t, true, proxy.Options{}, &rest.Config{Host: "https://127.0.0.1:1"})
 	set.Apply(member.Spec{Cluster: named("broken"), Err: errors.New("no Secret")})
 	expect := func(cluster string, code int, text string) {
 		resp := send(t, s, http.MethodPost, "/clusters/"+cluster+"/api/v1/namespaces", "{}")
@@ -181,7 +271,7 @@ func TestAStreamIsFlushedMayIdleAndBreaksWithItsMember(t *testing.T) {
 			panic(http.ErrAbortHandler)
 		})
 		defer close(next)
-		s, _ := gateway(t, h2, proxy.Options{StallTimeout: stall}, insecure(east.URL))
+		s, _ := gateway(t, h2, proxy.Options{StallTimeout: stall}, east.config(""))
 		lines := bufio.NewReader(send(t, s, http.MethodGet, "/clusters/east/api/v1/pods?watch=1", "").Body)
 		next <- struct{}{}
 		if line, err := lines.ReadString('\n'); line != "event\n" {
@@ -217,7 +307,7 @@ func TestAClientThatReadsNothingIsClosed(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, h2 bool) {
 		done := make(chan struct{})
 		east := serveMember(t, true, func(w http.ResponseWriter, _ *http.Request) { flood(w, done) })
-		s, _ := gateway(t, h2, proxy.Options{StallTimeout: 500 * time.Millisecond}, insecure(east.URL))
+		s, _ := gateway(t, h2, proxy.Options{StallTimeout: 500 * time.Millisecond}, east.config(""))
 		resp := send(t, s, http.MethodGet, "/clusters/east/api/v1/namespaces/n/pods/p/log", "")
 		awaitClosed(t, done)
 		if _, err := io.Copy(io.Discard, resp.Body); err == nil {
@@ -227,8 +317,8 @@ func TestAClientThatReadsNothingIsClosed(t *testing.T) {
 }
 
 // upgrading returns a member that accepts an upgrade and hands the stream to run.
-func upgrading(t *testing.T, run func(upgraded)) *rest.Config {
-	return insecure(serveMember(t, true, func(w http.ResponseWriter, r *http.Request) {
+func upgrading(t testing.TB, run func(upgraded)) *rest.Config {
+	return serveMember(t, true, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.RawQuery != "command=ls" {
 			http.Error(w, "no such command", http.StatusForbidden)
 			return
@@ -241,7 +331,7 @@ func upgrading(t *testing.T, run func(upgraded)) *rest.Config {
 		defer func() { _ = conn.Close() }()
 		_, _ = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\nX-Stream-Protocol-Version: v4\r\n\r\n", r.Header.Get("Upgrade"))
 		run(upgraded{buffered, conn.(*tls.Conn)})
-	}).URL)
+	}).config("")
 }
 
 // upgraded is the member's end of an upgraded connection.
@@ -253,9 +343,10 @@ type upgraded struct {
 func (u upgraded) Read(p []byte) (int, error) { return u.buffered.Read(p) }
 
 // dialUpgrade asks for an upgrade, with early sent right behind the request.
-func dialUpgrade(t *testing.T, s *httptest.Server, protocol, query, early string) (*tls.Conn, *bufio.Reader, reply) {
-	conn, err := tls.Dial("tcp", s.Listener.Addr().String(), &tls.Config{InsecureSkipVerify: true})
+func dialUpgrade(t *testing.T, s server, protocol, query, early string) (*tls.Conn, *bufio.Reader, reply) {
+	raw, err := s.dial(t.Context(), "", "")
 	check(t, err)
+	conn := tls.Client(raw, &tls.Config{InsecureSkipVerify: true})
 	t.Cleanup(func() { _ = conn.Close() })
 	check(t, conn.SetDeadline(time.Now().Add(fleettest.Patience)))
 	_, err = fmt.Fprintf(conn, "POST /clusters/east/api/v1/namespaces/n/pods/p/exec?%s HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n%s", query, protocol, early)
@@ -276,7 +367,8 @@ func (r slowReader) Read(p []byte) (int, error) {
 }
 
 func TestUpgradesKeepHalfCloseAndRefusals(t *testing.T) {
-	s, _ := gateway(t, false, proxy.Options{}, upgrading(t, func(stream upgraded) {
+	t.Parallel()
+	s, _ := gateway(onSockets{t}, false, proxy.Options{}, upgrading(onSockets{t}, func(stream upgraded) {
 		all, _ := io.ReadAll(stream)
 		_, _ = stream.Write(all)
 	}))
@@ -302,9 +394,10 @@ func TestUpgradesKeepHalfCloseAndRefusals(t *testing.T) {
 
 // kubectl pings while it reads. A ping that meets a closed socket resets it, and the rest of the output is lost.
 func TestASlowClientThatPingsGetsTheEndOfAnUpgradedStream(t *testing.T) {
+	t.Parallel()
 	payload := make([]byte, 8<<20)
 	_, _ = rand.Read(payload)
-	s, _ := gateway(t, false, proxy.Options{}, upgrading(t, func(stream upgraded) {
+	s, _ := gateway(onSockets{t}, false, proxy.Options{}, upgrading(onSockets{t}, func(stream upgraded) {
 		_, _ = stream.Write(payload)
 		_ = stream.CloseWrite()
 		_, _ = io.Copy(io.Discard, stream)
@@ -323,48 +416,50 @@ func TestASlowClientThatPingsGetsTheEndOfAnUpgradedStream(t *testing.T) {
 }
 
 func TestAnUpgradedClientThatReadsNothingIsClosed(t *testing.T) {
-	done := make(chan struct{})
-	s, _ := gateway(t, false, proxy.Options{StallTimeout: 500 * time.Millisecond}, upgrading(t, func(stream upgraded) { flood(stream, done) }))
-	dialUpgrade(t, s, "websocket", "command=ls", "")
-	awaitClosed(t, done)
+	synctest.Test(t, func(t *testing.T) {
+		done := make(chan struct{})
+		s, _ := gateway(t, false, proxy.Options{StallTimeout: 500 * time.Millisecond}, upgrading(t, func(stream upgraded) { flood(stream, done) }))
+		dialUpgrade(t, s, "websocket", "command=ls", "")
+		awaitClosed(t, done)
+	})
 }
 
-func TestClientGoThroughToARealAPIServer(t *testing.T) {
-	s, _ := gateway(t, true, proxy.Options{}, fleettest.New(t, "east").Member("east").Config(fleettest.Admin))
-	clientIn := func(group string) kubernetes.Interface {
-		config := insecure(s.URL + "/clusters/east")
-		config.BearerToken = group
-		return kubernetes.NewForConfigOrDie(config)
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), fleettest.Patience)
-	defer cancel()
-	if _, err := clientIn("dev").CoreV1().Namespaces().List(ctx, metav1.ListOptions{}); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "alice") {
-		t.Errorf("got %v, want a 403 for alice", err)
-	}
-
-	namespaces := clientIn(user.SystemPrivilegedGroup).CoreV1().Namespaces()
-	events, err := namespaces.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=shop", ResourceVersion: "0"})
-	check(t, err)
-	defer events.Stop()
-	_, err = namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, metav1.CreateOptions{})
-	check(t, err)
-	if event := <-events.ResultChan(); event.Type != watch.Added {
-		t.Errorf("got the event %+v", event)
-	}
+func TestAnUpgradeToAnotherProtocolIsRefusedAndClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		done := make(chan struct{})
+		east := serveMember(t, false, func(w http.ResponseWriter, _ *http.Request) {
+			defer close(done)
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n")
+			_, _ = io.Copy(io.Discard, conn)
+			_ = conn.Close()
+		})
+		s, _ := gateway(t, false, proxy.Options{}, east.config(""))
+		for protocol, code := range map[string]int{"websocket": http.StatusServiceUnavailable, "é": http.StatusBadRequest} {
+			if _, _, resp := dialUpgrade(t, s, protocol, "", ""); resp.StatusCode != code {
+				t.Errorf("%s: got %s, want %d", protocol, resp.Status, code)
+			}
+		}
+		awaitClosed(t, done)
+	})
 }
 
 func BenchmarkGet(b *testing.B) {
 	pod := make([]byte, 7700)
-	east := serveMember(b, true, func(w http.ResponseWriter, _ *http.Request) {
+	east := serveMember(onSockets{b}, true, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(pod)
 	})
-	s, _ := gateway(b, true, proxy.Options{}, insecure(east.URL))
-	for name, base := range map[string]string{"direct": east.URL, "proxied": s.URL + "/clusters/east"} {
+	s, _ := gateway(onSockets{b}, true, proxy.Options{}, east.config(""))
+	for name, prefix := range map[string]string{"direct": "", "proxied": "/clusters/east"} {
+		s := s
+		if prefix == "" {
+			s = east
+		}
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				resp, err := s.Client().Get(base + "/api/v1/namespaces/n/pods/p")
+				resp, err := s.Client().Get(s.URL + prefix + "/api/v1/namespaces/n/pods/p")
 				check(b, err)
 				_, err = io.Copy(io.Discard, resp.Body)
 				check(b, errors.Join(err, resp.Body.Close()))
