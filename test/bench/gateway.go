@@ -30,8 +30,13 @@ type gateway struct {
 }
 
 func (b *bench) startGateway(ctx context.Context, name string, members []fleettest.Context) (*gateway, error) {
+	return b.startBinary(ctx, "", name, members)
+}
+
+// startBinary starts the gateway at a path. An empty path means the one under test.
+func (b *bench) startBinary(ctx context.Context, binary, name string, members []fleettest.Context) (*gateway, error) {
 	args := append([]string{"--cache-idle=24h", fmt.Sprint("--profiling=", b.profiles != "")}, strings.Fields(b.gatewayArgs)...)
-	g, err := b.fleet.StartGateway(ctx, fleettest.GatewayOptions{Members: members, Args: args})
+	g, err := b.fleet.StartGateway(ctx, fleettest.GatewayOptions{Binary: binary, Members: members, Args: args})
 	if err != nil {
 		return nil, err
 	}

@@ -27,6 +27,7 @@ type options struct {
 	loadTime                time.Duration
 	members, pods           int
 	kubeconfig, contexts    string
+	baseline                string
 	peer                    peerOptions
 	clusters, smallClusters int
 	clusterPods, namespaces int
@@ -54,6 +55,7 @@ func parseFlags(args []string) (options, error) {
 	f.IntVar(&o.pods, "pods", 5000, "Reference: pods to put in each member that has none")
 	f.StringVar(&o.kubeconfig, "kubeconfig", "", "Reference: use these throwaway clusters, with token credentials, and start none. The benchmark writes to them")
 	f.StringVar(&o.contexts, "contexts", "", "Reference: the contexts of -kubeconfig to use (default all)")
+	f.StringVar(&o.baseline, "baseline", "", "Reference: an earlier fleetgate binary to compare with. It runs on the same members, and gets the same requests")
 	o.peer.addFlags(f)
 
 	f.IntVar(&o.clusters, "clusters", 1000, "Scale: simulated clusters")

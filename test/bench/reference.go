@@ -19,9 +19,10 @@ import (
 )
 
 const (
-	labelRows  = 200
-	floorName  = "floor"
-	directName = "direct"
+	labelRows    = 200
+	floorName    = "floor"
+	directName   = "direct"
+	baselineName = "baseline"
 )
 
 // reference is a gateway before real API servers.
@@ -29,6 +30,7 @@ type reference struct {
 	*bench
 	members []*member
 	gateway *gateway
+	earlier *gateway // nil without -baseline
 	peer    peer
 
 	total int
@@ -71,22 +73,43 @@ func runReference(ctx context.Context, b *bench) (err error) {
 	if err != nil {
 		return err
 	}
+	var before usage
+	if b.baseline != "" {
+		progress("starting the baseline")
+		if r.earlier, err = b.startBinary(ctx, b.baseline, baselineName, contexts); err != nil {
+			return err
+		}
+		if before, err = r.earlier.awaitSync(ctx, r.selector, r.labelled, r.total); err != nil {
+			return err
+		}
+	}
 	if r.peer, err = r.openPeer(ctx); err != nil {
 		return err
 	}
 	started := b.peer.start != ""
-	r.addUsage("Resident after sync", "MB", synced.residentMB, r.peer.synced.residentMB, r.peer.pids != nil, 1.0/12)
-	r.addUsage("Start to synced", "s", synced.ageSeconds, r.peer.synced.ageSeconds, started, 1.0/2)
-	r.addUsage("Own CPU until synced", "s", synced.cpuSeconds, r.peer.synced.cpuSeconds, started, 1.0/5)
+	r.addUsage("Resident after sync", "MB", synced.residentMB, before.residentMB, r.peer.synced.residentMB, r.peer.pids != nil, 1.0/12)
+	r.addUsage("Start to synced", "s", synced.ageSeconds, before.ageSeconds, r.peer.synced.ageSeconds, started, 1.0/2)
+	r.addUsage("Own CPU until synced", "s", synced.cpuSeconds, before.cpuSeconds, r.peer.synced.cpuSeconds, started, 1.0/5)
 	return b.measure(ctx, r.measurements())
 }
 
-func (r *reference) addUsage(name, unit string, own, peers float64, peerKnown bool, bound float64) {
+func (r *reference) addUsage(name, unit string, own, before, peers float64, peerKnown bool, bound float64) {
 	figures := []figure{{gatewayName, own}}
+	if r.earlier != nil {
+		figures = append(figures, figure{baselineName, before})
+	}
 	if peerKnown {
 		figures = append(figures, figure{r.peer.name, peers})
 	}
 	r.out.add(name, unit, figures...).against(r.peer.name, atMost(bound))
+}
+
+// withBaseline adds an entrant that sends own, an administrator's request, to the baseline, if there is one.
+func (r *reference) withBaseline(own request, entrants ...entrant) []entrant {
+	if r.earlier == nil {
+		return entrants
+	}
+	return append(entrants, enter(baselineName, request{r.earlier.server, own.path, own.pods}))
 }
 
 // chooseQueries finds the label whose number of pods is nearest to labelRows.
@@ -147,7 +170,7 @@ func (r *reference) list(ctx context.Context, path string, match func(podFacts) 
 	for _, m := range r.members {
 		direct.requests = append(direct.requests, request{m.server, path, m.count(match)})
 	}
-	figures, err := r.freshTimes(ctx, append([]entrant{enter(gatewayName, own), floor, direct}, r.peer.reads(path, own.pods)...)...)
+	figures, err := r.freshTimes(ctx, append(r.withBaseline(own, enter(gatewayName, own), floor, direct), r.peer.reads(path, own.pods)...)...)
 	return own, figures, err
 }
 
@@ -158,11 +181,15 @@ func (r *reference) listAll(ctx context.Context) error {
 	}
 	r.out.add(fmt.Sprint("List all ", r.total), "ms", figures...).against(floorName, atMost(1.3))
 	used, err := readUsage(r.gateway.PID())
+	var before usage
+	if err == nil && r.earlier != nil {
+		before, err = readUsage(r.earlier.PID())
+	}
 	peers, peerErr := readUsage(r.peer.pids...)
 	if err := errors.Join(err, peerErr); err != nil {
 		return err
 	}
-	r.addUsage("Peak after full lists", "MB", used.peakMB, peers.peakMB, r.peer.pids != nil, 1.0/20)
+	r.addUsage("Peak after full lists", "MB", used.peakMB, before.peakMB, peers.peakMB, r.peer.pids != nil, 1.0/20)
 	return errors.Join(r.gateway.heapProfile(ctx, "list"), r.gateway.profile(ctx, "list", fresh, own))
 }
 
@@ -183,7 +210,7 @@ func (r *reference) get(ctx context.Context) error {
 		return err
 	}
 	defer stop()
-	entrants := []entrant{enter(gatewayName, own), floor, enter(directName, request{first.server, path, 1})}
+	entrants := r.withBaseline(own, enter(gatewayName, own), floor, enter(directName, request{first.server, path, 1}))
 	figures, err := r.rates(ctx, append(entrants, r.peer.reads(path, 1)...)...)
 	if err != nil {
 		return err
@@ -195,7 +222,7 @@ func (r *reference) get(ctx context.Context) error {
 func (r *reference) proxy(ctx context.Context) error {
 	path, first := r.samplePath(), r.members[0]
 	own := request{r.gateway.server, "/clusters/" + first.name + path, 1}
-	entrants := []entrant{enter(directName, request{first.server, path, 1}), enter(gatewayName, own)}
+	entrants := r.withBaseline(own, enter(directName, request{first.server, path, 1}), enter(gatewayName, own))
 	if r.peer.proxy != nil {
 		entrants = append(entrants, enter(r.peer.name, request{r.peer.proxy, path, 1}))
 	}
@@ -224,7 +251,7 @@ func (r *reference) scan(ctx context.Context) error {
 		r.gateway.server, "/fleet" + allPods + "?fieldSelector=" + url.QueryEscape("spec.containers.image="+image),
 		r.count(func(p podFacts) bool { return slices.Contains(p.images, image) }),
 	}
-	figures, err := r.freshTimes(ctx, enter("scan", own), enter("list all", request{r.gateway.server, "/fleet" + allPods, r.total}))
+	figures, err := r.freshTimes(ctx, r.withBaseline(own, enter("scan", own), enter("list all", request{r.gateway.server, "/fleet" + allPods, r.total}))...)
 	if err != nil {
 		return err
 	}
@@ -257,16 +284,29 @@ func (r *reference) restricted(ctx context.Context) error {
 			return err
 		}
 	}
-	caller, err := r.newServer(r.gateway.Config("", user))
+	pods := r.count(func(p podFacts) bool { return p.namespace == namespace })
+	listAt := func(g *gateway) (request, error) {
+		caller, err := r.newServer(g.Config("", user))
+		if err != nil {
+			return request{}, err
+		}
+		list := request{caller, "/fleet" + allPods, pods}
+		return list, fleettest.Await(ctx, fleettest.Patience, func() error { return list.check(ctx) })
+	}
+	own, err := listAt(r.gateway)
 	if err != nil {
 		return err
 	}
-	own := request{caller, "/fleet" + allPods, r.count(func(p podFacts) bool { return p.namespace == namespace })}
-	if err := fleettest.Await(ctx, fleettest.Patience, func() error { return own.check(ctx) }); err != nil {
-		return err
+	admin := request{r.gateway.server, "/fleet/api/v1/namespaces/" + namespace + "/pods", pods}
+	entrants := []entrant{enter("restricted", own), enter("administrator", admin)}
+	if r.earlier != nil {
+		before, err := listAt(r.earlier)
+		if err != nil {
+			return err
+		}
+		entrants = append(entrants, enter(baselineName, before))
 	}
-	admin := request{r.gateway.server, "/fleet/api/v1/namespaces/" + namespace + "/pods", own.pods}
-	figures, err := r.freshTimes(ctx, enter("restricted", own), enter("administrator", admin))
+	figures, err := r.freshTimes(ctx, entrants...)
 	if err != nil {
 		return err
 	}

@@ -126,6 +126,11 @@ func (r *row) cells() []string {
 	if r.Ratio != nil {
 		compared = ratio(*r.Ratio) + " " + r.Base
 	}
+	for _, f := range r.Figures {
+		if f.Of == baselineName && f.Value > 0 {
+			compared = strings.TrimPrefix(compared+"; "+ratio(r.Figures[0].Value/f.Value)+" "+baselineName, "; ")
+		}
+	}
 	if t := r.Target; t != nil {
 		goal = r.amount(t.Bound)
 		if r.Base != "" {
