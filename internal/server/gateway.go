@@ -193,7 +193,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		MaxClusters:     limits.Clusters,
 	}
 	if hubConfig != nil {
-		kinds.Extra = karmada.Storage(o.Karmada, scheme, config)
+		kinds.Extra = karmada.Storage(o.Karmada, config)
 	}
 	if err := registry.Install(api, kinds); err != nil {
 		return nil, err

@@ -49,9 +49,6 @@ func searchModel(kind string) string {
 
 // AddToScheme adds the kinds of Storage. Call it before the server's OpenAPI is configured.
 func AddToScheme(scheme *runtime.Scheme) {
-	if scheme.Recognizes(searchv1alpha1.SchemeGroupVersion.WithKind("Search")) {
-		return
-	}
 	scheme.AddKnownTypeWithName(clusterv1alpha1.SchemeGroupVersion.WithKind("ClusterProxyOptions"), &clusterProxyKind{})
 	scheme.AddKnownTypeWithName(searchv1alpha1.SchemeGroupVersion.WithKind("Search"), &searchKind{})
 	scheme.AddKnownTypeWithName(searchv1alpha1.SchemeGroupVersion.WithKind("Proxying"), &proxyingKind{})
@@ -70,21 +67,17 @@ func definitions(common.ReferenceCallback) map[string]common.OpenAPIDefinition {
 
 // Storage returns the entries for registry.Options.Extra that list the routes in discovery, and adds
 // their schemas to config.
-func Storage(flags Flags, scheme *runtime.Scheme, config *server.Config) map[schema.GroupResource]rest.Storage {
+func Storage(flags Flags, config *server.Config) map[schema.GroupResource]rest.Storage {
 	compat.AddOpenAPI(config, definitions)
-	kind := func(gv schema.GroupVersion, name string) runtime.Object {
-		object, _ := scheme.New(gv.WithKind(name))
-		return object
-	}
 	all := []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodHead, http.MethodOptions}
 	routes := map[schema.GroupResource]rest.Storage{
-		clusterv1alpha1.Resource("clusters/proxy"): routeStorage{kind(clusterv1alpha1.SchemeGroupVersion, "ClusterProxyOptions"), "proxy", all, "clusters/NAME/proxy"},
+		clusterv1alpha1.Resource("clusters/proxy"): routeStorage{&clusterProxyKind{}, "proxy", all, "clusters/NAME/proxy"},
 	}
 	if !flags.DisableSearch {
-		routes[searchv1alpha1.Resource("search")] = routeStorage{kind(searchv1alpha1.SchemeGroupVersion, "Search"), "search", all[:1], "search/cache"}
+		routes[searchv1alpha1.Resource("search")] = routeStorage{&searchKind{}, "search", all[:1], "search/cache"}
 	}
 	if !flags.DisableProxy {
-		routes[searchv1alpha1.Resource("proxying")] = routeStorage{kind(searchv1alpha1.SchemeGroupVersion, "Proxying"), "proxying", all, "proxying/karmada/proxy or proxying/fleet/proxy"}
+		routes[searchv1alpha1.Resource("proxying")] = routeStorage{&proxyingKind{}, "proxying", all, "proxying/karmada/proxy or proxying/fleet/proxy"}
 	}
 	return routes
 }
