@@ -32,8 +32,8 @@ type Attributes struct {
 	Name string
 	// LabelSelector and FieldSelector are those of a List or Watch, or wider ones.
 	LabelSelector, FieldSelector string
-	// Gated leaves out the clusters that the hub does not let the caller use. Set it to the result of Checker.Gates.
-	Gated bool
+	// AskHub leaves out the clusters that the hub does not let the caller use. Set it to the result of Checker.AsksHub.
+	AskHub bool
 }
 
 // spansNamespaces reports whether the read covers all namespaces, so that a right in some of them allows a part of it.
@@ -64,11 +64,11 @@ type attributesKey struct {
 	namespaced, get bool
 	namespace, name string
 	labels, fields  string
-	gated           bool
+	askHub          bool
 }
 
 func (a Attributes) key() attributesKey {
-	return attributesKey{IdentityOf(a.Caller), a.Resource.GVR, a.Resource.Namespaced, a.Verb == Get, a.Namespace, a.Name, a.LabelSelector, a.FieldSelector, a.Gated}
+	return attributesKey{IdentityOf(a.Caller), a.Resource.GVR, a.Resource.Namespaced, a.Verb == Get, a.Namespace, a.Name, a.LabelSelector, a.FieldSelector, a.AskHub}
 }
 
 // Identity is equal for two callers only if no member can tell them apart.

@@ -207,7 +207,7 @@ func (s *decisionSet) refreshWatched() {
 
 // hubDecisions returns the hub's decisions about the caller's reads, or nil if they do not apply.
 func (s *decisionSet) hubDecisions() *hubDecisions {
-	if !s.attrs.Gated {
+	if !s.attrs.AskHub {
 		return nil
 	}
 	return s.checker.hub.decisionsOf(hubKey{s.identity, "get"}, s.attrs.Caller)

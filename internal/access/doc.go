@@ -13,5 +13,5 @@
 // A page or watch must not continue from a version before Permissions.Since.
 //
 // With a hub, a caller also needs the hub's right to each cluster's proxy subresource. Such a request
-// first calls Checker.Usable, and sets Attributes.Gated.
+// first calls Checker.Usable, and sets Attributes.AskHub.
 package access

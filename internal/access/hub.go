@@ -60,15 +60,15 @@ func Admitted(ctx context.Context) context.Context {
 	return context.WithValue(ctx, admittedKey{}, true)
 }
 
-// Gates reports whether a hub decides which clusters a request may use.
-func (c *Checker) Gates(ctx context.Context, caller user.Info) bool {
+// AsksHub reports whether a hub decides which clusters a request may use.
+func (c *Checker) AsksHub(ctx context.Context, caller user.Info) bool {
 	return c.hub != nil && !member.IsAdministrator(caller) && ctx.Value(admittedKey{}) == nil
 }
 
 // Usable returns the members on which the hub lets a caller use an outer verb. It waits for the hub's
 // decisions, and returns a 503 if one is missing. The caller must not change the result.
 func (c *Checker) Usable(ctx context.Context, caller user.Info, verb string, members []*cache.Member) ([]*cache.Member, error) {
-	if !c.Gates(ctx, caller) {
+	if !c.AsksHub(ctx, caller) {
 		return members, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, shortTTL)

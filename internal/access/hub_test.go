@@ -111,7 +111,7 @@ func TestAHubsAnswerIsForOneVerbAndGetsNoGrace(t *testing.T) {
 
 func TestWhomTheHubIsAskedAbout(t *testing.T) {
 	(&hub{}).simulate(t, func(f *fixture) {
-		if !f.checker.Gates(f.Context(), ann()) || f.checker.Gates(access.Admitted(f.Context()), ann()) || f.checker.Gates(f.Context(), member.AsAdministrator(ann())) {
+		if !f.checker.AsksHub(f.Context(), ann()) || f.checker.AsksHub(access.Admitted(f.Context()), ann()) || f.checker.AsksHub(f.Context(), member.AsAdministrator(ann())) {
 			f.Error("the hub must be asked about all but admitted requests and administrators")
 		}
 	})
@@ -124,7 +124,7 @@ func TestAWatchFollowsTheHub(t *testing.T) {
 		attrs := request(access.Watch, "a")
 		f.expect(attrs, "east=* west=*") // an admitted request, whose answers the others must not share
 		f.east.takeReviews()
-		attrs.Gated = true
+		attrs.AskHub = true
 		f.expectUsable("get", "west")
 		watch := f.open(attrs)
 		p := f.wait(watch)

@@ -235,7 +235,8 @@ func (s *cachedSource) find(ctx context.Context) (found rows, gaps []Gap, _ erro
 		s.refused = s.typ.RefusedClusters(q.Namespace)
 	}
 	for _, e := range s.typ.Store.Named(q.Namespace, q.Name, q.Cluster) {
-		if s.shows(e) && !slices.ContainsFunc(ask, func(m *cache.Member) bool { return m.Name == e.Cluster.Name }) {
+		// The permissions say nothing of a cluster that has come since the read began.
+		if m := rd.clusters.all.Get(e.Cluster.Name); m != nil && m.Cluster == e.Cluster && s.shows(e) && !slices.Contains(ask, m) {
 			found = append(found, e)
 		}
 	}

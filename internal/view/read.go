@@ -54,8 +54,8 @@ func (rd *read) authorize(ctx context.Context) error {
 func (rd *read) authorizeAs(ctx context.Context, attributes access.Attributes) error {
 	clusters := &rd.clusters
 	// The check uses a hub's answers, but does not wait for them.
-	attributes.Gated = rd.view.access.Gates(ctx, rd.caller)
-	if attributes.Gated {
+	attributes.AskHub = rd.view.access.AsksHub(ctx, rd.caller)
+	if attributes.AskHub {
 		if _, err := clusters.usable(ctx, "get", clusters.selected()); err != nil {
 			return err
 		}

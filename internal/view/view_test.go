@@ -35,7 +35,9 @@ type fixture struct {
 	east, west *cachetest.Member
 }
 
-func alice() user.Info { return &user.DefaultInfo{Name: "alice", Groups: []string{user.AllAuthenticated}} }
+func alice() user.Info {
+	return &user.DefaultInfo{Name: "alice", Groups: []string{user.AllAuthenticated}}
+}
 
 func run(t *testing.T, test func(*testing.T, *fixture)) {
 	t.Helper()
