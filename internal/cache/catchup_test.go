@@ -111,9 +111,8 @@ func TestAWriteDuringAListIsNotLost(t *testing.T) {
 			}
 			r.catchUp("a", cache.Outcome{Version: put(r.west, "shop/a")}, 0)
 			shop.expect("", "west:Syncing behind")
-			if gaps := shop.AwaitSync(r.Context(), time.Now().Add(cache.FirstWait), everyCluster, "shop"); len(gaps) > 0 || shop.held() != 1 {
-				r.Errorf("after %d writes, got the gaps %q and %d objects", writes, describe(gaps), shop.held())
-			}
+			shop.AwaitSync(r.Context(), time.Now().Add(cache.FirstWait), everyCluster, "shop")
+			shop.expect("shop/a@west", "")
 		})
 	}
 }

@@ -131,6 +131,39 @@ func TestMembersComeAndGo(t *testing.T) {
 	})
 }
 
+// holdARequest makes the cache list pods again, and keeps that request from ending even if it is
+// cancelled. The cache cannot delete a removed member's objects until release is called.
+func holdARequest(m *cachetest.Member) (release func()) {
+	entered, released := make(chan struct{}), make(chan struct{})
+	undo := answer(m, cachetest.Matching("list", pods), func() *http.Response {
+		close(entered)
+		<-released
+		return nil
+	})
+	m.CutWatches()
+	<-entered
+	undo()
+	return func() { close(released) }
+}
+
+func TestAReplacedMembersObjectsGoBeforeItsSuccessorsCome(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		put(r.west, "shop/a")
+		all := r.open(pods, "")
+		release := holdARequest(r.west)
+		put(r.Add("west"), "shop/a")
+		advance(time.Second)
+		gaps, _ := all.Gaps(everyCluster, "")
+		expectEvents := all.watch()
+		release()
+		expectEvents("-shop/a@west +shop/a@west")
+		all.expect("shop/a@west", "")
+		if describe(gaps) != "west:Syncing" {
+			r.Errorf("meanwhile the gaps were %q", describe(gaps))
+		}
+	})
+}
+
 func TestANewConnectionListsAgainAndMakesNoEvent(t *testing.T) {
 	simulate(t, cache.Options{}, func(r *rig) {
 		put(r.west, "shop/a")

@@ -75,17 +75,7 @@ func TestARemovedClusterStaysHiddenUntilItsObjectsAreGone(t *testing.T) {
 		all := r.open(pods, "")
 		r.refuse("")
 		all.expect("", "west:Refused")
-		// A request that is slow to end keeps the objects in the store.
-		entered, finish := make(chan struct{}), make(chan struct{})
-		defer close(finish)
-		r.west.Intercept(func(req cachetest.Request) (*http.Response, error) {
-			if checks(req) {
-				close(entered)
-				<-finish
-			}
-			return nil, nil
-		})
-		<-entered
+		defer holdARequest(r.west)()
 		west := r.member("west")
 		r.Set.Remove("west")
 		advance(time.Second)
