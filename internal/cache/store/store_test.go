@@ -147,7 +147,8 @@ func pages(t *testing.T, snap *Snapshot, between func()) model {
 				t.Fatalf("%q came after %q", e.Key(), after)
 			}
 			got[e.Key()], after = read(e), e.Key()
-			if n++; n == 7 {
+			n++
+			if n == 7 {
 				break
 			}
 		}
@@ -188,7 +189,8 @@ func (f *informer) drain(t *testing.T) error {
 				f.seen[event.Cur.Key()] = read(event.Cur)
 			}
 		}
-		if more = again; through%2 == 0 { // like a bookmark, which comes only now and then
+		more = again
+		if through%2 == 0 { // like a bookmark, which comes only now and then
 			f.version = through
 		}
 	}
