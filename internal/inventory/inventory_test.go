@@ -208,7 +208,7 @@ func TestFullRegistryStillSyncs(t *testing.T) {
 
 func TestManyEntriesAreAllMembersWhenSynced(t *testing.T) {
 	r, url := newRig(t, 0), newStub(t).URL
-	entries := make([]source.Entry, 200)
+	entries := make([]source.Entry, 2*parallelWrites+1) // more than can be written at once
 	for i := range entries {
 		entries[i] = entryAt("a", fmt.Sprintf("Cluster_%d", i), fmt.Sprint(url, "/", i))
 	}

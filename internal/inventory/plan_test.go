@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -471,4 +472,18 @@ func TestAUsersClusterDoesNotBecomeAnotherOfTheFleet(t *testing.T) {
 	w.settle()
 	w.clusters["mine"].Spec.APIEndpoint = "https://d"
 	expect("D")
+}
+
+func TestManyEntriesAllGetAMirror(t *testing.T) {
+	w := newWorld(t, map[string]string{})
+	var entries []string
+	for i := range 200 {
+		host := fmt.Sprint("host/", i)
+		w.servers[host] = hidden
+		entries = append(entries, fmt.Sprintf("Cluster_%d@%s", i, host))
+	}
+	w.list(entries...)
+	if complete := mirrored(w.catalog.state(), w.last); !complete || len(w.clusters) != len(entries) {
+		t.Errorf("%d of %d entries have a mirror; complete: %t", len(w.clusters), len(entries), complete)
+	}
 }
