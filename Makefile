@@ -31,7 +31,7 @@ test-sample:
 test-all: test
 	FLEETGATE_E2E=tunnel hack/test.sh ./test/e2e -- -test.run '$(TUNNEL_TESTS)'
 	FLEETGATE_E2E=mixed hack/test.sh ./test/e2e -- -test.skip '$(NO_WEST_TESTS)'
-	hack/test.sh ./test/e2e -- -long -test.run '^Test(AccessEqualsTheUnion|FeedSurvivesAMalformed|Limits)'
+	hack/test.sh ./test/e2e -- -long -test.run '^Test(AccessEqualsTheUnion|FleetLiveListsLarger|Limits)'
 	hack/test.sh ./test/faults -- -long
 
 soak:

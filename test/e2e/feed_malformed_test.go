@@ -68,7 +68,7 @@ func TestFeedSurvivesAMalformedMember(t *testing.T) {
 	ns, front := newNamespace(t), west.NewFront(t, "")
 	addConfigMap(t, east, ns, "fine", "")
 	addSecret(t, east, ns, "fine")
-	g := cappedGateway(t, eastAnd(front.Context()), "--max-object-bytes=2Mi", fmt.Sprint("--max-request-memory=", sized(64<<20, 256<<20)))
+	g := cappedGateway(t, eastAnd(front.Context()), "--max-object-bytes=2Mi")
 	view, strict := fleetView(g), fleetView(g, "/strict")
 	pathOf := func(resource string) string { return "/api/v1/namespaces/" + ns + "/" + resource }
 

@@ -36,10 +36,11 @@ func pagesOf(t *testing.T, cfg *rest.Config, path string) (pages [][]string, war
 	return pages, warnings
 }
 
-// The gateway has so little memory that these 8 MB are to it what a gigabyte is to one with the defaults.
+// The gateway has so little memory that these few megabytes are to it what a gigabyte is to one with the defaults.
 func TestFleetLiveListsLargerThanMemory(t *testing.T) {
 	t.Parallel()
-	const each, size = 12, 240 << 10
+	const each = 12
+	size := sized(80<<10, 240<<10)
 	ns, front := newNamespace(t), west.NewFront(t, "")
 	var all, ofWest, others []string
 	for i := range each {
@@ -53,7 +54,7 @@ func TestFleetLiveListsLargerThanMemory(t *testing.T) {
 		name := fmt.Sprintf("s%02d@", i)
 		all, ofWest, others = append(all, name+"east", name+"twin", name+"west"), append(ofWest, name+"west"), append(others, name+"east", name+"twin")
 	}
-	g := ownGateway(t, []fleettest.Context{east.Context(), east.Context().AsClone("twin"), front.Context()}, "--max-request-memory=24Mi")
+	g := ownGateway(t, []fleettest.Context{east.Context(), east.Context().AsClone("twin"), front.Context()}, fmt.Sprint("--max-request-memory=", sized(8<<20, 24<<20)))
 	// The members are real and the machine may be busy, so the complete answers are asked for patiently.
 	view, strict, path := fleetView(g), fleetView(g, "/strict"), "/api/v1/namespaces/"+ns+"/secrets"
 	where := func(expression string) string { return url.Values{fleet.WhereParameter: {expression}}.Encode() }
