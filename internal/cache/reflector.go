@@ -143,7 +143,7 @@ func (r *reflector) run(ctx context.Context) (err error) {
 	for {
 		if err := r.watch(ctx, check); err != nil {
 			if ctx.Err() == nil {
-				r.conn.Doubt()
+				r.conn.Reconfirm()
 			}
 			return fmt.Errorf("watch: %w", err)
 		}

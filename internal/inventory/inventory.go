@@ -59,7 +59,7 @@ type Options struct {
 	Secrets Secrets
 	Members *member.Set
 	// Tunnels reach the clusters that use an agent.
-	Tunnels *tunnel.Switchboard
+	Tunnels *tunnel.Pool
 
 	// Sources are mirrored. The mirrors of any other source are deleted.
 	Sources []source.Source

@@ -41,7 +41,7 @@ func (m *Member) Check(ctx context.Context) fleet.Check {
 	if state := m.actual.Load(); state.Conn == nil {
 		*reachable = failed("no connection can be made: "+state.Health.Message, "correct the Cluster, its Secret or its entry in the source")
 	} else if c := state.Conn; c.checkConnection(ctx, reachable, secure, credential) {
-		c.Doubt()
+		c.Reconfirm()
 		*credential = c.checkCredentials(ctx)
 		if credential.Outcome != fleet.Failed {
 			*list, *impersonate = c.checkList(ctx), c.checkImpersonation(ctx)

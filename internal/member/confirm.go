@@ -63,9 +63,9 @@ type separateKey struct{}
 
 func isSeparate(ctx context.Context) bool { return ctx.Value(separateKey{}) != nil }
 
-// Doubt has c confirm again where it leads before the next request. It is for a stream that broke off,
+// Reconfirm has c confirm again where it leads before the next request. It is for a stream that broke off,
 // which is all that shows when a proxy changes servers behind an open connection.
-func (c *Conn) Doubt() { c.resets.Add(1) }
+func (c *Conn) Reconfirm() { c.resets.Add(1) }
 
 func (c *Conn) generation(want *expectation) generation {
 	now := generation{want: want, resets: c.resets.Load()}

@@ -29,7 +29,7 @@ type Conn struct {
 	expected atomic.Pointer[expectation] // nil if any cluster will do
 	shownUID atomic.Pointer[string]      // the first UID of kube-system that the cluster has shown, unless another was expected
 	proofs   [allParts + 1]proof
-	resets   atomic.Uint64 // counts the calls of Doubt
+	resets   atomic.Uint64 // counts the calls of Reconfirm
 	// rebuild has the member replace c by a new Conn.
 	rebuild func()
 

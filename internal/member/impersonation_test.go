@@ -101,7 +101,7 @@ func TestLosingImpersonationEndsTheConnection(t *testing.T) {
 	check(t, equal(proofs.Load(), 1))
 
 	drops.Store(true)
-	conn.Doubt()
+	conn.Reconfirm()
 	_, _, err = call(conn, alice(), newRequest(t, http.MethodGet, "/echo", nil))
 	check(t, equal(member.IsImpersonationFault(err), true))
 	if _, err := io.ReadAll(held.Body); err == nil || m.State().Conn == conn {
@@ -113,7 +113,7 @@ func TestLosingImpersonationEndsTheConnection(t *testing.T) {
 	echo(t, conn, admin(), "/echo", nil)
 
 	drops.Store(false)
-	conn.Doubt()
+	conn.Reconfirm()
 	check(t, equal(echo(t, conn, alice(), "/echo", nil).Header.Get("Impersonate-User"), "alice"))
 }
 

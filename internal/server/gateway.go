@@ -153,7 +153,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		return nil, err
 	}
 	pool := member.Options{MaxInFlight: limits.MemberRequests, MaxConnections: limits.MemberConnections}
-	members, tunnels := member.NewSet(pool), new(tunnel.Switchboard)
+	members, tunnels := member.NewSet(pool), new(tunnel.Pool)
 	clusters := inventory.New(inventory.Options{
 		Clusters:        client.ClusterInformer(),
 		Writer:          client.Clusters(),

@@ -3,8 +3,8 @@
 // The agent upgrades an HTTPS request to yamux. The gateway opens every stream. The first carries
 // Notices as lines of JSON; each other one is an HTTP/1.1 connection to the member's API.
 //
-// The gateway hands each upgraded connection to Switchboard.Attach, and reaches the cluster with
-// Switchboard.Config. The agent serves HTTP on the listener that NewAgentSession returns. A Key signs
+// The gateway hands each upgraded connection to Pool.Attach, and reaches the cluster with
+// Pool.Config. The agent serves HTTP on the listener that NewAgentSession returns. A Key signs
 // and verifies the tokens with which agents join and connect.
 package tunnel
 

@@ -43,7 +43,7 @@ type Server struct {
 	// Redeem is registry.Redeem on the gateway's etcd.
 	Redeem   func(ctx context.Context, nonce, claim string, expires time.Time) (bool, error)
 	Members  *member.Set
-	Tunnels  *tunnel.Switchboard
+	Tunnels  *tunnel.Pool
 	Replicas *replicas.Group
 	// Peers reaches the other replicas.
 	Peers http.RoundTripper

@@ -17,8 +17,8 @@ const maxSessions = 8
 
 var errNoAgent = errors.New(`no agent is connected; see its log, or start one with "fleetgate cluster invite"`)
 
-// Switchboard owns a replica's tunnels. Its zero value is ready for use.
-type Switchboard struct {
+// Pool owns a replica's tunnels. Its zero value is ready for use.
+type Pool struct {
 	running sync.WaitGroup
 
 	mu       sync.Mutex // guards the rest
@@ -27,7 +27,7 @@ type Switchboard struct {
 }
 
 // Run ends all tunnels when ctx ends, and waits for them.
-func (b *Switchboard) Run(ctx context.Context) error {
+func (b *Pool) Run(ctx context.Context) error {
 	<-ctx.Done()
 	b.mu.Lock()
 	b.closed = true
@@ -42,7 +42,7 @@ func (b *Switchboard) Run(ctx context.Context) error {
 
 // Attach takes over an upgraded connection, and sends a Cluster's requests through it until that
 // fails or inform returns. inform gets the stream of Notices. ended is told the reason afterwards.
-func (b *Switchboard) Attach(cluster types.UID, conn net.Conn, inform func(context.Context, net.Conn) error, ended func(reason error)) {
+func (b *Pool) Attach(cluster types.UID, conn net.Conn, inform func(context.Context, net.Conn) error, ended func(reason error)) {
 	s := newGatewaySession(conn)
 	notices, err := s.Open()
 	b.mu.Lock()
@@ -70,7 +70,7 @@ func (b *Switchboard) Attach(cluster types.UID, conn net.Conn, inform func(conte
 	}
 }
 
-func (b *Switchboard) detach(cluster types.UID, s *Session) {
+func (b *Pool) detach(cluster types.UID, s *Session) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.sessions[cluster] = slices.DeleteFunc(b.sessions[cluster], func(other *Session) bool { return other == s })
@@ -80,7 +80,7 @@ func (b *Switchboard) detach(cluster types.UID, s *Session) {
 }
 
 // Count returns the number of tunnels.
-func (b *Switchboard) Count() (n int) {
+func (b *Pool) Count() (n int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, sessions := range b.sessions {
@@ -90,12 +90,12 @@ func (b *Switchboard) Count() (n int) {
 }
 
 // Config reaches a Cluster through its agents. It has no credential, since the agent adds its own.
-func (b *Switchboard) Config(cluster types.UID) *rest.Config {
+func (b *Pool) Config(cluster types.UID) *rest.Config {
 	return &rest.Config{Host: "http://agent", Dial: func(context.Context, string, string) (net.Conn, error) { return b.dial(cluster) }}
 }
 
 // dial takes the newest tunnel, and one that has missed a ping only if there is no other.
-func (b *Switchboard) dial(cluster types.UID) (net.Conn, error) {
+func (b *Pool) dial(cluster types.UID) (net.Conn, error) {
 	var responsive, silent []*Session
 	b.mu.Lock()
 	for _, s := range b.sessions[cluster] {
