@@ -154,7 +154,8 @@ func (s *decisionSet) permissions(verb Verb, members []*cache.Member) *Permissio
 		stored: member.IsAdministrator(caller), grants: make(map[*store.Cluster]Grant, len(members)), membersChanged: s.checker.opts.Members.Changed(),
 	}
 	if p.stored {
-		p.Since = s.checker.currentSummary().of(caller).everything.Since
+		a := s.checker.currentSummary().of(caller)
+		p.Since, p.reviewedBy = a.everything.Since, a.reviewedBy
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -247,7 +248,7 @@ func (s *decisionSet) refreshLocked(m *cache.Member, state *member.State, e *mem
 	}
 	asked := e.decision.asked
 	age := now.Sub(asked)
-	watchedSince, changedAt := s.checker.rbac.lastChange(m.Cluster, s.subjects)
+	watchedSince, changedAt, missedUntil := s.checker.rbac.lastChange(m.Cluster, s.subjects)
 	// From caughtUp on, the member's authorizer knows all the RBAC that the gateway has seen.
 	caughtUp := watchedSince.Add(authorizerLag)
 	if changedAt.After(watchedSince) {
@@ -262,8 +263,10 @@ func (s *decisionSet) refreshLocked(m *cache.Member, state *member.State, e *mem
 	}
 
 	down, predatesChange := state.Health.Down(), asked.Before(changedAt)
+	// A decision is in doubt, and gets no grace, if the authorizer may have given it without knowing of a change.
+	inDoubt := asked.Before(changedAt.Add(authorizerLag)) || asked.Before(missedUntil.Add(authorizerLag))
 	ttl := shortTTL
-	if !predatesChange && (down || e.reviewer.isUnreachable(now) && !e.errorReply) {
+	if !inDoubt && (down || e.reviewer.isUnreachable(now) && !e.errorReply) {
 		ttl = max(ttl, s.checker.opts.Grace)
 	}
 	valid = !asked.IsZero() && now.Sub(e.confirmed) < ttl

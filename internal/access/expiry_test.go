@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -250,4 +251,61 @@ func TestAMemberThatIsSlowWithItsErrorsGetsNoGrace(t *testing.T) {
 		f.becomes(listPods("a"), "east=-!Unanswered west=-", 10*time.Second)
 		f.holds(listPods("a"), "east=-!Unanswered west=-", 20*time.Second)
 	})
+}
+
+func TestADecisionWithinTheAuthorizersLagGetsGraceOnlyOnceRenewed(t *testing.T) {
+	for renewed, want := range map[bool]string{false: "east=-!Unanswered west=-", true: "east=* west=-"} {
+		t.Run(fmt.Sprint("renewed=", renewed), func(t *testing.T) {
+			simulate(t, func(f *fixture) {
+				f.east.bind("all", rule{})
+				f.east.set(func(s *script) { s.lag = 1900 * time.Millisecond })
+				f.settle(listPods("a"))
+				if renewed {
+					f.east.bind("other", rule{namespace: "b"})
+				} else {
+					f.east.unbind("all")
+				}
+				cachetest.Advance(1800 * time.Millisecond)
+				f.expect(listPods("a"), "east=* west=-")
+				cachetest.Advance(time.Second)
+				if renewed {
+					f.poll(listPods("a"))
+				}
+				f.east.Stop()
+				cachetest.Advance(10 * time.Second)
+				f.expect(listPods("a"), want)
+				cachetest.Advance(4 * time.Minute)
+				f.expect(listPods("a"), want)
+			})
+		})
+	}
+}
+
+func TestADecisionThatMayPredateMissedRBACEventsGetsNoGrace(t *testing.T) {
+	for name, c := range map[string]struct {
+		askAfter time.Duration
+		want     string
+	}{
+		"asked before the loss":        {0, "east=-!Unanswered west=-"},
+		"asked while no event is read": {4 * time.Second, "east=-!Unanswered west=-"},
+		"asked after the reads resume": {8 * time.Second, "east=* west=-"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(f *fixture) {
+				f.east.bind("all", rule{})
+				f.settle(listPods("a"))
+				// The change log drops an event before the Checker has read it.
+				f.east.bind("other", rule{namespace: "b"})
+				synctest.Wait()
+				f.Cache.Find(cachetest.RoleBindings).Store.Forget(f.Cache.Clock().Now())
+				if c.askAfter > 0 {
+					cachetest.Advance(c.askAfter)
+					f.is(f.poll(listPods("a")), "east=* west=-")
+				}
+				f.east.Stop()
+				cachetest.Advance(10 * time.Second)
+				f.expect(listPods("a"), c.want)
+			})
+		})
+	}
 }

@@ -11,10 +11,13 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// Permissions are what the members allow a request at one moment. They are immutable, and say nothing
-// about clusters other than those that were passed to Check.Wait or Check.Peek.
+// Permissions are what the members allow a request at one moment. They are immutable.
+//
+// A cluster that was not passed to Check.Wait or Check.Peek allows nothing, unless the caller acts as the
+// stored credential there. For an administrator, that is also assumed of a cluster that is added later,
+// so a request must check Stale before it shows objects of a member that it did not know of.
 type Permissions struct {
-	// Since is the version of the cache'p clock at which the grants last changed. A page or watch must
+	// Since is the version of the cache's clock at which the grants last changed. A page or watch must
 	// not continue from an earlier version, because its client was then shown other objects.
 	Since int64
 	// Unknown lists the clusters that may allow more than their Grant says.
@@ -22,9 +25,11 @@ type Permissions struct {
 	// Refusal, if set, is why some member did not review the caller at all.
 	Refusal error
 
-	// stored means that the caller acts as the stored credential in each cluster that grants does not list.
+	// stored means that the caller acts as the stored credential in each cluster that neither grants nor reviewedBy lists.
 	stored bool
-	grants map[*store.Cluster]Grant
+	// reviewedBy is administrators.reviewedBy for an administrator, and so includes members that were not asked.
+	reviewedBy []*member.Member
+	grants     map[*store.Cluster]Grant
 	// allowing counts the clusters that allow something.
 	allowing int
 	// changed is closed when a decision changes, and membersChanged when the state of any member does.
@@ -64,15 +69,15 @@ type Unknown struct {
 	Cause   Cause
 }
 
-// Cause says why a cluster'p decision is incomplete. The zero value means that it is complete.
+// Cause says why a cluster's decision is incomplete. The zero value means that it is complete.
 type Cause int
 
 const (
 	// Unanswered means that the member has given no decision that is still valid. It allows nothing.
 	Unanswered Cause = iota + 1
-	// Refused means that the member does not let the gateway ask on the caller'p behalf. It allows nothing.
+	// Refused means that the member does not let the gateway ask on the caller's behalf. It allows nothing.
 	Refused
-	// Undecided means that one of the member'p authorizers failed.
+	// Undecided means that one of the member's authorizers failed.
 	Undecided
 	// Unenumerated means that further namespaces may allow something, but their names are not known.
 	Unenumerated
@@ -89,17 +94,20 @@ func (p *Permissions) causeOf(cluster string) Cause {
 }
 
 // Everything reports whether the caller acts as the stored credential in every cluster, so that no object needs filtering.
-func (p *Permissions) Everything() bool { return p.stored && len(p.grants) == 0 }
+func (p *Permissions) Everything() bool {
+	return p.stored && len(p.grants) == 0 && len(p.reviewedBy) == 0
+}
 
-// Nothing reports whether no cluster allows anything.
-func (p *Permissions) Nothing() bool { return p.allowing == 0 && !p.Everything() }
+// Nothing reports whether no cluster allows anything. It is false for an administrator who asked about none.
+func (p *Permissions) Nothing() bool { return p.allowing == 0 && (!p.stored || len(p.grants) > 0) }
 
 // Grant returns what one cluster allows.
 func (p *Permissions) Grant(cluster *store.Cluster) Grant {
 	if grant, ok := p.grants[cluster]; ok {
 		return grant
 	}
-	return Grant{All: p.stored}
+	_, reviews := slices.BinarySearchFunc(p.reviewedBy, cluster.Name, func(m *member.Member, name string) int { return strings.Compare(m.Name(), name) })
+	return Grant{All: p.stored && !reviews}
 }
 
 // Reaches reports whether a cluster allows anything.
@@ -133,12 +141,12 @@ func (p *Permissions) Namespaces() (namespaces []string) {
 	return slices.Compact(namespaces)
 }
 
-// Stale reports whether asking again may give other Permissions. It turns true before the cache'p clock
+// Stale reports whether asking again may give other Permissions. It turns true before the cache's clock
 // issues the version of a change. So if a request reads a version and then finds Stale false, that
 // version is earlier than the next Since.
 func (p *Permissions) Stale() bool { return isClosed(p.changed) || isClosed(p.membersChanged) }
 
-// Changed returns a channel that is closed when a member'p decision changes. Stale also turns true
+// Changed returns a channel that is closed when a member's decision changes. Stale also turns true
 // when a member is added, removed or changes its state, which does not close this channel.
 func (p *Permissions) Changed() <-chan struct{} { return p.changed }
 

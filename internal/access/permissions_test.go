@@ -189,6 +189,24 @@ func TestAdministratorsAreReviewedOnlyWhereTheyAreImpersonated(t *testing.T) {
 	}
 }
 
+func TestAnAdministratorGetsNothingOfAReviewingMemberThatWasNotAsked(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.west.reconnect(func(s *member.Spec) { s.Impersonator = s.Config })
+		for _, attrs := range []access.Attributes{listPods("a"), getPod("web")} {
+			attrs.Caller = member.AsAdministrator(ann())
+			// An administrator who selects no cluster is not refused, so Nothing is false even then.
+			for _, asked := range [][]*cache.Member{f.members()[:1], nil} {
+				p := f.open(attrs).Peek(func() []*cache.Member { return asked })
+				f.is(p, "east=* west=-")
+				if p.Everything() {
+					f.Error("Everything is true, although west was not asked")
+				}
+			}
+		}
+		f.west.expectReviews()
+	})
+}
+
 func TestAggregatingNamesTheMembersWithAnAggregatedAPI(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		metrics := schema.GroupVersion{Group: "metrics.k8s.io", Version: "v1"}

@@ -3,6 +3,7 @@ package access
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -43,6 +44,8 @@ type rbacWatcher struct {
 	clusters map[*store.Cluster]*clusterRBAC
 	failed   bool          // the types could not be cached
 	updated  chan struct{} // closed when a cluster's state or failed changes
+	// missedUntil is when the reading of events resumes after some were lost. Anybody's rights may have changed until then.
+	missedUntil time.Time
 }
 
 type clusterRBAC struct {
@@ -66,8 +69,8 @@ func (r *rbacWatcher) setNeeded(needed bool) {
 }
 
 // lastChange returns since when a cluster's RBAC has been watched without a break, and when it last
-// changed for any of the subjects. Either can be zero.
-func (r *rbacWatcher) lastChange(cluster *store.Cluster, subjects []subject) (watchedSince, changedAt time.Time) {
+// changed for any of the subjects. It also returns until when changes may have been missed. Each can be zero.
+func (r *rbacWatcher) lastChange(cluster *store.Cluster, subjects []subject) (watchedSince, changedAt, missedUntil time.Time) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if c := r.clusters[cluster]; c != nil {
@@ -78,7 +81,7 @@ func (r *rbacWatcher) lastChange(cluster *store.Cluster, subjects []subject) (wa
 			}
 		}
 	}
-	return watchedSince, changedAt
+	return watchedSince, changedAt, r.missedUntil
 }
 
 // boundNamespaces returns the namespaces in which a member has a RoleBinding for any of the subjects. It
@@ -134,7 +137,12 @@ func (r *rbacWatcher) run(ctx context.Context) {
 		var retry <-chan time.Time
 		if r.needed.Load() {
 			err := r.watch(ctx)
-			r.update(func() { r.clusters, r.failed = nil, err != nil })
+			r.update(func() {
+				r.clusters, r.failed = nil, err != nil
+				if errors.Is(err, store.ErrExpired) {
+					r.missedUntil = time.Now().Add(reopenPause)
+				}
+			})
 			if err != nil {
 				klog.FromContext(ctx).Error(err, "Cannot follow the members' RBAC, so rights are reviewed on a timer")
 				retry = time.After(reopenPause)

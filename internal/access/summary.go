@@ -19,7 +19,7 @@ type memberSummary struct {
 
 // administrators says how the members treat one kind of administrator.
 type administrators struct {
-	// reviewedBy are the members in which they do not act as the stored credential.
+	// reviewedBy are the members in which they do not act as the stored credential, sorted by name.
 	reviewedBy []*member.Member
 	// everything is what they may read if reviewedBy is empty. Its Since is when reviewedBy last changed.
 	everything Permissions
