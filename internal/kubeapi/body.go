@@ -20,6 +20,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
@@ -78,7 +79,7 @@ func (r bodyReader) read(w http.ResponseWriter, req *http.Request, params url.Va
 	case !isPatch && given == runtime.ContentTypeProtobuf:
 		b.typed, convert = true, func() ([]byte, error) { return r.fromProtobuf(req, raw) }
 	default:
-		return b, statusError(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "the body's Content-Type is %.100q; send %s", given, supported)
+		return b, reply.Errorf(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "the body's Content-Type is %.100q; send %s", given, supported)
 	}
 	if convert == nil {
 		if err = decoding.Reserve(req, decoding.JSON(raw, writeWeights())); err == nil {
@@ -133,7 +134,7 @@ func (r bodyReader) fromProtobuf(req *http.Request, raw []byte) ([]byte, error) 
 		return nil, err
 	}
 	if measured.Unknown != "" {
-		return nil, statusError(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
+		return nil, reply.Errorf(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
 			"the body sets %s, which the gateway's release of Kubernetes lacks, and would lose it; send JSON", measured.Unknown)
 	}
 	return converted(req, measured.Cost, func() ([]byte, error) {

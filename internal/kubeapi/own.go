@@ -6,6 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 )
 
 // readOwnKind serves a request about the gateway's own kinds. The fleet view only reads them: a client that
@@ -24,7 +25,7 @@ func (c *Call) readOwnKind() error {
 }
 
 func errOwnKindsReadOnly() error {
-	return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+	return reply.Errorf(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
 		"this is one of the gateway's own kinds, which the fleet view only reads; change it with --context %s, or give a member's type with its group", fleet.GatewayContext)
 }
 

@@ -7,18 +7,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// quota bounds how many of something are open, in all and for each user.
+// quota bounds the open watches, in all and for each user.
 type quota struct {
-	what        string // as in the flags --max-WHAT and --max-user-WHAT
 	total, each int
 
 	mu     sync.Mutex
 	open   int
 	byUser map[string]int
-}
-
-func newQuota(what string, total, each int) *quota {
-	return &quota{what: what, total: total, each: each, byUser: map[string]int{}}
 }
 
 // take counts one more for a user, or returns a 429 that names the limit.
@@ -27,9 +22,9 @@ func (q *quota) take(user string) error {
 	defer q.mu.Unlock()
 	switch {
 	case q.byUser[user] >= q.each:
-		return apierrors.NewTooManyRequests(fmt.Sprintf("user %q has the limit of %d open %s (--max-user-%[3]s); finish some first", user, q.each, q.what), 1)
+		return apierrors.NewTooManyRequests(fmt.Sprintf("user %q has the limit of %d open watches (--max-user-watches); finish some first", user, q.each), 1)
 	case q.open >= q.total:
-		return apierrors.NewTooManyRequests(fmt.Sprintf("the gateway has its limit of %d open %s (--max-%[2]s); try again later", q.total, q.what), 1)
+		return apierrors.NewTooManyRequests(fmt.Sprintf("the gateway has its limit of %d open watches (--max-watches); try again later", q.total), 1)
 	}
 	q.open++
 	q.byUser[user]++

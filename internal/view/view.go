@@ -69,7 +69,7 @@ func New(objects *cache.Cache, rights *access.Checker, types *discovery.Types, o
 		compiler:    query.NewCompiler(),
 		scheme:      scheme,
 		definitions: newDefinitions(objects.MaxObjectBytes()),
-		watches:     newQuota("watches", cmp.Or(opts.MaxWatches, 50000), cmp.Or(opts.MaxUserWatches, 5000)),
+		watches:     &quota{total: cmp.Or(opts.MaxWatches, 50000), each: cmp.Or(opts.MaxUserWatches, 5000), byUser: map[string]int{}},
 		snapshots:   newSnapshots(cmp.Or(opts.MaxSnapshots, 1024), cmp.Or(opts.MaxUserSnapshots, 128), cmp.Or(opts.SnapshotIdle, 5*time.Minute)),
 		relists:     newRelists(),
 		writers:     utilcache.NewLRUExpireCache(maxWriters),

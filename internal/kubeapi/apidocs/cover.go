@@ -109,7 +109,7 @@ func (h *Handler) candidates(members []*member.Member, only *schema.GroupVersion
 		}
 		if !state.Health.Ready || state.Conn == nil {
 			c.err = errNotReady
-		} else if h.silent.has(m.Name()) {
+		} else if _, silent := h.silent.Get(m.Name()); silent {
 			c.err = errSilent
 		}
 		all = append(all, c)

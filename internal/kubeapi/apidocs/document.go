@@ -9,9 +9,10 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"strings"
 
 	"github.com/klauspost/compress/gzip"
+
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 )
 
 // document is an OpenAPI document as clients get it, kept compressed. It is immutable.
@@ -52,7 +53,7 @@ func (d *document) serve(w http.ResponseWriter, req *http.Request, contentType s
 	}
 	var body io.Reader = bytes.NewReader(d.gzipped)
 	size := len(d.gzipped)
-	if acceptsGzip(req) {
+	if reply.AcceptsGzip(req.Header) {
 		w.Header().Set("Content-Encoding", "gzip")
 	} else {
 		zr, err := gzip.NewReader(body)
@@ -65,13 +66,4 @@ func (d *document) serve(w http.ResponseWriter, req *http.Request, contentType s
 	w.Header().Set("Content-Length", strconv.Itoa(size))
 	_, _ = io.Copy(w, body) // fails only when the client has gone
 	return nil
-}
-
-func acceptsGzip(req *http.Request) bool {
-	for coding := range strings.SplitSeq(req.Header.Get("Accept-Encoding"), ",") {
-		if strings.TrimSpace(coding) == "gzip" {
-			return true
-		}
-	}
-	return false
 }

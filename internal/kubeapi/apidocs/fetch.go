@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"sync"
 	"time"
@@ -74,10 +73,11 @@ func (h *Handler) current(ctx context.Context, s source, after time.Time) (*edit
 	}
 	defer end()
 	known, _ := h.editions.get(s.key())
-	if known != nil && s.member != nil && known.member.Value() != s.member {
+	switch {
+	case known == nil, s.member == nil:
+	case known.member.Value() != s.member:
 		known = nil
-	}
-	if known != nil && s.member != nil && known.apis.Value() == s.state.APIs && (known.at.After(after) || time.Since(known.at) < known.life) {
+	case known.apis.Value() == s.state.APIs && (known.at.After(after) || time.Since(known.at) < known.life):
 		return known, nil
 	}
 	known, _, err = h.fetch(ctx, s, known)
@@ -100,7 +100,7 @@ func (h *Handler) fetch(ctx context.Context, s source, known *edition) (*edition
 		return h.download(ctx, s, h.own.do, known)
 	}
 	name, send := s.member.Name(), s.state.Conn.Do
-	if h.silent.has(name) {
+	if _, silent := h.silent.Get(name); silent {
 		return nil, nil, errSilent
 	}
 	if err := h.downloads.Acquire(ctx, 1); err != nil {
@@ -119,7 +119,7 @@ func (h *Handler) fetch(ctx context.Context, s source, known *edition) (*edition
 
 	e, doc, err := h.download(ctx, s, send, known)
 	if err != nil && errors.Is(context.Cause(ctx), errSilent) {
-		h.silent.add(name)
+		h.silent.Add(name, nil, silencePeriod)
 		s.member.Probe()
 		err = errSilent
 	}
@@ -169,41 +169,15 @@ func staysResponsive(ctx context.Context, send sender) bool {
 			return true
 		case <-time.After(pingInterval):
 		}
-		if !ping(ctx, send) {
+		ping, cancel := context.WithTimeout(ctx, pingTimeout)
+		resp, err := send(ping, member.Request{AsGateway: true, Path: "/version"})
+		if err == nil {
+			_ = resp.Body.Close()
+		}
+		cancel()
+		if err != nil {
 			return ctx.Err() != nil
 		}
 	}
 	return false
-}
-
-func ping(ctx context.Context, send sender) bool {
-	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
-	defer cancel()
-	resp, err := send(ctx, member.Request{AsGateway: true, Path: "/version"})
-	if err != nil {
-		return false
-	}
-	_ = resp.Body.Close()
-	return true
-}
-
-// silentMembers bridges the time until a member that stopped answering is marked not ready.
-type silentMembers struct {
-	mu    sync.Mutex // guards until
-	until map[string]time.Time
-}
-
-func (s *silentMembers) add(name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := time.Now()
-	maps.DeleteFunc(s.until, func(_ string, until time.Time) bool { return until.Before(now) })
-	s.until[name] = now.Add(silencePeriod)
-}
-
-func (s *silentMembers) has(name string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	until, ok := s.until[name]
-	return ok && time.Now().Before(until)
 }

@@ -4,18 +4,17 @@
 package apidocs
 
 import (
-	"fmt"
 	"net/http"
 	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/semaphore"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/fleetgate/fleetgate/internal/discovery"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
@@ -25,6 +24,7 @@ const (
 	maxEditionBytes       = 8 << 20
 	// maxDownloads bounds the requests for OpenAPI documents to all members together.
 	maxDownloads = 3 * parallelFetches
+	maxSilent    = 10000
 )
 
 // Handler answers the fleet view's discovery, version and OpenAPI requests.
@@ -38,12 +38,13 @@ type Handler struct {
 	documents *lru[*document]
 	turns     turns
 	downloads *semaphore.Weighted
-	silent    silentMembers
-	merging   sync.Mutex // held while a merged OpenAPI document is written
+	// silent holds the names of members that have stopped answering, until they are marked not ready.
+	silent  *utilcache.LRUExpireCache
+	merging sync.Mutex // held while a merged OpenAPI document is written
 }
 
 // New returns a Handler. own is the gateway's own API, which gets requests whose context carries the
-// caller. Nil leaves the gateway's groups out.
+// caller.
 func New(types *discovery.Types, own http.Handler) *Handler {
 	return &Handler{
 		types:     types,
@@ -54,7 +55,7 @@ func New(types *discovery.Types, own http.Handler) *Handler {
 		turns:     turns{taken: map[string]chan struct{}{}},
 		downloads: semaphore.NewWeighted(maxDownloads),
 		documents: newLRU[*document](maxDocumentCacheBytes),
-		silent:    silentMembers{until: map[string]time.Time{}},
+		silent:    utilcache.NewLRUExpireCache(maxSilent),
 	}
 }
 
@@ -67,7 +68,7 @@ func (h *Handler) Serve(w http.ResponseWriter, req *http.Request, path string, m
 		return notFound(path)
 	}
 	if req.Method != http.MethodGet && req.Method != http.MethodHead {
-		return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+		return reply.Errorf(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
 			"/%s does not take %s; use GET", path, req.Method)
 	}
 	switch root {
@@ -82,12 +83,6 @@ func (h *Handler) Serve(w http.ResponseWriter, req *http.Request, path string, m
 }
 
 func notFound(path string) error {
-	return statusError(http.StatusNotFound, metav1.StatusReasonNotFound,
+	return reply.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound,
 		"no cluster in this view serves /%s; kubectl api-resources lists what they serve", path)
-}
-
-func statusError(code int32, reason metav1.StatusReason, format string, args ...any) error {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{
-		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: fmt.Sprintf(format, args...),
-	}}
 }

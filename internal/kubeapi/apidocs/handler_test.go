@@ -42,7 +42,11 @@ func newServed(t *testing.T, members map[string]*rest.Config) served {
 	t.Cleanup(wg.Wait)
 
 	types := discovery.New(set)
-	h := apidocs.New(types, nil)
+	h := apidocs.New(types, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if strings.Contains(req.Header.Get("Accept"), "json") { // the gateway's own API, with no kinds
+			_, _ = io.WriteString(w, "{}")
+		}
+	}))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		types.Await(req.Context(), set.List(), time.Now().Add(time.Minute))
 		if err := h.Serve(w, req, req.URL.Path, set.List()); err != nil {

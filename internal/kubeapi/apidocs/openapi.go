@@ -1,6 +1,7 @@
 package apidocs
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/kube-openapi/pkg/handler3"
 
 	"github.com/fleetgate/fleetgate/internal/discovery"
+	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
@@ -41,17 +43,13 @@ func negotiate(req *http.Request, version string, layout section) (format, error
 	// Clients ask with "@", which is not valid in a Content-Type.
 	protobuf := "application/com.github.proto-openapi.spec." + version
 	asked, answered := protobuf+"@v1.0+protobuf", protobuf+".v1.0+protobuf"
-	accept := req.Header.Get("Accept")
-	if accept == "" {
-		accept = jsonType
-	}
-	switch goautoneg.Negotiate(accept, []string{jsonType, asked, answered}) {
+	switch goautoneg.Negotiate(cmp.Or(req.Header.Get("Accept"), jsonType), []string{jsonType, asked, answered}) {
 	case jsonType:
 		return format{jsonType, jsonType, layout}, nil
 	case asked, answered:
 		return format{asked, answered, layout}, nil
 	}
-	return format{}, statusError(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
+	return format{}, reply.Errorf(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
 		"OpenAPI %s is served as %s or %s", version, jsonType, answered)
 }
 
@@ -77,17 +75,15 @@ func (h *Handler) serveV2(w http.ResponseWriter, req *http.Request, members []*m
 		return err
 	}
 	found, missing := h.gather(req.Context(), members, nil, v2Path, f)
-	if h.own.handler != nil {
-		own, err := h.fetchOwn(req.Context(), v2Path, f)
-		if err != nil {
-			return err
-		}
-		// The members describe shared types such as Secret, unless one would hide the gateway's kinds.
-		if slices.ContainsFunc(found, hasOwnGroup) {
-			found = slices.Insert(found, 0, own)
-		} else {
-			found = append(found, own)
-		}
+	own, err := h.fetchOwn(req.Context(), v2Path, f)
+	if err != nil {
+		return err
+	}
+	// The members describe shared types such as Secret, unless one would hide the gateway's kinds.
+	if slices.ContainsFunc(found, hasOwnGroup) {
+		found = slices.Insert(found, 0, own)
+	} else {
+		found = append(found, own)
 	}
 	return h.serveMerged(w, req, v2Path, f, found, missing)
 }
@@ -102,7 +98,7 @@ func (h *Handler) serveV3(w http.ResponseWriter, req *http.Request, gv schema.Gr
 		return err
 	}
 	path := v3Path + "/" + indexKey(gv)
-	if discovery.IsOwnGroup(gv.Group) && h.own.handler != nil {
+	if discovery.IsOwnGroup(gv.Group) {
 		own, err := h.fetchOwn(req.Context(), path, f)
 		if err != nil {
 			return err
@@ -239,9 +235,6 @@ func (h *Handler) serveV3Index(w http.ResponseWriter, req *http.Request, members
 }
 
 func (h *Handler) addOwnSources(ctx context.Context, f format, sources map[string][]*entry) error {
-	if h.own.handler == nil {
-		return nil
-	}
 	own, err := h.fetchOwn(ctx, v3Path, f)
 	if err != nil {
 		return err

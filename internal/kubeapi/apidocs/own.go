@@ -28,9 +28,6 @@ type ownAPI struct {
 
 // groups returns the gateway's own groups. They do not change while it runs.
 func (o *ownAPI) groups(ctx context.Context) ([]apiGroup, error) {
-	if o.handler == nil {
-		return nil, nil
-	}
 	if known := o.known.Load(); known != nil {
 		return *known, nil
 	}

@@ -58,10 +58,8 @@ func (w *Writer) reserve(text []byte, weights decoding.Weights) (cost int64, err
 		return 0, nil
 	}
 	if err = w.format.Account.Reserve(context.Background(), cost); apierrors.IsRequestEntityTooLargeError(err) {
-		err = &apierrors.StatusError{ErrStatus: metav1.Status{
-			Code: http.StatusNotAcceptable, Reason: metav1.StatusReasonNotAcceptable,
-			Message: fmt.Sprintf("a %s has too many parts to be written as %s within --max-request-memory; accept application/json", w.kind.Kind, w.format.mediaType),
-		}}
+		err = Errorf(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
+			"a %s has too many parts to be written as %s within --max-request-memory; accept application/json", w.kind.Kind, w.format.mediaType)
 	}
 	return cost, err
 }

@@ -70,10 +70,8 @@ func Negotiate(header http.Header, query url.Values, shape Shape, typed bool) (F
 		}
 	}
 	if !found {
-		return best, &apierrors.StatusError{ErrStatus: metav1.Status{
-			Code: http.StatusNotAcceptable, Reason: metav1.StatusReasonNotAcceptable,
-			Message: "none of the media types in Accept can be served for this request; accept application/json",
-		}}
+		return best, Errorf(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
+			"none of the media types in Accept can be served for this request; accept application/json")
 	}
 	if best.as == asTable {
 		best.include = metav1.IncludeObjectPolicy(query.Get("includeObject"))
@@ -83,7 +81,7 @@ func Negotiate(header http.Header, query url.Values, shape Shape, typed bool) (F
 			return best, apierrors.NewBadRequest(fmt.Sprintf("includeObject is %.40q; use Metadata, Object or None", best.include))
 		}
 	}
-	best.gzip = shape != Watch && acceptsGzip(header.Get("Accept-Encoding"))
+	best.gzip = shape != Watch && AcceptsGzip(header)
 	return best, nil
 }
 
@@ -116,8 +114,9 @@ func formatOf(clause goautoneg.Accept, shape Shape, typed bool) (Format, bool) {
 	return f, false
 }
 
-func acceptsGzip(header string) bool {
-	for coding := range strings.SplitSeq(header, ",") {
+// AcceptsGzip reports whether a client takes a compressed reply.
+func AcceptsGzip(header http.Header) bool {
+	for coding := range strings.SplitSeq(header.Get("Accept-Encoding"), ",") {
 		name, weight, weighted := strings.Cut(strings.ReplaceAll(coding, " ", ""), ";q=")
 		if q, _ := strconv.ParseFloat(weight, 64); name == "gzip" {
 			return !weighted || q > 0
