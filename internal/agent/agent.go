@@ -51,7 +51,7 @@ type agent struct {
 	renewing sync.Mutex // orders the renewals from several replicas
 }
 
-// permanentError marks a failure that no further try can mend.
+// permanentError marks a failure that no further try can fix.
 type permanentError struct{ error }
 
 // Run serves until ctx ends, or until the gateway refuses the agent for good.

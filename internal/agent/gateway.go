@@ -24,7 +24,7 @@ const (
 	maxReplyBytes = 1 << 20
 )
 
-// join trades the token for an identity. The token is sent only to a server that its pin vouches for.
+// join trades the token for an identity. The token is sent only to a server whose CA matches its pin.
 func (a *agent) join(ctx context.Context, invitation tunnel.Claims, claim string) (notice tunnel.Notice, err error) {
 	var trust tunnel.Trust
 	if err := a.fetch(ctx, nil, http.MethodGet, tunnel.TrustPath, http.Header{}, &trust); err != nil {
@@ -98,7 +98,7 @@ func (a *agent) call(ctx context.Context, trust *tunnel.Trust, method, path stri
 		TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: true, VerifyConnection: verifier(trust, a.Gateway)},
 	}
 	if proxy != nil && proxy.Scheme == "https" {
-		transport.DialTLSContext = new(tls.Dialer).DialContext // the system's roots vouch for a proxy
+		transport.DialTLSContext = new(tls.Dialer).DialContext // a proxy is verified against the system's roots
 	}
 	resp, err := transport.RoundTrip(req)
 	if wrong, ok := errors.AsType[permanentError](err); ok {
@@ -123,7 +123,7 @@ func (a *agent) call(ctx context.Context, trust *tunnel.Trust, method, path stri
 	return nil, err
 }
 
-// verifier accepts a certificate that trust vouches for, by the name dialled or by the gateway's own.
+// verifier accepts a certificate under the roots of trust, for the name dialled or for the gateway's own.
 func verifier(trust *tunnel.Trust, gateway *url.URL) func(tls.ConnectionState) error {
 	if trust == nil {
 		return nil

@@ -22,7 +22,7 @@ const (
 	// stableAfter is how long a tunnel must have lasted for its end to be no sign of trouble.
 	stableAfter = 5 * time.Second
 	// triesPerReplica bounds the quick dials that may land on replicas which have a tunnel. After
-	// them a relay is asked for, which works behind any balancer but ties two replicas' fates.
+	// them a relay is asked for, which works behind any balancer but ends when either replica does.
 	triesPerReplica = 3
 	tryPause        = 20 * time.Millisecond
 )

@@ -162,8 +162,7 @@ func (r *reflector) awaitOutcome(n objectName, outcome Outcome) bool {
 		return false
 	}
 	defer watcher.Close()
-	timeout := time.NewTimer(eventWait)
-	defer timeout.Stop()
+	timeout := time.After(eventWait)
 	for {
 		_, _, more, err := watcher.Read(nil)
 		if r.shows(n, outcome) {
@@ -174,7 +173,7 @@ func (r *reflector) awaitOutcome(n objectName, outcome Outcome) bool {
 		}
 		select {
 		case <-watcher.Wake():
-		case <-timeout.C:
+		case <-timeout:
 			return false
 		}
 		if err != nil {

@@ -36,6 +36,9 @@ func (t *Type) RefusedClusters(namespace string) RefusedClusters {
 		cluster := s.member.Cluster
 		if s.refusesLocked(namespace) && (clusters[cluster].hidden || t.Holds(cluster, namespace)) {
 			refusing = append(refusing, cluster)
+			if !clusters[cluster].hidden {
+				flipped = append(flipped, cluster)
+			}
 		}
 	}
 	for s := range t.incomplete {
@@ -43,11 +46,6 @@ func (t *Type) RefusedClusters(namespace string) RefusedClusters {
 	}
 	for _, s := range t.leaving {
 		visit(s) // its objects stay hidden while they are being deleted
-	}
-	for _, cluster := range refusing {
-		if !clusters[cluster].hidden {
-			flipped = append(flipped, cluster)
-		}
 	}
 	for cluster, v := range clusters {
 		if v.hidden && !slices.Contains(refusing, cluster) {

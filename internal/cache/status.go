@@ -157,13 +157,11 @@ func (t *Type) AwaitSync(ctx context.Context, deadline time.Time, selects func(*
 		if wait <= 0 || ctx.Err() != nil {
 			return gaps
 		}
-		timer := time.NewTimer(wait)
 		select {
 		case <-ctx.Done():
 		case <-changed:
-		case <-timer.C:
+		case <-time.After(wait):
 		}
-		timer.Stop()
 	}
 }
 

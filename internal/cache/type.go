@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -50,7 +52,7 @@ type Type struct {
 	warmSince   int64 // see Coverage.Since
 }
 
-// namespaceDemand records that readers have demanded for one namespace.
+// namespaceDemand records that readers have asked for one namespace by name.
 type namespaceDemand struct {
 	leases      int
 	first, last time.Time
@@ -157,12 +159,9 @@ func (t *Type) expire(cutoff time.Time) bool {
 func (t *Type) setMembers(members []*Member) (added []*clusterSync) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	present := make(map[*Member]bool, len(members))
-	for _, m := range members {
-		present[m] = true
-	}
+	present := sets.New(members...)
 	for m, s := range t.syncs {
-		if !present[m] {
+		if !present.Has(m) {
 			delete(t.syncs, m)
 			delete(t.incomplete, s)
 			t.leaving[m.Name], s.removed = s, true
@@ -239,4 +238,37 @@ func (t *Type) Columns(selects func(*store.Cluster) bool) []*object.Columns {
 		return []*object.Columns{t.objects.Columns(nil, nil)}
 	}
 	return slices.SortedFunc(maps.Keys(first), func(a, b *object.Columns) int { return strings.Compare(first[a], first[b]) })
+}
+
+// setWarningsLocked records what a member warns of.
+func (t *Type) setWarningsLocked(s *clusterSync, texts []string) {
+	if len(texts) == 0 || s.removed {
+		delete(t.warnings, s)
+	} else {
+		t.warnings[s] = texts
+	}
+	t.warned.Store(len(t.warnings) > 0)
+}
+
+// Warnings returns what the included clusters warned of when the type was listed and watched there,
+// such as its deprecation. The texts are distinct, sorted, and at most member.MaxWarnings.
+func (t *Type) Warnings(include func(*store.Cluster) bool) []string {
+	if !t.warned.Load() {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var found []string
+	for s, texts := range t.warnings {
+		if !include(s.member.Cluster) {
+			continue
+		}
+		for _, text := range texts {
+			if at, seen := slices.BinarySearch(found, text); !seen {
+				found = slices.Insert(found, at, text)
+				found = found[:min(len(found), member.MaxWarnings)]
+			}
+		}
+	}
+	return found
 }

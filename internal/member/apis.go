@@ -40,14 +40,15 @@ type APIs struct {
 	aggregated aggregation
 }
 
-// NewAPIs indexes groups, which must not be changed afterwards.
-func NewAPIs(groups []apidiscoveryv2.APIGroupDiscovery) *APIs {
+// newAPIs indexes groups, which must not be changed afterwards.
+func newAPIs(groups []apidiscoveryv2.APIGroupDiscovery, aggregated aggregation) *APIs {
 	a := &APIs{
-		Groups:    groups,
-		resources: map[schema.GroupVersionResource]*Resource{},
-		kinds:     map[schema.GroupVersionKind]*Resource{},
-		versions:  map[schema.GroupResource][]string{},
-		stale:     map[schema.GroupVersion]bool{},
+		Groups:     groups,
+		resources:  map[schema.GroupVersionResource]*Resource{},
+		kinds:      map[schema.GroupVersionKind]*Resource{},
+		versions:   map[schema.GroupResource][]string{},
+		stale:      map[schema.GroupVersion]bool{},
+		aggregated: aggregated,
 	}
 	for _, group := range groups {
 		for _, version := range group.Versions {
@@ -169,8 +170,7 @@ func (t *apiTable) intern(groups []apidiscoveryv2.APIGroupDiscovery, aggregated 
 		maps.DeleteFunc(t.entries, func(_ [sha256.Size]byte, p weak.Pointer[APIs]) bool { return p.Value() == nil })
 		t.sweepAt = 2*len(t.entries) + 16
 	}
-	a := NewAPIs(groups)
-	a.aggregated = aggregated
+	a := newAPIs(groups, aggregated)
 	t.entries[key] = weak.Make(a)
 	return a, nil
 }

@@ -29,7 +29,7 @@ const (
 	fixCredential = `renew it in the cluster's Secret, kubeconfig or inventory; if "fleetgate cluster add" made it, run that again`
 )
 
-var errNobody = errors.New("the cluster lets the credential ask nothing, as if it were anonymous (403)")
+var errNoRights = errors.New("the cluster lets the credential ask nothing, as if it were anonymous (403)")
 
 // Check tests the way to the member with the gateway's own credentials. It changes nothing there.
 func (m *Member) Check(ctx context.Context) fleet.Check {
@@ -146,11 +146,11 @@ func (l *link) checkCredential(ctx context.Context) fleet.Finding {
 		end = s.statedEnd()
 	}
 	switch {
-	case errors.Is(err, errRejected) && passed(end):
+	case errors.Is(err, errRejected) && isPast(end):
 		return failed("expired "+end.UTC().Format(time.RFC3339), fixCredential)
 	case errors.Is(err, errRejected):
 		return failed("rejected by the cluster (401)", fixCredential)
-	case errors.Is(err, errNobody), isCredentialFailure(err):
+	case errors.Is(err, errNoRights), isCredentialFailure(err):
 		return failed(describe(err), fixCredential)
 	case err != nil:
 		return unanswered(err)
@@ -279,7 +279,7 @@ func (l *link) review(ctx context.Context, identity http.Header, resource string
 	case r.code == http.StatusOK, r.code == http.StatusCreated:
 		return json.Unmarshal(r.body, review)
 	case r.code == http.StatusForbidden:
-		return errNobody
+		return errNoRights
 	}
 	return r.unexpected("/apis/authorization.k8s.io/v1/" + resource)
 }

@@ -95,9 +95,7 @@ func (c *Conn) close() {
 	c.end()
 	c.sockets.closeAll()
 	c.stored.wait()
-	if c.impersonator != nil {
-		c.impersonator.wait()
-	}
+	c.impersonating().wait()
 }
 
 // requestCheck asks the monitor to check health and discovery soon. It never blocks.

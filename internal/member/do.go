@@ -17,7 +17,7 @@ import (
 // slotWait lets a burst queue for the in-flight limit before it is refused.
 const slotWait = 500 * time.Millisecond
 
-// attributes are all that the rules in admit may go by.
+// attributes describe a request to the rules in admit, which may use nothing else.
 type attributes struct {
 	*request.RequestInfo
 	// caller is nil for the gateway's own requests.

@@ -77,3 +77,7 @@ func describe(err error) string {
 	}
 	return text
 }
+
+func isCredentialFailure(err error) bool {
+	return errors.Is(err, errRejected) || errors.As(err, new(credentialError))
+}

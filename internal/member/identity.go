@@ -1,13 +1,11 @@
 package member
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/transport"
 )
@@ -70,11 +68,11 @@ func outboundHeader(in http.Header) http.Header {
 	for name, values := range in {
 		name = http.CanonicalHeaderKey(name)
 		switch {
-		case name == "Authorization", name == "Expect", IsHopHeader(in, name):
+		case name == "Authorization", name == "Expect", isHopHeader(in, name):
 		case strings.HasPrefix(name, "Impersonate-"), strings.HasPrefix(name, "X-Remote-"):
 		case name == protocolHeader:
 			if kept := withoutTokens(values); len(kept) > 0 {
-				out[name] = kept
+				out[name] = []string{strings.Join(kept, ", ")}
 			}
 		default:
 			out[name] = slices.Clip(values)
@@ -86,8 +84,8 @@ func outboundHeader(in http.Header) http.Header {
 	return out
 }
 
-// IsHopHeader reports whether the field of that canonical name ends at the receiver of header.
-func IsHopHeader(header http.Header, name string) bool {
+// isHopHeader reports whether the field of that canonical name ends at the receiver of header.
+func isHopHeader(header http.Header, name string) bool {
 	switch name {
 	case "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection",
 		"Te", "Trailer", "Transfer-Encoding", "Upgrade":
@@ -108,8 +106,8 @@ func upgradeProtocol(header http.Header) string {
 	return ""
 }
 
-func withoutTokens(values []string) []string {
-	var kept []string
+// withoutTokens returns the subprotocols that carry no bearer token.
+func withoutTokens(values []string) (kept []string) {
 	for _, value := range values {
 		for protocol := range strings.SplitSeq(value, ",") {
 			protocol = strings.TrimSpace(protocol)
@@ -118,24 +116,21 @@ func withoutTokens(values []string) []string {
 			}
 		}
 	}
-	if len(kept) == 0 {
-		return nil
-	}
-	return []string{strings.Join(kept, ", ")}
+	return kept
 }
 
 // impersonate names who in header. The UID and extras are sent only if full is set.
 func impersonate(header http.Header, who user.Info, full bool) error {
 	// An empty name would leave the request with the rights of the gateway's credential.
 	if !travelsIntact(who.GetName()) {
-		return apierrors.NewBadRequest(fmt.Sprintf("the user name %q cannot be sent to a cluster", who.GetName()))
+		return badRequest("the user name %q cannot be sent to a cluster", who.GetName())
 	}
 	header[transport.ImpersonateUserHeader] = []string{who.GetName()}
 
 	groups := make([]string, 0, len(who.GetGroups()))
 	for _, group := range who.GetGroups() {
 		if !travelsIntact(group) {
-			return apierrors.NewBadRequest(fmt.Sprintf("the group name %q cannot be sent to a cluster", group))
+			return badRequest("the group name %q cannot be sent to a cluster", group)
 		}
 		// The member adds this group itself, and grants limited to names do not cover it.
 		if group != user.AllAuthenticated {

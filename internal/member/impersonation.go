@@ -2,6 +2,7 @@ package member
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -71,7 +72,7 @@ const (
 // proof is the state of the question whether identities with certain parts arrive.
 type proof struct {
 	*confirmation
-	// held is set once they have, and used when a caller's request has relied on that since the last renewal.
+	// held is set once they have arrived. used says that a request has relied on that since the last renewal.
 	held, used atomic.Bool
 }
 
@@ -119,7 +120,7 @@ func (c *Conn) confirmImpersonation(ctx context.Context, parts identityParts, re
 	return err
 }
 
-// renewProofs repeats those that callers have relied on, so that a loss is found without a further request.
+// renewProofs repeats the proofs that callers have relied on, so that a loss is found without a further request.
 func (c *Conn) renewProofs(ctx context.Context) {
 	for parts := range c.proofs {
 		p := &c.proofs[parts]
@@ -132,12 +133,7 @@ func (c *Conn) renewProofs(ctx context.Context) {
 }
 
 // impersonating returns the link over which callers are impersonated.
-func (c *Conn) impersonating() *link {
-	if c.impersonator != nil {
-		return c.impersonator
-	}
-	return c.stored
-}
+func (c *Conn) impersonating() *link { return cmp.Or(c.impersonator, c.stored) }
 
 func probeIdentity(parts identityParts) *user.DefaultInfo {
 	who := &user.DefaultInfo{Name: probeUser, Groups: []string{probeGroup}}
@@ -189,7 +185,7 @@ func (r reply) lacksUser() bool {
 		bytes.Contains(r.body, []byte("without impersonating a user"))
 }
 
-// lostHeaders returns those, but for the user's, whose values a reply does not quote.
+// lostHeaders returns the headers, other than the user's, whose values a reply does not quote.
 func lostHeaders(body []byte, parts identityParts) (lost []string) {
 	if !bytes.Contains(body, []byte(probeGroup)) {
 		lost = append(lost, transport.ImpersonateGroupHeader)

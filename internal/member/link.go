@@ -164,7 +164,7 @@ func (l *link) outbound(ctx context.Context, m *message) *http.Request {
 	u := l.base
 	u.Path, u.RawPath, u.RawQuery = u.Path+path, u.RawPath+escaped, m.url.RawQuery
 	if len(m.header["User-Agent"]) == 0 {
-		m.header["User-Agent"] = []string{l.conn.opts.UserAgent}
+		m.header["User-Agent"] = []string{"fleetgate"}
 	}
 
 	out := http.Request{Method: m.method, URL: &u, Header: m.header, Body: m.body, ContentLength: m.length}
@@ -187,7 +187,7 @@ func (l *link) session(ctx context.Context) (*session, error) {
 	}
 	s := l.current.Load()
 	if s.usable() {
-		if passed(s.renewAt) {
+		if isPast(s.renewAt) {
 			l.renew(s)
 		}
 		return s, nil
@@ -212,9 +212,9 @@ func (l *link) session(ctx context.Context) (*session, error) {
 	}
 }
 
-func (s *session) usable() bool { return s != nil && !s.rejected.Load() && !passed(s.expires) }
+func (s *session) usable() bool { return s != nil && !s.rejected.Load() && !isPast(s.expires) }
 
-func passed(t time.Time) bool { return !t.IsZero() && time.Now().After(t) }
+func isPast(t time.Time) bool { return !t.IsZero() && time.Now().After(t) }
 
 // renew starts to replace old, unless that is done, under way or has just failed. It returns the
 // channel to wait on, or nil.
@@ -277,17 +277,14 @@ func (l *link) load() error {
 	}
 	l.current.Store(next)
 	if old != nil && old.pool != next.pool {
-		old.pool.closeIdle()
+		old.pool.transport.CloseIdleConnections()
 	}
 	return nil
 }
 
 // closeIdle drops the unused connections and the dials that nobody waits for any more.
 func (l *link) closeIdle() {
-	if l == nil {
-		return
-	}
 	if s := l.current.Load(); s != nil {
-		s.pool.closeIdle()
+		s.pool.transport.CloseIdleConnections()
 	}
 }

@@ -41,8 +41,6 @@ type Spec struct {
 	ImpersonateAdministrators bool
 	// Err, if set, says why the member is unusable. It is shown to users.
 	Err error
-	// Reason is the Health.Reason that goes with Err. Empty means ReasonUnusable.
-	Reason string
 	// Fingerprint stands for the content of both configs: the connection is rebuilt when it changes.
 	Fingerprint string
 	// ClusterUID, if set, is the UID of the cluster's namespace kube-system. It is read again after each
@@ -69,7 +67,7 @@ type Health struct {
 	// Probed is false until there is an outcome. An unusable member counts as probed.
 	Probed bool
 	Ready  bool
-	// Reason is one of the Reason constants, or Spec.Reason. Message holds no credential.
+	// Reason is one of the Reason constants. Message holds no credential.
 	Reason, Message string
 	// Since is when Ready last changed, or else when the member was added.
 	Since time.Time

@@ -28,7 +28,7 @@ const (
 type pool struct {
 	transport *http.Transport
 	requests  http.RoundTripper
-	upgrades  func() http.RoundTripper
+	unpooled  func() http.RoundTripper // makes an HTTP/1.1 connection for each request
 
 	open      atomic.Int32
 	connected atomic.Bool
@@ -56,7 +56,7 @@ func newPool(l *link, cred credential) (*pool, error) {
 		MaxReadFrameSize:          64 << 10, // each connection keeps a buffer as large as its largest frame
 	}
 	p.requests = l.wrap(p.transport)
-	p.upgrades = sync.OnceValue(func() http.RoundTripper {
+	p.unpooled = sync.OnceValue(func() http.RoundTripper {
 		t := newTransport(l, tlsConfig, cred.ca, func(int32) {})
 		t.TLSClientConfig.NextProtos = []string{"http/1.1"}
 		t.DisableKeepAlives = true
@@ -130,21 +130,21 @@ func newTransport(l *link, tlsConfig *tls.Config, ca []byte, count func(delta in
 		return nil
 	}
 	if l.proxy.Scheme == "https" {
-		// Left alone, net/http greets the proxy with the member's server name, client certificate
+		// Left alone, net/http sends the proxy the member's server name, client certificate
 		// and offer of HTTP/2.
 		t.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 			raw, err := dial(ctx, network, address)
 			if err != nil {
 				return nil, err
 			}
-			return greetProxy(ctx, raw, l, ca)
+			return handshakeWithProxy(ctx, raw, l, ca)
 		}
 	}
 	return t
 }
 
-// greetProxy starts TLS with a proxy, which the system's roots or the member's CA must vouch for.
-func greetProxy(ctx context.Context, raw net.Conn, l *link, ca []byte) (net.Conn, error) {
+// handshakeWithProxy starts TLS with a proxy, and verifies it against the system's roots and the member's CA.
+func handshakeWithProxy(ctx context.Context, raw net.Conn, l *link, ca []byte) (net.Conn, error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
@@ -164,7 +164,7 @@ func greetProxy(ctx context.Context, raw net.Conn, l *link, ca []byte) (net.Conn
 
 func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 	if len(req.Header["Upgrade"]) > 0 || isSeparate(req.Context()) {
-		return p.upgrades().RoundTrip(req)
+		return p.unpooled().RoundTrip(req)
 	}
 	if p.connected.Load() {
 		return p.requests.RoundTrip(req)
@@ -193,5 +193,3 @@ func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 	}
 	return p.requests.RoundTrip(req)
 }
-
-func (p *pool) closeIdle() { p.transport.CloseIdleConnections() }

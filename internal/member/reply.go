@@ -127,3 +127,34 @@ func (b *gzipBody) Read(p []byte) (int, error) {
 	}
 	return b.plain.Read(p)
 }
+
+// reply is a member's whole answer to a small request.
+type reply struct {
+	code int
+	etag string
+	body []byte
+}
+
+// unexpected returns the reply as an error. It quotes the message of a Status, with which an agent says why it cannot reach its cluster.
+func (r reply) unexpected(path string) error {
+	var status metav1.Status
+	if r.code >= http.StatusInternalServerError && json.Unmarshal(r.body, &status) == nil && status.Message != "" {
+		return fmt.Errorf("%s answered %d %s: %.300s", path, r.code, http.StatusText(r.code), status.Message)
+	}
+	return fmt.Errorf("%s answered %d %s", path, r.code, http.StatusText(r.code))
+}
+
+// ask sends one of this package's checks with the link's credential, and reads the reply. A 401 is errRejected.
+func (l *link) ask(ctx context.Context, r Request) (reply, error) {
+	r.AsGateway, r.via = true, l
+	resp, err := l.conn.Do(ctx, r)
+	if err != nil {
+		return reply{}, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	body, err := readAll(resp.Body, maxDocument)
+	if resp.StatusCode == http.StatusUnauthorized {
+		return reply{}, errRejected
+	}
+	return reply{code: resp.StatusCode, etag: resp.Header.Get("Etag"), body: body}, err
+}

@@ -38,8 +38,6 @@ type Options struct {
 	PingInterval time.Duration
 	// PluginTimeout bounds one run of a credential plugin. Zero means 30 seconds.
 	PluginTimeout time.Duration
-	// UserAgent is sent on requests that have none. Empty means "fleetgate".
-	UserAgent string
 	// AlwaysImpersonate lets no caller act as the stored credential.
 	AlwaysImpersonate bool
 
@@ -71,7 +69,6 @@ func NewSet(opts Options) *Set {
 	opts.DiscoveryInterval = cmp.Or(opts.DiscoveryInterval, 10*time.Second)
 	opts.PingInterval = cmp.Or(opts.PingInterval, 5*time.Second)
 	opts.PluginTimeout = cmp.Or(opts.PluginTimeout, 30*time.Second)
-	opts.UserAgent = cmp.Or(opts.UserAgent, "fleetgate")
 	s := &Set{opts: opts}
 	s.members.Store(new([]*Member))
 	s.changed.Store(new(make(chan struct{})))
@@ -120,7 +117,7 @@ func (s *Set) applyLocked(spec Spec) *Conn {
 	i, found := search(list, spec.Cluster.Name)
 	if found && list[i].State().Cluster.UID == spec.Cluster.UID {
 		m := list[i]
-		if identity, same := m.identity.seenOver(m.actual.Load().Conn).follow(spec); same {
+		if identity, same := m.identity.withShownUID(m.actual.Load().Conn).withSpec(spec); same {
 			m.identity = identity
 			return s.updateLocked(m, spec)
 		}
@@ -128,7 +125,7 @@ func (s *Set) applyLocked(spec Spec) *Conn {
 
 	m := &Member{name: spec.Cluster.Name, spec: spec}
 	state := State{Cluster: spec.Cluster, Health: Health{Since: time.Now()}}
-	m.identity, _ = clusterIdentity{}.follow(spec)
+	m.identity, _ = clusterIdentity{}.withSpec(spec)
 	s.connect(m, &state)
 	m.replaceLocked(state)
 
@@ -173,7 +170,7 @@ func (s *Set) updateLocked(m *Member, spec Spec) *Conn {
 func (s *Set) rebuild(m *Member, conn *Conn) {
 	s.mu.Lock()
 	if next := *m.actual.Load(); next.Conn == conn && !s.stopped {
-		m.identity = m.identity.seenOver(conn)
+		m.identity = m.identity.withShownUID(conn)
 		s.connect(m, &next)
 		s.publishLocked(m, next)
 		s.monitorLocked(m)
@@ -192,7 +189,7 @@ func (s *Set) connect(m *Member, state *State) {
 	conn, err := newConn(spec, &s.opts)
 	switch {
 	case err != nil:
-		state.Health = state.Health.then(cmp.Or(spec.Reason, ReasonUnusable), err.Error())
+		state.Health = state.Health.then(ReasonUnusable, err.Error())
 	case !state.Health.Ready:
 		// The old failure says nothing about the new connection.
 		state.Health = Health{Since: state.Health.Since}

@@ -27,85 +27,85 @@ type Pool struct {
 }
 
 // Run ends all tunnels when ctx ends, and waits for them.
-func (b *Pool) Run(ctx context.Context) error {
+func (p *Pool) Run(ctx context.Context) error {
 	<-ctx.Done()
-	b.mu.Lock()
-	b.closed = true
-	open := slices.Concat(slices.Collect(maps.Values(b.sessions))...)
-	b.mu.Unlock()
+	p.mu.Lock()
+	p.closed = true
+	open := slices.Concat(slices.Collect(maps.Values(p.sessions))...)
+	p.mu.Unlock()
 	for _, s := range open {
 		_ = s.Close()
 	}
-	b.running.Wait()
+	p.running.Wait()
 	return nil
 }
 
 // Attach takes over an upgraded connection, and sends a Cluster's requests through it until that
 // fails or inform returns. inform gets the stream of Notices. ended is told the reason afterwards.
-func (b *Pool) Attach(cluster types.UID, conn net.Conn, inform func(context.Context, net.Conn) error, ended func(reason error)) {
+func (p *Pool) Attach(cluster types.UID, conn net.Conn, inform func(context.Context, net.Conn) error, ended func(reason error)) {
 	s := newGatewaySession(conn)
 	notices, err := s.Open()
-	b.mu.Lock()
-	if err != nil || b.closed {
-		b.mu.Unlock()
+	p.mu.Lock()
+	if err != nil || p.closed {
+		p.mu.Unlock()
 		_ = s.Close()
 		return
 	}
-	if b.sessions == nil {
-		b.sessions = map[types.UID][]*Session{}
+	if p.sessions == nil {
+		p.sessions = map[types.UID][]*Session{}
 	}
-	all := slices.Concat([]*Session{s}, b.sessions[cluster])
-	b.sessions[cluster] = all[:min(len(all), maxSessions)]
-	b.running.Go(func() {
+	all := slices.Concat([]*Session{s}, p.sessions[cluster])
+	p.sessions[cluster] = all[:min(len(all), maxSessions)]
+	p.running.Go(func() {
 		ctx, end := context.WithCancelCause(context.Background())
-		b.running.Go(func() { end(inform(ctx, notices)) })
+		p.running.Go(func() { end(inform(ctx, notices)) })
 		reason := s.Run(ctx)
 		end(reason)
-		b.detach(cluster, s)
+		p.detach(cluster, s)
 		ended(reason)
 	})
-	b.mu.Unlock()
+	p.mu.Unlock()
 	if len(all) > maxSessions {
 		_ = all[maxSessions].Close()
 	}
 }
 
-func (b *Pool) detach(cluster types.UID, s *Session) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.sessions[cluster] = slices.DeleteFunc(b.sessions[cluster], func(other *Session) bool { return other == s })
-	if len(b.sessions[cluster]) == 0 {
-		delete(b.sessions, cluster)
+func (p *Pool) detach(cluster types.UID, s *Session) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.sessions[cluster] = slices.DeleteFunc(p.sessions[cluster], func(other *Session) bool { return other == s })
+	if len(p.sessions[cluster]) == 0 {
+		delete(p.sessions, cluster)
 	}
 }
 
 // Count returns the number of tunnels.
-func (b *Pool) Count() (n int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, sessions := range b.sessions {
+func (p *Pool) Count() (n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, sessions := range p.sessions {
 		n += len(sessions)
 	}
 	return n
 }
 
 // Config reaches a Cluster through its agents. It has no credential, since the agent adds its own.
-func (b *Pool) Config(cluster types.UID) *rest.Config {
-	return &rest.Config{Host: "http://agent", Dial: func(context.Context, string, string) (net.Conn, error) { return b.dial(cluster) }}
+func (p *Pool) Config(cluster types.UID) *rest.Config {
+	return &rest.Config{Host: "http://agent", Dial: func(context.Context, string, string) (net.Conn, error) { return p.dial(cluster) }}
 }
 
 // dial takes the newest tunnel, and one that has missed a ping only if there is no other.
-func (b *Pool) dial(cluster types.UID) (net.Conn, error) {
+func (p *Pool) dial(cluster types.UID) (net.Conn, error) {
 	var responsive, silent []*Session
-	b.mu.Lock()
-	for _, s := range b.sessions[cluster] {
+	p.mu.Lock()
+	for _, s := range p.sessions[cluster] {
 		if s.wire.silence.Load() < 2 {
 			responsive = append(responsive, s)
 		} else {
 			silent = append(silent, s)
 		}
 	}
-	b.mu.Unlock()
+	p.mu.Unlock()
 	for _, s := range append(responsive, silent...) {
 		if conn, err := s.Open(); err == nil {
 			return conn, nil

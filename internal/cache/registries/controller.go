@@ -51,11 +51,11 @@ type Options struct {
 	Cache      Cache
 
 	// ClustersKnown reports whether the fleet's clusters have been read. No status is written
-	// before that, because a fleet without clusters would count as synced. Nil means that they have.
+	// before that, because a fleet without clusters would count as synced.
 	ClustersKnown func() bool
 }
 
-// Controller stands between the ResourceRegistries and the cache.
+// Controller gives the ResourceRegistries to the cache, and writes their status.
 type Controller struct {
 	opts Options
 	// applied is what the cache was last given, by name.
@@ -149,7 +149,7 @@ func (c *Controller) Lead(ctx context.Context) error {
 // updateStatus writes a registry's status if that has changed.
 func (c *Controller) updateStatus(ctx context.Context, name string) error {
 	item, exists, err := c.opts.Registries.GetStore().GetByKey(name)
-	if !exists || c.opts.ClustersKnown != nil && !c.opts.ClustersKnown() {
+	if !exists || !c.opts.ClustersKnown() {
 		return err
 	}
 	r := item.(*searchv1alpha1.ResourceRegistry)

@@ -1,9 +1,12 @@
 package store
 
 import (
+	"slices"
 	"sort"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/fleetgate/fleetgate/internal/object"
 )
 
 // Event is one change: an addition has no Prev, a deletion no Cur.
@@ -35,7 +38,7 @@ type Budget struct {
 // NewBudget returns a budget with the given bounds.
 func NewBudget(each, total int64) *Budget { return &Budget{each: each, total: total} }
 
-// exceededBy reports whether a store with that much change log must shed some. Past the total, only
+// exceededBy reports whether a store with that much change log must drop some. Past the total, only
 // stores above an equal share do, so that a busy type cannot take a quiet one's change log.
 func (b *Budget) exceededBy(bytes int64) bool {
 	return bytes > b.each || b.used.Load() > b.total && bytes > b.total/max(1, b.stores.Load())
@@ -100,4 +103,22 @@ func (l *changeLog) appendAfter(dst []Event, version int64, limit int) []Event {
 		}
 	}
 	return dst
+}
+
+// VersionOf returns the version of an object's state at a member's version, or zero if that is
+// neither its current state nor a very recent one.
+func (s *Store) VersionOf(key object.Key, memberVersion string) int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if e, ok := s.tree.Get(probe(key)); ok && e.MemberVersion() == memberVersion {
+		return e.Version
+	}
+	for _, chunk := range slices.Backward(s.log.chunks[max(0, len(s.log.chunks)-2):]) {
+		for _, event := range slices.Backward(chunk) {
+			if e := event.Prev; e != nil && e.Key() == key && e.MemberVersion() == memberVersion {
+				return e.Version
+			}
+		}
+	}
+	return 0
 }

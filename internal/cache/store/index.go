@@ -36,10 +36,6 @@ type posting struct {
 	many    map[*group]struct{}
 }
 
-func newIndex() index {
-	return index{shards: map[*Cluster]*shard{}, terms: map[object.Term]*posting{}, namespaces: map[string]int{}}
-}
-
 func (x *index) add(e *Entry) {
 	sh := x.shards[e.Cluster]
 	if sh == nil {

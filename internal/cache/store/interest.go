@@ -10,7 +10,7 @@ import (
 // A watcher of a further one is woken more often, and sorts the changes out itself.
 const maxFields = 8
 
-// Interest says which changes can concern a watcher, so that all others leave it asleep. One field
+// Interest says which changes can concern a watcher, so that no others wake it. One field
 // is used, the first that is set; the zero value is woken by every change.
 type Interest struct {
 	Name string
@@ -81,9 +81,6 @@ func (ws *watchers) keysOf(in Interest) (keys []wakeKey) {
 }
 
 func (ws *watchers) add(w *Watcher, in Interest) {
-	if ws.byKey == nil {
-		ws.byKey, ws.fields = map[wakeKey][]*Watcher{}, map[string]*watchedField{}
-	}
 	w.keys = ws.keysOf(in)
 	for _, key := range w.keys {
 		ws.byKey[key] = append(ws.byKey[key], w)

@@ -86,11 +86,12 @@ func New(clock *Clock, budget *Budget) *Store {
 	start := clock.Tick()
 	budget.stores.Add(1)
 	return &Store{
-		clock: clock,
-		tree:  btree.NewG(32, func(a, b *Entry) bool { return a.Key() < b.Key() }),
-		index: newIndex(),
-		log:   changeLog{budget: budget, floor: start},
-		head:  start,
+		clock:    clock,
+		tree:     btree.NewG(32, func(a, b *Entry) bool { return a.Key() < b.Key() }),
+		index:    index{shards: map[*Cluster]*shard{}, terms: map[object.Term]*posting{}, namespaces: map[string]int{}},
+		watchers: watchers{byKey: map[wakeKey][]*Watcher{}, fields: map[string]*watchedField{}},
+		log:      changeLog{budget: budget, floor: start},
+		head:     start,
 	}
 }
 
@@ -238,14 +239,13 @@ func (s *Store) Namespaces(cluster *Cluster) []string {
 func (s *Store) Holds(cluster *Cluster, namespace string) (found bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	found = s.index.shards[cluster] != nil
-	if found && namespace != "" {
-		found = false
-		ascend(s.tree, object.NamespacePrefix(namespace), "", func(e *Entry) bool {
-			found = e.Cluster == cluster
-			return !found
-		})
+	if holdsAny := s.index.shards[cluster] != nil; !holdsAny || namespace == "" {
+		return holdsAny
 	}
+	ascend(s.tree, object.NamespacePrefix(namespace), "", func(e *Entry) bool {
+		found = e.Cluster == cluster
+		return !found
+	})
 	return found
 }
 

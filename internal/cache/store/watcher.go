@@ -15,7 +15,7 @@ type Watcher struct {
 	// The store changes these under its write lock, and the owner under the read lock.
 	cursor int64
 	// exact means that due holds the version of each change after cursor that concerns the watcher.
-	// The first one moves the cursor to just before itself, so a quiet watcher never falls off a
+	// The first one moves the cursor to just before itself, so a quiet watcher does not expire in a
 	// busy change log.
 	exact bool
 	due   []int64
