@@ -11,15 +11,15 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
-// A stored cell is its kind, a length and that many bytes, and for the last two kinds a moment in
-// Unix seconds. Storing the moment instead of the member's text keeps a relative time true.
+// A stored cell is its kind, a length and that many bytes. cellAge and cellRestarts add a timestamp in Unix seconds,
+// from which the relative time is computed for each reply.
 type cellKind byte
 
 const (
 	cellText       cellKind = iota // the member's JSON value
 	cellName                       // the object's name
 	cellReference                  // the member's JSON string, which ends in another object's name
-	cellReferences                 // the same, and so does each part before a ", "
+	cellReferences                 // like cellReference, with several names separated by ", "
 	cellAge                        // 3d
 	cellRestarts                   // 12 (2m ago); the bytes are the text up to the bracket
 )
@@ -60,15 +60,15 @@ func (p *Parser) appendCell(dst []byte, rule cellRule, object, cell []byte, impl
 		lead = cell[1 : bracket+1]
 		fallthrough
 	case cellAge:
-		var moment time.Time
+		var timestamp time.Time
 		var ok bool
-		if rule.moment == nil {
-			moment, ok = parseMoment(p.created)
+		if rule.timestamp == nil {
+			timestamp, ok = parseTimestamp(p.created)
 		} else {
-			moment, ok = rule.moment(object)
+			timestamp, ok = rule.timestamp(object)
 		}
 		if ok {
-			return binary.AppendVarint(appendSized(append(dst, byte(rule.kind)), lead), moment.Unix())
+			return binary.AppendVarint(appendSized(append(dst, byte(rule.kind)), lead), timestamp.Unix())
 		}
 	}
 	return appendSized(append(dst, byte(cellText)), cell)
@@ -79,9 +79,9 @@ func appendSized(dst, b []byte) []byte {
 }
 
 type cell struct {
-	kind   cellKind
-	text   []byte
-	moment int64
+	kind      cellKind
+	text      []byte
+	timestamp int64
 }
 
 func readCells(into []cell, stored []byte) []cell {
@@ -90,7 +90,7 @@ func readCells(into []cell, stored []byte) []cell {
 		end := 1 + n + int(size)
 		c := cell{kind: cellKind(stored[0]), text: stored[1+n : end]}
 		if c.kind >= cellAge {
-			c.moment, n = binary.Varint(stored[end:])
+			c.timestamp, n = binary.Varint(stored[end:])
 			end += n
 		}
 		into, stored = append(into, c), stored[end:]
@@ -112,14 +112,14 @@ func (c cell) appendTo(dst []byte, o *Object, naming Naming, now time.Time) []by
 	case cellReference:
 		return qualifyIf(naming.qualifiesReferences(), append(dst, c.text...), o)
 	}
-	dst = append(append(append(dst, '"'), c.text...), duration.HumanDuration(now.Sub(time.Unix(c.moment, 0)))...)
+	dst = append(append(append(dst, '"'), c.text...), duration.HumanDuration(now.Sub(time.Unix(c.timestamp, 0)))...)
 	if c.kind == cellRestarts {
 		dst = append(dst, " ago)"...)
 	}
 	return append(dst, '"')
 }
 
-// qualifyIf puts the object's cluster into the JSON string that dst ends with.
+// qualifyIf adds @CLUSTER to the JSON string at the end of dst, if wanted.
 func qualifyIf(wanted bool, dst []byte, o *Object) []byte {
 	if !wanted {
 		return dst

@@ -14,7 +14,7 @@ import (
 // A Type remembers this many sets of columns, so that members with equal ones share them.
 const maxSharedColumns = 16
 
-// Columns is the table layout that a member reports for a type, and how to keep its cells true.
+// Columns is the table layout that a member reports for a type, with the rule by which each cell is stored.
 type Columns struct {
 	definitions []metav1.TableColumnDefinition
 	datePaths   map[string]string
@@ -23,11 +23,11 @@ type Columns struct {
 	implied bool
 }
 
-// cellRule says what a column shows, if not just the member's text.
+// cellRule says how the cells of one column are stored.
 type cellRule struct {
 	kind cellKind
-	// moment finds the time that the cell counts from. Nil means the object's creation.
-	moment func(object []byte) (time.Time, bool)
+	// timestamp finds the time that the cell counts from. Nil means the object's creation.
+	timestamp func(object []byte) (time.Time, bool)
 }
 
 // Columns returns the layout with the given definitions, or a name and an age if there are none.
@@ -54,48 +54,45 @@ func (t *Type) Columns(definitions []metav1.TableColumnDefinition, datePaths map
 	return c
 }
 
-// HasDates reports whether any column is a custom resource's date, whose path only its CRD tells.
-func HasDates(definitions []metav1.TableColumnDefinition) bool {
-	return slices.ContainsFunc(definitions, func(d metav1.TableColumnDefinition) bool { return d.Type == "date" })
-}
+// isDate reports whether a column is a custom resource's date column, whose path is in the CRD.
+func isDate(column metav1.TableColumnDefinition) bool { return column.Type == "date" }
 
 func (t *Type) ruleFor(column metav1.TableColumnDefinition, path string) cellRule {
-	if column.Format == "name" {
-		return cellRule{kind: cellName}
-	}
-	if refs.IsColumn(t.GVK.GroupKind().String(), column.Name) {
-		return cellRule{kind: cellReference}
-	} else if refs.IsListColumn(t.GVK.GroupKind().String(), column.Name) {
-		return cellRule{kind: cellReferences}
-	}
-	if column.Type == "date" && path == "" {
-		// A column without a description of its own gets one that quotes its path.
+	if isDate(column) && path == "" {
+		// An API server puts the path in the description of a column that has no description of its own.
 		_, path, _ = strings.Cut(column.Description, "(in JSONPath format): ")
 	}
-	if column.Type == "date" && path != "" {
-		if path == ".metadata.creationTimestamp" {
-			return cellRule{kind: cellAge}
-		}
-		return cellRule{kind: cellAge, moment: atJSONPath(path)}
+	groupKind := t.GVK.GroupKind().String()
+	switch {
+	case column.Format == "name":
+		return cellRule{kind: cellName}
+	case refs.IsColumn(groupKind, column.Name):
+		return cellRule{kind: cellReference}
+	case refs.IsListColumn(groupKind, column.Name):
+		return cellRule{kind: cellReferences}
+	case isDate(column) && path == ".metadata.creationTimestamp":
+		return cellRule{kind: cellAge}
+	case isDate(column) && path != "":
+		return cellRule{kind: cellAge, timestamp: atJSONPath(path)}
 	}
-	switch t.GVK.GroupKind().String() + "/" + column.Name {
+	switch groupKind + "/" + column.Name {
 	case "Pod/Restarts":
-		return cellRule{kind: cellRestarts, moment: lastRestart}
+		return cellRule{kind: cellRestarts, timestamp: lastRestart}
 	case "Event/First Seen":
-		return cellRule{kind: cellAge, moment: firstOf("firstTimestamp", "eventTime")}
+		return cellRule{kind: cellAge, timestamp: firstOf("firstTimestamp", "eventTime")}
 	case "Event/Last Seen":
-		return cellRule{kind: cellAge, moment: firstOf("series.lastObservedTime", "lastTimestamp", "firstTimestamp", "eventTime")}
+		return cellRule{kind: cellAge, timestamp: firstOf("series.lastObservedTime", "lastTimestamp", "firstTimestamp", "eventTime")}
 	case "Event.events.k8s.io/First Seen":
-		return cellRule{kind: cellAge, moment: firstOf("deprecatedFirstTimestamp", "eventTime")}
+		return cellRule{kind: cellAge, timestamp: firstOf("deprecatedFirstTimestamp", "eventTime")}
 	case "Event.events.k8s.io/Last Seen":
-		return cellRule{kind: cellAge, moment: firstOf("series.lastObservedTime", "deprecatedLastTimestamp", "deprecatedFirstTimestamp", "eventTime")}
+		return cellRule{kind: cellAge, timestamp: firstOf("series.lastObservedTime", "deprecatedLastTimestamp", "deprecatedFirstTimestamp", "eventTime")}
 	case "CronJob.batch/Last Schedule":
-		return cellRule{kind: cellAge, moment: firstOf("status.lastScheduleTime")}
+		return cellRule{kind: cellAge, timestamp: firstOf("status.lastScheduleTime")}
 	case "Job.batch/Duration":
-		return cellRule{kind: cellAge, moment: runningSince}
+		return cellRule{kind: cellAge, timestamp: runningSince}
 	}
 	// A custom resource may have an Age column that holds something else.
-	if strings.EqualFold(column.Name, "Age") && (column.Type == "date" || builtIn(t.GVK.Group) || column.Description == creationDescription()) {
+	if strings.EqualFold(column.Name, "Age") && (isDate(column) || builtIn(t.GVK.Group) || column.Description == creationDescription()) {
 		return cellRule{kind: cellAge}
 	}
 	return cellRule{kind: cellText}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,12 +26,12 @@ const (
 	replyBufferBytes = 8 << 10
 	// envelopeBytes is the room for the event, table and cells around an object.
 	envelopeBytes = 256 << 10
-	// maxColumns bounds a table's width, which every row of every cluster pays for in a merged table.
+	// maxColumns bounds a table's width, because in a merged table one wide member widens every member's rows.
 	maxColumns = 256
 )
 
-// Decoder reads one member's replies about one type, as tables or as plain objects.
-// The objects that it returns are drafts: see Parser.
+// Decoder reads one member's replies about one type, as tables or as plain objects. The objects that it returns are
+// drafts: call Pack to keep one. See Parser.Parse.
 type Decoder struct {
 	Parser
 	Type    *Type
@@ -95,7 +96,7 @@ func (d *Decoder) setColumns(header []byte) error {
 		return fmt.Errorf("read the table's columns: %w", err)
 	}
 	var paths map[string]string
-	if d.DatePaths != nil && HasDates(definitions) {
+	if d.DatePaths != nil && slices.ContainsFunc(definitions, isDate) {
 		paths = d.DatePaths()
 	}
 	d.origin = &Origin{Type: d.Type, Cluster: d.Cluster, Columns: d.Type.Columns(definitions, paths)}
@@ -179,10 +180,9 @@ func readSequence(s *jsonscan.Stream, opening, closing byte, element func() erro
 
 func (d *Decoder) parseRow(c jsonscan.Cursor) (*Object, error) {
 	var text, cells []byte
-	for more := c.EnterObject(); more && (text == nil || cells == nil); {
-		var key []byte
-		key, more = c.Key()
-		if !more {
+	for isObject := c.EnterObject(); isObject && (text == nil || cells == nil); {
+		key, ok := c.Key()
+		if !ok {
 			break
 		}
 		switch value := c.Skip(); string(key) {
@@ -247,7 +247,7 @@ type Event struct {
 
 // Events returns the stream that ReadEvent takes.
 func (d *Decoder) Events(r io.Reader) *jsonscan.Stream {
-	return jsonscan.NewQuietStream(r, watchBufferBytes, d.MaxBytes+envelopeBytes, &d.Type.watchBuffers)
+	return jsonscan.NewPooledStream(r, watchBufferBytes, d.MaxBytes+envelopeBytes, &d.Type.watchBuffers)
 }
 
 // ReadEvent returns the next event. An ERROR event is returned as its StatusError, and the clean

@@ -18,7 +18,7 @@ type Term string
 // NewTerm returns the Term for key=value.
 func NewTerm(key, value string) Term { return Term(key + keySeparator + value) }
 
-// Terms yields each label.
+// Terms yields each label as a Term.
 func (l Labels) Terms() iter.Seq[Term] {
 	return func(yield func(Term) bool) {
 		for rest := l.pairs.Value(); rest != ""; {

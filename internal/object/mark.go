@@ -10,10 +10,10 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
-// How a Parser finds the splices of an object.
+// The methods in this file find an object's splices and append them to Parser.splices.
 
-// markFields consumes the value of a field, and notes the splices in it. root is the object's
-// fields, or nil inside kubectl's record of the last apply.
+// markFields consumes the value of field f and records the splices in it. root is the tree of the whole object's fields,
+// or nil inside the last-applied-configuration annotation.
 func (p *Parser) markFields(c *jsonscan.Cursor, f, root *refs.Field) {
 	switch first := c.Peek(); {
 	case f == nil:
@@ -47,16 +47,12 @@ func (p *Parser) markFields(c *jsonscan.Cursor, f, root *refs.Field) {
 
 // markFieldSet consumes the part of a refs.FieldSet that describes f.
 func (p *Parser) markFieldSet(c *jsonscan.Cursor, f *refs.Field) {
-	if f == nil {
+	if f == nil || c.Peek() != '{' {
 		c.Skip()
 		return
 	}
-	for more := c.EnterObject(); more; {
-		var key []byte
-		key, more = c.Key()
-		if !more {
-			break
-		}
+	c.EnterObject()
+	for key, ok := c.Key(); ok; key, ok = c.Key() {
 		child, reference := f.InFieldSet(key)
 		if end := []byte(`\"}":`); len(reference) > 0 && bytes.HasSuffix(c.Text[:c.Pos], end) {
 			p.markName(c.Pos-len(end), reference, refs.Name)
@@ -65,7 +61,7 @@ func (p *Parser) markFieldSet(c *jsonscan.Cursor, f *refs.Field) {
 	}
 }
 
-// IsServiceAccount reports whether the subject of a binding at the cursor is one.
+// IsServiceAccount reports whether the RBAC subject at the cursor is a service account.
 func IsServiceAccount(subject jsonscan.Cursor) bool {
 	return subject.LastString("kind") == rbacv1.ServiceAccountKind
 }
@@ -100,8 +96,8 @@ func (p *Parser) markName(end int, name []byte, role refs.Role) {
 	}
 }
 
-// RecordedObject returns the object in kubectl's record of the last apply, without the white space
-// after it, or nil for a record in another form than kubectl writes. No view changes that.
+// RecordedObject returns the JSON object in a last-applied-configuration annotation, without trailing white space. It
+// returns nil unless the object is compact, as kubectl writes it. Views leave such an annotation as it is.
 func RecordedObject(record []byte) []byte {
 	if clean, err := jsonscan.Clean(record); err == nil && clean[0] == '{' && bytes.HasPrefix(record, clean) {
 		return clean
@@ -109,8 +105,8 @@ func RecordedObject(record []byte) []byte {
 	return nil
 }
 
-// markLastApplied marks the names inside kubectl's record, whose escaped form starts at an offset.
-// They must read as in the object itself: kubectl removes what the record has and its manifest lacks.
+// markLastApplied marks the names in the last-applied-configuration annotation, whose escaped text starts at offset.
+// They must match the object's, because kubectl removes whatever the annotation has and the manifest lacks.
 func (p *Parser) markLastApplied(offset int, escaped, record []byte, root *refs.Field) {
 	record = RecordedObject(record)
 	if record == nil {
@@ -136,7 +132,7 @@ func (p *Parser) markLastApplied(offset int, escaped, record []byte, root *refs.
 	}
 }
 
-// nextQuote finds the next escape of a quote in a string's content, which must have one.
+// nextQuote returns the range of the next escaped quote in a JSON string's content. There must be one.
 func nextQuote(escaped []byte, from int) (start, end int) {
 	for i := from; ; i += 2 {
 		i += bytes.IndexByte(escaped[i:], '\\')
@@ -180,7 +176,7 @@ func (p *Parser) markSourceAnnotation(annotations jsonscan.Cursor) {
 	}
 }
 
-// markSelector notes the splice that keeps the pod selector of a spec or status in its cluster.
+// markSelector notes the splice that adds the cluster label to the pod selector in a spec or status.
 func (p *Parser) markSelector(c jsonscan.Cursor, shape selectorShape) {
 	if !c.Seek("selector") {
 		return
@@ -189,7 +185,7 @@ func (p *Parser) markSelector(c jsonscan.Cursor, shape selectorShape) {
 	case shape == stringSelector:
 		p.markEnd(&c, spliceSelectorText)
 	case c.Peek() != '{':
-		// No selector selects no pods, and must go on doing so.
+		// A null selector selects no pods. Adding the cluster label would make it select some.
 	case shape == mapSelector:
 		if c.Text[c.Pos+1] != '}' {
 			p.markNewEntry(c, spliceSelector)

@@ -8,12 +8,11 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
-// Names reads the names that a client sends about one type. Each method takes off at most one
-// suffix, the last, and returns no cluster for a bare name.
+// Names parses the names that a client sends for one resource. Each method removes at most one @CLUSTER suffix, the
+// last, and returns an empty cluster if the name has none.
 type Names struct {
-	// Resource is the type.
 	Resource schema.GroupResource
-	// Plain means that the names are the members' own, and none holds a cluster.
+	// Plain means that the client uses the members' own names, so no suffix is ever removed.
 	Plain bool
 	// IsCluster reports whether a cluster is in the fleet.
 	IsCluster func(name string) bool
@@ -44,7 +43,7 @@ func (n Names) SplitKnown(value string) (bare, cluster string) {
 	return value, ""
 }
 
-// UnknownCluster returns what follows a name's last "@", if a cluster could be called so and none is.
+// UnknownCluster returns what follows the last "@" if it is a valid cluster name that the fleet lacks, or else "".
 func (n Names) UnknownCluster(name string) string {
 	if _, cluster := n.SplitAny(name); cluster != "" && len(validation.IsDNS1123Label(cluster)) == 0 && !n.IsCluster(cluster) {
 		return cluster

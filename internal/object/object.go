@@ -1,5 +1,5 @@
-// Package object holds a member's object in its compact stored form, and puts the fleet's names
-// on and takes them off.
+// Package object stores a member's objects compactly, and adds the fleet's names (NAME@CLUSTER and the cluster label)
+// when it writes them out.
 //
 // An object is kept as the member's own JSON, compressed, together with its table cells and the
 // offsets where a view differs from the member. Writing it out is a decompression and a few copies.
@@ -49,7 +49,7 @@ type Origin struct {
 // Digest tells whether two readings of an object differ, without unpacking either.
 // Digests compare only within one Type.
 type Digest struct {
-	// UID covers metadata.uid, Content the whole object but its resource version, and Cells its row.
+	// UID hashes metadata.uid, Content the object without its resource version, and Cells its table row.
 	UID, Content, Cells uint64
 }
 
@@ -65,7 +65,7 @@ type Object struct {
 	dictionary                    uint8
 }
 
-// Probe returns an Object that has only a key, for searching ordered collections.
+// Probe returns an Object that has only a key. Use it to search an ordered collection.
 func Probe(key Key) Object {
 	return Object{names: string(key), keyEnd: uint16(min(len(key), maxKeyBytes))}
 }
@@ -88,7 +88,7 @@ func (o *Object) Origin() *Origin { return o.origin }
 // Labels returns the labels in the member.
 func (o *Object) Labels() Labels { return o.labels }
 
-// Digest returns the object's fingerprints.
+// Digest returns the object's hashes.
 func (o *Object) Digest() Digest { return o.digest }
 
 // HasUID reports whether the object's metadata.uid is uid.
@@ -114,7 +114,7 @@ type Unpacked struct {
 	cells              []byte
 }
 
-// Unpack makes u show o. What u returned for an earlier object is no longer valid.
+// Unpack decompresses o into u. The slices that u returned for an earlier object become invalid.
 func (u *Unpacked) Unpack(o *Object) {
 	if u.object == o {
 		return
@@ -142,7 +142,7 @@ func (u *Unpacked) Unpack(o *Object) {
 // may lack kind and apiVersion.
 func (u *Unpacked) Text() []byte { return u.text }
 
-// Whole returns the object as the member has it.
+// Whole returns the complete JSON as the member has it, with kind, apiVersion and resource version.
 func (u *Unpacked) Whole() []byte {
 	if len(u.whole) == 0 {
 		u.whole = u.AppendObject(u.whole, Style{Naming: Unchanged})

@@ -17,19 +17,18 @@ import (
 const (
 	maxKeyBytes     = 8 << 10
 	maxVersionBytes = 256
-	// Scratch space past this size is given back, so one large object costs nothing for long.
+	// A buffer larger than this is not pooled, so that one large object does not hold memory for long.
 	maxScratchBytes = 256 << 10
 )
 
 // ErrMalformed is wrapped by every error about an object that cannot be stored.
 var ErrMalformed = errors.New("malformed object")
 
-// Parser turns a member's JSON into Objects, one at a time: Parse reads one, and Pack stores it.
-// In between, the caller can see that it holds this state already, and save the compression.
-// The zero value is ready for use.
+// Parser turns a member's JSON into Objects, one at a time: Parse reads one, and Pack compresses it. A caller that sees
+// from the Digest that it already has the object can skip Pack. The zero value is ready for use.
 type Parser struct {
 	draft      Object
-	*workspace // borrowed from Parse until Pack
+	*workspace // taken from the Type's pool by Parse, and returned by Pack
 
 	// What the walk of the current object has found. Offsets are in the member's text.
 	splices                       []splice
@@ -42,8 +41,8 @@ type Parser struct {
 // idle watches would each hold their own, and find them gone from the processor's cache.
 type workspace struct{ payload, scratch []byte }
 
-// Parse reads one object and its table cells, which may be nil. Both must be clean JSON.
-// The result has no content until Pack, and is valid until the next Parse.
+// Parse reads one object and its table cells, which may be nil. Both must have passed jsonscan.Clean. The result is a
+// draft: it has names, labels and a digest, cannot be unpacked, and is valid until the next Parse.
 func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
 	if p.workspace == nil {
 		p.workspace, _ = origin.Type.workspaces.Get().(*workspace)
@@ -52,8 +51,8 @@ func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
 		}
 	}
 	text, cells = validUTF8(text), validUTF8(cells)
-	// Built-in types lead with their kind and apiVersion, and leave both out in a list.
-	start, typeless := 0, true
+	// Built-in objects start with kind and apiVersion, except in a list. That prefix is not stored.
+	start := 0
 	if head := origin.Type.head; bytes.HasPrefix(text, head) {
 		start = len(head) - 1
 	}
@@ -61,14 +60,12 @@ func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	if start == 0 && hasKind {
-		typeless = false
-	}
+	typeless := start > 0 || !hasKind
 	if err := p.setNames(origin); err != nil {
 		return nil, err
 	}
 
-	// The resource version is cut out, so that equal content is equal bytes.
+	// The resource version is cut out, so that objects with equal content have equal digests.
 	out, cut := append(p.payload[:0], '{'), max(p.versionAt, start+1)
 	out = append(append(out, text[start+1:cut]...), text[cut+len(p.version):]...)
 	moved := func(offset int) int {
@@ -96,8 +93,8 @@ func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
 	return &p.draft, nil
 }
 
-// validUTF8 replaces the bytes for which a strict client would refuse a whole list. An API server
-// passes them on in embedded JSON, so they are no reason to leave the object out.
+// validUTF8 replaces invalid UTF-8, for which a strict client would refuse a whole list. An API server can send such
+// bytes in embedded JSON, so the object is repaired and not skipped.
 func validUTF8(text []byte) []byte {
 	if utf8.Valid(text) {
 		return text
@@ -116,8 +113,8 @@ func (p *Parser) Pack() Object {
 	return o
 }
 
-// PackAside is Pack for a goroutine that mostly waits, such as a watch's. The encoder keeps a table on
-// the stack, which grows that to 128 KiB. So it runs as a coroutine, whose stack is given back at once.
+// PackAside is Pack for a goroutine that mostly waits, such as a watch's. The encoder would grow that goroutine's stack
+// to 128 KiB, so it runs in a coroutine, whose stack is freed at once.
 func (p *Parser) PackAside() (o Object) {
 	run, stop := iter.Pull(func(func(struct{}) bool) { o = p.Pack() })
 	defer stop()
@@ -231,7 +228,7 @@ func (p *Parser) walkMetadata(c *jsonscan.Cursor, root *refs.Field) error {
 		}
 	}
 	p.metaEnd = c.Pos
-	// An informer takes a change for a resync unless the version differs, so a cached object always shows one.
+	// A cached object always shows a version, because an informer treats an update with the same version as a resync.
 	if p.versionAt == 0 && !hasOddVersion && missing == entryField {
 		p.splices = append(p.splices, splice{at: p.metaStart + 1, kind: spliceVersion, form: entryField})
 	}

@@ -37,8 +37,7 @@ type Style struct {
 	Naming Naming
 	// Version is the resource version to show. Zero means the member's own.
 	Version int64
-	// ShortReferences leaves the suffix off each reference that means the same without it, as a
-	// manifest does.
+	// ShortReferences omits @CLUSTER from each reference that means the same without it, as a manifest would.
 	ShortReferences bool
 }
 
@@ -54,7 +53,7 @@ func (s Style) ResourceVersion(o *Object) string {
 type splice struct {
 	at, drop int
 	kind     spliceKind
-	// form says what surrounds a label or an annotation.
+	// form says how much JSON syntax must be written around an inserted map entry.
 	form entryForm
 }
 
@@ -65,7 +64,7 @@ const (
 	spliceName                        // at the end of the object's own name
 	spliceNamespace                   // at the end of its namespace
 	spliceReference                   // at the end of another object's name
-	spliceSuffix                      // at the end of a value whose own "@" must not pass for the fleet's
+	spliceSuffix                      // at the end of a value with an "@" of its own, which a write would take for a suffix
 	spliceKeyPrefix                   // at the start of a member's own cluster label
 	spliceLabel
 	spliceSelector     // the cluster label, in a matchLabels or a plain selector

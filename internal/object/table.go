@@ -9,7 +9,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
-// Table lays the rows of several members out under one header. It serves one reply at a time.
+// Table merges the rows of several members under one header. It is not safe for concurrent use.
 type Table struct {
 	merged []column
 	// places gives, for each merged column, its index in a member's own layout, or -1.
@@ -17,7 +17,7 @@ type Table struct {
 	cells  []cell
 }
 
-// column tells apart columns of the same name by their order.
+// column is a column of a table. occurrence counts the earlier columns that have the same name.
 type column struct {
 	metav1.TableColumnDefinition
 	occurrence int

@@ -17,7 +17,7 @@ const (
 	maxDictionaries = 8
 	// A sample is cut so that one large object cannot push all others out of the dictionary.
 	maxSampleBytes = 16 << 10
-	// An object that shrinks by less than this factor is unlike the samples, and may become one.
+	// An object that compresses by less than this factor is unlike the samples, and may be added to them.
 	goodRatio = 6
 )
 
@@ -31,8 +31,8 @@ type Type struct {
 	selector selectorShape
 	seed     maphash.Seed
 
-	// Each dictionary is the one before it plus a sample. An object names the one it was packed
-	// with, so none is ever replaced.
+	// Each dictionary is the one before it plus a sample. An object records the number of the dictionary that compressed
+	// it, so the content of a dictionary never changes.
 	dictionaries [maxDictionaries]atomic.Pointer[s2.Dict]
 	learned      atomic.Uint32
 	packed       atomic.Uint64
@@ -45,14 +45,14 @@ type Type struct {
 	columns []*Columns
 }
 
-// NewType returns a Type for objects that are kept: it learns dictionaries from them.
+// NewType returns a Type for objects that are cached. It builds dictionaries from samples of them.
 func NewType(gvk schema.GroupVersionKind) *Type {
 	t := NewPassingType(gvk)
 	t.learns = true
 	return t
 }
 
-// NewPassingType returns a Type for objects that only pass through, where learning would not pay.
+// NewPassingType returns a Type that builds no dictionaries, for objects that are sent on and not cached.
 func NewPassingType(gvk schema.GroupVersionKind) *Type {
 	head := jsonscan.AppendString([]byte(`{"kind":`), gvk.Kind)
 	head = jsonscan.AppendString(append(head, `,"apiVersion":`...), gvk.GroupVersion().String())
@@ -72,7 +72,7 @@ func (t *Type) compress(payload []byte, scratch *[]byte) ([]byte, uint8) {
 	} else {
 		out = t.dictionaries[number-1].Load().Encode(out, payload)
 	}
-	// Samples are taken ever further apart, because neighbours in a list are much alike.
+	// The gap between samples grows fourfold each time, because neighbours in a list are much alike.
 	if t.learns {
 		packed := t.packed.Add(1)
 		if packed > 1<<(2*number) && number < maxDictionaries && len(out)*goodRatio > len(payload) {
@@ -94,7 +94,7 @@ func (t *Type) learn(payload []byte, after uint32) {
 		t.dictionaries[after].Store(dict)
 		t.learned.Add(1)
 		if after > 0 {
-			// The last one now only decodes, and its copy lacks the tables for encoding.
+			// The previous dictionary is now used only to decode. Replacing it by a copy frees its encoding tables.
 			t.dictionaries[after-1].Store(s2.NewDict(t.dictionaries[after-1].Load().Bytes()))
 		}
 	}

@@ -54,7 +54,7 @@ func isNameKey(key string) bool {
 	return key == fleet.ClusterLabel || key == fleet.ClusterNameKey
 }
 
-// ClusterSelector selects the clusters of which all its terms hold. The zero value selects all.
+// ClusterSelector selects the clusters that match all its terms. The zero value selects every cluster.
 type ClusterSelector labels.Requirements
 
 // NewClusterSelector returns the terms of a selector, which may be nil.
@@ -79,7 +79,7 @@ func isNegative(term labels.Requirement) bool {
 	return slices.Contains([]selection.Operator{selection.NotEquals, selection.NotIn, selection.DoesNotExist}, term.Operator())
 }
 
-// Definite returns the selector without the clusters that it selects only for lack of a label.
+// Definite returns a selector that also requires the label of each negative term, such as env!=prod, to be set.
 func (s ClusterSelector) Definite() ClusterSelector {
 	definite := slices.Clip(s)
 	for _, term := range s {
@@ -91,7 +91,7 @@ func (s ClusterSelector) Definite() ClusterSelector {
 	return definite
 }
 
-// CheckDefinite returns a 400 if some cluster is selected only for lack of a label.
+// CheckDefinite returns a 400 if some cluster matches a negative term only because it lacks the label.
 func (s ClusterSelector) CheckDefinite(clusters iter.Seq[Cluster]) error {
 	if !slices.ContainsFunc(s, isNegative) {
 		return nil

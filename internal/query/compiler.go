@@ -12,17 +12,17 @@ import (
 	"github.com/fleetgate/fleetgate/internal/query/where"
 )
 
-// maxCustomShapes and customShapeFor bound what is remembered of CRDs' schemas.
+// maxCustomShapes and customShapeFor bound how many CRD schemas are cached, and for how long.
 const (
 	maxCustomShapes = 64
 	customShapeFor  = 30 * time.Second
 )
 
-// freeExpressionBytes is no more than any request holds uncharged, so the limit on watches covers it.
+// freeExpressionBytes of an expression are not reserved, because the limit on watches already bounds their total.
 const freeExpressionBytes = 16 << 10
 
-// Compiler holds what the queries of one gateway share: the language of where, the shapes of
-// types, and the cores that scan.
+// Compiler holds what all queries of one gateway share: the CEL environment, the shapes of types, and the limit on
+// concurrent scans.
 type Compiler struct {
 	expressions  *where.Compiler
 	goTypes      shape.GoTypes
@@ -63,14 +63,13 @@ func (q *Query) Reserve(ctx context.Context) error {
 // AwaitsSchema reports whether UseSchemas could change the answer.
 func (q *Query) AwaitsSchema() bool { return q.awaitsSchema }
 
-// UseSchemas gives the query the schemas of its custom type, from which it learns zero values and quantities.
-// Call it before any object is judged. If read says that it has all the schemas, they are remembered for a
-// while under source.
+// UseSchemas gives the query the schemas of its custom type, which say which fields are quantities or default to zero.
+// Call it before testing any object. If read reports that it got all the schemas, they are cached under source.
 func (q *Query) UseSchemas(source string, read func() (schemas []*apiextensionsv1.JSONSchemaProps, all bool)) (err error) {
 	q.awaitsSchema = false
 	remembered, _ := q.compiler.customShapes.Get(source)
 	object, ok := remembered.(*shape.Shape)
-	if ok && q.where != nil { // the CRD may have changed since, so a memory of it refuses nothing
+	if ok && q.where != nil { // the CRD may have changed, so read it again before refusing the expression
 		run, err := q.where.For(object)
 		ok = err == nil && len(run.Undeclared) == 0
 	}

@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	// A distinct value is held in the tally, and then a few times over in the reply.
+	// A distinct value costs a map entry, and several copies of its text while the reply is written.
 	valueOverhead, valueCopies = 256, 8
 	// A counter reserves memory in steps of this size.
 	reserveStep = 256 << 10
 )
 
-// Counter counts the rows of one answer by the query's key. What it reserves of the request's
-// memory is also for the reply, and stays reserved until the request ends.
+// Counter counts the rows of one reply by the query's key. The memory that it reserves also covers the reply, so it
+// stays reserved until the request ends.
 type Counter struct {
 	query *Query
 	total int
@@ -31,13 +31,13 @@ type Counter struct {
 	mu     sync.Mutex
 	values map[string]*tally
 	held   int64
-	// reserved is what held may grow to.
+	// reserved is the memory reserved so far. held, the memory in use, may grow to it without another reservation.
 	reserved int64
 }
 
 type tally struct {
 	count int
-	// last is the number of the row that was counted last, from 1.
+	// last is the number, from 1, of the row counted last. It keeps a row that repeats a value from counting twice.
 	last int
 }
 
@@ -62,7 +62,7 @@ func (c *Counter) Add(ctx context.Context, rows Rows) error {
 	})
 }
 
-// count holds the lock from the first of a row's values that it adds to the last, so that each counts once.
+// count adds one row's values. It holds the lock from the first value to the last, so that tally.last stays valid.
 func (c *Counter) count(ctx context.Context, o *object.Object, row int, u *object.Unpacked) (err error) {
 	locked := false
 	add := func(value []byte) bool {
@@ -94,7 +94,7 @@ func (c *Counter) count(ctx context.Context, o *object.Object, row int, u *objec
 	return err
 }
 
-// reserve makes room for a new value, as long as JSON may write it.
+// reserve reserves memory for a new value, at the length that it may have once JSON has escaped it.
 func (c *Counter) reserve(ctx context.Context, value []byte) error {
 	written := len(value)
 	for _, b := range value {
@@ -111,7 +111,7 @@ func (c *Counter) reserve(ctx context.Context, value []byte) error {
 	if c.held <= c.reserved {
 		return nil
 	}
-	// The scan has a core that others wait for, so it takes memory only if that is free now.
+	// Other scans are waiting for this core, so a cancelled context makes Reserve fail where it would wait.
 	step := min(c.held+reserveStep, account.Limit()) - c.reserved
 	now, cancel := context.WithCancel(ctx)
 	cancel()

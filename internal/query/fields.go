@@ -30,8 +30,8 @@ type fieldTest struct {
 	// cluster, if set, is the only cluster in which the value can be equal.
 	cluster string
 	negated bool
-	// kinds is set for the name of a binding's subject, and leads to the kinds beside the names. Only a
-	// service account is then in a cluster: any other subject must be called VALUE@CLUSTER itself.
+	// kinds is set in a test of an RBAC subject's name, and is the path of the subjects' kinds. Only a service account
+	// belongs to a cluster. A user or group matches only if its own name is VALUE@CLUSTER.
 	kinds Path
 }
 
@@ -72,15 +72,15 @@ func (q *Query) parseFields(in Input) (qualified bool, err error) {
 		if test.negated {
 			path.Excluded = test.value
 		}
-		if !admits(test.shape, path.Excluded) {
-			return false, badRequest("field label not supported: %.300s: %v", term.Field, errShape(test.shape, test.value))
+		if !admits(test.schemaType, path.Excluded) {
+			return false, badRequest("field label not supported: %.300s: %v", term.Field, errNeverEqual(test.schemaType, test.value))
 		}
 		q.terms, q.awaitsSchema = append(q.terms, test), q.awaitsSchema || test.custom && shape.HasUnit(test.value)
 		q.noteOpenPath(path, test.Field)
-		switch plain := !test.negated && test.value != ""; {
-		case plain && term.Field == nameField && q.Name == "":
+		switch exact := !test.negated && test.value != ""; {
+		case exact && term.Field == nameField && q.Name == "":
 			q.Name, qualified = test.value, test.cluster != ""
-		case plain && term.Field == namespaceField && q.Namespace == "" && in.Namespaced:
+		case exact && term.Field == namespaceField && q.Namespace == "" && in.Namespaced:
 			q.Namespace = test.value
 		default:
 			q.fields = append(q.fields, test)
@@ -156,7 +156,7 @@ func standardPaths(resource schema.GroupResource, field string) []Path {
 	return nil
 }
 
-// useShape tells a field of a custom type whether it is a quantity.
+// useShape marks a field of a custom type as a quantity if the type's schema says so.
 func (f *Field) useShape(root *shape.Shape) {
 	if f.custom && !f.quantity {
 		steps, _, _ := f.paths[0].steps() // the query has parsed it
@@ -196,8 +196,8 @@ func (t *fieldTest) hasSubject(o *object.Object, u *object.Unpacked) (found bool
 	return found
 }
 
-// Values calls visit with the text of each value that the field has in an object, at least once,
-// until visit returns false.
+// Values calls visit with the text of each value that the field has in an object, until visit returns false. If the
+// field is absent, it calls visit once, with the text that stands for an absent value.
 func (f Field) Values(o *object.Object, u *object.Unpacked, visit func([]byte) bool) {
 	found := f.walk(o, u, func(value []byte) bool {
 		if value[0] == '"' {

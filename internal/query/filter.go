@@ -12,18 +12,18 @@ import (
 	"github.com/fleetgate/fleetgate/internal/query/where"
 )
 
-// Verdict is what a query says of one object.
+// Verdict is the result of testing one object against a query.
 type Verdict uint8
 
-// An object has Failed if the expression says neither yes nor no.
+// The verdict is Failed if the where expression gives an error, or a value that is not a boolean.
 const (
 	Rejected Verdict = iota
 	Matched
 	Failed
 )
 
-// judge applies the tests that go beyond namespace, name and labels. With Failed, the error is the cause.
-func (q *Query) judge(row Row, u *object.Unpacked) (Verdict, error) {
+// evaluate applies the tests that go beyond namespace, name and labels. With Failed, the error is the cause.
+func (q *Query) evaluate(row Row, u *object.Unpacked) (Verdict, error) {
 	matches := q.matchesFields(row.Object, u)
 	var err error
 	if matches && q.run != nil {
@@ -37,12 +37,11 @@ func (q *Query) judge(row Row, u *object.Unpacked) (Verdict, error) {
 	return Rejected, err
 }
 
-// Filter returns the verdict on each row, using all cores. The error is a 400 for an expression that costs too
-// much.
+// Filter returns the verdict on each row, using all cores. The error is a 400 if the expression costs too much.
 func (q *Query) Filter(ctx context.Context, rows Rows) ([]Verdict, error) {
 	verdicts := make([]Verdict, rows.Len())
 	return verdicts, q.compiler.cores.scan(ctx, rows.Len(), func(i int, u *object.Unpacked) (err error) {
-		verdicts[i], err = q.judge(rows.Row(i), u)
+		verdicts[i], err = q.evaluate(rows.Row(i), u)
 		if verdicts[i] == Failed {
 			return nil
 		}
@@ -50,10 +49,10 @@ func (q *Query) Filter(ctx context.Context, rows Rows) ([]Verdict, error) {
 	})
 }
 
-// MatchesContent judges one row, and unpacks its object into u if it has to. A row on which the
-// expression fails does not match, and is noted. The error is a 400 for an expression that costs too much.
+// MatchesContent tests one row, and unpacks its object into u if it has to. If the expression fails on the row, it calls
+// NoteFailures and returns false. The error is a 400 if the expression costs too much.
 func (q *Query) MatchesContent(row Row, u *object.Unpacked) (bool, error) {
-	verdict, err := q.judge(row, u)
+	verdict, err := q.evaluate(row, u)
 	if verdict == Failed {
 		q.NoteFailures(1, row)
 		return false, nil
@@ -70,7 +69,7 @@ func (q *Query) NoteFailures(count int, first Row) {
 	q.failures.Count += count
 }
 
-// MarkFailures returns a function that forgets the failures noted after this call, for rows that will be judged again.
+// MarkFailures returns a function that forgets the failures noted after this call. Use it before a retry.
 func (q *Query) MarkFailures() (forget func()) {
 	before := q.failures
 	return func() { q.failures = before }

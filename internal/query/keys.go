@@ -12,9 +12,9 @@ const maxOrderKeys = 8
 
 // key is something to sort or count by.
 type key struct {
-	name     string
-	field    Field
-	downward bool
+	name       string
+	field      Field
+	descending bool
 }
 
 func (k key) sameAs(other key) bool { return slices.Equal(k.field.paths, other.field.paths) }
@@ -39,7 +39,8 @@ func (q *Query) parseKeys(in Input) error {
 	if err := in.Limits.checkSize("key", in.OrderBy+in.CountBy); err != nil {
 		return err
 	}
-	switch names := strings.Split(in.OrderBy, ","); {
+	names := strings.Split(in.OrderBy, ",")
+	switch {
 	case in.OrderBy != "" && in.CountBy != "":
 		return badRequest("counts come sorted by count, so leave %s out", fleet.OrderByParameter)
 	case in.CountBy != "":
@@ -48,17 +49,16 @@ func (q *Query) parseKeys(in Input) error {
 		return err
 	case len(names) > maxOrderKeys:
 		return badRequest("%s has %d keys, and the limit is %d", fleet.OrderByParameter, len(names), maxOrderKeys)
-	case in.OrderBy != "":
-		for _, name := range names {
-			name, downward := strings.CutPrefix(strings.TrimSpace(name), "-")
-			k, err := q.parseKey(in, fleet.OrderByParameter, name)
-			if err != nil {
-				return err
-			}
-			k.downward = downward
-			if !slices.ContainsFunc(q.order, k.sameAs) { // a repeated key breaks no tie
-				q.order = append(q.order, k)
-			}
+	}
+	for _, name := range names {
+		name, descending := strings.CutPrefix(strings.TrimSpace(name), "-")
+		k, err := q.parseKey(in, fleet.OrderByParameter, name)
+		if err != nil {
+			return err
+		}
+		k.descending = descending
+		if !slices.ContainsFunc(q.order, k.sameAs) { // a repeated key breaks no tie
+			q.order = append(q.order, k)
 		}
 	}
 	return nil

@@ -76,7 +76,7 @@ func (q *Query) takeClusters(selector string) (string, error) {
 	}
 }
 
-// equalValues returns the distinct values of which a term demands one, or nil for any other term.
+// equalValues returns the distinct values of an "=" or "in" term, or nil for any other term.
 func equalValues(term labels.Requirement) []string {
 	if op := term.Operator(); op != selection.Equals && op != selection.DoubleEquals && op != selection.In {
 		return nil

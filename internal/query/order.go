@@ -35,28 +35,28 @@ type sortValue struct {
 	text   []byte
 }
 
-// mark is what a sort holds of one row's value. A string is marked by where it departs from a
-// pivot, which is another row's string, and by its first bytes from there on.
-type mark struct {
-	// number is, for a string, zero if it equals the pivot, and nearer to zero the later it departs.
+// sortEntry is the fixed-size summary of one row's value. A string is summarized by the offset at which it first differs
+// from the pivot, which is another row's string, and by its next few bytes.
+type sortEntry struct {
+	// For a string, number has the sign of its comparison with the pivot, and is nearer zero the more they share.
 	number float64
 	row    uint32
 	rank   uint8
-	// length is one more than text can hold if the value goes on.
+	// length is the number of bytes in text, or len(text)+1 if the value did not fit.
 	length uint8
 	text   [18]byte
 }
 
-func markOf(v sortValue, pivot []byte) mark {
-	m := mark{rank: v.rank, number: v.number}
+func newSortEntry(v sortValue, pivot []byte) sortEntry {
+	e := sortEntry{rank: v.rank, number: v.number}
 	if v.rank == rankString {
 		shared := sharedPrefix(v.text, pivot)
-		m.number = float64(bytes.Compare(v.text[shared:], pivot[shared:])) / float64(1+shared)
+		e.number = float64(bytes.Compare(v.text[shared:], pivot[shared:])) / float64(1+shared)
 		v.text = v.text[shared:]
 	}
-	m.length = uint8(min(len(v.text), len(m.text)+1))
-	copy(m.text[:], v.text)
-	return m
+	e.length = uint8(min(len(v.text), len(e.text)+1))
+	copy(e.text[:], v.text)
+	return e
 }
 
 func sharedPrefix(a, b []byte) (n int) {
@@ -71,15 +71,15 @@ func sharedPrefix(a, b []byte) (n int) {
 	return n
 }
 
-func (m *mark) compare(other *mark) int {
-	if m.rank != other.rank || m.number != other.number {
-		return cmp.Or(cmp.Compare(m.rank, other.rank), cmp.Compare(m.number, other.number))
+func (e *sortEntry) compare(other *sortEntry) int {
+	if e.rank != other.rank || e.number != other.number {
+		return cmp.Or(cmp.Compare(e.rank, other.rank), cmp.Compare(e.number, other.number))
 	}
-	return cmp.Or(bytes.Compare(m.text[:], other.text[:]), cmp.Compare(m.length, other.length))
+	return cmp.Or(bytes.Compare(e.text[:], other.text[:]), cmp.Compare(e.length, other.length))
 }
 
-// cut reports whether values with this mark can still differ.
-func (m *mark) cut() bool { return m.rank == rankString && int(m.length) > len(m.text) }
+// truncated reports whether the string did not fit, so that rows with equal entries may still differ.
+func (e *sortEntry) truncated() bool { return e.rank == rankString && int(e.length) > len(e.text) }
 
 // sortValueOf returns a row's first value of the key.
 func (k *key) sortValueOf(row Row, u *object.Unpacked) (v sortValue) {
@@ -115,7 +115,7 @@ func (k *key) typed(value []byte) sortValue {
 	return numberValue(value)
 }
 
-// numberValue keeps in the text what a float loses of a long integer.
+// numberValue parses a number. An integer too large for a float64 also keeps its exact bytes in text, to break ties.
 func numberValue(text []byte) sortValue {
 	const exact = 1 << 53
 	number, err := strconv.ParseFloat(string(text), 64)
@@ -131,25 +131,25 @@ func numberValue(text []byte) sortValue {
 	return v
 }
 
-// Sort returns the indexes of rows in the query's order. Ties keep the order that they came in,
-// so the result is total if that was.
+// Sort returns the indexes of rows in the query's order. The sort is stable: rows that tie keep the order that they came
+// in.
 func (q *Query) Sort(ctx context.Context, rows Rows) ([]int, error) {
-	account, held := budget.From(ctx), int64(rows.Len())*int64(unsafe.Sizeof(mark{})+unsafe.Sizeof(0))
+	account, held := budget.From(ctx), int64(rows.Len())*int64(unsafe.Sizeof(sortEntry{})+unsafe.Sizeof(0))
 	if err := account.Reserve(ctx, held); err != nil {
 		return nil, err
 	}
 	defer account.Release(held)
-	marks := make([]mark, rows.Len())
-	for i := range marks {
-		marks[i].row = uint32(i)
+	entries := make([]sortEntry, rows.Len())
+	for i := range entries {
+		entries[i].row = uint32(i)
 	}
 	s := sorter{ctx: ctx, cores: q.compiler.cores, rows: rows}
-	if err := s.sort(marks, q.order); err != nil {
+	if err := s.sort(entries, q.order); err != nil {
 		return nil, err
 	}
-	indexes := make([]int, len(marks))
-	for i := range marks {
-		indexes[i] = int(marks[i].row)
+	indexes := make([]int, len(entries))
+	for i := range entries {
+		indexes[i] = int(entries[i].row)
 	}
 	return indexes, nil
 }
@@ -161,56 +161,56 @@ type sorter struct {
 	pivot []byte
 }
 
-// sort orders rows that tie on all keys before these.
-func (s *sorter) sort(marks []mark, keys []key) error {
-	if len(marks) < 2 || len(keys) == 0 {
+// sort orders entries by keys. The entries tie on all earlier keys.
+func (s *sorter) sort(entries []sortEntry, keys []key) error {
+	if len(entries) < 2 || len(keys) == 0 {
 		return nil
 	}
-	if err := s.read(marks, &keys[0]); err != nil {
+	if err := s.read(entries, &keys[0]); err != nil {
 		return err
 	}
 	compared, cancelled := 0, false
-	slices.SortFunc(marks, func(a, b mark) int {
+	slices.SortFunc(entries, func(a, b sortEntry) int {
 		compared++
 		if cancelled || compared%(1<<16) == 0 && s.ctx.Err() != nil {
 			cancelled = true
 			return 0 // all equal, which ends the sort quickly
 		}
 		order := a.compare(&b)
-		if keys[0].downward {
+		if keys[0].descending {
 			order = -order
 		}
 		return cmp.Or(order, cmp.Compare(a.row, b.row))
 	})
-	for len(marks) > 0 && s.ctx.Err() == nil {
+	for len(entries) > 0 && s.ctx.Err() == nil {
 		tied, next := 1, keys[1:]
-		for tied < len(marks) && marks[tied].compare(&marks[0]) == 0 {
+		for tied < len(entries) && entries[tied].compare(&entries[0]) == 0 {
 			tied++
 		}
-		if marks[0].cut() { // never the pivot's row, so the ties get fewer
+		if entries[0].truncated() { // sort by the same key again; this ends because the pivot's row is never truncated
 			next = keys
 		}
-		if err := s.sort(marks[:tied], next); err != nil {
+		if err := s.sort(entries[:tied], next); err != nil {
 			return err
 		}
-		marks = marks[tied:]
+		entries = entries[tied:]
 	}
 	return s.ctx.Err()
 }
 
-// read marks the rows by a key. The pivot is picked at random, so that no set of values takes many passes.
-func (s *sorter) read(marks []mark, k *key) error {
+// read fills the entries with their rows' values of k. The pivot is random, so no input can force many passes.
+func (s *sorter) read(entries []sortEntry, k *key) error {
 	err := s.cores.scan(s.ctx, 1, func(_ int, u *object.Unpacked) error {
-		s.pivot = append(s.pivot[:0], k.sortValueOf(s.rows.Row(int(marks[rand.N(len(marks))].row)), u).text...)
+		s.pivot = append(s.pivot[:0], k.sortValueOf(s.rows.Row(int(entries[rand.N(len(entries))].row)), u).text...)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return s.cores.scan(s.ctx, len(marks), func(i int, u *object.Unpacked) error {
-		row := marks[i].row
-		marks[i] = markOf(k.sortValueOf(s.rows.Row(int(row)), u), s.pivot)
-		marks[i].row = row
+	return s.cores.scan(s.ctx, len(entries), func(i int, u *object.Unpacked) error {
+		row := entries[i].row
+		entries[i] = newSortEntry(k.sortValueOf(s.rows.Row(int(row)), u), s.pivot)
+		entries[i].row = row
 		return nil
 	})
 }

@@ -47,8 +47,8 @@ func (p Path) Walk(o *object.Object, u *object.Unpacked, visit func(value []byte
 	}
 }
 
-// walk reads the value at the cursor, and reports whether the caller should read on. Outside
-// arrays nothing more can match after the first hit, so it stops there.
+// walk visits the values at path below the cursor, and reports whether the caller should continue. Outside an array a
+// path has only one value, so the walk stops at the first.
 func walk(c *jsonscan.Cursor, path string, inArray bool, visit func([]byte) bool) bool {
 	switch first := c.Peek(); {
 	case first == '[':
@@ -94,7 +94,7 @@ func cutIndex(path string) (int, string) {
 
 // leaf is what a Go API type says about the value at a path.
 type leaf struct {
-	// absent is the value that API servers leave out of the JSON there.
+	// absent is the text of the zero value that API servers omit from the JSON at this path.
 	absent string
 	// quantity is set for a string that is an amount, such as 100m or 2Gi.
 	quantity bool
@@ -102,11 +102,11 @@ type leaf struct {
 	open bool
 	// custom is set where there is no Go type.
 	custom bool
-	// shape is "boolean" or "integer", as a schema says it, where the value can be nothing else.
-	shape string
+	// schemaType is "boolean" or "integer" for a value of that type, and otherwise empty.
+	schemaType string
 }
 
-// admits reports whether a value of a shape can be written as text. The empty text is an absent value.
+// admits reports whether a value of a schema type can equal text. The empty text stands for an absent value.
 func admits(schemaType, text string) bool {
 	switch schemaType {
 	case "boolean":
@@ -117,7 +117,7 @@ func admits(schemaType, text string) bool {
 	return true
 }
 
-func errShape(schemaType, text string) error {
+func errNeverEqual(schemaType, text string) error {
 	return fmt.Errorf("it is of type %s and never %.100q, so every object would match", schemaType, text)
 }
 
@@ -164,7 +164,7 @@ func (p Path) check(t reflect.Type) (leaf, error) {
 		case i == len(steps) && (kind == reflect.Struct || kind == reflect.Map):
 			return leaf{}, fmt.Errorf("it holds an object; name a value inside it%s", hint(t))
 		case i == len(steps):
-			return leaf{absent: zeroText(t, always), open: open, shape: shapeOf(t)}, nil
+			return scalarLeaf(t, always, open), nil
 		case kind == reflect.Map:
 			if elem := t.Elem(); elem.Kind() != reflect.Struct || elem.Name() == "Quantity" {
 				return leaf{quantity: elem.Name() == "Quantity", open: true}, nil // the rest of the path is the key
@@ -183,36 +183,30 @@ func (p Path) check(t reflect.Type) (leaf, error) {
 	}
 }
 
-func shapeOf(t reflect.Type) string {
+// scalarLeaf describes a string, number or boolean. An absent one counts as zero only if always is set.
+func scalarLeaf(t reflect.Type, always, open bool) leaf {
+	end := leaf{open: open}
 	if t.Kind() == reflect.Bool {
-		return "boolean"
+		end.schemaType, end.absent = "boolean", "false"
 	} else if reflect.Zero(t).CanInt() {
-		return "integer"
+		end.schemaType, end.absent = "integer", "0"
 	}
-	return ""
-}
-
-func zeroText(t reflect.Type, always bool) string {
-	switch zero := reflect.Zero(t); {
-	case always && t.Kind() == reflect.Bool:
-		return "false"
-	case always && zero.CanInt():
-		return "0"
+	if !always {
+		end.absent = ""
 	}
-	return ""
+	return end
 }
 
 func hint(t reflect.Type) string {
 	if t.Kind() != reflect.Struct {
 		return ""
 	}
-	return hintOf(slices.Collect(maps.Keys(shape.JSONFields(t))))
+	return hintOf(shape.JSONFields(t))
 }
 
-func hintOf(fields []string) string {
+func hintOf[T any](fields map[string]T) string {
 	if len(fields) == 0 {
 		return ""
 	}
-	slices.Sort(fields)
-	return fmt.Sprintf(" (it has %.2000s)", strings.Join(fields, ", "))
+	return fmt.Sprintf(" (it has %.2000s)", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 }

@@ -36,16 +36,16 @@ type Input struct {
 	FieldSelector   string
 	// Where, OrderBy and CountBy are the parameters of a search.
 	Where, OrderBy, CountBy string
-	// Only is the view's selector of clusters.
+	// Only selects the clusters that the view is limited to.
 	Only ClusterSelector
-	// Definite leaves out the clusters that a selector matches only for lack of a label.
+	// Definite excludes the clusters that match a negative term only because they lack its label.
 	Definite bool
 
 	Names      object.Names
 	Namespaced bool
 	// Naming is how objects are shown if Names are plain.
 	Naming object.Naming
-	// GoType is the struct of a built-in type, which tells the paths that exist. Nil allows any.
+	// GoType is the struct of a built-in type, against which paths are checked. If it is nil, any path is accepted.
 	GoType reflect.Type
 	// Fields tells which of the type's fields hold names.
 	Fields   *refs.Field
@@ -59,30 +59,30 @@ type Query struct {
 	Namespace, Name string
 	// Cluster, where set, is the one cluster that the request names.
 	Cluster string
-	// Naming shows objects under the names that the request used.
+	// Naming is how to show objects, so that they have the names that the request used.
 	Naming object.Naming
-	// Selector is all that the request says about its clusters in labels, as it was written.
+	// Selector is Input.Only plus the label selector's terms on clusters, before Input.Definite is applied.
 	Selector ClusterSelector
-	// UnknownExcluded is what seems to be a cluster in a name that the query excludes, and is none.
+	// UnknownExcluded is the first @CLUSTER in a "!=" term that names no cluster of the fleet.
 	UnknownExcluded string
 
 	clusters  ClusterSelector
 	labels    labels.Requirements
 	fields    []fieldTest
-	terms     []fieldTest // of the field selector, those on name and namespace too
+	terms     []fieldTest // all terms of the field selector; fields omits those that set Name and Namespace
 	openPaths []OpenPath
 	where     *where.Expression
 	order     []key
 	countBy   *key
 
 	compiler *Compiler
-	// run is where on the request's type. It holds what the request may still spend.
+	// run evaluates the where expression on the request's type, and tracks the request's cost.
 	run *where.Run
-	// unreserved is the memory of where that the request has yet to be charged for.
+	// unreserved is the memory of the where expression that Reserve has not yet reserved.
 	unreserved int64
 	// awaitsSchema is set while a CRD's schema could still change what the query means.
 	awaitsSchema bool
-	// failures are the objects of the answer on which where has failed.
+	// failures counts the objects on which the where expression has failed.
 	failures fleet.Failures
 }
 
@@ -138,8 +138,8 @@ func Parse(in Input) (*Query, error) {
 	return q, nil
 }
 
-// splitName takes the cluster off an object's own name. Under NAMESPACE@CLUSTER the name is
-// literal, and one that no object can have is refused: it would pass for an absent object.
+// splitName removes the cluster from an object's own name. Under NAMESPACE@CLUSTER the name is literal, and one that no
+// object can have is refused, because a 404 would suggest that the object is absent.
 func (q *Query) splitName(names object.Names, name string) (bare, cluster string, _ error) {
 	bare, cluster = names.Split(name)
 	switch {
@@ -193,7 +193,7 @@ func (q *Query) MatchesLabels(set object.Labels) bool { return matchAll(q.labels
 // SelectsContent reports whether MatchesContent can be false.
 func (q *Query) SelectsContent() bool { return len(q.fields) > 0 || q.where != nil }
 
-// HasExpression reports whether the query has a where.
+// HasExpression reports whether the query has a where expression.
 func (q *Query) HasExpression() bool { return q.where != nil }
 
 func (q *Query) matchesFields(o *object.Object, u *object.Unpacked) bool {
@@ -205,7 +205,7 @@ func (q *Query) matchesFields(o *object.Object, u *object.Unpacked) bool {
 	return true
 }
 
-// RequiredField returns a field, by name, in which every match has a certain text, if there is one.
+// RequiredField returns a field that must equal value in every match, if there is one, for a lookup in an index.
 func (q *Query) RequiredField() (name string, field Field, value string, ok bool) {
 	for _, test := range q.fields {
 		if !test.negated && test.kinds == "" && !test.quantity {

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// A scan gives its core to the next that waits after this long.
+	// After this long, a scan yields its core to the next scan that is waiting.
 	scanTurn = 2 * time.Millisecond
 	// Fewer rows are not worth a further goroutine.
 	rowsPerWorker = 64
@@ -36,8 +36,8 @@ type Rows interface {
 // visitor is the work of a scan on one row. It may unpack the row's object into u.
 type visitor func(i int, u *object.Unpacked) error
 
-// cores lets all scans together keep no more goroutines busy than there are cores, so that other
-// requests are still served. Each comes with its buffers.
+// cores is a semaphore that limits all scans together to one busy goroutine for each core, so that other requests are
+// still served. Each token is a buffer to unpack objects into.
 type cores chan *object.Unpacked
 
 func newCores() cores {

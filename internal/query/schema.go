@@ -3,7 +3,6 @@ package query
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -20,17 +19,17 @@ type OpenPath struct {
 	Name string
 	// Custom says that a CRD's schema may know the path.
 	Custom bool
-	// SelectsAbsent says that the query's term holds of an object that lacks the path.
+	// SelectsAbsent says that the query's term matches an object that lacks the path.
 	SelectsAbsent bool
 	// Excluded is the value after a "!=", which the path must be able to have.
 	Excluded string
-	// Undeclared is set, in place of the others, for a field in where that the type lacks.
+	// Undeclared is set, and the other fields are not, if the where expression names a field that the type lacks.
 	Undeclared *where.UndeclaredField
 
 	field Field
 }
 
-// OpenPaths returns the paths that only a schema or an object can show to be meant.
+// OpenPaths returns the paths that the caller should look for in a schema or an object, to catch typing mistakes.
 func (q *Query) OpenPaths() []OpenPath {
 	paths := slices.Clip(q.openPaths)
 	for i := 0; q.run != nil && i < len(q.run.Undeclared); i++ {
@@ -46,7 +45,7 @@ func (q *Query) noteOpenPath(p OpenPath, f Field) {
 	}
 }
 
-// In reports whether an object has a value at the path, of a type that Excluded can be of.
+// In reports whether an object has a value at the path, of a type that could equal Excluded.
 func (p OpenPath) In(o *object.Object, u *object.Unpacked) (found bool) {
 	if p.Undeclared != nil {
 		u.Unpack(o)
@@ -66,8 +65,8 @@ func (p OpenPath) In(o *object.Object, u *object.Unpacked) (found bool) {
 	return found
 }
 
-// DeclaredBy reports whether a CRD's schema has a single value at the path. It returns an error if
-// the schema rules that out, and neither where the schema cannot say.
+// DeclaredBy reports whether a CRD's schema declares a single value at the path. It returns an error if the schema rules
+// that out, and false with no error if the schema does not say.
 func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, error) {
 	steps, indexed, _ := p.field.paths[0].steps() // the query has parsed it
 	for at := 0; schema != nil; {
@@ -77,9 +76,9 @@ func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, err
 			schema = schema.Items.Schema
 			continue
 		case at == len(steps) && schema.Type == "object":
-			return false, errors.New("it holds an object; name a value inside it" + hintOf(slices.Collect(maps.Keys(schema.Properties))))
+			return false, errors.New("it holds an object; name a value inside it" + hintOf(schema.Properties))
 		case at == len(steps) && !admits(schema.Type, p.Excluded):
-			return false, errShape(schema.Type, p.Excluded)
+			return false, errNeverEqual(schema.Type, p.Excluded)
 		case at == len(steps):
 			return true, nil
 		}
@@ -92,7 +91,7 @@ func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, err
 			break
 		} else {
 			parent := strings.Join(append([]string{"the object"}, steps[:at]...)[min(at, 1):], ".")
-			return false, fmt.Errorf("%s has no field %.100q%s", parent, steps[at], hintOf(slices.Collect(maps.Keys(schema.Properties))))
+			return false, fmt.Errorf("%s has no field %.100q%s", parent, steps[at], hintOf(schema.Properties))
 		}
 	}
 	return false, nil

@@ -70,6 +70,7 @@ func (c *Cursor) Skip() []byte {
 	case '"':
 		i = skipString(b, i)
 	case '{', '[':
+		// The last element of its parent ends just before the closing brackets, so it need not be read.
 		for depth := 1; c.tail != nil && depth < len(c.tail) && c.tail[depth] > c.tail[depth-1]; depth++ {
 			if c.tail[depth] == start {
 				c.Pos = len(b) - depth
@@ -83,7 +84,7 @@ func (c *Cursor) Skip() []byte {
 				continue
 			}
 			i++
-			if ch|0x20 == '{' {
+			if ch|0x20 == '{' { // setting this bit turns square brackets into braces
 				depth++
 			} else if ch|0x20 == '}' {
 				depth--

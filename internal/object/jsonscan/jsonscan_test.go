@@ -104,10 +104,10 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 func TestStreamGoesOnAfterBadValues(t *testing.T) {
 	text := `{"a":1} {"big":"` + strings.Repeat(`}\"`, 100) + `"}` + "\n" + `{"a":nope}{"a": 2}`
 	for name, s := range map[string]*Stream{
-		"whole":           NewStream(strings.NewReader(text), 1024, 64),
-		"bytewise":        NewStream(iotest.OneByteReader(strings.NewReader(text)), 1024, 64),
-		"quiet":           NewQuietStream(strings.NewReader(text), 1024, 64, new(sync.Pool)),
-		"quiet, bytewise": NewQuietStream(iotest.OneByteReader(strings.NewReader(text)), 32, 64, new(sync.Pool)),
+		"whole":            NewStream(strings.NewReader(text), 1024, 64),
+		"bytewise":         NewStream(iotest.OneByteReader(strings.NewReader(text)), 1024, 64),
+		"pooled":           NewPooledStream(strings.NewReader(text), 1024, 64, new(sync.Pool)),
+		"pooled, bytewise": NewPooledStream(iotest.OneByteReader(strings.NewReader(text)), 32, 64, new(sync.Pool)),
 	} {
 		for _, want := range []struct {
 			value string
@@ -120,8 +120,8 @@ func TestStreamGoesOnAfterBadValues(t *testing.T) {
 	}
 }
 
-func TestQuietStreamsThatShareBuffersKeepTheirOwnValues(t *testing.T) {
-	dice, spare := rand.New(rand.NewPCG(1, 2)), new(sync.Pool)
+func TestPooledStreamsThatShareBuffersKeepTheirOwnValues(t *testing.T) {
+	dice, pool := rand.New(rand.NewPCG(1, 2)), new(sync.Pool)
 	const streams, values = 4, 200
 	var all [streams]*Stream
 	var want [streams][]string
@@ -132,7 +132,7 @@ func TestQuietStreamsThatShareBuffersKeepTheirOwnValues(t *testing.T) {
 			cut := dice.IntN(len(value))
 			want[i], reads = append(want[i], value), append(reads, strings.NewReader(value[:cut]), strings.NewReader(value[cut:]+"\n"))
 		}
-		all[i] = NewQuietStream(io.MultiReader(reads...), 64, 1024, spare)
+		all[i] = NewPooledStream(io.MultiReader(reads...), 64, 1024, pool)
 	}
 	for n := range values {
 		var got [streams][]byte

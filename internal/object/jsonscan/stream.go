@@ -33,8 +33,8 @@ type Stream struct {
 	limit    int
 	tail     tail // of the last value
 
-	// A quiet stream waits on first, and has a buffer from spare only while it has something to read.
-	spare    *sync.Pool
+	// A pooled stream waits for input by reading into first. It borrows a buffer only while it has more to read.
+	pool     *sync.Pool
 	borrowed *[]byte
 	first    [16]byte
 }
@@ -44,10 +44,10 @@ func NewStream(r io.Reader, size, limit int) *Stream {
 	return &Stream{r: r, buf: make([]byte, size), size: size, limit: limit}
 }
 
-// NewQuietStream is NewStream for a reader that is mostly silent, such as a watch. Streams of one
-// size share their buffers through spare, and hold none while they wait.
-func NewQuietStream(r io.Reader, size, limit int, spare *sync.Pool) *Stream {
-	return &Stream{r: r, size: size, limit: limit, spare: spare}
+// NewPooledStream is NewStream for a reader that is mostly idle, such as a watch. It holds no buffer while it waits. All
+// streams that share a pool must have the same size.
+func NewPooledStream(r io.Reader, size, limit int, pool *sync.Pool) *Stream {
+	return &Stream{r: r, size: size, limit: limit, pool: pool}
 }
 
 // Buffered reports whether the start of another value has already arrived.
@@ -153,18 +153,18 @@ func (s *Stream) framedValue() ([]byte, error) {
 	return Clean(s.buf[s.pos-held : s.pos])
 }
 
-// Cursor returns a cursor at the value that Value has just returned. It skips the last element of
-// that value, and the last of that, without reading them.
+// Cursor returns a cursor at the value that Value has just returned. It can skip the last element of that value, and the
+// last element of that element, without reading them.
 func (s *Stream) Cursor(value []byte) Cursor { return Cursor{Text: value, tail: &s.tail} }
 
-// shrink gives up what an empty buffer holds beyond the stream's needs.
+// shrink returns a borrowed buffer to the pool, and drops one that has grown. The buffer must have no unread bytes.
 func (s *Stream) shrink() {
 	if s.borrowed != nil {
-		s.spare.Put(s.borrowed)
+		s.pool.Put(s.borrowed)
 		s.borrowed = nil
 	}
 	s.pos, s.end = 0, 0
-	if s.spare != nil {
+	if s.pool != nil {
 		s.buf = s.first[:]
 	} else if len(s.buf) > s.size {
 		s.buf = make([]byte, s.size)
@@ -175,7 +175,7 @@ func (s *Stream) larger() []byte {
 	if len(s.buf) >= s.size {
 		return make([]byte, s.end+max(s.size, min(s.end, s.limit-s.end+1)))
 	}
-	s.borrowed, _ = s.spare.Get().(*[]byte)
+	s.borrowed, _ = s.pool.Get().(*[]byte)
 	if s.borrowed == nil {
 		s.borrowed = new(make([]byte, s.size))
 	}
@@ -210,8 +210,8 @@ type framer struct {
 	depth, deepest             int
 	started, inString, escaped bool
 	last                       byte // the latest byte that is neither white space nor inside a string
-	// cut is set where the value was broken off and another follows. Counting on would swallow
-	// that one and all after it.
+	// cut is set if the value breaks off and another starts. Counting brackets further would consume that value and all
+	// later ones.
 	cut bool
 }
 

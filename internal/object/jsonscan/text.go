@@ -13,8 +13,8 @@ func nextSpecial(b []byte, i int) int {
 	const ones, tops = 0x0101010101010101, 0x8080808080808080
 	for ; i+8 <= len(b); i += 8 {
 		w := binary.LittleEndian.Uint64(b[i:])
-		// A byte's top bit survives where it borrows: it equals the character, or is below a space.
-		// A borrow can also mark higher bytes, but never one below the first true hit.
+		// Each subtraction sets the top bit of a byte that is a quote, a backslash or below a space. A borrow can set it in
+		// later bytes too, but the lowest set bit is always a real match.
 		hits := (((w ^ (ones * '"')) - ones) | ((w ^ (ones * '\\')) - ones) | (w - ones*' ')) &^ w & tops
 		if hits != 0 {
 			return i + bits.TrailingZeros64(hits)/8

@@ -28,15 +28,14 @@ func Clean(text []byte) ([]byte, error) {
 	return out.Bytes(), nil
 }
 
-// The results of compactLength that are no length.
+// compactLength returns one of these in place of a length.
 const (
-	unfit      = -1 // malformed, spaced out, or nested too deeply for the fast path
-	incomplete = -2 // all is well so far, but the text ends too early
+	notCompact = -1 // the text is malformed, has white space, or is nested too deeply for the fast path
+	incomplete = -2 // the text is valid so far, but ends too early
 )
 
-// tail holds, for the first few depths of a value, where the latest element at that depth starts.
-// Once the value has been read, those that lie inside one another are the last of their parents,
-// so their ends are known without reading them again.
+// tail records, for the first few depths of a value, where the last element at that depth starts. While the offsets
+// rise, each element is the last of its parent, so Cursor.Skip knows its end without reading it again.
 type tail [5]int
 
 // compactLength returns the length of the valid, compact value that b starts with, and fills t.
@@ -60,7 +59,7 @@ func compactLength(b []byte, t *tail) int {
 				break
 			}
 			if depth == len(objects)*64 {
-				return unfit
+				return notCompact
 			}
 			inObject, opened = c == '{', true
 			if inObject {
@@ -96,7 +95,7 @@ func compactLength(b []byte, t *tail) int {
 				break
 			}
 			if (inObject && c != '}') || (!inObject && c != ']') {
-				return unfit
+				return notCompact
 			}
 			depth--
 		}
@@ -105,21 +104,21 @@ func compactLength(b []byte, t *tail) int {
 				return incomplete
 			}
 			if b[i] != '"' {
-				return unfit
+				return notCompact
 			}
 			i = validString(b, i)
 			if i < 0 {
 				return i
 			}
 			if i >= len(b) || b[i] != ':' {
-				return unfit
+				return notCompact
 			}
 			i++
 		}
 	}
 }
 
-// validString returns the index after the string that starts at i, or why there is none.
+// validString returns the index after the string that starts at i, or else notCompact or incomplete.
 func validString(b []byte, i int) int {
 	for i++; ; {
 		i = nextSpecial(b, i)
@@ -130,18 +129,18 @@ func validString(b []byte, i int) int {
 		case b[i] == '"':
 			return i + 1
 		case b[i] != '\\' || i+1 >= len(b):
-			return unfit
+			return notCompact
 		}
 		switch b[i+1] {
 		case '"', '\\', '/', 'b', 'f', 'n', 'r', 't':
 			i += 2
 		case 'u':
 			if i+6 > len(b) || !isHex(b[i+2:i+6]) {
-				return unfit
+				return notCompact
 			}
 			i += 6
 		default:
-			return unfit
+			return notCompact
 		}
 	}
 }
@@ -157,7 +156,7 @@ func isHex(b []byte) bool {
 
 func validWord(b []byte, i int, word string) int {
 	if len(b)-i < len(word) || string(b[i:i+len(word)]) != word {
-		return unfit
+		return notCompact
 	}
 	return i + len(word)
 }
@@ -171,13 +170,13 @@ func validNumber(b []byte, i int) int {
 	} else {
 		i = digits(b, i)
 		if i < 0 {
-			return unfit
+			return notCompact
 		}
 	}
 	if i < len(b) && b[i] == '.' {
 		i = digits(b, i+1)
 		if i < 0 {
-			return unfit
+			return notCompact
 		}
 	}
 	if i < len(b) && b[i]|0x20 == 'e' {
@@ -190,14 +189,14 @@ func validNumber(b []byte, i int) int {
 	return i
 }
 
-// digits returns the index after the digits at i, or unfit if there is none.
+// digits returns the index after the digits at i, or notCompact if there is none.
 func digits(b []byte, i int) int {
 	start := i
 	for i < len(b) && b[i] >= '0' && b[i] <= '9' {
 		i++
 	}
 	if i == start {
-		return unfit
+		return notCompact
 	}
 	return i
 }

@@ -20,10 +20,10 @@ type roots struct {
 	custom  *Field
 }
 
-// kinds is a constant that takes reflection to work out.
+// kinds builds the trees by reflection at its first call. They never change.
 var kinds = sync.OnceValue(func() roots { return newBuilder().roots() })
 
-// builder lays the table over Kubernetes' API structs.
+// builder builds the trees by walking Kubernetes' API structs and looking each up in the table.
 type builder struct {
 	table map[string]roles
 	// built holds nil for a struct that has no field of the table, at any depth.
@@ -62,7 +62,7 @@ func (b *builder) roots() roots {
 	return all
 }
 
-// ownMetadata takes the keys of the annotations that are references.
+// ownMetadata returns the fields of an object's own metadata. references are the annotations that name an object.
 func (b *builder) ownMetadata(references ...string) *Field {
 	annotations := &Field{Role: Annotations, children: map[string]*Field{corev1.LastAppliedConfigAnnotation: leaf(LastApplied)}}
 	for _, key := range references {

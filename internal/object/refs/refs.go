@@ -1,9 +1,8 @@
 // Package refs says where objects hold names, labels and selectors.
 //
-// Of returns a kind's tree of such fields. Package object follows it to put the fleet's names on,
-// package strip to take them off, and package query to read a field selector. One rule makes on and
-// off exact inverses: wherever a suffix can come off, a member's value that has an "@" of its own is
-// shown with one, and exactly one comes off.
+// Of returns a kind's tree of such fields. Package object follows it to add the fleet's names, package strip to remove
+// them, and package query to read a field selector. Adding and removing are exact inverses: a write removes one suffix,
+// so a member's value that has an "@" of its own is always shown with a suffix added.
 package refs
 
 import (
@@ -25,7 +24,7 @@ const (
 	Parent Role = iota
 	// Annotations are the object's own.
 	Annotations
-	// Labels is a map of labels, or of those that a selector demands.
+	// Labels is a map of labels: an object's, or those that a selector requires.
 	Labels
 	// SetSelector is a map that selects nothing when it is empty, as a Service's does.
 	SetSelector
@@ -33,11 +32,11 @@ const (
 	Requirement
 	// NodeSelectorTerm selects nothing when it has no Requirement.
 	NodeSelectorTerm
-	// Subject is of a binding. Only a service account is an object: users and groups are no references.
+	// Subject is an RBAC subject. Its name is a reference only if it is a service account.
 	Subject
 	// TypedReference gives the kind of the object beside its TypedName or OwnerName.
 	TypedReference
-	// FieldSet is the fieldsV1 of managed fields, which knows an element of some lists by its reference.
+	// FieldSet is managedFields' fieldsV1, in which the key of a list's element can contain a reference.
 	FieldSet
 )
 
@@ -48,14 +47,14 @@ const (
 	OwnNamespace
 	OwnVersion
 	NamePrefix
-	// LastApplied is kubectl's record of the last apply, which is the object once more.
+	// LastApplied is kubectl's last-applied-configuration annotation, which holds a copy of the object.
 	LastApplied
 
 	// Name refers to an object whose name cannot hold an "@".
 	Name
 	// AnyName refers to an object whose name may hold one.
 	AnyName
-	// TypedName and OwnerName are either of those, depending on their TypedReference.
+	// TypedName and OwnerName act as Name or as AnyName, depending on the kind in their TypedReference.
 	TypedName
 	OwnerName
 
@@ -82,7 +81,7 @@ func (r Role) LosesSuffix() bool {
 // HoldsLabels reports whether the field is a map of labels.
 func (r Role) HoldsLabels() bool { return r == Labels || r == SetSelector }
 
-// Field is a place in an object. It is immutable. Nil is a place that holds only the user's data.
+// Field is a node in a kind's tree of fields. It is immutable. A nil Field holds nothing that a view changes.
 type Field struct {
 	Role     Role
 	children map[string]*Field
@@ -116,8 +115,8 @@ func (f *Field) At(path string) (parent, field *Field) {
 	return parent, field
 }
 
-// InFieldSet reads a key of a FieldSet that describes f. It returns the field that the key leads
-// to, or else the reference by which it knows an element of f.
+// InFieldSet reads a key of the FieldSet that describes f. For "f:NAME" it returns that child of f. For the key of a
+// list's element it returns the reference inside the key, if there is one.
 func (f *Field) InFieldSet(key []byte) (child *Field, reference []byte) {
 	if name, ok := bytes.CutPrefix(key, []byte("f:")); ok {
 		return f.Child(name), nil
@@ -130,15 +129,15 @@ func (f *Field) InFieldSet(key []byte) (child *Field, reference []byte) {
 	return nil, nil
 }
 
-// ElementKeyStart and ElementKeyEnd surround the reference in such a key.
+// ElementKeyStart and ElementKeyEnd surround the reference in a FieldSet's key for a list's element.
 const ElementKeyStart, ElementKeyEnd = `k:{"name":"`, `"}`
 
-// MayHoldReference is a quick test of whether a FieldSet has a list whose elements are known by a reference.
-// The only such lists are imagePullSecrets and a service account's secrets.
+// MayHoldReference cheaply tests whether a FieldSet has a list whose elements are keyed by a reference. The only such
+// lists are imagePullSecrets and a service account's secrets.
 func MayHoldReference(fieldSet []byte) bool { return bytes.Contains(fieldSet, []byte(`ecrets":{`)) }
 
-// Of returns the fields of a kind. Those of a custom kind are its metadata, and the few shapes that
-// Kubernetes defines for a spec.
+// Of returns the fields of a kind. A custom kind gets its metadata, and the few spec fields that follow Kubernetes'
+// conventions.
 func Of(kind schema.GroupVersionKind) *Field {
 	all := kinds()
 	if root := all.builtIn[kind]; root != nil {
@@ -152,8 +151,8 @@ func IsBuiltIn(group string) bool {
 	return clientscheme.Scheme.IsGroupRegistered(group) || group == "apiextensions.k8s.io" || group == "apiregistration.k8s.io"
 }
 
-// MayHoldSeparator reports whether the names of a type may have an "@" of their own. It is true of
-// all but built-in types, since an aggregated API makes its own rules.
+// MayHoldSeparator reports whether the names of a type may have an "@" of their own. That holds for a few built-in
+// types, and for every other type, because an aggregated API sets its own rules.
 func MayHoldSeparator(resource schema.GroupResource) bool {
 	switch resource.Group {
 	case "rbac.authorization.k8s.io", "certificates.k8s.io", "policy", "events.k8s.io":

@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// roles gives the role of some of a struct's fields, by their names in JSON. The key "" is the struct's own.
+// roles maps the JSON names of a struct's fields to their roles. The key "" gives the role of the struct itself.
 type roles map[string]Role
 
 // table lists the fields of Kubernetes' API structs. A struct is named with the folder of its group,

@@ -15,8 +15,8 @@ import (
 // JSONPatch edits a JSON patch. Cluster must be set. Each value is edited as if it stood at its
 // path, and operations on the fleet's label are left out.
 //
-// The fleet view shows labels on every object, so a client may add one where the member has no
-// map. lacksLabels is asked only then.
+// The fleet view shows labels on every object, so a patch may add a label to an object that has no labels map in the
+// member. lacksLabels reports whether that is so, and is called only for a patch that touches a label.
 func (s *Stripper) JSONPatch(body []byte, lacksLabels func() bool) ([]byte, error) {
 	if body[0] != '[' {
 		return nil, apierrors.NewBadRequest("a JSON patch must be an array of operations")
@@ -31,7 +31,7 @@ func (s *Stripper) JSONPatch(body []byte, lacksLabels func() bool) ([]byte, erro
 		labelsSettled = labelsSettled || path == "" || path == "/metadata" || path == "/metadata/labels"
 		if !labelsSettled && strings.HasPrefix(path, "/metadata/labels/") {
 			labelsSettled = true
-			if lacksLabels() { // the test fails the patch if labels came meanwhile
+			if lacksLabels() { // the test operation fails the patch if labels were added in the meantime
 				out = append(out, `{"op":"test","path":"/metadata/labels","value":null},{"op":"add","path":"/metadata/labels","value":{}},`...)
 			}
 		}
@@ -45,8 +45,8 @@ func (s *Stripper) JSONPatch(body []byte, lacksLabels func() bool) ([]byte, erro
 	return append(bytes.TrimSuffix(out, []byte{','}), ']'), s.err
 }
 
-// dropsOperation reports whether an operation is about what a view added. It refuses one whose
-// meaning depends on what stands beside its path, which the patch does not show.
+// dropsOperation reports whether an operation is on something that a view added. It refuses an operation whose meaning
+// depends on neighbouring fields, because a JSON patch does not show them.
 func (s *Stripper) dropsOperation(operation []byte, parent *refs.Field, key string, f *refs.Field) bool {
 	value := jsonscan.At(operation)
 	op := value.LastString("op")
@@ -90,7 +90,7 @@ func (s *Stripper) follow(pointer string) (parent *refs.Field, key string, f *re
 	return parent, key, f
 }
 
-// editPointer gives a label in one of an operation's pointers the key that it has in the member.
+// editPointer rewrites a label key in an operation's "path" or "from" to the key that the member stores.
 func (s *Stripper) editPointer(operation []byte, field string) []byte {
 	c := jsonscan.At(operation)
 	if !c.SeekLast(field) {

@@ -9,12 +9,12 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
-// The fleet's label comes off only where it holds of every object in the target cluster, so that a
-// selector selects the same without it. Any other use is refused.
+// The cluster label is removed from a selector only if every object in the target cluster meets that requirement, so
+// that the selector selects the same objects without it. Any other use is refused.
 
 // isFleetLabel reports whether a label's key is the one that the view adds.
 func (s *Stripper) isFleetLabel(key string) bool {
-	return key == fleet.ClusterLabel && !s.Names.Plain && (!s.Literal || !s.recorded && !s.isHeld(refs.LabelKey, key))
+	return key == fleet.ClusterLabel && !s.Names.Plain && (!s.Literal || !s.inLastApplied && !s.isStored(refs.LabelKey, key))
 }
 
 // key returns the key of a map's entry as the member has it.
@@ -25,7 +25,7 @@ func (s *Stripper) key(key string, of refs.Role) string {
 	return refs.MemberKey(key)
 }
 
-// dropsEntry reports whether a map's entry is one that a view added.
+// dropsEntry reports whether a map's entry was added by a view. For the cluster label it also calls claim.
 func (s *Stripper) dropsEntry(of *refs.Field, key string, value jsonscan.Cursor) bool {
 	if s.Names.Plain {
 		return of.Role == refs.Annotations && key == object.SourceAnnotation
@@ -58,7 +58,7 @@ func (s *Stripper) claimByLabel(value []byte) {
 	}
 }
 
-// dropsRequirement reports whether the requirement at the cursor is about the fleet's label.
+// dropsRequirement reports whether the requirement at the cursor is on the cluster label, and checks it if so.
 func (s *Stripper) dropsRequirement(requirement jsonscan.Cursor) bool {
 	if !s.isFleetLabel(requirement.LastString("key")) {
 		return false
@@ -80,8 +80,8 @@ func (s *Stripper) dropsRequirement(requirement jsonscan.Cursor) bool {
 	return true
 }
 
-// checkEmptied refuses a selector that has nothing but the fleet's label, where an empty one means
-// something else than everything.
+// checkEmptied refuses a selector that had only the cluster label, if it is of a type that selects nothing when it is
+// empty.
 func (s *Stripper) checkEmptied(role refs.Role, before, after []byte) {
 	emptied := role == refs.SetSelector && !s.Patch && len(before) > 2 && len(after) == 2 ||
 		role == refs.NodeSelectorTerm && hasRequirement(before) && !hasRequirement(after)

@@ -26,8 +26,8 @@ func (s *Stripper) OwnName(name string) (string, error) {
 	return name, s.err
 }
 
-// name takes one known cluster off the end of a value. Where there is none, the value is the
-// member's own, unless it can only be a name that a client has derived from a qualified one.
+// name removes one @CLUSTER from the end of a value, if the fleet has that cluster. Any other value is the member's own,
+// unless its field cannot hold an "@": then the client derived it from NAME@CLUSTER, and it is repaired or refused.
 func (s *Stripper) name(value string, role refs.Role, kind schema.GroupKind) string {
 	if !strings.Contains(value, fleet.Separator) {
 		return value
@@ -44,7 +44,7 @@ func (s *Stripper) name(value string, role refs.Role, kind schema.GroupKind) str
 	}
 	unknown := s.Names.UnknownCluster(value)
 	if s.mayHoldSeparator(role, kind) {
-		// An owner that is stored under a wrong name does not exist, so the member would collect its dependents.
+		// A misspelt owner does not exist, so the member's garbage collector would delete its dependents.
 		if unknown != "" && (role == refs.OwnerName || role == refs.OwnName && s.Implied) {
 			s.fail("%.300q names the cluster %.100q, which the fleet does not have; if that is the object's own name, write %.400q",
 				value, unknown, object.Join(value, s.Cluster))
@@ -76,8 +76,8 @@ func (s *Stripper) refusesSeparator(kind schema.GroupKind) bool {
 	return s.RefusesSeparator != nil && s.RefusesSeparator(kind)
 }
 
-// repair takes the target out of the middle of a derived name: api@east-5d4f becomes api-5d4f. It
-// leaves a name that may have been derived in another cluster, such as east-5d4f or east-5.
+// repair removes the target cluster from the middle of a derived name: api@east-5d4f becomes api-5d4f. It leaves the
+// name alone if the fleet has a cluster that matches more of it, such as east-5d4f.
 func (s *Stripper) repair(name string) string {
 	if s.Implied {
 		return name
@@ -92,7 +92,7 @@ func (s *Stripper) repair(name string) string {
 	return strings.Join(parts, "")
 }
 
-// ClusterAtStart returns the longest name of a cluster that is text, or its first words.
+// ClusterAtStart returns the longest cluster name that text equals, or starts with before a "-", "." or "_".
 func (s *Stripper) ClusterAtStart(text string) string {
 	for end := min(len(text), clusterv1alpha1.MaxClusterNameLength); end > 0; end-- {
 		if (end == len(text) || strings.IndexByte("-._", text[end]) >= 0) && s.Names.IsCluster(text[:end]) {
@@ -102,12 +102,12 @@ func (s *Stripper) ClusterAtStart(text string) string {
 	return ""
 }
 
-// literal judges a value with an "@" under NAMESPACE@CLUSTER. One that was meant in the fleet's way
-// would be stored as a reference to nothing, so it passes only if it can be real or is there already.
+// literal checks a value with an "@" in a request to NAMESPACE@CLUSTER. A value meant as NAME@CLUSTER would be stored as
+// a dangling reference, so it is accepted only if it can be a real name or the object has it already.
 func (s *Stripper) literal(value string, role refs.Role, kind schema.GroupKind) string {
 	bare, cluster := s.Names.SplitKnown(value)
 	switch _, suffix := object.Split(value); {
-	case s.recorded, s.ClusterAtStart(suffix) == "", s.mayHoldSeparator(role, kind), s.isHeld(role, value):
+	case s.inLastApplied, s.ClusterAtStart(suffix) == "", s.mayHoldSeparator(role, kind), s.isStored(role, value):
 	case role == refs.Namespace && cluster != "":
 		s.claim(cluster, value)
 		return bare
@@ -119,21 +119,21 @@ func (s *Stripper) literal(value string, role refs.Role, kind schema.GroupKind) 
 	return value
 }
 
-type heldValue struct {
+type storedValue struct {
 	role  refs.Role
 	value string
 }
 
-// isHeld reports whether the member's object has a value in a field of that role already.
-func (s *Stripper) isHeld(role refs.Role, value string) bool {
+// isStored reports whether the member's object already has this value in a field of this role.
+func (s *Stripper) isStored(role refs.Role, value string) bool {
 	if s.pass == collecting {
-		s.held[heldValue{role, value}] = true
-	} else if s.held == nil && s.Stored != nil {
-		s.held = map[heldValue]bool{}
+		s.storedValues[storedValue{role, value}] = true
+	} else if s.storedValues == nil && s.Stored != nil {
+		s.storedValues = map[storedValue]bool{}
 		if stored, collector := s.Stored(), *s; stored != nil {
 			collector.pass = collecting
 			collector.value(nil, new(jsonscan.At(stored)), s.Fields, schema.GroupKind{})
 		}
 	}
-	return s.held[heldValue{role, value}]
+	return s.storedValues[storedValue{role, value}]
 }

@@ -1,4 +1,4 @@
-// Package strip takes the fleet's names off the body of a write, and tells which cluster they name.
+// Package strip removes the fleet's names from the body of a write, and reports which cluster they name.
 //
 // It edits the fields that package refs lists, and undoes exactly what package object puts on. All
 // else, user data above all, is copied byte for byte. Call Place to learn the body's cluster, and
@@ -22,7 +22,7 @@ import (
 // Stripper edits the body of one request. Bodies are clean JSON, and errors are 400 Statuses.
 type Stripper struct {
 	Names object.Names
-	// Kind is that of the request's type, and Fields are those of the body, which may be of another.
+	// Kind is the kind of the request's resource. Fields describes the body, which may be of another kind.
 	Kind   schema.GroupKind
 	Fields *refs.Field
 	// Patch says that the body is merged into an object, so that a null removes a key.
@@ -30,7 +30,7 @@ type Stripper struct {
 
 	// Cluster is the request's target. If it is empty, Place sets it to the one that the body names.
 	Cluster string
-	// Implied says that only the view names Cluster. No name can then have been derived from one with it.
+	// Implied means that only the view names Cluster, so the client cannot have derived a name from NAME@CLUSTER.
 	Implied bool
 	// Literal says that the request is in NAMESPACE@CLUSTER, where all other names are the member's own.
 	Literal bool
@@ -38,16 +38,16 @@ type Stripper struct {
 	// Version returns what a member should get in place of a resource version. own is false for a
 	// version inside a reference to another object, which is no precondition. Nil changes none.
 	Version func(version string, own bool) string
-	// RefusesSeparator reports whether the target is known to take no "@" in the names of a kind
-	// of which package refs cannot say so, such as a CRD's. Nil knows of none.
+	// RefusesSeparator reports whether the target cluster is known to reject "@" in the names of a kind that package refs
+	// does not know, such as a CRD's. If it is nil, such names may hold an "@".
 	RefusesSeparator func(schema.GroupKind) bool
 	// Stored returns the object that a Literal request changes, as the member has it, or nil.
 	Stored func() []byte
 
-	pass     pass
-	recorded bool // inside kubectl's record of the last apply
-	held     map[heldValue]bool
-	err      error
+	pass          pass
+	inLastApplied bool // set while the walk is inside the last-applied-configuration annotation
+	storedValues  map[storedValue]bool
+	err           error
 }
 
 // pass is why a Stripper walks a body.
@@ -56,10 +56,10 @@ type pass uint8
 const (
 	editing    pass = iota
 	placing         // to find the cluster
-	collecting      // to fill held
+	collecting      // to fill storedValues
 )
 
-// Place reads which cluster an object or a merge patch names, and whether it is in NAMESPACE@CLUSTER.
+// Place sets Cluster to the one that an object or merge patch names, and Literal if it is in NAMESPACE@CLUSTER.
 func (s *Stripper) Place(body []byte) error {
 	if body[0] != '{' {
 		return apierrors.NewBadRequest("the body must be a JSON object")
@@ -85,16 +85,16 @@ func (s *Stripper) Object(body []byte) ([]byte, error) {
 }
 
 func (s *Stripper) fail(format string, args ...any) {
-	if s.err == nil && !s.recorded {
+	if s.err == nil && !s.inLastApplied {
 		s.err = apierrors.NewBadRequest(fmt.Sprintf(format, args...))
 	}
 }
 
-// claim notes that the body names a cluster. The record of an earlier apply names none: it may
-// have been copied from another cluster's object.
+// claim sets Cluster to one that the body names, and fails if it is already set to another. The
+// last-applied-configuration annotation does not count, because it may have been copied from another cluster.
 func (s *Stripper) claim(cluster, where string) {
 	switch {
-	case s.recorded:
+	case s.inLastApplied:
 	case s.Cluster == "":
 		s.Cluster = cluster
 	case s.Cluster != cluster:
@@ -107,7 +107,7 @@ func (s *Stripper) value(dst []byte, c *jsonscan.Cursor, f *refs.Field, kind sch
 	switch first := c.Peek(); {
 	case f == nil:
 	case f.Role == refs.FieldSet:
-		if s.pass == editing && !s.recorded && !s.Literal && !s.Names.Plain && refs.MayHoldReference(new(*c).Skip()) {
+		if s.pass == editing && !s.inLastApplied && !s.Literal && !s.Names.Plain && refs.MayHoldReference(new(*c).Skip()) {
 			return s.fieldSet(dst, c, s.Fields)
 		}
 	case first == '{' && (f.Role != refs.Subject || object.IsServiceAccount(*c)):
@@ -127,7 +127,7 @@ func (s *Stripper) value(dst []byte, c *jsonscan.Cursor, f *refs.Field, kind sch
 
 func (s *Stripper) array(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
 	dst = append(dst, '[')
-	subjects := map[string]string{} // as the member gets each, and as it was first given
+	subjects := map[string]string{} // maps each edited subject to the first form that the client gave it
 	for c.EnterArray(); c.Item(); {
 		if f.Role == refs.Requirement && s.dropsRequirement(*c) {
 			c.Skip()
@@ -135,7 +135,7 @@ func (s *Stripper) array(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
 		}
 		from, to := c.Pos, len(dst)
 		dst = s.value(dst, c, f, schema.GroupKind{})
-		// A client that adds the subject "app" unless it is there does not know that "app@east" is the same.
+		// A client may add the subject "app" beside "app@east". They are equal once edited, so the second is dropped.
 		if f.Role == refs.Subject && bytes.HasPrefix(dst[to:], []byte("{")) { // nested lists would each be copied whole
 			given, edited := string(c.Text[from:c.Pos]), string(dst[to:])
 			subjects[edited] = cmp.Or(subjects[edited], given)
@@ -149,7 +149,7 @@ func (s *Stripper) array(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
 	return append(bytes.TrimSuffix(dst, []byte{','}), ']')
 }
 
-// fieldSet edits the part of a refs.FieldSet that describes f. Like the record of an apply, it names no cluster.
+// fieldSet edits the part of a refs.FieldSet that describes f. The clusters that it names do not set the target.
 func (s *Stripper) fieldSet(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
 	if f == nil || c.Peek() != '{' {
 		return append(dst, c.Skip()...)
@@ -193,7 +193,7 @@ func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte 
 		}
 		child, read, written := f.Child(mergedKey(key)), c.Pos, len(dst)
 		dst = s.value(dst, c, child, kind)
-		// A map that held only what the view adds was not there before.
+		// A map that held only what the view adds does not exist in the member, so it is dropped.
 		if child != nil && (child.Role == refs.Labels || child.Role == refs.Annotations) && string(dst[written:]) == "{}" && c.Pos-read > 2 {
 			dst = dst[:entry]
 		} else {
@@ -216,7 +216,7 @@ func (s *Stripper) text(value string, role refs.Role, kind schema.GroupKind) str
 	case value == "":
 	case role == refs.OwnVersion, role == refs.Version && !s.Names.Plain:
 		if s.pass == editing && s.Version != nil {
-			return s.Version(value, role == refs.OwnVersion && !s.recorded)
+			return s.Version(value, role == refs.OwnVersion && !s.inLastApplied)
 		}
 	case s.Names.Plain:
 	case role.LosesSuffix():
@@ -225,20 +225,20 @@ func (s *Stripper) text(value string, role refs.Role, kind schema.GroupKind) str
 		return s.key(value, refs.Labels)
 	case role == refs.SelectorText:
 		return s.selectorText(value)
-	case role == refs.LastApplied && s.pass == editing && !s.recorded:
-		return s.record(value)
+	case role == refs.LastApplied && s.pass == editing && !s.inLastApplied:
+		return s.lastApplied(value)
 	}
 	return value
 }
 
-// record edits kubectl's record of the last apply, which is the applied object once more.
-func (s *Stripper) record(text string) string {
+// lastApplied edits the last-applied-configuration annotation, which holds a copy of the applied object.
+func (s *Stripper) lastApplied(text string) string {
 	applied := object.RecordedObject([]byte(text))
 	if applied == nil {
 		return text
 	}
-	s.recorded = true
+	s.inLastApplied = true
 	edited := s.value(nil, new(jsonscan.At(applied)), s.Fields, schema.GroupKind{})
-	s.recorded = false
+	s.inLastApplied = false
 	return string(edited) + strings.TrimPrefix(text, string(applied))
 }

@@ -11,8 +11,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Custom returns the shape of a kind that has no Go type, from the schemas that its CRDs have in
-// some clusters. It says only what they do not disagree about. Without any, only the metadata is known.
+// Custom returns the shape of a kind that has no Go type, from its CRD's schemas in several clusters. A field on whose
+// type they disagree is Unknown. Without any schema, only the metadata is known.
 func (g *GoTypes) Custom(schemas []*apiextensionsv1.JSONSchemaProps) *Shape {
 	root := &Shape{kind: Struct, fields: map[string]field{}, open: true}
 	if declared := ofSchemas(schemas); declared.Kind() == Struct {

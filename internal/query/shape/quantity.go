@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// The work on a quantity grows with its digits, of which an exponent can stand for billions.
+// Arithmetic on a quantity takes time for each digit, and a short exponent can stand for billions of digits.
 const maxQuantityBytes, maxExponentDigits = 64, 2
 
 // smallEnough reports whether a text is cheap to parse and to compute with, should it be a quantity.
@@ -16,7 +16,7 @@ func smallEnough(text string) bool {
 	return !isExponent || len(text)-len(before) <= maxExponentDigits
 }
 
-// ParseQuantity returns the quantity that a text is, if it is one of a reasonable size.
+// ParseQuantity parses a quantity. It returns false if the text is invalid, too long, or has too large an exponent.
 func ParseQuantity(text string) (resource.Quantity, bool) {
 	if len(text) > maxQuantityBytes || !smallEnough(text) {
 		return resource.Quantity{}, false

@@ -1,5 +1,5 @@
-// Package shape tells what a type's schema implies about its values: which fields are quantities,
-// and what a field stands for where an API server leaves it out.
+// Package shape describes what a type's schema implies about its values: which fields are quantities, and which are zero
+// when an API server omits them. Get a type's Shape from GoTypes.Of or GoTypes.Custom.
 package shape
 
 import (
@@ -34,7 +34,7 @@ func (k Kind) String() string {
 	return [...]string{"a value", "an object", "a map", "a list", "a string", "a quantity", "an integer", "a number", "a boolean", "a time", "an integer or a string"}[k]
 }
 
-// Shape describes a value. It is immutable, and may refer to itself. A nil Shape says nothing.
+// Shape describes a value. It is immutable, and may refer to itself. A nil Shape means that nothing is known.
 type Shape struct {
 	kind   Kind
 	fields map[string]field
@@ -71,7 +71,7 @@ func (s *Shape) Elem() *Shape {
 	return s.elem
 }
 
-// Field returns the shape under a key, and whether its absence stands for its zero.
+// Field returns the shape under a key, and whether an absent value there means the zero value.
 func (s *Shape) Field(key string) (_ *Shape, zeroIfAbsent bool) {
 	switch s.Kind() {
 	case Struct:
@@ -100,17 +100,18 @@ func (s *Shape) Hint() string {
 	return fmt.Sprintf("(it has %.2000s)", strings.Join(slices.Sorted(maps.Keys(s.fields)), ", "))
 }
 
-// Finds reads a value of this shape, and reports whether some part of it with the shape holder has a key.
+// Finds reports whether the value at the cursor, of shape s, contains an object of shape holder that has key.
 func (s *Shape) Finds(c *jsonscan.Cursor, holder *Shape, key string) bool {
 	switch {
-	case s != nil && c.Peek() == '{' && c.EnterObject():
+	case s != nil && c.Peek() == '{':
+		c.EnterObject()
 		for name, ok := c.Key(); ok; name, ok = c.Key() {
 			if inner, _ := s.Field(string(name)); s == holder && string(name) == key || inner.Finds(c, holder, key) {
 				return true
 			}
 		}
-	case s != nil && c.Peek() == '[' && c.EnterArray():
-		for c.Item() {
+	case s != nil && c.Peek() == '[':
+		for c.EnterArray(); c.Item(); {
 			if s.elem.Finds(c, holder, key) {
 				return true
 			}
@@ -121,7 +122,7 @@ func (s *Shape) Finds(c *jsonscan.Cursor, holder *Shape, key string) bool {
 	return false
 }
 
-// At returns the shape at a path that passes through lists. The steps after a map of single values are its key.
+// At returns the shape at a path, passing through lists. It stops at a quantity, since a map's key may hold dots.
 func (s *Shape) At(steps []string) *Shape {
 	for _, step := range steps {
 		s, _ = s.Field(step)

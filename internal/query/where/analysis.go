@@ -11,8 +11,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/query/shape"
 )
 
-// analysis follows the shapes of values through an expression. A first pass asks what a value may
-// be, to find quantities and times. An exact one asks what it must be, to find mistakes.
+// analysis infers the shapes of an expression's values, in two passes. The first infers what a value may be, to find
+// quantities and times. The second, with exact set, infers what it must be, to find mistakes.
 type analysis struct {
 	plan  *plan
 	exact bool
@@ -22,12 +22,12 @@ type analysis struct {
 	// compared holds the IDs of the equalities of quantities.
 	compared   map[int64]bool
 	undeclared []UndeclaredField
-	// tested are the fields under has(). That is how an expression for several types reads what some lack.
+	// tested are the fields under has(). They may be undeclared, so that one expression can serve several types.
 	tested []UndeclaredField
 	err    error
 }
 
-// scope is a variable, and through outer the others that can be seen.
+// scope is a linked list of the visible variables, innermost first.
 type scope struct {
 	name  string
 	shape *shape.Shape
@@ -154,7 +154,7 @@ func (a *analysis) refuse(node ast.Expr, format string, args ...any) {
 	}
 }
 
-// quote writes a node for the first refusal, and spends nothing on later ones.
+// quote returns a node's text for an error message. It skips the work if there is already an error.
 func (a *analysis) quote(node ast.Expr) string {
 	if a.err != nil {
 		return ""

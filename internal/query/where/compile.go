@@ -1,7 +1,7 @@
 // Package where compiles and evaluates the CEL expression of a search.
 //
-// CEL counts a call's cost after the call, and not at all where an argument's type is dynamic, as
-// every field's is here. So an expression is rewritten to pay for each step before it takes it.
+// CEL counts a call's cost only after the call, and not at all if an argument's type is dynamic, as every field's is
+// here. So an expression is rewritten to check the cost of each step before it takes it.
 //
 // Compile the text with a Compiler, call For with the shape of the type, and call the Run's Matches on each
 // object.
@@ -35,7 +35,7 @@ const (
 
 // Limits bound an expression.
 type Limits struct {
-	// Terms bounds what && and || join, and in proportion the expression's other parts.
+	// Terms bounds the operands of && and ||. The limits on tokens and operations are multiples of it.
 	Terms int
 	// Cost bounds the work on one object, in the units of CEL: a step, or ten bytes of text.
 	Cost uint64
@@ -167,8 +167,8 @@ func (smallObjects) EstimateCallCost(string, string, *checker.AstNode, []checker
 	return nil
 }
 
-// For returns the expression's use by one request, on objects of a shape. It refuses with a 400 an
-// expression that would order amounts or times as text, or compare what cannot be equal.
+// For returns a Run, with which one request evaluates the expression on objects of a shape. It returns a 400 if the
+// expression would order quantities or times as text, or compares values that can never be equal.
 func (e *Expression) For(object *shape.Shape) (*Run, error) {
 	a := analysis{plan: e.plan, compared: map[int64]bool{}}
 	vars := &scope{objectVariable, object, &scope{name: clusterVariable, shape: e.cluster}}

@@ -19,7 +19,7 @@ const (
 	maxSearches = 8
 )
 
-// value shows clean JSON to CEL. Only the parts that an expression reads are decoded, and each only once.
+// value wraps clean JSON as a CEL value. Only the parts that an expression reads are decoded, and each only once.
 func (m *meter) value(text []byte, s *shape.Shape) ref.Val {
 	switch text[0] {
 	case '{':
@@ -73,7 +73,7 @@ func shapeOfValue(value ref.Val) *shape.Shape {
 	return nil
 }
 
-// jsonObject is a CEL map. It finds a few keys by scanning, and decodes its keys only for all else.
+// jsonObject is a CEL map. It scans the text for up to maxSearches lookups, and decodes it for any other use.
 type jsonObject struct {
 	text  []byte
 	shape *shape.Shape

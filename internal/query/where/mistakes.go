@@ -13,7 +13,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/query/shape"
 )
 
-// What CEL would evaluate without an error, and give a wrong answer for.
+// This file finds the mistakes for which CEL would report no error and give a wrong answer.
 
 // maxUndeclared bounds the fields that a request looks for in all objects.
 const maxUndeclared = 16
@@ -71,7 +71,7 @@ func (a *analysis) shapeOfLiteral(node ast.Expr) *shape.Shape {
 	return nil
 }
 
-// covers reports whether what s says also holds of the values of other.
+// covers reports whether every value of the shape other also fits s.
 func covers(s, other *shape.Shape) bool {
 	switch kind := other.Kind(); s.Kind() {
 	case shape.Struct, shape.Map:
@@ -127,7 +127,7 @@ func (a *analysis) checkMembership(node ast.Expr, args []ast.Expr, shapes []*sha
 	}
 }
 
-// checkOrder refuses to order an operand, against a value of the shape other, if its text has another order than its meaning.
+// checkOrder refuses to order an operand of shape s against one of shape other if text order would be wrong.
 func (a *analysis) checkOrder(node, operand ast.Expr, s, other *shape.Shape) {
 	switch {
 	case s.Kind() == shape.Quantity || shape.HasUnit(stringOf(operand.AsLiteral())):

@@ -18,8 +18,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/query/shape"
 )
 
-// CEL asks a map the same question for a.b, has(a.b) and a.?b. Only the first may get a zero for an
-// absent field, so chains of plain selections are followed here.
+// CEL calls the same method of a map for a.b, has(a.b) and a.?b, but only a.b may give a zero for an absent field. So
+// this file evaluates chains of plain selections, such as a.b[0].c, in CEL's place.
 
 // chain is a value with selections after it, as it was written.
 type chain struct {
@@ -51,17 +51,17 @@ func chainOf(node ast.Expr) (c chain) {
 }
 
 func (p *plan) rewritePath(node, source ast.Expr) uint64 {
-	c, twin := chainOf(node), chainOf(source)
-	steps := p.rewrite(c.root, twin.root)
+	c, written := chainOf(node), chainOf(source)
+	steps := p.rewrite(c.root, written.root)
 	for i, key := range c.keys {
-		steps += 1 + p.rewrite(key, twin.keys[i])
+		steps += 1 + p.rewrite(key, written.keys[i])
 	}
 	if c.root.AsIdent() == objectVariable && c.keys[0].AsLiteral() == types.String("metadata") {
 		p.metadataReads++
 	}
-	// The node keeps its ID, so that its parent's is still right, and a new one keeps the planner from taking it for an index.
+	// The node keeps its ID, which its parent uses. The inner call gets a new one, or CEL would plan it as an index.
 	path := p.builder.call(pathFunction, append([]ast.Expr{c.root}, c.keys...)...)
-	twin.info, p.paths[path.ID()] = p.info, &twin
+	written.info, p.paths[path.ID()] = p.info, &written
 	node.SetKindCase(p.builder.NewCall(node.ID(), "dyn", path))
 	return steps
 }
@@ -125,7 +125,7 @@ func selectKey(value, key ref.Val, zeros bool) ref.Val {
 	return nil
 }
 
-// missingError says that a chain's key at an index led nowhere. Its text is made only if it is read.
+// missingError reports that a chain has no value under keys[at]. The message is built only if Error is called.
 type missingError struct {
 	*chain
 	start  *shape.Shape

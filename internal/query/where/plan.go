@@ -25,7 +25,7 @@ const (
 
 var errMessage = errors.New("it builds a protobuf message; write a map")
 
-// plan is what turns a checked expression into one that pays for its work, and knows zeros.
+// plan rewrites a checked expression so that it charges for its work and reads omitted fields as zero values.
 type plan struct {
 	// source is the expression before it was rewritten, with the same IDs.
 	source   ast.Expr
@@ -33,7 +33,7 @@ type plan struct {
 	bindings map[string]*functions.Overload
 	builder  *builder
 
-	// steps is the cost of the nodes outside all loops, and rounds that of each loop's.
+	// steps is the cost of the nodes outside all loops. rounds is the cost of one iteration of each loop.
 	steps  uint64
 	rounds map[int64]uint64
 	paths  map[int64]*chain
@@ -62,16 +62,16 @@ func (p *plan) rewrite(node, source ast.Expr) (steps uint64) {
 		return p.rewritePath(node, source)
 	}
 	if node.Kind() == ast.ComprehensionKind {
-		loop, twin := node.AsComprehension(), source.AsComprehension()
+		loop, written := node.AsComprehension(), source.AsComprehension()
 		round := b.call(roundFunction, loop.LoopCondition())
-		p.rounds[round.ID()] = p.rewrite(loop.LoopCondition(), twin.LoopCondition()) + p.rewrite(loop.LoopStep(), twin.LoopStep())
-		steps = p.rewrite(loop.IterRange(), twin.IterRange()) + p.rewrite(loop.AccuInit(), twin.AccuInit()) + p.rewrite(loop.Result(), twin.Result())
+		p.rounds[round.ID()] = p.rewrite(loop.LoopCondition(), written.LoopCondition()) + p.rewrite(loop.LoopStep(), written.LoopStep())
+		steps = p.rewrite(loop.IterRange(), written.IterRange()) + p.rewrite(loop.AccuInit(), written.AccuInit()) + p.rewrite(loop.Result(), written.Result())
 		node.SetKindCase(b.NewComprehensionTwoVar(node.ID(), loop.IterRange(), loop.IterVar(), loop.IterVar2(), loop.AccuVar(), loop.AccuInit(), round, loop.LoopStep(), loop.Result()))
 		return 1 + steps
 	}
-	parts, twins := children(node), children(source)
+	parts, writtenParts := children(node), children(source)
 	for i, part := range parts {
-		steps += p.rewrite(part, twins[i])
+		steps += p.rewrite(part, writtenParts[i])
 	}
 	switch node.Kind() {
 	case ast.LiteralKind:
@@ -101,7 +101,7 @@ func (p *plan) rewrite(node, source ast.Expr) (steps uint64) {
 		}
 		node.SetKindCase(b.NewMap(node.ID(), entries))
 	}
-	if node.Kind() != ast.CallKind && steps > 0 { // one of literals alone is built once
+	if node.Kind() != ast.CallKind && steps > 0 { // a list or map of literals only is built once, at no cost here
 		steps += uint64(len(parts))
 	}
 	return 1 + steps
@@ -173,10 +173,10 @@ func (p *plan) decorate(node interpreter.InterpretableV2) (interpreter.Interpret
 	return c, nil
 }
 
-// action is the work of a call, on arguments that are no errors.
+// action is the work of a call. None of its arguments is an error.
 type action func(m *meter, args []ref.Val) ref.Val
 
-// call is a node that has the evaluation's meter.
+// call is a node that evaluates its arguments and passes them to an action, with the evaluation's meter.
 type call struct {
 	id   int64
 	args []interpreter.InterpretableV2

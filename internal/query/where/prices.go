@@ -24,7 +24,7 @@ const (
 	validateCost = 20
 )
 
-// priced returns the action that pays for a library function, and calls it as CEL would.
+// priced returns an action that charges a library function's price, and then calls it as CEL would.
 func (p *plan) priced(original interpreter.InterpretableCall) action {
 	name, overload := original.Function(), original.OverloadID()
 	binding := p.bindings[overload]
@@ -53,8 +53,7 @@ func (p *plan) priced(original interpreter.InterpretableCall) action {
 // price bounds a call's time and the size of its result, from its arguments.
 type price func(m *meter, args []ref.Val) uint64
 
-// priceOf returns the price of a function. It lists those that do less or more than one pass over their
-// arguments.
+// priceOf returns the price of a function. One that is not listed costs one pass over its arguments.
 func priceOf(function string) price {
 	switch function {
 	case "optional.of", "optional.ofNonZeroValue", "hasValue", "value", "first", "last":
@@ -75,7 +74,9 @@ func priceOf(function string) price {
 			return onePass(m, args)
 		}
 	case "replace":
-		return replacePrice
+		return func(m *meter, args []ref.Val) uint64 {
+			return onePass(m, args) + occurrences(args, 3)*(1+lengthOf(args[2]))/bytesPerUnit
+		}
 	case "split":
 		return func(m *meter, args []ref.Val) uint64 { return onePass(m, args) + occurrences(args, 2) }
 	case "join":
@@ -86,7 +87,7 @@ func priceOf(function string) price {
 		return func(m *meter, args []ref.Val) uint64 { // each level of a value is written again by the next
 			return onePass(m, args)*(2+m.depth(args[1])) + longestNumber*uint64(strings.Count(stringOf(args[0]), "%"))
 		}
-	case "indexOf", "lastIndexOf": // on a string, they try each place
+	case "indexOf", "lastIndexOf": // on a string, they compare at every offset
 		return func(m *meter, args []ref.Val) uint64 {
 			return onePass(m, args) + lengthOf(args[0])*lengthOf(args[1])/(bytesPerUnit*bytesPerUnit)
 		}
@@ -106,7 +107,7 @@ func priceOf(function string) price {
 			n, _ := args[0].(types.Int)
 			return uint64(max(n, 0))
 		}
-	case "validate", "getQuery", "semver", "isSemver": // they make a value of each part
+	case "validate", "getQuery", "semver", "isSemver": // they allocate a value for each part of the text
 		return func(m *meter, args []ref.Val) uint64 { return validateCost + bytesPerUnit*onePass(m, args) }
 	case overloads.TimeGetFullYear, overloads.TimeGetMonth, overloads.TimeGetDayOfYear, overloads.TimeGetDate, overloads.TimeGetDayOfMonth,
 		overloads.TimeGetDayOfWeek, overloads.TimeGetHours, overloads.TimeGetMinutes, overloads.TimeGetSeconds, overloads.TimeGetMilliseconds:
@@ -131,11 +132,7 @@ func addPrice(_ *meter, args []ref.Val) uint64 {
 	return sizeOf(args[0]) + sizeOf(args[1]) + (lengthOf(args[0])+lengthOf(args[1]))/bytesPerUnit
 }
 
-func replacePrice(m *meter, args []ref.Val) uint64 {
-	return onePass(m, args) + occurrences(args, 3)*(1+lengthOf(args[2]))/bytesPerUnit
-}
-
-// occurrences counts the second argument in the first, up to the limit that a call may give at an index.
+// occurrences counts the second argument in the first, up to the optional limit in args[limitAt].
 func occurrences(args []ref.Val, limitAt int) uint64 {
 	count := uint64(strings.Count(stringOf(args[0]), stringOf(args[1])))
 	if len(args) > limitAt {
@@ -171,8 +168,8 @@ func sizeOf(value ref.Val) uint64 {
 	return 0
 }
 
-// weight returns the cost of one pass over a value. A list can hold one value many times over, so
-// counting stops once it is more than can be paid.
+// weight returns the cost of one pass over a value. A list can hold the same large value many times, so counting stops
+// once the cost exceeds what is left of the limit.
 func (m *meter) weight(value ref.Val) uint64 { return weightUpTo(value, m.left) }
 
 func weightUpTo(value ref.Val, most uint64) (weight uint64) {
@@ -207,7 +204,7 @@ func weightUpTo(value ref.Val, most uint64) (weight uint64) {
 	return weight
 }
 
-// depth returns how deep lists and maps nest in a value, and pays for the look.
+// depth returns how deeply lists and maps nest in a value, and charges for each element that it visits.
 func (m *meter) depth(value ref.Val) (deepest uint64) {
 	m.pay(1)
 	collection, ok := value.(traits.Iterable)

@@ -40,7 +40,7 @@ func amountOf(value ref.Val) (resource.Quantity, bool) {
 	return resource.Quantity{}, false
 }
 
-// withQuantities adds to a function what it must know about quantities.
+// withQuantities wraps or replaces the action of a function that makes, adds or orders quantities.
 func withQuantities(function string, do action) action {
 	switch function {
 	case "quantity", "isQuantity":
@@ -66,7 +66,7 @@ func withQuantities(function string, do action) action {
 		}
 	case operators.Less, operators.LessEquals, operators.Greater, operators.GreaterEquals:
 		return func(m *meter, args []ref.Val) ref.Val {
-			if a, b := stringOf(args[0]), stringOf(args[1]); shape.HasUnit(a) || shape.HasUnit(b) { // where no schema told
+			if a, b := stringOf(args[0]), stringOf(args[1]); shape.HasUnit(a) || shape.HasUnit(b) { // quantities that no schema declared
 				x, isX := shape.ParseQuantity(a)
 				if y, isY := shape.ParseQuantity(b); isX && isY && x.Cmp(y) != cmp.Compare(a, b) {
 					return types.NewErr("as text, %q and %q are in the wrong order; %s", a, b, quantityAdvice)

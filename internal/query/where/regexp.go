@@ -19,7 +19,7 @@ const (
 	// The prices of compiling: a byte of the pattern, an instruction, a Unicode class such as \pL,
 	// and a range that may cover all of Unicode while case is ignored.
 	patternByteCost, instructionCost, classCost, foldedRangeCost = 4, 10, 1000, 30000
-	// A program of up to this many instructions has few of them under way at once.
+	// A program of up to this many instructions has few of them active at once, so it searches cheaply.
 	shortProgram = 32
 )
 
@@ -31,25 +31,22 @@ type pattern struct {
 
 var errCostlyPattern = errors.New("its regular expressions cost more than --max-expression-cost to compile; shorten them, or repeat less in them")
 
-// compilePattern compiles a regular expression. Before each stage it calls afford with the cost, and gives up
-// if that returns false.
-func compilePattern(text string, afford func(cost uint64) bool) (*pattern, error) {
+// compilePattern compiles a regular expression. It calls pay with the cost of each stage first, and stops if that fails.
+func compilePattern(text string, pay func(cost uint64) error) (*pattern, error) {
 	cost := patternByteCost*len(text) + classCost*(strings.Count(text, `\p`)+strings.Count(text, `\P`))
 	if strings.Contains(text, "(?") && (strings.Contains(text, `\x{`) || utf8.RuneCountInString(text) < len(text)) {
 		cost += foldedRangeCost * wideRanges(text)
 	}
-	affordable := afford(uint64(cost))
-	if !affordable {
-		return nil, errCostlyPattern
+	if err := pay(uint64(cost)); err != nil {
+		return nil, err
 	}
 	parsed, err := syntax.Parse(text, syntax.Perl)
 	if err != nil {
 		return nil, err
 	}
 	p := &pattern{instructions: instructions(parsed)}
-	affordable = afford(instructionCost * p.instructions)
-	if !affordable {
-		return nil, errCostlyPattern
+	if err := pay(instructionCost * p.instructions); err != nil {
+		return nil, err
 	}
 	p.Regexp, err = regexp.Compile(text)
 	return p, err
@@ -91,10 +88,12 @@ func (p *pattern) searchCost(text string) uint64 {
 func (p *plan) matching(function string, argument interpreter.InterpretableV2) (_ action, err error) {
 	var constant *pattern
 	if c, ok := argument.(interpreter.InterpretableConst); ok && c.Value().Type() == types.StringType {
-		constant, err = compilePattern(stringOf(c.Value()), func(cost uint64) bool {
-			affordable := cost <= p.patternCost
-			p.patternCost -= min(cost, p.patternCost)
-			return affordable
+		constant, err = compilePattern(stringOf(c.Value()), func(cost uint64) error {
+			if cost > p.patternCost {
+				return errCostlyPattern
+			}
+			p.patternCost -= cost
+			return nil
 		})
 	}
 	return func(m *meter, args []ref.Val) ref.Val {
@@ -104,7 +103,7 @@ func (p *plan) matching(function string, argument interpreter.InterpretableV2) (
 		re, text := constant, stringOf(args[0])
 		if re == nil {
 			var err error
-			if re, err = compilePattern(stringOf(args[1]), func(cost uint64) bool { m.pay(cost); return true }); err != nil {
+			if re, err = compilePattern(stringOf(args[1]), func(cost uint64) error { m.pay(cost); return nil }); err != nil {
 				return types.WrapErr(err)
 			}
 		}
@@ -119,8 +118,8 @@ func (p *plan) matching(function string, argument interpreter.InterpretableV2) (
 	}, err
 }
 
-// findAll returns the matches of a pattern. It asks for twice as many in each round, since the search for each
-// match can read all the text.
+// findAll returns the matches of a pattern. Finding one match can read the whole text, so it pays for a number of
+// matches in advance, and doubles that number until it has found them all.
 func (p *pattern) findAll(m *meter, text string, limit []ref.Val) ref.Val {
 	most := len(text) + 1
 	if len(limit) > 0 {

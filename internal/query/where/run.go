@@ -15,9 +15,9 @@ import (
 	"github.com/fleetgate/fleetgate/internal/query/shape"
 )
 
-// A request starts with credit for a few of the costliest objects, and earns more with each object
-// that it reads: a part of the limit for one, and enough for a few passes over its text. An ordinary
-// expression can then read any number of objects, and a costly one is refused after its first few.
+// Besides the limit for one object, a request has a total budget, its credit. It starts at startingObjects times the
+// limit. Each object adds 1/earnedShare of the limit, and one unit for every bytesPerEarning bytes of its text. So an
+// ordinary expression can read any number of objects, and a costly one is refused after a few.
 const (
 	startingObjects = 10
 	earnedShare     = 50
@@ -31,7 +31,7 @@ const (
 // Run is one request's use of an expression. It is safe for concurrent use.
 type Run struct {
 	*Expression
-	// Undeclared are the fields that the request must find in some object.
+	// Undeclared are the fields that the type's schema lacks. The caller must find each in some object.
 	Undeclared []UndeclaredField
 
 	object *shape.Shape
@@ -40,10 +40,10 @@ type Run struct {
 	credit             atomic.Int64
 }
 
-// Failure is an expression's failure on one object, about which it then says neither yes nor no.
+// Failure is the error of an expression on one object, which then neither matches nor is rejected.
 type Failure struct{ error }
 
-// errOnSecret stands for a cause that would carry a Secret's values into logs.
+// errOnSecret replaces the cause of a failure on a Secret, which could carry its values into logs.
 var errOnSecret = errors.New("a function or operator failed on its values, which are not shown")
 
 // Matches evaluates the expression on an object, which it unpacks into u if it has to.
@@ -74,7 +74,7 @@ func (r *Run) Matches(o *object.Object, clusterLabels map[string]string, u *obje
 	return result == types.True, nil
 }
 
-// Cause returns the Failure that Matches has given for an object, whatever credit is left by now.
+// Cause evaluates an object again, ignoring the request's credit, and returns the Failure that Matches gave for it.
 func (r *Run) Cause(o *object.Object, clusterLabels map[string]string) error {
 	again := &Run{Expression: r.Expression, object: r.object, comparesQuantities: r.comparesQuantities}
 	again.credit.Store(math.MaxInt64 / 2)
@@ -82,7 +82,7 @@ func (r *Run) Cause(o *object.Object, clusterLabels map[string]string) error {
 	return err
 }
 
-// meter is one evaluation: its variables, and what it has cost.
+// meter holds the variables of one evaluation, and counts its cost.
 type meter struct {
 	run           *Run
 	stored        *object.Object
@@ -119,7 +119,7 @@ func (m *meter) ResolveName(name string) (any, bool) {
 	return nil, false
 }
 
-// pay ends the evaluation unless the cost is within the limit for one object, and the request's credit.
+// pay charges a cost. It stops the evaluation if that exceeds the limit for one object or the request's credit.
 func (m *meter) pay(cost uint64) {
 	m.overLimit = cost > m.left
 	if m.overLimit {

@@ -1,8 +1,6 @@
 package where
 
 import (
-	"slices"
-
 	"github.com/antlr4-go/antlr/v4"
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/ast"
@@ -11,13 +9,13 @@ import (
 	"github.com/google/cel-go/parser/gen"
 )
 
-// Compiling cannot be interrupted, so its cost is bounded by what it is given. Parsing is slow for
-// each token, and checking takes time with the square of the operations and with the size of types.
+// Compiling cannot be interrupted, so the size of its input is bounded. The parser is slow for each token, and the type
+// checker's time grows with the square of the operations and with the size of types.
 const (
 	tokensPerTerm, operationsPerTerm = 16, 2
 	minTerms                         = 32
 	maxNesting                       = 32
-	// maxCopied bounds the target of a macro that repeats it, since a chain of them doubles at each link.
+	// maxCopied bounds the nodes in the target of a macro that copies it, since each chained call doubles them.
 	maxCopied = 256
 )
 
@@ -63,10 +61,10 @@ func (l Limits) checkTree(root ast.Expr) error {
 	return nil
 }
 
-// boundedMacros returns those of env that repeat their target, with a bound on it.
+// boundedMacros returns replacements for the macros that copy their target, which enforce maxCopied.
 func boundedMacros(env *cel.Env) (macros []cel.Macro) {
 	for _, macro := range env.Macros() {
-		if name := macro.Function(); slices.Contains([]string{"optMap", "optFlatMap"}, name) {
+		if name := macro.Function(); name == "optMap" || name == "optFlatMap" {
 			macros = append(macros, cel.ReceiverMacro(name, macro.ArgCount(), func(f cel.MacroExprFactory, target ast.Expr, args []ast.Expr) (ast.Expr, *cel.Error) {
 				nodes := 0
 				ast.PreOrderVisit(target, ast.NewExprVisitor(func(ast.Expr) { nodes++ }))

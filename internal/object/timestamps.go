@@ -10,14 +10,14 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
-// The functions of this file find the moment that a relative time in a table counts from.
+// The functions in this file find the timestamp that a relative time in a table, such as an age, counts from.
 
-func parseMoment(value []byte) (time.Time, bool) {
-	moment, err := time.Parse(time.RFC3339, string(jsonscan.Text(value)))
-	return moment, err == nil && !moment.IsZero()
+func parseTimestamp(value []byte) (time.Time, bool) {
+	timestamp, err := time.Parse(time.RFC3339, string(jsonscan.Text(value)))
+	return timestamp, err == nil && !timestamp.IsZero()
 }
 
-// firstOf takes the first of several dotted paths that holds a time.
+// firstOf returns a function that reads the first of several dotted paths that holds a timestamp.
 func firstOf(paths ...string) func(object []byte) (time.Time, bool) {
 	split := make([][]string, len(paths))
 	for i, path := range paths {
@@ -25,8 +25,8 @@ func firstOf(paths ...string) func(object []byte) (time.Time, bool) {
 	}
 	return func(object []byte) (time.Time, bool) {
 		for _, path := range split {
-			if moment, ok := parseMoment(jsonscan.Find(object, path...)); ok {
-				return moment, true
+			if timestamp, ok := parseTimestamp(jsonscan.Find(object, path...)); ok {
+				return timestamp, true
 			}
 		}
 		return time.Time{}, false
@@ -38,10 +38,9 @@ func atJSONPath(path string) func(object []byte) (time.Time, bool) {
 		return firstOf(strings.TrimPrefix(path, "."))
 	}
 	return func(object []byte) (_ time.Time, found bool) {
-		// The library panics on some paths that it accepts. The path is a member's, and a panic in
-		// its feed would end the gateway.
+		// The library panics on some paths that it accepts. The path comes from a member, and must not crash the gateway.
 		defer func() { found = recover() == nil && found }()
-		// A JSONPath keeps state while it runs, so feeds cannot share a parsed one.
+		// A JSONPath keeps state while it runs, so goroutines cannot share a parsed one.
 		finder := jsonpath.New("column").AllowMissingKeys(true)
 		var decoded any
 		if finder.Parse("{"+path+"}") != nil || json.Unmarshal(object, &decoded) != nil {
@@ -52,16 +51,16 @@ func atJSONPath(path string) func(object []byte) (time.Time, bool) {
 			return time.Time{}, false
 		}
 		text, _ := results[0][0].Interface().(string)
-		return parseMoment(jsonscan.AppendString(nil, text))
+		return parseTimestamp(jsonscan.AppendString(nil, text))
 	}
 }
 
-// runningSince is a Job's start while it runs. A finished Job's duration no longer changes.
+// runningSince returns the start of a running Job. It returns false for a finished one, whose duration is fixed.
 func runningSince(job []byte) (time.Time, bool) {
-	if _, finished := parseMoment(jsonscan.Find(job, "status", "completionTime")); finished {
+	if _, finished := parseTimestamp(jsonscan.Find(job, "status", "completionTime")); finished {
 		return time.Time{}, false
 	}
-	return parseMoment(jsonscan.Find(job, "status", "startTime"))
+	return parseTimestamp(jsonscan.Find(job, "status", "startTime"))
 }
 
 // lastRestart is the latest end of a container that counts towards a pod's restarts: its init
@@ -79,7 +78,7 @@ func lastRestart(pod []byte) (time.Time, bool) {
 	}
 	var latest time.Time
 	consider := func(container []byte) {
-		if end, ok := parseMoment(jsonscan.Find(container, "lastState", "terminated", "finishedAt")); ok && end.After(latest) {
+		if end, ok := parseTimestamp(jsonscan.Find(container, "lastState", "terminated", "finishedAt")); ok && end.After(latest) {
 			latest = end
 		}
 	}
