@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -24,17 +25,17 @@ type candidate struct {
 
 	// Identity has the UID that the cluster shows, or else the last that was seen this way.
 	fleet.Identity
-	// peerUID is what others see at the address, while this candidate sees nothing.
+	// peerUID is the UID that other candidates read at this address, if this one reads none.
 	peerUID string
 	answer  identify.Answer
 	age     time.Duration // of the answer's Since
 
-	// known is what a user's Cluster has last been accepted as, and the address at which it showed that.
+	// known is the last accepted UID of a user's Cluster, and the address at which it was read.
 	known fleet.Identity
 
-	mirror *record // the entry's, even if that has another address
-	absent *record // the entry's, with this address
-	// wasDuplicate is true if the entry was last listed as a duplicate, and duplicateOf is of what, if that still exists.
+	mirror *record // the entry's mirror, even if that has another address
+	absent *record // the entry's AbsentCluster, if that has this address
+	// wasDuplicate is true if the entry was last listed as a duplicate, and duplicateOf is that Cluster, if it still exists.
 	wasDuplicate bool
 	duplicateOf  *clusterv1alpha1.Cluster
 
@@ -87,10 +88,10 @@ func (c *candidate) awaited() bool {
 	return c.answer.Outcome == identify.Pending && c.age < identify.Timeout
 }
 
-// recent reports whether the candidate may still wait for others, and they for it.
+// recent reports whether the candidate is within identify.Grace, in which candidates wait for each other.
 func (c *candidate) recent() bool { return c.age < identify.Grace }
 
-// isAt reports whether the candidate has the address of r, which may be nil. A record without one has no other.
+// isAt reports whether the candidate has the address of r, which may be nil. A record without an address matches any.
 func (c *candidate) isAt(r *record) bool {
 	return r != nil && (r.Address == c.Address || r.Address == "")
 }
@@ -108,7 +109,7 @@ func (c *candidate) steady() bool {
 	return c.unmoved() && !c.mirror.Unanswered && !c.contradicts(c.mirror) && c.Clone == c.mirror.Clone
 }
 
-// onlyStandsIn reports whether the entry, if it takes another's cluster, is no successor of that entry:
+// onlyStandsIn reports whether the entry would only substitute for another, and not replace it for good:
 // it was a duplicate, is named as a different clone, or has had a cluster of its own.
 func (c *candidate) onlyStandsIn() bool {
 	return c.wasDuplicate || c.Clone != c.entry.Clone || c.mirror != nil && c.mirror.UID != "" || c.absent != nil && !c.absent.superseded()
@@ -180,4 +181,73 @@ func trueFirst(a, b bool) int {
 		return -1
 	}
 	return 1
+}
+
+func registeredKey(c *clusterv1alpha1.Cluster) entryKey { return entryKey{id: string(c.UID)} }
+
+// registeredCandidate returns the candidate of a user's Cluster.
+func registeredCandidate(cluster *clusterv1alpha1.Cluster, s *snapshot) *candidate {
+	c := &candidate{key: registeredKey(cluster), fixed: cluster, precedence: registered, answer: identify.Answer{Outcome: identify.Failed}}
+	c.Address, c.Clone = fleet.Address(cluster.Spec.APIEndpoint, cluster.Spec.ProxyURL), cluster.Annotations[fleet.CloneKey]
+	c.known = fleet.Identity{UID: cluster.Status.KubeSystemUID, Address: c.Address}
+	if f := s.catalog.findings[cluster.UID]; f != nil {
+		c.known = fleet.Identity{UID: f.uid, Address: f.address}
+	}
+	if answer, asked := s.answers[c.key]; asked {
+		c.answer = answer
+		if c.shown() && cluster.Spec.ID != "" && answer.UID != cluster.Spec.ID {
+			c.answer = identify.Answer{Outcome: identify.Failed} // it does not serve, so no entry is its duplicate
+		}
+	} else if cluster.UsesAgent() && cluster.Spec.ID != "" {
+		c.answer = identify.Answer{Outcome: identify.Shown, UID: cluster.Spec.ID} // no other cluster's agent is admitted
+	}
+	c.UID = c.answer.UID
+	if !c.answered() {
+		c.UID = c.known.UID
+	}
+	c.UID, c.age = cmp.Or(c.UID, cluster.Spec.ID), s.now.Sub(c.answer.Since)
+	return c
+}
+
+// acceptAnswers brings what is known of users' Clusters up to date. A new UID at the same address is a
+// rebuild, unless the gateway knows that UID from elsewhere: the Cluster then stays what it was, and does not serve.
+func (p *plan) acceptAnswers() {
+	addresses := map[cloneKey]sets.Set[string]{}
+	note := func(uid, clone, address string) {
+		if key := (cloneKey{uid, clone}); uid != "" {
+			addresses[key] = addresses[key].Union(sets.New(address))
+		}
+	}
+	var answered []*candidate
+	for _, c := range p.candidates {
+		if c.fixed != nil && c.answered() && (c.answer.UID != c.known.UID || c.answer.Address != c.known.Address) {
+			answered = append(answered, c)
+		}
+	}
+	if len(answered) == 0 {
+		return
+	}
+	for _, r := range p.records {
+		note(r.UID, r.Clone, r.Address)
+		note(r.FormerUID, r.Clone, r.Address)
+	}
+	for _, c := range p.candidates {
+		note(c.known.UID, c.Clone, c.known.Address)
+	}
+	for _, c := range answered {
+		elsewhere := addresses[cloneKey{c.answer.UID, c.Clone}]
+		if c.known.UID != "" && c.known.Address == c.answer.Address && len(elsewhere) > 0 && !elsewhere.Has(c.known.Address) && !c.fixed.UsesAgent() {
+			c.UID, c.answer = c.known.UID, identify.Answer{Outcome: identify.Failed}
+		} else {
+			c.known = fleet.Identity{UID: c.answer.UID, Address: c.answer.Address}
+		}
+	}
+}
+
+// expectedUID returns the UID that the member of a user's Cluster must show, or "".
+func (c *candidate) expectedUID() string {
+	if c.known.Address != c.Address || c.fixed.UsesAgent() {
+		return ""
+	}
+	return c.known.UID
 }

@@ -1,7 +1,10 @@
 package inventory
 
 import (
+	"cmp"
 	"maps"
+	"math"
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -20,7 +23,7 @@ type catalogState struct {
 	awaited   sets.Set[string]   // those of them that have not failed either
 	refused   sets.Set[entryKey] // entries whose mirror the registry did not accept
 
-	// What the last pass over the members has learnt.
+	// The connector's last pass has set these.
 	seen       map[types.UID]*marks // of the mirrors, so that one stays what it was if an edit drops its annotations
 	duplicates map[entryKey]duplicate
 	findings   map[types.UID]*finding
@@ -36,8 +39,7 @@ type catalog struct {
 func (c *catalog) state() *catalogState {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	v := c.current
-	return &v
+	return new(c.current)
 }
 
 // publish replaces the entries of one source.
@@ -86,3 +88,48 @@ func (c *catalog) recordPlan(p *plan, s *snapshot) bool {
 	c.current.seen, c.current.findings, c.current.duplicates = seen, findings, duplicates
 	return changed
 }
+
+// coveredEntry is an entry whose cluster a higher rank lists under the same name.
+type coveredEntry struct {
+	entry source.Entry
+	by    entryKey
+}
+
+// merge returns the entries of all sources, and apart from them those that are covered. Entries of
+// one name that lead to different places all stay.
+func merge(published map[string][]source.Entry) (all map[entryKey]source.Entry, covered map[entryKey]coveredEntry) {
+	all, covered = map[entryKey]source.Entry{}, map[entryKey]coveredEntry{}
+	ranked := map[string][]entryKey{}
+	for sourceName, entries := range published {
+		for _, entry := range entries {
+			key := entryKey{sourceName, entry.ID}
+			all[key] = entry
+			if entry.Rank > 0 {
+				ranked[entry.Name] = append(ranked[entry.Name], key)
+			}
+		}
+	}
+	for _, keys := range ranked {
+		slices.SortFunc(keys, func(a, b entryKey) int { return cmp.Or(cmp.Compare(all[a].Rank, all[b].Rank), cmp.Compare(a.id, b.id)) })
+		for _, key := range keys {
+			entry := all[key]
+			if i := slices.IndexFunc(keys, func(other entryKey) bool { return all[other].Rank < entry.Rank && standsFor(all[other], entry) }); i >= 0 {
+				covered[key] = coveredEntry{entry, keys[i]}
+			}
+		}
+	}
+	for key := range covered {
+		delete(all, key)
+	}
+	return all, covered
+}
+
+// standsFor reports whether entry can take the place of another of its name without sending
+// requests anywhere new. The proxy counts, since it decides where an endpoint leads.
+func standsFor(entry, other source.Entry) bool {
+	return other.Endpoint == "" ||
+		entry.Clone == other.Clone && fleet.Address(entry.Endpoint, entry.ProxyURL) == fleet.Address(other.Endpoint, other.ProxyURL)
+}
+
+// rankOf puts the entries without a rank last.
+func rankOf(entry source.Entry) int { return cmp.Or(entry.Rank, math.MaxInt) }

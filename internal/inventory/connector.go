@@ -121,7 +121,7 @@ func (c *connector) nameLateEntries(p *plan, v *catalogState, members map[string
 	c.late = late
 }
 
-// targets returns all that must be asked which cluster it is. A member is asked over its own connection.
+// targets returns the connections whose UID must be read. A member's is read over its own connection.
 func (c *connector) targets(p *plan, v *catalogState) map[entryKey]identify.Target {
 	targets := make(map[entryKey]identify.Target, len(p.candidates))
 	for key, entry := range v.entries {
@@ -157,7 +157,7 @@ func (c *connector) applyMirror(p *plan, v *catalogState, r *record, last applie
 	}
 	switch {
 	case entry != nil && r.group == entry.group && r.group.primary == entry && (entry.isAt(r) || r.movedWith(entry)):
-		// The leader's write brings the settings that the answer earns. A leader of format 1 makes none.
+		// It serves once the leader has stored the answer and its settings. A leader of format 1 never does.
 		return c.applyEntry(r, entry, r.Unanswered && (!r.unmarked || r.group.undecided || !entry.answered()), last)
 	case r.terminating():
 		return applied{} // only a finalizer holds the Cluster
@@ -173,7 +173,7 @@ func (c *connector) applyMirror(p *plan, v *catalogState, r *record, last applie
 		// Its address leads to another cluster, or its entry has moved to where nothing has answered yet.
 		return c.apply(inputs{cluster: r.cluster}, member.Spec{Cluster: r.cluster, Withheld: true})
 	case last.cluster != nil:
-		// The mirror is about to be deleted or given to another entry. An outage before that would be noise.
+		// The mirror is about to be deleted or given to another entry. Until then it keeps its connection.
 		last.cluster, last.spec.Cluster = r.cluster, r.cluster
 		return c.apply(last.inputs, last.spec)
 	case v.unread.Has(r.key.source):

@@ -22,7 +22,7 @@ type duplicate struct {
 	address, clone string
 }
 
-// listedDuplicates returns what this run remembers, and after a start what the status does.
+// listedDuplicates returns the known duplicates: those in memory, and those in the Clusters' status.
 func listedDuplicates(s *snapshot) map[entryKey]duplicate {
 	listed := map[entryKey]duplicate{}
 	for _, c := range s.clusters {
@@ -65,12 +65,12 @@ func (p *plan) findings(s *snapshot) (map[types.UID]*finding, map[entryKey]dupli
 		}
 	}
 	findings, remembered, listed := make(map[types.UID]*finding, len(p.groups)), map[entryKey]duplicate{}, listedDuplicates(s)
-	for _, g := range p.groups {
-		for _, c := range append([]*candidate{g.primary}, g.duplicates...) {
-			if c.wasDuplicate {
-				remembered[c.key] = listed[c.key]
-			}
+	for key, c := range p.candidates {
+		if c.wasDuplicate {
+			remembered[key] = listed[key]
 		}
+	}
+	for _, g := range p.groups {
 		cluster := g.cluster()
 		if cluster == nil || g.undecided {
 			continue

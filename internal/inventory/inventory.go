@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -127,31 +128,13 @@ func (inv *Inventory) Run(ctx context.Context) error {
 	}
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
+	var wg sync.WaitGroup
+	defer wg.Wait()
 	for _, s := range inv.opts.Sources {
-		group.Go(func() error {
-			inv.runSource(ctx, s)
-			return nil
-		})
-		if fallible, ok := s.(source.Fallible); ok {
-			group.Go(func() error {
-				select {
-				case <-fallible.Failed():
-					inv.catalog.stopAwaiting(s.Name())
-					inv.replan()
-				case <-ctx.Done():
-				}
-				return nil
-			})
-		}
+		wg.Go(func() { inv.runSource(ctx, s) })
 	}
-	group.Go(func() error {
-		inv.capacity.Run(ctx, inv.reporting.enqueue)
-		return nil
-	})
-	group.Go(func() error {
-		inv.uids.Run(ctx, inv.replan)
-		return nil
-	})
+	wg.Go(func() { inv.capacity.Run(ctx, inv.reporting.enqueue) })
+	wg.Go(func() { inv.uids.Run(ctx, inv.replan) })
 	var secretsRead atomic.Bool
 	group.Go(func() error {
 		return inv.opts.Secrets.Run(ctx, func() {
@@ -185,10 +168,7 @@ func (inv *Inventory) Lead(ctx context.Context) error {
 		return group.Wait()
 	}
 
-	r := &reporter{
-		clusters: inv.opts.Clusters, writer: inv.opts.Writer, members: inv.opts.Members,
-		secrets: inv.opts.Secrets, catalog: &inv.catalog, capacity: inv.capacity,
-	}
+	r := &reporter{Inventory: inv}
 	group.Go(func() error {
 		return inv.runController(ctx, &inv.reporting, func(_, _ *clusterv1alpha1.Cluster) bool { return true }, r.pass)
 	})
@@ -225,7 +205,7 @@ func (inv *Inventory) runController(ctx context.Context, c *controller, matters 
 // a context for each cluster, so reading that file would add clusters without end.
 func (inv *Inventory) runSource(ctx context.Context, s source.Source) {
 	logged := sets.New[string]()
-	s.Run(ctx, func(entries []source.Entry) {
+	publish := func(entries []source.Entry) {
 		kept := make([]source.Entry, 0, len(entries))
 		for _, entry := range entries {
 			if entry.Config == nil || !inv.opts.Self.reachedBy(entry.Config) {
@@ -237,6 +217,10 @@ func (inv *Inventory) runSource(ctx context.Context, s source.Source) {
 			}
 		}
 		inv.catalog.publish(s.Name(), kept)
+		inv.replan()
+	}
+	s.Run(ctx, publish, func() {
+		inv.catalog.stopAwaiting(s.Name())
 		inv.replan()
 	})
 }

@@ -173,7 +173,7 @@ func TestStatus(t *testing.T) {
 		t.Errorf("got %+v", east.Status)
 	}
 
-	quiet := &reporter{writer: noWrites{t: t}, catalog: &catalog{}}
+	quiet := &reporter{Inventory: &Inventory{opts: Options{Writer: noWrites{t: t}}}}
 	for _, c := range []*clusterv1alpha1.Cluster{east, r.awaitCluster("bad", readyIs("StatusCollectionFailed", "no server"))} {
 		r.must(quiet.report(t.Context(), observation{cluster: c, state: r.state(c.Name)}))
 	}

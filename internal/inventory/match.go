@@ -48,7 +48,7 @@ func match(gs *grouping, records []*record) {
 	m.returnToUsersClusters()
 }
 
-// wasAnothers reports whether c shows what another record had before its rebuild. That is no rebuild of r.
+// wasAnothers reports whether c shows the UID that another record had before a rebuild. If so, r was not rebuilt.
 func (m *matcher) wasAnothers(c *candidate, r *record) bool {
 	had := m.recordsByFormerUID[cloneKey{c.UID, c.Clone}]
 	return c.contradicts(r) && len(had) > 0 && !slices.Contains(had, r)
@@ -130,7 +130,7 @@ func (m *matcher) sameAddress(g *group) *record {
 		if c.Address == "" || m.shared.Has(address) || severalUIDs(records) {
 			continue
 		}
-		// A record whose cluster is in the fleet by another way is not this one's.
+		// Skip a record whose UID belongs to another group.
 		if r := firstFree(records, func(r *record) bool { return cmp.Or(m.byUID[cloneKey{r.UID, r.Clone}], g) == g }); r != nil {
 			return r
 		}
@@ -155,7 +155,7 @@ func (m *matcher) formerPrimary(g *group) *record {
 	return firstFree(m.records, func(r *record) bool { return r.cluster == former })
 }
 
-// sameName matches an entry of an inventory that outranks one of its name which had no address.
+// sameName matches an entry of a hub's inventory to a record that has its name and no address.
 func (m *matcher) sameName(g *group) *record {
 	c := g.primary
 	return firstFree(m.recordsByAddress[cloneKey{clone: c.Clone}], func(r *record) bool {
@@ -182,7 +182,7 @@ func (m *matcher) findExtraMirrors() {
 		}
 	}
 	for _, r := range m.records {
-		// The UID of a user's Cluster may be a mere assertion, and must not earn it a mirror's labels.
+		// The UID of a user's Cluster may be unverified, so it must not get a mirror's labels.
 		if g := m.byUID[cloneKey{r.UID, r.Clone}]; g != nil && g.primary.fixed == nil {
 			add(g, r)
 		}

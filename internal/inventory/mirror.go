@@ -33,7 +33,7 @@ func (g *group) desired() *clusterv1alpha1.Cluster {
 	}
 	for _, r := range g.extraMirrors {
 		// Mirrors at two addresses whose labels disagree may well be clones. The extra one's settings are only saved.
-		if s := settingsOf(r.cluster); r.Address == g.primary.Address || !s.labelsDisagree(settingsOf(c)) {
+		if s := settingsOf(r.cluster); r.Address == g.primary.Address || !disagree(s.labels, settingsOf(c).labels) {
 			s.fill(c)
 		}
 	}
@@ -83,8 +83,14 @@ func (g *group) marks() marks {
 func asMirror(c *clusterv1alpha1.Cluster, m marks, entry source.Entry) {
 	inherited := inheritanceOf(&c.ObjectMeta)
 	m.writeTo(&c.ObjectMeta)
-	setOrDelete(c.Annotations, fleet.CredentialTypeAnnotation, entry.CredentialType)
-	setOrDelete(c.Annotations, fleet.AcceptedAnnotation, acceptance(entry))
+	delete(c.Annotations, fleet.CredentialTypeAnnotation)
+	if entry.CredentialType != "" {
+		c.Annotations[fleet.CredentialTypeAnnotation] = entry.CredentialType
+	}
+	delete(c.Annotations, fleet.AcceptedAnnotation)
+	if entry.Unaccepted {
+		c.Annotations[fleet.AcceptedAnnotation] = "false"
+	}
 	inherit(&c.ObjectMeta, inherited, entry, m.Origin != "")
 	spec := &c.Spec
 	spec.SyncMode = clusterv1alpha1.Push
@@ -101,21 +107,7 @@ func sameDeclaration(a, b *metav1.ObjectMeta, specA, specB clusterv1alpha1.Clust
 	return maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations) && equality.Semantic.DeepEqual(&specA, &specB)
 }
 
-func acceptance(entry source.Entry) string {
-	if entry.Unaccepted {
-		return "false"
-	}
-	return ""
-}
-
-func setOrDelete(m map[string]string, key, value string) {
-	m[key] = value
-	if value == "" {
-		delete(m, key)
-	}
-}
-
-// credentialTypeOf names the credential that a member takes config for.
+// credentialTypeOf returns the kind of credential in config, or "" if it has none.
 func credentialTypeOf(config *rest.Config) string {
 	switch {
 	case config == nil:

@@ -35,7 +35,7 @@ type write struct {
 func (m *mirrorer) pass(ctx context.Context) error {
 	s := m.snapshot()
 	if len(s.catalog.awaited) > 0 {
-		return nil // or the source that answers first would get a name that several have
+		return nil // otherwise the fastest source would win a name that several sources use
 	}
 	p := m.plan(s, m.names)
 	writes := writesOf(p)
@@ -54,11 +54,11 @@ func (m *mirrorer) pass(ctx context.Context) error {
 	}
 	m.names = p.names(m.names)
 
-	// These go first: once their mirror is deleted, nothing says that they are outdated.
+	// Obsolete AbsentClusters are deleted first, since only their mirror says that they are obsolete.
 	if err := writeAll(ctx, p.obsolete, m.deleteAbsent); err != nil {
 		return err
 	}
-	// Before the writes, which may need their names.
+	// Mirrors are deleted before the writes, which may need their names.
 	retireErr := writeAll(ctx, p.readyToRetire(writes), func(ctx context.Context, r *record) error { return m.retire(ctx, p, r) })
 
 	var mu sync.Mutex // guards refused
@@ -80,7 +80,7 @@ func (m *mirrorer) pass(ctx context.Context) error {
 	if changed {
 		m.connecting.enqueue()
 	}
-	return worstError(retireErr, writeErr, writeAll(ctx, editedWhileTerminating(p), m.saveAgain))
+	return worstError(retireErr, writeErr, writeAll(ctx, editedWhileTerminating(p), m.save))
 }
 
 // writesOf returns the Clusters that differ from what the plan wants.
@@ -153,20 +153,16 @@ func (m *mirrorer) deleteAbsent(ctx context.Context, a *fleetv1.AbsentCluster) e
 	return writeError("delete AbsentCluster", a.Name, err)
 }
 
-// editedWhileTerminating returns the mirrors that a finalizer holds, and that differ from what was saved of them.
-func editedWhileTerminating(p *plan) (edited []*record) {
+// editedWhileTerminating returns a new AbsentCluster for each terminating mirror that has changed since it was saved.
+func editedWhileTerminating(p *plan) (edited []*fleetv1.AbsentCluster) {
 	for _, r := range p.mirrors {
 		if r.terminating() && r.saved != nil {
 			if now := r.asAbsent(r.cluster); !sameDeclaration(&now.ObjectMeta, &r.saved.ObjectMeta, now.Spec.ClusterSpec, r.saved.Spec.ClusterSpec) {
-				edited = append(edited, r)
+				edited = append(edited, now)
 			}
 		}
 	}
 	return edited
-}
-
-func (m *mirrorer) saveAgain(ctx context.Context, r *record) error {
-	return m.save(ctx, r.asAbsent(r.cluster))
 }
 
 // isRefusal reports whether err is an answer that trying again will not change.

@@ -45,7 +45,7 @@ type plan struct {
 
 	// records are those that an entry can get, in the order of preference.
 	records []*record
-	// newcomerAwaited is true while a new entry has its grace, and anyAwaited while any candidate has.
+	// newcomerAwaited is true while the plan waits for a new entry's answer, and anyAwaited for any answer.
 	newcomerAwaited, anyAwaited bool
 }
 
@@ -120,7 +120,7 @@ func (p *plan) readClusters(s *snapshot) {
 	})
 }
 
-// readAbsent adds, newest first, the AbsentClusters that no mirror has overtaken.
+// readAbsent adds, newest first, the AbsentClusters whose mirror is gone and that no mirror has absorbed.
 func (p *plan) readAbsent(s *snapshot) {
 	absorbed := map[string]*record{}
 	for _, r := range p.mirrors {

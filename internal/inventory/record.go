@@ -112,7 +112,7 @@ func (r *record) movedWith(c *candidate) bool {
 	return r != nil && r == c.mirror && c.shown() && c.UID == r.UID
 }
 
-// version changes with each save of an AbsentCluster, and unlike its resourceVersion outlasts a restore.
+// version changes with each save of an AbsentCluster, and unlike its resourceVersion survives a restore.
 func version(a *fleetv1.AbsentCluster) string { return a.Name + "/" + a.Spec.MirrorVersion }
 
 // asAbsent returns the AbsentCluster for the mirror c of r, as an update of any that was saved before.

@@ -171,7 +171,7 @@ type feed chan []source.Entry
 
 func (feed) Name() string { return "test" }
 
-func (f feed) Run(ctx context.Context, publish func([]source.Entry)) {
+func (f feed) Run(ctx context.Context, publish func([]source.Entry), _ func()) {
 	for {
 		select {
 		case entries := <-f:

@@ -17,7 +17,7 @@ import (
 // settings are what users have set on a Cluster, as opposed to the gateway and the sources.
 type settings struct {
 	labels, annotations map[string]string
-	// spec has nothing of the connection, and no default.
+	// spec leaves out the connection and default values.
 	spec clusterv1alpha1.ClusterSpec
 }
 
@@ -77,14 +77,11 @@ func (s settings) fill(c *clusterv1alpha1.Cluster) {
 	}
 }
 
-// labelsDisagree reports whether a label has one value in s, and another in other.
-func (s settings) labelsDisagree(other settings) bool { return disagree(s.labels, other.labels) }
-
 // disagree reports whether filling one with the other would leave something out.
 func (s settings) disagree(other settings) bool {
 	a, b := &s.spec, &other.spec
 	differ := func(x, y string) bool { return x != "" && y != "" && x != y }
-	return s.labelsDisagree(other) || disagree(s.annotations, other.annotations) ||
+	return disagree(s.labels, other.labels) || disagree(s.annotations, other.annotations) ||
 		differ(a.ID, b.ID) || differ(a.Provider, b.Provider) || differ(a.Region, b.Region) ||
 		listsDiffer(a.Zones, b.Zones) || listsDiffer(a.Taints, b.Taints) || listsDiffer(a.ResourceModels, b.ResourceModels)
 }

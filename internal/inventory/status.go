@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/cache"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/client"
@@ -23,14 +23,9 @@ const maxMessageBytes = 2048
 
 // reporter writes what is known of each member into its Cluster's status.
 type reporter struct {
-	clusters cache.SharedInformer
-	writer   ClusterWriter
-	members  *member.Set
-	secrets  Secrets
-	catalog  *catalog
-	capacity *capacity.Collector
-
-	settled map[string]observation // by cluster name
+	*Inventory
+	// settled has, by cluster name, the observation that the stored status already shows.
+	settled map[string]observation
 }
 
 // observation is all that a status is made from. One that equals the last needs no write.
@@ -42,16 +37,13 @@ type observation struct {
 }
 
 func (r *reporter) pass(ctx context.Context) error {
-	type job struct {
-		observation
-		err error
-	}
-	var jobs []*job
-	settled := make(map[string]observation, len(r.settled))
+	var due []observation
+	last := r.settled
+	r.settled = make(map[string]observation, len(last))
 	findings := r.catalog.state().findings
-	for _, cluster := range listAll[*clusterv1alpha1.Cluster](r.clusters) {
+	for _, cluster := range listAll[*clusterv1alpha1.Cluster](r.opts.Clusters) {
 		now := observation{cluster: cluster}
-		if m, ok := r.members.Get(cluster.Name); ok {
+		if m, ok := r.opts.Members.Get(cluster.Name); ok {
 			now = observation{cluster, m.State(), r.capacity.Sample(m), findings[cluster.UID]}
 		} else if cluster.DeletionTimestamp != nil {
 			now.state = &member.State{Cluster: cluster, Health: member.Health{
@@ -61,23 +53,22 @@ func (r *reporter) pass(ctx context.Context) error {
 			continue
 		}
 		switch {
-		case r.settled[cluster.Name] == now:
-			settled[cluster.Name] = now
+		case last[cluster.Name] == now:
+			r.settled[cluster.Name] = now
 		case now.state.Cluster.UID == cluster.UID && now.state.Health.Probed && !now.state.Removed:
-			jobs = append(jobs, &job{observation: now})
+			due = append(due, now)
 		}
 	}
-	err := writeAll(ctx, jobs, func(ctx context.Context, j *job) error {
-		j.err = r.report(ctx, j.observation)
-		return j.err
+	var mu sync.Mutex // guards r.settled
+	return writeAll(ctx, due, func(ctx context.Context, o observation) error {
+		if err := r.report(ctx, o); err != nil {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		r.settled[o.cluster.Name] = o
+		return nil
 	})
-	for _, j := range jobs {
-		if j.err == nil {
-			settled[j.cluster.Name] = j.observation
-		}
-	}
-	r.settled = settled
-	return err
 }
 
 func (r *reporter) report(ctx context.Context, o observation) error {
@@ -96,7 +87,7 @@ func (r *reporter) report(ctx context.Context, o observation) error {
 	}
 	// Without managedFields the server keeps the stored ones, and has less to decode.
 	updated.ManagedFields = nil
-	_, err := r.writer.UpdateStatus(ctx, &updated, metav1.UpdateOptions{})
+	_, err := r.opts.Writer.UpdateStatus(ctx, &updated, metav1.UpdateOptions{})
 	return writeError("update the status of Cluster", updated.Name, err)
 }
 
@@ -111,7 +102,7 @@ func (r *reporter) credentialOf(c *clusterv1alpha1.Cluster) (credentialType, mis
 	if ref == nil {
 		return "", ""
 	}
-	secret, err := r.secrets.Get(ref.Namespace, ref.Name)
+	secret, err := r.opts.Secrets.Get(ref.Namespace, ref.Name)
 	if err != nil {
 		return "", "" // the connector reports it
 	}

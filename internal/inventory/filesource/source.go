@@ -56,8 +56,8 @@ func New(values []string) (*Source, error) {
 // Name implements source.Source.
 func (*Source) Name() string { return "kubeconfig" }
 
-// Run implements source.Source.
-func (s *Source) Run(ctx context.Context, publish func([]source.Entry)) {
+// Run implements source.Source. The first read cannot fail, since New has made it.
+func (s *Source) Run(ctx context.Context, publish func([]source.Entry), _ func()) {
 	publish(s.entries())
 	_ = wait.PollUntilContextCancel(ctx, pollInterval, false, func(ctx context.Context) (bool, error) {
 		changed := s.poll(klog.FromContext(ctx))

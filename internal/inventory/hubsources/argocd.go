@@ -49,7 +49,7 @@ type argoConfig struct {
 }
 
 func argoCDReader(hub dynamic.Interface, namespace string, g *guard) reader {
-	secrets := newSecretInformer(hub, namespace, argoTypeLabel+"=cluster", "")
+	secrets := newSecretInformer[secretBody](hub, namespace, argoTypeLabel+"=cluster", "")
 	return reader{informers: []anyInformer{secrets}, entries: func() (entries []source.Entry) {
 		for _, s := range secrets.objects() {
 			entries = append(entries, argoCDEntry(s, g))

@@ -18,10 +18,10 @@ const (
 	execExtension = "client.authentication.k8s.io/exec"
 )
 
-// clusterAPIReader lists the Secrets named CLUSTER-kubeconfig. Their siblings, which hold the keys
-// of the cluster's authorities, have the same label; their data is dropped on arrival.
+// clusterAPIReader lists the Secrets named CLUSTER-kubeconfig. The Secrets with the keys of
+// the cluster's authorities have the same label; the informer drops their data.
 func clusterAPIReader(hub dynamic.Interface, namespace string, g *guard) reader {
-	secrets := newInformer[capiBody](hub, secretsResource(), namespace, capiNameLabel, "")
+	secrets := newSecretInformer[capiBody](hub, namespace, capiNameLabel, "")
 	return reader{informers: []anyInformer{secrets}, entries: func() (entries []source.Entry) {
 		for _, s := range secrets.objects() {
 			name := s.Labels[capiNameLabel]

@@ -112,15 +112,15 @@ func reachProfile(profile *object[profileBody], providers []provider, g *guard) 
 		if cluster.CertificateAuthority != "" {
 			return c, errors.New("cluster.certificate-authority names a file, which a profile may not; use certificate-authority-data")
 		}
-		err = p.plug(&c, cluster.Extensions, g)
+		err = p.setExec(&c, cluster.Extensions, g)
 		return c, err
 	}
 	return connection{Endpoint: offered[0].Cluster.Server, Proxy: offered[0].Cluster.ProxyURL},
 		fmt.Errorf("--clusterprofile-provider-file has none of its status.accessProviders, such as %q", shortAlias(offered[0].Name))
 }
 
-// plug gives c the provider's command, with what the policies let the extensions add.
-func (p provider) plug(c *connection, extensions []clientcmdv1.NamedExtension, g *guard) error {
+// setExec gives c the provider's command, with what the policies let the extensions add.
+func (p provider) setExec(c *connection, extensions []clientcmdv1.NamedExtension, g *guard) error {
 	plugin := p.Exec.DeepCopy()
 	plugin.APIVersion, plugin.InteractiveMode = cmp.Or(plugin.APIVersion, execV1beta1), clientcmdapi.NeverExecInteractiveMode
 	for _, e := range extensions {

@@ -1,8 +1,10 @@
 package hubsources
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -70,9 +72,7 @@ func (g *guard) admit(key string, asked clientcmdapi.ExecConfig) (*clientcmdapi.
 	if err := g.admitEnv(key, asked.Env); err != nil {
 		return nil, err
 	}
-	if asked.APIVersion == "" {
-		asked.APIVersion = execV1beta1
-	}
+	asked.APIVersion = cmp.Or(asked.APIVersion, execV1beta1)
 	asked.Command, asked.InstallHint, asked.InteractiveMode = g.commands[i].path, "", clientcmdapi.NeverExecInteractiveMode
 	return &asked, nil
 }
@@ -92,9 +92,8 @@ func (g *guard) admitEnv(key string, env []clientcmdapi.ExecEnvVar) error {
 // envList sorts by name, so that equal maps give equal fingerprints.
 func envList(env map[string]string) []clientcmdapi.ExecEnvVar {
 	var list []clientcmdapi.ExecEnvVar
-	for name, value := range env {
-		list = append(list, clientcmdapi.ExecEnvVar{Name: name, Value: value})
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		list = append(list, clientcmdapi.ExecEnvVar{Name: name, Value: env[name]})
 	}
-	slices.SortFunc(list, func(a, b clientcmdapi.ExecEnvVar) int { return strings.Compare(a.Name, b.Name) })
 	return list
 }

@@ -58,12 +58,8 @@ type informer[T any] struct {
 	failure error
 }
 
-func secretsResource() schema.GroupVersionResource {
-	return corev1.SchemeGroupVersion.WithResource("secrets")
-}
-
-func newSecretInformer(hub dynamic.Interface, namespace, labels, fields string) *informer[secretBody] {
-	return newInformer[secretBody](hub, secretsResource(), namespace, labels, fields)
+func newSecretInformer[T any](hub dynamic.Interface, namespace, labels, fields string) *informer[T] {
+	return newInformer[T](hub, corev1.SchemeGroupVersion.WithResource("secrets"), namespace, labels, fields)
 }
 
 func newInformer[T any](hub dynamic.Interface, resource schema.GroupVersionResource, namespace, labels, fields string) *informer[T] {

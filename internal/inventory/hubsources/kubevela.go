@@ -24,7 +24,7 @@ const (
 // kubeVelaReader lists KubeVela's cluster Secrets. If OCM is followed too, one without an endpoint
 // takes it from the ManagedCluster of its name.
 func kubeVelaReader(hub dynamic.Interface, o Options, g *guard) reader {
-	secrets := newSecretInformer(hub, o.KubeVelaNamespace, velaCredentialLabel, "")
+	secrets := newSecretInformer[secretBody](hub, o.KubeVelaNamespace, velaCredentialLabel, "")
 	managed := newManagedClusterInformer(hub)
 	r := reader{informers: []anyInformer{secrets}, entries: func() (entries []source.Entry) {
 		for _, s := range secrets.objects() {

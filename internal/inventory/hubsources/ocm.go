@@ -35,7 +35,7 @@ func newManagedClusterInformer(hub dynamic.Interface) *informer[managedClusterBo
 // the namespace that has the cluster's name.
 func ocmReader(hub dynamic.Interface, account string) reader {
 	clusters := newManagedClusterInformer(hub)
-	tokens := newSecretInformer(hub, "", ocmTokenSelector, "metadata.name="+account)
+	tokens := newSecretInformer[secretBody](hub, "", ocmTokenSelector, "metadata.name="+account)
 	return reader{informers: []anyInformer{clusters, tokens}, entries: func() (entries []source.Entry) {
 		synced, failure := tokens.state()
 		for _, m := range clusters.objects() {

@@ -125,7 +125,7 @@ func New(o Options) ([]source.Source, error) {
 		if !slices.Contains(o.Names, name) {
 			continue
 		}
-		s := &hubSource{name: name, rank: i + 1, failed: make(chan struct{})}
+		s := &hubSource{name: name, rank: i + 1}
 		switch name {
 		case fleet.LocalCluster:
 			s.reader = localReader(o.Config)

@@ -8,9 +8,12 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 )
 
@@ -32,19 +35,15 @@ type reader struct {
 // hubSource publishes the entries of a reader whenever they change.
 type hubSource struct {
 	reader
-	name   string
-	rank   int
-	failed chan struct{}
+	name string
+	rank int
 }
 
 // Name implements source.Source.
 func (s *hubSource) Name() string { return s.name }
 
-// Failed implements source.Fallible.
-func (s *hubSource) Failed() <-chan struct{} { return s.failed }
-
 // Run implements source.Source.
-func (s *hubSource) Run(ctx context.Context, publish func([]source.Entry)) {
+func (s *hubSource) Run(ctx context.Context, publish func([]source.Entry), failed func()) {
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("inventory", s.name))
 	// The queue has one key, since each pass makes all entries. The delay lets a burst of events share a pass.
 	queue := workqueue.NewTypedDelayingQueue[string]()
@@ -56,7 +55,7 @@ func (s *hubSource) Run(ctx context.Context, publish func([]source.Entry)) {
 	}
 	var last []source.Entry
 	var published bool
-	fail := sync.OnceFunc(func() { close(s.failed) })
+	failed = sync.OnceFunc(failed)
 	queue.Add(s.name)
 	for {
 		key, shutdown := queue.Get()
@@ -64,9 +63,9 @@ func (s *hubSource) Run(ctx context.Context, publish func([]source.Entry)) {
 			return
 		}
 		queue.Done(key) // there is one worker, and no retry
-		ready, failed := s.readiness()
-		if failed {
-			fail()
+		ready, unreadable := s.readiness()
+		if unreadable {
+			failed()
 		}
 		if !ready {
 			continue
@@ -84,7 +83,7 @@ func (s *hubSource) Run(ctx context.Context, publish func([]source.Entry)) {
 }
 
 // readiness reports whether the entries can be made, and whether the first informer has failed to list.
-func (r reader) readiness() (ready, failed bool) {
+func (r reader) readiness() (ready, unreadable bool) {
 	for n, i := range r.informers {
 		if synced, failure := i.state(); !synced && (failure == nil || n == 0) {
 			return false, failure != nil
@@ -96,4 +95,17 @@ func (r reader) readiness() (ready, failed bool) {
 func sameEntry(a, b source.Entry) bool {
 	a.Config, b.Config = nil, nil // the fingerprint stands for it
 	return reflect.DeepEqual(a, b)
+}
+
+// localReader lists the hub itself, with the gateway's own credential.
+func localReader(hub *rest.Config) reader {
+	entry := source.Entry{ID: fleet.LocalCluster, Name: fleet.LocalCluster, CredentialType: clusterv1alpha1.CredentialInternal}
+	entry.IfClone = "mark the other cluster as the clone, since the hub has no entry to mark"
+	address := connection{Endpoint: hub.Host, Insecure: hub.Insecure, keys: keys{endpoint: "the hub's server"}}
+	if _, err := address.describe(&entry); err != nil {
+		entry.Problem = err.Error()
+	} else {
+		entry.Config = rest.CopyConfig(hub)
+	}
+	return reader{entries: func() []source.Entry { return []source.Entry{entry} }}
 }

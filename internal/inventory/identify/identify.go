@@ -33,7 +33,7 @@ const (
 	readsPerAddress = 8
 )
 
-// Outcome says how a read ended. A higher one says more.
+// Outcome says how a read ended. A higher value tells more about the cluster.
 type Outcome int
 
 const (
@@ -295,8 +295,7 @@ func (r *Reader[K]) resetContradictedLocked(p *probe, uid string) {
 // awaitTurn returns when the next read is due. A member that is down is left to its own checks.
 // before is its health when the last read began.
 func (r *Reader[K]) awaitTurn(ctx context.Context, p *probe, round int, before member.Health, pause time.Duration) {
-	timer := time.NewTimer(pause)
-	defer timer.Stop()
+	paused := time.After(pause)
 	var readySince time.Time
 	for wasDown, due := false, false; ctx.Err() == nil; {
 		r.mu.Lock()
@@ -325,7 +324,7 @@ func (r *Reader[K]) awaitTurn(ctx context.Context, p *probe, round int, before m
 		case <-ctx.Done():
 		case <-p.changed:
 		case <-checked:
-		case <-timer.C:
+		case <-paused:
 			due = true
 		}
 	}

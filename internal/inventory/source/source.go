@@ -18,15 +18,10 @@ type Source interface {
 	// Run calls publish with all entries, once they are first known and then after each change,
 	// until ctx ends. An entry that a call leaves out is removed from the fleet, so a source
 	// that cannot be read publishes nothing. Published entries are never modified.
-	Run(ctx context.Context, publish func([]Entry))
-}
-
-// Fallible is a Source that may stay unreadable. The gateway starts without it, and keeps its mirrors.
-type Fallible interface {
-	Source
-
-	// Failed is closed if the first attempt to read the source fails. Run keeps trying.
-	Failed() <-chan struct{}
+	//
+	// If the first read fails, Run calls failed once and keeps trying. The gateway then starts
+	// without the source, and keeps its mirrors.
+	Run(ctx context.Context, publish func([]Entry), failed func())
 }
 
 // Entry is one cluster of a source. Every caller can read Clusters, so no field but Config
