@@ -52,9 +52,9 @@ stays with the agent.`,
 	fs.StringVar(&f.accountDir, "service-account-dir", "/var/run/secrets/kubernetes.io/serviceaccount", "Where the pod's service account is mounted.")
 	fs.StringVar(&f.dataDir, "data-dir", "", `The folder for the agent's identity. The default is "agent" in the default data folder.`)
 	fs.StringVar(&f.identitySecret, "identity-secret", "", "An existing Secret in the agent's namespace, to keep the identity in place of a folder. Agents may share it.")
-	logging := newLogging(fs)
+	logging := addLoggingFlags(fs)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		logger, err := logging.apply(cmd.ErrOrStderr())
+		logger, err := startLogging(logging, cmd.ErrOrStderr())
 		if err != nil {
 			return err
 		}

@@ -1,9 +1,15 @@
 package cli
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -86,4 +92,84 @@ func addPlaceFlags(cmd *cobra.Command) *backup.Place {
 		return nil
 	}
 	return p
+}
+
+// takeReplacedTimeout bounds the reading of a data folder on which etcd hangs.
+const takeReplacedTimeout = 2 * time.Minute
+
+func newRestoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Give a stopped gateway the state in a backup",
+		Long: `Give a stopped gateway, or a new data folder, the state in a backup; - reads it from standard input.
+Kubeconfigs and agents from before the backup go on working, except the agents that were removed in the state
+that it replaces. It prints whose agents it admits.`,
+		Example: `  fleetgate restore fleet.backup --data-dir data
+  fleetgate restore fleet.backup --etcd-servers https://etcd:2379 --etcd-cafile ca.crt --force`,
+	}
+	place := addPlaceFlags(cmd)
+	force := cmd.Flags().Bool("force", false, "Replace the state that is there. Whatever the backup lacks is lost.")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		in, name := cmd.InOrStdin(), "standard input"
+		if args[0] != standardStream {
+			file, err := os.Open(args[0])
+			if err != nil {
+				return fmt.Errorf("read the backup: %w", err)
+			}
+			defer func() { _ = file.Close() }()
+			in, name = file, args[0]
+		}
+		b, err := backup.Decode(in, name)
+		if err != nil {
+			return err
+		}
+		agents, err := place.Restore(cmd.Context(), b, backup.RestoreOptions{Force: *force, TakeReplaced: takeInChild})
+		if err != nil {
+			return err
+		}
+		report := fmt.Sprintf("Restored %s, as of %s.\n%s", b.Without(agents.Removed).Summary(), b.Taken.Format(time.RFC3339), describeAgents(agents))
+		if b.Encrypted() {
+			report += "Start the gateway with the --encryption-provider-config that it had then.\n"
+		}
+		_, err = fmt.Fprint(cmd.OutOrStdout(), report)
+		return err
+	}
+	return cmd
+}
+
+// takeInChild runs "fleetgate backup", since etcd ends the process that opens a damaged database.
+func takeInChild(ctx context.Context, place backup.Place) (*backup.Backup, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, takeReplacedTimeout)
+	defer cancel()
+	data, err := exec.CommandContext(ctx, program, "backup", standardStream, "--data-dir="+place.DataDir, "--etcd-prefix="+place.Prefix).Output()
+	if failure, ok := errors.AsType[*exec.ExitError](err); ok && len(failure.Stderr) > 0 {
+		cause, _, _ := strings.Cut(string(failure.Stderr), "\n")
+		return nil, fmt.Errorf("%.300s", strings.TrimPrefix(cause, "fleetgate: "))
+	} else if err != nil {
+		return nil, err
+	}
+	return backup.Decode(bytes.NewReader(data), "its copy")
+}
+
+func describeAgents(agents backup.Agents) string {
+	var out strings.Builder
+	list := func(format string, names []string) {
+		if len(names) > 0 {
+			out.WriteString(oneLine(fmt.Sprintf(format, strings.Join(names, ", "))) + "\n")
+		}
+	}
+	list(`Left out, since they were removed after the backup: %s. To add one again, use "fleetgate cluster invite".`, agents.Removed)
+	list("The agents of these clusters are admitted: %s.", agents.Admitted)
+	list("These Clusters are encrypted, and any agents that they have are admitted: %s.", agents.Encrypted)
+	switch {
+	case len(agents.Admitted)+len(agents.Encrypted) == 0:
+		out.WriteString("No agent is admitted.\n")
+	case agents.Unchecked != nil:
+		fmt.Fprintf(&out, "Removals after the backup are not known, since %s. Repeat any with \"fleetgate cluster remove\".\n", oneLine(agents.Unchecked.Error()))
+	}
+	return out.String()
 }

@@ -56,11 +56,11 @@ func TestStatusTables(t *testing.T) {
 }
 
 func TestProgressTellsOnlyChanges(t *testing.T) {
-	var told progress
+	var printed progress
 	report := sampleReport(time.Now())
 	expect := func(want ...string) {
 		t.Helper()
-		if got := told.news(report); !slices.Equal(got, want) {
+		if got := printed.update(report); !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

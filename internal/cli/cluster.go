@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/cluster"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
@@ -278,13 +277,6 @@ impersonate. The gateway runs the tests with its own credential. They need an ad
 the exit status is 1 if one fails.`,
 		Example: `  fleetgate cluster check east`,
 	}, func(cmd *cobra.Command, g *cluster.Gateway, args []string) error {
-		check, err := g.Check(cmd.Context(), args[0])
-		if err == nil {
-			err = cluster.PrintCheck(cmd.OutOrStdout(), output, check)
-		}
-		if err == nil && slices.ContainsFunc(check.Tests, func(f fleet.Finding) bool { return f.Outcome == fleet.Failed }) {
-			err = fmt.Errorf("cluster %q failed its check", args[0])
-		}
-		return err
+		return g.Check(cmd.Context(), args[0], output)
 	}), &output, "table", "json", "yaml")
 }

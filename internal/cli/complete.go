@@ -26,7 +26,7 @@ func oneOf(words ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 }
 
-// lookup finds candidates in a view. Completion has no way to show an error, so one means no candidates.
+// lookup finds candidates in a view. Completion cannot show an error, so it finds none after one.
 type lookup func(ctx context.Context, client *viewclient.Client, namespace string) []string
 
 // complete offers the candidates that, put after head, continue what was typed.

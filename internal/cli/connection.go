@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,12 +14,12 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/cluster"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 	"github.com/fleetgate/fleetgate/internal/kubeconfig"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -83,23 +84,19 @@ func (c *connection) viewClient() (_ *viewclient.Client, namespace string, _ err
 		return nil, "", err
 	}
 	config.Host = viewAddress(config.Host)
-	if config.Timeout == 0 {
-		config.Timeout = viewTimeout
-	}
+	config.Timeout = cmp.Or(config.Timeout, viewTimeout)
 	client, err := viewclient.New(config)
 	return client, namespace, err
 }
 
-// config returns the way to the gateway's own API.
+// config returns the client configuration for the gateway's own API.
 func (c *connection) config() (*rest.Config, error) {
 	config, _, err := c.load()
 	if err != nil {
 		return nil, err
 	}
 	config.Host = gatewayRoot(config.Host)
-	if config.Timeout == 0 {
-		config.Timeout = defaultTimeout
-	}
+	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
 	return config, nil
 }
 
@@ -170,8 +167,8 @@ func gatewayRoot(address string) string {
 func viewAddress(address string) string {
 	root := strings.TrimSuffix(gatewayRoot(address), "/")
 	path := strings.TrimPrefix(address, root)
-	if cluster, ok := strings.CutPrefix(path, route.ClusterPrefix); ok {
-		return root + route.FleetPrefix + "/only/" + fleet.ClusterNameKey + "=" + strings.TrimSuffix(cluster, "/")
+	if name, ok := strings.CutPrefix(path, route.ClusterPrefix); ok {
+		return root + route.FleetPrefix + "/only/" + fleet.ClusterNameKey + "=" + strings.TrimSuffix(name, "/")
 	}
 	if strings.HasPrefix(path+"/", route.FleetPrefix+"/") {
 		return address
@@ -190,13 +187,8 @@ func call(ctx context.Context, config *rest.Config, path string, body []byte, re
 		request = client.RESTClient().Post().SetHeader("Content-Type", "application/json").Body(body)
 	}
 	result := request.AbsPath(path).Do(ctx)
-	switch err := result.Error(); {
-	case apierrors.IsNotFound(err):
-		return fmt.Errorf("%s is not a gateway; name one with --data-dir or --kubeconfig", config.Host)
-	case apierrors.ReasonForError(err) != "":
-		return fmt.Errorf("%s answered: %w", config.Host, err)
-	case err != nil:
-		return fmt.Errorf("no answer from the gateway; is \"fleetgate serve\" running? %w", err)
+	if err := result.Error(); err != nil {
+		return cluster.Explain(config.Host, err)
 	}
 	data, _ := result.Raw()
 	if err := json.Unmarshal(data, reply); err != nil {

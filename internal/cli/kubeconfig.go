@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -121,12 +119,15 @@ func (o *kubeconfigOptions) build(ctx context.Context) (*clientcmdapi.Config, er
 	if o.user != "" {
 		contents.User = o.user
 		contents.Credential, err = o.certify(ctx, config)
-	} else {
-		contents.User, contents.Credential = ownUser, ownCredential(config)
-		// A proxy's address may hold a password, so only the caller's own kubeconfig gets it.
-		contents.Endpoint.Proxy, err = proxyOf(config)
+		return contents.Config(), err
 	}
-	return contents.Config(), err
+	contents.User, contents.Credential = ownUser, ownCredential(config)
+	// A proxy's address may hold a password, so only the caller's own kubeconfig gets it.
+	if config.Proxy != nil {
+		proxy, _ := config.Proxy(nil) // it returns the kubeconfig's proxy-url for any request
+		contents.Endpoint.Proxy = proxy.String()
+	}
+	return contents.Config(), nil
 }
 
 // certify makes a key and has the gateway sign its public half.
@@ -164,20 +165,4 @@ func ownCredential(config *rest.Config) *clientcmdapi.AuthInfo {
 		credential.Token = config.BearerToken
 	}
 	return credential
-}
-
-// proxyOf returns the proxy-url that config was made with, or "".
-func proxyOf(config *rest.Config) (string, error) {
-	if config.Proxy == nil {
-		return "", nil
-	}
-	target, err := url.Parse(config.Host)
-	if err != nil {
-		return "", err
-	}
-	proxy, err := config.Proxy(&http.Request{URL: target})
-	if proxy == nil {
-		return "", err
-	}
-	return proxy.String(), err
 }

@@ -15,14 +15,10 @@ import (
 // maxVerbosity is the last level at which client-go logs no bodies, which hold Secrets and callers' tokens.
 const maxVerbosity = 7
 
-// logging is Kubernetes' logging configuration, with a quieter default.
-type logging struct {
-	config *logsapi.LoggingConfiguration
-}
-
-func newLogging(fs *pflag.FlagSet) logging {
-	l := logging{config: logsapi.NewLoggingConfiguration()}
-	logsapi.AddFlags(l.config, fs)
+// addLoggingFlags adds Kubernetes' logging flags, and returns the configuration that they fill.
+func addLoggingFlags(fs *pflag.FlagSet) *logsapi.LoggingConfiguration {
+	config := logsapi.NewLoggingConfiguration()
+	logsapi.AddFlags(config, fs)
 	// These need an alpha feature gate, which stays off.
 	for _, name := range []string{"log-text-split-stream", "log-text-info-buffer-size", "log-json-split-stream", "log-json-info-buffer-size"} {
 		if flag := fs.Lookup(name); flag != nil {
@@ -30,23 +26,23 @@ func newLogging(fs *pflag.FlagSet) logging {
 		}
 	}
 	fs.Lookup("v").Usage = "The log's verbosity. At 0 the Kubernetes libraries log errors only. Levels above 7, which would show credentials, count as 7."
-	return l
+	return config
 }
 
-// apply sets up the process's log and returns the logger for the gateway's own parts.
-func (l logging) apply(stderr io.Writer) (logr.Logger, error) {
-	l.config.Verbosity = min(l.config.Verbosity, maxVerbosity)
-	for i, item := range l.config.VModule {
-		l.config.VModule[i].Verbosity = min(item.Verbosity, maxVerbosity)
+// startLogging sets up the process's log, by default quieter than Kubernetes', and returns the program's own logger.
+func startLogging(config *logsapi.LoggingConfiguration, stderr io.Writer) (logr.Logger, error) {
+	config.Verbosity = min(config.Verbosity, maxVerbosity)
+	for i, item := range config.VModule {
+		config.VModule[i].Verbosity = min(item.Verbosity, maxVerbosity)
 	}
 	gates := featuregate.NewFeatureGate()
 	if err := logsapi.AddFeatureGates(gates); err != nil {
 		return logr.Logger{}, err
 	}
-	if err := logsapi.ValidateAndApply(l.config, gates); err != nil {
+	if err := logsapi.ValidateAndApply(config, gates); err != nil {
 		return logr.Logger{}, err
 	}
-	if l.config.Format != logsapi.DefaultLogFormat || l.config.Verbosity > 0 || len(l.config.VModule) > 0 {
+	if config.Format != logsapi.DefaultLogFormat || config.Verbosity > 0 || len(config.VModule) > 0 {
 		return klog.Background(), nil
 	}
 	klog.StopFlushDaemon() // it would race with the change of logger, and this one buffers nothing

@@ -6,6 +6,8 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // The heap may grow past its live size by this many bytes before it is collected, or by this
@@ -15,28 +17,22 @@ const (
 	headroomPercent = 35
 )
 
-// paceCollector keeps the garbage collector's headroom in step with the cache until ctx ends.
+// tuneGC adjusts the garbage collector's target to the size of the heap until ctx ends.
 // Most of the heap is compressed bytes, which hold no pointers, so collecting often is cheap.
 // An operator's GOGC wins.
-func paceCollector(ctx context.Context) {
+func tuneGC(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	tick := time.NewTicker(time.Second)
-	defer tick.Stop()
-	for current := 100; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
+	current := 100
+	wait.UntilWithContext(ctx, func(context.Context) {
 		metrics.Read(live)
 		percent := max(headroomPercent, int(100*headroomBytes/max(live[0].Value.Uint64(), headroomBytes)))
-		percent /= 5
-		if percent*5 != current { // a change stops the world, so small ones are skipped
-			current = percent * 5
+		percent -= percent % 5 // a change stops the world, so small ones are skipped
+		if percent != current {
+			current = percent
 			debug.SetGCPercent(current)
 		}
-	}
+	}, time.Second)
 }

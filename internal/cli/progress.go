@@ -9,30 +9,32 @@ import (
 // maxNamedFailures bounds the lines about single clusters that one report can cause.
 const maxNamedFailures = 10
 
-// progress remembers what serve has said, by subject, so that it prints only changes.
+// progress holds the last state that serve has seen of each subject, so that it prints only changes.
 type progress map[string]string
 
-// news returns the lines that report adds to what was said before.
-func (p *progress) news(report fleet.Report) (lines []string) {
+// update records the states in report, and returns a line for each that has changed.
+func (p *progress) update(report fleet.Report) (lines []string) {
 	before, now := *p, progress{}
 	*p = now
-	changed := func(subject, state string) bool {
+	record := func(subject, state, line string) {
 		now[subject] = state
-		return before[subject] != state
+		if before[subject] != state {
+			lines = append(lines, line)
+		}
 	}
 
 	ready := 0
 	for _, c := range report.Clusters {
-		switch {
-		case c.Ready:
+		if c.Ready {
 			ready++
-		case c.Message == "": // not checked yet
-		case changed("cluster "+c.Name, "not ready") && len(lines) < maxNamedFailures:
-			lines = append(lines, fmt.Sprintf("Cluster %s is not ready: %s", c.Name, oneLine(c.Message)))
+		} else if c.Message != "" { // without one, it has not been checked yet
+			record("cluster "+c.Name, "not ready", fmt.Sprintf("Cluster %s is not ready: %s", c.Name, oneLine(c.Message)))
 		}
 	}
-	if line := fmt.Sprintf("Clusters: %d of %d ready", ready, len(report.Clusters)); len(report.Clusters) > 0 && changed("clusters", line) {
-		lines = append(lines, line)
+	lines = lines[:min(len(lines), maxNamedFailures)]
+	if len(report.Clusters) > 0 {
+		line := fmt.Sprintf("Clusters: %d of %d ready", ready, len(report.Clusters))
+		record("clusters", line, line)
 	}
 
 	for _, t := range report.Types {
@@ -43,16 +45,14 @@ func (p *progress) news(report fleet.Report) (lines []string) {
 			}
 			syncing = syncing || c.State == fleet.Syncing
 		}
-		// The number of objects is news only while a first list is under way.
+		// A new number of objects is printed only while a first list is under way.
 		subject := fmt.Sprintf("%s (%s)", t.Resource, t.APIVersion)
 		state := fmt.Sprintf("%d of %d clusters synced", complete, len(t.Clusters))
 		line := fmt.Sprintf("Cache of %s: %s, %d objects in %s", subject, state, t.Objects, size(t.Bytes))
 		if syncing {
 			state = line
 		}
-		if changed(subject, state) {
-			lines = append(lines, line)
-		}
+		record(subject, state, line)
 	}
 	return lines
 }

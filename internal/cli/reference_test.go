@@ -140,7 +140,7 @@ func (r *reference) command(cmd *cobra.Command) {
 		return
 	}
 	sections := server.NewOptions().Flags()
-	newLogging(sections.FlagSet("logging"))
+	addLoggingFlags(sections.FlagSet("logging"))
 	for _, name := range sections.Order {
 		r.printf("\n### %s flags\n", strings.ToUpper(name[:1])+name[1:])
 		r.flags(visibleFlags(sections.FlagSets[name]))

@@ -24,7 +24,7 @@ const (
 func newServeCommand() *cobra.Command {
 	options := server.NewOptions()
 	sections := options.Flags()
-	logging := newLogging(sections.FlagSet("logging"))
+	logging := addLoggingFlags(sections.FlagSet("logging"))
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the gateway",
@@ -38,7 +38,7 @@ fleet-write, gateway and one for each cluster.`,
     --bind-address 0.0.0.0 --external-hostname fleet.example.com --token-auth-file tokens.csv`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			logger, err := logging.apply(cmd.ErrOrStderr())
+			logger, err := startLogging(logging, cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
@@ -76,7 +76,7 @@ func serve(ctx context.Context, options *server.Options, out io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	wg.Go(func() { printProgress(ctx, gateway, out) })
-	wg.Go(func() { paceCollector(ctx) })
+	wg.Go(func() { tuneGC(ctx) })
 	return gateway.Run(ctx)
 }
 
@@ -100,14 +100,14 @@ func printProgress(ctx context.Context, gateway *server.Gateway, out io.Writer) 
 
 	tick := time.NewTicker(progressInterval)
 	defer tick.Stop()
-	for told := (progress{}); ; {
+	for printed := (progress{}); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
 		}
 		report := gateway.Report()
-		for _, line := range told.news(report) {
+		for _, line := range printed.update(report) {
 			_, _ = fmt.Fprintln(out, line)
 		}
 		// A report grows with clusters times types, so a large fleet is asked less often.

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -12,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/cluster"
@@ -41,34 +38,22 @@ and otherwise admin.kubeconfig in the default data folder.`,
 			if err != nil {
 				return err
 			}
-			report, err := fetchReport(cmd.Context(), config)
-			if err != nil {
+			var report fleet.Report
+			if err := call(cmd.Context(), config, fleet.ReportPath, nil, &report); err != nil {
 				return err
 			}
-			if output == "json" {
-				data, err := json.MarshalIndent(report, "", "  ")
-				if err == nil {
-					_, err = cmd.OutOrStdout().Write(append(safetext.JSON(data), '\n'))
-				}
-				return err
+			if output == "table" {
+				return printReport(cmd.OutOrStdout(), report, time.Now())
 			}
-			return printReport(cmd.OutOrStdout(), report, time.Now())
+			// Empty lists, not null, so that "jq .types[]" works on any report.
+			report.Clusters = append([]fleet.ClusterReport{}, report.Clusters...)
+			report.Types = append([]fleet.TypeReport{}, report.Types...)
+			return safetext.Encode(cmd.OutOrStdout(), output, report)
 		},
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "table", "The format: table or json.")
 	gateway.addFlags(cmd.Flags())
 	return cmd
-}
-
-func fetchReport(ctx context.Context, config *rest.Config) (fleet.Report, error) {
-	var report fleet.Report
-	if err := call(ctx, config, fleet.ReportPath, nil, &report); err != nil {
-		return fleet.Report{}, err
-	}
-	// Empty lists, not null, so that "jq .types[]" works on any report.
-	report.Clusters = append([]fleet.ClusterReport{}, report.Clusters...)
-	report.Types = append([]fleet.TypeReport{}, report.Types...)
-	return report, nil
 }
 
 // printReport writes up to four tables: clusters, types, the gaps in those types, and duplicates.
@@ -131,5 +116,6 @@ func printReport(out io.Writer, report fleet.Report, now time.Time) error {
 			return err
 		}
 	}
-	return cluster.PrintDuplicates(out, report.Duplicates)
+	_, err := io.WriteString(out, cluster.DuplicatesTable(report.Duplicates))
+	return err
 }

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -14,10 +13,11 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
-// ListAbsent prints the AbsentClusters that a label selector matches.
+// ListAbsent prints the AbsentClusters that a label selector matches, as a table, name, json or yaml.
 func (g *Gateway) ListAbsent(ctx context.Context, selector, format string) error {
 	absent, err := g.findAbsent(ctx, selector)
 	if apierrors.IsNotFound(err) {
@@ -25,7 +25,24 @@ func (g *Gateway) ListAbsent(ctx context.Context, selector, format string) error
 	} else if err != nil {
 		return g.explain(err)
 	}
-	return printAbsent(g.out, format, absent)
+	switch format {
+	case "table":
+		return write(g.out, table(absentRows(absent)))
+	case "name":
+		var rows [][]string
+		for _, a := range absent {
+			rows = append(rows, []string{a.Name})
+		}
+		return write(g.out, table(rows))
+	}
+	kind := metav1.TypeMeta{APIVersion: fleetv1.SchemeGroupVersion.String(), Kind: fleetv1.ResourceKindAbsentCluster}
+	list := fleetv1.AbsentClusterList{TypeMeta: kind, Items: []fleetv1.AbsentCluster{}}
+	list.Kind += "List"
+	for _, a := range absent {
+		a.TypeMeta, a.ManagedFields = kind, nil
+		list.Items = append(list.Items, a)
+	}
+	return safetext.Encode(g.out, format, redact.Object(&list))
 }
 
 func (g *Gateway) findAbsent(ctx context.Context, selector string) ([]fleetv1.AbsentCluster, error) {
@@ -36,11 +53,20 @@ func (g *Gateway) findAbsent(ctx context.Context, selector string) ([]fleetv1.Ab
 	return list.Items, nil
 }
 
-// absentNamed returns the AbsentCluster of that name, or else those of the clusters that had it.
-func (g *Gateway) absentNamed(ctx context.Context, name string) ([]fleetv1.AbsentCluster, error) {
-	all, err := g.findAbsent(ctx, "")
+// visibleAbsent is like findAbsent, but finds none through a hub that does not serve or allow them.
+func (g *Gateway) visibleAbsent(ctx context.Context, selector string) ([]fleetv1.AbsentCluster, error) {
+	absent, err := g.findAbsent(ctx, selector)
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 		return nil, g.explain(err)
+	}
+	return absent, nil
+}
+
+// absentNamed returns the AbsentCluster of that name, or else those of the clusters that had it.
+func (g *Gateway) absentNamed(ctx context.Context, name string) ([]fleetv1.AbsentCluster, error) {
+	all, err := g.visibleAbsent(ctx, "")
+	if err != nil {
+		return nil, err
 	}
 	if i := slices.IndexFunc(all, func(a fleetv1.AbsentCluster) bool { return a.Name == name }); i >= 0 {
 		return all[i : i+1], nil
@@ -84,35 +110,17 @@ func (g *Gateway) removeAbsent(ctx context.Context, name string) error {
 	return nil
 }
 
-// printAbsent writes absent clusters in one of the formats table, name, json and yaml.
-func printAbsent(out io.Writer, format string, absent []fleetv1.AbsentCluster) error {
-	var rows [][]string
-	switch format {
-	case "name":
-		for _, a := range absent {
-			rows = append(rows, []string{a.Name})
+func absentRows(absent []fleetv1.AbsentCluster) [][]string {
+	rows := [][]string{{"ABSENT", "WAS", "ENTRY", "ENDPOINT", "SINCE", "LABELS"}}
+	for _, a := range absent {
+		s := redact.Cluster(a.Mirror()).Summary()
+		was := s.DisplayName()
+		if a.Spec.DuplicateOf != "" {
+			was += ", a duplicate of " + a.Spec.DuplicateOf
 		}
-	case "table":
-		rows = append(rows, []string{"ABSENT", "WAS", "ENTRY", "ENDPOINT", "SINCE", "LABELS"})
-		for _, a := range absent {
-			s := redact.Cluster(a.Mirror()).Summary()
-			was := s.DisplayName()
-			if a.Spec.DuplicateOf != "" {
-				was += ", a duplicate of " + a.Spec.DuplicateOf
-			}
-			rows = append(rows, []string{
-				a.Name, was, a.Annotations[fleet.EntryAnnotation], s.Endpoint, a.CreationTimestamp.UTC().Format(time.RFC3339), labels.Set(s.Labels).String(),
-			})
-		}
-	default:
-		kind := metav1.TypeMeta{APIVersion: fleetv1.SchemeGroupVersion.String(), Kind: fleetv1.ResourceKindAbsentCluster}
-		list := fleetv1.AbsentClusterList{TypeMeta: kind, Items: []fleetv1.AbsentCluster{}}
-		list.Kind += "List"
-		for _, a := range absent {
-			a.TypeMeta, a.ManagedFields = kind, nil
-			list.Items = append(list.Items, a)
-		}
-		return encode(out, format, redact.Object(&list))
+		rows = append(rows, []string{
+			a.Name, was, a.Annotations[fleet.EntryAnnotation], s.Endpoint, a.CreationTimestamp.UTC().Format(time.RFC3339), labels.Set(s.Labels).String(),
+		})
 	}
-	return table(out, rows)
+	return rows
 }

@@ -32,7 +32,7 @@ const (
 	requestTimeout     = 30 * time.Second
 )
 
-// Login names a context of the person's own.
+// Login names a context in one of the user's own kubeconfigs.
 type Login struct {
 	// Kubeconfig is a file. Empty means kubectl's own.
 	Kubeconfig string
@@ -66,7 +66,7 @@ func (l Login) connect() (*rest.Config, *kubernetes.Clientset, error) {
 	return config, client, err
 }
 
-// identify returns what tells a cluster from all others, by any address.
+// identify returns the UID of kube-system, which identifies a cluster at any address.
 func identify(ctx context.Context, client kubernetes.Interface) (string, error) {
 	ns, err := client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if err != nil {

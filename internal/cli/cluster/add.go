@@ -98,10 +98,8 @@ func (g *Gateway) Add(ctx context.Context, o AddOptions) error {
 	if o.Clone != "" {
 		c.Annotations[fleet.CloneKey] = o.Clone
 	}
-	for key := range o.Labels {
-		if err := checkLabelKey(key); err != nil {
-			return err
-		}
+	if _, set := o.Labels[fleet.SourceLabel]; set {
+		return errSourceLabel
 	}
 	if err := g.register(ctx, c, earlier, []string{metav1.DryRunAll}); err != nil {
 		return fmt.Errorf("the gateway would refuse the Cluster: %w", err)
@@ -153,7 +151,7 @@ func clusterType() metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: clusterv1alpha1.SchemeGroupVersion.String(), Kind: "Cluster"}
 }
 
-// connectionOf returns a context's way to its cluster, or refuses what a Cluster cannot express.
+// connectionOf returns a context's connection settings, or an error if a Cluster cannot hold them.
 func connectionOf(config *rest.Config, endpoint string) (spec clusterv1alpha1.ClusterSpec, ca []byte, _ error) {
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if endpoint != "" {

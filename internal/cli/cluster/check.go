@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -8,22 +9,39 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
 
-// Check has the gateway test its way to a cluster.
-func (g *Gateway) Check(ctx context.Context, name string) (check fleet.Check, _ error) {
+// Check has the gateway test its connection to a cluster, and prints a line for each test, or json or yaml.
+// It returns an error if a test failed.
+func (g *Gateway) Check(ctx context.Context, name, format string) error {
 	if _, err := g.Get(ctx, name); err != nil {
-		return check, err
+		return err
 	}
 	result := g.clusters.GetClient().Get().AbsPath(fleet.CheckPath).Param("cluster", name).Do(ctx)
 	if err := result.Error(); apierrors.IsNotFound(err) {
-		return check, fmt.Errorf("%s has Clusters but runs no checks, as a hub does; give --kubeconfig or --server the gateway's own address", g.config.Host)
+		return fmt.Errorf("%s has Clusters but runs no checks, as a hub does; give --kubeconfig or --server the gateway's own address", g.config.Host)
 	} else if err != nil {
-		return check, g.explain(err)
+		return g.explain(err)
 	}
+	var check fleet.Check
 	data, _ := result.Raw()
 	if err := json.Unmarshal(data, &check); err != nil || len(check.Tests) == 0 {
-		return check, fmt.Errorf("%s did not answer like a gateway", g.config.Host)
+		return fmt.Errorf("%s did not answer like a gateway", g.config.Host)
 	}
-	return check, nil
+	var rows [][]string
+	var failure error
+	for _, test := range check.Tests {
+		if test.Fix != "" {
+			test.Message += ". Fix: " + test.Fix
+		}
+		if test.Outcome == fleet.Failed {
+			failure = fmt.Errorf("cluster %q failed its check", name)
+		}
+		rows = append(rows, []string{string(test.Outcome), test.Test, test.Message})
+	}
+	if format != "table" {
+		return cmp.Or(safetext.Encode(g.out, format, check), failure)
+	}
+	return cmp.Or(write(g.out, table(rows)), failure)
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/registry"
 )
 
-// Gateway works on the Clusters of one gateway, and says what it has done.
+// Gateway works on the Clusters of one gateway, and prints what it has done.
 type Gateway struct {
 	config     *rest.Config
 	clusters   *registry.ClusterClient
@@ -41,7 +41,7 @@ func New(config *rest.Config, out io.Writer) (*Gateway, error) {
 	return &Gateway{config: config, clusters: client.Clusters(), absent: client.AbsentClusters(), registries: client.Registries(), out: out}, nil
 }
 
-// say prints one line. What was done stays done if nobody reads it.
+// say prints one line of progress. A failure to print does not stop the command.
 func (g *Gateway) say(format string, args ...any) {
 	_, _ = fmt.Fprintln(g.out, safetext.Line(fmt.Sprintf(format, args...)))
 }
@@ -74,25 +74,25 @@ func (g *Gateway) lookUp(ctx context.Context, name string) (*clusterv1alpha1.Clu
 		return nil, fmt.Errorf("%q is not a cluster's name, which is a DNS label", name)
 	}
 	c, err := g.clusters.Get(ctx, name, metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(err): // of the Cluster, or of the whole API
+	if apierrors.IsNotFound(err) { // a list tells a missing Cluster from a missing API
+		c = nil
 		_, err = g.clusters.List(ctx, metav1.ListOptions{Limit: 1})
-		if err == nil {
-			return nil, nil
-		}
-	case err == nil:
-		return c, nil
 	}
-	return nil, g.explain(err)
+	if err != nil {
+		return nil, g.explain(err)
+	}
+	return c, nil
 }
 
-// explain turns a failure to list Clusters into a message for the user.
-func (g *Gateway) explain(err error) error {
+func (g *Gateway) explain(err error) error { return Explain(g.config.Host, err) }
+
+// Explain turns the failure of a request that every gateway serves into a message for the user.
+func Explain(host string, err error) error {
 	switch {
 	case apierrors.IsNotFound(err):
-		return fmt.Errorf("%s is not a gateway; name one with --data-dir or --kubeconfig", g.config.Host)
+		return fmt.Errorf("%s is not a gateway; name one with --data-dir or --kubeconfig", host)
 	case apierrors.ReasonForError(err) != "":
-		return fmt.Errorf("%s answered: %w", g.config.Host, err)
+		return fmt.Errorf("%s answered: %w", host, err)
 	}
 	return fmt.Errorf(`no answer from the gateway; is "fleetgate serve" running? %w`, err)
 }
@@ -131,20 +131,15 @@ func (g *Gateway) Label(ctx context.Context, name string, changes []string) erro
 		if _, twice := values[key]; twice {
 			return fmt.Errorf("the label %q is named twice; name it once", key)
 		}
-		if err := checkLabelKey(key); err != nil {
-			return err
+		if key == fleet.SourceLabel {
+			return errSourceLabel
 		}
 		values[key] = set
 	}
 	return g.patch(ctx, name, "labels", values)
 }
 
-func checkLabelKey(key string) error {
-	if key == fleet.SourceLabel {
-		return fmt.Errorf("the label %s is the gateway's own; choose another key", key)
-	}
-	return nil
-}
+var errSourceLabel = fmt.Errorf("the label %s is the gateway's own; choose another key", fleet.SourceLabel)
 
 func (g *Gateway) patch(ctx context.Context, name, field string, values map[string]*string) error {
 	if _, err := g.Get(ctx, name); err != nil {

@@ -14,7 +14,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/discovery"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -31,7 +30,7 @@ var agentManifest string
 type InviteOptions struct {
 	Labels map[string]string
 	TTL    time.Duration
-	// Gateway is the URL that the agent dials. Empty means the gateway's own idea of it.
+	// Gateway is the URL that the agent dials. Empty means the one that the gateway reports.
 	Gateway string
 	// Image and Namespace go into the manifest.
 	Image, Namespace string
@@ -88,10 +87,8 @@ func (g *Gateway) Invite(ctx context.Context, name string, o InviteOptions) erro
 }
 
 func (o *InviteOptions) validate() error {
-	for key := range o.Labels {
-		if err := checkLabelKey(key); err != nil {
-			return err
-		}
+	if _, set := o.Labels[fleet.SourceLabel]; set {
+		return errSourceLabel
 	}
 	if len(validation.IsDNS1123Label(o.Namespace)) > 0 {
 		return fmt.Errorf("--agent-namespace is %q; it must be the name of a namespace", o.Namespace)
@@ -104,16 +101,12 @@ func (o *InviteOptions) validate() error {
 }
 
 func (g *Gateway) invitation(ctx context.Context, name string, ttl time.Duration) (invitation fleet.Invitation, _ error) {
-	client, err := discovery.NewDiscoveryClientForConfig(g.config)
-	if err != nil {
-		return invitation, err
-	}
 	body, _ := json.Marshal(fleet.InvitationRequest{Cluster: name, ExpirationSeconds: int64(ttl / time.Second)}) // always encodes
-	result := client.RESTClient().Post().AbsPath(fleet.InvitationPath).Body(body).Do(ctx)
+	result := g.clusters.GetClient().Post().AbsPath(fleet.InvitationPath).Body(body).Do(ctx)
 	if err := result.Error(); err != nil {
 		return invitation, err
 	}
 	data, _ := result.Raw()
-	err = json.Unmarshal(data, &invitation)
+	err := json.Unmarshal(data, &invitation)
 	return invitation, err
 }

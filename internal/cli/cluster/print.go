@@ -2,16 +2,19 @@ package cluster
 
 import (
 	"cmp"
-	"encoding/json"
+	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"sigs.k8s.io/yaml"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -19,28 +22,52 @@ import (
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
-// table writes aligned rows. Cells may come from a member, and are made safe for a terminal.
-func table(out io.Writer, rows [][]string) error {
-	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+// List prints the Clusters that a label selector matches, as a table, name, json or yaml. A table is
+// followed by their duplicates, and by the absent clusters that match.
+func (g *Gateway) List(ctx context.Context, selector, format string) error {
+	found, err := g.Find(ctx, selector)
+	if err != nil {
+		return err
+	}
+	if err := printList(g.out, format, found); err != nil || format != "table" {
+		return err
+	}
+	absent, err := g.visibleAbsent(ctx, selector)
+	if err != nil || len(absent) == 0 {
+		return err
+	}
+	if err := write(g.out, section(absentRows(absent))); err != nil {
+		return err
+	}
+	g.say(`What was set on these is kept, and returns when one is a member again. To forget one, run "fleetgate cluster remove %s".`, absent[0].Name)
+	return nil
+}
+
+func write(out io.Writer, text string) error {
+	_, err := io.WriteString(out, text)
+	return err
+}
+
+// table aligns rows. Cells may come from a member, and are made safe for a terminal.
+func table(rows [][]string) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
 			row[i] = cmp.Or(safetext.Line(cell), "-")
 		}
-		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // Flush reports a failure
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t"))
 	}
-	return w.Flush()
+	_ = w.Flush() // a strings.Builder does not fail
+	return text.String()
 }
 
-func encode(out io.Writer, format string, value any) error {
-	data, err := json.MarshalIndent(value, "", "  ")
-	data = append(safetext.JSON(data), '\n')
-	if err == nil && format == "yaml" {
-		data, err = yaml.JSONToYAML(data)
+// section returns an empty line and a table, or nothing if there is no row below the headings.
+func section(rows [][]string) string {
+	if len(rows) <= 1 {
+		return ""
 	}
-	if err == nil {
-		_, err = out.Write(data)
-	}
-	return err
+	return "\n" + table(rows)
 }
 
 // columns returns the headings of a cluster's summary, and its values.
@@ -50,30 +77,29 @@ func columns(c *clusterv1alpha1.Cluster) (headings, values []string) {
 		[]string{s.DisplayName(), s.Source, s.CredentialType, s.Endpoint, strconv.FormatBool(s.Accepted), strconv.FormatBool(s.Ready), s.Version, labels.Set(s.Labels).String()}
 }
 
-// PrintList writes clusters in one of the formats table, name, json and yaml.
-func PrintList(out io.Writer, format string, clusters []clusterv1alpha1.Cluster) error {
+func printList(out io.Writer, format string, clusters []clusterv1alpha1.Cluster) error {
 	var rows [][]string
 	switch format {
 	case "name":
 		for _, c := range clusters {
 			rows = append(rows, []string{c.Name})
 		}
+		return write(out, table(rows))
 	case "table":
 		headings, _ := columns(&clusterv1alpha1.Cluster{})
 		rows = append(rows, strings.Fields(strings.ToUpper(strings.Join(headings, " "))))
-		for i := range clusters {
-			_, values := columns(&clusters[i])
+		for _, c := range clusters {
+			_, values := columns(&c)
 			rows = append(rows, values)
 		}
-	default:
-		list := clusterv1alpha1.ClusterList{TypeMeta: clusterType(), Items: []clusterv1alpha1.Cluster{}}
-		list.Kind += "List"
-		for _, c := range clusters {
-			list.Items = append(list.Items, printable(c))
-		}
-		return encode(out, format, list)
+		return write(out, table(rows)+listedDuplicates(clusters...))
 	}
-	return table(out, rows)
+	list := clusterv1alpha1.ClusterList{TypeMeta: clusterType(), Items: []clusterv1alpha1.Cluster{}}
+	list.Kind += "List"
+	for _, c := range clusters {
+		list.Items = append(list.Items, printable(c))
+	}
+	return safetext.Encode(out, format, list)
 }
 
 func printable(c clusterv1alpha1.Cluster) clusterv1alpha1.Cluster {
@@ -84,7 +110,7 @@ func printable(c clusterv1alpha1.Cluster) clusterv1alpha1.Cluster {
 // Print writes one cluster, with its metrics and conditions, in one of the formats table, json and yaml.
 func Print(out io.Writer, format string, c *clusterv1alpha1.Cluster) error {
 	if format != "table" {
-		return encode(out, format, printable(*c))
+		return safetext.Encode(out, format, printable(*c))
 	}
 	var facts [][]string
 	headings, values := columns(c)
@@ -95,42 +121,66 @@ func Print(out io.Writer, format string, c *clusterv1alpha1.Cluster) error {
 		facts = append(facts, []string{"Account:", a.String()})
 	}
 	nodes, resources := metrics(c.Summary().Metrics)
-	if err := table(out, append(facts, []string{"Nodes:", nodes})); err != nil {
-		return err
-	}
-	for _, rows := range [][][]string{resources, conditions(c.Status.Conditions)} {
-		if len(rows) == 1 { // only headings
-			continue
-		}
-		if _, err := fmt.Fprintln(out); err != nil {
-			return err
-		}
-		if err := table(out, rows); err != nil {
-			return err
-		}
-	}
-	return printListedDuplicates(out, []clusterv1alpha1.Cluster{*c})
+	facts = append(facts, []string{"Nodes:", nodes})
+	return write(out, table(facts)+section(resources)+section(conditions(c.Status.Conditions))+listedDuplicates(*c))
 }
 
 func conditions(list []metav1.Condition) [][]string {
 	rows := [][]string{{"CONDITION", "STATUS", "REASON", "SINCE", "MESSAGE"}}
 	for _, c := range list {
-		rows = append(rows, []string{c.Type, string(c.Status), c.Reason, c.LastTransitionTime.UTC().Format("2006-01-02T15:04:05Z"), c.Message})
+		rows = append(rows, []string{c.Type, string(c.Status), c.Reason, c.LastTransitionTime.UTC().Format(time.RFC3339), c.Message})
 	}
 	return rows
 }
 
-// PrintCheck writes one line for each test, or the whole as json or yaml.
-func PrintCheck(out io.Writer, format string, check fleet.Check) error {
-	if format != "table" {
-		return encode(out, format, check)
+// DuplicatesTable returns an empty line and a table of the duplicates, or nothing if there are none.
+func DuplicatesTable(duplicates []fleet.Duplicate) string {
+	rows := [][]string{{"DUPLICATE", "SOURCE", "OF", "ADDRESS", "PROBLEM", "IF IT IS A CLONE"}}
+	for _, d := range duplicates {
+		rows = append(rows, []string{d.Entry, d.Source, d.Cluster, d.Address, d.Problem, d.IfClone})
 	}
-	var rows [][]string
-	for _, test := range check.Tests {
-		if test.Fix != "" {
-			test.Message += ". Fix: " + test.Fix
+	return section(rows)
+}
+
+// listedDuplicates returns a table of the duplicates that the status of the clusters lists, and counts the rest.
+func listedDuplicates(clusters ...clusterv1alpha1.Cluster) string {
+	var listed []fleet.Duplicate
+	var all int
+	for _, c := range clusters {
+		all += int(c.Status.DuplicateCount)
+		for _, d := range c.Status.Duplicates {
+			listed = append(listed, d.Of(c.Name))
 		}
-		rows = append(rows, []string{string(test.Outcome), test.Test, test.Message})
 	}
-	return table(out, rows)
+	text := DuplicatesTable(listed)
+	if all > len(listed) {
+		text += fmt.Sprintf("There are %d more, which \"fleetgate status\" lists.\n", all-len(listed))
+	}
+	return text
+}
+
+// metrics returns a cluster's count of nodes, and a table of its resources. Either is empty where unknown.
+func metrics(m *clusterv1alpha1.Metrics) (nodes string, rows [][]string) {
+	if m == nil {
+		return "", nil
+	}
+	rows = [][]string{{"RESOURCE", "CAPACITY", "ALLOCATABLE", "USAGE"}}
+	nodes = fmt.Sprintf("%d of %d ready, %d in the control plane", m.ReadyNodes, m.Nodes, m.ControlPlaneNodes)
+	lists := []corev1.ResourceList{m.Capacity, m.Allocatable, m.Usage}
+	names := corev1.ResourceList{}
+	for _, list := range lists {
+		maps.Copy(names, list)
+	}
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		row := []string{string(name)}
+		for _, list := range lists {
+			cell := ""
+			if amount, known := list[name]; known {
+				cell = amount.String()
+			}
+			row = append(row, cell)
+		}
+		rows = append(rows, row)
+	}
+	return nodes, rows
 }

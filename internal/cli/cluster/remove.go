@@ -19,8 +19,8 @@ type RemoveOptions struct {
 	SkipMember bool
 }
 
-// Remove deletes a Cluster and what Add made for it, or else an AbsentCluster. The Cluster is the
-// record of the rest, so it goes last.
+// Remove deletes a Cluster and what Add made for it, or else an AbsentCluster. The Cluster names
+// the other objects, so it is deleted last.
 func (g *Gateway) Remove(ctx context.Context, name string, o RemoveOptions) error {
 	c, err := g.lookUp(ctx, name)
 	if err != nil {

@@ -125,7 +125,7 @@ func successor(old, existing *clusterv1alpha1.Cluster, name string) (*clusterv1a
 	return next, nil
 }
 
-// digest stands for all that a person can set on a Cluster, except its logins: every reader could test guesses against it.
+// digest hashes all that a user can set on a Cluster. It leaves out the logins, or any reader could test guesses at them.
 func digest(c *clusterv1alpha1.Cluster) string {
 	set := clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Labels: c.Labels, Annotations: maps.Clone(c.Annotations)}, Spec: c.Spec}
 	delete(set.Annotations, originAnnotation)

@@ -2,12 +2,16 @@
 package safetext
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
 	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"sigs.k8s.io/yaml"
 )
 
 // isUnsafe reports whether a terminal may act on r, and not just show it.
@@ -44,7 +48,20 @@ func JSON(data []byte) []byte {
 	return out
 }
 
-// Cells guards the cells of a CSV file.
+// Encode writes value as YAML if format is "yaml", and otherwise as indented JSON.
+func Encode(out io.Writer, format string, value any) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	data = append(JSON(data), '\n')
+	if err == nil && format == "yaml" {
+		data, err = yaml.JSONToYAML(data)
+	}
+	if err == nil {
+		_, err = out.Write(data)
+	}
+	return err
+}
+
+// Cells escapes the cells of a CSV file.
 type Cells struct{ kept, converted *regexp.Regexp }
 
 // NewCells compiles the rules. Only a command that writes CSV pays for them.

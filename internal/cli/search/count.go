@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
@@ -52,13 +53,8 @@ func (s *search) count(ctx context.Context, types viewclient.Types) error {
 }
 
 func (s *search) printCounts(counts fleet.Counts) error {
-	if s.Output == "json" || s.Output == "yaml" {
-		data, err := json.Marshal(counts)
-		if err == nil {
-			data, err = render(data, s.Output == "yaml", "")
-		}
-		_, _ = s.out.Write(data)
-		return err
+	if s.wholeObjects() {
+		return safetext.Encode(s.out, s.Output, counts)
 	}
 	header := []string{strings.ToUpper(counts.By), "COUNT"}
 	var rows [][]any

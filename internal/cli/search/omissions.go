@@ -11,7 +11,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
-// omissions are what keeps some replies from being the whole answer.
+// omissions are the missing clusters and the failures of --where in some replies.
 type omissions struct {
 	gaps     fleet.Gaps
 	failures fleet.Failures

@@ -34,7 +34,7 @@ func Formats() []string { return []string{"table", "wide", "json", "yaml", "name
 
 func (o Options) wholeObjects() bool { return o.Output == "json" || o.Output == "yaml" }
 
-// Validate finds the faults that need no gateway to be seen.
+// Validate checks what can be checked without asking the gateway.
 func (o Options) Validate() error {
 	switch {
 	case !slices.Contains(Formats(), o.Output):

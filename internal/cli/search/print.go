@@ -17,7 +17,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
-// printer is an output format. It writes to a bufio.Writer, whose Flush tells of a failed write.
+// printer is an output format. It writes to a bufio.Writer, whose Flush reports a failed write.
 type printer interface {
 	print(t viewclient.Type, items []item) error
 	// listed is called once, after every type's first list. Only a watch prints after it.
@@ -84,7 +84,7 @@ func (p *objectPrinter) print(t viewclient.Type, items []item) error {
 				before = "{\n  \"apiVersion\": \"v1\",\n  \"items\": [\n"
 			}
 		}
-		if data, err = render(data, p.yaml, indent); err != nil {
+		if data, err = p.render(data, indent); err != nil {
 			return err
 		}
 		p.begun = true
@@ -124,7 +124,7 @@ func withKind(t viewclient.Type, object []byte) ([]byte, error) {
 	return fmt.Appendf(nil, "%s,%s", head[:len(head)-1], object[1:]), nil
 }
 
-// withoutLogins hides what the gateway shows an administrator of a Cluster's proxy login and headers.
+// withoutLogins redacts a Cluster's proxy login and headers, which the gateway shows to administrators.
 func withoutLogins(t viewclient.Type, data []byte) ([]byte, error) {
 	var object runtime.Object
 	switch t.String() {
@@ -141,15 +141,15 @@ func withoutLogins(t viewclient.Type, data []byte) ([]byte, error) {
 	return json.Marshal(redact.Object(object))
 }
 
-// render turns JSON into YAML, or indents it. JSON that is nested by an indent ends without a line break.
-func render(data []byte, asYAML bool, indent string) ([]byte, error) {
+// render turns JSON into YAML, or indents it. The JSON of a List's item ends without a line break.
+func (p *objectPrinter) render(data []byte, indent string) ([]byte, error) {
 	data = safetext.JSON(data)
-	if asYAML {
+	if p.yaml {
 		return yaml.JSONToYAML(data)
 	}
 	var out bytes.Buffer
 	err := json.Indent(&out, data, indent, "  ")
-	if indent == "" {
+	if p.watch {
 		out.WriteByte('\n')
 	}
 	return out.Bytes(), err

@@ -70,7 +70,7 @@ func (p page) items() ([]item, error) {
 	return items, nil
 }
 
-// errOutput marks a failure to print, which asking the gateway again does not mend.
+// errOutput marks a failure to print, after which a watch does not retry.
 var errOutput = errors.New("write the result")
 
 type search struct {
@@ -221,11 +221,11 @@ func (s *search) flush(err error) error {
 func (s *search) warn(t viewclient.Type, warnings ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	gist := s.gapAge.ReplaceAllString(strings.Join(warnings, "\n"), "")
-	if s.warned[t.String()] == gist {
+	text := s.gapAge.ReplaceAllString(strings.Join(warnings, "\n"), "")
+	if s.warned[t.String()] == text {
 		return
 	}
-	s.warned[t.String()] = gist
+	s.warned[t.String()] = text
 	for _, warning := range warnings {
 		_, _ = fmt.Fprintf(s.stderr, "Warning: %s\n", safetext.Line(t.String()+": "+warning))
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -61,10 +60,6 @@ func cellText(cell any) string {
 		return ""
 	case string:
 		return cell
-	case json.Number:
-		return cell.String()
-	case bool:
-		return strconv.FormatBool(cell)
 	}
 	data, _ := json.Marshal(cell) // it came from JSON
 	return string(data)
@@ -209,7 +204,8 @@ func (s sheet) write(header []string, rows [][]any) error {
 	for _, row := range rows {
 		record := make([]string, len(row))
 		for i, cell := range row {
-			switch record[i] = cellText(cell); cell.(type) {
+			record[i] = cellText(cell)
+			switch cell.(type) {
 			case json.Number, bool:
 			default:
 				record[i] = s.cells.Text(record[i])

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -46,7 +49,7 @@ type typeWatcher struct {
 	gaps fleet.Gaps
 }
 
-// expressionError ends a watch, which could no longer tell an object that has gone from one that it cannot judge.
+// expressionError ends a watch: an object on which --where fails would look as if it had been deleted.
 type expressionError struct{ error }
 
 // watch prints the changes of the types until ctx ends. It then returns an error if some cluster is missing.
@@ -152,7 +155,7 @@ func (w *typeWatcher) relist(ctx context.Context) error {
 	}
 	var items []item
 	for _, key := range slices.Sorted(maps.Keys(w.shown)) {
-		if r := w.shown[key]; r.settledBy(w.gaps) {
+		if r := w.shown[key]; r.confirmableWith(w.gaps) {
 			items = append(items, r.deletion(w.columns))
 			delete(w.shown, key)
 		}
@@ -192,10 +195,10 @@ func (w *typeWatcher) show(event watch.EventType, items []item) error {
 	return w.print(w.t, changed)
 }
 
-// awaits reports whether an object that a gap has hidden would be settled by a list with these gaps.
-func (w *typeWatcher) awaits(gaps fleet.Gaps) bool {
+// canConfirm reports whether a new list could tell if some unconfirmed object has been deleted.
+func (w *typeWatcher) canConfirm() bool {
 	for _, r := range w.shown {
-		if r.settledBy(gaps) {
+		if r.confirmableWith(w.gaps) {
 			return true
 		}
 	}
@@ -219,8 +222,8 @@ func (w *typeWatcher) stream(ctx context.Context) error {
 	defer func() { _ = body.Close() }()
 	w.warn(w.t, notes.Warnings...)
 	w.gaps = notes.Gaps
-	if w.awaits(w.gaps) {
-		w.listDue = true // no event tells of an object that went before the gateway saw it
+	if w.canConfirm() {
+		w.listDue = true // an object that the gateway never cached gets no DELETED event
 		return nil
 	}
 	for events := json.NewDecoder(body); ; {
@@ -281,4 +284,38 @@ func (w *typeWatcher) handle(event watch.EventType, object json.RawMessage, isTa
 		}
 	}
 	return nil
+}
+
+// record is what a watch remembers of an object that it has printed.
+type record struct {
+	identity
+	cluster string
+	// content is a digest of the object without its version, which differs in each run of the gateway.
+	content [sha256.Size]byte
+	// unconfirmed is set if the last list lacked the object, and no event has shown it since.
+	unconfirmed bool
+}
+
+func recordOf(it item) (*record, error) {
+	var object unstructured.Unstructured
+	decoder := json.NewDecoder(bytes.NewReader(it.object))
+	decoder.UseNumber()
+	if err := decoder.Decode(&object.Object); err != nil {
+		return nil, fmt.Errorf("read an object of the gateway's answer: %w", err)
+	}
+	object.SetResourceVersion("")
+	object.SetGroupVersionKind(schema.GroupVersionKind{}) // the items of a built-in list have none
+	content, err := json.Marshal(object.Object)
+	return &record{identity: it.meta, cluster: object.GetLabels()[fleet.ClusterLabel], content: sha256.Sum256(content)}, err
+}
+
+// confirmableWith reports whether the object is unconfirmed, and a list with these gaps can tell if it has gone.
+func (r *record) confirmableWith(gaps fleet.Gaps) bool {
+	return r.unconfirmed && (gaps.Empty() || r.cluster != "" && !gaps.Has(r.cluster))
+}
+
+// deletion returns the event for an object whose last state is not known.
+func (r *record) deletion(columns []metav1.TableColumnDefinition) item {
+	object, _ := json.Marshal(map[string]identity{"metadata": r.identity}) // strings always encode
+	return item{event: watch.Deleted, meta: r.identity, object: object, columns: columns}
 }

@@ -33,9 +33,7 @@ func (t Type) GroupVersionKind() schema.GroupVersionKind {
 }
 
 // APIVersion returns the group and version as objects spell them.
-func (t Type) APIVersion() string {
-	return schema.GroupVersion{Group: t.Group, Version: t.Version}.String()
-}
+func (t Type) APIVersion() string { return t.GroupVersionKind().GroupVersion().String() }
 
 // Own reports whether the objects are the gateway's own, and not those of members.
 func (t Type) Own() bool {
@@ -71,8 +69,8 @@ func (c *Client) Types(ctx context.Context) (Types, error) {
 	case err == nil, discovery.IsGroupDiscoveryFailedError(err):
 	case errors.As(err, &refusal):
 		// client-go drops the message of an error in discovery.
-		if _, told := c.Get(ctx, Request{Path: "/api", Accept: Objects}, new(metav1.APIVersions)); apierrors.IsBadRequest(told) {
-			return nil, told
+		if _, detailed := c.Get(ctx, Request{Path: "/api", Accept: Objects}, new(metav1.APIVersions)); apierrors.IsBadRequest(detailed) {
+			return nil, detailed
 		}
 		return nil, fmt.Errorf("%s answered: %w", c.base.Redacted(), err)
 	default:
@@ -100,7 +98,7 @@ func (c *Client) Types(ctx context.Context) (Types, error) {
 	return types, nil
 }
 
-// WithDiscoveryWarnings adds to the error about an unknown type which clusters have not told their types.
+// WithDiscoveryWarnings adds to the error about an unknown type the clusters whose discovery is missing.
 func (c *Client) WithDiscoveryWarnings(ctx context.Context, unknown error) error {
 	notes, _ := c.Get(ctx, Request{Path: "/apis", Accept: Objects}, new(metav1.APIGroupList))
 	for _, warning := range notes.Warnings {
