@@ -43,13 +43,11 @@ fi
 
 # run PACKAGE FOLDER [TEST FLAG...] runs one test program, and shows its output if it fails.
 run() {
-  local package=$1 program=$PWD/$2/${1##*/}.test niceness=5 result=ok
+  local package=$1 program=$PWD/$2/${1##*/}.test result=ok
   shift 2
-  # The fault test needs little processor time, but it holds the gateway to the promised times.
-  [[ $package == ./test/faults ]] && niceness=0
   SECONDS=0
   # Tests often wait for servers, so more of them than there are cores run at a time.
-  if ! (cd "$package" && nice -n $niceness "$program" -test.v -test.paniconexit0 -test.parallel=8 -test.timeout=20m "$@") >"$program.log" 2>&1; then
+  if ! (cd "$package" && "$program" -test.v -test.paniconexit0 -test.parallel=8 -test.timeout=20m "$@") >"$program.log" 2>&1; then
     result=FAIL
     grep -Ev '^ *(=== (RUN|PAUSE|CONT)|--- PASS)' "$program.log"
   fi

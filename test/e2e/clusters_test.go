@@ -75,6 +75,7 @@ func (s clusterSuite) awaitNotReady(t *testing.T, cluster, message string) {
 }
 
 func TestClustersFromKubeconfig(t *testing.T) {
+	t.Parallel()
 	const arn = "arn:aws:eks:eu-north-1:111122223333:cluster/shop"
 	s := clusterSuite{lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{east.Context()}})}
 	pair, err := lab.CA.Issue("carol")
@@ -163,6 +164,7 @@ echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","s
 }
 
 func TestClustersFromSecrets(t *testing.T) {
+	t.Parallel()
 	s := clusterSuite{lab.NewGateway(t, fleettest.GatewayOptions{})}
 	register := func(t *testing.T, name string, spec clusterv1alpha1.ClusterSpec, data map[string]string) {
 		t.Helper()
