@@ -182,22 +182,13 @@ func (p Place) useEmbedded(ctx context.Context, call func(*clientv3.Client) erro
 	case err != nil:
 		return err
 	}
-	return use(storagebackend.TransportConfig{ServerList: []string{endpoint}}, call)
+	return etcd.WithClient(storagebackend.TransportConfig{ServerList: []string{endpoint}}, call)
 }
 
 func useOutside(servers storagebackend.TransportConfig, call func(*clientv3.Client) error) error {
-	err := use(servers, call)
+	err := etcd.WithClient(servers, call)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("etcd at %s did not answer in %v; check --etcd-servers and its certificate flags: %w", strings.Join(servers.ServerList, ","), callTimeout, err)
 	}
 	return err
-}
-
-func use(servers storagebackend.TransportConfig, call func(*clientv3.Client) error) error {
-	client, err := etcd.NewClient(servers)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = client.Close() }()
-	return call(client)
 }

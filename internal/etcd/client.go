@@ -28,3 +28,13 @@ func NewClient(t storagebackend.TransportConfig) (*clientv3.Client, error) {
 	}
 	return client, nil
 }
+
+// WithClient connects to an etcd for the length of one call.
+func WithClient(t storagebackend.TransportConfig, call func(*clientv3.Client) error) error {
+	client, err := NewClient(t)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	return call(client)
+}

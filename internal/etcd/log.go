@@ -14,7 +14,7 @@ func newLogger(w io.Writer, level zapcore.LevelEnabler) *zap.Logger {
 	return zap.New(quietCore{zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(w)), level)}).Named("etcd")
 }
 
-// quietCore drops one error that is none. A new database may be asked for its schema version
+// quietCore drops one harmless error. A new database may be asked for its schema version
 // before its first commit; etcd logs that, and asks again a few seconds later.
 type quietCore struct{ zapcore.Core }
 

@@ -37,12 +37,7 @@ func Use(ctx context.Context, dir string, call func(*clientv3.Client) error) err
 		return err
 	}
 	defer server.Close()
-	client, err := NewClient(storagebackend.TransportConfig{ServerList: []string{server.Endpoint()}})
-	if err != nil {
-		return err
-	}
-	defer func() { _ = client.Close() }()
-	return call(client)
+	return WithClient(storagebackend.TransportConfig{ServerList: []string{server.Endpoint()}}, call)
 }
 
 // Replace puts a new database, which fill writes, in place of any in dir. All revisions before the given

@@ -20,22 +20,13 @@ import (
 
 func newAbsentClusterStorage(o Options) (map[string]rest.Storage, error) {
 	const plural = fleetv1.ResourcePluralAbsentCluster
-	strategy := absentClusterStrategy{newBaseStrategy(o.Scheme)}
-	store := &genericregistry.Store{
-		NewFunc:                   func() runtime.Object { return &fleetv1.AbsentCluster{} },
-		NewListFunc:               func() runtime.Object { return &fleetv1.AbsentClusterList{} },
-		DefaultQualifiedResource:  fleetv1.Resource(plural),
-		SingularQualifiedResource: fleetv1.Resource(fleetv1.ResourceSingularAbsentCluster),
-		CreateStrategy:            strategy,
-		UpdateStrategy:            strategy,
-		DeleteStrategy:            strategy,
-		TableConvertor:            absentClusterTable(),
-		BeginCreate: func(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
-			return nothingToFinish, checkAbsentWriter(ctx, obj)
-		},
-		BeginUpdate: func(ctx context.Context, obj, _ runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
-			return nothingToFinish, checkAbsentWriter(ctx, obj)
-		},
+	store := newStore(&fleetv1.AbsentCluster{}, &fleetv1.AbsentClusterList{}, fleetv1.Resource(plural), fleetv1.ResourceSingularAbsentCluster,
+		absentClusterStrategy{newBaseStrategy(o.Scheme)}, absentClusterTable())
+	store.BeginCreate = func(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
+		return nothingToFinish, checkAbsentWriter(ctx, obj)
+	}
+	store.BeginUpdate = func(ctx context.Context, obj, _ runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
+		return nothingToFinish, checkAbsentWriter(ctx, obj)
 	}
 	if err := (location{o, fleetv1.SchemeGroupVersion, etcd.AbsentClustersKey}).connect(store, nil); err != nil {
 		return nil, err
@@ -54,9 +45,6 @@ func checkAbsentWriter(ctx context.Context, obj runtime.Object) error {
 }
 
 type absentClusterStrategy struct{ baseStrategy }
-
-func (absentClusterStrategy) PrepareForCreate(context.Context, runtime.Object)        {}
-func (absentClusterStrategy) PrepareForUpdate(_ context.Context, _, _ runtime.Object) {}
 
 func (absentClusterStrategy) Validate(_ context.Context, obj runtime.Object) field.ErrorList {
 	return validation.AbsentCluster(obj.(*fleetv1.AbsentCluster))

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -47,33 +46,20 @@ func NewClient(config *rest.Config) (*Client, error) {
 	}
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
 
-	clusters, err := restClient(config, scheme, clusterv1alpha1.SchemeGroupVersion)
-	if err != nil {
+	c := &Client{}
+	var err error
+	if c.clusters, c.clusterInformer, err = newTypedClient(config, scheme, clusterv1alpha1.SchemeGroupVersion, clusterv1alpha1.ResourcePluralCluster,
+		&clusterv1alpha1.Cluster{}, &clusterv1alpha1.ClusterList{}); err != nil {
 		return nil, err
 	}
-	absent, err := restClient(config, scheme, fleetv1.SchemeGroupVersion)
-	if err != nil {
+	if c.absent, c.absentInformer, err = newTypedClient(config, scheme, fleetv1.SchemeGroupVersion, fleetv1.ResourcePluralAbsentCluster,
+		&fleetv1.AbsentCluster{}, &fleetv1.AbsentClusterList{}); err != nil {
 		return nil, err
 	}
-	registries, err := restClient(config, scheme, searchv1alpha1.SchemeGroupVersion)
-	if err != nil {
+	if c.registries, c.registryInformer, err = newTypedClient(config, scheme, searchv1alpha1.SchemeGroupVersion, searchv1alpha1.ResourcePluralResourceRegistry,
+		&searchv1alpha1.ResourceRegistry{}, &searchv1alpha1.ResourceRegistryList{}); err != nil {
 		return nil, err
 	}
-	parameters := runtime.NewParameterCodec(scheme)
-	c := &Client{
-		clusters: gentype.NewClientWithList(clusterv1alpha1.ResourcePluralCluster, clusters, parameters, "",
-			func() *clusterv1alpha1.Cluster { return &clusterv1alpha1.Cluster{} },
-			func() *clusterv1alpha1.ClusterList { return &clusterv1alpha1.ClusterList{} }),
-		absent: gentype.NewClientWithList(fleetv1.ResourcePluralAbsentCluster, absent, parameters, "",
-			func() *fleetv1.AbsentCluster { return &fleetv1.AbsentCluster{} },
-			func() *fleetv1.AbsentClusterList { return &fleetv1.AbsentClusterList{} }),
-		registries: gentype.NewClientWithList(searchv1alpha1.ResourcePluralResourceRegistry, registries, parameters, "",
-			func() *searchv1alpha1.ResourceRegistry { return &searchv1alpha1.ResourceRegistry{} },
-			func() *searchv1alpha1.ResourceRegistryList { return &searchv1alpha1.ResourceRegistryList{} }),
-	}
-	c.clusterInformer = newInformer(&clusterv1alpha1.Cluster{}, c.clusters.List, c.clusters.Watch)
-	c.absentInformer = newInformer(&fleetv1.AbsentCluster{}, c.absent.List, c.absent.Watch)
-	c.registryInformer = newInformer(&searchv1alpha1.ResourceRegistry{}, c.registries.List, c.registries.Watch)
 	return c, c.clusterInformer.SetTransform(new(sharedParts).transform)
 }
 
@@ -105,7 +91,10 @@ func (c *Client) Run(ctx context.Context) error {
 	return nil
 }
 
-func restClient(config *rest.Config, scheme *runtime.Scheme, gv schema.GroupVersion) (*rest.RESTClient, error) {
+// newTypedClient returns the client and the informer of a kind, given an empty object and an empty list of it.
+func newTypedClient[T object, L runtime.Object](config *rest.Config, scheme *runtime.Scheme, gv schema.GroupVersion, resource string,
+	empty T, emptyList L,
+) (*gentype.ClientWithList[T, L], cache.SharedIndexInformer, error) {
 	config = rest.CopyConfig(config)
 	config.APIPath = "/apis"
 	config.ContentConfig = rest.ContentConfig{
@@ -113,22 +102,15 @@ func restClient(config *rest.Config, scheme *runtime.Scheme, gv schema.GroupVers
 		ContentType:          runtime.ContentTypeJSON,
 		NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion(),
 	}
-	client, err := rest.RESTClientFor(config)
+	untyped, err := rest.RESTClientFor(config)
 	if err != nil {
-		return nil, fmt.Errorf("make a client for %s: %w", gv, err)
+		return nil, nil, fmt.Errorf("make a client for %s: %w", gv, err)
 	}
-	return client, nil
-}
-
-func newInformer[L runtime.Object](
-	example runtime.Object,
-	list func(context.Context, metav1.ListOptions) (L, error),
-	follow func(context.Context, metav1.ListOptions) (watch.Interface, error),
-) cache.SharedIndexInformer {
-	return cache.NewSharedIndexInformer(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return list(ctx, options)
-		},
-		WatchFuncWithContext: follow,
-	}, example, 0, cache.Indexers{})
+	client := gentype.NewClientWithList(resource, untyped, runtime.NewParameterCodec(scheme), "",
+		func() T { return empty.DeepCopyObject().(T) }, func() L { return emptyList.DeepCopyObject().(L) })
+	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return client.List(ctx, options)
+	}
+	source := &cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: client.Watch}
+	return client, cache.NewSharedIndexInformer(source, empty, 0, cache.Indexers{}), nil
 }

@@ -1,15 +1,14 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/endpoints/request"
-	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
@@ -18,21 +17,14 @@ import (
 	"github.com/fleetgate/fleetgate/internal/registry/validation"
 )
 
-func newClusterStorage(o Options, limit int64) (map[string]rest.Storage, error) {
+func newClusterStorage(o Options) (map[string]rest.Storage, error) {
 	const plural = clusterv1alpha1.ResourcePluralCluster
 	version := clusterv1alpha1.SchemeGroupVersion
 	strategy := clusterStrategy{newBaseStrategy(o.Scheme), o.NoDefaultModels}
-	store := &genericregistry.Store{
-		NewFunc:                   func() runtime.Object { return &clusterv1alpha1.Cluster{} },
-		NewListFunc:               func() runtime.Object { return &clusterv1alpha1.ClusterList{} },
-		DefaultQualifiedResource:  clusterv1alpha1.Resource(plural),
-		SingularQualifiedResource: clusterv1alpha1.Resource(clusterv1alpha1.ResourceSingularCluster),
-		CreateStrategy:            strategy,
-		UpdateStrategy:            strategy,
-		DeleteStrategy:            strategy,
-		ResetFieldsStrategy:       resetFields{version, []string{"status"}},
-		TableConvertor:            clusterTable(),
-	}
+	store := newStore(&clusterv1alpha1.Cluster{}, &clusterv1alpha1.ClusterList{}, clusterv1alpha1.Resource(plural), clusterv1alpha1.ResourceSingularCluster,
+		strategy, clusterTable())
+	store.ResetFieldsStrategy = resetFields{version, []string{"status"}}
+	limit := int64(cmp.Or(o.MaxClusters, DefaultMaxClusters))
 	guard := clusterGuard{store: store, authorizer: o.Authorizer, limit: limit, creates: semaphore.NewWeighted(maxCreates)}
 	store.BeginCreate, store.BeginUpdate = guard.beginCreate, guard.beginUpdate
 	if err := (location{o, version, etcd.ClustersKey}).connect(store, nil); err != nil {
@@ -40,7 +32,7 @@ func newClusterStorage(o Options, limit int64) (map[string]rest.Storage, error) 
 	}
 	return map[string]rest.Storage{
 		plural:             clusterStore{redactingStore{store, o.Authorizer}, o.RecordRemoval},
-		plural + "/status": newStatusREST(redactingStore{store, o.Authorizer}, version, clusterStatusStrategy{strategy.baseStrategy}),
+		plural + "/status": newStatusREST(redactingStore{store, o.Authorizer}, version, statusStrategy{strategy.baseStrategy, keepClusterSpec}),
 	}, nil
 }
 
@@ -76,18 +68,11 @@ func (clusterStrategy) ValidateUpdate(_ context.Context, obj, old runtime.Object
 	return validation.ClusterUpdate(obj.(*clusterv1alpha1.Cluster), old.(*clusterv1alpha1.Cluster))
 }
 
-type clusterStatusStrategy struct{ baseStrategy }
-
-func (clusterStatusStrategy) PrepareForUpdate(ctx context.Context, obj, stored runtime.Object) {
+func keepClusterSpec(ctx context.Context, obj, stored runtime.Object) {
 	c, old := obj.(*clusterv1alpha1.Cluster), stored.(*clusterv1alpha1.Cluster)
 	c.Spec = old.Spec
 	// These decide which entry may take the Cluster over. Another controller may not even know them.
 	if caller, _ := request.UserFrom(ctx); !member.IsAdministrator(caller) {
 		c.Status.KubeSystemUID, c.Status.Duplicates, c.Status.DuplicateCount = old.Status.KubeSystemUID, old.Status.Duplicates, old.Status.DuplicateCount
 	}
-	metav1.ResetObjectMetaForStatus(c, old)
-}
-
-func (clusterStatusStrategy) ValidateUpdate(_ context.Context, _, _ runtime.Object) field.ErrorList {
-	return nil
 }

@@ -112,14 +112,14 @@ func (g clusterGuard) checkSecrets(ctx context.Context, c *clusterv1alpha1.Clust
 // checkLimit refuses a new name at the limit. Far from it, creates run side by side; near it, one at a
 // time. It counts in etcd, so only creates on different replicas can both take the last place.
 func (g clusterGuard) checkLimit(ctx context.Context, name string) (genericregistry.FinishFunc, error) {
-	for _, turn := range []struct{ slots, room int64 }{{1, maxCreates}, {maxCreates, 1}} {
-		if err := g.creates.Acquire(ctx, turn.slots); err != nil {
+	for _, attempt := range []struct{ slots, room int64 }{{1, maxCreates}, {maxCreates, 1}} {
+		if err := g.creates.Acquire(ctx, attempt.slots); err != nil {
 			return nil, err
 		}
-		release := func() { g.creates.Release(turn.slots) }
+		release := func() { g.creates.Release(attempt.slots) }
 		count, err := g.count(ctx)
-		if err == nil && count+turn.room <= g.limit {
-			// A server-side apply is finished before it is stored, so the turn lasts as long as the request.
+		if err == nil && count+attempt.room <= g.limit {
+			// A server-side apply is finished before it is stored, so the slots are held until the request ends.
 			return func(context.Context, bool) { context.AfterFunc(ctx, release) }, nil
 		}
 		release()

@@ -12,9 +12,7 @@
 package registry
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,35 +55,26 @@ type Options struct {
 
 // Install adds the registry's API groups to s, which closes their storage when it is destroyed.
 func Install(s *server.GenericAPIServer, o Options) error {
-	if o.Scheme == nil || o.RESTOptions == nil || o.Authorizer == nil {
-		return errors.New("install the registry: Scheme, RESTOptions and Authorizer are required")
-	}
-	for resource := range o.Extra {
-		if resource.Group != clusterv1alpha1.GroupName && resource.Group != searchv1alpha1.GroupName {
-			return fmt.Errorf("install the registry: %s is in none of its groups", resource)
+	for _, group := range []struct {
+		version    schema.GroupVersion
+		newStorage func(Options) (map[string]rest.Storage, error)
+	}{
+		{clusterv1alpha1.SchemeGroupVersion, newClusterStorage},
+		{fleetv1.SchemeGroupVersion, newAbsentClusterStorage},
+		{searchv1alpha1.SchemeGroupVersion, newResourceRegistryStorage},
+	} {
+		storage, err := group.newStorage(o)
+		if err != nil {
+			return err
 		}
-	}
-
-	clusters, err := newClusterStorage(o, int64(cmp.Or(o.MaxClusters, DefaultMaxClusters)))
-	if err != nil {
-		return err
-	}
-	if err := installGroup(s, o, clusterv1alpha1.SchemeGroupVersion, clusters); err != nil {
-		return err
-	}
-	absent, err := newAbsentClusterStorage(o)
-	if err != nil {
-		return err
-	}
-	if err := installGroup(s, o, fleetv1.SchemeGroupVersion, absent); err != nil {
-		return err
-	}
-	registries, err := newResourceRegistryStorage(o)
-	if err != nil {
-		return err
-	}
-	if err := installGroup(s, o, searchv1alpha1.SchemeGroupVersion, registries); err != nil {
-		return err
+		for resource, extra := range o.Extra {
+			if resource.Group == group.version.Group {
+				storage[resource.Resource] = extra
+			}
+		}
+		if err := InstallGroup(s, o.Scheme, group.version, storage); err != nil {
+			return err
+		}
 	}
 	if !o.Secrets {
 		return nil
@@ -103,13 +92,9 @@ func Install(s *server.GenericAPIServer, o Options) error {
 	return nil
 }
 
-func installGroup(s *server.GenericAPIServer, o Options, gv schema.GroupVersion, storage map[string]rest.Storage) error {
-	for resource, extra := range o.Extra {
-		if resource.Group == gv.Group {
-			storage[resource.Resource] = extra
-		}
-	}
-	group := server.NewDefaultAPIGroupInfo(gv.Group, o.Scheme, runtime.NewParameterCodec(o.Scheme), NewCodecs(o.Scheme))
+// InstallGroup adds to s an API group that has one version, and whose kinds have no protobuf form.
+func InstallGroup(s *server.GenericAPIServer, scheme *runtime.Scheme, gv schema.GroupVersion, storage map[string]rest.Storage) error {
+	group := server.NewDefaultAPIGroupInfo(gv.Group, scheme, runtime.NewParameterCodec(scheme), NewCodecs(scheme))
 	group.NegotiatedSerializer = withoutProtobuf{group.NegotiatedSerializer}
 	group.VersionedResourcesStorageMap[gv.Version] = storage
 	if err := s.InstallAPIGroup(&group); err != nil {

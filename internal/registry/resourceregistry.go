@@ -5,10 +5,8 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
@@ -20,24 +18,16 @@ func newResourceRegistryStorage(o Options) (map[string]rest.Storage, error) {
 	const plural = searchv1alpha1.ResourcePluralResourceRegistry
 	version := searchv1alpha1.SchemeGroupVersion
 	strategy := resourceRegistryStrategy{newBaseStrategy(o.Scheme)}
-	store := &genericregistry.Store{
-		NewFunc:                   func() runtime.Object { return &searchv1alpha1.ResourceRegistry{} },
-		NewListFunc:               func() runtime.Object { return &searchv1alpha1.ResourceRegistryList{} },
-		DefaultQualifiedResource:  searchv1alpha1.Resource(plural),
-		SingularQualifiedResource: searchv1alpha1.Resource(searchv1alpha1.ResourceSingularResourceRegistry),
-		CreateStrategy:            strategy,
-		UpdateStrategy:            strategy,
-		DeleteStrategy:            strategy,
-		ResetFieldsStrategy:       resetFields{version, []string{"status"}},
-		TableConvertor:            resourceRegistryTable(),
-	}
+	store := newStore(&searchv1alpha1.ResourceRegistry{}, &searchv1alpha1.ResourceRegistryList{}, searchv1alpha1.Resource(plural),
+		searchv1alpha1.ResourceSingularResourceRegistry, strategy, resourceRegistryTable())
+	store.ResetFieldsStrategy = resetFields{version, []string{"status"}}
 	// Karmada's key has the capital R. Without it, the objects in its etcd would not be found.
 	if err := (location{o, version, etcd.ResourceRegistriesKey}).connect(store, nil); err != nil {
 		return nil, err
 	}
 	return map[string]rest.Storage{
 		plural:             store,
-		plural + "/status": newStatusREST(redactingStore{store, o.Authorizer}, version, resourceRegistryStatusStrategy(strategy)),
+		plural + "/status": newStatusREST(redactingStore{store, o.Authorizer}, version, statusStrategy{strategy.baseStrategy, keepResourceRegistrySpec}),
 	}, nil
 }
 
@@ -84,14 +74,6 @@ func (s resourceRegistryStrategy) WarningsOnUpdate(ctx context.Context, obj, _ r
 	return s.WarningsOnCreate(ctx, obj)
 }
 
-type resourceRegistryStatusStrategy struct{ baseStrategy }
-
-func (resourceRegistryStatusStrategy) PrepareForUpdate(_ context.Context, obj, stored runtime.Object) {
-	r, old := obj.(*searchv1alpha1.ResourceRegistry), stored.(*searchv1alpha1.ResourceRegistry)
-	r.Spec = old.Spec
-	metav1.ResetObjectMetaForStatus(r, old)
-}
-
-func (resourceRegistryStatusStrategy) ValidateUpdate(_ context.Context, _, _ runtime.Object) field.ErrorList {
-	return nil
+func keepResourceRegistrySpec(_ context.Context, obj, stored runtime.Object) {
+	obj.(*searchv1alpha1.ResourceRegistry).Spec = stored.(*searchv1alpha1.ResourceRegistry).Spec
 }

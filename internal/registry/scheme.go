@@ -19,23 +19,25 @@ import (
 )
 
 // NewScheme returns the server's scheme: Cluster, AbsentCluster, ResourceRegistry and Secret.
-// Each has one version, so the same Go type also serves as the internal one that the library asks for.
 func NewScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
-	add := func(gv schema.GroupVersion, kinds ...runtime.Object) {
-		scheme.AddKnownTypes(gv, kinds...)
-		scheme.AddKnownTypes(schema.GroupVersion{Group: gv.Group, Version: runtime.APIVersionInternal}, kinds...)
-		metav1.AddToGroupVersion(scheme, gv)
-		utilruntime.Must(scheme.SetVersionPriority(gv))
-	}
-	add(clusterv1alpha1.SchemeGroupVersion, &clusterv1alpha1.Cluster{}, &clusterv1alpha1.ClusterList{})
-	add(fleetv1.SchemeGroupVersion, &fleetv1.AbsentCluster{}, &fleetv1.AbsentClusterList{})
-	add(searchv1alpha1.SchemeGroupVersion, &searchv1alpha1.ResourceRegistry{}, &searchv1alpha1.ResourceRegistryList{})
-	add(corev1.SchemeGroupVersion, &corev1.Secret{}, &corev1.SecretList{})
+	AddKinds(scheme, clusterv1alpha1.SchemeGroupVersion, &clusterv1alpha1.Cluster{}, &clusterv1alpha1.ClusterList{})
+	AddKinds(scheme, fleetv1.SchemeGroupVersion, &fleetv1.AbsentCluster{}, &fleetv1.AbsentClusterList{})
+	AddKinds(scheme, searchv1alpha1.SchemeGroupVersion, &searchv1alpha1.ResourceRegistry{}, &searchv1alpha1.ResourceRegistryList{})
+	AddKinds(scheme, corev1.SchemeGroupVersion, &corev1.Secret{}, &corev1.SecretList{})
 
 	scheme.AddTypeDefaultingFunc(&corev1.Secret{}, func(obj any) { defaultSecret(obj.(*corev1.Secret)) })
 	utilruntime.Must(scheme.AddFieldLabelConversionFunc(corev1.SchemeGroupVersion.WithKind("Secret"), secretFieldLabel))
 	return scheme
+}
+
+// AddKinds adds the kinds of a group that has one version. So the same Go types also serve as the internal
+// ones that the library asks for.
+func AddKinds(scheme *runtime.Scheme, gv schema.GroupVersion, kinds ...runtime.Object) {
+	scheme.AddKnownTypes(gv, kinds...)
+	scheme.AddKnownTypes(schema.GroupVersion{Group: gv.Group, Version: runtime.APIVersionInternal}, kinds...)
+	metav1.AddToGroupVersion(scheme, gv)
+	utilruntime.Must(scheme.SetVersionPriority(gv))
 }
 
 // NewCodecs returns the codecs to make the server's configuration with.

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/generic"
-	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	"github.com/fleetgate/fleetgate/internal/etcd"
@@ -19,17 +18,7 @@ import (
 const secretTypeField = "type"
 
 func newSecretStorage(o Options) (map[string]rest.Storage, error) {
-	strategy := secretStrategy{newBaseStrategy(o.Scheme)}
-	store := &genericregistry.Store{
-		NewFunc:                   func() runtime.Object { return &corev1.Secret{} },
-		NewListFunc:               func() runtime.Object { return &corev1.SecretList{} },
-		DefaultQualifiedResource:  corev1.Resource("secrets"),
-		SingularQualifiedResource: corev1.Resource("secret"),
-		CreateStrategy:            strategy,
-		UpdateStrategy:            strategy,
-		DeleteStrategy:            strategy,
-		TableConvertor:            secretTable(),
-	}
+	store := newStore(&corev1.Secret{}, &corev1.SecretList{}, corev1.Resource("secrets"), "secret", secretStrategy{newBaseStrategy(o.Scheme)}, secretTable())
 	// Not kube-apiserver's "secrets": on an etcd shared with one, that would expose its Secrets here.
 	if err := (location{o, corev1.SchemeGroupVersion, etcd.SecretsKey}).connect(store, secretAttrs); err != nil {
 		return nil, err
@@ -65,9 +54,7 @@ func secretFieldLabel(label, value string) (string, string, error) {
 
 type secretStrategy struct{ baseStrategy }
 
-func (secretStrategy) NamespaceScoped() bool                                   { return true }
-func (secretStrategy) PrepareForCreate(context.Context, runtime.Object)        {}
-func (secretStrategy) PrepareForUpdate(_ context.Context, _, _ runtime.Object) {}
+func (secretStrategy) NamespaceScoped() bool { return true }
 
 func (secretStrategy) Validate(_ context.Context, obj runtime.Object) field.ErrorList {
 	return validation.Secret(obj.(*corev1.Secret))

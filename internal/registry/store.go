@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/generic"
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
@@ -33,6 +34,22 @@ func NewEtcdOptions() *options.EtcdOptions {
 	// No collector runs here. The finalizer of a foreground or orphaning delete would stay for ever.
 	o.EnableGarbageCollection = false
 	return o
+}
+
+// newStore returns the store of a kind, given an empty object and an empty list of it. location.connect completes it.
+func newStore(empty, emptyList runtime.Object, resource schema.GroupResource, singular string,
+	strategy rest.RESTCreateUpdateStrategy, table rest.TableConvertor,
+) *genericregistry.Store {
+	return &genericregistry.Store{
+		NewFunc:                   empty.DeepCopyObject,
+		NewListFunc:               emptyList.DeepCopyObject,
+		DefaultQualifiedResource:  resource,
+		SingularQualifiedResource: schema.GroupResource{Group: resource.Group, Resource: singular},
+		CreateStrategy:            strategy,
+		UpdateStrategy:            strategy,
+		DeleteStrategy:            strategy,
+		TableConvertor:            table,
+	}
 }
 
 // location fixes where and how one kind is kept: as JSON of one version, under one key prefix.
@@ -91,6 +108,8 @@ func newBaseStrategy(scheme *runtime.Scheme) baseStrategy {
 func (baseStrategy) NamespaceScoped() bool                                            { return false }
 func (baseStrategy) AllowCreateOnUpdate(context.Context) bool                         { return false }
 func (baseStrategy) AllowUnconditionalUpdate(context.Context) bool                    { return true }
+func (baseStrategy) PrepareForCreate(context.Context, runtime.Object)                 {}
+func (baseStrategy) PrepareForUpdate(_ context.Context, _, _ runtime.Object)          {}
 func (baseStrategy) Canonicalize(runtime.Object)                                      {}
 func (baseStrategy) WarningsOnCreate(context.Context, runtime.Object) []string        { return nil }
 func (baseStrategy) WarningsOnUpdate(_ context.Context, _, _ runtime.Object) []string { return nil }
@@ -110,37 +129,43 @@ func (r resetFields) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {
 	return map[fieldpath.APIVersion]*fieldpath.Set{fieldpath.APIVersion(r.version.String()): set}
 }
 
-// statusREST serves a /status subresource. It does not embed the store, which would add create, list and delete.
-type statusREST struct{ store redactingStore }
+// statusStrategy lets an update change nothing but the status.
+type statusStrategy struct {
+	baseStrategy
+	// keep copies to obj what the update may not change, other than metadata.
+	keep func(ctx context.Context, obj, stored runtime.Object)
+}
 
-func newStatusREST(main redactingStore, version schema.GroupVersion, strategy rest.RESTUpdateStrategy) statusREST {
+func (s statusStrategy) PrepareForUpdate(ctx context.Context, obj, stored runtime.Object) {
+	s.keep(ctx, obj, stored)
+	metav1.ResetObjectMetaForStatus(obj.(metav1.Object), stored.(metav1.Object))
+}
+
+func (statusStrategy) ValidateUpdate(_ context.Context, _, _ runtime.Object) field.ErrorList {
+	return nil
+}
+
+// statusREST serves a /status subresource. It does not embed the whole store, which would add create, list and delete.
+type statusREST struct {
+	rest.Patcher
+	rest.ResetFieldsStrategy
+	rest.TableConvertor
+}
+
+func newStatusREST(main redactingStore, version schema.GroupVersion, strategy statusStrategy) statusREST {
 	store := *main.Store
 	store.UpdateStrategy = strategy
 	store.ResetFieldsStrategy = resetFields{version, []string{"metadata", "spec"}}
 	store.BeginUpdate = nil
-	return statusREST{redactingStore{&store, main.authorizer}}
+	return statusREST{redactingStore{&store, main.authorizer}, &store, &store}
 }
-
-func (r statusREST) New() runtime.Object { return r.store.New() }
 
 // Destroy does nothing: the connection belongs to the main resource.
 func (statusREST) Destroy() {}
-
-func (r statusREST) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
-	return r.store.Get(ctx, name, options)
-}
 
 func (r statusREST) Update(ctx context.Context, name string, update rest.UpdatedObjectInfo, onCreate rest.ValidateObjectFunc,
 	onUpdate rest.ValidateObjectUpdateFunc, _ bool, options *metav1.UpdateOptions,
 ) (runtime.Object, bool, error) {
 	const mayCreate = false // not even by server-side apply
-	return r.store.Update(ctx, name, update, onCreate, onUpdate, mayCreate, options)
-}
-
-func (r statusREST) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {
-	return r.store.GetResetFields()
-}
-
-func (r statusREST) ConvertToTable(ctx context.Context, obj, options runtime.Object) (*metav1.Table, error) {
-	return r.store.ConvertToTable(ctx, obj, options)
+	return r.Patcher.Update(ctx, name, update, onCreate, onUpdate, mayCreate, options)
 }

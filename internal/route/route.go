@@ -1,7 +1,7 @@
 // Package route says what a path means: who serves it, its cluster, and its inner request, which
 // is the request that a single API server would see.
 //
-// Each face of the gateway describes its paths as Routes, and the server puts them in one Table.
+// Each API of the gateway describes its paths as Routes, and the server puts them in one Table.
 // The server's chain calls Table.Parse, applies the filters that the Route asks for, and calls its
 // Handler. A handler reads the result with From, and reports a failure with WriteError.
 package route

@@ -41,11 +41,25 @@ func WriteError(w http.ResponseWriter, err error) {
 	header := w.Header()
 	header.Del("Content-Length")
 	header.Del("Content-Encoding")
-	header.Set("Content-Type", "application/json")
 	header.Set("X-Content-Type-Options", "nosniff")
 	if status.Details != nil && status.Details.RetryAfterSeconds > 0 {
 		header.Set("Retry-After", strconv.Itoa(int(status.Details.RetryAfterSeconds)))
 	}
-	w.WriteHeader(int(status.Code))
-	_ = json.NewEncoder(w).Encode(&status) // fails only if the client has gone
+	WriteJSON(w, int(status.Code), &status)
+}
+
+// WriteJSON answers with value as JSON.
+func WriteJSON(w http.ResponseWriter, code int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(value) // fails only if the client has gone
+}
+
+// HandlerFunc is a handler that either answers, or returns an error for WriteError.
+type HandlerFunc func(http.ResponseWriter, *http.Request) error
+
+func (f HandlerFunc) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if err := f(w, req); err != nil {
+		WriteError(w, err)
+	}
 }

@@ -29,7 +29,7 @@ import (
 const maxPatchCopyBytes = 16 << 10
 
 // ownWeights are what the library needs to decode an object, track its fields, validate and store it.
-// Indentation weighs more than it costs, so that nothing is stored that a later read would blow up.
+// Indentation weighs more than it costs, so that nothing is stored that would be far larger when a read indents it.
 func ownWeights() decoding.Weights {
 	return decoding.Weights{Object: 2500, Value: 1000, Byte: 12, Indent: 100}
 }
@@ -62,7 +62,7 @@ func (l *Limits) reserveMemory(api http.Handler, memory *budget.Budget, scheme *
 }
 
 func (l *Limits) reserveBody(w http.ResponseWriter, req *http.Request, scheme *runtime.Scheme) error {
-	raw, err := decoding.Read(w, req, int64(l.BodyBytes), "--max-body-bytes")
+	raw, err := decoding.Read(w, req, l.BodyBytes, "--max-body-bytes")
 	req.Body = io.NopCloser(bytes.NewReader(raw))
 	if err != nil || len(raw) == 0 {
 		return err

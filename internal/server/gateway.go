@@ -152,8 +152,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	if err != nil {
 		return nil, err
 	}
-	pool := member.Options{MaxInFlight: limits.MemberRequests, MaxConnections: limits.MemberConnections}
-	members, tunnels := member.NewSet(pool), new(tunnel.Pool)
+	members, tunnels := member.NewSet(limits.Member), new(tunnel.Pool)
 	clusters := inventory.New(inventory.Options{
 		Clusters:        client.ClusterInformer(),
 		Writer:          client.Clusters(),
@@ -179,7 +178,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	for path, handler := range auth.SelfReviews(hubCached) {
 		api.Handler.NonGoRestfulMux.UnlistedHandle(path, handler)
 	}
-	vela := kubevela.New(kubevela.Options{Clusters: client.ClusterInformer(), Hub: hubConfig != nil, SharedIdentity: o.Hub.SharedIdentity})
+	vela := &kubevela.Adapter{Clusters: client.ClusterInformer(), Hub: hubConfig != nil, SharedIdentity: o.Hub.SharedIdentity}
 	if err := vela.Install(api, config); err != nil {
 		return nil, err
 	}
@@ -198,7 +197,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	if err := registry.Install(api, kinds); err != nil {
 		return nil, err
 	}
-	memory := budget.New(int64(limits.RequestMemory))
+	memory := budget.New(limits.RequestMemory)
 	unfiltered := o.AdminGroups.Recognize(limits.enforce(limits.reserveMemory(api.Handler.Director, memory, scheme)))
 	own := chain.Authorized(unfiltered, config)
 
@@ -207,34 +206,18 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	cluster := proxy.New(members, forwarding).Route()
 	var toHub http.Handler
 	if hubConfig != nil {
-		forwarder := hub.NewForwarder(hubConfig, pool, forwarding)
+		forwarder := hub.NewForwarder(hubConfig, limits.Member, forwarding)
 		toHub, g.core = forwarder, append(g.core, forwarder.Run)
 	}
 
 	// The fleet view.
-	store := cache.New(members, cache.Options{
-		Run:               stored.run,
-		Idle:              o.CacheIdle,
-		MaxTypes:          limits.CachedTypes,
-		MaxObjectBytes:    int(limits.ObjectBytes),
-		MaxClusterBytes:   int64(limits.ClusterBytes),
-		HistoryBytes:      int64(limits.HistoryBytes),
-		TotalHistoryBytes: int64(limits.TotalHistoryBytes),
-	})
+	limits.Cache.Run, limits.Cache.Idle = stored.run, o.CacheIdle
+	store := cache.New(members, limits.Cache)
 	checker := access.New(store, access.Options{Hub: hubUncached, Members: members, Grace: limits.AccessGrace})
 	types := discovery.New(members)
-	fleetView := view.New(store, checker, types, view.Options{
-		MaxSelectorBytes:  int(limits.SelectorBytes),
-		MaxSelectorTerms:  limits.SelectorTerms,
-		MaxExpressionCost: limits.ExpressionCost,
-		MaxWatches:        limits.Watches,
-		MaxUserWatches:    limits.UserWatches,
-		MaxSnapshots:      limits.Snapshots,
-		MaxUserSnapshots:  limits.UserSnapshots,
-		SnapshotIdle:      limits.SnapshotIdle,
-	})
-	fleetAPI := kubeapi.New(fleetView, types, kubeapi.Options{Own: own, MaxBodyBytes: int64(limits.BodyBytes), StallTimeout: limits.StallTimeout})
-	karmadaAPI := karmada.New(karmada.Options{View: fleetView, API: fleetAPI, Cluster: cluster.Handler, Hub: toHub, Own: own, SharedIdentity: o.Hub.SharedIdentity})
+	fleetView := view.New(store, checker, types, limits.View)
+	fleetAPI := kubeapi.New(fleetView, types, kubeapi.Options{Own: own, MaxBodyBytes: limits.BodyBytes, StallTimeout: limits.StallTimeout})
+	karmadaAPI := &karmada.Handler{View: fleetView, API: fleetAPI, Cluster: cluster.Handler, Hub: toHub, Own: own, SharedIdentity: o.Hub.SharedIdentity}
 	g.serving = []worker{fleetView.Run}
 	resourceRegistries := registries.New(registries.Options{
 		Registries: client.RegistryInformer(), Writer: client.Registries(), Cache: store, ClustersKnown: members.Synced,
@@ -255,14 +238,13 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		URL:          address.url.String(),
 		IdentityLife: o.AgentIdentityTTL,
 		Clusters:     client.Clusters(),
-		Redeem: func(ctx context.Context, nonce, claim string, expires time.Time) (bool, error) {
-			return registry.Redeem(ctx, stored.client, prefix, nonce, claim, expires)
-		},
-		Members:  members,
-		Tunnels:  tunnels,
-		Replicas: group,
-		Peers:    peerTransport(stored.authority),
-		Log:      log,
+		Etcd:         stored.client,
+		EtcdPrefix:   prefix,
+		Members:      members,
+		Tunnels:      tunnels,
+		Replicas:     group,
+		Peers:        peerTransport(stored.authority),
+		Log:          log,
 	}
 	requests := metrics.NewRequests()
 	api.Handler.NonGoRestfulMux.Unregister("/metrics")
@@ -273,17 +255,17 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	}
 
 	// The routes, and the chain that every request enters.
-	restricted := func(path string, service http.HandlerFunc) route.Route {
+	restricted := func(path string, service route.HandlerFunc) route.Route {
 		return chain.Restricted(path, limits.enforce(service), config)
 	}
 	routes := slices.Concat(
 		route.Table{fleetAPI.Route(), cluster, vela.Route(cluster)},
 		karmadaAPI.Routes(o.Karmada, cluster, fleetAPI.Route()),
-		bcs.New(members, bcs.Options{Proxy: forwarding, MaxBodyBytes: int64(limits.BodyBytes), SharedIdentity: o.Hub.SharedIdentity}).Routes(),
+		bcs.New(members, bcs.Options{Proxy: forwarding, MaxBodyBytes: limits.BodyBytes, SharedIdentity: o.Hub.SharedIdentity}).Routes(),
 		route.Table{
 			restricted(fleet.ReportPath, serveReport(report)),
 			restricted(fleet.CheckPath, serveCheck(members)),
-			restricted(fleet.CertificatePath, signer.ServeHTTP),
+			restricted(fleet.CertificatePath, signer.Serve),
 			restricted(fleet.InvitationPath, agentServer.ServeInvitations),
 			agentServer.Route(),
 			{Name: "own", Path: "/...", Handler: genericserver.DefaultBuildHandlerChain(unfiltered, config), Unfiltered: true},
@@ -294,8 +276,8 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		Budget:           memory,
 		Recognize:        o.AdminGroups.Recognize,
 		Observe:          requests.Observe,
-		MaxSelectorBytes: int(limits.SelectorBytes),
-		MaxSelectorTerms: limits.SelectorTerms,
+		MaxSelectorBytes: limits.View.MaxSelectorBytes,
+		MaxSelectorTerms: limits.View.MaxSelectorTerms,
 	})
 
 	// What Run starts.

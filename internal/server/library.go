@@ -26,7 +26,7 @@ func newLibraryConfig(o *Options, scheme *runtime.Scheme) (*genericserver.Config
 	// Open sets the filters once it has the handlers that they lead to.
 	config.BuildHandlerChainFunc = func(http.Handler, *genericserver.Config) http.Handler { return nil }
 	config.EffectiveVersion = libraryVersion{config.EffectiveVersion}
-	config.MaxRequestBodyBytes, config.JSONPatchMaxCopyBytes = int64(o.Limits.BodyBytes), maxPatchCopyBytes
+	config.MaxRequestBodyBytes, config.JSONPatchMaxCopyBytes = o.Limits.BodyBytes, maxPatchCopyBytes
 	features := *o.Features
 	features.EnableProfiling, features.EnablePriorityAndFairness = features.EnableProfiling || o.Karmada.Profiling, false
 	if err := features.ApplyTo(config, nil, nil); err != nil {

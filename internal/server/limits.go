@@ -10,58 +10,60 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/view"
 )
 
 // Limits bound what callers and members can make a gateway hold. Each is a flag, whose
 // help text says what it means, and each must be above zero.
 type Limits struct {
-	BodyBytes, SelectorBytes, ObjectBytes ByteSize
-	HistoryBytes, TotalHistoryBytes       ByteSize
-	ClusterBytes, RequestMemory           ByteSize
-	SelectorTerms, Clusters, CachedTypes  int
-	ExpressionCost                        int
-	Watches, UserWatches                  int
-	Snapshots, UserSnapshots              int
-	MemberRequests, MemberConnections     int
-	SnapshotIdle, StallTimeout            time.Duration
-	AccessGrace                           time.Duration
+	BodyBytes, RequestMemory  int64
+	Clusters                  int
+	StallTimeout, AccessGrace time.Duration
+	// Of these, only the fields that are limits are set.
+	Member member.Options
+	Cache  cache.Options
+	View   view.Options
 }
 
 func defaultLimits() Limits {
 	return Limits{
-		BodyBytes: 3 << 20, SelectorBytes: 64 << 10, ObjectBytes: 16 << 20, ClusterBytes: 1 << 30,
-		HistoryBytes: 64 << 20, TotalHistoryBytes: 1 << 30, RequestMemory: budget.DefaultBytes,
-		SelectorTerms: 256, ExpressionCost: 100000, Clusters: registry.DefaultMaxClusters, CachedTypes: 1000,
-		Watches: 50000, UserWatches: 5000,
-		Snapshots: 1024, UserSnapshots: 128,
-		MemberRequests: 200, MemberConnections: 2048,
-		SnapshotIdle: 5 * time.Minute, StallTimeout: 30 * time.Second, AccessGrace: 5 * time.Minute,
+		BodyBytes: 3 << 20, RequestMemory: budget.DefaultBytes, Clusters: registry.DefaultMaxClusters,
+		StallTimeout: 30 * time.Second, AccessGrace: 5 * time.Minute,
+		Member: member.Options{MaxInFlight: 200, MaxConnections: 2048},
+		Cache:  cache.Options{MaxTypes: 1000, MaxObjectBytes: 16 << 20, MaxClusterBytes: 1 << 30, HistoryBytes: 64 << 20, TotalHistoryBytes: 1 << 30},
+		View: view.Options{
+			MaxSelectorBytes: 64 << 10, MaxSelectorTerms: 256, MaxExpressionCost: 100000,
+			MaxWatches: 50000, MaxUserWatches: 5000,
+			MaxSnapshots: 1024, MaxUserSnapshots: 128, SnapshotIdle: 5 * time.Minute,
+		},
 	}
 }
 
 func (l *Limits) addFlags(fs *pflag.FlagSet) {
-	fs.Var(&l.BodyBytes, "max-body-bytes", "The largest request body that the gateway parses.")
-	fs.Var(&l.SelectorBytes, "max-selector-bytes", "The longest selector.")
-	fs.Var(&l.ObjectBytes, "max-object-bytes", "The largest object of a member that is cached.")
-	fs.Var(&l.ClusterBytes, "max-cluster-bytes", "The most that one member's objects of all types may take in the cache. Past it, that cluster is a gap.")
-	fs.Var(&l.HistoryBytes, "max-history-bytes", "The changes kept for the watches of one type.")
-	fs.Var(&l.TotalHistoryBytes, "max-total-history-bytes", "The changes kept for the watches of all types.")
-	fs.Var(&l.RequestMemory, "max-request-memory", "The memory that all running requests share. One user gets at most half of it for large requests, and one request a quarter.")
+	fs.Var(sizeFlag(&l.BodyBytes), "max-body-bytes", "The largest request body that the gateway parses.")
+	fs.Var(sizeFlag(&l.View.MaxSelectorBytes), "max-selector-bytes", "The longest selector.")
+	fs.Var(sizeFlag(&l.Cache.MaxObjectBytes), "max-object-bytes", "The largest object of a member that is cached.")
+	fs.Var(sizeFlag(&l.Cache.MaxClusterBytes), "max-cluster-bytes", "The most that one member's objects of all types may take in the cache. Past it, that cluster is a gap.")
+	fs.Var(sizeFlag(&l.Cache.HistoryBytes), "max-history-bytes", "The changes kept for the watches of one type.")
+	fs.Var(sizeFlag(&l.Cache.TotalHistoryBytes), "max-total-history-bytes", "The changes kept for the watches of all types.")
+	fs.Var(sizeFlag(&l.RequestMemory), "max-request-memory", "The memory that all running requests share. One user gets at most half of it for large requests, and one request a quarter.")
 	count := func(p *int, name, usage string) { fs.IntVar(p, name, *p, usage) }
-	count(&l.SelectorTerms, "max-selector-terms", "The most terms in a selector.")
-	count(&l.ExpressionCost, "max-expression-cost", "The most that a search's expression may cost on one object, in the units of CEL.")
+	count(&l.View.MaxSelectorTerms, "max-selector-terms", "The most terms in a selector.")
+	count(&l.View.MaxExpressionCost, "max-expression-cost", "The most that a search's expression may cost on one object, in the units of CEL.")
 	count(&l.Clusters, "max-clusters", "The most Clusters, and the most absent ones whose labels are kept.")
-	count(&l.CachedTypes, "max-cached-types", "The most resource types in the cache.")
-	count(&l.Watches, "max-watches", "The most open watches of the fleet view.")
-	count(&l.UserWatches, "max-user-watches", "The most open watches of one user.")
-	count(&l.Snapshots, "max-snapshots", "The most snapshots kept for unfinished paged lists. Old ones make room.")
-	count(&l.UserSnapshots, "max-user-snapshots", "The most snapshots kept for one user's unfinished paged lists.")
-	count(&l.MemberRequests, "max-member-requests", "The most requests that wait for one member's answer, streams left out.")
-	count(&l.MemberConnections, "max-member-connections", "The most connections to one member.")
-	fs.DurationVar(&l.SnapshotIdle, "snapshot-idle", l.SnapshotIdle, "How long a paged list waits for the request for its next page.")
+	count(&l.Cache.MaxTypes, "max-cached-types", "The most resource types in the cache.")
+	count(&l.View.MaxWatches, "max-watches", "The most open watches of the fleet view.")
+	count(&l.View.MaxUserWatches, "max-user-watches", "The most open watches of one user.")
+	count(&l.View.MaxSnapshots, "max-snapshots", "The most snapshots kept for unfinished paged lists. Old ones make room.")
+	count(&l.View.MaxUserSnapshots, "max-user-snapshots", "The most snapshots kept for one user's unfinished paged lists.")
+	count(&l.Member.MaxInFlight, "max-member-requests", "The most requests that wait for one member's answer, streams left out.")
+	count(&l.Member.MaxConnections, "max-member-connections", "The most connections to one member.")
+	fs.DurationVar(&l.View.SnapshotIdle, "snapshot-idle", l.View.SnapshotIdle, "How long a paged list waits for the request for its next page.")
 	fs.DurationVar(&l.AccessGrace, "access-grace", l.AccessGrace, "How long an unreachable member's last answer about a caller's rights stands.")
 	fs.DurationVar(&l.StallTimeout, "stall-timeout", l.StallTimeout, "How long a client may read nothing of its reply before it is cut off.")
 }
@@ -81,10 +83,10 @@ func (l *Limits) validate() (errs []error) {
 // enforce refuses, in the words of the fleet view, what is past a limit on the gateway's own API.
 // The library bounds a body of unknown length itself.
 func (l *Limits) enforce(api http.Handler) http.Handler {
-	selectors := query.Limits{Bytes: int(l.SelectorBytes), Terms: l.SelectorTerms}
+	selectors := query.Limits{Bytes: l.View.MaxSelectorBytes, Terms: l.View.MaxSelectorTerms}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		params := req.URL.Query()
-		if req.ContentLength > int64(l.BodyBytes) {
+		if req.ContentLength > l.BodyBytes {
 			route.WriteError(w, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes (--max-body-bytes)", l.BodyBytes)))
 		} else if err := selectors.Check(params.Get("labelSelector"), params.Get("fieldSelector")); err != nil {
 			route.WriteError(w, err)
@@ -94,24 +96,22 @@ func (l *Limits) enforce(api http.Handler) http.Handler {
 	})
 }
 
-// ByteSize is a number of bytes, written in a flag as a Kubernetes quantity such as 64Mi.
-type ByteSize int64
+// size is the pflag.Value of a number of bytes, written as a Kubernetes quantity such as 64Mi.
+type size[T int | int64] struct{ bytes *T }
 
-// Set implements pflag.Value.
-func (b *ByteSize) Set(text string) error {
+func sizeFlag[T int | int64](bytes *T) pflag.Value { return size[T]{bytes} }
+
+func (s size[T]) Set(text string) error {
 	if quantity, err := resource.ParseQuantity(text); err == nil {
-		if size := quantity.Value(); quantity.CmpInt64(size) == 0 {
-			*b = ByteSize(size)
+		if whole := quantity.Value(); quantity.CmpInt64(whole) == 0 {
+			*s.bytes = T(whole)
 			return nil
 		}
 	}
 	return fmt.Errorf("%q is not a whole number of bytes, such as 65536 or 64Ki", text)
 }
 
-// String implements pflag.Value.
-func (b *ByteSize) String() string {
-	return resource.NewQuantity(int64(*b), resource.BinarySI).String()
+func (s size[T]) String() string {
+	return resource.NewQuantity(int64(*s.bytes), resource.BinarySI).String()
 }
-
-// Type implements pflag.Value.
-func (*ByteSize) Type() string { return "size" }
+func (size[T]) Type() string { return "size" }

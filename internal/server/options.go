@@ -1,7 +1,6 @@
 package server
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -176,9 +175,8 @@ func (o *Options) Validate() error {
 	fail(o.Serving.BindPort < 0 || o.Serving.BindPort > 65535, "--secure-port is %d; it must be from 1 to 65535, or 0 for a free port", o.Serving.BindPort)
 	fail((cert.CertFile == "") != (cert.KeyFile == ""), "--tls-cert-file and --tls-private-key-file go together; give both or neither")
 	fail(streams < 0 || streams > maxStreams, "--http2-max-streams-per-connection is %d; it must be from 0 to %d", streams, maxStreams)
-	if o.Features.EnablePriorityAndFairness && o.Hub.Kubeconfig == "" {
-		errs = append(errs, errors.New("--enable-priority-and-fairness needs FlowSchemas, which a standalone gateway does not have; leave it off"))
-	}
+	fail(o.Features.EnablePriorityAndFairness && o.Hub.Kubeconfig == "",
+		"--enable-priority-and-fairness needs FlowSchemas, which a standalone gateway does not have; leave it off")
 
 	etcd := *o.Etcd
 	if o.embedsEtcd() {
@@ -186,10 +184,7 @@ func (o *Options) Validate() error {
 		t := etcd.StorageConfig.Transport
 		fail(t.CertFile != "" || t.KeyFile != "" || t.TrustedCAFile != "", "--etcd-cafile, --etcd-certfile and --etcd-keyfile need --etcd-servers")
 	}
-	errs = append(errs, etcd.Validate()...)
-	errs = append(errs, o.Generic.Validate()...)
-	errs = append(errs, o.Audit.Validate()...)
-	return utilerrors.NewAggregate(errs)
+	return utilerrors.NewAggregate(slices.Concat(errs, etcd.Validate(), o.Generic.Validate(), o.Audit.Validate()))
 }
 
 func (o *Options) embedsEtcd() bool { return len(o.Etcd.StorageConfig.Transport.ServerList) == 0 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 
@@ -14,12 +13,12 @@ import (
 )
 
 // serveReport serves fleet.ReportPath.
-func serveReport(report func() fleet.Report) http.HandlerFunc {
+func serveReport(report func() fleet.Report) route.HandlerFunc {
 	return serveGet(func(*http.Request) (any, error) { return report(), nil })
 }
 
 // serveCheck serves fleet.CheckPath.
-func serveCheck(members *member.Set) http.HandlerFunc {
+func serveCheck(members *member.Set) route.HandlerFunc {
 	return serveGet(func(req *http.Request) (any, error) {
 		name := req.URL.Query().Get("cluster")
 		m, known := members.Get(name)
@@ -32,18 +31,15 @@ func serveCheck(members *member.Set) http.HandlerFunc {
 }
 
 // serveGet answers a GET with the result of get as JSON, and refuses other methods.
-func serveGet(get func(*http.Request) (any, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, req *http.Request) {
+func serveGet(get func(*http.Request) (any, error)) route.HandlerFunc {
+	return func(w http.ResponseWriter, req *http.Request) error {
 		if req.Method != http.MethodGet {
-			route.WriteError(w, apierrors.NewMethodNotSupported(schema.GroupResource{Resource: req.URL.Path}, req.Method))
-			return
+			return apierrors.NewMethodNotSupported(schema.GroupResource{Resource: req.URL.Path}, req.Method)
 		}
 		result, err := get(req)
-		if err != nil {
-			route.WriteError(w, err)
-			return
+		if err == nil {
+			route.WriteJSON(w, http.StatusOK, result)
 		}
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(result) // fails only if the client has gone
+		return err
 	}
 }

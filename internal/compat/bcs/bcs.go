@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
+	"sync/atomic"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/install"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,7 +36,8 @@ type Options struct {
 type Handler struct {
 	Options
 	members *member.Set
-	names   names
+	// aliases is rebuilt after the members have changed.
+	aliases atomic.Pointer[aliasIndex]
 	convert converter
 	// defined remembers the types that were found to have a CustomResourceDefinition.
 	defined *cache.LRUExpireCache
@@ -61,24 +64,20 @@ type call struct {
 
 // handle returns a handler that finds the member of an admitted request and calls serve.
 func (h *Handler) handle(serve func(*call) error) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+	return route.HandlerFunc(func(w http.ResponseWriter, req *http.Request) error {
 		r := route.From(req.Context())
 		c := &call{Handler: h, w: w, req: req, info: r.Info, inner: r.Inner}
 		c.caller, _ = request.UserFrom(req.Context())
 		if h.SharedIdentity {
 			c.caller = member.AsStored(c.caller)
 		}
-		err := c.connect(r.Cluster)
-		switch {
-		case err != nil:
-		case r.Info.Verb == "watch":
-			err = failure(http.StatusNotFound, metav1.StatusReasonNotFound, "this API has no watches; use /clusters/%s%s", r.Cluster, r.Inner.Path)
-		default:
-			err = serve(c)
+		if err := c.connect(r.Cluster); err != nil {
+			return err
 		}
-		if err != nil {
-			route.WriteError(w, err)
+		if r.Info.Verb == "watch" {
+			return notFound("this API has no watches; use /clusters/%s%s", r.Cluster, r.Inner.Path)
 		}
+		return serve(c)
 	})
 }
 
@@ -111,10 +110,46 @@ func badRequest(format string, args ...any) error {
 	return failure(http.StatusBadRequest, metav1.StatusReasonBadRequest, format, args...)
 }
 
+func notFound(format string, args ...any) error {
+	return failure(http.StatusNotFound, metav1.StatusReasonNotFound, format, args...)
+}
+
 // explained puts what was being done before the message of a member's refusal.
 func explained(doing string, err error) error {
 	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		refusal.ErrStatus.Message = doing + ": " + refusal.ErrStatus.Message
 	}
 	return err
+}
+
+// definitionsPath is where a cluster serves its CustomResourceDefinitions.
+const definitionsPath = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+// Routes returns the routes of BCS, under both of its prefixes.
+func (h *Handler) Routes() (routes route.Table) {
+	for _, prefix := range []string{"/mesosdriver/v4", "/bcsapi/v4/scheduler/mesos"} {
+		routes = append(routes,
+			route.Route{
+				Name: "bcs", Path: prefix + "/customresources/...", Base: "/apis",
+				ClusterOf: h.clusterOf, Handler: h.handle((*call).serveResources),
+			},
+			route.Route{
+				Name: "bcs", Path: prefix + "/customresourcedefinitions/...", Base: definitionsPath, Resolve: refuseSubresource,
+				ClusterOf: h.clusterOf, Handler: h.handle((*call).serveDefinitions),
+			},
+			route.Route{Name: "bcs", Path: prefix + "/...", Resolve: refusePath, Handler: http.NotFoundHandler()})
+	}
+	return routes
+}
+
+// refuseSubresource accepts at most a name after the collection.
+func refuseSubresource(r *route.Request, rest string) (string, error) {
+	if name := strings.TrimPrefix(rest, "/"); strings.Contains(name, "/") || strings.Contains(strings.ToUpper(name), "%2F") {
+		return refusePath(r, rest)
+	}
+	return rest, nil
+}
+
+func refusePath(r *route.Request, rest string) (string, error) {
+	return "", notFound("the path %.200q was not found; of BCS's API, only customresourcedefinitions[/NAME] and customresources/... are served", r.Prefix+rest)
 }

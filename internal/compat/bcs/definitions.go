@@ -126,7 +126,7 @@ func (c *call) readDefinition() ([]byte, error) {
 		if err := json.Unmarshal(r.body, stored); err != nil {
 			return nil, c.badReply(err)
 		}
-		// So has each version that it adds to an old client's, or repeats.
+		// A version that the update adds or repeats may get a copy of a stored schema.
 		if had := int64(max(len(stored.Spec.Versions), 1)); copies >= had {
 			if err := reserve((copies + 1 - had) * formCost(r.body) / had); err != nil {
 				return nil, err

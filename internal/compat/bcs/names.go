@@ -3,12 +3,10 @@ package bcs
 import (
 	"net/http"
 	"strings"
-	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 // ClusterHeader names the cluster of a request.
@@ -25,7 +23,7 @@ func (h *Handler) clusterOf(req *http.Request) (string, error) {
 	if _, found := h.members.Get(id); found {
 		return id, nil
 	}
-	switch owners := h.names.withAlias(h.members, id); len(owners) {
+	switch owners := h.withAlias(id); len(owners) {
 	case 0:
 		return id, nil
 	case 1:
@@ -36,25 +34,23 @@ func (h *Handler) clusterOf(req *http.Request) (string, error) {
 
 func fold(id string) string { return strings.ToLower(strings.TrimSpace(id)) }
 
-// names finds clusters by alias, from an index that lasts until the members change.
-type names struct{ index atomic.Pointer[aliasIndex] }
-
+// aliasIndex holds the names of the clusters that have each alias.
 type aliasIndex struct {
 	outdated <-chan struct{}
 	owners   map[string][]string
 }
 
-func (n *names) withAlias(members *member.Set, alias string) []string {
-	changed := members.Changed()
-	index := n.index.Load()
+func (h *Handler) withAlias(alias string) []string {
+	changed := h.members.Changed()
+	index := h.aliases.Load()
 	if index == nil || index.outdated != changed {
 		index = &aliasIndex{outdated: changed, owners: map[string][]string{}}
-		for _, m := range members.List() {
+		for _, m := range h.members.List() {
 			if alias := fold(m.State().Cluster.Annotations[fleet.AliasAnnotation]); alias != "" {
 				index.owners[alias] = append(index.owners[alias], m.Name())
 			}
 		}
-		n.index.Store(index)
+		h.aliases.Store(index)
 	}
 	return index.owners[alias]
 }

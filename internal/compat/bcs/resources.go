@@ -29,7 +29,7 @@ const (
 func (c *call) serveResources() (err error) {
 	info := c.info
 	if !info.IsResourceRequest || info.Resource == "" || info.Verb == "proxy" || len(info.Parts) > 3 || !slices.Contains([]string{"", "status", "scale"}, info.Subresource) {
-		return failure(http.StatusNotFound, metav1.StatusReasonNotFound, "the path names no custom resource; write customresources/GROUP/VERSION[/namespaces/NAMESPACE]/PLURAL[/NAME]")
+		return notFound("the path names no custom resource; write customresources/GROUP/VERSION[/namespaces/NAMESPACE]/PLURAL[/NAME]")
 	}
 	if info.Namespace != "" && len(validation.IsDNS1123Label(info.Namespace)) > 0 {
 		return badRequest("%.200q cannot be the name of a namespace", info.Namespace)
@@ -103,8 +103,7 @@ func (c *call) checkDefined() error {
 	if _, known := c.defined.Get(key); known {
 		return nil
 	}
-	absent := failure(http.StatusNotFound, metav1.StatusReasonNotFound,
-		"the custom resource definition %.200q was not found in cluster %q; for other types use /clusters/%[2]s", key.name, c.member.Name())
+	absent := notFound("the custom resource definition %.200q was not found in cluster %q; for other types use /clusters/%[2]s", key.name, c.member.Name())
 	// A definition can be made in a built-in group, where the built-in type would answer in its place.
 	builtIn := scheme.Scheme.IsGroupRegistered(group) || group == apiextensionsv1.GroupName || group == "apiregistration.k8s.io"
 	if builtIn || strings.Contains(c.info.Resource, ".") || len(validation.IsDNS1123Subdomain(key.name)) > 0 {

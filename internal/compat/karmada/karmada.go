@@ -17,8 +17,9 @@ import (
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
-// Options configure a Handler.
-type Options struct {
+// Handler serves the routes of Karmada that span clusters. They show objects under the members' own
+// names: a list holds every copy of a name, and a request about one object goes to the one cluster that has it.
+type Handler struct {
 	View *view.View
 	// API parses and answers the inner requests.
 	API *kubeapi.Handler
@@ -32,26 +33,17 @@ type Options struct {
 	SharedIdentity bool
 }
 
-// Handler serves the routes of Karmada that span clusters. They show objects under the members' own
-// names: a list holds every copy of a name, and a request about one object goes to the one cluster that has it.
-type Handler struct {
-	opts Options
-}
-
-// New returns a Handler.
-func New(opts Options) *Handler { return &Handler{opts: opts} }
-
-// elsewhere serves what is about no member's object.
-func (h *Handler) elsewhere(w http.ResponseWriter, req *http.Request, r *route.Request) {
+// delegate passes on a request that is about no member's object.
+func (h *Handler) delegate(w http.ResponseWriter, req *http.Request, r *route.Request) {
 	switch {
-	case h.opts.Hub != nil:
-		h.opts.Hub.ServeHTTP(w, req)
-	case !r.Info.IsResourceRequest, discovery.IsOwnGroup(r.Info.APIGroup): // as its discovery says, it only reads those
-		h.opts.API.ServeHTTP(w, req)
+	case h.Hub != nil:
+		h.Hub.ServeHTTP(w, req)
+	case !r.Info.IsResourceRequest, discovery.IsOwnGroup(r.Info.APIGroup): // the fleet's API serves these read-only, as its discovery says
+		h.API.ServeHTTP(w, req)
 	default:
 		inner := req.WithContext(req.Context())
 		inner.URL, inner.RequestURI = r.Inner, r.Inner.RequestURI()
-		h.opts.Own.ServeHTTP(w, inner)
+		h.Own.ServeHTTP(w, inner)
 	}
 }
 
@@ -60,12 +52,12 @@ func (h *Handler) isRegistered(info *request.RequestInfo) (bool, error) {
 	if !info.IsResourceRequest {
 		return false, nil
 	}
-	return h.opts.View.IsRegistered(resourceOf(info).WithVersion(info.APIVersion))
+	return h.View.IsRegistered(resourceOf(info).WithVersion(info.APIVersion))
 }
 
 // reader returns who reads the cache for a caller.
 func (h *Handler) reader(caller user.Info) user.Info {
-	if h.opts.SharedIdentity {
+	if h.SharedIdentity {
 		return member.AsStored(caller)
 	}
 	return caller

@@ -11,7 +11,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
-// conflictFunc words the error for a name that several clusters hold, as Karmada does on that route.
+// conflictFunc returns the error for a name that several clusters hold, as Karmada does on that route.
 type conflictFunc func(clusters []string) error
 
 func soleCopy(copies view.Copies, conflict conflictFunc) (view.Item, error) {
@@ -35,7 +35,7 @@ func locate(req *http.Request, r *route.Request, call *kubeapi.Call, conflict co
 	if err != nil {
 		return "", err
 	}
-	// The cluster that was meant may be one that did not answer, so only a read goes on around a gap.
+	// The cluster that was meant may be one that did not answer, so only a read proceeds despite a gap.
 	acts := req.Method != http.MethodGet || r.Stream() && r.Info.Subresource != "log"
 	if acts && len(copies.Items) < 2 && !copies.Gaps.Empty() {
 		if copies.Gaps.Unnamed {

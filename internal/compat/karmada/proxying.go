@@ -21,13 +21,13 @@ func (h *Handler) proxying(w http.ResponseWriter, req *http.Request, r *route.Re
 	case err != nil:
 		return err
 	case !registered:
-		h.elsewhere(w, req, r)
+		h.delegate(w, req, r)
 		return nil
 	case isCollectionWrite(info):
 		return apierrors.NewMethodNotSupported(resourceOf(info), info.Verb)
 	}
 	scope := view.Scope{Source: view.Registered, Naming: object.Annotated, Writable: true}
-	call, err := h.opts.API.Resolve(w, req, h.reader(caller), scope, "")
+	call, err := h.API.Resolve(w, req, h.reader(caller), scope, "")
 	if err != nil {
 		return err
 	}
@@ -57,7 +57,7 @@ func (h *Handler) proxying(w http.ResponseWriter, req *http.Request, r *route.Re
 		}
 	}
 	scope.Naming = object.Unchanged
-	if call, err = h.opts.API.Resolve(w, req, caller, scope, cluster); err != nil {
+	if call, err = h.API.Resolve(w, req, caller, scope, cluster); err != nil {
 		return err
 	}
 	return call.Serve()

@@ -48,10 +48,10 @@ func acrossClusters(name, path string, serve func(http.ResponseWriter, *http.Req
 
 // disabledBy answers with a 404 that names the flag.
 func disabledBy(flag string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+	return route.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) error {
 		outer := route.Outer(req.URL)
 		err := apierrors.NewNotFound(schema.GroupResource{Group: outer.APIGroup, Resource: outer.Resource}, outer.Name)
 		err.ErrStatus.Message += ": the gateway runs with " + flag
-		route.WriteError(w, err)
+		return err
 	})
 }

@@ -2,7 +2,6 @@ package karmada
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -32,7 +31,7 @@ func (h *Handler) search(w http.ResponseWriter, req *http.Request, r *route.Requ
 	if registered {
 		scope.Source = view.Registered
 	}
-	call, err := h.opts.API.Resolve(w, req, h.reader(callerOf(req)), scope, "")
+	call, err := h.API.Resolve(w, req, h.reader(callerOf(req)), scope, "")
 	if err != nil {
 		return err
 	}
@@ -81,10 +80,8 @@ func copiesOf(ctx context.Context, r *view.Request, verb string) (items []view.I
 // writeSearchError sends a Status that also has the one field of Karmada's errors on this route.
 func writeSearchError(w http.ResponseWriter, err error) {
 	status := route.Status(err)
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(int(status.Code))
-	_ = json.NewEncoder(w).Encode(struct {
+	route.WriteJSON(w, int(status.Code), struct {
 		metav1.Status
 		Error string `json:"error"`
-	}{status, status.Message}) // fails only if the client has gone
+	}{status, status.Message})
 }

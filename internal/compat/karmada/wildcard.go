@@ -17,12 +17,12 @@ func (h *Handler) wildcard(w http.ResponseWriter, req *http.Request, r *route.Re
 	info := r.Info
 	switch {
 	case !info.IsResourceRequest:
-		h.elsewhere(w, req, r)
+		h.delegate(w, req, r)
 		return nil
 	case info.Verb != "list" && info.Name == "", isCollectionWrite(info):
 		return apierrors.NewMethodNotSupported(resourceOf(info), info.Verb)
 	}
-	call, err := h.opts.API.Resolve(w, req, callerOf(req), view.Scope{Source: view.Live, Naming: object.Unchanged, Writable: true}, "")
+	call, err := h.API.Resolve(w, req, callerOf(req), view.Scope{Source: view.Live, Naming: object.Unchanged, Writable: true}, "")
 	if err != nil {
 		return err
 	}
@@ -36,6 +36,6 @@ func (h *Handler) wildcard(w http.ResponseWriter, req *http.Request, r *route.Re
 	if err != nil {
 		return err
 	}
-	h.opts.Cluster.ServeHTTP(w, req.WithContext(route.With(req.Context(), &toCluster)))
+	h.Cluster.ServeHTTP(w, req.WithContext(route.With(req.Context(), &toCluster)))
 	return nil
 }

@@ -30,14 +30,12 @@ const (
 
 // clusters returns the informer's own objects, sorted by name.
 func (a *Adapter) clusters() ([]*clusterv1alpha1.Cluster, error) {
-	if !a.options.Clusters.HasSynced() {
+	if !a.Clusters.HasSynced() {
 		return nil, apierrors.NewServiceUnavailable("the gateway is still reading its list of clusters; try again")
 	}
 	var all []*clusterv1alpha1.Cluster
-	for _, obj := range a.options.Clusters.GetStore().List() {
-		if c, ok := obj.(*clusterv1alpha1.Cluster); ok {
-			all = append(all, c)
-		}
+	for _, obj := range a.Clusters.GetStore().List() {
+		all = append(all, obj.(*clusterv1alpha1.Cluster))
 	}
 	slices.SortFunc(all, func(a, b *clusterv1alpha1.Cluster) int { return strings.Compare(a.Name, b.Name) })
 	return all, nil
@@ -100,7 +98,7 @@ func (a *Adapter) virtualClusters() *readOnlyStorage[VirtualCluster, *VirtualClu
 		singular: "virtualcluster",
 		all: func() ([]VirtualCluster, error) {
 			clusters, err := a.clusters()
-			return asVirtualClusters(clusters, a.options.Hub), err
+			return asVirtualClusters(clusters, a.Hub), err
 		},
 		list: func(items []VirtualCluster) runtime.Object { return &VirtualClusterList{Items: items} },
 		columns: []metav1.TableColumnDefinition{

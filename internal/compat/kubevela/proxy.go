@@ -1,7 +1,7 @@
 // Package kubevela serves the API of KubeVela's cluster gateway, cluster.core.oam.dev, from the
 // gateway's Clusters and its pass-through. It stores nothing.
 //
-// A server calls New, installs the kinds with Adapter.Install, and adds Adapter.Route to its table.
+// A server fills in an Adapter, installs the kinds with Install, and adds its Route to its table.
 package kubevela
 
 import (
@@ -18,8 +18,8 @@ import (
 // GroupName is the API group of KubeVela's cluster gateway.
 const GroupName = "cluster.core.oam.dev"
 
-// Options configure an Adapter.
-type Options struct {
+// Adapter serves KubeVela's routes.
+type Adapter struct {
 	// Clusters is the informer of the registry's Clusters. Required.
 	Clusters cache.SharedInformer
 	// Hub says that the gateway has a hub, which KubeVela knows as the cluster "local".
@@ -28,12 +28,6 @@ type Options struct {
 	// for impersonation. It holds only with Hub, since nothing else limits who may use the proxy.
 	SharedIdentity bool
 }
-
-// Adapter serves KubeVela's routes.
-type Adapter struct{ options Options }
-
-// New returns an Adapter.
-func New(o Options) *Adapter { return &Adapter{options: o} }
 
 // Route returns the route of clustergateways/proxy, which is a further path to the gateway's own route cluster.
 func (a *Adapter) Route(cluster route.Route) route.Route {
@@ -49,7 +43,7 @@ func (a *Adapter) withParameters(next http.Handler) http.Handler {
 		ctx := req.Context()
 		r := route.From(ctx)
 		query := r.Inner.Query()
-		shared := a.options.Hub && a.options.SharedIdentity && !slices.Contains(query["impersonate"], "true")
+		shared := a.Hub && a.SharedIdentity && !slices.Contains(query["impersonate"], "true")
 		if caller, known := request.UserFrom(ctx); known && shared {
 			ctx = request.WithUser(ctx, member.AsStored(caller))
 		}

@@ -16,11 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/server"
 
 	"github.com/fleetgate/fleetgate/internal/compat"
+	"github.com/fleetgate/fleetgate/internal/registry"
 )
 
 const version = "v1alpha1"
@@ -28,38 +28,16 @@ const version = "v1alpha1"
 // Install adds the API group to s, which was made from config and does not serve yet.
 func (a *Adapter) Install(s *server.GenericAPIServer, config *server.Config) error {
 	gv, scheme := schema.GroupVersion{Group: GroupName, Version: version}, runtime.NewScheme()
-	for _, v := range []string{version, runtime.APIVersionInternal} {
-		scheme.AddKnownTypes(schema.GroupVersion{Group: GroupName, Version: v},
-			&ClusterGateway{}, &ClusterGatewayList{}, &ClusterGatewayProxyOptions{}, &VirtualCluster{}, &VirtualClusterList{})
-	}
-	metav1.AddToGroupVersion(scheme, gv)
+	registry.AddKinds(scheme, gv, &ClusterGateway{}, &ClusterGatewayList{}, &ClusterGatewayProxyOptions{}, &VirtualCluster{}, &VirtualClusterList{})
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
-	if err := scheme.SetVersionPriority(gv); err != nil {
-		return err
-	}
 	compat.AddOpenAPI(config, definitions)
 
 	gateways := a.gateways()
-	group := server.NewDefaultAPIGroupInfo(GroupName, scheme, metav1.ParameterCodec, serializer.NewCodecFactory(scheme))
-	group.NegotiatedSerializer = withoutProtobuf{group.NegotiatedSerializer}
-	group.VersionedResourcesStorageMap[version] = map[string]rest.Storage{
+	return registry.InstallGroup(s, scheme, gv, map[string]rest.Storage{
 		"clustergateways":        gateways,
 		"clustergateways/health": health{Getter: gateways, Storage: gateways},
 		"clustergateways/proxy":  proxyEntry{},
 		"virtualclusters":        a.virtualClusters(),
-	}
-	if err := s.InstallAPIGroup(&group); err != nil {
-		return fmt.Errorf("install %s: %w", gv, err)
-	}
-	return nil
-}
-
-// withoutProtobuf gives JSON to the clients that prefer protobuf, which these kinds lack.
-type withoutProtobuf struct{ runtime.NegotiatedSerializer }
-
-func (s withoutProtobuf) SupportedMediaTypes() []runtime.SerializerInfo {
-	return slices.DeleteFunc(slices.Clone(s.NegotiatedSerializer.SupportedMediaTypes()), func(info runtime.SerializerInfo) bool {
-		return info.MediaType == runtime.ContentTypeProtobuf
 	})
 }
 

@@ -76,29 +76,24 @@ type VirtualClusterList struct {
 	Items []VirtualCluster `json:"items"`
 }
 
-// DeepCopyObject implements runtime.Object.
 func (in *ClusterGateway) DeepCopyObject() runtime.Object {
 	out := *in
 	in.DeepCopyInto(&out.ObjectMeta)
 	return &out
 }
 
-// DeepCopyObject implements runtime.Object.
 func (in *VirtualCluster) DeepCopyObject() runtime.Object {
 	out := *in
 	in.DeepCopyInto(&out.ObjectMeta)
 	return &out
 }
 
-// DeepCopyObject implements runtime.Object.
 func (in *ClusterGatewayProxyOptions) DeepCopyObject() runtime.Object { return new(*in) }
 
-// DeepCopyObject implements runtime.Object.
 func (in *ClusterGatewayList) DeepCopyObject() runtime.Object {
 	return &ClusterGatewayList{TypeMeta: in.TypeMeta, ListMeta: *in.DeepCopy(), Items: copyItems(in.Items)}
 }
 
-// DeepCopyObject implements runtime.Object.
 func (in *VirtualClusterList) DeepCopyObject() runtime.Object {
 	return &VirtualClusterList{TypeMeta: in.TypeMeta, ListMeta: *in.DeepCopy(), Items: copyItems(in.Items)}
 }
@@ -118,19 +113,12 @@ func copyItems[T any, P item[T]](items []T) []T {
 	return out
 }
 
-// OpenAPIModelName names the kind's schema.
-func (ClusterGateway) OpenAPIModelName() string { return modelPrefix + "ClusterGateway" }
+// These name the kinds' schemas in OpenAPI.
 
-// OpenAPIModelName names the kind's schema.
+func (ClusterGateway) OpenAPIModelName() string     { return modelPrefix + "ClusterGateway" }
 func (ClusterGatewayList) OpenAPIModelName() string { return modelPrefix + "ClusterGatewayList" }
-
-// OpenAPIModelName names the kind's schema.
 func (ClusterGatewayProxyOptions) OpenAPIModelName() string {
 	return modelPrefix + "ClusterGatewayProxyOptions"
 }
-
-// OpenAPIModelName names the kind's schema.
-func (VirtualCluster) OpenAPIModelName() string { return modelPrefix + "VirtualCluster" }
-
-// OpenAPIModelName names the kind's schema.
+func (VirtualCluster) OpenAPIModelName() string     { return modelPrefix + "VirtualCluster" }
 func (VirtualClusterList) OpenAPIModelName() string { return modelPrefix + "VirtualClusterList" }

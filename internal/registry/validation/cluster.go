@@ -16,6 +16,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
@@ -32,7 +33,7 @@ func ClusterUpdate(c, old *clusterv1alpha1.Cluster) field.ErrorList {
 		return nil
 	}
 	errs := clusterSpec(&c.Spec, field.NewPath("spec"))
-	// One that was stored so is sent no credential either, and its other fields can still be changed.
+	// A Cluster that was stored with http:// is sent no credential, and its other fields can still be changed.
 	if encrypted(&old.Spec, nil) == nil || c.Spec.APIEndpoint != old.Spec.APIEndpoint {
 		errs = append(errs, encrypted(&c.Spec, field.NewPath("spec"))...)
 	}
@@ -47,7 +48,7 @@ func encrypted(spec *clusterv1alpha1.ClusterSpec, path *field.Path) field.ErrorL
 	return badURL(path.Child("apiEndpoint"), spec.APIEndpoint, "must be https:// for a Cluster with a Secret, whose credential would otherwise travel in clear text")
 }
 
-// proxy refuses the marks that a reader got in place of a login, where no stored value has replaced them.
+// proxy checks the proxy's URL, and refuses a redacted login that no stored value has replaced.
 func proxy(spec *clusterv1alpha1.ClusterSpec, path *field.Path) (errs field.ErrorList) {
 	const rule = fleet.Redacted + " stands for a stored value, and this Cluster has none for this proxy; give the real one"
 	if redact.IsRedactedURL(spec.ProxyURL) {
@@ -194,4 +195,14 @@ func resourceModels(models []clusterv1alpha1.ResourceModel, path *field.Path) fi
 		}
 	}
 	return errs
+}
+
+// AbsentCluster checks that a Cluster could be made from a.
+func AbsentCluster(a *fleetv1.AbsentCluster) field.ErrorList {
+	spec := field.NewPath("spec")
+	return slices.Concat(
+		apivalidation.ValidateObjectMeta(&a.ObjectMeta, false, apivalidation.NameIsDNSLabel, field.NewPath("metadata")),
+		invalid(spec.Child("clusterName"), a.Spec.ClusterName, clusterName(a.Spec.ClusterName, false)),
+		clusterSpec(&a.Spec.ClusterSpec, spec.Child("clusterSpec")),
+	)
 }

@@ -5,12 +5,12 @@ package agents
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -40,11 +40,12 @@ type Server struct {
 	IdentityLife time.Duration
 
 	Clusters *registry.ClusterClient
-	// Redeem is registry.Redeem on the gateway's etcd.
-	Redeem   func(ctx context.Context, nonce, claim string, expires time.Time) (bool, error)
-	Members  *member.Set
-	Tunnels  *tunnel.Pool
-	Replicas *replicas.Group
+	// Etcd records the used invitations, under EtcdPrefix.
+	Etcd       clientv3.KV
+	EtcdPrefix string
+	Members    *member.Set
+	Tunnels    *tunnel.Pool
+	Replicas   *replicas.Group
 	// Peers reaches the other replicas.
 	Peers http.RoundTripper
 	Log   klog.Logger
@@ -53,35 +54,25 @@ type Server struct {
 // Route returns the route of the agents' paths. An agent is not a user, so the handlers check its
 // token themselves.
 func (s *Server) Route() route.Route {
-	r := route.Service(tunnel.PathPrefix+"...", http.HandlerFunc(s.serveAgent))
+	r := route.Service(tunnel.PathPrefix+"...", route.HandlerFunc(s.serveAgent))
 	r.Unfiltered = true
 	return r
 }
 
-func (s *Server) serveAgent(w http.ResponseWriter, req *http.Request) {
-	var err error
+func (s *Server) serveAgent(w http.ResponseWriter, req *http.Request) error {
 	switch req.Method + " " + req.URL.Path {
 	case "GET " + tunnel.TrustPath:
-		var trust tunnel.Trust
-		if trust, err = s.Trust(); err == nil {
-			writeJSON(w, http.StatusOK, trust)
+		trust, err := s.Trust()
+		if err == nil {
+			route.WriteJSON(w, http.StatusOK, trust)
 		}
+		return err
 	case "POST " + tunnel.JoinPath:
-		err = s.join(w, req)
+		return s.join(w, req)
 	case "GET " + tunnel.TunnelPath:
-		err = s.serveTunnel(w, req)
-	default:
-		err = apierrors.NewNotFound(schema.GroupResource{Resource: tunnel.PathPrefix}, strings.TrimPrefix(req.URL.Path, tunnel.PathPrefix))
+		return s.serveTunnel(w, req)
 	}
-	if err != nil {
-		route.WriteError(w, err)
-	}
-}
-
-func writeJSON[T any](w http.ResponseWriter, code int, value T) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(value) // fails only if the client has gone
+	return apierrors.NewNotFound(schema.GroupResource{Resource: tunnel.PathPrefix}, strings.TrimPrefix(req.URL.Path, tunnel.PathPrefix))
 }
 
 // unauthorized returns the error on which an agent exits, since no further try can succeed.

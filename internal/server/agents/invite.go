@@ -3,21 +3,21 @@ package agents
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
+	"path"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apiserver/pkg/audit"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/tunnel"
@@ -30,43 +30,31 @@ const (
 )
 
 // ServeInvitations serves fleet.InvitationPath to authenticated callers.
-func (s *Server) ServeInvitations(w http.ResponseWriter, req *http.Request) {
-	if invitation, err := s.invite(w, req); err != nil {
-		route.WriteError(w, err)
-	} else {
-		writeJSON(w, http.StatusCreated, invitation)
-	}
-}
-
-func (s *Server) invite(w http.ResponseWriter, req *http.Request) (*fleet.Invitation, error) {
-	resource := schema.GroupResource{Resource: fleet.InvitationPath}
-	// Whoever has the token gets all that callers send to the cluster, whatever an authorizer grants on this path.
-	caller, _ := request.UserFrom(req.Context())
-	if !member.IsAdministrator(caller) {
-		return nil, apierrors.NewForbidden(resource, "", errors.New("only "+auth.Administrators+" may invite agents"))
-	}
-	if req.Method != http.MethodPost {
-		return nil, apierrors.NewMethodNotSupported(resource, req.Method)
+func (s *Server) ServeInvitations(w http.ResponseWriter, req *http.Request) error {
+	// Whoever has the token gets all that callers send to the cluster.
+	caller, err := auth.RequireAdministratorPost(req, fleet.InvitationPath, "invite agents")
+	if err != nil {
+		return err
 	}
 	var asked fleet.InvitationRequest
 	switch err := json.NewDecoder(http.MaxBytesReader(w, req.Body, maxRequestBytes)).Decode(&asked); {
 	case err != nil:
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("decode the request for an invitation: %v", err))
+		return apierrors.NewBadRequest(fmt.Sprintf("decode the request for an invitation: %v", err))
 	case len(validation.IsDNS1123Label(asked.Cluster)) > 0:
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("%.100q is not a cluster's name, which is a DNS label", asked.Cluster))
+		return apierrors.NewBadRequest(fmt.Sprintf("%.100q is not a cluster's name, which is a DNS label", asked.Cluster))
 	case asked.ExpirationSeconds < 1 || asked.ExpirationSeconds > int64(maxInvitationLife/time.Second):
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("the token would last %d s; it must be from 1s to %v", asked.ExpirationSeconds, maxInvitationLife))
+		return apierrors.NewBadRequest(fmt.Sprintf("the token would last %d s; it must be from 1s to %v", asked.ExpirationSeconds, maxInvitationLife))
 	}
 	c, err := s.Clusters.Get(req.Context(), asked.Cluster, metav1.GetOptions{})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if !c.UsesAgent() {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("cluster %q is reached directly; invite an agent under another name, or remove that cluster first", c.Name))
+		return apierrors.NewBadRequest(fmt.Sprintf("cluster %q is reached directly; invite an agent under another name, or remove that cluster first", c.Name))
 	}
 	trust, err := s.Trust()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	claims := tunnel.Claims{
 		Cluster: c.Name, UID: c.UID, Expires: time.Now().Unix() + asked.ExpirationSeconds,
@@ -74,10 +62,11 @@ func (s *Server) invite(w http.ResponseWriter, req *http.Request) (*fleet.Invita
 	}
 	audit.AddAuditAnnotation(req.Context(), fleet.ClusterLabel, c.Name)
 	s.Log.Info("Invited an agent", "by", caller.GetName(), "cluster", c.Name, "expires", claims.Expiry())
-	return &fleet.Invitation{Token: s.Key.Sign(tunnel.Invitation, claims), Expires: claims.Expiry(), Gateway: s.URL}, nil
+	route.WriteJSON(w, http.StatusCreated, fleet.Invitation{Token: s.Key.Sign(tunnel.Invitation, claims), Expires: claims.Expiry(), Gateway: s.URL})
+	return nil
 }
 
-// join trades an invitation for an identity.
+// join exchanges an invitation for an identity.
 func (s *Server) join(w http.ResponseWriter, req *http.Request) error {
 	a, err := s.authenticate(req, tunnel.Invitation)
 	if err != nil {
@@ -92,7 +81,7 @@ func (s *Server) join(w http.ResponseWriter, req *http.Request) error {
 	if _, err := s.getCluster(ctx, a); err != nil {
 		return err
 	}
-	switch first, err := s.Redeem(ctx, a.Nonce, claim, a.Expiry()); {
+	switch first, err := s.redeem(ctx, a.Nonce, claim, a.Expiry()); {
 	case err != nil:
 		return unavailable(err)
 	case !first:
@@ -100,6 +89,27 @@ func (s *Server) join(w http.ResponseWriter, req *http.Request) error {
 	}
 	identity, _ := s.identity(a)
 	s.Log.Info("An agent has joined", "cluster", a.Cluster, "from", req.RemoteAddr)
-	writeJSON(w, http.StatusCreated, tunnel.Notice{Identity: identity})
+	route.WriteJSON(w, http.StatusCreated, tunnel.Notice{Identity: identity})
 	return nil
+}
+
+// redeem records the use of a single-use token, and reports whether it was unused or used with the
+// same claim. The record goes a day after the token's expiry, which leaves room for clocks that differ.
+func (s *Server) redeem(ctx context.Context, nonce, claim string, expires time.Time) (bool, error) {
+	keyAt := func(t time.Time) string {
+		return path.Join("/", s.EtcdPrefix, etcd.RedeemedKey, fmt.Sprintf("%012d", t.Unix()))
+	}
+	key, claimant := keyAt(expires)+"/"+nonce, fmt.Sprintf("%x", sha256.Sum256([]byte(claim)))
+	if _, err := s.Etcd.Delete(ctx, keyAt(time.Unix(0, 0)), clientv3.WithRange(keyAt(time.Now().Add(-24*time.Hour)))); err != nil {
+		return false, fmt.Errorf("drop expired tokens from etcd: %w", err)
+	}
+	result, err := s.Etcd.Txn(ctx).
+		If(clientv3.Compare(clientv3.CreateRevision(key), "=", 0)).
+		Then(clientv3.OpPut(key, claimant)).
+		Else(clientv3.OpGet(key)).
+		Commit()
+	if err != nil {
+		return false, fmt.Errorf("record the token's use in etcd: %w", err)
+	}
+	return result.Succeeded || string(result.Responses[0].GetResponseRange().GetKvs()[0].Value) == claimant, nil
 }

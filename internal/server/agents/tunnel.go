@@ -131,8 +131,8 @@ func (s *Server) sendNotices(ctx context.Context, to net.Conn, a agent, m *membe
 	}
 }
 
-// relay passes the request of an agent that this replica has on to one that lacks it, for balancers
-// that send a client to the same replica every time.
+// relay forwards the request of an agent that is already connected here to a replica where it is not.
+// That is for load balancers that send a client to the same replica every time.
 func (s *Server) relay(w http.ResponseWriter, req *http.Request) error {
 	lacking := slices.DeleteFunc(slices.Clone(s.Replicas.State().Replicas), func(r replicas.Replica) bool {
 		return slices.Contains(req.Header.Values(tunnel.ReplicaHeader), r.ID)

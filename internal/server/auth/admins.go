@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -18,10 +20,21 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// Administrators names the administrators in an error message.
-const Administrators = "administrators " + administratorGroups
+// administrators names the administrators in an error message.
+const administrators = "administrators (the group " + user.SystemPrivilegedGroup + ", and those of --admin-groups)"
 
-const administratorGroups = "(the group " + user.SystemPrivilegedGroup + ", and those of --admin-groups)"
+// RequireAdministratorPost returns the caller of a service that takes only POST, and only from administrators,
+// whatever an authorizer grants on its path. action completes the message "only administrators may".
+func RequireAdministratorPost(req *http.Request, path, action string) (user.Info, error) {
+	caller, _ := request.UserFrom(req.Context())
+	if !member.IsAdministrator(caller) {
+		return nil, apierrors.NewForbidden(schema.GroupResource{Resource: path}, "", fmt.Errorf("only %s may %s", administrators, action))
+	}
+	if req.Method != http.MethodPost {
+		return nil, apierrors.NewMethodNotSupported(schema.GroupResource{Resource: path}, req.Method)
+	}
+	return caller, nil
+}
 
 // AdminGroups are the groups whose callers administer the gateway, beside system:masters. Such callers
 // keep their names and groups, so a member or a hub that is told who they are learns nothing of it.

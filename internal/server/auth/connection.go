@@ -13,7 +13,7 @@ import (
 )
 
 // reverifyAfter bounds how long an open connection outlives the removal or the expiry of
-// the authority that vouched for it.
+// the authority that signed its certificate.
 const reverifyAfter = 10 * time.Second
 
 // connectionCache verifies a connection's client certificate once in a while instead of

@@ -96,28 +96,23 @@ func review[T any, P interface {
 	*T
 	runtime.Object
 }](gv schema.GroupVersion, answer func(context.Context, user.Info, P) error) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		object := P(new(T))
-		caller, err := readReview(w, req, object)
-		if err == nil {
-			err = answer(req.Context(), caller, object)
+	return route.HandlerFunc(func(w http.ResponseWriter, req *http.Request) error {
+		caller, ok := request.UserFrom(req.Context())
+		if !ok {
+			return apierrors.NewUnauthorized("a review needs an authenticated caller")
 		}
-		if err != nil {
-			route.WriteError(w, err)
-			return
+		if req.Method != http.MethodPost {
+			return apierrors.NewMethodNotSupported(schema.GroupResource{Resource: "self review"}, req.Method)
+		}
+		object := P(new(T))
+		if err := decoding.Review(w, req, reflect.TypeFor[T]().Name(), object); err != nil {
+			return err
+		}
+		if err := answer(req.Context(), caller, object); err != nil {
+			return err
 		}
 		responsewriters.WriteObjectNegotiated(scheme.Codecs.WithoutConversion(), negotiation.DefaultEndpointRestrictions,
 			gv, w, req, http.StatusCreated, object, false)
+		return nil
 	})
-}
-
-func readReview(w http.ResponseWriter, req *http.Request, into runtime.Object) (user.Info, error) {
-	caller, ok := request.UserFrom(req.Context())
-	if !ok {
-		return nil, apierrors.NewUnauthorized("a review needs an authenticated caller")
-	}
-	if req.Method != http.MethodPost {
-		return nil, apierrors.NewMethodNotSupported(schema.GroupResource{Resource: "self review"}, req.Method)
-	}
-	return caller, decoding.Review(w, req, reflect.TypeOf(into).Elem().Name(), into)
 }

@@ -29,7 +29,7 @@ func Standalone(_ context.Context, a authorizer.Attributes) (authorizer.Decision
 		return authorizer.DecisionAllow, "", nil
 	// Before any rule that admits: the library asks this same authorizer about --as.
 	case isImpersonation(a):
-		return authorizer.DecisionDeny, "only " + Administrators + " may impersonate", nil
+		return authorizer.DecisionDeny, "only " + administrators + " may impersonate", nil
 	}
 
 	resources, paths := Rules(caller)
@@ -50,7 +50,7 @@ func Standalone(_ context.Context, a authorizer.Attributes) (authorizer.Decision
 			}
 		}
 	}
-	return authorizer.DecisionDeny, "the gateway's own API is for administrators " + administratorGroups + "; others may only read Clusters", nil
+	return authorizer.DecisionDeny, "the gateway's own API is for " + administrators + "; others may only read Clusters", nil
 }
 
 // Rules lists all that Standalone lets caller do.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -26,33 +27,29 @@ import (
 const reauthorizePeriod, reauthorizeTimeout = time.Second, 3 * time.Second
 
 // admit passes a request on if the hub allows what its route.Admission asks.
-func (ch *chain) admit(w http.ResponseWriter, req *http.Request) {
+func (ch *chain) admit(w http.ResponseWriter, req *http.Request) error {
 	ctx := req.Context()
 	r := route.From(ctx)
 	caller, _ := request.UserFrom(ctx)
 	if !r.Route.AllowAnonymous && auth.IsAnonymous(caller) {
-		route.WriteError(w, apierrors.NewUnauthorized("this route is open to authenticated callers only"))
-		return
+		return apierrors.NewUnauthorized("this route is open to authenticated callers only")
 	}
 	if r.Route.ClusterOf != nil {
 		named := *r
 		var err error
 		if named.Cluster, err = r.Route.ClusterOf(req); err != nil {
-			route.WriteError(w, err)
-			return
+			return err
 		}
 		audit.AddAuditAnnotation(ctx, fleet.ClusterLabel, named.Cluster)
 		r, ctx = &named, route.With(ctx, &named)
 		req = req.WithContext(ctx)
 	}
 	if ch.Hub == nil || r.Route.Admission == route.AdmitByHandler || member.IsAdministrator(caller) {
-		ch.dispatch(w, req)
-		return
+		return ch.dispatch(w, req)
 	}
 	attributes := hubAttributes(caller, req, r)
 	if err := ch.askHub(ctx, attributes); err != nil {
-		route.WriteError(w, err)
-		return
+		return err
 	}
 	if r.Route.Admission != route.AdmitByPathAndHandler {
 		ctx = access.Admitted(ctx)
@@ -68,7 +65,7 @@ func (ch *chain) admit(w http.ResponseWriter, req *http.Request) {
 		})
 		ctx = watch
 	}
-	ch.dispatch(w, req.WithContext(ctx))
+	return ch.dispatch(w, req.WithContext(ctx))
 }
 
 func hubAttributes(caller user.Info, req *http.Request, r *route.Request) authorizer.Attributes {
@@ -92,18 +89,11 @@ func (ch *chain) askHub(ctx context.Context, attributes authorizer.Attributes) e
 	return responsewriters.ForbiddenStatusError(attributes, reason)
 }
 
-// awaitRefusal returns when ctx ends, or the hub no longer says yes.
+// awaitRefusal returns when ctx ends, or the hub no longer allows the request.
 func (ch *chain) awaitRefusal(ctx context.Context, attributes authorizer.Attributes) {
-	tick := time.NewTicker(reauthorizePeriod)
-	defer tick.Stop()
-	for err := error(nil); err == nil; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
-		attempt, cancel := context.WithTimeout(ctx, reauthorizeTimeout)
-		err = ch.askHub(attempt, attributes)
-		cancel()
-	}
+	_ = wait.PollUntilContextCancel(ctx, reauthorizePeriod, false, func(ctx context.Context) (refused bool, _ error) {
+		ctx, cancel := context.WithTimeout(ctx, reauthorizeTimeout)
+		defer cancel()
+		return ch.askHub(ctx, attributes) != nil, nil
+	})
 }

@@ -58,9 +58,8 @@ type chain struct {
 // impersonate, audit and the request timeout from c. Open streams end with streams.
 func New(streams context.Context, c *genericserver.Config, o Options) http.Handler {
 	ch := &chain{Options: o, config: c, streams: streams}
-	audited := c.AuditBackend != nil && c.AuditPolicyRuleEvaluator != nil
 
-	var handler http.Handler = http.HandlerFunc(ch.admit)
+	var handler http.Handler = route.HandlerFunc(ch.admit)
 	if o.Recognize != nil {
 		handler = o.Recognize(handler)
 	}
@@ -70,7 +69,7 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 	})
 	refuse := filters.WithFailedAuthenticationAudit(filters.Unauthorized(c.Serializer), c.AuditBackend, c.AuditPolicyRuleEvaluator)
 	handler = filters.WithAuthentication(handler, c.Authentication.Authenticator, refuse, c.Authentication.APIAudiences, c.Authentication.RequestHeaderConfig)
-	if audited {
+	if c.AuditBackend != nil && c.AuditPolicyRuleEvaluator != nil {
 		handler = filters.WithAuditInit(withAuditDetails(handler))
 	}
 	handler = genericfilters.WithCORS(handler, c.CorsAllowedOriginList, nil, nil, nil, "true")
@@ -114,9 +113,8 @@ func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
 
 	// The library closes the audit log only after this group has drained.
 	if err := ch.config.NonLongRunningRequestWaitGroup.Add(1); err != nil {
-		closing := apierrors.NewServiceUnavailable("the gateway is shutting down; try again")
 		w.Header().Set("Retry-After", "1")
-		route.WriteError(w, closing)
+		route.WriteError(w, apierrors.NewServiceUnavailable("the gateway is shutting down; try again"))
 		return
 	}
 	defer ch.config.NonLongRunningRequestWaitGroup.Done()
@@ -141,14 +139,13 @@ func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
 }
 
 // dispatch calls the handler of an admitted request, within the limits that its route needs.
-func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
+func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) error {
 	r := route.From(req.Context())
 	if r.View.Only != nil {
 		if terms, _ := r.View.Only.Requirements(); len(terms) > ch.MaxSelectorTerms || len(r.Prefix) > ch.MaxSelectorBytes {
-			route.WriteError(w, apierrors.NewBadRequest(fmt.Sprintf(
+			return apierrors.NewBadRequest(fmt.Sprintf(
 				"the /only selector has %d terms in %d bytes; the limits are %d (--max-selector-terms) and %d (--max-selector-bytes)",
-				len(terms), len(r.Prefix), ch.MaxSelectorTerms, ch.MaxSelectorBytes)))
-			return
+				len(terms), len(r.Prefix), ch.MaxSelectorTerms, ch.MaxSelectorBytes))
 		}
 	}
 	if caller, ok := request.UserFrom(req.Context()); ok && !r.Route.Unmetered {
@@ -157,6 +154,7 @@ func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) {
 		w, req = WithAccount(w, req, account)
 	}
 	r.Route.Handler.ServeHTTP(w, req)
+	return nil
 }
 
 // withImpersonation spares the requests that ask for no other identity the library's filter.

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// untilExpiry returns a request that ends when its client certificate expires. Nothing else takes
-// a certificate back, and a stream has no end of its own.
+// untilExpiry returns a request that ends when its client certificate expires. A certificate
+// cannot be revoked, and a stream has no end of its own.
 func untilExpiry(req *http.Request) (_ *http.Request, release func()) {
 	var left time.Duration
 	if req.TLS != nil && len(req.TLS.PeerCertificates) > 0 {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/datadir"
 	"github.com/fleetgate/fleetgate/internal/pki"
+	"github.com/fleetgate/fleetgate/internal/server/auth"
 )
 
 const (
@@ -33,7 +34,7 @@ type Admin struct {
 	clusters []string
 }
 
-// NewAdmin returns the keeper of the file at path, whose credential comes from authority.
+// NewAdmin returns the Admin for the file at path, whose credential comes from authority.
 func NewAdmin(path string, authority *pki.Authority) *Admin {
 	return &Admin{path: path, authority: authority}
 }
@@ -42,7 +43,7 @@ func NewAdmin(path string, authority *pki.Authority) *Admin {
 // or if its credential is due for renewal.
 func (a *Admin) Update(endpoint Endpoint, clusters []string) error {
 	if time.Since(a.issued) > renewAfter {
-		credential, err := a.authority.Client(adminName, []string{user.SystemPrivilegedGroup}, credentialLife)
+		credential, err := a.authority.Client(auth.AdminName, []string{user.SystemPrivilegedGroup}, credentialLife)
 		if err != nil {
 			return err
 		}
@@ -57,7 +58,7 @@ func (a *Admin) Update(endpoint Endpoint, clusters []string) error {
 
 	config := Contents{
 		Endpoint:   endpoint,
-		User:       adminName,
+		User:       auth.AdminName,
 		Credential: &clientcmdapi.AuthInfo{ClientCertificateData: a.credential.Cert, ClientKeyData: a.credential.Key},
 		Clusters:   clusters,
 	}.Config()

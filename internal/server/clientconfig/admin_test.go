@@ -11,6 +11,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/fleetgate/fleetgate/internal/pki"
+	"github.com/fleetgate/fleetgate/internal/server/auth"
 )
 
 func TestAdminFollowsTheClusters(t *testing.T) {
@@ -60,9 +61,9 @@ func TestAdminFollowsTheClusters(t *testing.T) {
 	if err := os.Remove(path); err != nil {
 		t.Fatal(err)
 	}
-	before := update("west").AuthInfos[adminName].ClientCertificateData
+	before := update("west").AuthInfos[auth.AdminName].ClientCertificateData
 	admin.issued = admin.issued.Add(-2 * renewAfter)
-	if bytes.Equal(before, update("west").AuthInfos[adminName].ClientCertificateData) {
+	if bytes.Equal(before, update("west").AuthInfos[auth.AdminName].ClientCertificateData) {
 		t.Error("an old credential was not renewed")
 	}
 }

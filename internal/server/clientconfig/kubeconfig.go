@@ -12,13 +12,10 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/route"
-	"github.com/fleetgate/fleetgate/internal/server/auth"
 )
 
 // AdminFile is the name of the administrator's kubeconfig in the data folder.
 const AdminFile = "admin.kubeconfig"
-
-const adminName = auth.AdminName
 
 // Endpoint says how a client reaches and recognises a gateway.
 type Endpoint struct {

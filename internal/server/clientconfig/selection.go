@@ -34,12 +34,12 @@ func ParseSelection(selector string) (Selection, error) {
 // String returns the selector as it follows /only/, unescaped. It is empty for all clusters.
 func (s Selection) String() string { return labels.NewSelector().Add(s.terms...).String() }
 
-// Match returns the names of the selected clusters. A selector that leads nowhere is an error.
+// Match returns the names of the selected clusters. A selector that matches none is an error.
 func (s Selection) Match(clusters []clusterv1alpha1.Cluster) ([]string, error) {
 	all := make([]query.Cluster, len(clusters))
 	var names []string
 	for i := range clusters {
-		all[i] = (query.Cluster{Name: clusters[i].Name, Labels: clusters[i].Labels})
+		all[i] = query.Cluster{Name: clusters[i].Name, Labels: clusters[i].Labels}
 		if s.terms.Matches(all[i]) {
 			names = append(names, clusters[i].Name)
 		}

@@ -18,7 +18,6 @@ import (
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/klog/v2"
 
@@ -32,7 +31,7 @@ import (
 // maxRequestBytes also keeps a certificate well within what a TLS handshake carries.
 const maxRequestBytes = 32 << 10
 
-// Signer serves fleet.CertificatePath: it certifies users' keys for administrators.
+// Signer certifies users' keys for administrators.
 type Signer struct {
 	Authority *pki.Authority
 	// AdminGroups and Authorizer limit what the callers of --admin-groups may have certified.
@@ -44,39 +43,25 @@ type Signer struct {
 	Log klog.Logger
 }
 
-func (s *Signer) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	signed, err := s.sign(w, req)
+// Serve is the route.HandlerFunc of fleet.CertificatePath.
+func (s *Signer) Serve(w http.ResponseWriter, req *http.Request) error {
+	// Whoever can have any name certified is an administrator.
+	caller, err := auth.RequireAdministratorPost(req, fleet.CertificatePath, "issue certificates")
 	if err != nil {
-		route.WriteError(w, err)
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(http.StatusCreated)
-	_ = json.NewEncoder(w).Encode(fleet.Certificate{Certificate: string(signed)}) // fails only if the client has gone
-}
-
-func (s *Signer) sign(w http.ResponseWriter, req *http.Request) ([]byte, error) {
-	resource := schema.GroupResource{Resource: fleet.CertificatePath}
-	// Whoever can have any name certified is an administrator, whatever an authorizer grants on this path.
-	caller, _ := request.UserFrom(req.Context())
-	if !member.IsAdministrator(caller) {
-		return nil, apierrors.NewForbidden(resource, "", errors.New("only "+auth.Administrators+" may issue certificates"))
-	}
-	if req.Method != http.MethodPost {
-		return nil, apierrors.NewMethodNotSupported(resource, req.Method)
+		return err
 	}
 	asked, life, err := s.read(w, req)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if member.IsNamedAdministrator(caller) {
 		if err := s.checkSubject(req.Context(), caller, asked.Subject); err != nil {
-			return nil, apierrors.NewForbidden(resource, "", err)
+			return apierrors.NewForbidden(schema.GroupResource{Resource: fleet.CertificatePath}, "", err)
 		}
 	}
 	signed, err := s.Authority.Certify(asked, life)
 	if err != nil {
-		return nil, err
+		return err
 	}
 
 	name, groups := signed.Subject.CommonName, signed.Subject.Organization
@@ -85,7 +70,11 @@ func (s *Signer) sign(w http.ResponseWriter, req *http.Request) ([]byte, error) 
 		"fleetgate.dev/certificate-user", name, "fleetgate.dev/certificate-groups", fmt.Sprintf("%q", groups),
 		"fleetgate.dev/certificate-serial", serial, "fleetgate.dev/certificate-expires", expires)
 	s.Log.Info("Issued a client certificate", "by", caller.GetName(), "user", name, "groups", groups, "serial", serial, "expires", expires)
-	return cert.EncodeCertificates(signed)
+	encoded, err := cert.EncodeCertificates(signed)
+	if err == nil {
+		route.WriteJSON(w, http.StatusCreated, fleet.Certificate{Certificate: string(encoded)})
+	}
+	return err
 }
 
 // checkSubject keeps a certificate within what the caller could do with --as. It makes no administrator,

@@ -18,10 +18,7 @@ func Handler(collectors ...prometheus.Collector) http.Handler {
 // NewLeader returns a gauge that calls leading at each scrape.
 func NewLeader(leading func() bool) prometheus.Collector {
 	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "fleetgate_leader", Help: "1 if this replica writes status and mirrors, else 0."}, func() float64 {
-		if leading() {
-			return 1
-		}
-		return 0
+		return oneIf(leading())
 	})
 }
 
@@ -29,5 +26,43 @@ func NewLeader(leading func() bool) prometheus.Collector {
 func NewTunnels(count func() int) prometheus.Collector {
 	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "fleetgate_tunnels", Help: "Open tunnels of agents to this replica."}, func() float64 {
 		return float64(count())
+	})
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// setFunc gives one series of a gauge its value in a scrape.
+type setFunc func(gauge *prometheus.Desc, value float64, labels ...string)
+
+// gauges is a collector that keeps no series: each scrape has those that scrape sets.
+type gauges struct {
+	defined []*prometheus.Desc
+	scrape  func(set setFunc)
+}
+
+func (g *gauges) define(name, help string, labels ...string) *prometheus.Desc {
+	gauge := prometheus.NewDesc(name, help, labels, nil)
+	g.defined = append(g.defined, gauge)
+	return gauge
+}
+
+func (g *gauges) Describe(ch chan<- *prometheus.Desc) {
+	for _, gauge := range g.defined {
+		ch <- gauge
+	}
+}
+
+func (g *gauges) Collect(ch chan<- prometheus.Metric) {
+	g.scrape(func(gauge *prometheus.Desc, value float64, labels ...string) {
+		metric, err := prometheus.NewConstMetric(gauge, prometheus.GaugeValue, value, labels...)
+		if err != nil {
+			metric = prometheus.NewInvalidMetric(gauge, err)
+		}
+		ch <- metric
 	})
 }
