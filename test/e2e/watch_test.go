@@ -246,7 +246,10 @@ func TestWatchCostsAMemberOneWatchWhateverTheClients(t *testing.T) {
 	g := ownGateway(t, eastAnd(front.Context()))
 	awaitWhole(t, fleetView(g), configMapsPath(ns))
 	awaitOpen(t, front, fleettest.Watches("configmaps"), 1)
-	reads := func(c fleettest.Call) bool { return mentions(c.Path, "/configmaps") == nil }
+	// The cache tests a watch that has been silent for some seconds with a list of one object, whatever the clients do.
+	reads := func(c fleettest.Call) bool {
+		return mentions(c.Path, "/configmaps") == nil && c.Query.Get("limit") != "1"
+	}
 	before := len(front.Calls(reads))
 
 	var watches []watch.Interface
