@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -52,6 +53,10 @@ func (h *Handler) Resolve(w http.ResponseWriter, req *http.Request, caller user.
 
 func (c *Call) resolve(cluster string) (err error) {
 	info := c.route.Info
+	// A path that starts with watch/ has that verb whatever the method, and a write must not be answered with a 200.
+	if info.Verb == "watch" && c.req.Method != http.MethodGet && c.req.Method != http.MethodHead {
+		return reply.Errorf(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "a watch does not take %.20s; use GET, or leave watch/ out of the path", c.req.Method)
+	}
 	q := view.Query{Resource: schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}, Cluster: cluster}
 	// The name in Info can also come from a field selector, which the view reads itself.
 	if len(info.Parts) > 1 {

@@ -86,12 +86,16 @@ func (c *Clusters) Usable(ctx context.Context) ([]*member.Member, Gaps, error) {
 	return links(members), Gaps{Items: undiscovered(members)}, err
 }
 
-// Check refuses a scope whose selector makes no sense in the fleet as it is. A mistyped key or
-// value would otherwise select no cluster, or every one, and look like a success.
-func (c *Clusters) Check(ctx context.Context) error { return c.check(ctx, c.only, false) }
+// Check refuses a selector of clusters that makes no sense in the fleet as it is. A mistyped key or
+// value would otherwise select no cluster, or every one, and look like a success. Every verb calls it.
+func (c *Clusters) Check(ctx context.Context) error { return c.check(ctx, false) }
 
-// check is Check for any selector. A request that resumes a list or watch may select nothing.
-func (c *Clusters) check(ctx context.Context, selector query.ClusterSelector, resuming bool) error {
+// check is Check for a request that may resume a list or watch, and may then select nothing.
+func (c *Clusters) check(ctx context.Context, resuming bool) error {
+	selector := c.only
+	if c.query != nil {
+		selector = c.query.Selector
+	}
 	if len(selector) == 0 {
 		return nil
 	}

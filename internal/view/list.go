@@ -117,7 +117,7 @@ func readList(ctx context.Context, rd *read, l listing) (_ *Page, err error) {
 // One that may be acted on or waited for must also select some cluster, and leave out only real ones.
 func checkSelection(ctx context.Context, rd *read) error {
 	q, intent := rd.query, rd.Scope.Intent
-	if err := rd.clusters.check(ctx, q.Selector, rd.resuming); err != nil || rd.resuming || !rd.Scope.hasFleetNames() {
+	if err := rd.clusters.check(ctx, rd.resuming); err != nil || rd.resuming || !rd.Scope.hasFleetNames() {
 		return err
 	}
 	var message string

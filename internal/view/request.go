@@ -145,7 +145,12 @@ func (r *Request) warn(messages ...string) {
 }
 
 // askedName returns the name in the caller's words, for messages. A selector may give it too.
-func (r *Request) askedName() string { return cmp.Or(r.asked.Name, r.query.Name) }
+func (r *Request) askedName() string {
+	if q := r.query; r.asked.Name == "" && q.Name != "" && q.Cluster != "" && q.Naming == object.Qualified {
+		return object.Join(q.Name, q.Cluster)
+	}
+	return cmp.Or(r.asked.Name, r.query.Name)
+}
 
 func (r *Request) names() object.Names {
 	all := r.clusters.all

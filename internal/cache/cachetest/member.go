@@ -119,7 +119,7 @@ func (m *Member) RoundTrip(req *http.Request) (*http.Response, error) {
 		return Reply(http.StatusOK, metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: r.Name, UID: m.uid}}), nil
 	}
 	for _, hook := range slices.Backward(hooks) {
-		if resp, err := (*hook)(r); resp != nil || err != nil {
+		if resp, err := (*hook)(r); resp != nil || err != nil { //nolint:bodyclose // it is returned
 			return resp, err
 		}
 	}

@@ -39,11 +39,11 @@ func (h *Handler) search(w http.ResponseWriter, req *http.Request, r *route.Requ
 	if registered {
 		items, err = copiesOf(req.Context(), call.Request, r.Info.Verb)
 		call.Announce()
-		if err != nil {
-			return err
-		}
-	} else {
+	} else if err = call.Request.Clusters().Check(req.Context()); err == nil {
 		call.Warn("no ResourceRegistry names " + call.Request.Resource().String() + ", so the answer is empty")
+	}
+	if err != nil {
+		return err
 	}
 	format, _ := reply.Negotiate(http.Header{"Accept-Encoding": req.Header["Accept-Encoding"]}, nil, reply.List, false)
 	return call.WritePage(format, &view.Page{Items: func(yield func(view.Item, error) bool) {
