@@ -180,7 +180,7 @@ func connect(t *testing.T, opts member.Options, config *rest.Config) *member.Con
 
 func await(t *testing.T, m *member.Member, ok func(*member.State) bool) *member.State {
 	t.Helper()
-	timeout := time.After(fleettest.Patience)
+	timeout := time.After(fleettest.Timeout)
 	for {
 		state := m.State()
 		if ok(state) {

@@ -115,7 +115,7 @@ type reply struct{ *http.Response }
 
 func send(t *testing.T, s server, method, target, body string) reply {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), fleettest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), fleettest.Timeout)
 	t.Cleanup(cancel)
 	req, err := http.NewRequestWithContext(ctx, method, s.URL+target, strings.NewReader(body))
 	check(t, err)
@@ -298,7 +298,7 @@ func awaitClosed(t *testing.T, done <-chan struct{}) {
 	t.Helper()
 	select {
 	case <-done:
-	case <-time.After(fleettest.Patience):
+	case <-time.After(fleettest.Timeout):
 		t.Fatal("the member's stream is still open")
 	}
 }
@@ -348,7 +348,7 @@ func dialUpgrade(t *testing.T, s server, protocol, query, early string) (*tls.Co
 	check(t, err)
 	conn := tls.Client(raw, &tls.Config{InsecureSkipVerify: true})
 	t.Cleanup(func() { _ = conn.Close() })
-	check(t, conn.SetDeadline(time.Now().Add(fleettest.Patience)))
+	check(t, conn.SetDeadline(time.Now().Add(fleettest.Timeout)))
 	_, err = fmt.Fprintf(conn, "POST /clusters/east/api/v1/namespaces/n/pods/p/exec?%s HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n%s", query, protocol, early)
 	check(t, err)
 	reader := bufio.NewReader(conn)

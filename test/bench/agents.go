@@ -62,7 +62,7 @@ func (t *tunnels) tunnelled(ctx context.Context, behind *rest.Config) (*gateway,
 	}
 	a, err := g.StartAgent(ctx, fleettest.AgentOptions{Member: fleettest.ContextOf("edge", behind)})
 	if err == nil {
-		err = fleettest.Await(ctx, fleettest.Patience, func() error { return request{g.server, "/clusters/edge/version", 0}.check(ctx) })
+		err = fleettest.Await(ctx, fleettest.Timeout, func() error { return request{g.server, "/clusters/edge/version", 0}.check(ctx) })
 	}
 	return g, a, err
 }

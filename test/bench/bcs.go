@@ -25,7 +25,7 @@ func (r *reference) bcs(ctx context.Context) error {
 			progress("cannot remove the definition of kilns from %s: %v", first.name, err)
 		}
 	}()
-	err := fleettest.Await(ctx, fleettest.Patience, func() error {
+	err := fleettest.Await(ctx, fleettest.Timeout, func() error {
 		return post("/apis"+kiln, `{"apiVersion":"bench.fleetgate.dev/v1","kind":"Kiln","metadata":{"name":"big"},"spec":{"celsius":1200}}`)
 	})
 	if err != nil {

@@ -42,7 +42,7 @@ func parseFlags(args []string) (options, error) {
 	f.StringVar(&o.sections, "sections", "reference,scale,mix,agents,costs", "The sections to run")
 	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted. Scale: queries,rights,list,changes. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi")
 	f.StringVar(&o.json, "json", "", "Write the report to this file as JSON")
-	f.StringVar(&o.chart, "chart", "", "Draw the report in this SVG file, such as docs/performance.svg")
+	f.StringVar(&o.chart, "chart", "", "Draw the report in this SVG file, such as docs/reference/performance.svg")
 	f.StringVar(&o.profiles, "profiles", "", "Write the gateway's CPU and heap profiles to this folder. Profiling costs time and memory")
 	f.DurationVar(&o.profileTime, "profile-time", 4*time.Second, "The length of a CPU profile")
 	f.StringVar(&o.gatewayArgs, "gateway-args", "", "Further flags of the gateway, separated by spaces")

@@ -61,7 +61,7 @@ func runMix(ctx context.Context, b *bench) error {
 	}
 	var errs []error
 	for _, t := range types {
-		errs = append(errs, fleettest.Await(ctx, fleettest.Patience, func() error { return b.weigh(ctx, g, m, t) }))
+		errs = append(errs, fleettest.Await(ctx, fleettest.Timeout, func() error { return b.weigh(ctx, g, m, t) }))
 	}
 	return errors.Join(errs...)
 }

@@ -85,7 +85,7 @@ func (r *reference) openPeer(ctx context.Context) (p peer, err error) {
 	}
 	if p.list != nil {
 		probe := request{p.list, allPods + "?resourceVersion=0&labelSelector=" + r.selector, r.labelled}
-		if err := fleettest.Await(ctx, 3*fleettest.Patience, func() error { return probe.check(ctx) }); err != nil {
+		if err := fleettest.Await(ctx, 3*fleettest.Timeout, func() error { return probe.check(ctx) }); err != nil {
 			return p, fmt.Errorf("%s did not sync: %w", o.name, err)
 		}
 	}

@@ -291,7 +291,7 @@ func (r *reference) restricted(ctx context.Context) error {
 			return request{}, err
 		}
 		list := request{caller, "/fleet" + allPods, pods}
-		return list, fleettest.Await(ctx, fleettest.Patience, func() error { return list.check(ctx) })
+		return list, fleettest.Await(ctx, fleettest.Timeout, func() error { return list.check(ctx) })
 	}
 	own, err := listAt(r.gateway)
 	if err != nil {
@@ -330,7 +330,7 @@ func (m *member) grant(ctx context.Context, user, namespace string) (revoke func
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: user}},
 	}, metav1.CreateOptions{})
 	return func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), fleettest.Patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), fleettest.Timeout)
 		defer cancel()
 		if err := errors.Join(bindings.Delete(ctx, role.Name, metav1.DeleteOptions{}), roles.Delete(ctx, role.Name, metav1.DeleteOptions{})); err != nil {
 			progress("cannot remove the role and binding %s/%s from %s: %v", namespace, role.Name, m.name, err)

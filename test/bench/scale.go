@@ -139,7 +139,7 @@ func (s *scale) rights(ctx context.Context) error {
 			}
 		}
 	}
-	if err := fleettest.Await(ctx, fleettest.Patience, func() error { return list.check(ctx) }); err != nil {
+	if err := fleettest.Await(ctx, fleettest.Timeout, func() error { return list.check(ctx) }); err != nil {
 		return err
 	}
 	var reviews float64

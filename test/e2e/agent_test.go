@@ -48,7 +48,7 @@ func awaitExit(t *testing.T, a *fleettest.Agent, words ...string) {
 	t.Helper()
 	select {
 	case <-a.Exited():
-	case <-time.After(fleettest.Patience):
+	case <-time.After(fleettest.Timeout):
 		t.Fatal("the agent runs on")
 	}
 	noError(t, hasLine(a.LogTail(), append(words, "fleetgate:")...))
@@ -280,7 +280,7 @@ func TestAgentStreams(t *testing.T) {
 		noError(t, err)
 		_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), 200e6)
 		noError(t, errors.Join(err, file.Close()))
-		kubectl := g.Kubectl(t, fleet.ReadContext).With("-n", ns).Within(5 * fleettest.Patience)
+		kubectl := g.Kubectl(t, fleet.ReadContext).With("-n", ns).Within(5 * fleettest.Timeout)
 		kubectl.Run(t, "cp", sent, "web-0@east:large")
 		kubectl.Run(t, "cp", "web-0@east:large", back)
 		if want := checksum(sent); checksum(filepath.Join(k.dir, "large")) != want || checksum(back) != want {

@@ -31,7 +31,7 @@ func receive(t *testing.T, w watch.Interface) (event watch.Event, open bool) {
 	t.Helper()
 	select {
 	case event, open = <-w.ResultChan():
-	case <-time.After(fleettest.Patience):
+	case <-time.After(fleettest.Timeout):
 		t.Fatal("the watch brought nothing")
 	}
 	return event, open
@@ -97,7 +97,7 @@ func startInformer(t *testing.T, cfg *rest.Config, ns string) configMapInformer 
 	informer := configMaps.Informer()
 	factory.Start(t.Context().Done())
 	t.Cleanup(factory.Shutdown)
-	ctx, cancel := context.WithTimeout(t.Context(), fleettest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), fleettest.Timeout)
 	defer cancel()
 	if !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
 		t.Fatal("the informer did not sync")

@@ -199,5 +199,6 @@ func TestFleetRefusesChanges(t *testing.T) {
 		t.Fatalf("a delete got %d: %s", r.code, r.body)
 	}
 	r.status(t, r.code, fleet.WriteContext)
+	httpSend(t, fleetView(gateway), http.MethodDelete, "/api/v1/watch/namespaces/"+ns+"/configmaps/flags@east?timeoutSeconds=1", "").status(t, 405, "use GET")
 	noError(t, httpGet(t, east.Config(fleettest.Admin), configMapsPath(ns)).lists("flags"))
 }

@@ -33,7 +33,7 @@ func awaitCode(t *testing.T, cfg *rest.Config, path string, code int, headers ..
 // awaitWatchEnd fails if a watch goes on.
 func awaitWatchEnd(t *testing.T, w watch.Interface) {
 	t.Helper()
-	for timeout := time.After(fleettest.Patience); ; {
+	for timeout := time.After(fleettest.Timeout); ; {
 		select {
 		case _, open := <-w.ResultChan():
 			if !open {

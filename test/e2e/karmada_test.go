@@ -154,6 +154,7 @@ func TestKarmadaSearchAnswersWithLists(t *testing.T) {
 	unregistered := httpGet(t, cfg, "/api/v1/services")
 	noError(t, unregistered.lists())
 	noError(t, mentions(unregistered.warnings(), "no ResourceRegistry"))
+	httpGet(t, cfg, "/api/v1/services?labelSelector=fleetgate.dev/cluster=nope").status(t, 400, "nope")
 	bad := httpGet(t, cfg, "/api/v1/configmaps?labelSelector=(")
 	bad.status(t, 400)
 	noError(t, mentions(string(bad.body), `"error":"`))

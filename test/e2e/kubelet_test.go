@@ -70,7 +70,7 @@ func (k *kubelet) log(t *testing.T, line string) {
 	t.Helper()
 	select {
 	case k.lines <- line:
-	case <-time.After(fleettest.Patience):
+	case <-time.After(fleettest.Timeout):
 		t.Fatalf("nobody follows the log to read %q", line)
 	}
 }
@@ -101,10 +101,10 @@ func (k *kubelet) serveCommand(w http.ResponseWriter, req *http.Request) {
 	}
 	pod, protocols := req.PathValue("pod"), remotecommand.SupportedStreamingProtocols
 	if strings.HasPrefix(req.URL.Path, "/attach/") {
-		remotecommand.ServeAttach(w, req, k, pod, "", "", options, fleettest.Patience, fleettest.Patience, protocols)
+		remotecommand.ServeAttach(w, req, k, pod, "", "", options, fleettest.Timeout, fleettest.Timeout, protocols)
 		return
 	}
-	remotecommand.ServeExec(w, req, k, pod, "", "", req.URL.Query()["command"], options, fleettest.Patience, fleettest.Patience, protocols)
+	remotecommand.ServeExec(w, req, k, pod, "", "", req.URL.Query()["command"], options, fleettest.Timeout, fleettest.Timeout, protocols)
 }
 
 func (k *kubelet) servePortForward(w http.ResponseWriter, req *http.Request) {
@@ -113,7 +113,7 @@ func (k *kubelet) servePortForward(w http.ResponseWriter, req *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	portforward.ServePortForward(w, req, k, req.PathValue("pod"), "", options, fleettest.Patience, fleettest.Patience, portforward.SupportedProtocols)
+	portforward.ServePortForward(w, req, k, req.PathValue("pod"), "", options, fleettest.Timeout, fleettest.Timeout, portforward.SupportedProtocols)
 }
 
 // ExecInContainer runs sh, with the container's place in $PLACE, and the programs that kubectl cp

@@ -52,7 +52,7 @@ func httpSend(t *testing.T, cfg *rest.Config, method, path, body string, headers
 	t.Helper()
 	client, err := rest.HTTPClientFor(cfg)
 	noError(t, err)
-	ctx, cancel := context.WithTimeout(t.Context(), fleettest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), fleettest.Timeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, method, cfg.Host+path, strings.NewReader(body))
 	noError(t, err)

@@ -24,7 +24,7 @@ func TestFleetWithThePythonClient(t *testing.T) {
 	stale := listOf(t, httpGet(t, east.Config(fleettest.Admin), configMapsPath(w.ns))).ResourceVersion
 
 	// The client imports hundreds of modules, which can take over a minute on a busy machine.
-	out := fleettest.Command{Program: python, Timeout: 3 * fleettest.Patience}.Run(t, "testdata/client.py", gateway.Kubeconfig(), fleet.ReadContext, w.ns, stale)
+	out := fleettest.Command{Program: python, Timeout: 3 * fleettest.Timeout}.Run(t, "testdata/client.py", gateway.Kubeconfig(), fleet.ReadContext, w.ns, stale)
 	got, refusal, _ := strings.Cut(out, "exec web-0: refused:")
 	want := `page: a@east a@west b@east
 page: b@west

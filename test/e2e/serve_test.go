@@ -127,7 +127,7 @@ func TestServeShutsDownCleanlyWithOpenWatches(t *testing.T) {
 			if open {
 				t.Errorf("a watch got %s %v, want a plain end", event.Type, event.Object)
 			}
-		case <-time.After(fleettest.Patience):
+		case <-time.After(fleettest.Timeout):
 			t.Error("a watch outlived the gateway")
 		}
 	}

@@ -110,7 +110,7 @@ func pingThrough(t *testing.T, forward *fleettest.Running) string {
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
 	noError(t, err)
 	defer func() { _ = conn.Close() }()
-	noError(t, conn.SetDeadline(time.Now().Add(fleettest.Patience)))
+	noError(t, conn.SetDeadline(time.Now().Add(fleettest.Timeout)))
 	_, err = io.WriteString(conn, "ping\n")
 	noError(t, err)
 	line, err := bufio.NewReader(conn).ReadString('\n')

@@ -77,7 +77,7 @@ func (c *client) open(ctx context.Context, method, path string, body []byte) (an
 
 // call sends a request, and decodes the object or list that comes back.
 func (c *client) call(ctx context.Context, method, path string, body []byte) (*document, error) {
-	ctx, cancel := context.WithTimeout(ctx, fleettest.Patience)
+	ctx, cancel := context.WithTimeout(ctx, fleettest.Timeout)
 	defer cancel()
 	a, err := c.open(ctx, method, path, body)
 	if err != nil {

@@ -59,7 +59,7 @@ func (r *run) lastFootprint(ctx context.Context, before Footprint) (Footprint, e
 }
 
 func (r *run) footprint(ctx context.Context) (f Footprint, err error) {
-	ctx, cancel := context.WithTimeout(ctx, fleettest.Patience)
+	ctx, cancel := context.WithTimeout(ctx, fleettest.Timeout)
 	defer cancel()
 	var profile, text []byte
 	// The second collection empties the pools.

@@ -22,7 +22,7 @@ const (
 	// lightSlowdown is how many times longer the clients of a light run pause.
 	lightSlowdown = 3
 	// recoveryTimeout bounds each wait for the fleet to recover.
-	recoveryTimeout = 2 * fleettest.Patience
+	recoveryTimeout = 2 * fleettest.Timeout
 )
 
 // Options describes a run.

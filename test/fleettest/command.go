@@ -25,7 +25,7 @@ type Command struct {
 	Env []string
 	// Stdin is the program's input.
 	Stdin string
-	// Timeout bounds a run to the end. Zero means Patience.
+	// Timeout bounds a run to the end. Zero means Timeout.
 	Timeout time.Duration
 }
 
@@ -94,7 +94,7 @@ func (c Command) String() string {
 
 // Try runs the command to its end. It is killed when ctx ends, or after its Timeout.
 func (c Command) Try(ctx context.Context, args ...string) Result {
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.Timeout, Patience))
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.Timeout, Timeout))
 	defer cancel()
 	c = c.With(args...)
 	r, err := c.start(ctx)
@@ -169,7 +169,7 @@ func (r *Running) Wait(t testing.TB) error {
 	t.Helper()
 	select {
 	case <-r.process.exited:
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		t.Fatalf("the command has not ended; the output so far:\n%s%s", r.Stdout(), r.Stderr())
 	}
 	if r.process.err != nil {
@@ -182,7 +182,7 @@ func (r *Running) Wait(t testing.TB) error {
 func (r *Running) AwaitOutput(t testing.TB, text string) {
 	t.Helper()
 	// A command may print the text and end, so the output has the last word.
-	err := r.process.await(t.Context(), Patience, func() error {
+	err := r.process.await(t.Context(), Timeout, func() error {
 		if !strings.Contains(r.Stdout(), text) {
 			return fmt.Errorf("%q is missing", text)
 		}

@@ -68,7 +68,7 @@ func (c *EtcdCluster) launch(i int) (err error) {
 }
 
 func (c *EtcdCluster) await(ctx context.Context, i int) error {
-	err := c.processes[i].await(ctx, startPatience, func() error {
+	err := c.processes[i].await(ctx, startTimeout, func() error {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, c.URLs[i]+"/health", nil)
 		if err != nil {
 			return err

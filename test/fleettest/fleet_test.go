@@ -52,7 +52,7 @@ func TestHarness(t *testing.T) {
 	t.Run("relay", func(t *testing.T) {
 		relay, through := east.NewRelay(t)
 		c := configMaps(t, through.Cluster.Server)
-		fleettest.Eventually(t, func() error { return get(c, fleettest.Patience) })
+		fleettest.Eventually(t, func() error { return get(c, fleettest.Timeout) })
 		relay.Silence()
 		if err := get(c, 200*time.Millisecond); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("silent relay: got %v, want no answer", err)
@@ -62,7 +62,7 @@ func TestHarness(t *testing.T) {
 			t.Error("a refusing relay passed a request")
 		}
 		relay.Restore()
-		fleettest.Eventually(t, func() error { return get(c, fleettest.Patience) })
+		fleettest.Eventually(t, func() error { return get(c, fleettest.Timeout) })
 		if relay.Accepted() < 2 {
 			t.Errorf("accepted %d connections, want a new one after the cut", relay.Accepted())
 		}
@@ -73,7 +73,7 @@ func TestHarness(t *testing.T) {
 		c := configMaps(t, front.URL())
 		path := fleettest.Path("/api/v1/namespaces/default/configmaps/flags")
 		undo := front.Fail(path, http.StatusForbidden)
-		if err := get(c, fleettest.Patience); !apierrors.IsForbidden(err) {
+		if err := get(c, fleettest.Timeout); !apierrors.IsForbidden(err) {
 			t.Errorf("failed path: got %v, want 403", err)
 		}
 		undo()
@@ -82,7 +82,7 @@ func TestHarness(t *testing.T) {
 			t.Errorf("delayed path: got %v, want no answer", err)
 		}
 		undo()
-		if err := get(c, fleettest.Patience); err != nil {
+		if err := get(c, fleettest.Timeout); err != nil {
 			t.Error(err)
 		}
 
@@ -111,7 +111,7 @@ func TestHarness(t *testing.T) {
 		if err := east.Start(t.Context()); err != nil {
 			t.Fatal(err)
 		}
-		if err := get(c, fleettest.Patience); err != nil {
+		if err := get(c, fleettest.Timeout); err != nil {
 			t.Error(err)
 		}
 	})

@@ -126,7 +126,7 @@ func (g *Gateway) Start(ctx context.Context) (err error) {
 	if g.process, err = startLogged(g.log, g.env, g.binary, g.Args...); err != nil {
 		return fmt.Errorf("start the gateway: %w", err)
 	}
-	err = g.process.await(ctx, startPatience, func() error {
+	err = g.process.await(ctx, startTimeout, func() error {
 		cfg, err := g.IssuedConfig(fleet.GatewayContext)
 		if err != nil {
 			return err
@@ -148,7 +148,7 @@ func (g *Gateway) Start(ctx context.Context) (err error) {
 // AwaitClusters waits until each named Cluster has the condition Ready.
 func (g *Gateway) AwaitClusters(ctx context.Context, names ...string) error {
 	for _, name := range names {
-		err := Await(ctx, Patience, func() error {
+		err := Await(ctx, Timeout, func() error {
 			ready, err := g.ReadyCondition(ctx, name)
 			if err == nil && ready.Status != metav1.ConditionTrue {
 				return fmt.Errorf("not Ready: %s: %s", ready.Reason, ready.Message)

@@ -84,7 +84,7 @@ func (h *Hub) Register(ctx context.Context, g *Gateway) error {
 			"service":{"namespace":"default","name":"fleetgate","port":%[3]d}}}`, version.Version, group.Name, netip.MustParseAddrPort(g.Address).Port())
 		err := client.Post().AbsPath("/apis/apiregistration.k8s.io/v1/apiservices").Body(body).Do(ctx).Error()
 		if err == nil {
-			err = Await(ctx, Patience, func() error { return probe(ctx, client, "/apis/"+version.GroupVersion) })
+			err = Await(ctx, Timeout, func() error { return probe(ctx, client, "/apis/"+version.GroupVersion) })
 		}
 		if err != nil {
 			return fmt.Errorf("register %s: %w", version.GroupVersion, err)

@@ -131,7 +131,7 @@ func (m *Member) Start(ctx context.Context) (err error) {
 	if m.process, err = startLogged(m.log, inTests(rareCollection), m.program, m.args...); err != nil {
 		return fmt.Errorf("start member %q: %w", m.Name, err)
 	}
-	err = m.process.await(ctx, startPatience, func() error {
+	err = m.process.await(ctx, startTimeout, func() error {
 		// A controller inside the server makes the namespace "default", some time after /readyz passes.
 		for _, path := range []string{"/readyz", "/api/v1/namespaces/default"} {
 			if err := probe(ctx, m.Client.Discovery().RESTClient(), path); err != nil {
@@ -165,5 +165,5 @@ func (m *Member) Config(user string) *rest.Config {
 func (m *Member) Context() Context { return ContextOf(m.Name, m.Config(Admin)) }
 
 func probe(ctx context.Context, client rest.Interface, path string) error {
-	return client.Get().AbsPath(path).MaxRetries(0).Timeout(Patience).Do(ctx).Error()
+	return client.Get().AbsPath(path).MaxRetries(0).Timeout(Timeout).Do(ctx).Error()
 }

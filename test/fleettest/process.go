@@ -92,9 +92,9 @@ func (p *process) stop() error {
 	select {
 	case <-p.exited:
 		return p.err
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		p.kill()
-		return fmt.Errorf("%s still ran %s after SIGTERM", filepath.Base(p.cmd.Path), Patience)
+		return fmt.Errorf("%s still ran %s after SIGTERM", filepath.Base(p.cmd.Path), Timeout)
 	}
 }
 

@@ -8,11 +8,11 @@ import (
 )
 
 const (
-	// Patience bounds a wait for something that should happen. It is far above any normal
+	// Timeout bounds a wait for something that should happen. It is far above any normal
 	// delay, so that a busy machine fails no test.
-	Patience = time.Minute
+	Timeout = time.Minute
 
-	startPatience = 3 * time.Minute
+	startTimeout = 3 * time.Minute
 )
 
 // Await calls check until it returns nil. When ctx ends or the time is up, it returns check's last error.
@@ -32,10 +32,10 @@ func Await(ctx context.Context, timeout time.Duration, check func() error) error
 	}
 }
 
-// Eventually calls check until it returns nil, and fails the test with its last error after Patience.
+// Eventually calls check until it returns nil, and fails the test with its last error after Timeout.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	if err := Await(t.Context(), Patience, check); err != nil {
+	if err := Await(t.Context(), Timeout, check); err != nil {
 		t.Fatal(err)
 	}
 }

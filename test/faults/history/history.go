@@ -1,5 +1,5 @@
 // Package history holds what clients saw of a gateway under faults, beside what really happened in
-// the members, and judges it with one checker for each promise of docs/promises.md.
+// the members, and judges it with one checker for each promise of docs/reference/promises.md.
 //
 // All times count from the start of the run.
 package history
