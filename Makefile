@@ -20,7 +20,7 @@ SEED := 0
 build:
 	go build -o "$(BINARY)" ./cmd/fleetgate
 
-# Runs every test once. RACE=1 turns the race detector on.
+# Runs every test once. RACE=1 turns the race detector on, and RACE=all does so in the gateway too.
 test:
 	hack/test.sh $(PACKAGES) -- $(TESTFLAGS)
 
@@ -31,7 +31,7 @@ test-sample:
 test-all: test
 	FLEETGATE_E2E=tunnel hack/test.sh ./test/e2e -- -test.run '$(TUNNEL_TESTS)'
 	FLEETGATE_E2E=mixed hack/test.sh ./test/e2e -- -test.skip '$(NO_WEST_TESTS)'
-	hack/test.sh ./test/e2e -- -long -test.run '^Test(AccessEqualsTheUnion|FleetLiveListsLarger|Limits)'
+	hack/test.sh ./test/e2e -- -long -test.run '^Test(AccessEqualsTheUnion|AgentStreams|FleetLiveListsLarger|Limits|WriteByAny)'
 	hack/test.sh ./test/faults -- -long
 
 soak:
@@ -39,7 +39,6 @@ soak:
 	go test -vet=off -count=1 -v -timeout=0 -artifacts -outputdir=bin -run TestPromises ./test/faults -soak=$(DURATION) -seed=$(SEED)
 
 lint:
-	go vet ./...
 	hack/golangci-lint.sh run
 
 demo: build

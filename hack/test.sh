@@ -7,8 +7,8 @@
 # the tests do. This script keeps the programs in bin/test, where Go links only those that are out
 # of date. It always runs them: no result is cached.
 #
-# With RACE=1, the race detector watches the gateway and the unit tests. The programs under test/
-# are left out, since they only drive the gateway.
+# With RACE=1, the race detector watches the unit tests. The programs under test/ are left out, since
+# they only drive the gateway. RACE=all also watches that gateway, which doubles the time.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -25,7 +25,7 @@ shift || true
 plan=$(
   go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{slice .ImportPath (len .Module.Path)}}{{end}}' "${packages[@]:-./...}" |
     awk -F/ -v race="${RACE:-}" '{
-      raced = race == 1 && $2 != "test"
+      raced = race != "" && $2 != "test"
       print ($0 ~ "^/test/(e2e|faults)$" ? 1 : 2), "." $0, "bin/test/" (raced ? "race" : "plain") (++seen[raced, $NF]), "-race=" (raced ? "true" : "false")
     }' | sort | cut -d' ' -f2-
 )
@@ -34,11 +34,11 @@ cut -d' ' -f2- <<<"$plan" | sort -u | while read -r folder flag; do
   awk -v folder="$folder" '$2 == folder { print $1 }' <<<"$plan" | xargs go test -c -vet=off -ldflags='-s -w' "$flag" -o "$folder/"
 done
 
-if [[ ${RACE:-} == 1 ]]; then
+# The first race ends its program. By default each program would also sleep for a second as it exits.
+export GORACE='halt_on_error=1 atexit_sleep_ms=0'
+if [[ ${RACE:-} == all ]]; then
   export FLEETGATE_BINARY=$PWD/bin/test/fleetgate-race
   go build -race -ldflags='-s -w' -o "$FLEETGATE_BINARY" ./cmd/fleetgate
-  # The first race ends its program. By default each program would also sleep for a second as it exits.
-  export GORACE='halt_on_error=1 atexit_sleep_ms=0'
 fi
 
 # run PACKAGE FOLDER [TEST FLAG...] runs one test program, and shows its output if it fails.
@@ -47,7 +47,7 @@ run() {
   shift 2
   SECONDS=0
   # Tests often wait for servers, so more of them than there are cores run at a time.
-  if ! (cd "$package" && "$program" -test.v -test.paniconexit0 -test.parallel=8 -test.timeout=20m "$@") >"$program.log" 2>&1; then
+  if ! (cd "$package" && "$program" -test.v -test.paniconexit0 -test.parallel=6 -test.timeout=20m "$@") >"$program.log" 2>&1; then
     result=FAIL
     grep -Ev '^ *(=== (RUN|PAUSE|CONT)|--- PASS)' "$program.log"
   fi

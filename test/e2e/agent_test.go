@@ -265,7 +265,7 @@ func TestAgentStreams(t *testing.T) {
 		expectEvent(t, w, watch.Added, "passes")
 	})
 
-	t.Run("200 MB keep their checksum each way", func(t *testing.T) {
+	t.Run("a large file keeps its checksum each way", func(t *testing.T) {
 		checksum := func(path string) [sha256.Size]byte {
 			file, err := os.Open(path)
 			noError(t, err)
@@ -278,7 +278,7 @@ func TestAgentStreams(t *testing.T) {
 		sent, back := filepath.Join(t.TempDir(), "sent"), filepath.Join(t.TempDir(), "back")
 		file, err := os.Create(sent)
 		noError(t, err)
-		_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), 200e6)
+		_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), int64(sized(20e6, 200e6)))
 		noError(t, errors.Join(err, file.Close()))
 		kubectl := g.Kubectl(t, fleet.ReadContext).With("-n", ns).Within(5 * fleettest.Timeout)
 		kubectl.Run(t, "cp", sent, "web-0@east:large")

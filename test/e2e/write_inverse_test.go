@@ -62,16 +62,16 @@ func TestWriteByAnyListedNameReachesThatObject(t *testing.T) {
 	for seed, suffixes := range [][]string{{""}, {"@east", "@east-2"}} {
 		ns := newNamespace(t)
 		for collection, template := range lookalikes() {
-			dice := rand.New(rand.NewPCG(uint64(seed), uint64(len(template))))
+			random := rand.New(rand.NewPCG(uint64(seed), uint64(len(template))))
 			path := func(suffix string) string { return strings.Replace(collection, "NS", ns+suffix, 1) }
 			stored := func() map[types.UID]string {
 				all := rawItems(t, httpGet(t, east.Config(fleettest.Admin), path("")))
 				maps.Copy(all, rawItems(t, httpGet(t, west.Config(fleettest.Admin), path(""))))
 				return all
 			}
-			for i := range 16 {
+			for i := range sized(8, 16) {
 				m := clusters[[]string{"east", "east-2"}[i%2]]
-				if r := httpSend(t, m.Config(fleettest.Admin), "POST", path(""), fillLookalike(dice, template, ns)); r.code != http.StatusConflict {
+				if r := httpSend(t, m.Config(fleettest.Admin), "POST", path(""), fillLookalike(random, template, ns)); r.code != http.StatusConflict {
 					noError(t, r.expect(http.StatusCreated))
 				}
 			}
@@ -113,15 +113,15 @@ func TestWriteByAnyListedNameReachesThatObject(t *testing.T) {
 	}
 }
 
-func fillLookalike(dice *rand.Rand, template, ns string) string {
+func fillLookalike(random *rand.Rand, template, ns string) string {
 	endings := []string{"", "", "@east", "@east", "@east-2", "-2", ".test", "@north"}
 	labels := []string{`{}`, `{"app":"web"}`, `{"fleetgate.dev/cluster":"east"}`, `{"app":"web","fleetgate.dev/cluster":"east-2"}`, `{"member.fleetgate.dev/cluster":"east"}`}
 	body := strings.ReplaceAll(template, "NS", ns)
 	for strings.Contains(body, "ANY") {
-		body = strings.Replace(body, "ANY", "kim"+endings[dice.IntN(len(endings))]+endings[dice.IntN(len(endings))], 1)
+		body = strings.Replace(body, "ANY", "kim"+endings[random.IntN(len(endings))]+endings[random.IntN(len(endings))], 1)
 	}
 	for strings.Contains(body, "LABELS") {
-		body = strings.Replace(body, "LABELS", labels[dice.IntN(len(labels))], 1)
+		body = strings.Replace(body, "LABELS", labels[random.IntN(len(labels))], 1)
 	}
 	return body
 }

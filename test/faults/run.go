@@ -31,7 +31,7 @@ type Options struct {
 	Seed uint64
 	// Duration is how long faults go on. Zero means each kind once.
 	Duration time.Duration
-	// Light means fewer and slower clients, for a run that shares its machine with other tests.
+	// Light means fewer and slower clients, and at most one long fault, for a run that shares its machine with other tests.
 	Light bool
 	// Slack is added to each time that a promise allows.
 	Slack time.Duration
@@ -160,9 +160,15 @@ func (r *run) play(ctx context.Context, report *Report) (err error) {
 		}
 	}
 	rounds, start := newSchedule(r.Seed, r.sites), r.now()
+	heldLong := false
 	for n := 1; r.now()-start < r.Duration || rounds.pass == 1; n++ {
+		round := rounds.next()
+		if round.hold == longHold && r.Light && heldLong {
+			round.hold = time.Second
+		}
+		heldLong = heldLong || round.hold == longHold
 		// The gateway is spared in the second half, so that one process has the time to show a leak.
-		if err := r.playRound(ctx, rounds.next(), r.Duration > 0 && rounds.pass > 1 && r.now()-start > r.Duration/2); err != nil {
+		if err := r.playRound(ctx, round, r.Duration > 0 && rounds.pass > 1 && r.now()-start > r.Duration/2); err != nil {
 			return fmt.Errorf("round %d: %w", n, err)
 		}
 		if n%settleEvery == 0 {

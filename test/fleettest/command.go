@@ -25,7 +25,7 @@ type Command struct {
 	Env []string
 	// Stdin is the program's input.
 	Stdin string
-	// Timeout bounds a run to the end. Zero means Timeout.
+	// Timeout bounds a run to the end. Zero means the constant Timeout.
 	Timeout time.Duration
 }
 
@@ -53,9 +53,10 @@ func (g *Gateway) Kubectl(t testing.TB, contextName string) Command {
 }
 
 func (f *Fleet) kubectl(t testing.TB, kubeconfig string) Command {
-	// Most runs of kubectl end before they reach the memory limit, and so never collect garbage.
+	// Most runs of kubectl end before they reach the memory limit, and so never collect garbage. A second
+	// thread would only spin.
 	return Command{Program: f.Programs.Kubectl, Env: []string{
-		"KUBECONFIG=" + kubeconfig, "KUBECACHEDIR=" + t.TempDir(), "KUBERC=off", "GOGC=off", "GOMEMLIMIT=256MiB",
+		"KUBECONFIG=" + kubeconfig, "KUBECACHEDIR=" + t.TempDir(), "KUBERC=off", "GOGC=off", "GOMEMLIMIT=256MiB", "GOMAXPROCS=1",
 	}}
 }
 
