@@ -47,7 +47,7 @@ run() {
   shift 2
   SECONDS=0
   # Tests often wait for servers, so more of them than there are cores run at a time.
-  if ! (cd "$package" && "$program" -test.v -test.paniconexit0 -test.parallel=6 -test.timeout=20m "$@") >"$program.log" 2>&1; then
+  if ! (cd "$package" && "$program" -test.v -test.paniconexit0 -test.parallel=8 -test.timeout=20m "$@") >"$program.log" 2>&1; then
     result=FAIL
     grep -Ev '^ *(=== (RUN|PAUSE|CONT)|--- PASS)' "$program.log"
   fi

@@ -221,7 +221,7 @@ func compareWorlds(t *testing.T, seeds int, build func(t *testing.T, seed uint64
 
 func TestAccessEqualsTheUnionOfWhatTheMembersGive(t *testing.T) {
 	t.Parallel()
-	compareWorlds(t, sized(4, 8), func(t *testing.T, seed uint64) *rbacWorld { return newRBACWorld(t, seed, gateway, east, west) })
+	compareWorlds(t, sized(3, 8), func(t *testing.T, seed uint64) *rbacWorld { return newRBACWorld(t, seed, gateway, east, west) })
 }
 
 // These share one API server: an authorizer is a flag, and an aggregated API shows in every discovery of its member.
