@@ -7,8 +7,8 @@
 # the tests do. This script keeps the programs in bin/test, where Go links only those that are out
 # of date. It always runs them: no result is cached.
 #
-# With RACE=1, the race detector watches the unit tests. The programs under test/ are left out, since
-# they only drive the gateway. RACE=all also watches that gateway, which doubles the time.
+# With RACE=1, the race detector watches the unit tests of the packages whose goroutines share state.
+# RACE=all also watches the gateway of the end-to-end tests, which doubles the time.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -19,13 +19,15 @@ while [[ $# -gt 0 && $1 != -- ]]; do
 done
 shift || true
 
+concurrent='^/internal/(access|budget|cache|cache/registries|cache/store|inventory.*|member|proxy|replicas|textfile|tunnel|view)$'
+
 # Each line of the plan is a package's folder, the folder of its test program, and its build flag.
 # Go names a program after the last part of its package, so packages of one name get different folders.
 # The two longest runs come first.
 plan=$(
   go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{slice .ImportPath (len .Module.Path)}}{{end}}' "${packages[@]:-./...}" |
-    awk -F/ -v race="${RACE:-}" '{
-      raced = race != "" && $2 != "test"
+    awk -F/ -v race="${RACE:-}" -v concurrent="$concurrent" '{
+      raced = race != "" && $0 ~ concurrent
       print ($0 ~ "^/test/(e2e|faults)$" ? 1 : 2), "." $0, "bin/test/" (raced ? "race" : "plain") (++seen[raced, $NF]), "-race=" (raced ? "true" : "false")
     }' | sort | cut -d' ' -f2-
 )

@@ -83,6 +83,7 @@ func TestController(t *testing.T) {
 		expectStatus := func(reason string, backendStore bool) *searchv1alpha1.ResourceRegistry {
 			t.Helper()
 			time.Sleep(maxRetryPause + time.Second)
+			synctest.Wait() // the controller ticks at this very instant
 			r := informer.GetStore().List()[0].(*searchv1alpha1.ResourceRegistry)
 			synced := meta.FindStatusCondition(r.Status.Conditions, conditionSynced)
 			if synced == nil || synced.Reason != reason || (synced.Status == metav1.ConditionTrue) != (reason == "Synced") ||
