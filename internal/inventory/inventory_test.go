@@ -31,6 +31,7 @@ func TestNamesStayWithTheirClusters(t *testing.T) {
 	nameB, nameC := derivedName("default", b.Endpoint), derivedName("default", c.Endpoint)
 
 	f := r.serve(a)
+	r.awaitNames("default") // if both came at once, neither would get the plain name
 	f <- []source.Entry{b, a}
 	r.awaitNames("default", nameB)
 	if got := r.cluster(nameB); got.Spec.APIEndpoint != b.Endpoint || got.Annotations[fleet.AliasAnnotation] != "default" {
