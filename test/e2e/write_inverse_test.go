@@ -192,6 +192,8 @@ func TestWriteKeepsAReferenceUnderEitherSpelling(t *testing.T) {
 			kubectl.Input(manifest).Run(t, "apply", "-f", "-")
 			noError(t, sameNames(strings.Fields(direct.Run(t, "get", "serviceaccount/app", "-o=jsonpath={.secrets[*].name}")), "key"))
 		}
+		// If another test had the type cached between the two reads of a diff, they would show different versions.
+		awaitList(t, fleetView(gateway), "/api/v1/namespaces/"+w.ns+"/serviceaccounts", "app@west")
 		w.write.Input(manifest).Run(t, "diff", "-f", "-")
 	}
 

@@ -115,7 +115,7 @@ func (c Command) Run(t testing.TB, args ...string) string {
 	t.Helper()
 	r := c.Try(t.Context(), args...)
 	if r.Err != nil {
-		t.Fatal(r.Err)
+		t.Fatalf("%v\n%.2000s", r.Err, r.Stdout)
 	}
 	return r.Stdout
 }
