@@ -88,7 +88,7 @@ func (c *Call) resolve(cluster string) (err error) {
 // Serve answers the call as its verb and subresource ask.
 func (c *Call) Serve() error {
 	switch info := c.route.Info; {
-	case isStream(info.Subresource):
+	case route.IsStreamSubresource(info.Subresource):
 		return c.stream()
 	case info.Verb == "get" && info.Subresource != "":
 		return c.getSubresource()

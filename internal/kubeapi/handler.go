@@ -62,9 +62,7 @@ func (h *Handler) Route() route.Route {
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	if err := h.serve(w, req); err != nil {
-		route.WriteError(w, err)
-	}
+	route.HandlerFunc(h.serve).ServeHTTP(w, req)
 }
 
 // serve answers a request, or returns an error without having written a body.

@@ -34,8 +34,6 @@ func (c *Call) serveOwn() error {
 	if params := c.route.Inner.Query(); params.Has(fleet.WhereParameter) || params.Has(fleet.OrderByParameter) || params.Has(fleet.CountByParameter) {
 		return badRequest("the gateway's own kinds cannot be searched; select them by label")
 	}
-	inner := c.req.WithContext(c.req.Context())
-	inner.URL, inner.RequestURI = c.route.Inner, c.route.Inner.RequestURI()
-	c.handler.opts.Own.ServeHTTP(c.w, inner)
+	c.handler.opts.Own.ServeHTTP(c.w, c.route.InnerRequest(c.req))
 	return nil
 }

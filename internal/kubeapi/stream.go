@@ -10,15 +10,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/proxy"
 )
 
-// isStream reports whether a subresource's bytes pass through untouched.
-func isStream(subresource string) bool {
-	switch subresource {
-	case "log", "exec", "attach", "portforward", "proxy":
-		return true
-	}
-	return false
-}
-
 // stream connects the client with the one member that the view chooses.
 func (c *Call) stream() error {
 	info := c.route.Info

@@ -2,6 +2,7 @@ package route
 
 import (
 	"context"
+	"net/http"
 	"net/url"
 	"strings"
 
@@ -38,11 +39,23 @@ func isStream(info *request.RequestInfo) bool {
 	if !info.IsResourceRequest {
 		return strings.HasPrefix(info.Path, "/debug/pprof/")
 	}
-	switch info.Subresource {
+	return IsStreamSubresource(info.Subresource) || info.Verb == "watch" || info.Verb == "proxy"
+}
+
+// IsStreamSubresource reports whether a subresource's bytes pass through untouched, for as long as the client likes.
+func IsStreamSubresource(subresource string) bool {
+	switch subresource {
 	case "log", "exec", "attach", "portforward", "proxy":
 		return true
 	}
-	return info.Verb == "watch" || info.Verb == "proxy"
+	return false
+}
+
+// InnerRequest returns a shallow copy of req whose URL is the inner one, for a handler that knows no routes.
+func (r *Request) InnerRequest(req *http.Request) *http.Request {
+	inner := req.WithContext(req.Context())
+	inner.URL, inner.RequestURI = r.Inner, r.Inner.RequestURI()
+	return inner
 }
 
 type contextKey struct{}

@@ -36,7 +36,7 @@ type cachedWatch struct {
 	unpacked *object.Unpacked
 }
 
-func (s *cachedSource) watch(ctx context.Context, opts WatchOptions) (_ *Watch, err error) {
+func (s *cachedSource) watch(ctx context.Context, opts WatchOptions, w *Watch) (err error) {
 	rd, initial := s.read, opts.sendsInitialEvents()
 	cw := &cachedWatch{source: s, read: rd, opts: opts}
 	var snap *store.Snapshot
@@ -53,16 +53,15 @@ func (s *cachedSource) watch(ctx context.Context, opts WatchOptions) (_ *Watch, 
 	if rd.from.own != 0 && !initial && !rd.Scope.needsWhole() {
 		rd.note(gaps)
 	} else if err := rd.admit(gaps); err != nil {
-		return nil, err
+		return err
 	}
 	rd.warn(s.typ.Warnings(s.concerns)...)
 	if err := s.checkPaths(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	if cw.watcher, err = s.typ.Store.Watch(cw.position, interestOf(rd.query)); err != nil {
-		return nil, errTooOld(cw.position)
+		return errTooOld(cw.position)
 	}
-	w := &Watch{}
 	w.onClose(cw.watcher.Close)
 	var current rows
 	if initial {
@@ -70,8 +69,7 @@ func (s *cachedSource) watch(ctx context.Context, opts WatchOptions) (_ *Watch, 
 			w.Failures, err = takeFailures(rd)
 		}
 		if err != nil {
-			w.Close()
-			return nil, err
+			return err
 		}
 		rd.view.relists.noteListed(rd)
 	}
@@ -96,7 +94,7 @@ func (s *cachedSource) watch(ctx context.Context, opts WatchOptions) (_ *Watch, 
 		}
 		return cw.run(ctx)
 	}
-	return w, nil
+	return nil
 }
 
 // interestOf returns the narrowest description of the changes that can concern a query.

@@ -19,26 +19,26 @@ import (
 
 // watch passes one member's watch on. Its field selector goes to the member, since only the
 // member knows an object's previous state.
-func (s liveSource) watch(ctx context.Context, opts WatchOptions) (*Watch, error) {
+func (s liveSource) watch(ctx context.Context, opts WatchOptions, w *Watch) error {
 	rd, q, m := s.read, s.read.query, s.soleMember()
 	resource := rd.Resource()
 	switch {
 	case !rd.resource.Watchable():
-		return nil, notAllowed("%s cannot be watched; list them instead", resource)
+		return notAllowed("%s cannot be watched; list them instead", resource)
 	case m == nil && rd.from.member != "":
-		return nil, errMemberVersion(rd.from.member)
+		return errMemberVersion(rd.from.member)
 	case m == nil:
-		return nil, badRequest("%s are not cached here, so they can be watched in one cluster only: add the label selector %s=CLUSTER, or name them in a ResourceRegistry",
+		return badRequest("%s are not cached here, so they can be watched in one cluster only: add the label selector %s=CLUSTER, or name them in a ResourceRegistry",
 			resource, fleet.ClusterLabel)
 	case q.HasExpression():
-		return nil, badRequest("this watch goes to the cluster, which cannot evaluate %s; name %s in a ResourceRegistry, and watch from a version of the gateway's",
+		return badRequest("this watch goes to the cluster, which cannot evaluate %s; name %s in a ResourceRegistry, and watch from a version of the gateway's",
 			fleet.WhereParameter, resource)
 	case rd.from.own != 0 && !opts.sendsInitialEvents():
-		return nil, errTooOld(rd.from.own)
+		return errTooOld(rd.from.own)
 	}
 	conn := m.Link.State().Conn
 	if conn == nil {
-		return nil, rd.refuse("", rd.clusters.gaps([]Gap{unreachable(m)}))
+		return rd.refuse("", rd.clusters.gaps([]Gap{unreachable(m)}))
 	}
 	params := url.Values{
 		"watch": {"true"}, "resourceVersion": {rd.from.member}, "allowWatchBookmarks": {strconv.FormatBool(opts.Bookmarks)},
@@ -48,7 +48,7 @@ func (s liveSource) watch(ctx context.Context, opts WatchOptions) (*Watch, error
 		params.Set("sendInitialEvents", strconv.FormatBool(*opts.SendInitialEvents))
 		params.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
 	}
-	w, reader := &Watch{}, newMemberReader(rd.Request, m, conn, object.NewPassingType(rd.Kind()), new(atomic.Int64))
+	reader := newMemberReader(rd.Request, m, conn, object.NewPassingType(rd.Kind()), new(atomic.Int64))
 	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
 	w.onClose(cancel)
 	ctx, stop := s.whileSole(ctx, m)
@@ -56,8 +56,7 @@ func (s liveSource) watch(ctx context.Context, opts WatchOptions) (*Watch, error
 	body, err := reader.open(ctx, "watch", q.Namespace, "", params)
 	rd.warn(reader.warnings...)
 	if err != nil {
-		w.Close()
-		return nil, err
+		return err
 	}
 	w.onClose(func() { _ = body.Close() })
 	w.run = func(emit func(Event) error) error {
@@ -70,7 +69,7 @@ func (s liveSource) watch(ctx context.Context, opts WatchOptions) (*Watch, error
 		}
 		return nil
 	}
-	return w, nil
+	return nil
 }
 
 func (s liveSource) relay(r *memberReader, body io.Reader, emit func(Event) error) error {

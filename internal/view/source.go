@@ -15,7 +15,8 @@ type source interface {
 	// find returns all objects of the query's name, and the clusters that may have another. It leaves those to its caller to judge.
 	find(ctx context.Context) (rows, []Gap, error)
 	list(ctx context.Context, opts listing) (*Page, error)
-	watch(ctx context.Context, opts WatchOptions) (*Watch, error)
+	// watch makes w ready to run. Closing w releases what it took, also after an error.
+	watch(ctx context.Context, opts WatchOptions, w *Watch) error
 	// close ends the source's use. A Page stays readable.
 	close()
 }

@@ -84,22 +84,21 @@ type Watch struct {
 func (r *Request) Watch(ctx context.Context, opts WatchOptions) (*Watch, error) {
 	rd := &read{Request: r, verb: access.Watch}
 	rd.resuming = r.view.relists.resumes(r, opts.ResourceVersion, "")
-	held := &Watch{}
-	w, err := openWatch(ctx, rd, opts, held.onClose)
-	if err != nil {
-		held.Close()
+	w := &Watch{request: r}
+	if err := w.open(ctx, rd, opts); err != nil {
+		w.Close()
 		return nil, r.view.relists.noteEnd(r, err)
 	}
-	w.request, w.Gaps, w.closers = r, r.gaps, append(held.closers, w.closers...)
+	w.Gaps = r.gaps
 	return w, nil
 }
 
-func openWatch(ctx context.Context, rd *read, opts WatchOptions, onClose func(func())) (_ *Watch, err error) {
+func (w *Watch) open(ctx context.Context, rd *read, opts WatchOptions) (err error) {
 	if rd.asked.OrderBy+rd.asked.CountBy != "" {
-		return nil, badRequest("a watch sends changes as they come, so it takes neither %s nor %s", fleet.OrderByParameter, fleet.CountByParameter)
+		return badRequest("a watch sends changes as they come, so it takes neither %s nor %s", fleet.OrderByParameter, fleet.CountByParameter)
 	}
 	if err := checkSelection(ctx, rd); err != nil {
-		return nil, err
+		return err
 	}
 	if opts.sendsInitialEvents() {
 		rd.from, err = listPosition(rd, opts.ResourceVersion)
@@ -107,29 +106,29 @@ func openWatch(ctx context.Context, rd *read, opts WatchOptions, onClose func(fu
 		rd.from, err = parsePosition(rd.view.cache.Clock(), opts.ResourceVersion)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	// A watch that resumes shows no old state, and may as well wait for the member.
 	if opts.sendsInitialEvents() || rd.from.own == 0 {
 		if err := rd.checkNamedIsUp(ctx); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := rd.view.watches.take(rd.caller.GetName()); err != nil {
-		return nil, err
+		return err
 	}
-	onClose(func() { rd.view.watches.give(rd.caller.GetName()) })
+	w.onClose(func() { rd.view.watches.give(rd.caller.GetName()) })
 	if err := rd.authorize(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	onClose(rd.check.Close)
+	w.onClose(rd.check.Close)
 	s, err := openSource(rd)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	onClose(s.close)
+	w.onClose(s.close)
 	opts.Timeout = cmp.Or(opts.Timeout, watchTimeout+rand.N(watchTimeout))
-	return s.watch(ctx, opts)
+	return s.watch(ctx, opts, w)
 }
 
 // Events yields the events, once. An error is the last thing yielded, and a 410 means that the caller

@@ -41,9 +41,7 @@ func (h *Handler) delegate(w http.ResponseWriter, req *http.Request, r *route.Re
 	case !r.Info.IsResourceRequest, discovery.IsOwnGroup(r.Info.APIGroup): // the fleet's API serves these read-only, as its discovery says
 		h.API.ServeHTTP(w, req)
 	default:
-		inner := req.WithContext(req.Context())
-		inner.URL, inner.RequestURI = r.Inner, r.Inner.RequestURI()
-		h.Own.ServeHTTP(w, inner)
+		h.Own.ServeHTTP(w, r.InnerRequest(req))
 	}
 }
 
