@@ -68,7 +68,7 @@ func outboundHeader(in http.Header) http.Header {
 	for name, values := range in {
 		name = http.CanonicalHeaderKey(name)
 		switch {
-		case name == "Authorization", name == "Expect", isHopHeader(in, name):
+		case name == "Authorization", name == "Expect", IsHopHeader(in, name):
 		case strings.HasPrefix(name, "Impersonate-"), strings.HasPrefix(name, "X-Remote-"):
 		case name == protocolHeader:
 			if kept := withoutTokens(values); len(kept) > 0 {
@@ -84,8 +84,8 @@ func outboundHeader(in http.Header) http.Header {
 	return out
 }
 
-// isHopHeader reports whether the field of that canonical name ends at the receiver of header.
-func isHopHeader(header http.Header, name string) bool {
+// IsHopHeader reports whether the field of that canonical name ends at the receiver of header.
+func IsHopHeader(header http.Header, name string) bool {
 	switch name {
 	case "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection",
 		"Te", "Trailer", "Transfer-Encoding", "Upgrade":

@@ -1,7 +1,8 @@
 // Package proxy passes requests through to one cluster, streams and upgrades included.
 //
 // The server registers Handler.Route for /clusters/NAME. A handler that has chosen a member by itself
-// calls Options.Forward. Requests are sent by member.Conn.Do, and httputil.ReverseProxy copies the replies.
+// calls Options.Forward. Requests are sent by member.Conn.Do. Replies are copied here, and not by
+// httputil.ReverseProxy, which has no stall timeout and adds more latency (docs/reference/performance.md).
 package proxy
 
 import (
@@ -10,8 +11,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httputil"
 	"net/url"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -90,11 +91,40 @@ func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Mem
 			io.Closer
 		}{io.LimitReader(req.Body, req.ContentLength), req.Body}
 	}
-	x := &exchange{
-		ResponseWriter: w, control: http.NewResponseController(w), ctx: req.Context(), stall: cmp.Or(o.StallTimeout, 30*time.Second),
-		cluster: m.Name(), conn: state.Conn, request: member.Passthrough(caller, &out),
+	passed := member.Passthrough(caller, &out)
+	resp, err := state.Conn.Do(req.Context(), passed)
+	if err != nil {
+		route.WriteError(w, err)
+		return
 	}
-	defer x.finish()
-	reverse := httputil.ReverseProxy{Rewrite: func(*httputil.ProxyRequest) {}, Transport: x, BufferPool: bufferPool{}, ErrorHandler: x.fail}
-	reverse.ServeHTTP(x, req)
+	defer func() { _ = resp.Body.Close() }()
+
+	c := client{w: w, control: http.NewResponseController(w), ctx: req.Context(), stall: cmp.Or(o.StallTimeout, 30*time.Second)}
+	if resp.StatusCode == http.StatusSwitchingProtocols {
+		err = c.upgrade(resp, req.Header.Get("Upgrade"))
+	} else {
+		r := route.From(req.Context())
+		c.isWatch = r != nil && r.Info.Verb == "watch"
+		keepUnderPrefix(resp.Header, r)
+		err = c.reply(resp, passed.IsStream() || resp.ContentLength < 0 && !isAPIObject(resp.Header))
+	}
+	if err != nil {
+		route.WriteError(w, apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q got the request, but %v", m.Name(), err)))
+	}
+}
+
+// keepUnderPrefix makes a redirect within the member lead back to it, not to the gateway's own API.
+// That is possible only where the prefix stands for the root of one cluster.
+func keepUnderPrefix(header http.Header, r *route.Request) {
+	location := header["Location"]
+	if len(location) == 1 && r != nil && r.Cluster != "" && r.Route.Base == "" && strings.HasPrefix(location[0], "/") && !strings.HasPrefix(location[0], "//") {
+		header["Location"] = []string{r.Prefix + location[0]}
+	}
+}
+
+// isAPIObject reports whether a reply is one document, of which a client can use no part early.
+func isAPIObject(header http.Header) bool {
+	kind := header.Get("Content-Type")
+	return (strings.HasPrefix(kind, "application/json") || strings.HasPrefix(kind, "application/vnd.kubernetes.protobuf")) &&
+		!strings.Contains(kind, "stream=")
 }

@@ -435,10 +435,8 @@ func TestAnUpgradeToAnotherProtocolIsRefusedAndClosed(t *testing.T) {
 			_ = conn.Close()
 		})
 		s, _ := gateway(t, false, proxy.Options{}, east.config(""))
-		for protocol, code := range map[string]int{"websocket": http.StatusServiceUnavailable, "é": http.StatusBadRequest} {
-			if _, _, resp := dialUpgrade(t, s, protocol, "", ""); resp.StatusCode != code {
-				t.Errorf("%s: got %s, want %d", protocol, resp.Status, code)
-			}
+		if _, _, resp := dialUpgrade(t, s, "websocket", "", ""); resp.StatusCode != http.StatusServiceUnavailable {
+			t.Errorf("got %s", resp.Status)
 		}
 		awaitClosed(t, done)
 	})

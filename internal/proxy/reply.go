@@ -1,131 +1,138 @@
 package proxy
 
 import (
-	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/fleetgate/fleetgate/internal/route"
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-const bufferBytes = 32 << 10
+type buffer [32 << 10]byte
 
-var (
-	buffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
-	readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, bufferBytes) }}
-)
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
-type bufferPool struct{}
+// client is the caller's end of one request.
+type client struct {
+	w       http.ResponseWriter
+	control *http.ResponseController
+	ctx     context.Context
+	stall   time.Duration
+	isWatch bool
+}
 
-func (bufferPool) Get() []byte  { return buffers.Get().(*[bufferBytes]byte)[:] }
-func (bufferPool) Put(b []byte) { buffers.Put((*[bufferBytes]byte)(b)) }
+// reply copies a member's reply, flushing each part if it is a stream. An error means that nothing
+// has been written.
+func (c *client) reply(resp *http.Response, stream bool) error {
+	buf := buffers.Get().(*buffer)
+	defer buffers.Put(buf)
 
-// prepare readies a member's reply, other than an upgrade, for ReverseProxy to copy.
-func (x *exchange) prepare(resp *http.Response) error {
-	x.stream = x.request.IsStream() || resp.ContentLength < 0 && !isAPIObject(resp.Header)
-	body := &replyBody{x: x, source: x.body}
-	resp.Body = body
-	if !x.stream {
-		// A document is read ahead. A failure can then still be reported as a Status, and a
-		// short document goes out in one write, with its length.
-		ahead := readers.Get().(*bufio.Reader)
-		ahead.Reset(x.body)
-		head, err := ahead.Peek(bufferBytes)
-		body.source, body.whole = ahead, errors.Is(err, io.EOF)
-		if err != nil && !body.whole {
-			return err
-		}
-		if body.whole && resp.ContentLength < 0 && len(head) > 0 && len(resp.Trailer) == 0 {
-			resp.Header.Set("Content-Length", strconv.Itoa(len(head)))
+	var n int
+	var err error
+	if !stream {
+		// Until the header is written, a failure can still be reported as a Status.
+		if n, err = fill(resp.Body, buf); err != nil && !errors.Is(err, io.EOF) {
+			return fmt.Errorf("broke off its reply: %w", err)
 		}
 	}
-	resp.ContentLength = 0 // or ReverseProxy starts a goroutine to flush, which Write does here
+	if err != nil && len(resp.Trailer) == 0 && resp.ContentLength < 0 && n > 0 {
+		c.w.Header().Set("Content-Length", strconv.Itoa(n)) // the client need not wait for the stream's end
+	}
+	c.writeHeader(resp)
 
-	keepUnderPrefix(resp.Header, route.From(x.ctx))
-	x.Header()["Content-Type"] = nil // or net/http guesses one where the member names none
-	return nil
-}
-
-// keepUnderPrefix makes a redirect within the member lead back to it, not to the gateway's own API.
-// That is possible only where the prefix stands for the root of one cluster.
-func keepUnderPrefix(header http.Header, r *route.Request) {
-	location := header["Location"]
-	if len(location) == 1 && r != nil && r.Cluster != "" && r.Route.Base == "" && strings.HasPrefix(location[0], "/") && !strings.HasPrefix(location[0], "//") {
-		header["Location"] = []string{r.Prefix + location[0]}
+	for left := resp.ContentLength; ; n, err = resp.Body.Read(buf[:]) {
+		left -= int64(n)
+		// The deadline runs only while the client is waited for, since a member may be silent for
+		// long. After the last part it stays, to cover the server's final flush.
+		c.setDeadline(time.Now().Add(c.stall))
+		if !c.write(buf[:n], stream) {
+			c.abort()
+			return nil
+		}
+		switch {
+		case errors.Is(err, io.EOF), left == 0 && len(resp.Trailer) == 0 && err == nil && drained(resp.Body, buf):
+			for name, values := range resp.Trailer {
+				c.w.Header()[http.TrailerPrefix+name] = values
+			}
+			return nil
+		case err != nil && c.isWatch && errors.Is(c.ctx.Err(), context.Canceled):
+			return nil // the gateway is shutting down, and a client resumes a watch wherever it ends
+		case err != nil:
+			c.abort()
+			return nil
+		}
+		c.setDeadline(time.Time{})
 	}
 }
 
-// isAPIObject reports whether a reply is one document, of which a client can use no part early.
-func isAPIObject(header http.Header) bool {
-	kind := header.Get("Content-Type")
-	return (strings.HasPrefix(kind, "application/json") || strings.HasPrefix(kind, "application/vnd.kubernetes.protobuf")) &&
-		!strings.Contains(kind, "stream=")
-}
-
-// replyBody is the body of a member's reply, as ReverseProxy reads it.
-type replyBody struct {
-	x      *exchange
-	source io.Reader
-	whole  bool // all of it has been read ahead
-}
-
-// Read aborts the client's reply if the member breaks off its own. The write deadline does not run
-// meanwhile, since a silent member is no stalled client.
-func (b *replyBody) Read(p []byte) (int, error) {
-	if b.whole {
-		return b.source.Read(p)
-	}
-	b.x.setDeadline(time.Time{})
-	n, err := b.source.Read(p)
-	if errors.Is(err, io.EOF) {
-		b.x.setDeadline(time.Now().Add(b.x.stall)) // for the server's final flush
-	} else if err != nil {
-		panic(http.ErrAbortHandler)
+// fill reads until buf is full or the body ends, so that most documents go out in one write.
+func fill(body io.Reader, buf *buffer) (n int, err error) {
+	for n < len(buf) && err == nil {
+		var more int
+		more, err = body.Read(buf[n:])
+		n += more
 	}
 	return n, err
 }
 
-// Close gives back the buffer. The exchange closes the member's body.
-func (b *replyBody) Close() error {
-	if ahead, ok := b.source.(*bufio.Reader); ok {
-		b.source = nil
-		ahead.Reset(nil)
-		readers.Put(ahead)
-	}
-	return nil
+// drained reads the end of a body whose announced length has arrived. Closing it any earlier would
+// cost a reset of the stream.
+func drained(body io.Reader, buf *buffer) bool {
+	_, err := body.Read(buf[:])
+	return errors.Is(err, io.EOF)
 }
 
-// WriteHeader sends the header of a stream at once.
-func (x *exchange) WriteHeader(code int) {
-	x.ResponseWriter.WriteHeader(code)
-	if x.stream {
-		_, _ = x.Write(nil) // a failure shows again on the next write
+func (c *client) writeHeader(resp *http.Response) {
+	header := c.w.Header()
+	for name, values := range resp.Header {
+		switch {
+		case member.IsHopHeader(resp.Header, name):
+		case name == "Warning":
+			header[name] = append(header[name], values...)
+		default:
+			header[name] = values
+		}
 	}
+	for name := range resp.Trailer {
+		header.Add("Trailer", name) // or net/http sends a short HTTP/1 reply in a form that has no trailers
+	}
+	if _, typed := header["Content-Type"]; !typed {
+		header["Content-Type"] = nil // or net/http guesses one
+	}
+	c.w.WriteHeader(resp.StatusCode)
 }
 
-// Write fails if the client does not take p in time. It flushes each part of a stream.
-func (x *exchange) Write(p []byte) (n int, err error) {
-	x.setDeadline(time.Now().Add(x.stall))
+func (c *client) write(p []byte, flush bool) bool {
 	if len(p) > 0 {
-		n, err = x.ResponseWriter.Write(p)
-	}
-	if err == nil && x.stream {
-		if err = x.control.Flush(); errors.Is(err, http.ErrNotSupported) {
-			err = nil
+		if _, err := c.w.Write(p); err != nil {
+			return false
 		}
 	}
-	return n, err
+	if !flush {
+		return true
+	}
+	err := c.control.Flush()
+	return err == nil || errors.Is(err, http.ErrNotSupported)
 }
 
-func (x *exchange) setDeadline(t time.Time) {
+func (c *client) setDeadline(t time.Time) {
 	// Past the request's deadline the server may have taken the writer back.
-	if !errors.Is(x.ctx.Err(), context.DeadlineExceeded) {
-		_ = x.control.SetWriteDeadline(t) // a writer without deadlines has no socket to stall on
+	if !errors.Is(c.ctx.Err(), context.DeadlineExceeded) {
+		_ = c.control.SetWriteDeadline(t) // a writer without deadlines has no socket to stall on
 	}
+}
+
+// abort ends the reply so that the client sees it as broken.
+func (c *client) abort() {
+	// A client that hangs up on a watch is routine, and the server logs each panic. A deadline in
+	// the past breaks the stream as well, should the client still be there.
+	if errors.Is(c.ctx.Err(), context.Canceled) && c.control.SetWriteDeadline(time.Unix(1, 0)) == nil {
+		return
+	}
+	panic(http.ErrAbortHandler)
 }

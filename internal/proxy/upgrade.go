@@ -1,77 +1,104 @@
 package proxy
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"strings"
 	"time"
 )
 
-// Hijack gives ReverseProxy the client's connection for an upgrade.
-func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffered, err := x.control.Hijack()
-	if err != nil {
-		return nil, nil, err
+// upgrade joins the client's connection to the member's until both directions have ended. An error
+// means that nothing has been written.
+func (c *client) upgrade(resp *http.Response, asked string) error {
+	far, ok := resp.Body.(io.ReadWriteCloser)
+	if got := resp.Header.Get("Upgrade"); !ok || asked == "" || !strings.EqualFold(got, asked) {
+		return fmt.Errorf("switched to the protocol %q where %q was asked for", got, asked)
 	}
-	x.hijacked = true
-	_ = conn.SetDeadline(time.Time{})
+	near, buffered, err := c.control.Hijack()
+	if err != nil {
+		return fmt.Errorf("the client's connection cannot be upgraded: %w", err)
+	}
+	closeBoth := func() {
+		_ = near.Close()
+		_ = far.Close()
+	}
+	defer closeBoth()
+	defer context.AfterFunc(c.ctx, closeBoth)()
+	_ = near.SetDeadline(time.Time{})
+
 	// What the client sent right behind its request is already in the server's buffer.
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
-	context.AfterFunc(x.ctx, func() { _ = conn.Close() })
-	return &clientConn{Conn: conn, input: io.MultiReader(bytes.NewReader(early), conn), stall: x.stall}, buffered, nil
-}
+	head := bytes.NewBufferString("HTTP/1.1 101 Switching Protocols\r\n")
+	_ = resp.Header.Write(head) // a bytes.Buffer does not fail
+	head.WriteString("\r\n")
 
-// clientConn is the client's end of an upgraded stream.
-type clientConn struct {
-	net.Conn
-	input io.Reader
-	stall time.Duration
-}
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		switch readErr, writeErr := pump(far, io.MultiReader(bytes.NewReader(early), near)); {
+		case readErr != nil:
+			closeBoth()
+		case writeErr != nil:
+			// The member's last output may still be on its way. Closing a socket with unread
+			// input would reset it and drop that output.
+			_, _ = io.Copy(io.Discard, near)
+		default:
+			closeWrite(far)
+		}
+	}()
 
-func (c *clientConn) Read(p []byte) (int, error) { return c.input.Read(p) }
-
-// Write fails if the client does not take p in time.
-func (c *clientConn) Write(p []byte) (int, error) {
-	if err := c.SetWriteDeadline(time.Now().Add(c.stall)); err != nil {
-		return 0, err
+	if _, writeErr := pump(stallWriter{near, c.stall}, io.MultiReader(head, far)); writeErr != nil {
+		closeBoth()
+	} else {
+		// The client has a while to read the rest and to finish what it is sending.
+		closeWrite(near)
+		timer := time.AfterFunc(c.stall, closeBoth)
+		defer timer.Stop()
 	}
-	return c.Conn.Write(p)
-}
-
-// CloseWrite leaves the client a while to read the rest, and to finish what it is sending.
-func (c *clientConn) CloseWrite() error {
-	return errors.Join(closeWrite(c.Conn), c.SetReadDeadline(time.Now().Add(c.stall)))
-}
-
-// memberConn is the member's end of an upgraded stream. It reports no failure, on which ReverseProxy
-// would close the client's socket at once. With unread input, that resets it and drops the last output.
-type memberConn struct{ io.ReadWriteCloser }
-
-func (c memberConn) Read(p []byte) (int, error) {
-	n, err := c.ReadWriteCloser.Read(p)
-	if err != nil {
-		err = io.EOF
-	}
-	return n, err
-}
-
-func (c memberConn) Write(p []byte) (int, error) {
-	_, _ = c.ReadWriteCloser.Write(p)
-	return len(p), nil
-}
-
-func (c memberConn) CloseWrite() error {
-	_ = closeWrite(c.ReadWriteCloser)
+	<-sent
 	return nil
 }
 
-// closeWrite tells the peer that nothing more follows, by closing altogether if there is no other way.
-func closeWrite(conn io.Closer) error {
-	if half, ok := conn.(interface{ CloseWrite() error }); ok && !errors.Is(half.CloseWrite(), errors.ErrUnsupported) {
-		return nil
+// pump copies until src ends, and tells which side failed.
+func pump(dst io.Writer, src io.Reader) (readErr, writeErr error) {
+	buf := buffers.Get().(*buffer)
+	defer buffers.Put(buf)
+	for {
+		n, err := src.Read(buf[:])
+		if n > 0 {
+			if _, err := dst.Write(buf[:n]); err != nil {
+				return nil, err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil, nil
+		} else if err != nil {
+			return err, nil
+		}
 	}
-	return conn.Close()
+}
+
+// closeWrite tells the peer that nothing more follows, by closing altogether if there is no other way.
+func closeWrite(conn io.Closer) {
+	if half, ok := conn.(interface{ CloseWrite() error }); !ok || errors.Is(half.CloseWrite(), errors.ErrUnsupported) {
+		_ = conn.Close()
+	}
+}
+
+// stallWriter fails a write that the peer does not take in time.
+type stallWriter struct {
+	conn  net.Conn
+	limit time.Duration
+}
+
+func (w stallWriter) Write(p []byte) (int, error) {
+	if err := w.conn.SetWriteDeadline(time.Now().Add(w.limit)); err != nil {
+		return 0, err
+	}
+	return w.conn.Write(p)
 }
