@@ -191,7 +191,7 @@ func (p *Permissions) settles(verb Verb, m *cache.Member) bool {
 	if verb != Get {
 		return grant.All || !grant.beyondRBAC
 	}
-	if cause := p.causeOf(m.Name); cause == Unanswered || cause == Refused {
+	if cause := p.causeOf(m.Name); cause == Unreviewed || cause == Refused {
 		return true
 	}
 	return grant.All && !grant.beyondRBAC

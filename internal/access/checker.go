@@ -13,6 +13,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -96,7 +97,7 @@ func (c *Checker) spawn(work func(context.Context)) {
 	c.workMu.Lock()
 	c.queue = append(c.queue, work)
 	c.workMu.Unlock()
-	signal(c.queued)
+	wakeup.Signal(c.queued)
 }
 
 func (c *Checker) reviewerOf(conn *member.Conn) *reviewer {
@@ -196,27 +197,5 @@ func (c *Checker) evict() {
 			current[m.State().Conn] = true
 		}
 		maps.DeleteFunc(c.reviewers, func(conn *member.Conn, _ *reviewer) bool { return !current[conn] })
-	}
-}
-
-// broadcast wakes all who wait on a channel, and replaces it for those who come later.
-func broadcast(ch *chan struct{}) {
-	close(*ch)
-	*ch = make(chan struct{})
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
 	}
 }

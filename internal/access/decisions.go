@@ -12,6 +12,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // These times keep the promise that an RBAC change takes effect within 10 seconds, and a change in any
@@ -178,8 +179,8 @@ func (s *decisionSet) permissions(verb Verb, members []*cache.Member) *Permissio
 			p.allowing++
 		}
 		if !known {
-			p.Unknown = append(p.Unknown, Unknown{Cluster: m.Cluster, Since: e.confirmed, Cause: Unanswered})
-		} else if e.published.cause != 0 {
+			p.Unknown = append(p.Unknown, Unknown{Cluster: m.Cluster, Since: e.confirmed, Cause: Unreviewed})
+		} else if e.published.cause != "" {
 			p.Unknown = append(p.Unknown, Unknown{Cluster: m.Cluster, Since: e.published.causeSince, Cause: e.published.cause})
 		}
 		if known && p.Refusal == nil {
@@ -300,7 +301,7 @@ func (s *decisionSet) evaluateLocked(m *cache.Member, e *memberEntry, valid bool
 			partial.cause, partial.provisional = cause, provisional
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			broadcast(&s.updated)
+			wakeup.Broadcast(&s.updated)
 			if e.running == ev {
 				s.storeLocked(m, e, partial)
 			}
@@ -311,7 +312,7 @@ func (s *decisionSet) evaluateLocked(m *cache.Member, e *memberEntry, valid bool
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		close(ev.done)
-		broadcast(&s.updated)
+		wakeup.Broadcast(&s.updated)
 		if e.running != ev {
 			return // the member has gone, has another connection, or is no longer allowed by the hub
 		}
@@ -359,7 +360,7 @@ func (s *decisionSet) publishLocked(m *cache.Member, state *member.State, hub *h
 		d.hasWatch = true
 	}
 	if !known {
-		d.cause = Unanswered
+		d.cause = Unreviewed
 	}
 
 	last := &e.published
@@ -402,7 +403,7 @@ func (s *decisionSet) tickLocked() int64 {
 }
 
 func (s *decisionSet) markStaleLocked() {
-	broadcast(&s.changed)
+	wakeup.Broadcast(&s.changed)
 	if general := s.general.Load(); general != nil {
 		general.mu.Lock()
 		defer general.mu.Unlock()

@@ -47,9 +47,9 @@ func TestEachCauseIsNamedAndPasses(t *testing.T) {
 		script script
 		want   string
 	}{
-		"an error":              {script{code: http.StatusInternalServerError}, "-!Unanswered"},
-		"no reply":              {script{latency: forever}, "-!Unanswered"},
-		"throttled rules":       {script{rulesCode: http.StatusTooManyRequests}, "-!Unanswered"},
+		"an error":              {script{code: http.StatusInternalServerError}, "-!Unreviewed"},
+		"no reply":              {script{latency: forever}, "-!Unreviewed"},
+		"throttled rules":       {script{rulesCode: http.StatusTooManyRequests}, "-!Unreviewed"},
 		"no impersonation":      {script{code: http.StatusForbidden}, "-!Refused"},
 		"impersonation dropped": {script{dropsImpersonation: true}, "-!Refused"},
 		"a broken webhook":      {script{webhook: true, broken: true}, "a!Undecided"},
@@ -107,7 +107,7 @@ func TestAGetIsReviewedByNameOnlyIfTheNameCanMatter(t *testing.T) {
 		"the member does not list rules": {
 			script{rulesCode: http.StatusNotFound, denies: []rule{{name: "db"}}}, rule{}, "*", "-", []string{"get a", "get a db", "get a web", "rules"},
 		},
-		"the member fails": {script{code: http.StatusInternalServerError}, rule{}, "-!Unanswered", "-!Unanswered", []string{"get a"}},
+		"the member fails": {script{code: http.StatusInternalServerError}, rule{}, "-!Unreviewed", "-!Unreviewed", []string{"get a"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(f *fixture) {
@@ -126,7 +126,7 @@ func TestAGeneralRightDoesNotStandInForTheAnswerAboutAName(t *testing.T) {
 		f.east.set(func(s *script) { s.webhook, s.grants = true, []rule{{}} })
 		f.expect(getPod("web"), "east=* west=-")
 		f.east.set(func(s *script) { s.code = http.StatusInternalServerError })
-		f.expect(getPod("db"), "east=-!Unanswered west=-")
+		f.expect(getPod("db"), "east=-!Unreviewed west=-")
 	})
 }
 

@@ -63,7 +63,7 @@ func TestAnswersAreRenewedAndExpire(t *testing.T) {
 				f.holds(listPods("a"), "east=* west=-", step)
 				f.east.expectReviews("list a")
 				f.holds(listPods("a"), "east=* west=-", c.expiry-c.renewed-2*step)
-				f.becomes(listPods("a"), "east=-!Unanswered west=-", 2*step)
+				f.becomes(listPods("a"), "east=-!Unreviewed west=-", 2*step)
 			})
 		})
 	}
@@ -83,7 +83,7 @@ func TestAnUnusedAnswerIsNotRenewedAndNotUsedPastItsAge(t *testing.T) {
 func TestFailedReviewsAreRepeatedOnceASecond(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.set(func(s *script) { s.code = http.StatusInternalServerError })
-		f.holds(listPods("a"), "east=-!Unanswered west=-", time.Second-step)
+		f.holds(listPods("a"), "east=-!Unreviewed west=-", time.Second-step)
 		f.east.expectReviews("list a")
 		f.east.set(func(s *script) { s.code = 0 })
 		f.becomes(listPods("a"), "east=- west=-", 2*step)
@@ -196,7 +196,7 @@ func TestGraceIsForAMemberThatCannotBeReached(t *testing.T) {
 				f.settle(listPods("a"))
 				c.fail(f)
 				f.holds(listPods("a"), "east=* west=-", c.stands-step)
-				f.becomes(listPods("a"), "east=-!Unanswered west=-", step)
+				f.becomes(listPods("a"), "east=-!Unreviewed west=-", step)
 			})
 		})
 	}
@@ -209,9 +209,9 @@ func TestAnAnswerFromBeforeAnRBACChangeGetsNoGrace(t *testing.T) {
 		f.east.unbind("all")
 		cachetest.Advance(step)
 		f.east.Stop()
-		f.becomes(listPods("a"), "east=-!Unanswered west=-", 10*time.Second)
+		f.becomes(listPods("a"), "east=-!Unreviewed west=-", 10*time.Second)
 		cachetest.Advance(4 * time.Minute) // the change is remembered for as long as the grace lasts
-		f.expect(listPods("a"), "east=-!Unanswered west=-")
+		f.expect(listPods("a"), "east=-!Unreviewed west=-")
 	})
 }
 
@@ -223,9 +223,9 @@ func TestARebuiltConnectionVoidsAnswers(t *testing.T) {
 		f.poll(listPods("b"))
 		cachetest.Advance(500 * time.Millisecond)
 		f.east.reconnect(nil)
-		f.is(f.peek(listPods("a")), "east=-!Unanswered west=-")
+		f.is(f.peek(listPods("a")), "east=-!Unreviewed west=-")
 		// A reply that is still on its way over the old connection does not count either.
-		f.holds(listPods("b"), "east=-!Unanswered west=-", time.Second-step)
+		f.holds(listPods("b"), "east=-!Unreviewed west=-", time.Second-step)
 	})
 }
 
@@ -237,7 +237,7 @@ func TestAStartingMembersRefusalsDoNotEndTheGrace(t *testing.T) {
 		cachetest.Advance(time.Minute)
 		f.holds(listPods("a"), "east=* west=-", 2*time.Second)
 		cachetest.Advance(4 * time.Minute)
-		f.expect(listPods("a"), "east=-!Unanswered west=-")
+		f.expect(listPods("a"), "east=-!Unreviewed west=-")
 	})
 }
 
@@ -248,13 +248,13 @@ func TestAMemberThatIsSlowWithItsErrorsGetsNoGrace(t *testing.T) {
 		f.settle(listPods("a"))
 		f.east.unbind("all")
 		f.east.set(func(s *script) { s.code, s.latency = http.StatusInternalServerError, 3*time.Second })
-		f.becomes(listPods("a"), "east=-!Unanswered west=-", 10*time.Second)
-		f.holds(listPods("a"), "east=-!Unanswered west=-", 20*time.Second)
+		f.becomes(listPods("a"), "east=-!Unreviewed west=-", 10*time.Second)
+		f.holds(listPods("a"), "east=-!Unreviewed west=-", 20*time.Second)
 	})
 }
 
 func TestADecisionWithinTheAuthorizersLagGetsGraceOnlyOnceRenewed(t *testing.T) {
-	for renewed, want := range map[bool]string{false: "east=-!Unanswered west=-", true: "east=* west=-"} {
+	for renewed, want := range map[bool]string{false: "east=-!Unreviewed west=-", true: "east=* west=-"} {
 		t.Run(fmt.Sprint("renewed=", renewed), func(t *testing.T) {
 			simulate(t, func(f *fixture) {
 				f.east.bind("all", rule{})
@@ -286,8 +286,8 @@ func TestADecisionThatMayPredateMissedRBACEventsGetsNoGrace(t *testing.T) {
 		askAfter time.Duration
 		want     string
 	}{
-		"asked before the loss":        {0, "east=-!Unanswered west=-"},
-		"asked while no event is read": {4 * time.Second, "east=-!Unanswered west=-"},
+		"asked before the loss":        {0, "east=-!Unreviewed west=-"},
+		"asked while no event is read": {4 * time.Second, "east=-!Unreviewed west=-"},
 		"asked after the reads resume": {8 * time.Second, "east=* west=-"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -343,10 +343,10 @@ func describeGrant(grant access.Grant) string {
 	return cmp.Or(strings.Join(grant.Namespaces, ","), "-")
 }
 
-// describe gives each member's grant and cause, as in "east=a,b west=-!Unanswered".
+// describe gives each member's grant and cause, as in "east=a,b west=-!Unreviewed".
 func (f *fixture) describe(p *access.Permissions) string {
 	causes := map[access.Cause]string{
-		access.Unanswered: "Unanswered", access.Refused: "Refused", access.Undecided: "Undecided", access.Unenumerated: "Unenumerated", access.Unfinished: "Unfinished",
+		access.Unreviewed: "Unreviewed", access.Refused: "Refused", access.Undecided: "Undecided", access.Unenumerated: "Unenumerated", access.Unfinished: "Unfinished",
 	}
 	var parts []string
 	for _, m := range f.members() {

@@ -3,7 +3,6 @@ package access
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -11,11 +10,11 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
@@ -101,7 +100,7 @@ func (c *Checker) Usable(ctx context.Context, caller user.Info, verb string, mem
 			}
 		}
 		if failure != nil {
-			return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("the hub has not said which clusters you may use; try again: %v", failure))
+			return nil, apistatus.Unavailable("the hub has not said which clusters you may use; try again: %v", failure)
 		}
 	}
 }

@@ -144,8 +144,8 @@ func TestAWatchFollowsTheHub(t *testing.T) {
 		// What west said before does not come back with the hub's right.
 		f.west.set(func(s *script) { s.latency = forever })
 		h.set("", nil)
-		follow("east=* west=-!Unanswered")
+		follow("east=* west=-!Unreviewed")
 		h.set("", errors.New("down"))
-		follow("east=-!Unanswered west=-!Unanswered")
+		follow("east=-!Unreviewed west=-!Unreviewed")
 	})
 }

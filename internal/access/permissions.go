@@ -7,8 +7,10 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // Permissions are what the members allow a request at one moment. They are immutable.
@@ -69,20 +71,20 @@ type Unknown struct {
 	Cause   Cause
 }
 
-// Cause says why a cluster's decision is incomplete. The zero value means that it is complete.
-type Cause int
+// Cause says why a cluster's decision is incomplete. It is empty for a complete one.
+type Cause = fleet.SyncState
 
 const (
-	// Unanswered means that the member has given no decision that is still valid. It allows nothing.
-	Unanswered Cause = iota + 1
+	// Unreviewed means that the member has given no decision that is still valid. It allows nothing.
+	Unreviewed Cause = "Unreviewed"
 	// Refused means that the member does not let the gateway ask on the caller's behalf. It allows nothing.
-	Refused
+	Refused = fleet.Refused
 	// Undecided means that one of the member's authorizers failed.
-	Undecided
+	Undecided Cause = "Undecided"
 	// Unenumerated means that further namespaces may allow something, but their names are not known.
-	Unenumerated
+	Unenumerated Cause = "Unenumerated"
 	// Unfinished means that some namespaces have yet to be reviewed.
-	Unfinished
+	Unfinished Cause = "Unfinished"
 )
 
 // causeOf returns the Cause of a cluster, or zero. Unknown must be sorted by name.
@@ -90,7 +92,7 @@ func (p *Permissions) causeOf(cluster string) Cause {
 	if i, found := slices.BinarySearchFunc(p.Unknown, cluster, func(u Unknown, name string) int { return strings.Compare(u.Cluster.Name, name) }); found {
 		return p.Unknown[i].Cause
 	}
-	return 0
+	return ""
 }
 
 // Everything reports whether the caller acts as the stored credential in every cluster, so that no object needs filtering.
@@ -144,7 +146,9 @@ func (p *Permissions) Namespaces() (namespaces []string) {
 // Stale reports whether asking again may give other Permissions. It turns true before the cache's clock
 // issues the version of a change. So if a request reads a version and then finds Stale false, that
 // version is earlier than the next Since.
-func (p *Permissions) Stale() bool { return isClosed(p.changed) || isClosed(p.membersChanged) }
+func (p *Permissions) Stale() bool {
+	return wakeup.IsClosed(p.changed) || wakeup.IsClosed(p.membersChanged)
+}
 
 // Changed returns a channel that is closed when a member's decision changes. Stale also turns true
 // when a member is added, removed or changes its state, which does not close this channel.

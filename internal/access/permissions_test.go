@@ -95,14 +95,14 @@ func TestAWatchLearnsOfALateAnswerAndOfAnExpiredOne(t *testing.T) {
 		f.west.set(func(s *script) { s.grants, s.latency, s.forbidden = []rule{{}}, forever, []string{"roles"} })
 		watch, start := f.open(request(access.Watch, "a")), time.Now()
 		p := f.wait(watch)
-		f.is(p, "east=- west=-!Unanswered")
+		f.is(p, "east=- west=-!Unreviewed")
 		if !p.Unknown[0].Since.Equal(start) {
 			f.Errorf("the gap is since %v, want %v", p.Unknown[0].Since, start)
 		}
 		for _, c := range []struct {
 			code int
 			want string
-		}{{0, "east=- west=*"}, {http.StatusInternalServerError, "east=- west=-!Unanswered"}} {
+		}{{0, "east=- west=*"}, {http.StatusInternalServerError, "east=- west=-!Unreviewed"}} {
 			f.west.set(func(s *script) { s.latency, s.code = 0, c.code })
 			f.expectChange(p, 10*time.Second)
 			since := p.Since

@@ -20,6 +20,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -64,7 +65,7 @@ func newRBACWatcher(c *cache.Cache, memory time.Duration) *rbacWatcher {
 
 func (r *rbacWatcher) setNeeded(needed bool) {
 	if r.needed.Swap(needed) != needed && needed {
-		signal(r.wake)
+		wakeup.Signal(r.wake)
 	}
 }
 
@@ -160,7 +161,7 @@ func (r *rbacWatcher) update(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change()
-	broadcast(&r.updated)
+	wakeup.Broadcast(&r.updated)
 }
 
 // rbacType reads the events of one of the four RBAC types from the cache.
@@ -200,13 +201,11 @@ func (r *rbacWatcher) watch(ctx context.Context) error {
 			}
 		}
 	}
-	tick := time.NewTicker(rbacPause)
-	defer tick.Stop()
 	for members, pruned := (*cache.MemberList)(nil), time.Now(); r.needed.Load(); {
 		// States are read before the events and published after, so that the bindings of a cluster
 		// that counts as watched hold its whole first list.
 		var states map[*store.Cluster]fleet.SyncState
-		if now := r.cache.Members(); now != members || slices.ContainsFunc(types, func(t *rbacType) bool { return isClosed(t.changed) }) {
+		if now := r.cache.Members(); now != members || slices.ContainsFunc(types, func(t *rbacType) bool { return wakeup.IsClosed(t.changed) }) {
 			members, states = now, readStates(now, types)
 		}
 		for _, t := range types {
@@ -217,14 +216,12 @@ func (r *rbacWatcher) watch(ctx context.Context) error {
 		if states != nil {
 			r.publish(states)
 		}
-		select {
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, rbacPause) {
 			return nil
-		case now := <-tick.C:
-			if now.Sub(pruned) > time.Minute {
-				pruned, members = now, nil // publishing again drops what removed clusters left
-				r.prune(now.Add(-r.memory))
-			}
+		}
+		if now := time.Now(); now.Sub(pruned) > time.Minute {
+			pruned, members = now, nil // publishing again drops what removed clusters left
+			r.prune(now.Add(-r.memory))
 		}
 	}
 	return nil
@@ -289,7 +286,7 @@ func (r *rbacWatcher) drain(t *rbacType) error {
 			r.apply(t, event, &u)
 		}
 		if len(events) > 0 {
-			signal(r.changed)
+			wakeup.Signal(r.changed)
 		}
 		if err != nil || !more {
 			return err

@@ -34,21 +34,26 @@ const (
 	unreachableFor = 5 * time.Second
 )
 
-// Review posts a self review of the group authorization.k8s.io to a member as a caller, and decodes
-// the reply. The member therefore authorizes exactly the identity that the caller's forwarded requests have.
-func Review[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjectRulesReview](
-	ctx context.Context, conn *member.Conn, caller user.Info, resource string, review *T,
-) (*T, error) {
-	text, err := json.Marshal(review)
-	if err != nil {
-		return nil, err
+// ReviewAccess asks a member whether it allows a caller a request. It asks as the caller, so the member
+// authorizes exactly the identity that the caller's forwarded requests have.
+func ReviewAccess(ctx context.Context, conn *member.Conn, caller user.Info, spec authorizationv1.SelfSubjectAccessReviewSpec) (authorizationv1.SubjectAccessReviewStatus, error) {
+	return postReview[authorizationv1.SubjectAccessReviewStatus](ctx, conn, caller, "SelfSubjectAccessReview", spec)
+}
+
+// ReviewRules asks a member, as a caller, for the caller's rules in a namespace.
+func ReviewRules(ctx context.Context, conn *member.Conn, caller user.Info, namespace string) (authorizationv1.SubjectRulesReviewStatus, error) {
+	return postReview[authorizationv1.SubjectRulesReviewStatus](ctx, conn, caller, "SelfSubjectRulesReview", authorizationv1.SelfSubjectRulesReviewSpec{Namespace: namespace})
+}
+
+func postReview[Status, Spec any](ctx context.Context, conn *member.Conn, caller user.Info, kind string, spec Spec) (none Status, _ error) {
+	gv := authorizationv1.SchemeGroupVersion
+	text, _ := json.Marshal(map[string]any{"apiVersion": gv.String(), "kind": kind, "spec": spec}) // a spec always encodes
+	var reply struct{ Status Status }
+	request := member.Request{Caller: caller, Verb: "create", Resource: gv.WithResource(strings.ToLower(kind) + "s"), Body: text}
+	if err := conn.ReadJSON(ctx, request, maxReviewBytes, &reply); err != nil {
+		return none, err
 	}
-	request := member.Request{Caller: caller, Verb: "create", Resource: authorizationv1.SchemeGroupVersion.WithResource(resource), Body: text}
-	reply := new(T)
-	if err := conn.ReadJSON(ctx, request, maxReviewBytes, reply); err != nil {
-		return nil, err
-	}
-	return reply, nil
+	return reply.Status, nil
 }
 
 // reviewer sends the access reviews of one connection, and remembers whether the member was slow or unreachable.
@@ -86,15 +91,12 @@ func RefusesGateway(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot impersonate")
 }
 
-func (r *reviewer) review(ctx context.Context, caller user.Info, attrs *authorizationv1.ResourceAttributes) (authorizationv1.SubjectAccessReviewStatus, error) {
-	reply, err := send(ctx, r, caller, "selfsubjectaccessreviews", &authorizationv1.SelfSubjectAccessReview{
-		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"},
-		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attrs},
+func (r *reviewer) review(ctx context.Context, caller user.Info, attrs *authorizationv1.ResourceAttributes) (status authorizationv1.SubjectAccessReviewStatus, err error) {
+	err = r.send(ctx, func(ctx context.Context) error {
+		status, err = ReviewAccess(ctx, r.conn, caller, authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attrs})
+		return err
 	})
-	if err != nil {
-		return authorizationv1.SubjectAccessReviewStatus{}, err
-	}
-	return reply.Status, nil
+	return status, err
 }
 
 // authorizers says which kinds of authorizer decide about a caller in a member.
@@ -110,12 +112,13 @@ const (
 // makes the list incomplete in every namespace, and the Node authorizer does so for a node. A member that
 // refuses to list rules may have any authorizer.
 func (r *reviewer) authorizersFor(ctx context.Context, caller user.Info) (authorizers, error) {
-	reply, err := send(ctx, r, caller, "selfsubjectrulesreviews", &authorizationv1.SelfSubjectRulesReview{
-		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectRulesReview"},
-		Spec:     authorizationv1.SelfSubjectRulesReviewSpec{Namespace: metav1.NamespaceDefault},
+	var rules authorizationv1.SubjectRulesReviewStatus
+	err := r.send(ctx, func(ctx context.Context) (err error) {
+		rules, err = ReviewRules(ctx, r.conn, caller, metav1.NamespaceDefault)
+		return err
 	})
 	switch {
-	case err == nil && !reply.Status.Incomplete:
+	case err == nil && !rules.Incomplete:
 		return onlyRBAC, nil
 	case err != nil && ctx.Err() != nil, apierrors.IsTooManyRequests(err), unreached(err), member.IsImpersonationFault(err):
 		return notAsked, err
@@ -125,14 +128,12 @@ func (r *reviewer) authorizersFor(ctx context.Context, caller user.Info) (author
 
 // send waits for a free slot and posts a review. A member that takes longer than cache.FirstWait is
 // marked as slow, and as unreachable until it replies.
-func send[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjectRulesReview](
-	ctx context.Context, r *reviewer, caller user.Info, resource string, review *T,
-) (*T, error) {
+func (r *reviewer) send(ctx context.Context, post func(context.Context) error) error {
 	select {
 	case r.slots <- struct{}{}:
 		defer func() { <-r.slots }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return ctx.Err()
 	}
 	attempt, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
@@ -140,7 +141,7 @@ func send[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjec
 		r.slowUntil.Store(new(time.Now().Add(slowFor)))
 		r.unreachableUntil.Store(new(time.Now().Add(reviewTimeout)))
 	})
-	reply, err := Review(attempt, r.conn, caller, resource, review)
+	err := post(attempt)
 	prompt := overdue.Stop()
 	switch {
 	case ctx.Err() != nil:
@@ -152,7 +153,7 @@ func send[T authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjec
 			r.slowUntil.Store(nil)
 		}
 	}
-	return reply, err
+	return err
 }
 
 // unreached reports whether a review got no answer from the member, and may get one later.

@@ -21,11 +21,11 @@ func TestHowLongWaitWaits(t *testing.T) {
 		want            string
 	}{
 		"all answer in time":          {allows(100 * ms), allows(300 * ms), 500 * ms, 300 * ms, []time.Duration{100 * ms}, "east=* west=*"},
-		"one is late":                 {allows(100 * ms), allows(forever), 500 * ms, 500 * ms, []time.Duration{100 * ms}, "east=* west=-!Unanswered"},
-		"the first allows late":       {allows(5000 * ms), allows(forever), 500 * ms, 5000 * ms, nil, "east=* west=-!Unanswered"},
-		"none answers":                {allows(forever), allows(forever), 500 * ms, 10000 * ms, nil, "east=-!Unanswered west=-!Unanswered"},
+		"one is late":                 {allows(100 * ms), allows(forever), 500 * ms, 500 * ms, []time.Duration{100 * ms}, "east=* west=-!Unreviewed"},
+		"the first allows late":       {allows(5000 * ms), allows(forever), 500 * ms, 5000 * ms, nil, "east=* west=-!Unreviewed"},
+		"none answers":                {allows(forever), allows(forever), 500 * ms, 10000 * ms, nil, "east=-!Unreviewed west=-!Unreviewed"},
 		"one refuses and one is slow": {script{}, allows(1500 * ms), 500 * ms, 1500 * ms, nil, "east=- west=*"},
-		"one refuses and one hangs":   {script{}, allows(forever), 500 * ms, 2000 * ms, nil, "east=- west=-!Unanswered"},
+		"one refuses and one hangs":   {script{}, allows(forever), 500 * ms, 2000 * ms, nil, "east=- west=-!Unreviewed"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(f *fixture) {
@@ -52,9 +52,9 @@ func TestASlowMemberDelaysOnlyTheFirstRequests(t *testing.T) {
 		f.west.set(func(s *script) { s.grants, s.latency = []rule{{}}, forever })
 		f.peek(listPods("a"))
 		cachetest.Advance(1500 * time.Millisecond)
-		f.takes(500*time.Millisecond, func() { f.expect(listPods("a"), "east=* west=-!Unanswered") })
+		f.takes(500*time.Millisecond, func() { f.expect(listPods("a"), "east=* west=-!Unreviewed") })
 		cachetest.Advance(step)
-		f.takes(0, func() { f.expect(listPods("b"), "east=* west=-!Unanswered") })
+		f.takes(0, func() { f.expect(listPods("b"), "east=* west=-!Unreviewed") })
 
 		f.west.set(func(s *script) { s.latency = step })
 		cachetest.Advance(time.Second)
@@ -66,7 +66,7 @@ func TestNoRequestWaitsForAMemberThatIsDown(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.west.Stop()
 		cachetest.Advance(10 * time.Second)
-		f.takes(0, func() { f.expect(listPods("a"), "east=- west=-!Unanswered") })
+		f.takes(0, func() { f.expect(listPods("a"), "east=- west=-!Unreviewed") })
 	})
 }
 
@@ -76,7 +76,7 @@ func TestWaitEndsWithItsContext(t *testing.T) {
 		ctx, cancel := context.WithTimeout(f.Context(), step)
 		defer cancel()
 		f.takes(step, func() {
-			f.is(f.open(listPods("a")).Wait(ctx, time.Now().Add(time.Hour), f.members, nil), "east=- west=-!Unanswered")
+			f.is(f.open(listPods("a")).Wait(ctx, time.Now().Add(time.Hour), f.members, nil), "east=- west=-!Unreviewed")
 		})
 	})
 }
@@ -110,7 +110,7 @@ func TestWaitAgainWithMoreMembers(t *testing.T) {
 		f.takes(time.Second, func() {
 			f.is(check.Wait(f.Context(), deadline, f.members, func() { calls++ }), "east=* west=*")
 			f.add("north").set(func(s *script) { s.latency = forever })
-			f.is(check.Wait(f.Context(), deadline, f.members, func() { calls++ }), "east=* north=-!Unanswered west=*")
+			f.is(check.Wait(f.Context(), deadline, f.members, func() { calls++ }), "east=* north=-!Unreviewed west=*")
 		})
 		if calls != 1 {
 			f.Errorf("allowed was called %d times", calls)

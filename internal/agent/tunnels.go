@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/internal/tunnel"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -43,10 +44,7 @@ func (r *replicaState) change(edit func() bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.resetBackoff = edit() || r.resetBackoff
-	select {
-	case r.changed <- struct{}{}:
-	default:
-	}
+	wakeup.Signal(r.changed)
 }
 
 // read returns the replicas that have a tunnel, whether one more is needed, and whether the backoff

@@ -61,9 +61,6 @@ type Account struct {
 
 // Open returns an empty account for a request of a user. The caller closes it.
 func (b *Budget) Open(user string) *Account {
-	if b == nil {
-		return nil
-	}
 	return &Account{budget: b, user: user, opened: time.Now()}
 }
 
@@ -142,13 +139,11 @@ func (a *Account) waitLocked(ctx context.Context, longest time.Duration) {
 	}
 	freed, before, start := b.freed, a.waited, time.Now()
 	b.mu.Unlock()
-	timer := time.NewTimer(longest)
 	select {
 	case <-freed:
-	case <-timer.C:
+	case <-time.After(longest):
 	case <-ctx.Done():
 	}
-	timer.Stop()
 	b.mu.Lock()
 	a.waited = max(a.waited, before+time.Since(start)) // waits side by side count once
 }

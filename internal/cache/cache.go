@@ -15,6 +15,7 @@ import (
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -117,7 +118,7 @@ func (c *Cache) Run(ctx context.Context) error {
 			return nil
 		case <-c.wake:
 		case <-changed:
-			sleep(ctx, reconcilePause)
+			wakeup.Sleep(ctx, reconcilePause)
 		case now := <-sweep.C:
 			c.sweep(now, ages.add(now, c.clock.Now()))
 		}
@@ -159,7 +160,7 @@ func (c *Cache) Open(r member.Resource, namespace string) (Lease, error) {
 			r.GVR.GroupResource(), c.opts.MaxTypes), 0)
 	}
 	lease, _ := t.lease(namespace) // types are closed only under mu
-	signal(c.wake)
+	wakeup.Signal(c.wake)
 	return lease, nil
 }
 
@@ -207,22 +208,4 @@ func (m *ageMarks) add(now time.Time, version int64) (old int64) {
 		old, *m = (*m)[0].version, (*m)[1:]
 	}
 	return old
-}
-
-// signal wakes the receiver of a channel with a buffer of one. It never blocks.
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
-// sleep waits, and reports whether ctx is still alive.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // clusterSync keeps one member's objects of one type in the store. It runs one reflector for the
@@ -68,7 +69,7 @@ func newClusterSync(t *Type, m *Member, previous *clusterSync) *clusterSync {
 func (s *clusterSync) wantedChangedLocked(now time.Time) {
 	s.wantedAt = now
 	s.typ.statusChangedLocked(s)
-	signal(s.wake)
+	wakeup.Signal(s.wake)
 }
 
 // run returns when ctx has ended, the member was removed or the type was closed, and no reflector runs.

@@ -9,6 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -77,7 +79,7 @@ func (r *reflector) poll(ctx context.Context) error {
 		if r.overflow.any() {
 			pause = max(pause, time.Until(r.overflow.nextList))
 		}
-		if !sleep(ctx, pause) {
+		if !wakeup.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 

@@ -24,6 +24,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -107,7 +108,7 @@ func (s *clusterSync) runReflectors(ctx context.Context, conn *member.Conn, name
 		if time.Since(began) > steadyAfter {
 			backoff = initial
 		}
-		if !sleep(ctx, backoff.Step()) {
+		if !wakeup.Sleep(ctx, backoff.Step()) {
 			return
 		}
 	}
@@ -326,7 +327,7 @@ func (r *reflector) putLocked(o object.Object) {
 
 // awaitPermission returns when the member allows a cluster-wide list and watch again, and tells the owner.
 func (r *reflector) awaitPermission(ctx context.Context) {
-	for sleep(ctx, wait.Jitter(refusedRetry, 1)) {
+	for wakeup.Sleep(ctx, wait.Jitter(refusedRetry, 1)) {
 		version, err := r.currentVersion(ctx)
 		if err != nil {
 			continue
@@ -337,7 +338,7 @@ func (r *reflector) awaitPermission(ctx context.Context) {
 		if err == nil {
 			_ = body.Close()
 			r.owner.update(func() { r.owner.clusterWideAllowed = true })
-			signal(r.owner.wake)
+			wakeup.Signal(r.owner.wake)
 			return
 		}
 	}
@@ -385,7 +386,7 @@ func (r *reflector) markFailed(err error, refused bool) {
 		s.notFound = apierrors.IsNotFound(err)
 		s.setStatusLocked(r.namespace, status)
 	})
-	signal(s.wake)
+	wakeup.Signal(s.wake)
 }
 
 // publishLocked sets the status of a reflector that runs. The caller holds typ.mu.

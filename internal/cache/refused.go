@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // RefusedClusters says which clusters' stored objects a reader must not show, in one type and
@@ -54,8 +55,7 @@ func (t *Type) RefusedClusters(namespace string) RefusedClusters {
 	}
 	if len(flipped) > 0 {
 		// Earlier values become stale before the clock moves, so whoever sees the new version sees that too.
-		close(t.hiddenChanged)
-		t.hiddenChanged = make(chan struct{})
+		wakeup.Broadcast(&t.hiddenChanged)
 		next, version := map[*store.Cluster]visibility{}, t.cache.clock.Tick()
 		maps.Copy(next, clusters)
 		for _, cluster := range flipped {
@@ -95,17 +95,8 @@ func (r RefusedClusters) Since(selects func(*store.Cluster) bool) (since int64) 
 }
 
 // Stale reports whether a later call of Type.RefusedClusters has hidden or shown a cluster.
-func (r RefusedClusters) Stale() bool { return isClosed(r.replaced) }
+func (r RefusedClusters) Stale() bool { return wakeup.IsClosed(r.replaced) }
 
 // StatusChanged reports whether any cluster's Status has changed since r was taken. A reader that
 // lasts, such as a watch, then takes a new RefusedClusters, because only that finds a new refusal.
-func (r RefusedClusters) StatusChanged() bool { return isClosed(r.statusChanged) }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
+func (r RefusedClusters) StatusChanged() bool { return wakeup.IsClosed(r.statusChanged) }

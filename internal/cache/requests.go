@@ -16,6 +16,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // stallTimeout ends a request that brings nothing for this long.
@@ -168,22 +169,17 @@ func takeListSlot(ctx context.Context, slots chan struct{}) (*listSlot, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	s, done := &listSlot{}, make(chan struct{})
+	s := &listSlot{}
+	ctx, cancel := context.WithCancel(ctx)
 	var meter sync.WaitGroup
 	meter.Go(func() {
 		defer func() { <-slots }()
-		tick := time.NewTicker(time.Second)
-		defer tick.Stop()
-		for brought := int64(slotBytesPerSecond); brought >= slotBytesPerSecond; brought = s.bytes.Swap(0) {
-			select {
-			case <-done:
-				return
-			case <-tick.C:
-			}
+		for fast := true; fast && wakeup.Sleep(ctx, time.Second); {
+			fast = s.bytes.Swap(0) >= slotBytesPerSecond
 		}
 	})
 	s.release = func() {
-		close(done)
+		cancel()
 		meter.Wait()
 	}
 	return s, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // maxDemandedNamespaces bounds the namespaces that are cached one by one for a type. In further
@@ -101,7 +102,7 @@ func (t *Type) lease(namespace string) (Lease, bool) {
 		for s := range t.incomplete {
 			if s.byNamespace {
 				demand.since = t.cache.clock.Tick()
-				signal(s.wake)
+				wakeup.Signal(s.wake)
 			}
 		}
 	}
@@ -146,7 +147,7 @@ func (t *Type) expire(cutoff time.Time) bool {
 	if t.closed || idle || demanded != len(t.demanded) {
 		for _, s := range t.syncs {
 			t.statusChangedLocked(s)
-			signal(s.wake)
+			wakeup.Signal(s.wake)
 		}
 	}
 	if t.closed && t.running == 0 {
@@ -166,7 +167,7 @@ func (t *Type) setMembers(members []*Member) (added []*clusterSync) {
 			delete(t.incomplete, s)
 			t.leaving[m.Name], s.removed = s, true
 			t.setWarningsLocked(s, nil)
-			signal(s.wake)
+			wakeup.Signal(s.wake)
 		}
 	}
 	for _, m := range members {
@@ -177,7 +178,7 @@ func (t *Type) setMembers(members []*Member) (added []*clusterSync) {
 			t.statusChangedLocked(s)
 		}
 	}
-	t.broadcastLocked()
+	wakeup.Broadcast(&t.changed)
 	return added
 }
 
@@ -216,12 +217,7 @@ func (t *Type) statusChangedLocked(s *clusterSync) {
 	} else {
 		t.incomplete[s] = struct{}{}
 	}
-	t.broadcastLocked()
-}
-
-func (t *Type) broadcastLocked() {
-	close(t.changed)
-	t.changed = make(chan struct{})
+	wakeup.Broadcast(&t.changed)
 }
 
 // Columns returns the table layouts of the selected clusters, each once.

@@ -12,6 +12,7 @@ import (
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // WarmNamespaces can be passed to a Type's methods in place of a namespace. In each cluster, it
@@ -27,7 +28,7 @@ func (c *Cache) SetRegistries(registries []*searchv1alpha1.ResourceRegistry) {
 	defer c.mu.Unlock()
 	c.registries, c.registriesKnown = registries, true
 	c.applyRegistriesLocked()
-	signal(c.wake)
+	wakeup.Signal(c.wake)
 }
 
 // Registered returns a type if a registry names it, and whether the registries are known yet.
@@ -121,7 +122,7 @@ func (t *Type) setWarm(warm map[string]namespaceSet) {
 			s.wantedChangedLocked(now)
 		}
 	}
-	t.broadcastLocked()
+	wakeup.Broadcast(&t.changed)
 }
 
 // Holds reports whether the store has an object of a cluster in a namespace, or in any for "" and

@@ -57,7 +57,7 @@ func (c *clusterCommands) command(cmd *cobra.Command, run action) *cobra.Command
 		cmd.ValidArgsFunction = c.completeName
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		g, err := c.connect(cmd)
+		g, err := c.gateway.connect(cmd)
 		if err != nil {
 			return err
 		}
@@ -66,16 +66,8 @@ func (c *clusterCommands) command(cmd *cobra.Command, run action) *cobra.Command
 	return cmd
 }
 
-func (c *clusterCommands) connect(cmd *cobra.Command) (*cluster.Gateway, error) {
-	config, err := c.gateway.config()
-	if err != nil {
-		return nil, err
-	}
-	return cluster.New(config, cmd.OutOrStdout())
-}
-
 func (c *clusterCommands) completeName(cmd *cobra.Command, args []string, typed string) (names []string, _ cobra.ShellCompDirective) {
-	if g, err := c.connect(cmd); err == nil && len(args) == 0 {
+	if g, err := c.gateway.connect(cmd); err == nil && len(args) == 0 {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		found, _ := g.Find(ctx, "")

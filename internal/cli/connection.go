@@ -2,8 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -14,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -176,23 +173,11 @@ func viewAddress(address string) string {
 	return root + route.FleetPrefix
 }
 
-// call gets a path of the gateway's own API, or posts body to it, and decodes the answer into reply.
-func call(ctx context.Context, config *rest.Config, path string, body []byte, reply any) error {
-	client, err := discovery.NewDiscoveryClientForConfig(config)
+// connect returns a client of the gateway's own API that prints to the command's output.
+func (c *connection) connect(cmd *cobra.Command) (*cluster.Gateway, error) {
+	config, err := c.config()
 	if err != nil {
-		return fmt.Errorf("load the kubeconfig: %w", err)
+		return nil, err
 	}
-	request := client.RESTClient().Get()
-	if body != nil {
-		request = client.RESTClient().Post().SetHeader("Content-Type", "application/json").Body(body)
-	}
-	result := request.AbsPath(path).Do(ctx)
-	if err := result.Error(); err != nil {
-		return cluster.Explain(config.Host, err)
-	}
-	data, _ := result.Raw()
-	if err := json.Unmarshal(data, reply); err != nil {
-		return fmt.Errorf("%s did not answer like a gateway: %w", config.Host, err)
-	}
-	return nil
+	return cluster.New(config, cmd.OutOrStdout())
 }

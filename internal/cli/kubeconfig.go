@@ -2,9 +2,9 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/cluster"
 	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
 	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/server/clientconfig"
@@ -103,22 +103,25 @@ func (o *kubeconfigOptions) build(ctx context.Context) (*clientcmdapi.Config, er
 		return nil, fmt.Errorf("load the kubeconfig: %w", err)
 	}
 
-	var clusters clusterv1alpha1.ClusterList
-	path := "/apis/" + clusterv1alpha1.SchemeGroupVersion.String() + "/" + clusterv1alpha1.ResourcePluralCluster
-	if err := call(ctx, config, path, nil, &clusters); err != nil {
+	g, err := cluster.New(config, io.Discard)
+	if err != nil {
+		return nil, err
+	}
+	clusters, err := g.Find(ctx, "")
+	if err != nil {
 		return nil, err
 	}
 	contents := clientconfig.Contents{
 		Endpoint: clientconfig.Endpoint{URL: config.Host, Trusted: config.CAData, ServerName: config.ServerName, Insecure: config.Insecure},
 		Only:     selection.String(),
 	}
-	if contents.Clusters, err = selection.Match(clusters.Items); err != nil {
+	if contents.Clusters, err = selection.Match(clusters); err != nil {
 		return nil, err
 	}
 
 	if o.user != "" {
 		contents.User = o.user
-		contents.Credential, err = o.certify(ctx, config)
+		contents.Credential, err = o.certify(ctx, g)
 		return contents.Config(), err
 	}
 	contents.User, contents.Credential = ownUser, ownCredential(config)
@@ -131,17 +134,14 @@ func (o *kubeconfigOptions) build(ctx context.Context) (*clientcmdapi.Config, er
 }
 
 // certify makes a key and has the gateway sign its public half.
-func (o *kubeconfigOptions) certify(ctx context.Context, config *rest.Config) (*clientcmdapi.AuthInfo, error) {
+func (o *kubeconfigOptions) certify(ctx context.Context, g *cluster.Gateway) (*clientcmdapi.AuthInfo, error) {
 	request, key, err := pki.NewRequest(o.user, o.groups)
 	if err != nil {
 		return nil, err
 	}
-	body, err := json.Marshal(fleet.CertificateRequest{Request: string(request), ExpirationSeconds: int64(o.ttl / time.Second)})
-	if err != nil {
-		return nil, err
-	}
+	body := fleet.CertificateRequest{Request: string(request), ExpirationSeconds: int64(o.ttl / time.Second)}
 	var signed fleet.Certificate
-	if err := call(ctx, config, fleet.CertificatePath, body, &signed); err != nil {
+	if err := g.Call(ctx, fleet.CertificatePath, "", body, &signed); err != nil {
 		return nil, err
 	}
 	return &clientcmdapi.AuthInfo{ClientCertificateData: []byte(signed.Certificate), ClientKeyData: key}, nil

@@ -53,12 +53,10 @@ the command prints what it has, says what it lacks, and exits with status 1.`,
 	fs.StringVar(&o.SortBy, "sort-by", "", "Keys to sort each type by: cluster, namespace, name or paths. A leading - sorts downward.")
 	fs.StringVar(&o.CountBy, "count-by", "", "Count the objects by cluster, namespace or a path, in place of listing them.")
 	fs.BoolVarP(&o.Watch, "watch", "w", false, "Go on printing changes.")
-	fs.StringVarP(&o.Output, "output", "o", "table", "The format: table, wide, json, yaml, name or csv.")
 	fs.UintVar(&o.ChunkSize, "chunk-size", 500, "The objects to fetch at a time. 0 fetches all at once.")
 	gateway.addViewFlags(cmd)
-	completeFlag(cmd, "output", oneOf(search.Formats()...))
 	completeFlag(cmd, "sort-by", oneOf("cluster", "namespace", "name", "metadata.creationTimestamp"))
 	completeFlag(cmd, "count-by", oneOf("cluster", "namespace"))
 	completeFlag(cmd, "selector", gateway.completeSelector)
-	return cmd
+	return withOutput(cmd, &o.Output, "table", "wide", "json", "yaml", "name", "csv")
 }

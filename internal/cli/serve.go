@@ -14,6 +14,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/server"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -85,33 +86,26 @@ func printProgress(ctx context.Context, gateway *server.Gateway, out io.Writer) 
 	select {
 	case <-ctx.Done():
 		return
-	case <-gateway.Started():
+	case <-gateway.Started:
 	}
 	try := "get pods -A"
 	if !gateway.HasClusters() {
 		try = "get clusters"
 		_, _ = fmt.Fprintln(out, `There are no clusters yet: start with --members KUBECONFIG, run "fleetgate cluster add CONTEXT", or create a Cluster in the context `+fleet.GatewayContext+".")
 	}
-	if gateway.KubeconfigPath() == "" {
-		_, _ = fmt.Fprintf(out, "Serving on %s\nThere is no data folder, and so no admin.kubeconfig; --data-dir names one.\n", gateway.URL())
+	if gateway.KubeconfigPath == "" {
+		_, _ = fmt.Fprintf(out, "Serving on %s\nThere is no data folder, and so no admin.kubeconfig; --data-dir names one.\n", gateway.URL)
 	} else {
-		_, _ = fmt.Fprintf(out, "Serving on %s\nTry:\n\n  kubectl --kubeconfig %s %s\n\n", gateway.URL(), shellWord(gateway.KubeconfigPath()), try)
+		_, _ = fmt.Fprintf(out, "Serving on %s\nTry:\n\n  kubectl --kubeconfig %s %s\n\n", gateway.URL, shellWord(gateway.KubeconfigPath), try)
 	}
 
-	tick := time.NewTicker(progressInterval)
-	defer tick.Stop()
-	for printed := (progress{}); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
+	for printed, pause := (progress{}), progressInterval; wakeup.Sleep(ctx, pause); {
 		report := gateway.Report()
 		for _, line := range printed.update(report) {
 			_, _ = fmt.Fprintln(out, line)
 		}
 		// A report grows with clusters times types, so a large fleet is asked less often.
-		tick.Reset(progressInterval + time.Duration(len(report.Clusters)*len(report.Types))*100*time.Microsecond)
+		pause = progressInterval + time.Duration(len(report.Clusters)*len(report.Types))*100*time.Microsecond
 	}
 }
 

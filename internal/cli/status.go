@@ -31,15 +31,12 @@ and otherwise admin.kubeconfig in the default data folder.`,
   fleetgate status --data-dir /var/lib/fleetgate -o json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if output != "table" && output != "json" {
-				return fmt.Errorf("--output is %q; it must be table or json", output)
-			}
-			config, err := gateway.config()
+			g, err := gateway.connect(cmd)
 			if err != nil {
 				return err
 			}
 			var report fleet.Report
-			if err := call(cmd.Context(), config, fleet.ReportPath, nil, &report); err != nil {
+			if err := g.Call(cmd.Context(), fleet.ReportPath, "", nil, &report); err != nil {
 				return err
 			}
 			if output == "table" {
@@ -51,9 +48,8 @@ and otherwise admin.kubeconfig in the default data folder.`,
 			return safetext.Encode(cmd.OutOrStdout(), output, report)
 		},
 	}
-	cmd.Flags().StringVarP(&output, "output", "o", "table", "The format: table or json.")
 	gateway.addFlags(cmd.Flags())
-	return cmd
+	return withOutput(cmd, &output, "table", "json")
 }
 
 // printReport writes up to four tables: clusters, types, the gaps in those types, and duplicates.

@@ -78,7 +78,7 @@ func (c *connector) pass() {
 	c.uids.SetTargets(c.targets(p, s.catalog))
 	changed := c.catalog.recordPlan(p, s)
 	if changed {
-		c.reporting.enqueue()
+		c.reporting.Enqueue()
 	}
 	if synced {
 		c.opts.Members.MarkSynced()

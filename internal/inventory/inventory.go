@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
@@ -16,6 +15,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	"github.com/fleetgate/fleetgate/internal/controller"
 	"github.com/fleetgate/fleetgate/internal/inventory/capacity"
 	"github.com/fleetgate/fleetgate/internal/inventory/identify"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
@@ -81,9 +81,7 @@ type Inventory struct {
 	capacity *capacity.Collector
 	uids     *identify.Reader[entryKey]
 
-	connecting controller
-	mirroring  controller
-	reporting  controller
+	connecting, mirroring, reporting controller.Controller
 }
 
 // New returns an Inventory. The leader among replicas calls both Run and Lead.
@@ -91,7 +89,6 @@ func New(opts Options) *Inventory {
 	opts.Self = opts.Self.withLocalHosts()
 	opts.MaxAbsent = cmp.Or(opts.MaxAbsent, registry.DefaultMaxClusters)
 	inv := &Inventory{opts: opts}
-	inv.connecting.name, inv.mirroring.name, inv.reporting.name = "members", "mirrors", "cluster status"
 	inv.capacity = capacity.NewCollector(opts.Members, opts.MetricsInterval)
 	inv.uids = identify.NewReader[entryKey](opts.Members)
 	inv.catalog.current.unread = sets.New[string]()
@@ -105,7 +102,7 @@ func New(opts Options) *Inventory {
 // Summaries describes every Cluster. Its metrics are the latest that this replica has read, which
 // the status may lag behind, and nil while the member is not Ready.
 func (inv *Inventory) Summaries() []clusterv1alpha1.Summary {
-	clusters := listAll[*clusterv1alpha1.Cluster](inv.opts.Clusters)
+	clusters := controller.List[*clusterv1alpha1.Cluster](inv.opts.Clusters)
 	summaries := make([]clusterv1alpha1.Summary, len(clusters))
 	for i, c := range clusters {
 		summaries[i] = c.Summary()
@@ -122,82 +119,69 @@ func (inv *Inventory) Summaries() []clusterv1alpha1.Summary {
 // Run watches the sources, the Clusters and their Secrets, and keeps the members in step with
 // them until ctx ends. It writes nothing, and every replica runs it.
 func (inv *Inventory) Run(ctx context.Context) error {
-	stop, err := onChange(inv.opts.Absent, func(_, _ *fleetv1.AbsentCluster) bool { return true }, inv.replan)
-	if err != nil {
-		return err
-	}
+	stop := controller.OnChange(inv.opts.Absent, func(_, _ *fleetv1.AbsentCluster) bool { return true }, inv.replan)
 	defer stop()
-	group, ctx := errgroup.WithContext(ctx)
+
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	for _, s := range inv.opts.Sources {
 		wg.Go(func() { inv.runSource(ctx, s) })
 	}
-	wg.Go(func() { inv.capacity.Run(ctx, inv.reporting.enqueue) })
+	wg.Go(func() { inv.capacity.Run(ctx, inv.reporting.Enqueue) })
 	wg.Go(func() { inv.uids.Run(ctx, inv.replan) })
 	var secretsRead atomic.Bool
-	group.Go(func() error {
-		return inv.opts.Secrets.Run(ctx, func() {
+	wg.Go(func() {
+		inv.opts.Secrets.Run(ctx, func() {
 			secretsRead.Store(true)
-			inv.connecting.enqueue()
+			inv.connecting.Enqueue()
 		})
 	})
+
 	c := &connector{Inventory: inv}
 	defer time.AfterFunc(mirrorTimeout, func() {
 		c.timedOut.Store(true)
-		inv.connecting.enqueue()
+		inv.connecting.Enqueue()
 	}).Stop()
-	group.Go(func() error {
-		return inv.runController(ctx, &inv.connecting, declarationChanged, func(context.Context) error {
-			if secretsRead.Load() {
-				c.pass()
-			}
-			return nil
-		})
+	inv.runController(ctx, &inv.connecting, "members", declarationChanged, func(context.Context) error {
+		if secretsRead.Load() {
+			c.pass()
+		}
+		return nil
 	})
-	return group.Wait()
+	return nil
 }
 
 // Lead writes mirrors and status until ctx ends, and may then be called again. One replica at a
 // time runs it, beside Run.
 func (inv *Inventory) Lead(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	m := &mirrorer{Inventory: inv}
-	group.Go(func() error { return inv.runController(ctx, &inv.mirroring, declarationChanged, m.pass) })
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	m, r := &mirrorer{Inventory: inv}, &reporter{Inventory: inv}
+	wg.Go(func() { inv.runController(ctx, &inv.mirroring, "mirrors", declarationChanged, m.pass) })
 	if inv.opts.DisableStatus {
-		return group.Wait()
+		return nil
 	}
-
-	r := &reporter{Inventory: inv}
-	group.Go(func() error {
-		return inv.runController(ctx, &inv.reporting, func(_, _ *clusterv1alpha1.Cluster) bool { return true }, r.pass)
+	wg.Go(func() {
+		inv.runController(ctx, &inv.reporting, "cluster status", func(_, _ *clusterv1alpha1.Cluster) bool { return true }, r.pass)
 	})
-	group.Go(func() error {
-		for {
-			changed := inv.opts.Members.Changed()
-			inv.reporting.enqueue()
-			select {
-			case <-changed:
-			case <-ctx.Done():
-				return nil
-			}
+	for {
+		changed := inv.opts.Members.Changed()
+		inv.reporting.Enqueue()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil
 		}
-	})
-	return group.Wait()
+	}
 }
 
 // runController runs pass once the Clusters are known, and again after each change that matters.
-func (inv *Inventory) runController(ctx context.Context, c *controller, matters func(old, now *clusterv1alpha1.Cluster) bool, pass func(context.Context) error) error {
-	if !cache.WaitFor(ctx, "", inv.opts.Clusters.HasSyncedChecker(), inv.opts.Absent.HasSyncedChecker()) {
-		return nil
+func (inv *Inventory) runController(ctx context.Context, c *controller.Controller, name string, matters func(old, now *clusterv1alpha1.Cluster) bool, pass func(context.Context) error) {
+	if cache.WaitFor(ctx, "", inv.opts.Clusters.HasSyncedChecker(), inv.opts.Absent.HasSyncedChecker()) {
+		stop := controller.OnChange(inv.opts.Clusters, matters, c.Enqueue)
+		defer stop()
+		c.Run(ctx, name, pass)
 	}
-	stop, err := onChange(inv.opts.Clusters, matters, c.enqueue)
-	if err != nil {
-		return err
-	}
-	defer stop()
-	c.run(ctx, pass)
-	return nil
 }
 
 // runSource copies a source's entries to the catalog until ctx ends. It leaves out those that lead to
@@ -227,14 +211,14 @@ func (inv *Inventory) runSource(ctx context.Context, s source.Source) {
 
 // replan queues the controllers that make a plan.
 func (inv *Inventory) replan() {
-	inv.mirroring.enqueue()
-	inv.connecting.enqueue()
+	inv.mirroring.Enqueue()
+	inv.connecting.Enqueue()
 }
 
 func (inv *Inventory) snapshot() *snapshot {
 	return &snapshot{
 		catalog: inv.catalog.state(), answers: inv.uids.Answers(), now: time.Now(), maxAbsent: inv.opts.MaxAbsent,
-		clusters: listAll[*clusterv1alpha1.Cluster](inv.opts.Clusters), absent: listAll[*fleetv1.AbsentCluster](inv.opts.Absent),
+		clusters: controller.List[*clusterv1alpha1.Cluster](inv.opts.Clusters), absent: controller.List[*fleetv1.AbsentCluster](inv.opts.Absent),
 	}
 }
 

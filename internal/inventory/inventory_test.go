@@ -89,7 +89,7 @@ func TestMirrorKeepsWhatUsersSetAndIgnoresTheirEndpoint(t *testing.T) {
 		t.Error("the credential went to the wrong place")
 	}
 
-	r.must(r.registry.Clusters().Delete(t.Context(), name, metav1.DeleteOptions{}))
+	r.must(r.registry.Clusters.Delete(t.Context(), name, metav1.DeleteOptions{}))
 	r.awaitCluster(name, func(c *clusterv1alpha1.Cluster) bool { return c.UID != before.UID })
 	r.awaitNames(name)
 }
@@ -203,7 +203,7 @@ func TestFullRegistryStillSyncs(t *testing.T) {
 	r.create(metav1.ObjectMeta{Name: "first"}, clusterv1alpha1.ClusterSpec{APIEndpoint: url})
 	r.serve(entryAt("a", "second", url+"/second"))
 	r.awaitNames("first")
-	r.must(r.registry.Clusters().Delete(t.Context(), "first", metav1.DeleteOptions{}))
+	r.must(r.registry.Clusters.Delete(t.Context(), "first", metav1.DeleteOptions{}))
 	r.awaitNames("second")
 }
 

@@ -13,6 +13,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	"github.com/fleetgate/fleetgate/internal/controller"
 )
 
 // mirrorer keeps one Cluster for each cluster of the sources, and an AbsentCluster for each that has left.
@@ -78,7 +79,7 @@ func (m *mirrorer) pass(ctx context.Context) error {
 	})
 	changed := m.catalog.recordRefused(refused)
 	if changed {
-		m.connecting.enqueue()
+		m.connecting.Enqueue()
 	}
 	return worstError(retireErr, writeErr, writeAll(ctx, editedWhileTerminating(p), m.save))
 }
@@ -118,7 +119,7 @@ func (m *mirrorer) retire(ctx context.Context, p *plan, r *record) error {
 		return writeError("read Cluster", r.cluster.Name, err)
 	}
 	if declarationChanged(r.cluster, c) {
-		return errStale
+		return controller.ErrStale
 	}
 	keep := p.worthSaving(r, c)
 	if keep {

@@ -87,7 +87,7 @@ func (r *rig) stopAt(write string, entries ...source.Entry) {
 func (r *rig) awaitAbsent(n int) (absent []fleetv1.AbsentCluster) {
 	r.Helper()
 	r.await(fmt.Sprint(n, " AbsentClusters"), func() bool {
-		list, err := r.registry.AbsentClusters().List(r.Context(), metav1.ListOptions{})
+		list, err := r.registry.AbsentClusters.List(r.Context(), metav1.ListOptions{})
 		r.must(err)
 		absent = list.Items
 		return len(absent) == n
@@ -133,7 +133,7 @@ func TestAnEditJustBeforeTheDeletionIsKept(t *testing.T) {
 	r.gate(func(verb string) (err error) {
 		if verb == "delete mirror" {
 			once.Do(func() {
-				_, err = r.registry.Clusters().Patch(t.Context(), "prod", "application/merge-patch+json", []byte(`{"metadata": {"labels": {"env": "prod"}}}`), metav1.PatchOptions{})
+				_, err = r.registry.Clusters.Patch(t.Context(), "prod", "application/merge-patch+json", []byte(`{"metadata": {"labels": {"env": "prod"}}}`), metav1.PatchOptions{})
 			})
 		}
 		return err
@@ -209,7 +209,7 @@ func TestTheLimitOfAbsentClustersIsNamed(t *testing.T) {
 	if r.state(other).Conn != nil {
 		t.Error("a cluster that has left its source can still be used")
 	}
-	r.must(r.registry.AbsentClusters().Delete(t.Context(), first.Name, metav1.DeleteOptions{}))
+	r.must(r.registry.AbsentClusters.Delete(t.Context(), first.Name, metav1.DeleteOptions{}))
 	r.awaitNames()
 	if got := r.awaitAbsent(1)[0]; got.Spec.ClusterName != other || got.Labels["env"] != "prod" {
 		t.Errorf("got %+v", got.ObjectMeta)

@@ -32,7 +32,6 @@ type rig struct {
 	address  *rest.Config
 	registry *registry.Client
 	core     kubernetes.Interface
-	secrets  Secrets
 
 	// intercept may change the options of the next inventory.
 	intercept func(*Options)
@@ -48,12 +47,6 @@ func newRig(t *testing.T, maxClusters int) *rig {
 	t.Parallel()
 	address, client := inventorytest.StartRegistry(t, maxClusters)
 	r := &rig{T: t, address: address, registry: client, core: kubernetes.NewForConfigOrDie(address), stop: func() {}}
-	informer := coreinformers.NewSecretInformer(r.core, "", 0, nil)
-	inventorytest.Run(t, func(ctx context.Context) error {
-		informer.RunWithContext(ctx)
-		return nil
-	})
-	r.secrets = InformerSecrets{informer}
 	return r
 }
 
@@ -63,8 +56,8 @@ func (r *rig) restart(o Options) {
 	client, err := registry.NewClient(r.address)
 	r.must(err)
 	r.members = member.NewSet(member.Options{})
-	o.Clusters, o.Writer, o.Secrets, o.Members = client.ClusterInformer(), client.Clusters(), r.secrets, r.members
-	o.Absent, o.AbsentWriter = client.AbsentClusterInformer(), client.AbsentClusters()
+	o.Clusters, o.Writer, o.Secrets, o.Members = client.Clusters.Informer, client.Clusters, InformerSecrets{coreinformers.NewSecretInformer(r.core, "", 0, nil)}, r.members
+	o.Absent, o.AbsentWriter = client.AbsentClusters.Informer, client.AbsentClusters
 	if r.intercept != nil {
 		r.intercept(&o)
 	}
@@ -108,7 +101,7 @@ func (r *rig) awaitNames(want ...string) {
 	r.Helper()
 	slices.Sort(want)
 	fleettest.Eventually(r, func() error {
-		list, err := r.registry.Clusters().List(r.Context(), metav1.ListOptions{})
+		list, err := r.registry.Clusters.List(r.Context(), metav1.ListOptions{})
 		if err != nil {
 			return err
 		}
@@ -129,7 +122,7 @@ func (r *rig) awaitNames(want ...string) {
 func (r *rig) awaitCluster(name string, ok func(*clusterv1alpha1.Cluster) bool) (c *clusterv1alpha1.Cluster) {
 	r.Helper()
 	fleettest.Eventually(r, func() (err error) {
-		c, err = r.registry.Clusters().Get(r.Context(), name, metav1.GetOptions{})
+		c, err = r.registry.Clusters.Get(r.Context(), name, metav1.GetOptions{})
 		if err == nil && !ok(c) {
 			err = fmt.Errorf("the Cluster has %v, %v, endpoint %q and %+v", c.Labels, c.Annotations, c.Spec.APIEndpoint, c.Status)
 		}
@@ -155,14 +148,14 @@ func (r *rig) state(name string) *member.State {
 func (r *rig) create(meta metav1.ObjectMeta, spec clusterv1alpha1.ClusterSpec) {
 	r.Helper()
 	spec.SyncMode, spec.InsecureSkipTLSVerification = clusterv1alpha1.Push, true
-	_, err := r.registry.Clusters().Create(r.Context(), &clusterv1alpha1.Cluster{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{})
+	_, err := r.registry.Clusters.Create(r.Context(), &clusterv1alpha1.Cluster{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{})
 	r.must(err)
 }
 
 func (r *rig) patch(name, patch string, subresources ...string) {
 	r.Helper()
 	r.cluster(name)
-	_, err := r.registry.Clusters().Patch(r.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresources...)
+	_, err := r.registry.Clusters.Patch(r.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresources...)
 	r.must(err)
 }
 

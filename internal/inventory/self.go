@@ -2,11 +2,9 @@ package inventory
 
 import (
 	"bytes"
-	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +17,7 @@ type Self struct {
 	// Address is where the gateway listens, with the real port.
 	Address netip.AddrPort
 
-	// Hosts are further names and addresses that lead to that port, such as those of its certificate.
+	// Hosts are further names and addresses that lead to that port, with all of this machine's if it listens on all.
 	Hosts []string
 
 	// CA is the PEM certificate of the CA that the gateway made for itself. A connection that
@@ -28,25 +26,12 @@ type Self struct {
 	CA []byte
 }
 
-// withLocalHosts adds this machine's names and addresses that reach Address.
+// withLocalHosts adds the names under which this machine reaches Address.
 func (s Self) withLocalHosts() Self {
 	ip := s.Address.Addr().Unmap()
 	s.Hosts = append(slices.Clone(s.Hosts), ip.String())
 	if ip.IsUnspecified() || ip == netip.IPv6Loopback() || ip == netip.AddrFrom4([4]byte{127, 0, 0, 1}) {
 		s.Hosts = append(s.Hosts, "localhost", "0.0.0.0")
-	}
-	if !ip.IsUnspecified() {
-		return s
-	}
-	// Failures only narrow a check that the CA also makes.
-	if name, err := os.Hostname(); err == nil {
-		s.Hosts = append(s.Hosts, name)
-	}
-	addrs, _ := net.InterfaceAddrs()
-	for _, addr := range addrs {
-		if network, ok := addr.(*net.IPNet); ok {
-			s.Hosts = append(s.Hosts, network.IP.String())
-		}
 	}
 	return s
 }

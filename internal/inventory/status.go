@@ -15,6 +15,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/client"
+	"github.com/fleetgate/fleetgate/internal/controller"
 	"github.com/fleetgate/fleetgate/internal/inventory/capacity"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
@@ -41,7 +42,7 @@ func (r *reporter) pass(ctx context.Context) error {
 	last := r.settled
 	r.settled = make(map[string]observation, len(last))
 	findings := r.catalog.state().findings
-	for _, cluster := range listAll[*clusterv1alpha1.Cluster](r.opts.Clusters) {
+	for _, cluster := range controller.List[*clusterv1alpha1.Cluster](r.opts.Clusters) {
 		now := observation{cluster: cluster}
 		if m, ok := r.opts.Members.Get(cluster.Name); ok {
 			now = observation{cluster, m.State(), r.capacity.Sample(m), findings[cluster.UID]}

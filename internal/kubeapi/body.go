@@ -18,9 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
-	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
@@ -53,7 +53,7 @@ func (r bodyReader) read(w http.ResponseWriter, req *http.Request, params url.Va
 		if req.Method == http.MethodDelete {
 			return body{}, nil
 		}
-		return body{}, badRequest("the body is empty; send the object or the patch")
+		return body{}, apistatus.BadRequest("the body is empty; send the object or the patch")
 	}
 	var b body
 	given := runtime.ContentTypeJSON
@@ -79,7 +79,7 @@ func (r bodyReader) read(w http.ResponseWriter, req *http.Request, params url.Va
 	case !isPatch && given == runtime.ContentTypeProtobuf:
 		b.typed, convert = true, func() ([]byte, error) { return r.fromProtobuf(req, raw) }
 	default:
-		return b, reply.Errorf(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "the body's Content-Type is %.100q; send %s", given, supported)
+		return b, apistatus.Errorf(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "the body's Content-Type is %.100q; send %s", given, supported)
 	}
 	if convert == nil {
 		if err = decoding.Reserve(req, decoding.JSON(raw, writeWeights())); err == nil {
@@ -91,7 +91,7 @@ func (r bodyReader) read(w http.ResponseWriter, req *http.Request, params url.Va
 		b.text, err = convert()
 	}
 	if err != nil && !errors.As(err, new(*apierrors.StatusError)) {
-		err = badRequest("the body does not parse as %s: %.300v", given, err)
+		err = apistatus.BadRequest("the body does not parse as %s: %.300v", given, err)
 	}
 	return b, err
 }
@@ -134,7 +134,7 @@ func (r bodyReader) fromProtobuf(req *http.Request, raw []byte) ([]byte, error) 
 		return nil, err
 	}
 	if measured.Unknown != "" {
-		return nil, reply.Errorf(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
+		return nil, apistatus.Errorf(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
 			"the body sets %s, which the gateway's release of Kubernetes lacks, and would lose it; send JSON", measured.Unknown)
 	}
 	return converted(req, measured.Cost, func() ([]byte, error) {

@@ -5,12 +5,12 @@ import (
 	"net/url"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -55,7 +55,7 @@ func (c *Call) resolve(cluster string) (err error) {
 	info := c.route.Info
 	// A path that starts with watch/ has that verb whatever the method, and a write must not be answered with a 200.
 	if info.Verb == "watch" && c.req.Method != http.MethodGet && c.req.Method != http.MethodHead {
-		return reply.Errorf(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "a watch does not take %.20s; use GET, or leave watch/ out of the path", c.req.Method)
+		return apistatus.NotAllowed("a watch does not take %.20s; use GET, or leave watch/ out of the path", c.req.Method)
 	}
 	q := view.Query{Resource: schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}, Cluster: cluster}
 	// The name in Info can also come from a field selector, which the view reads itself.
@@ -68,7 +68,7 @@ func (c *Call) resolve(cluster string) (err error) {
 	if raw := c.route.Inner.RawQuery; raw != "" {
 		// A pair that does not parse may be a selector, and dropping it would select too much.
 		if c.params, err = url.ParseQuery(raw); err != nil {
-			return badRequest("the query string does not parse: %.200v", err)
+			return apistatus.BadRequest("the query string does not parse: %.200v", err)
 		}
 	}
 	if info.Verb == "list" || info.Verb == "watch" {

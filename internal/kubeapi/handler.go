@@ -7,8 +7,6 @@
 package kubeapi
 
 import (
-	"cmp"
-	"fmt"
 	"net/http"
 	"time"
 
@@ -28,9 +26,9 @@ type Options struct {
 	// Own is the gateway's own API behind its authorization. It gets authenticated requests whose
 	// URL is the inner one.
 	Own http.Handler
-	// MaxBodyBytes bounds a body that the gateway parses. Zero means 3 MiB.
+	// MaxBodyBytes bounds a body that the gateway parses.
 	MaxBodyBytes int64
-	// StallTimeout is how long a client may read nothing. Zero means 30 seconds.
+	// StallTimeout is how long a client may read nothing.
 	StallTimeout time.Duration
 }
 
@@ -45,10 +43,9 @@ type Handler struct {
 
 // New returns a Handler that shows a view, and the members' types in its discovery.
 func New(v *view.View, types *discovery.Types, opts Options) *Handler {
-	opts.StallTimeout = cmp.Or(opts.StallTimeout, 30*time.Second)
 	return &Handler{
 		view: v, opts: opts, documents: apidocs.New(types, opts.Own),
-		bodies:  bodyReader{scheme: v.Scheme(), maxBytes: cmp.Or(opts.MaxBodyBytes, 3<<20)},
+		bodies:  bodyReader{scheme: v.Scheme(), maxBytes: opts.MaxBodyBytes},
 		replies: &reply.Factory{Scheme: v.Scheme(), StallTimeout: opts.StallTimeout},
 	}
 }
@@ -56,17 +53,13 @@ func New(v *view.View, types *discovery.Types, opts Options) *Handler {
 // Route returns the route of /fleet.
 func (h *Handler) Route() route.Route {
 	return route.Route{
-		Name: "fleet", Path: route.FleetPrefix + "/...", Resolve: route.ResolveViewOptions, Handler: h,
+		Name: "fleet", Path: route.FleetPrefix + "/...", Resolve: route.ResolveViewOptions, Handler: route.HandlerFunc(h.Serve),
 		Admission: route.AdmitByHandler, AllowAnonymous: true, LongLists: true, Audited: h.audited,
 	}
 }
 
-func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	route.HandlerFunc(h.serve).ServeHTTP(w, req)
-}
-
-// serve answers a request, or returns an error without having written a body.
-func (h *Handler) serve(w http.ResponseWriter, req *http.Request) error {
+// Serve answers a request, or returns an error without having written a body.
+func (h *Handler) Serve(w http.ResponseWriter, req *http.Request) error {
 	caller, ok := request.UserFrom(req.Context())
 	if !ok {
 		return apierrors.NewUnauthorized("the request has no authenticated user")
@@ -96,8 +89,4 @@ func (h *Handler) serve(w http.ResponseWriter, req *http.Request) error {
 		return err
 	}
 	return c.Serve()
-}
-
-func badRequest(format string, args ...any) error {
-	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
 }

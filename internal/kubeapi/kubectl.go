@@ -11,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
@@ -109,7 +110,7 @@ func (c command) checkList(r *view.Request) error {
 	if q.Namespace != "" {
 		one += fmt.Sprintf(" or -n %.300s", object.Join(q.Namespace, "CLUSTER"))
 	}
-	return badRequest("\"kubectl %.100s\" would act on %s in every cluster, and names none; use %s for one cluster, "+
+	return apistatus.BadRequest("\"kubectl %.100s\" would act on %s in every cluster, and names none; use %s for one cluster, "+
 		"%s or a view with /only/KEY=VALUE for some, or %s for all of them (a selector replaces --all)",
 		c, r.Resource(), one, with(fleet.ClusterLabelPrefix+"KEY=VALUE"), with(fleet.ClusterLabel))
 }
@@ -122,9 +123,9 @@ func (c command) checkDeletion(r *view.Request) error {
 	case "apply":
 		return refusePrune(r)
 	case "replace":
-		return badRequest("\"kubectl replace --force\" %sleave --force out, or use the cluster's own context (--context %s)", advice, namedCluster(r))
+		return apistatus.BadRequest("\"kubectl replace --force\" %sleave --force out, or use the cluster's own context (--context %s)", advice, namedCluster(r))
 	case "auth reconcile":
-		return badRequest("the binding has another role than the manifest, so kubectl %swrite the role without @CLUSTER, or use the cluster's own context (--context %s)",
+		return apistatus.BadRequest("the binding has another role than the manifest, so kubectl %swrite the role without @CLUSTER, or use the cluster's own context (--context %s)",
 			advice, namedCluster(r))
 	}
 	return nil
@@ -151,7 +152,7 @@ func refuseHelm(r *view.Request) error {
 
 // refuseAcrossClusters is for what only makes sense in one cluster's own context.
 func refuseAcrossClusters(r *view.Request, what string) error {
-	return badRequest("%s cannot be right across clusters; use the cluster's own context (--context %s, for Helm --kube-context, or /clusters/%[2]s)", what, namedCluster(r))
+	return apistatus.BadRequest("%s cannot be right across clusters; use the cluster's own context (--context %s, for Helm --kube-context, or /clusters/%[2]s)", what, namedCluster(r))
 }
 
 // namedCluster returns the one cluster that a request or its scope names, or else a placeholder.

@@ -3,10 +3,8 @@ package kubeapi
 import (
 	"net/http"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 // readOwnKind serves a request about the gateway's own kinds. The fleet view only reads them: a client that
@@ -25,14 +23,13 @@ func (c *Call) readOwnKind() error {
 }
 
 func errOwnKindsReadOnly() error {
-	return reply.Errorf(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
-		"this is one of the gateway's own kinds, which the fleet view only reads; change it with --context %s, or give a member's type with its group", fleet.GatewayContext)
+	return apistatus.NotAllowed("this is one of the gateway's own kinds, which the fleet view only reads; change it with --context %s, or give a member's type with its group", fleet.GatewayContext)
 }
 
 // serveOwn hands the request to the gateway's own API.
 func (c *Call) serveOwn() error {
 	if params := c.route.Inner.Query(); params.Has(fleet.WhereParameter) || params.Has(fleet.OrderByParameter) || params.Has(fleet.CountByParameter) {
-		return badRequest("the gateway's own kinds cannot be searched; select them by label")
+		return apistatus.BadRequest("the gateway's own kinds cannot be searched; select them by label")
 	}
 	c.handler.opts.Own.ServeHTTP(c.w, c.route.InnerRequest(c.req))
 	return nil

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
@@ -98,14 +99,14 @@ func (c *Call) listOptions() (*internalversion.ListOptions, error) {
 	params.Del("fieldSelector")
 	opts := &internalversion.ListOptions{}
 	if err := metascheme.ParameterCodec.DecodeParameters(params, metav1.SchemeGroupVersion, opts); err != nil {
-		return nil, badRequest("%.300v", err)
+		return nil, apistatus.BadRequest("%.300v", err)
 	}
 	opts.Watch = c.route.Info.Verb == "watch"
 	if errs := validation.ValidateListOptions(opts, true); len(errs) > 0 {
 		return nil, apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: "ListOptions"}, "", errs)
 	}
 	if params.Get("shardSelector") != "" {
-		return nil, badRequest("shardSelector is not supported; split the fleet with /only/SELECTOR")
+		return nil, apistatus.BadRequest("shardSelector is not supported; split the fleet with /only/SELECTOR")
 	}
 	return opts, nil
 }

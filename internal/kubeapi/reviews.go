@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/kubeapi/apidocs"
@@ -39,11 +40,11 @@ func (c *Call) review() error {
 
 func (c *Call) reviewAccess() (err error) {
 	ctx, review := c.req.Context(), &authorizationv1.SelfSubjectAccessReview{}
-	if err := decoding.Review(c.w, c.req, "SelfSubjectAccessReview", review); err != nil {
+	if err := decoding.Review(c.w, c.req, review); err != nil {
 		return err
 	}
 	if (review.Spec.ResourceAttributes == nil) == (review.Spec.NonResourceAttributes == nil) {
-		return badRequest("a review needs exactly one of spec.resourceAttributes and spec.nonResourceAttributes")
+		return apistatus.BadRequest("a review needs exactly one of spec.resourceAttributes and spec.nonResourceAttributes")
 	}
 	asked := cmp.Or(review.Spec.ResourceAttributes, &authorizationv1.ResourceAttributes{})
 	if discovery.IsOwnGroup(asked.Group) {
@@ -51,7 +52,7 @@ func (c *Call) reviewAccess() (err error) {
 			return c.serveOwn()
 		}
 		review.Status = authorizationv1.SubjectAccessReviewStatus{Reason: errOwnKindsReadOnly().Error()}
-		return c.writeReview("SelfSubjectAccessReview", review)
+		return c.writeReview(review)
 	}
 	q := view.Query{Resource: schema.GroupVersionResource{Group: asked.Group, Resource: asked.Resource}, Namespace: asked.Namespace, Name: asked.Name}
 	if c.Request, err = c.handler.view.ResolveReview(ctx, c.caller, c.scope, q); err != nil {
@@ -62,12 +63,12 @@ func (c *Call) reviewAccess() (err error) {
 	if err != nil {
 		return err
 	}
-	return c.writeReview("SelfSubjectAccessReview", review)
+	return c.writeReview(review)
 }
 
 func (c *Call) reviewRules() (err error) {
 	ctx, review := c.req.Context(), &authorizationv1.SelfSubjectRulesReview{}
-	if err := decoding.Review(c.w, c.req, "SelfSubjectRulesReview", review); err != nil {
+	if err := decoding.Review(c.w, c.req, review); err != nil {
 		return err
 	}
 	if c.Request, err = c.handler.view.ResolveReview(ctx, c.caller, c.scope, view.Query{Namespace: review.Spec.Namespace}); err != nil {
@@ -78,11 +79,10 @@ func (c *Call) reviewRules() (err error) {
 	if err != nil {
 		return err
 	}
-	return c.writeReview("SelfSubjectRulesReview", review)
+	return c.writeReview(review)
 }
 
-func (c *Call) writeReview(kind string, review runtime.Object) error {
-	review.GetObjectKind().SetGroupVersionKind(authorizationv1.SchemeGroupVersion.WithKind(kind))
+func (c *Call) writeReview(review runtime.Object) error {
 	responsewriters.WriteObjectNegotiated(clientscheme.Codecs.WithoutConversion(), negotiation.DefaultEndpointRestrictions,
 		authorizationv1.SchemeGroupVersion, c.w, c.req, http.StatusCreated, review, false)
 	return nil

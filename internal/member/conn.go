@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // errClosed ends the requests of a Conn that went out of use.
@@ -99,12 +101,7 @@ func (c *Conn) close() {
 }
 
 // requestCheck asks the monitor to check health and discovery soon. It never blocks.
-func (c *Conn) requestCheck() {
-	select {
-	case c.checkRequests <- struct{}{}:
-	default:
-	}
-}
+func (c *Conn) requestCheck() { wakeup.Signal(c.checkRequests) }
 
 // ActsAsStored reports whether a caller has at least the rights of the stored credential. Do then sends
 // its requests as that credential, unless the member impersonates administrators.

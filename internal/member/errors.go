@@ -10,6 +10,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 // credentialError says that the gateway has no credential to send.
@@ -27,17 +29,17 @@ func (c *Conn) failure(ctx context.Context, m *message, err error) error {
 	case errors.As(err, &status):
 		return status
 	case isRefuted(err):
-		return apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q cannot be used: %v", c.name, err))
+		return apistatus.Unavailable("cluster %q cannot be used: %v", c.name, err)
 	case errors.Is(err, errTooManyConnections):
 		return apierrors.NewTooManyRequests(fmt.Sprintf(
 			"cluster %q is at its limit of %d connections (--max-member-connections); try again later", c.name, c.opts.MaxConnections), 1)
 	case errors.Is(err, errRejected):
 		c.requestCheck()
-		return badGateway(fmt.Sprintf("cluster %q rejected the gateway's credential, not yours; "+
-			"an administrator must renew it in the cluster's Secret or kubeconfig", c.name))
+		return apistatus.Errorf(http.StatusBadGateway, metav1.StatusReasonServiceUnavailable,
+			"cluster %q rejected the gateway's credential, not yours; an administrator must renew it in the cluster's Secret or kubeconfig", c.name)
 	case errors.As(err, new(credentialError)):
 		c.requestCheck()
-		return apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway has no credential for cluster %q: %v", c.name, err))
+		return apistatus.Unavailable("the gateway has no credential for cluster %q: %v", c.name, err)
 	}
 
 	if ctx.Err() == nil {
@@ -53,15 +55,6 @@ func (c *Conn) failure(ctx context.Context, m *message, err error) error {
 		return apierrors.NewTimeoutError(text, 0)
 	}
 	return apierrors.NewServiceUnavailable(text)
-}
-
-func badGateway(message string) error {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{
-		Status:  metav1.StatusFailure,
-		Code:    http.StatusBadGateway,
-		Reason:  metav1.StatusReasonServiceUnavailable,
-		Message: message,
-	}}
 }
 
 // describe words a failure without the local port, so that the same fault reads the same each time.

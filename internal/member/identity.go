@@ -8,6 +8,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/transport"
+
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 const (
@@ -123,14 +125,14 @@ func withoutTokens(values []string) (kept []string) {
 func impersonate(header http.Header, who user.Info, full bool) error {
 	// An empty name would leave the request with the rights of the gateway's credential.
 	if !travelsIntact(who.GetName()) {
-		return badRequest("the user name %q cannot be sent to a cluster", who.GetName())
+		return apistatus.BadRequest("the user name %q cannot be sent to a cluster", who.GetName())
 	}
 	header[transport.ImpersonateUserHeader] = []string{who.GetName()}
 
 	groups := make([]string, 0, len(who.GetGroups()))
 	for _, group := range who.GetGroups() {
 		if !travelsIntact(group) {
-			return badRequest("the group name %q cannot be sent to a cluster", group)
+			return apistatus.BadRequest("the group name %q cannot be sent to a cluster", group)
 		}
 		// The member adds this group itself, and grants limited to names do not cover it.
 		if group != user.AllAuthenticated {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,7 +42,9 @@ func runPlugin(ctx context.Context, config *rest.Config, timeout time.Duration) 
 		cmd.Env = append(cmd.Env, v.Name+"="+v.Value)
 	}
 	cmd.Env = append(cmd.Env, "KUBERNETES_EXEC_INFO="+string(info))
-	killWithChildren(cmd)
+	// Cancelling ends what the plugin has started too: many plugins are shell scripts.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 
 	switch err := cmd.Run(); {
 	case err == nil, errors.Is(err, exec.ErrWaitDelay): // the latter: it left a helper running

@@ -15,6 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 const (
@@ -86,7 +88,7 @@ func Failure(resp *http.Response) error {
 		return &apierrors.StatusError{ErrStatus: status}
 	}
 	if resp.StatusCode < http.StatusBadRequest {
-		return apierrors.NewServiceUnavailable(fmt.Sprintf("the cluster answered with HTTP status %d, and redirects are not followed", resp.StatusCode))
+		return apistatus.Unavailable("the cluster answered with HTTP status %d, and redirects are not followed", resp.StatusCode)
 	}
 	return apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, schema.GroupResource{}, "", "", 0, false)
 }

@@ -3,14 +3,12 @@ package member
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"net/url"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -18,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 // Request is what Conn.Do sends. Fill it in for a request that the gateway makes up, and call
@@ -123,7 +123,7 @@ func (r *Request) message() *message {
 	// delete without a name, which deletes the whole collection.
 	m.info, m.err = ParseRequestInfo(m.method, &m.url)
 	if m.err == nil && (m.method == "" || m.info.Verb != verb || m.info.Resource != r.Resource.Resource || m.info.Subresource != r.Subresource) {
-		m.err = badRequest("a cluster would not take the path %.200q for the %s that is meant; check the resource and the name", m.url.Path, verb)
+		m.err = apistatus.BadRequest("a cluster would not take the path %.200q for the %s that is meant; check the resource and the name", m.url.Path, verb)
 	}
 	return m
 }
@@ -148,7 +148,7 @@ func (r *Request) path() (string, error) {
 	}
 	for _, segment := range segments {
 		if !isPathSegment(segment) {
-			return "", badRequest(`%.200q cannot be a name in a cluster: it must not be empty, "." or "..", or contain "/" or "%%"`, segment)
+			return "", apistatus.BadRequest(`%.200q cannot be a name in a cluster: it must not be empty, "." or "..", or contain "/" or "%%"`, segment)
 		}
 	}
 	return "/" + strings.Join(segments, "/"), nil
@@ -164,14 +164,14 @@ func ParseRequestInfo(method string, u *url.URL) (*request.RequestInfo, error) {
 	// /k8s/clusters/ID, they even lead to another cluster.
 	for segment := range strings.SplitSeq(u.Path, "/") {
 		if segment == "." || segment == ".." {
-			return nil, badRequest("the path %.200q has a %q segment; send the resolved path", u.Path, segment)
+			return nil, apistatus.BadRequest("the path %.200q has a %q segment; send the resolved path", u.Path, segment)
 		}
 	}
 	// The library is not shown the query. It would parse the label selector, and log an error
 	// and drop the name for one that holds NAME@CLUSTER.
 	info, err := infoFactory.NewRequestInfo(&http.Request{Method: method, URL: &url.URL{Path: u.Path}})
 	if err != nil {
-		return nil, badRequest("the path %.200q names no resource", u.Path)
+		return nil, apistatus.BadRequest("the path %.200q names no resource", u.Path)
 	}
 	if u.RawQuery == "" || !info.IsResourceRequest || info.Verb != "list" && info.Verb != "deletecollection" {
 		return info, nil
@@ -196,10 +196,6 @@ func ParseRequestInfo(method string, u *url.URL) (*request.RequestInfo, error) {
 func asksToWatch(query url.Values) bool {
 	watch := query["watch"]
 	return len(watch) > 0 && watch[0] != "0" && !strings.EqualFold(watch[0], "false")
-}
-
-func badRequest(format string, args ...any) error {
-	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
 }
 
 func (m *message) isRead() bool {

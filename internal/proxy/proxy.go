@@ -8,7 +8,6 @@ package proxy
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -20,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
@@ -65,7 +65,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		route.WriteError(w, apierrors.NewNotFound(clusterv1alpha1.SchemeGroupVersion.WithResource("clusters").GroupResource(), r.Cluster))
 	default:
 		// A client would read a 404 as the absence of the object that it asked for.
-		err := apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q is not known yet: the gateway is still reading its list of clusters", r.Cluster))
+		err := apistatus.Unavailable("cluster %q is not known yet: the gateway is still reading its list of clusters", r.Cluster)
 		route.WriteError(w, err)
 	}
 }
@@ -76,7 +76,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Member, inner *url.URL, caller user.Info) {
 	state := m.State()
 	if state.Conn == nil {
-		route.WriteError(w, apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q cannot be used: %s", m.Name(), state.Health.Message)))
+		route.WriteError(w, apistatus.Unavailable("cluster %q cannot be used: %s", m.Name(), state.Health.Message))
 		return
 	}
 	out := *req
@@ -109,7 +109,7 @@ func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Mem
 		err = c.reply(resp, passed.IsStream() || resp.ContentLength < 0 && !isAPIObject(resp.Header))
 	}
 	if err != nil {
-		route.WriteError(w, apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q got the request, but %v", m.Name(), err)))
+		route.WriteError(w, apistatus.Unavailable("cluster %q got the request, but %v", m.Name(), err))
 	}
 }
 

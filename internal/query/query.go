@@ -7,15 +7,14 @@ package query
 
 import (
 	"cmp"
-	"fmt"
 	"reflect"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 	"github.com/fleetgate/fleetgate/internal/query/where"
@@ -259,5 +258,5 @@ func (l Limits) checkTerms(what string, terms int) error {
 }
 
 func badRequest(format string, args ...any) error {
-	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
+	return apistatus.BadRequest(format, args...)
 }

@@ -18,6 +18,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
@@ -130,8 +131,8 @@ func (g clusterGuard) checkLimit(ctx context.Context, name string) (genericregis
 	if _, err := g.store.Get(ctx, name, &metav1.GetOptions{}); err == nil {
 		return nothingToFinish, nil // the create goes on to fail with AlreadyExists, which callers branch on
 	}
-	return nil, apierrors.NewBadRequest(fmt.Sprintf(
-		"cannot create Cluster %q: the limit of %d Clusters is reached; delete one or raise --max-clusters", name, g.limit))
+	return nil, apistatus.BadRequest(
+		"cannot create Cluster %q: the limit of %d Clusters is reached; delete one or raise --max-clusters", name, g.limit)
 }
 
 func (g clusterGuard) count(ctx context.Context) (int64, error) {

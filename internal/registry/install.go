@@ -4,7 +4,7 @@
 // A server uses it in this order:
 //
 //	scheme := registry.NewScheme()
-//	config := server.NewConfig(registry.NewCodecs(scheme))
+//	config := server.NewConfig(serializer.NewCodecFactory(scheme))
 //	registry.ConfigureOpenAPI(config, scheme)
 //	err := etcdOptions.ApplyTo(config) // from registry.NewEtcdOptions
 //	s, err := config.Complete(nil).New(...)
@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/registry/rest"
@@ -84,7 +85,7 @@ func Install(s *server.GenericAPIServer, o Options) error {
 	if err != nil {
 		return err
 	}
-	group := server.NewDefaultAPIGroupInfo("", o.Scheme, metav1.ParameterCodec, NewCodecs(o.Scheme))
+	group := server.NewDefaultAPIGroupInfo("", o.Scheme, metav1.ParameterCodec, serializer.NewCodecFactory(o.Scheme))
 	group.VersionedResourcesStorageMap["v1"] = secrets
 	if err := s.InstallLegacyAPIGroup(server.DefaultLegacyAPIPrefix, &group); err != nil {
 		return fmt.Errorf("install Secrets: %w", err)
@@ -94,7 +95,7 @@ func Install(s *server.GenericAPIServer, o Options) error {
 
 // InstallGroup adds to s an API group that has one version, and whose kinds have no protobuf form.
 func InstallGroup(s *server.GenericAPIServer, scheme *runtime.Scheme, gv schema.GroupVersion, storage map[string]rest.Storage) error {
-	group := server.NewDefaultAPIGroupInfo(gv.Group, scheme, runtime.NewParameterCodec(scheme), NewCodecs(scheme))
+	group := server.NewDefaultAPIGroupInfo(gv.Group, scheme, runtime.NewParameterCodec(scheme), serializer.NewCodecFactory(scheme))
 	group.NegotiatedSerializer = withoutProtobuf{group.NegotiatedSerializer}
 	group.VersionedResourcesStorageMap[gv.Version] = storage
 	if err := s.InstallAPIGroup(&group); err != nil {

@@ -2,7 +2,6 @@ package registry
 
 import (
 	"context"
-	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -14,6 +13,7 @@ import (
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
@@ -44,7 +44,7 @@ func (s redactingStore) forCaller(ctx context.Context, object runtime.Object) (r
 	case decision == authorizer.DecisionAllow:
 		return object, nil
 	case err != nil: // a controller that needs the login would go on with the wrong one
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("the hub has not said whether you may see a proxy's login; try again: %v", err))
+		return nil, apistatus.Unavailable("the hub has not said whether you may see a proxy's login; try again: %v", err)
 	}
 	return redacted, nil
 }

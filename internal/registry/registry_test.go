@@ -138,20 +138,20 @@ func TestClientInformersFollowWrites(t *testing.T) {
 		t.Helper()
 		must(t, wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return done(), nil }))
 	}
-	clusters, registries := client.ClusterInformer(), client.RegistryInformer()
+	clusters, registries := client.Clusters.Informer, client.Registries.Informer
 	await(func() bool { return clusters.HasSynced() && registries.HasSynced() })
 
-	c, err := client.Clusters().Get(ctx, "before", metav1.GetOptions{})
+	c, err := client.Clusters.Get(ctx, "before", metav1.GetOptions{})
 	must(t, err)
 	c.Status.KubernetesVersion = "v1"
-	_, err = client.Clusters().UpdateStatus(ctx, c, metav1.UpdateOptions{})
+	_, err = client.Clusters.UpdateStatus(ctx, c, metav1.UpdateOptions{})
 	must(t, err)
-	_, err = client.Registries().Create(ctx, &searchv1alpha1.ResourceRegistry{ObjectMeta: metav1.ObjectMeta{Name: "after"}}, metav1.CreateOptions{})
+	_, err = client.Registries.Create(ctx, &searchv1alpha1.ResourceRegistry{ObjectMeta: metav1.ObjectMeta{Name: "after"}}, metav1.CreateOptions{})
 	must(t, err)
 	await(func() bool {
 		obj, ok, _ := clusters.GetStore().GetByKey("before")
 		return ok && obj.(*clusterv1alpha1.Cluster).Status.KubernetesVersion == "v1" && len(registries.GetStore().ListKeys()) == 1
 	})
-	must(t, client.Clusters().Delete(ctx, "before", metav1.DeleteOptions{}))
+	must(t, client.Clusters.Delete(ctx, "before", metav1.DeleteOptions{}))
 	await(func() bool { return len(clusters.GetStore().ListKeys()) == 0 })
 }

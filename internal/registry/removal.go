@@ -2,17 +2,16 @@ package registry
 
 import (
 	"context"
-	"fmt"
 	"path"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
@@ -22,7 +21,7 @@ import (
 func Removals(kv clientv3.KV, prefix string) func(context.Context, *clusterv1alpha1.Cluster) error {
 	return func(ctx context.Context, c *clusterv1alpha1.Cluster) error {
 		if _, err := kv.Put(ctx, path.Join("/", prefix, etcd.RemovedKey, string(c.UID)), c.Name); err != nil {
-			return apierrors.NewServiceUnavailable(fmt.Sprintf("record the removal of cluster %q in etcd: %v; try again", c.Name, err))
+			return apistatus.Unavailable("record the removal of cluster %q in etcd: %v; try again", c.Name, err)
 		}
 		return nil
 	}

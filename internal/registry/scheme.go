@@ -7,7 +7,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	openapinamer "k8s.io/apiserver/pkg/endpoints/openapi"
 	"k8s.io/apiserver/pkg/server"
@@ -38,11 +37,6 @@ func AddKinds(scheme *runtime.Scheme, gv schema.GroupVersion, kinds ...runtime.O
 	scheme.AddKnownTypes(schema.GroupVersion{Group: gv.Group, Version: runtime.APIVersionInternal}, kinds...)
 	metav1.AddToGroupVersion(scheme, gv)
 	utilruntime.Must(scheme.SetVersionPriority(gv))
-}
-
-// NewCodecs returns the codecs to make the server's configuration with.
-func NewCodecs(scheme *runtime.Scheme) serializer.CodecFactory {
-	return serializer.NewCodecFactory(scheme)
 }
 
 // ConfigureOpenAPI makes the server publish OpenAPI v2 and v3. Install depends on it,

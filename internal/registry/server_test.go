@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -54,7 +55,7 @@ func startServer(t *testing.T, o Options) testServer {
 	t.Cleanup(db.Close)
 
 	o.Scheme = NewScheme()
-	config := server.NewConfig(NewCodecs(o.Scheme))
+	config := server.NewConfig(serializer.NewCodecFactory(o.Scheme))
 	ConfigureOpenAPI(config, o.Scheme)
 	config.ExternalAddress = "127.0.0.1:443"
 	config.LoopbackClientConfig = &rest.Config{}

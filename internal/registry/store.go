@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/generic"
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
@@ -73,7 +74,7 @@ func (l location) GetRESTOptions(resource schema.GroupResource, example runtime.
 		}
 		config.Transformer = clusters.StorageConfig.Transformer
 	}
-	config.Codec = NewCodecs(l.Scheme).LegacyCodec(l.version)
+	config.Codec = serializer.NewCodecFactory(l.Scheme).LegacyCodec(l.version)
 	config.EncodeVersioner = l.version
 	if (l.prefix == etcd.ClustersKey || l.prefix == etcd.AbsentClustersKey) && config.Transformer != nil {
 		secrets, err := l.RESTOptions.GetRESTOptions(corev1.Resource("secrets"), &corev1.Secret{})

@@ -1,7 +1,6 @@
 package route
 
 import (
-	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -10,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
@@ -35,7 +35,7 @@ func (t Table) Parse(req *http.Request) (*Request, error) {
 	// and serve another request than the one that was authorized here.
 	for segment := range strings.SplitSeq(req.URL.Path, "/") {
 		if segment == "." || segment == ".." {
-			return nil, badRequest("the path %.200q has a %q segment; send the resolved path", req.URL.Path, segment)
+			return nil, apistatus.BadRequest("the path %.200q has a %q segment; send the resolved path", req.URL.Path, segment)
 		}
 	}
 	path := escapedPath(req.URL)
@@ -43,7 +43,7 @@ func (t Table) Parse(req *http.Request) (*Request, error) {
 		switch cluster, rest, ok := match(t[i].Path, path); {
 		case !ok:
 		case cluster == "" && strings.Contains(t[i].Path, "{cluster}"):
-			return nil, badRequest("the path %.200q names no cluster; write %s", req.URL.Path, strings.Replace(t[i].Path, "{cluster}", "NAME", 1))
+			return nil, apistatus.BadRequest("the path %.200q names no cluster; write %s", req.URL.Path, strings.Replace(t[i].Path, "{cluster}", "NAME", 1))
 		default:
 			r := &Request{Route: &t[i], Cluster: cluster, Prefix: path[:len(path)-len(rest)]}
 			if err := r.resolve(req, path, rest); err != nil {
@@ -137,15 +137,11 @@ func innerURL(escaped, query string) (*url.URL, error) {
 	}
 	path, err := url.PathUnescape(escaped)
 	if err != nil || escaped[0] != '/' {
-		return nil, badRequest("%.200q is not an absolute, correctly escaped path", escaped)
+		return nil, apistatus.BadRequest("%.200q is not an absolute, correctly escaped path", escaped)
 	}
 	u := &url.URL{Path: path, RawQuery: query}
 	if path != escaped {
 		u.RawPath = escaped
 	}
 	return u, nil
-}
-
-func badRequest(format string, args ...any) error {
-	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
 }

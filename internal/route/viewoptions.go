@@ -1,6 +1,10 @@
 package route
 
-import "k8s.io/apimachinery/pkg/labels"
+import (
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/fleetgate/fleetgate/internal/apistatus"
+)
 
 // ViewOptions are the segments that follow "/fleet".
 type ViewOptions struct {
@@ -33,10 +37,10 @@ func ResolveViewOptions(r *Request, path string) (string, error) {
 			selector, rest = cutSegment(rest)
 			terms, err := labels.ParseToRequirements(selector)
 			if err != nil {
-				return "", badRequest("the cluster selector %.200q after /only/ is not a label selector: %.400v", selector, err)
+				return "", apistatus.BadRequest("the cluster selector %.200q after /only/ is not a label selector: %.400v", selector, err)
 			}
 			if len(terms) == 0 {
-				return "", badRequest("/only needs a label selector as its next segment, as in /fleet/only/env=staging")
+				return "", apistatus.BadRequest("/only needs a label selector as its next segment, as in /fleet/only/env=staging")
 			}
 			only = append(only, terms...)
 		default:

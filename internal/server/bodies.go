@@ -2,7 +2,6 @@ package server
 
 import (
 	"bytes"
-	"fmt"
 	"io"
 	"mime"
 	"net/http"
@@ -11,12 +10,12 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -83,7 +82,7 @@ func (l *Limits) reserveBody(w http.ResponseWriter, req *http.Request, scheme *r
 			return scheme.AllKnownTypes()[kind]
 		}, ownWeights())
 		if err != nil {
-			return apierrors.NewBadRequest(fmt.Sprintf("the body does not parse as %s: %.300v", mediaType, err))
+			return apistatus.BadRequest("the body does not parse as %s: %.300v", mediaType, err)
 		}
 		cost = measured.Cost
 	case strings.HasSuffix(mediaType, "cbor"): // each byte may be an object

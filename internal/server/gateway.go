@@ -45,12 +45,16 @@ import (
 
 // Gateway is one gateway: Open it, Run it once, and Close it.
 type Gateway struct {
-	url            *url.URL
-	kubeconfigPath string
-	started        chan struct{}
-	members        *member.Set
-	report         func() fleet.Report
+	// URL is the address that admin.kubeconfig leads to. KubeconfigPath is where that file is once the
+	// gateway has Started, or "" without a data folder.
+	URL            *url.URL
+	KubeconfigPath string
+	// Started is closed when the gateway serves, knows its clusters and has written its kubeconfig.
+	Started chan struct{}
+	// Report describes the clusters, their duplicates, and what the cache holds of them.
+	Report func() fleet.Report
 
+	members       *member.Set
 	api           *genericserver.GenericAPIServer
 	listener      *listener.Listener
 	shutdownGrace time.Duration
@@ -69,7 +73,7 @@ type Gateway struct {
 // gateway. Requests wait until Run. An error is one line that names what is at fault.
 func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	streams, endStreams := context.WithCancel(context.WithoutCancel(ctx))
-	g := &Gateway{started: make(chan struct{}), shutdownGrace: o.ShutdownGrace, endStreams: endStreams, closers: []func(){endStreams}}
+	g := &Gateway{Started: make(chan struct{}), shutdownGrace: o.ShutdownGrace, endStreams: endStreams, closers: []func(){endStreams}}
 	defer func() {
 		if err != nil {
 			g.Close()
@@ -105,7 +109,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	}
 	if dir != nil {
 		g.closers = append(g.closers, func() { _ = dir.Close() })
-		g.kubeconfigPath = dir.Path(clientconfig.AdminFile)
+		g.KubeconfigPath = dir.Path(clientconfig.AdminFile)
 	}
 	scheme := registry.NewScheme()
 	karmada.AddToScheme(scheme)
@@ -118,7 +122,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		return nil, err
 	}
 	g.closers = append(g.closers, func() { _ = socket.Close() })
-	g.listener, g.url = socket, address.url
+	g.listener, g.URL = socket, address.url
 	stored, err := openStorage(ctx, o, dir, config)
 	if err != nil {
 		return nil, err
@@ -148,16 +152,16 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	if err != nil {
 		return nil, err
 	}
-	secrets, secretWorkers, err := newSecrets(hubConfig, config.LoopbackClientConfig, client.ClusterInformer())
+	secrets, err := newSecrets(hubConfig, config.LoopbackClientConfig, client.Clusters.Informer)
 	if err != nil {
 		return nil, err
 	}
 	members, tunnels := member.NewSet(limits.Member), new(tunnel.Pool)
 	clusters := inventory.New(inventory.Options{
-		Clusters:        client.ClusterInformer(),
-		Writer:          client.Clusters(),
-		Absent:          client.AbsentClusterInformer(),
-		AbsentWriter:    client.AbsentClusters(),
+		Clusters:        client.Clusters.Informer,
+		Writer:          client.Clusters,
+		Absent:          client.AbsentClusters.Informer,
+		AbsentWriter:    client.AbsentClusters,
 		MaxAbsent:       limits.Clusters,
 		Secrets:         secrets,
 		DisableStatus:   !o.ClusterStatus,
@@ -178,7 +182,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	for path, handler := range auth.SelfReviews(hubCached) {
 		api.Handler.NonGoRestfulMux.UnlistedHandle(path, handler)
 	}
-	vela := &kubevela.Adapter{Clusters: client.ClusterInformer(), Hub: hubConfig != nil, SharedIdentity: o.Hub.SharedIdentity}
+	vela := &kubevela.Adapter{Clusters: client.Clusters.Informer, Hub: hubConfig != nil, SharedIdentity: o.Hub.SharedIdentity}
 	if err := vela.Install(api, config); err != nil {
 		return nil, err
 	}
@@ -220,7 +224,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	karmadaAPI := &karmada.Handler{View: fleetView, API: fleetAPI, Cluster: cluster.Handler, Hub: toHub, Own: own, SharedIdentity: o.Hub.SharedIdentity}
 	g.serving = []worker{fleetView.Run}
 	resourceRegistries := registries.New(registries.Options{
-		Registries: client.RegistryInformer(), Writer: client.Registries(), Cache: store, ClustersKnown: members.Synced,
+		Registries: client.Registries.Informer, Writer: client.Registries, Cache: store, ClustersKnown: members.Synced,
 	})
 
 	// The services, metrics and readiness.
@@ -237,7 +241,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		Trust:        identity.trust,
 		URL:          address.url.String(),
 		IdentityLife: o.AgentIdentityTTL,
-		Clusters:     client.Clusters(),
+		Clusters:     client.Clusters,
 		Etcd:         stored.client,
 		EtcdPrefix:   prefix,
 		Members:      members,
@@ -248,9 +252,10 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	}
 	requests := metrics.NewRequests()
 	api.Handler.NonGoRestfulMux.Unregister("/metrics")
-	api.Handler.NonGoRestfulMux.Handle("/metrics", metrics.Handler(requests, metrics.NewReport(report), metrics.NewClusters(clusters.Summaries),
-		metrics.NewLeader(func() bool { return group.State().Leading }), metrics.NewTunnels(tunnels.Count)))
-	if err := api.AddReadyzChecks(readiness(g.started, members, group, store.Warm, delegate)); err != nil {
+	api.Handler.NonGoRestfulMux.Handle("/metrics", metrics.Handler(metrics.Sources{
+		Requests: requests, Report: report, Clusters: clusters.Summaries, Leading: func() bool { return group.State().Leading }, Tunnels: tunnels.Count,
+	}))
+	if err := api.AddReadyzChecks(readiness(g.Started, members, group, store.Warm, delegate)); err != nil {
 		return nil, err
 	}
 
@@ -263,7 +268,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		karmadaAPI.Routes(o.Karmada, cluster, fleetAPI.Route()),
 		bcs.New(members, bcs.Options{Proxy: forwarding, MaxBodyBytes: limits.BodyBytes, SharedIdentity: o.Hub.SharedIdentity}).Routes(),
 		route.Table{
-			restricted(fleet.ReportPath, serveReport(report)),
+			restricted(fleet.ReportPath, serveGet(func(*http.Request) (any, error) { return report(), nil })),
 			restricted(fleet.CheckPath, serveCheck(members)),
 			restricted(fleet.CertificatePath, signer.Serve),
 			restricted(fleet.InvitationPath, agentServer.ServeInvitations),
@@ -271,39 +276,25 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 			{Name: "own", Path: "/...", Handler: genericserver.DefaultBuildHandlerChain(unfiltered, config), Unfiltered: true},
 		})
 	api.Handler.FullHandlerChain = chain.New(streams, config, chain.Options{
-		Routes:           routes,
-		Hub:              hubCached,
-		Budget:           memory,
-		Recognize:        o.AdminGroups.Recognize,
-		Observe:          requests.Observe,
-		MaxSelectorBytes: limits.View.MaxSelectorBytes,
-		MaxSelectorTerms: limits.View.MaxSelectorTerms,
+		Routes:    routes,
+		Hub:       hubCached,
+		Budget:    memory,
+		Recognize: o.AdminGroups.Recognize,
+		Observe:   requests.Observe,
+		Selectors: limits.View.Limits,
 	})
 
 	// What Run starts.
-	adminFile := &adminKubeconfig{path: g.kubeconfigPath, identity: identity, members: members, written: g.started}
+	adminFile := &clientconfig.Admin{Path: g.KubeconfigPath, Authority: stored.authority, Endpoint: identity.endpoint, Members: members, Written: g.Started}
 	lead := func(ctx context.Context) error { return group.Lead(ctx, clusters.Lead, resourceRegistries.Lead) }
-	g.controllers = append(secretWorkers, group.Run, lead, client.Run, clusters.Run, resourceRegistries.Run, adminFile.run)
+	g.controllers = []worker{group.Run, lead, client.Run, clusters.Run, resourceRegistries.Run, adminFile.Run}
 	g.core = append(g.core, tunnels.Run, store.Run, checker.Run, members.Run, stored.awaitFailure)
-	g.api, g.members, g.report = api, members, report
+	g.api, g.members, g.Report = api, members, report
 	return g, nil
 }
 
-// URL returns the address that admin.kubeconfig leads to. The caller must not change it.
-func (g *Gateway) URL() *url.URL { return g.url }
-
-// KubeconfigPath returns where the administrator's kubeconfig is once the gateway has Started, or
-// "" if the gateway has no data folder.
-func (g *Gateway) KubeconfigPath() string { return g.kubeconfigPath }
-
-// Started is closed when the gateway serves, knows its clusters and has written its kubeconfig.
-func (g *Gateway) Started() <-chan struct{} { return g.started }
-
 // HasClusters reports whether the fleet has a member. Unlike Report, it does not wait for the cache to learn of it.
 func (g *Gateway) HasClusters() bool { return len(g.members.List()) > 0 }
-
-// Report describes the clusters, their duplicates, and what the cache holds of them.
-func (g *Gateway) Report() fleet.Report { return g.report() }
 
 // Close releases what Open took. Run must have returned.
 func (g *Gateway) Close() {

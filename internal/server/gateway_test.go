@@ -64,12 +64,12 @@ func start(t *testing.T, o *Options) (*rest.Config, func()) {
 	})
 	t.Cleanup(stop)
 	select {
-	case <-g.Started():
+	case <-g.Started:
 	case <-time.After(time.Minute):
 		t.Fatal("the gateway did not start")
 	}
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(
-		&clientcmd.ClientConfigLoadingRules{ExplicitPath: g.KubeconfigPath()},
+		&clientcmd.ClientConfigLoadingRules{ExplicitPath: g.KubeconfigPath},
 		&clientcmd.ConfigOverrides{CurrentContext: fleet.GatewayContext}).ClientConfig()
 	must(t, err)
 	return config, stop

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/version"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/audit"
@@ -18,7 +19,7 @@ import (
 // newLibraryConfig returns the configuration of the API server library, as yet without a port,
 // storage, callers or filters.
 func newLibraryConfig(o *Options, scheme *runtime.Scheme) (*genericserver.Config, error) {
-	config := genericserver.NewConfig(registry.NewCodecs(scheme))
+	config := genericserver.NewConfig(serializer.NewCodecFactory(scheme))
 	registry.ConfigureOpenAPI(config, scheme)
 	if err := o.Generic.ApplyTo(config); err != nil {
 		return nil, err

@@ -37,7 +37,7 @@ func defaultLimits() Limits {
 		Member: member.Options{MaxInFlight: 200, MaxConnections: 2048},
 		Cache:  cache.Options{MaxTypes: 1000, MaxObjectBytes: 16 << 20, MaxClusterBytes: 1 << 30, HistoryBytes: 64 << 20, TotalHistoryBytes: 1 << 30},
 		View: view.Options{
-			MaxSelectorBytes: 64 << 10, MaxSelectorTerms: 256, MaxExpressionCost: 100000,
+			Limits:     query.Limits{Bytes: 64 << 10, Terms: 256, Cost: 100000},
 			MaxWatches: 50000, MaxUserWatches: 5000,
 			MaxSnapshots: 1024, MaxUserSnapshots: 128, SnapshotIdle: 5 * time.Minute,
 		},
@@ -46,15 +46,15 @@ func defaultLimits() Limits {
 
 func (l *Limits) addFlags(fs *pflag.FlagSet) {
 	fs.Var(sizeFlag(&l.BodyBytes), "max-body-bytes", "The largest request body that the gateway parses.")
-	fs.Var(sizeFlag(&l.View.MaxSelectorBytes), "max-selector-bytes", "The longest selector.")
+	fs.Var(sizeFlag(&l.View.Limits.Bytes), "max-selector-bytes", "The longest selector.")
 	fs.Var(sizeFlag(&l.Cache.MaxObjectBytes), "max-object-bytes", "The largest object of a member that is cached.")
 	fs.Var(sizeFlag(&l.Cache.MaxClusterBytes), "max-cluster-bytes", "The most that one member's objects of all types may take in the cache. Past it, that cluster is a gap.")
 	fs.Var(sizeFlag(&l.Cache.HistoryBytes), "max-history-bytes", "The changes kept for the watches of one type.")
 	fs.Var(sizeFlag(&l.Cache.TotalHistoryBytes), "max-total-history-bytes", "The changes kept for the watches of all types.")
 	fs.Var(sizeFlag(&l.RequestMemory), "max-request-memory", "The memory that all running requests share. One user gets at most half of it for large requests, and one request a quarter.")
 	count := func(p *int, name, usage string) { fs.IntVar(p, name, *p, usage) }
-	count(&l.View.MaxSelectorTerms, "max-selector-terms", "The most terms in a selector.")
-	count(&l.View.MaxExpressionCost, "max-expression-cost", "The most that a search's expression may cost on one object, in the units of CEL.")
+	count(&l.View.Limits.Terms, "max-selector-terms", "The most terms in a selector.")
+	fs.Uint64Var(&l.View.Limits.Cost, "max-expression-cost", l.View.Limits.Cost, "The most that a search's expression may cost on one object, in the units of CEL.")
 	count(&l.Clusters, "max-clusters", "The most Clusters, and the most absent ones whose labels are kept.")
 	count(&l.Cache.MaxTypes, "max-cached-types", "The most resource types in the cache.")
 	count(&l.View.MaxWatches, "max-watches", "The most open watches of the fleet view.")
@@ -83,12 +83,11 @@ func (l *Limits) validate() (errs []error) {
 // enforce refuses, in the words of the fleet view, what is past a limit on the gateway's own API.
 // The library bounds a body of unknown length itself.
 func (l *Limits) enforce(api http.Handler) http.Handler {
-	selectors := query.Limits{Bytes: l.View.MaxSelectorBytes, Terms: l.View.MaxSelectorTerms}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		params := req.URL.Query()
 		if req.ContentLength > l.BodyBytes {
 			route.WriteError(w, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes (--max-body-bytes)", l.BodyBytes)))
-		} else if err := selectors.Check(params.Get("labelSelector"), params.Get("fieldSelector")); err != nil {
+		} else if err := l.View.Limits.Check(params.Get("labelSelector"), params.Get("fieldSelector")); err != nil {
 			route.WriteError(w, err)
 		} else {
 			api.ServeHTTP(w, req)

@@ -1,8 +1,6 @@
 package server
 
 import (
-	"context"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -31,21 +29,15 @@ func readSources(o *Options, hubConfig *rest.Config) ([]source.Source, error) {
 	return append(sources, files), nil
 }
 
-// newSecrets returns the hub's Secrets, or else the gateway's own, and the workers that they need.
-func newSecrets(hubConfig, loopback *rest.Config, clusters toolscache.SharedInformer) (inventory.Secrets, []worker, error) {
+// newSecrets returns the hub's Secrets, or else the gateway's own.
+func newSecrets(hubConfig, loopback *rest.Config, clusters toolscache.SharedInformer) (inventory.Secrets, error) {
 	if hubConfig != nil {
-		secrets, err := hub.NewSecrets(hubConfig, clusters)
-		return secrets, nil, err
+		return hub.NewSecrets(hubConfig, clusters)
 	}
 	core, err := corev1client.NewForConfig(loopback)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	informer := toolscache.NewSharedInformer(
-		toolscache.NewListWatchFromClient(core.RESTClient(), "secrets", corev1.NamespaceAll, fields.Everything()), &corev1.Secret{}, 0)
-	run := func(ctx context.Context) error {
-		informer.RunWithContext(ctx)
-		return nil
-	}
-	return inventory.InformerSecrets{Informer: informer}, []worker{run}, nil
+	all := toolscache.NewListWatchFromClient(core.RESTClient(), "secrets", corev1.NamespaceAll, fields.Everything())
+	return inventory.InformerSecrets{Informer: toolscache.NewSharedInformer(all, &corev1.Secret{}, 0)}, nil
 }

@@ -94,7 +94,7 @@ func DefaultDataDir() string {
 	if dir := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(dir) {
 		return filepath.Join(dir, "fleetgate")
 	}
-	if runtime.GOOS == "darwin" || runtime.GOOS == "windows" {
+	if runtime.GOOS == "darwin" {
 		if dir, err := os.UserConfigDir(); err == nil {
 			return filepath.Join(dir, "fleetgate")
 		}

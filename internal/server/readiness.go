@@ -14,6 +14,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/replicas"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -30,12 +31,9 @@ func readiness(started <-chan struct{}, members *member.Set, group *replicas.Gro
 	opened := time.Now()
 	var ready atomic.Bool
 	return healthz.NamedCheck("fleet", func(*http.Request) error {
-		select {
-		case <-started:
-		default:
-			return errors.New("the clusters have not been read yet")
-		}
 		switch age := time.Since(opened); {
+		case !wakeup.IsClosed(started):
+			return errors.New("the clusters have not been read yet")
 		case ready.Load():
 		case age < agentsTimeout && !group.State().Leading && slices.ContainsFunc(members.List(), awaitsAgent):
 			return errors.New("some agents have not connected to this replica yet")

@@ -1,21 +1,15 @@
 package server
 
 import (
-	"fmt"
 	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
-
-// serveReport serves fleet.ReportPath.
-func serveReport(report func() fleet.Report) route.HandlerFunc {
-	return serveGet(func(*http.Request) (any, error) { return report(), nil })
-}
 
 // serveCheck serves fleet.CheckPath.
 func serveCheck(members *member.Set) route.HandlerFunc {
@@ -23,8 +17,8 @@ func serveCheck(members *member.Set) route.HandlerFunc {
 		name := req.URL.Query().Get("cluster")
 		m, known := members.Get(name)
 		if !known {
-			return nil, apierrors.NewBadRequest(fmt.Sprintf(
-				"the parameter cluster is %q, which this gateway does not know; if the Cluster is new, try again", name))
+			return nil, apistatus.BadRequest(
+				"the parameter cluster is %q, which this gateway does not know; if the Cluster is new, try again", name)
 		}
 		return m.Check(req.Context()), nil
 	})

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
@@ -98,12 +99,12 @@ func (x *exchange) place(ctx context.Context, s *strip.Stripper) (derived string
 func (x *exchange) placeNew() (string, error) {
 	name := jsonscan.FindString(x.change.Body, "metadata", "name")
 	if unknown := x.request.names().UnknownCluster(name); unknown != "" {
-		return "", badRequest("%s; if a client adds to the name, give the cluster in the namespace: NAMESPACE@CLUSTER", noSuchCluster(unknown))
+		return "", apistatus.BadRequest("%s; if a client adds to the name, give the cluster in the namespace: NAMESPACE@CLUSTER", noSuchCluster(unknown))
 	}
 	if cluster, err := x.request.clusters.Sole(); cluster != "" || err != nil {
 		return cluster, err
 	}
-	return "", badRequest("the new object names no cluster; call it NAME@CLUSTER, put it in the namespace NAMESPACE@CLUSTER, label it %s=CLUSTER, "+
+	return "", apistatus.BadRequest("the new object names no cluster; call it NAME@CLUSTER, put it in the namespace NAMESPACE@CLUSTER, label it %s=CLUSTER, "+
 		"or use a view of one cluster (/fleet/write/only/%s=CLUSTER)", fleet.ClusterLabel, fleet.ClusterNameKey)
 }
 

@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 )
@@ -127,11 +128,11 @@ func (s *cachedSource) validSince(version int64) error {
 	}
 	switch {
 	case len(aggregating(s.read)) > 0:
-		return expired("a cluster in this view now serves the type as an aggregated API, which is not cached; list again")
+		return apistatus.Expired("a cluster in this view now serves the type as an aggregated API, which is not cached; list again")
 	case version < s.rightsSince():
 		return errRightsChanged()
 	case s.relabelled(version):
-		return expired("a cluster's labels moved it into or out of this view; list again")
+		return apistatus.Expired("a cluster's labels moved it into or out of this view; list again")
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
@@ -86,7 +87,7 @@ func (s *cachedSource) snapshotFor(ctx context.Context, l listing, limit int) (*
 		rd.note(gaps)
 		version = l.token.Version
 		if clock := rd.view.cache.Clock(); !clock.SameRun(version) || version > clock.Now() {
-			return nil, expired("the continue token is from another replica or an earlier run of the gateway; list again")
+			return nil, apistatus.Expired("the continue token is from another replica or an earlier run of the gateway; list again")
 		}
 		snap = rd.view.snapshots.find(s.pinKey(l.token.Head))
 	} else if err := rd.admit(gaps); err != nil {

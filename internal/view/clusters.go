@@ -9,6 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -120,7 +121,7 @@ func (c *Clusters) check(ctx context.Context, resuming bool) error {
 		err = check(usable)
 	}
 	if err == nil {
-		err = badRequest("the selector also matches a cluster that lacks one of its keys; select the values that you mean with = or in")
+		err = apistatus.BadRequest("the selector also matches a cluster that lacks one of its keys; select the values that you mean with = or in")
 	}
 	return err
 }

@@ -37,10 +37,6 @@ type definedKind struct {
 	kind    schema.GroupKind
 }
 
-func newDefinitions(maxBytes int) *definitions {
-	return &definitions{maxBytes: int64(maxBytes), known: utilcache.NewLRUExpireCache(maxDefined)}
-}
-
 // get returns a member's CRD of a resource, or nil if it has none or does not show it.
 func (d *definitions) get(ctx context.Context, m *cache.Member, resource schema.GroupResource) *apiextensionsv1.CustomResourceDefinition {
 	conn := m.Link.State().Conn

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 )
 
@@ -64,9 +64,9 @@ func (r *Request) refuse(lead string, gaps Gaps) error {
 	message = lead + message + "; " + r.wayAround(gaps.Items)
 	isController := r.Scope.Strict && !named && !r.Scope.Intent.decides()
 	if isController || !slices.ContainsFunc(gaps.Items, Gap.lasts) {
-		return errRetry(message)
+		return apistatus.Retry("%s", message)
 	}
-	return apierrors.NewServiceUnavailable(message)
+	return apistatus.Unavailable("%s", message)
 }
 
 // wayAround says what a caller who is refused for some gaps can do instead.
@@ -86,5 +86,5 @@ func (r *Request) wayAround(gaps []Gap) string {
 
 // errUnreachable refuses to send a write or a stream to a member.
 func errUnreachable(m *cache.Member) error {
-	return apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %s cannot be used now, so nothing was sent; \"fleetgate status\" tells more", unreachable(m)))
+	return apistatus.Unavailable("cluster %s cannot be used now, so nothing was sent; \"fleetgate status\" tells more", unreachable(m))
 }

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,21 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
-)
-
-// The states of a cluster that has not fully said what the caller may see. A Gap has one of these,
-// or one of the cache's.
-const (
-	// Unreviewed means that the cluster has given no answer.
-	Unreviewed fleet.SyncState = "Unreviewed"
-	// Unenumerated means that it cannot be asked about all its namespaces.
-	Unenumerated fleet.SyncState = "Unenumerated"
-	// Undecided means that one of its authorizers fails.
-	Undecided fleet.SyncState = "Undecided"
-	// Unfinished means that it has more namespaces than can be reviewed in time.
-	Unfinished fleet.SyncState = "Unfinished"
 )
 
 const (
@@ -37,6 +26,7 @@ const (
 // A Gap is a cluster whose objects an answer lacks, or may show out of date.
 type Gap struct {
 	Cluster string
+	// Status has one of the cache's states, or an access.Cause.
 	cache.Status
 	// Health is the cluster's when the gap was found.
 	Health member.Health
@@ -102,7 +92,7 @@ func (g Gap) lasts() bool {
 
 // isNew reports whether the cluster's first list or reviews are under way.
 func (g Gap) isNew() bool {
-	return g.State == fleet.Syncing || (g.State == Unreviewed || g.State == Unfinished) && time.Since(g.Since) < transientFor
+	return g.State == fleet.Syncing || (g.State == access.Unreviewed || g.State == access.Unfinished) && time.Since(g.Since) < transientFor
 }
 
 // unreachable describes a member that cannot be asked now.
@@ -140,27 +130,17 @@ func describeState(status cache.Status) string {
 	if status.OverLimit {
 		return "past --max-cluster-bytes"
 	}
-	switch status.State {
-	case fleet.Stale:
-		return "stale"
-	case fleet.Syncing:
-		return "syncing"
-	case fleet.Refused:
-		return "refusing the gateway"
-	case fleet.OtherVersion:
-		return "serving another version of the type"
-	case Unreviewed:
-		return "not saying what you may see"
-	case Unenumerated:
-		return "hiding its namespaces from the gateway"
-	case Undecided:
-		return "failing to authorize you"
-	case Unfinished:
-		return "not yet asked about all its namespaces"
-	case fleet.Partial:
-		return "holding malformed or oversized objects"
-	}
-	return "unsynced"
+	return cmp.Or(map[fleet.SyncState]string{
+		fleet.Stale:         "stale",
+		fleet.Syncing:       "syncing",
+		fleet.Refused:       "refusing the gateway",
+		fleet.OtherVersion:  "serving another version of the type",
+		fleet.Partial:       "holding malformed or oversized objects",
+		access.Unreviewed:   "not saying what you may see",
+		access.Unenumerated: "hiding its namespaces from the gateway",
+		access.Undecided:    "failing to authorize you",
+		access.Unfinished:   "not yet asked about all its namespaces",
+	}[status.State], "unsynced")
 }
 
 // causeOf says in a few words why a member is down. "fleetgate status" has the whole message.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -169,7 +170,7 @@ func notFound(r *Request) error {
 	switch {
 	case missing == "":
 	case r.Scope.Intent == Await:
-		return badRequest("%s", noSuchCluster(missing))
+		return apistatus.BadRequest("%s", noSuchCluster(missing))
 	default:
 		err.ErrStatus.Message += ": " + noSuchCluster(missing)
 	}
@@ -194,7 +195,7 @@ func ambiguous(r *Request, objects rows) error {
 		if len(names) > maxNamed {
 			listed += fmt.Sprintf(" and %d more", len(names)-maxNamed)
 		}
-		err := statusError(409, metav1.StatusReasonConflict, "%s %q exists in %d clusters; ask for one of %s", gvr.GroupResource(), o.Name(), len(names), listed)
+		err := apistatus.Errorf(409, metav1.StatusReasonConflict, "%s %q exists in %d clusters; ask for one of %s", gvr.GroupResource(), o.Name(), len(names), listed)
 		err.ErrStatus.Details = &metav1.StatusDetails{Name: o.Name(), Group: gvr.Group, Kind: gvr.Resource}
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
@@ -84,7 +85,7 @@ func readList(ctx context.Context, rd *read, l listing) (_ *Page, err error) {
 		return nil, err
 	}
 	if l.Continue != "" && l.ResourceVersion != "" && l.ResourceVersion != "0" {
-		return nil, badRequest("specifying resource version is not allowed when using continue")
+		return nil, apistatus.BadRequest("specifying resource version is not allowed when using continue")
 	}
 	if rd.from, err = listPosition(rd, l.ResourceVersion); err != nil {
 		return nil, err
@@ -134,7 +135,7 @@ func checkSelection(ctx context.Context, rd *read) error {
 	if !rd.clusters.all.Synced {
 		return errStarting()
 	}
-	return badRequest("%s", message)
+	return apistatus.BadRequest("%s", message)
 }
 
 // listNothing answers a caller whom no cluster has allowed anything so far, and caches nothing for it.

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
@@ -117,7 +118,7 @@ func (ro *round) readNamespaces(ctx context.Context, r *memberReader, ch *chunk)
 		case apierrors.IsForbidden(err) && at.token == "" && !access.RefusesGateway(err):
 			refusal = err
 		case (apierrors.IsResourceExpired(err) || apierrors.IsGone(err)) && at.token != "" && ro.scan.inOrder:
-			return requestError{expired("cluster %q cannot continue the list; list again", r.cluster.Name)}
+			return requestError{apistatus.Expired("cluster %q cannot continue the list; list again", r.cluster.Name)}
 		case err != nil:
 			return err
 		case meta.Continue != "" && meta.Continue == at.token:

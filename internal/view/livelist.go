@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/query"
@@ -36,7 +37,7 @@ func (s liveSource) list(ctx context.Context, l listing) (*Page, error) {
 	case rd.from.member != "" && sole == nil:
 		return nil, errMemberVersion(rd.from.member)
 	case rd.from.own != 0 && l.exact(), l.Continue != "" && (l.token.Cluster == "" || q.Counts() || q.Sorts() != (l.token.After != "")):
-		return nil, expired("the view no longer has the list that this version or token belongs to; list again")
+		return nil, apistatus.Expired("the view no longer has the list that this version or token belongs to; list again")
 	}
 	if err := prepareSearch(ctx, rd); err != nil {
 		return nil, err

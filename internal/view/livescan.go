@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,8 +14,10 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -86,7 +89,7 @@ func (s *liveScan) resume(t token) error {
 	s.cursors = slices.DeleteFunc(s.cursors, func(cur *cursor) bool { return cur.member.Name < t.Cluster })
 	if at := (place{t.Namespace, t.Member}); at != (place{}) {
 		if len(s.cursors) == 0 || s.cursors[0].member.Name != t.Cluster {
-			return expired("the view no longer has the list that this token belongs to; list again")
+			return apistatus.Expired("the view no longer has the list that this token belongs to; list again")
 		}
 		s.cursors[0].at, s.cursors[0].answered, s.cursors[0].begun = at, true, true
 	}
@@ -290,21 +293,17 @@ func (ro *round) readLater(ctx context.Context, r *memberReader, cur *cursor, li
 // whileProgressing returns a context that ends when a count of bytes has hardly grown for a period.
 func whileProgressing(ctx context.Context, bytes *atomic.Int64, period time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	var measuring sync.WaitGroup
+	measuring.Go(func() {
 		defer cancel()
 		for before := int64(-progressBytes); bytes.Load()-before >= progressBytes && ctx.Err() == nil; {
 			before = bytes.Load()
-			select {
-			case <-ctx.Done():
-			case <-time.After(period):
-			}
+			wakeup.Sleep(ctx, period)
 		}
-	}()
+	})
 	return ctx, func() {
 		cancel()
-		<-done
+		measuring.Wait()
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -167,7 +168,7 @@ func (l *liveList) sortedPage(ctx context.Context) (_ *Page, err error) {
 }
 
 func errOrderChanged() error {
-	return expired("the objects of the earlier pages have changed, and with them the order; list again")
+	return apistatus.Expired("the objects of the earlier pages have changed, and with them the order; list again")
 }
 
 // findBoundary reads the last object of the page before.

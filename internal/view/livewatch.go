@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
@@ -24,14 +25,14 @@ func (s liveSource) watch(ctx context.Context, opts WatchOptions, w *Watch) erro
 	resource := rd.Resource()
 	switch {
 	case !rd.resource.Watchable():
-		return notAllowed("%s cannot be watched; list them instead", resource)
+		return apistatus.NotAllowed("%s cannot be watched; list them instead", resource)
 	case m == nil && rd.from.member != "":
 		return errMemberVersion(rd.from.member)
 	case m == nil:
-		return badRequest("%s are not cached here, so they can be watched in one cluster only: add the label selector %s=CLUSTER, or name them in a ResourceRegistry",
+		return apistatus.BadRequest("%s are not cached here, so they can be watched in one cluster only: add the label selector %s=CLUSTER, or name them in a ResourceRegistry",
 			resource, fleet.ClusterLabel)
 	case q.HasExpression():
-		return badRequest("this watch goes to the cluster, which cannot evaluate %s; name %s in a ResourceRegistry, and watch from a version of the gateway's",
+		return apistatus.BadRequest("this watch goes to the cluster, which cannot evaluate %s; name %s in a ResourceRegistry, and watch from a version of the gateway's",
 			fleet.WhereParameter, resource)
 	case rd.from.own != 0 && !opts.sendsInitialEvents():
 		return errTooOld(rd.from.own)
@@ -109,7 +110,7 @@ func (s liveSource) whileSole(ctx context.Context, m *cache.Member) (_ context.C
 			rd.renewPermissions()
 			switch {
 			case s.soleMember() != m || state.Removed:
-				cancel(expired("the clusters of this view have changed; list again"))
+				cancel(apistatus.Expired("the clusters of this view have changed; list again"))
 			case rd.permissions.Since != since:
 				cancel(errRightsChanged())
 			case state.Health.Down():

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
@@ -51,5 +52,5 @@ func parseToken(text string) (t token, err error) {
 			return t, nil
 		}
 	}
-	return token{}, badRequest("invalid continue token: it is not one that this view gave out; list again without it")
+	return token{}, apistatus.BadRequest("invalid continue token: it is not one that this view gave out; list again without it")
 }

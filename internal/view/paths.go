@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/query"
@@ -41,12 +42,12 @@ func checkPaths(ctx context.Context, rd *read, objects iter.Seq[*store.Entry]) e
 	}
 	for _, p := range unseen {
 		if p.Undeclared != nil {
-			return badRequest("where names a field that %s lack: %s", rd.Resource(), p.Undeclared.Problem)
+			return apistatus.BadRequest("where names a field that %s lack: %s", rd.Resource(), p.Undeclared.Problem)
 		}
 	}
 	unseen, err := dropDeclared(ctx, rd, unseen)
 	if i := slices.IndexFunc(unseen, func(p query.OpenPath) bool { return p.SelectsAbsent }); err == nil && i >= 0 && !empty {
-		err = badRequest("none of the %s has a field %.300s of that type, so the selector would match them all; check its spelling, or leave the term out",
+		err = apistatus.BadRequest("none of the %s has a field %.300s of that type, so the selector would match them all; check its spelling, or leave the term out",
 			rd.Resource(), unseen[i].Name)
 	}
 	return err
@@ -75,7 +76,7 @@ func dropDeclared(ctx context.Context, rd *read, paths []query.OpenPath) ([]quer
 	}
 	for _, p := range paths {
 		if err := refusals[declaredPathOf(rd, p)]; err != nil && !possible[declaredPathOf(rd, p)] {
-			return nil, badRequest("field label not supported: %.300s: %v", p.Name, err)
+			return nil, apistatus.BadRequest("field label not supported: %.300s: %v", p.Name, err)
 		}
 	}
 	return paths, nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -82,7 +83,7 @@ func (rd *read) authorizeAs(ctx context.Context, attributes access.Attributes) e
 func (rd *read) forbidden(attributes access.Attributes) error {
 	gaps, refusal := rd.withUnreviewed(nil), rd.permissions.Refusal
 	if len(gaps) > 0 && (rd.Scope.needsWhole() || member.IsImpersonationFault(refusal)) {
-		return apierrors.NewServiceUnavailable(fmt.Sprintf("%s: %v", rd.clusters.gaps(gaps), refusal))
+		return apistatus.Unavailable("%s: %v", rd.clusters.gaps(gaps), refusal)
 	}
 	rd.note(gaps)
 	scope := "at the cluster scope"
@@ -134,25 +135,11 @@ func (rd *read) withUnreviewed(gaps []Gap) []Gap {
 		return gaps
 	}
 	for _, u := range rd.permissions.Unknown {
-		gap := rd.clusters.gap(u.Cluster.Name, cache.Status{State: stateOf(u.Cause), Since: u.Since})
-		gap.Partial = gap.State != Unreviewed && gap.State != fleet.Refused && rd.permissions.Reaches(u.Cluster)
+		gap := rd.clusters.gap(u.Cluster.Name, cache.Status{State: u.Cause, Since: u.Since})
+		gap.Partial = gap.State != access.Unreviewed && gap.State != fleet.Refused && rd.permissions.Reaches(u.Cluster)
 		gaps = append(gaps, gap)
 	}
 	return onePerCluster(gaps)
-}
-
-func stateOf(cause access.Cause) fleet.SyncState {
-	switch cause {
-	case access.Refused:
-		return fleet.Refused
-	case access.Undecided:
-		return Undecided
-	case access.Unenumerated:
-		return Unenumerated
-	case access.Unfinished:
-		return Unfinished
-	}
-	return Unreviewed
 }
 
 // permissionsStale reports whether the caller's rights or the fleet's members may have changed since they were read.

@@ -26,8 +26,6 @@ type relists struct {
 	due *utilcache.LRUExpireCache
 }
 
-func newRelists() *relists { return &relists{due: utilcache.NewLRUExpireCache(maxRelists)} }
-
 // resumes reports whether a request with this version and token carries on a list or a watch.
 func (l *relists) resumes(r *Request, version, token string) bool {
 	if !mayBeRefused(r) {

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -108,7 +109,7 @@ func (r *Request) findResource(ctx context.Context) error {
 	case gaps.Empty():
 		return errNoSuchPath()
 	case len(gaps.Items) > 0 && len(gaps.Items) == len(r.clusters.all.Items):
-		return errRetry("no cluster has answered yet, so no type is known: " + gaps.Describe())
+		return apistatus.Retry("no cluster has answered yet, so no type is known: %s", gaps.Describe())
 	}
 	return r.refuse("no cluster is known to serve this type, but ", gaps)
 }

@@ -11,7 +11,6 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -19,10 +18,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/query"
 )
-
-type selfReview interface {
-	authorizationv1.SelfSubjectAccessReview | authorizationv1.SelfSubjectRulesReview
-}
 
 // ResolveReview is Resolve for ReviewAccess and ReviewRules. The query's names may limit the review to
 // one cluster. Its type need not exist.
@@ -36,24 +31,27 @@ func (v *View) ResolveReview(ctx context.Context, caller user.Info, scope Scope,
 
 // ReviewAccess says yes if any cluster does, and no only if all do. The query's namespace and name take the place of those in spec.
 func (r *Request) ReviewAccess(ctx context.Context, spec authorizationv1.SelfSubjectAccessReviewSpec) (status authorizationv1.SubjectAccessReviewStatus, _ error) {
-	review := accessReview(*spec.DeepCopy())
-	if asked := review.Spec.ResourceAttributes; asked != nil {
+	spec = *spec.DeepCopy()
+	if asked := spec.ResourceAttributes; asked != nil {
 		asked.Namespace, asked.Name = r.query.Namespace, r.query.Name
 	}
-	r.resource = reviewResource(review.Kind)
-	replies, gaps, refusal, err := reviewAll(ctx, r, outerVerbOf(spec), review, isAllowed)
+	replies, gaps, refusal, err := reviewAll(ctx, r, outerVerbOf(spec), "SelfSubjectAccessReview",
+		func(ctx context.Context, conn *member.Conn) (authorizationv1.SubjectAccessReviewStatus, bool, error) {
+			reply, err := access.ReviewAccess(ctx, conn, r.caller, spec)
+			return reply, reply.Allowed, err
+		})
 	if err != nil {
 		return status, err
 	}
 	status.Reason = refusal
 	for cluster, reply := range replies {
 		switch {
-		case reply.Status.Allowed:
+		case reply.Allowed:
 			return authorizationv1.SubjectAccessReviewStatus{Allowed: true, Reason: fmt.Sprintf("allowed in cluster %q", cluster)}, nil
-		case access.Failed(reply.Status):
-			gaps = append(gaps, r.clusters.gap(cluster, fromNow(Undecided)))
+		case access.Failed(reply):
+			gaps = append(gaps, r.clusters.gap(cluster, fromNow(access.Undecided)))
 		case r.query.Cluster != "":
-			status = reply.Status
+			status = reply
 		}
 	}
 	r.gaps = r.clusters.gaps(onePerCluster(gaps))
@@ -69,12 +67,11 @@ func (r *Request) ReviewAccess(ctx context.Context, spec authorizationv1.SelfSub
 
 // ReviewRules returns the union of the caller's rules in the query's namespace.
 func (r *Request) ReviewRules(ctx context.Context) (union authorizationv1.SubjectRulesReviewStatus, _ error) {
-	review := &authorizationv1.SelfSubjectRulesReview{
-		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectRulesReview"},
-		Spec:     authorizationv1.SelfSubjectRulesReviewSpec{Namespace: r.query.Namespace},
-	}
-	r.resource = reviewResource(review.Kind)
-	replies, missing, refusal, err := reviewAll(ctx, r, "get", review, func(*authorizationv1.SelfSubjectRulesReview) bool { return false })
+	replies, missing, refusal, err := reviewAll(ctx, r, "get", "SelfSubjectRulesReview",
+		func(ctx context.Context, conn *member.Conn) (authorizationv1.SubjectRulesReviewStatus, bool, error) {
+			reply, err := access.ReviewRules(ctx, conn, r.caller, r.query.Namespace)
+			return reply, false, err
+		})
 	if err != nil {
 		return union, err
 	}
@@ -89,7 +86,7 @@ func (r *Request) ReviewRules(ctx context.Context) (union authorizationv1.Subjec
 	}
 	seen := map[string]bool{}
 	for _, cluster := range slices.Sorted(maps.Keys(replies)) {
-		status := replies[cluster].Status
+		status := replies[cluster]
 		union.ResourceRules = appendUnseen(union.ResourceRules, status.ResourceRules, seen)
 		union.NonResourceRules = appendUnseen(union.NonResourceRules, status.NonResourceRules, seen)
 		union.Incomplete = union.Incomplete || status.Incomplete
@@ -98,28 +95,17 @@ func (r *Request) ReviewRules(ctx context.Context) (union authorizationv1.Subjec
 	return union, nil
 }
 
-func accessReview(spec authorizationv1.SelfSubjectAccessReviewSpec) *authorizationv1.SelfSubjectAccessReview {
-	return &authorizationv1.SelfSubjectAccessReview{
-		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"}, Spec: spec,
-	}
-}
-
-func isAllowed(review *authorizationv1.SelfSubjectAccessReview) bool { return review.Status.Allowed }
-
-func reviewResource(kind string) member.Resource {
-	return member.Resource{GVR: authorizationv1.SchemeGroupVersion.WithResource(strings.ToLower(kind) + "s"), Kind: kind}
-}
-
-// reviewAll posts a review to the request's members that a hub allows a verb, until enough is true of a reply.
+// reviewAll posts a review of a kind to the request's members that a hub allows a verb, until one reply is enough.
 // A member that refuses the review is a gap, and its words are returned beside the replies.
-func reviewAll[T selfReview](
-	ctx context.Context, r *Request, verb string, review *T, enough func(*T) bool,
-) (replies map[string]*T, gaps []Gap, refusal string, err error) {
+func reviewAll[T any](
+	ctx context.Context, r *Request, verb, kind string, post func(context.Context, *member.Conn) (_ T, enough bool, _ error),
+) (replies map[string]T, gaps []Gap, refusal string, err error) {
 	type answer struct {
 		cluster string
-		reply   *T
+		reply   T
 		err     error
 	}
+	r.resource = member.Resource{GVR: authorizationv1.SchemeGroupVersion.WithResource(strings.ToLower(kind) + "s"), Kind: kind}
 	members, err := r.clusters.usable(ctx, verb, r.clusters.selected())
 	if err != nil {
 		return nil, nil, "", err
@@ -131,15 +117,15 @@ func reviewAll[T selfReview](
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	answers, gaps, err := gather(ctx, r, members, r.Scope.needsWhole(), func(ctx context.Context, m *memberReader) (answer, error) {
-		reply, err := access.Review(ctx, m.conn, r.caller, r.resource.GVR.Resource, review)
-		if err == nil && enough(reply) {
+		reply, enough, err := post(ctx, m.conn)
+		if enough {
 			cancel(errEnough)
 		} else if apierrors.IsForbidden(err) || member.IsImpersonationFault(err) {
 			return answer{cluster: m.cluster.Name, err: err}, nil
 		}
 		return answer{cluster: m.cluster.Name, reply: reply}, err
 	})
-	replies = map[string]*T{}
+	replies = map[string]T{}
 	for _, a := range answers {
 		if a.err == nil {
 			replies[a.cluster] = a.reply
@@ -152,7 +138,7 @@ func reviewAll[T selfReview](
 		return replies, nil, "", nil
 	}
 	for _, m := range members {
-		if replies[m.Name] == nil { // also one that serves no reviews
+		if _, replied := replies[m.Name]; !replied { // also one that serves no reviews
 			gaps = append(gaps, unreachable(m))
 		}
 	}

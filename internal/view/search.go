@@ -9,6 +9,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/query"
@@ -111,7 +112,7 @@ func prepareSearch(ctx context.Context, rd *read) error {
 func takeFailures(rd *read) (fleet.Failures, error) {
 	failures := rd.query.TakeFailures()
 	if failures.Count > 0 && rd.Scope.needsWhole() {
-		return failures, badRequest("%s", failures)
+		return failures, apistatus.BadRequest("%s", failures)
 	}
 	return failures, nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 )
@@ -119,5 +120,5 @@ func coversAll(rd *read, coverage cache.Coverage) bool {
 }
 
 func errRegistriesChanged() error {
-	return expired("the ResourceRegistries that cache this type have changed; list again")
+	return apistatus.Expired("the ResourceRegistries that cache this type have changed; list again")
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -45,9 +46,9 @@ func target(ctx context.Context, r *Request, verb, cluster string) (*cache.Membe
 		return nil, errStarting()
 	case m == nil:
 		// Not a 404, which a client would take for the object's absence and a delete for success.
-		return nil, badRequest("%s", noSuchCluster(cluster))
+		return nil, apistatus.BadRequest("%s", noSuchCluster(cluster))
 	case !r.clusters.only.Matches(clusterOf(m)):
-		return nil, badRequest("the cluster %q is not in this view, which has only %s; use another context", cluster, r.Scope.Clusters)
+		return nil, apistatus.BadRequest("the cluster %q is not in this view, which has only %s; use another context", cluster, r.Scope.Clusters)
 	}
 	r.target.Cluster = cluster
 	if usable, err := r.clusters.usable(ctx, verb, []*cache.Member{m}); err != nil {
@@ -66,7 +67,7 @@ func target(ctx context.Context, r *Request, verb, cluster string) (*cache.Membe
 func placeBare(ctx context.Context, r *Request, named string) (string, error) {
 	name := r.query.Name
 	if unknown := r.names().UnknownCluster(name); unknown != "" {
-		return "", badRequest("%s; if %.300q is the object's own name, add its cluster: %.400s", noSuchCluster(unknown), name, object.Join(name, cmp.Or(named, "CLUSTER")))
+		return "", apistatus.BadRequest("%s; if %.300q is the object's own name, add its cluster: %.400s", noSuchCluster(unknown), name, object.Join(name, cmp.Or(named, "CLUSTER")))
 	}
 	if cluster, err := r.clusters.Sole(); cluster != "" || err != nil {
 		return cluster, err
@@ -96,7 +97,7 @@ func errBare(r *Request, cluster, more string) error {
 	if r.resource.Namespaced {
 		other = fmt.Sprintf(", the namespace %s", object.Join(r.query.Namespace, cluster))
 	}
-	return badRequest("%.300q names no cluster, and a bare name only reads; use %.400s%.400s, or a view of one cluster (/fleet/write/only/%s=%s)%s",
+	return apistatus.BadRequest("%.300q names no cluster, and a bare name only reads; use %.400s%.400s, or a view of one cluster (/fleet/write/only/%s=%s)%s",
 		r.query.Name, object.Join(r.query.Name, cluster), other, fleet.ClusterNameKey, cluster, more)
 }
 
@@ -104,5 +105,5 @@ func checkWritable(scope Scope) error {
 	if scope.Writable {
 		return nil
 	}
-	return notAllowed("this view of the fleet takes no writes; use the context %q, or add /write after /fleet in the server's address", fleet.WriteContext)
+	return apistatus.NotAllowed("this view of the fleet takes no writes; use the context %q, or add /write after /fleet in the server's address", fleet.WriteContext)
 }

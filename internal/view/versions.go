@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 )
 
@@ -27,13 +28,13 @@ func parsePosition(clock *store.Clock, text string) (position, error) {
 	version := int64(number)
 	switch {
 	case err != nil:
-		return position{}, badRequest("invalid resource version: %.60q is not a version that this server or a cluster gave out; leave it empty to read the latest", text)
+		return position{}, apistatus.BadRequest("invalid resource version: %.60q is not a version that this server or a cluster gave out; leave it empty to read the latest", text)
 	case number == 0:
 		return position{}, nil
 	case version > 0 && !store.IsGatewayVersion(version):
 		return position{member: text}, nil
 	case !clock.SameRun(version):
-		return position{}, expired("resource version %s is from another replica or an earlier run of the gateway; list again", text)
+		return position{}, apistatus.Expired("resource version %s is from another replica or an earlier run of the gateway; list again", text)
 	case version > clock.Now():
 		return position{}, storage.NewTooLargeResourceVersionError(number, uint64(clock.Now()), 1)
 	}

@@ -1,7 +1,6 @@
 package view
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -15,23 +14,23 @@ import (
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/query"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
-// Options configure a View. A zero limit means the one in its comment.
+// Options configure a View. Each limit must be above zero.
 type Options struct {
-	// MaxSelectorBytes and MaxSelectorTerms bound a selector or an expression: 64 KiB and 256.
-	MaxSelectorBytes, MaxSelectorTerms int
-	// MaxExpressionCost bounds an expression on one object, in the units of CEL: 100,000.
-	MaxExpressionCost int
-	// MaxWatches and MaxUserWatches bound open watches, in all and of one user: 50,000 and 5,000.
+	// Limits bound a selector or an expression.
+	Limits query.Limits
+	// MaxWatches and MaxUserWatches bound open watches, in all and of one user.
 	MaxWatches, MaxUserWatches int
-	// MaxSnapshots and MaxUserSnapshots bound the snapshots kept for unfinished paged lists: 1,024 and 128.
+	// MaxSnapshots and MaxUserSnapshots bound the snapshots kept for unfinished paged lists.
 	MaxSnapshots, MaxUserSnapshots int
-	// SnapshotIdle is how long a paged list may pause: 5 minutes.
+	// SnapshotIdle is how long a paged list may pause.
 	SnapshotIdle time.Duration
 }
 
@@ -63,15 +62,13 @@ func New(objects *cache.Cache, rights *access.Checker, types *discovery.Types, o
 	utilruntime.Must(errors.Join(clientscheme.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)))
 	return &View{
 		cache: objects, access: rights, types: types, created: time.Now(),
-		limits: query.Limits{
-			Bytes: cmp.Or(opts.MaxSelectorBytes, 64<<10), Terms: cmp.Or(opts.MaxSelectorTerms, 256), Cost: uint64(cmp.Or(opts.MaxExpressionCost, 100000)),
-		},
+		limits:      opts.Limits,
 		compiler:    query.NewCompiler(),
 		scheme:      scheme,
-		definitions: newDefinitions(objects.MaxObjectBytes()),
-		watches:     &quota{total: cmp.Or(opts.MaxWatches, 50000), each: cmp.Or(opts.MaxUserWatches, 5000), byUser: map[string]int{}},
-		snapshots:   newSnapshots(cmp.Or(opts.MaxSnapshots, 1024), cmp.Or(opts.MaxUserSnapshots, 128), cmp.Or(opts.SnapshotIdle, 5*time.Minute)),
-		relists:     newRelists(),
+		definitions: &definitions{maxBytes: int64(objects.MaxObjectBytes()), known: utilcache.NewLRUExpireCache(maxDefined)},
+		watches:     &quota{total: opts.MaxWatches, each: opts.MaxUserWatches, byUser: map[string]int{}},
+		snapshots:   newSnapshots(opts.MaxSnapshots, opts.MaxUserSnapshots, opts.SnapshotIdle),
+		relists:     &relists{due: utilcache.NewLRUExpireCache(maxRelists)},
 		writers:     utilcache.NewLRUExpireCache(maxWriters),
 		unpacked:    sync.Pool{New: func() any { return new(object.Unpacked) }},
 		stopping:    make(chan struct{}),
@@ -81,16 +78,10 @@ func New(objects *cache.Cache, rights *access.Checker, types *discovery.Types, o
 // Run expires idle snapshots until ctx ends, and then ends the open watches cleanly.
 func (v *View) Run(ctx context.Context) error {
 	defer close(v.stopping)
-	tick := time.NewTicker(min(max(v.snapshots.idle/4, 100*time.Millisecond), 10*time.Second))
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case now := <-tick.C:
-			v.snapshots.expire(now)
-		}
+	for wakeup.Sleep(ctx, min(max(v.snapshots.idle/4, 100*time.Millisecond), 10*time.Second)) {
+		v.snapshots.expire(time.Now())
 	}
+	return nil
 }
 
 // Scheme returns the Go types of the kinds that are built into Kubernetes. The caller must not change it.
@@ -103,7 +94,7 @@ func (v *View) IsCluster(name string) bool { return v.cache.Members().Get(name) 
 func (v *View) IsRegistered(resource schema.GroupVersionResource) (bool, error) {
 	t, known := v.cache.Registered(resource)
 	if !known {
-		return false, errRetry("the gateway has not read its ResourceRegistries yet")
+		return false, apistatus.Retry("the gateway has not read its ResourceRegistries yet")
 	}
 	return t != nil, nil
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
@@ -45,7 +46,10 @@ func run(t *testing.T, test func(*testing.T, *fixture)) {
 		f := &fixture{Fleet: cachetest.Start(t, cache.Options{}), t: t}
 		f.east, f.west = f.add("east"), f.add("west")
 		checker := access.New(f.Cache, access.Options{Members: f.Set})
-		f.view = view.New(f.Cache, checker, discovery.New(f.Set), view.Options{})
+		f.view = view.New(f.Cache, checker, discovery.New(f.Set), view.Options{
+			Limits:     query.Limits{Bytes: 64 << 10, Terms: 256, Cost: 100000},
+			MaxWatches: 10, MaxUserWatches: 10, MaxSnapshots: 10, MaxUserSnapshots: 10, SnapshotIdle: 5 * time.Minute,
+		})
 		var workers sync.WaitGroup
 		workers.Go(func() { _ = checker.Run(t.Context()) })
 		workers.Go(func() { _ = f.view.Run(t.Context()) })

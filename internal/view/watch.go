@@ -12,6 +12,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
@@ -95,7 +96,7 @@ func (r *Request) Watch(ctx context.Context, opts WatchOptions) (*Watch, error) 
 
 func (w *Watch) open(ctx context.Context, rd *read, opts WatchOptions) (err error) {
 	if rd.asked.OrderBy+rd.asked.CountBy != "" {
-		return badRequest("a watch sends changes as they come, so it takes neither %s nor %s", fleet.OrderByParameter, fleet.CountByParameter)
+		return apistatus.BadRequest("a watch sends changes as they come, so it takes neither %s nor %s", fleet.OrderByParameter, fleet.CountByParameter)
 	}
 	if err := checkSelection(ctx, rd); err != nil {
 		return err

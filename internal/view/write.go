@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
@@ -35,7 +36,7 @@ func (r *Request) CheckWrite(ctx context.Context, change Change) error {
 	isCreate := change.Verb == "create" && change.Subresource == ""
 	if !slices.Contains([]string{"create", "update", "patch", "delete"}, change.Verb) ||
 		isCreate != (r.query.Name == "") || r.resource.Namespaced && r.query.Namespace == "" {
-		return notAllowed("the server does not allow this method on the requested resource")
+		return apistatus.NotAllowed("the server does not allow this method on the requested resource")
 	}
 	return nil
 }

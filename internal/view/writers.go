@@ -78,15 +78,15 @@ func reviewWrite(ctx context.Context, r *Request, asked *authorizationv1.Resourc
 	if err != nil {
 		return false, nil, err
 	}
-	review, granted := accessReview(authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: asked}), errors.New("granted")
+	granted := errors.New("granted")
 	asking, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	refusing, _, _ := gather(asking, r, members, false, func(ctx context.Context, m *memberReader) (string, error) {
-		reply, err := access.Review(ctx, m.conn, r.caller, "selfsubjectaccessreviews", review)
+		status, err := access.ReviewAccess(ctx, m.conn, r.caller, authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: asked})
 		switch {
-		case err != nil || !reply.Status.Allowed && reply.Status.EvaluationError != "":
+		case err != nil || !status.Allowed && status.EvaluationError != "":
 			return "", nil
-		case reply.Status.Allowed:
+		case status.Allowed:
 			cancel(granted)
 		}
 		return m.cluster.Name, nil

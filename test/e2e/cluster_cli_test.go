@@ -188,7 +188,7 @@ func TestClusterRenameInterrupted(t *testing.T) {
 	}{{0, nil}, {1, nil}, {2, nil}, {2, []string{"old"}}, {2, []string{"new"}}, {2, []string{"old", "new"}}, {3, []string{"new"}}} {
 		suffix := fmt.Sprint("-", i)
 		from, to := "old"+suffix, "new"+suffix
-		old, err := client.Clusters().Create(t.Context(), &clusterv1alpha1.Cluster{
+		old, err := client.Clusters.Create(t.Context(), &clusterv1alpha1.Cluster{
 			ObjectMeta: metav1.ObjectMeta{Name: from, Labels: map[string]string{"env": "prod"}, Annotations: map[string]string{"note": "kept"}},
 			Spec:       clusterv1alpha1.ClusterSpec{SyncMode: clusterv1alpha1.Push, Region: "north", SecretRef: &clusterv1alpha1.LocalSecretReference{Namespace: "a", Name: "b"}},
 		}, metav1.CreateOptions{})
@@ -196,7 +196,7 @@ func TestClusterRenameInterrupted(t *testing.T) {
 		r := &searchv1alpha1.ResourceRegistry{ObjectMeta: metav1.ObjectMeta{Name: from}}
 		r.Spec.TargetCluster.ExcludeClusters = []string{from}
 		r.Spec.ResourceSelectors = []searchv1alpha1.ResourceSelector{{APIVersion: "v1", Kind: "Pod"}}
-		_, err = client.Registries().Create(t.Context(), r, metav1.CreateOptions{})
+		_, err = client.Registries.Create(t.Context(), r, metav1.CreateOptions{})
 		noError(t, err)
 
 		writesLeft.Store(step.writes)
@@ -216,17 +216,17 @@ func TestClusterRenameInterrupted(t *testing.T) {
 		cli.Run(t, "rename", from, to)
 		cli.Run(t, "rename", from, to)
 
-		got, err := client.Clusters().Get(t.Context(), to, metav1.GetOptions{})
+		got, err := client.Clusters.Get(t.Context(), to, metav1.GetOptions{})
 		noError(t, err)
 		gotSpec, _ := json.Marshal(got.Spec)
 		wantSpec, _ := json.Marshal(old.Spec)
 		if string(gotSpec) != string(wantSpec) || got.Labels["env"] != "prod" || got.Annotations["note"] != "kept" || len(got.Labels) != 1+len(edited) {
 			t.Errorf("%+v: the renamed Cluster has %v, %v and %s", step, got.Labels, got.Annotations, gotSpec)
 		}
-		if _, err := client.Clusters().Get(t.Context(), from, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		if _, err := client.Clusters.Get(t.Context(), from, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 			t.Errorf("%+v: getting the old name: %v", step, err)
 		}
-		r, err = client.Registries().Get(t.Context(), from, metav1.GetOptions{})
+		r, err = client.Registries.Get(t.Context(), from, metav1.GetOptions{})
 		noError(t, err)
 		if excluded := r.Spec.TargetCluster.ExcludeClusters; !slices.Equal(excluded, []string{to}) {
 			t.Errorf("%+v: the registry excludes %v", step, excluded)

@@ -227,7 +227,7 @@ func TestReview(t *testing.T) {
 		`{"spec":`:                                                                            "is not a SelfSubjectRulesReview",
 	} {
 		var review authorizationv1.SelfSubjectRulesReview
-		err := Review(httptest.NewRecorder(), post(t, []byte(body)), "SelfSubjectRulesReview", &review)
+		err := Review(httptest.NewRecorder(), post(t, []byte(body)), &review)
 		if want == "" && (err != nil || review.Spec.Namespace != "shop") || want != "" && (err == nil || !strings.Contains(err.Error(), want)) {
 			t.Errorf("%.40q: got %+v and %v, want %q", body, review.Spec, err, want)
 		}
@@ -263,7 +263,7 @@ func TestReviewThatIsHugeOnceIndented(t *testing.T) {
 		"YAML":     []byte("metadata: {managedFields: [{fieldsV1: " + fields + "}]}"),
 		"protobuf": enveloped(nested([]byte(fields), 1, 17, 7, 1)),
 	} {
-		err := Review(httptest.NewRecorder(), post(t, body), "SelfSubjectRulesReview", &authorizationv1.SelfSubjectRulesReview{})
+		err := Review(httptest.NewRecorder(), post(t, body), &authorizationv1.SelfSubjectRulesReview{})
 		if !apierrors.IsRequestEntityTooLargeError(err) {
 			t.Errorf("%s: got %v", name, err)
 		}

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 )
 
@@ -40,7 +41,7 @@ func Read(w http.ResponseWriter, req *http.Request, limit int64, flag string) ([
 	} else if apierrors.IsTooManyRequests(err) {
 		return nil, err
 	} else if err != nil {
-		return nil, cmp.Or(meter.Refusal(), error(apierrors.NewBadRequest(fmt.Sprintf("the body could not be read: %v", err))))
+		return nil, cmp.Or(meter.Refusal(), error(apistatus.BadRequest("the body could not be read: %v", err)))
 	}
 	account.Release(meter.Reserved() - int64(cap(raw)))
 	return raw, nil
@@ -70,9 +71,10 @@ func Reserve(req *http.Request, cost int64) error {
 	return err
 }
 
-// Review decodes a self review of a kind, in any format, and leaves the body to be read again.
+// Review decodes a self review, in any format, and leaves the body to be read again.
 // Anybody may post one, so no other type is decoded in its place, whatever the body says it is.
-func Review(w http.ResponseWriter, req *http.Request, kind string, into runtime.Object) error {
+func Review(w http.ResponseWriter, req *http.Request, into runtime.Object) error {
+	kind := reflect.TypeOf(into).Elem().Name()
 	raw, err := Read(w, req, maxReviewBytes, "of a review")
 	if err != nil {
 		return err
@@ -103,7 +105,7 @@ func Review(w http.ResponseWriter, req *http.Request, kind string, into runtime.
 	_, got, err := serializer.NewCodecFactory(runtime.NewScheme()).UniversalDeserializer().Decode(raw, nil, into)
 	switch {
 	case got != nil && got.Kind != "" && got.Kind != kind:
-		return apierrors.NewBadRequest(fmt.Sprintf("the body is a %.100q and not a %s; send one, or post it to its own path", got.Kind, kind))
+		return apistatus.BadRequest("the body is a %.100q and not a %s; send one, or post it to its own path", got.Kind, kind)
 	case err != nil:
 		return notA(kind, err)
 	}
@@ -111,5 +113,5 @@ func Review(w http.ResponseWriter, req *http.Request, kind string, into runtime.
 }
 
 func notA(kind string, cause error) error {
-	return apierrors.NewBadRequest(fmt.Sprintf("the body is not a %s: %.300v", kind, cause))
+	return apistatus.BadRequest("the body is not a %s: %.300v", kind, cause)
 }

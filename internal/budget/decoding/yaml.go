@@ -3,7 +3,6 @@ package decoding
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"math"
 	"net/http"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 )
 
@@ -153,7 +153,7 @@ func measure(req *http.Request, raw []byte, w Weights, masked bool) (Measure, er
 	defer budget.From(req.Context()).Release(parsing)
 	var document yaml.Node
 	if err := yaml.Unmarshal(raw, &document); err != nil {
-		return Measure{}, apierrors.NewBadRequest(fmt.Sprintf("the body does not parse as YAML: %.300v", err))
+		return Measure{}, apistatus.BadRequest("the body does not parse as YAML: %.300v", err)
 	}
 	anchored := map[*yaml.Node]Measure{} // an anchor comes before its aliases
 	var walk func(*yaml.Node) Measure

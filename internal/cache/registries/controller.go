@@ -4,7 +4,6 @@ package registries
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -21,6 +20,7 @@ import (
 	"k8s.io/klog/v2"
 
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/controller"
 )
 
 const (
@@ -72,47 +72,23 @@ func New(opts Options) *Controller {
 // Run gives the cache the registries, even if there are none, once the informer has synced and
 // then after each change, until ctx ends. It writes nothing.
 func (c *Controller) Run(ctx context.Context) error {
-	select {
-	case <-c.opts.Registries.HasSyncedChecker().Done():
-	case <-ctx.Done():
-		return nil
+	if cache.WaitFor(ctx, "", c.opts.Registries.HasSyncedChecker()) {
+		var applying controller.Controller
+		stop := controller.OnChange(c.opts.Registries, specChanged, applying.Enqueue)
+		defer stop()
+		applying.Run(ctx, "resource registries", c.apply)
 	}
-	// The cache takes all registries at once, so the queue has one key.
-	queue := workqueue.NewTyped[struct{}]()
-	defer queue.ShutDown()
-	defer context.AfterFunc(ctx, queue.ShutDown)()
-	enqueue := func(any) { queue.Add(struct{}{}) }
-	registration, err := c.opts.Registries.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: enqueue, DeleteFunc: enqueue,
-		UpdateFunc: func(old, now any) {
-			if specChanged(old.(*searchv1alpha1.ResourceRegistry), now.(*searchv1alpha1.ResourceRegistry)) {
-				enqueue(now)
-			}
-		},
-	})
-	if err != nil {
-		return fmt.Errorf("follow the ResourceRegistries: %w", err)
-	}
-	defer func() { _ = c.opts.Registries.RemoveEventHandler(registration) }()
-	enqueue(nil)
-	for {
-		key, shutDown := queue.Get()
-		if shutDown {
-			return nil
-		}
-		c.apply()
-		queue.Done(key)
-	}
+	return nil
 }
 
-func (c *Controller) apply() {
+func (c *Controller) apply(context.Context) error {
 	applied := map[string]*searchv1alpha1.ResourceRegistry{}
-	for _, item := range c.opts.Registries.GetStore().List() {
-		r := item.(*searchv1alpha1.ResourceRegistry)
+	for _, r := range controller.List[*searchv1alpha1.ResourceRegistry](c.opts.Registries) {
 		applied[r.Name] = r
 	}
 	c.opts.Cache.SetRegistries(slices.SortedFunc(maps.Values(applied), func(a, b *searchv1alpha1.ResourceRegistry) int { return strings.Compare(a.Name, b.Name) }))
 	c.applied.Store(&applied)
+	return nil
 }
 
 // Lead writes the registries' status until ctx ends. One replica at a time runs it, beside Run.

@@ -46,7 +46,7 @@ func (g *Gateway) ListAbsent(ctx context.Context, selector, format string) error
 }
 
 func (g *Gateway) findAbsent(ctx context.Context, selector string) ([]fleetv1.AbsentCluster, error) {
-	list, err := g.absent.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	list, err := g.AbsentClusters.List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +103,7 @@ func (g *Gateway) removeAbsent(ctx context.Context, name string) error {
 		return fmt.Errorf("%d absent clusters had the name %q; run %s", len(absent), name, strings.Join(commands, ", or "))
 	}
 	a := &absent[0]
-	if err := g.absent.Delete(ctx, a.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(a.UID))}); err != nil {
+	if err := g.AbsentClusters.Delete(ctx, a.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(a.UID))}); err != nil {
 		return fmt.Errorf("delete the absent cluster %q: %w", a.Name, err)
 	}
 	g.say("Forgot the absent cluster %s, with its labels and all else that was set on it.", a.Spec.ClusterName)

@@ -220,11 +220,11 @@ func accountOf(c *clusterv1alpha1.Cluster) (account, bool) {
 // register creates want, or gives its connection and labels to the Cluster of an earlier run.
 func (g *Gateway) register(ctx context.Context, want, earlier *clusterv1alpha1.Cluster, dryRun []string) error {
 	if earlier == nil {
-		_, err := g.clusters.Create(ctx, want, metav1.CreateOptions{DryRun: dryRun})
+		_, err := g.Clusters.Create(ctx, want, metav1.CreateOptions{DryRun: dryRun})
 		return err
 	}
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		c, err := g.clusters.Get(ctx, want.Name, metav1.GetOptions{})
+		c, err := g.Clusters.Get(ctx, want.Name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
@@ -236,7 +236,7 @@ func (g *Gateway) register(ctx context.Context, want, earlier *clusterv1alpha1.C
 		c.Spec.APIEndpoint, c.Spec.ProxyURL = want.Spec.APIEndpoint, want.Spec.ProxyURL
 		c.Spec.InsecureSkipTLSVerification = want.Spec.InsecureSkipTLSVerification
 		c.Spec.SecretRef, c.Spec.ImpersonatorSecretRef = want.Spec.SecretRef, want.Spec.ImpersonatorSecretRef
-		_, err = g.clusters.Update(ctx, c, metav1.UpdateOptions{DryRun: dryRun})
+		_, err = g.Clusters.Update(ctx, c, metav1.UpdateOptions{DryRun: dryRun})
 		return err
 	})
 }

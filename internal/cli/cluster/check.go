@@ -3,10 +3,8 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
@@ -18,15 +16,13 @@ func (g *Gateway) Check(ctx context.Context, name, format string) error {
 	if _, err := g.Get(ctx, name); err != nil {
 		return err
 	}
-	result := g.clusters.GetClient().Get().AbsPath(fleet.CheckPath).Param("cluster", name).Do(ctx)
-	if err := result.Error(); apierrors.IsNotFound(err) {
-		return fmt.Errorf("%s has Clusters but runs no checks, as a hub does; give --kubeconfig or --server the gateway's own address", g.config.Host)
-	} else if err != nil {
-		return g.explain(err)
-	}
 	var check fleet.Check
-	data, _ := result.Raw()
-	if err := json.Unmarshal(data, &check); err != nil || len(check.Tests) == 0 {
+	switch err := g.Call(ctx, fleet.CheckPath, name, nil, &check); {
+	case errors.Is(err, errNoGateway):
+		return fmt.Errorf("%s has Clusters but runs no checks, as a hub does; give --kubeconfig or --server the gateway's own address", g.config.Host)
+	case err != nil:
+		return err
+	case len(check.Tests) == 0:
 		return fmt.Errorf("%s did not answer like a gateway", g.config.Host)
 	}
 	var rows [][]string

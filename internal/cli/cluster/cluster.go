@@ -6,6 +6,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -23,11 +24,9 @@ import (
 
 // Gateway works on the Clusters of one gateway, and prints what it has done.
 type Gateway struct {
-	config     *rest.Config
-	clusters   *registry.ClusterClient
-	absent     *registry.AbsentClusterClient
-	registries *registry.ResourceRegistryClient
-	out        io.Writer
+	*registry.Client
+	config *rest.Config
+	out    io.Writer
 }
 
 // New returns a client of the gateway's own API that prints to out.
@@ -35,10 +34,7 @@ func New(config *rest.Config, out io.Writer) (*Gateway, error) {
 	config = rest.CopyConfig(config)
 	config.QPS = -1
 	client, err := registry.NewClient(config)
-	if err != nil {
-		return nil, err
-	}
-	return &Gateway{config: config, clusters: client.Clusters(), absent: client.AbsentClusters(), registries: client.Registries(), out: out}, nil
+	return &Gateway{Client: client, config: config, out: out}, err
 }
 
 // say prints one line of progress. A failure to print does not stop the command.
@@ -48,7 +44,7 @@ func (g *Gateway) say(format string, args ...any) {
 
 // Find returns the Clusters that a label selector matches, in order of name.
 func (g *Gateway) Find(ctx context.Context, selector string) ([]clusterv1alpha1.Cluster, error) {
-	list, err := g.clusters.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	list, err := g.Clusters.List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
 		return nil, g.explain(err)
 	}
@@ -73,10 +69,10 @@ func (g *Gateway) lookUp(ctx context.Context, name string) (*clusterv1alpha1.Clu
 	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, fmt.Errorf("%q is not a cluster's name, which is a DNS label", name)
 	}
-	c, err := g.clusters.Get(ctx, name, metav1.GetOptions{})
+	c, err := g.Clusters.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) { // a list tells a missing Cluster from a missing API
 		c = nil
-		_, err = g.clusters.List(ctx, metav1.ListOptions{Limit: 1})
+		_, err = g.Clusters.List(ctx, metav1.ListOptions{Limit: 1})
 	}
 	if err != nil {
 		return nil, g.explain(err)
@@ -84,13 +80,35 @@ func (g *Gateway) lookUp(ctx context.Context, name string) (*clusterv1alpha1.Clu
 	return c, nil
 }
 
-func (g *Gateway) explain(err error) error { return Explain(g.config.Host, err) }
+// Call gets a path of the gateway's own API, or posts a body that is not nil, and decodes the answer into reply.
+// A cluster that is not empty is sent as the parameter of that name.
+func (g *Gateway) Call(ctx context.Context, path, cluster string, body, reply any) error {
+	request := g.Clusters.GetClient().Get()
+	if body != nil {
+		text, _ := json.Marshal(body) // the API's requests always encode
+		request = g.Clusters.GetClient().Post().SetHeader("Content-Type", "application/json").Body(text)
+	}
+	if cluster != "" {
+		request.Param("cluster", cluster)
+	}
+	result := request.AbsPath(path).Do(ctx)
+	if err := result.Error(); err != nil {
+		return g.explain(err)
+	}
+	data, _ := result.Raw()
+	if err := json.Unmarshal(data, reply); err != nil {
+		return fmt.Errorf("%s did not answer like a gateway: %w", g.config.Host, err)
+	}
+	return nil
+}
 
-// Explain turns the failure of a request that every gateway serves into a message for the user.
-func Explain(host string, err error) error {
-	switch {
+var errNoGateway = errors.New("is not a gateway; name one with --data-dir or --kubeconfig")
+
+// explain turns the failure of a request that every gateway serves into a message for the user.
+func (g *Gateway) explain(err error) error {
+	switch host := g.config.Host; {
 	case apierrors.IsNotFound(err):
-		return fmt.Errorf("%s is not a gateway; name one with --data-dir or --kubeconfig", host)
+		return fmt.Errorf("%s %w", host, errNoGateway)
 	case apierrors.ReasonForError(err) != "":
 		return fmt.Errorf("%s answered: %w", host, err)
 	}
@@ -149,7 +167,7 @@ func (g *Gateway) patch(ctx context.Context, name, field string, values map[stri
 	if err != nil {
 		return err
 	}
-	if _, err := g.clusters.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+	if _, err := g.Clusters.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 		return fmt.Errorf("change cluster %q: %w", name, err)
 	}
 	g.say("Changed cluster %s.", name)

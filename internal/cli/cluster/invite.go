@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -62,16 +61,16 @@ func (g *Gateway) Invite(ctx context.Context, name string, o InviteOptions) erro
 	c := existing
 	if c == nil {
 		c = &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: o.Labels}, Spec: clusterv1alpha1.ClusterSpec{SyncMode: clusterv1alpha1.Pull}}
-		if c, err = g.clusters.Create(ctx, c, metav1.CreateOptions{}); err != nil {
+		if c, err = g.Clusters.Create(ctx, c, metav1.CreateOptions{}); err != nil {
 			return fmt.Errorf("create cluster %q: %w", name, err)
 		}
 	} else if len(o.Labels) > 0 {
 		return fmt.Errorf(`cluster %q exists; leave out --labels, and use "fleetgate cluster label"`, name)
 	}
-	invitation, err := g.invitation(ctx, name, o.TTL)
-	if err != nil {
+	var invitation fleet.Invitation
+	if err := g.Call(ctx, fleet.InvitationPath, "", fleet.InvitationRequest{Cluster: name, ExpirationSeconds: int64(o.TTL / time.Second)}, &invitation); err != nil {
 		if existing == nil {
-			err = errors.Join(err, g.clusters.Delete(ctx, name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(c.UID))}))
+			err = errors.Join(err, g.Clusters.Delete(ctx, name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(c.UID))}))
 		}
 		return fmt.Errorf("invite an agent: %w", err)
 	}
@@ -98,15 +97,4 @@ func (o *InviteOptions) validate() error {
 	}
 	_, err := ParseGatewayURL(o.Gateway)
 	return err
-}
-
-func (g *Gateway) invitation(ctx context.Context, name string, ttl time.Duration) (invitation fleet.Invitation, _ error) {
-	body, _ := json.Marshal(fleet.InvitationRequest{Cluster: name, ExpirationSeconds: int64(ttl / time.Second)}) // always encodes
-	result := g.clusters.GetClient().Post().AbsPath(fleet.InvitationPath).Body(body).Do(ctx)
-	if err := result.Error(); err != nil {
-		return invitation, err
-	}
-	data, _ := result.Raw()
-	err := json.Unmarshal(data, &invitation)
-	return invitation, err
 }

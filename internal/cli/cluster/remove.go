@@ -34,7 +34,7 @@ func (g *Gateway) Remove(ctx context.Context, name string, o RemoveOptions) erro
 			`"fleetgate cluster remove %[1]s" forgets its labels`, name, source)
 	}
 	deletion := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(c.UID)), DryRun: []string{metav1.DryRunAll}}
-	if err := g.clusters.Delete(ctx, name, deletion); err != nil {
+	if err := g.Clusters.Delete(ctx, name, deletion); err != nil {
 		return fmt.Errorf("delete cluster %q: %w", name, err)
 	}
 	if a, added := accountOf(c); added {
@@ -45,7 +45,7 @@ func (g *Gateway) Remove(ctx context.Context, name string, o RemoveOptions) erro
 		g.say(`The Secret %s/%s stays, since "fleetgate cluster add" did not make it.`, ref.Namespace, ref.Name)
 	}
 	deletion.DryRun = nil
-	if err := g.clusters.Delete(ctx, name, deletion); err != nil {
+	if err := g.Clusters.Delete(ctx, name, deletion); err != nil {
 		return fmt.Errorf("delete cluster %q: %w", name, err)
 	}
 	g.say("Removed cluster %s.", name)

@@ -57,7 +57,7 @@ func (g *Gateway) rename(ctx context.Context, from, to string) error {
 			return err
 		}
 		if existing == nil {
-			if _, err := g.clusters.Create(ctx, next, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+			if _, err := g.Clusters.Create(ctx, next, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 				return fmt.Errorf("create cluster %q: %w", to, err)
 			}
 		}
@@ -69,12 +69,12 @@ func (g *Gateway) rename(ctx context.Context, from, to string) error {
 			return names
 		})
 		if err == nil && existing == nil {
-			_, err = g.clusters.Create(ctx, next, metav1.CreateOptions{})
+			_, err = g.Clusters.Create(ctx, next, metav1.CreateOptions{})
 		} else if err == nil && next != existing {
-			_, err = g.clusters.Update(ctx, next, metav1.UpdateOptions{})
+			_, err = g.Clusters.Update(ctx, next, metav1.UpdateOptions{})
 		}
 		if err == nil {
-			err = g.clusters.Delete(ctx, from, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion}})
+			err = g.Clusters.Delete(ctx, from, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion}})
 		}
 		if err != nil {
 			return stopped(err)
@@ -137,7 +137,7 @@ func digest(c *clusterv1alpha1.Cluster) string {
 
 // editRegistries passes each list of cluster names through edit, which may lengthen or shorten it.
 func (g *Gateway) editRegistries(ctx context.Context, edit func([]string) []string) error {
-	list, err := g.registries.List(ctx, metav1.ListOptions{})
+	list, err := g.Registries.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return fmt.Errorf("list the ResourceRegistries: %w", err)
 	}
@@ -148,7 +148,7 @@ func (g *Gateway) editRegistries(ctx context.Context, edit func([]string) []stri
 		if allowed == len(target.ClusterNames) && excluded == len(target.ExcludeClusters) {
 			continue
 		}
-		if _, err := g.registries.Update(ctx, &r, metav1.UpdateOptions{}); err != nil {
+		if _, err := g.Registries.Update(ctx, &r, metav1.UpdateOptions{}); err != nil {
 			return fmt.Errorf("update the ResourceRegistry %q: %w", r.Name, err)
 		}
 	}

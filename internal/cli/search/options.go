@@ -23,22 +23,17 @@ type Options struct {
 	Where           string
 	SortBy, CountBy string
 	Watch           bool
-	// Output is one of Formats.
+	// Output is table, wide, json, yaml, name or csv.
 	Output string
 	// ChunkSize is the number of objects in a page. Zero asks for all at once.
 	ChunkSize uint
 }
-
-// Formats returns the values of Options.Output.
-func Formats() []string { return []string{"table", "wide", "json", "yaml", "name", "csv"} }
 
 func (o Options) wholeObjects() bool { return o.Output == "json" || o.Output == "yaml" }
 
 // Validate checks what can be checked without asking the gateway.
 func (o Options) Validate() error {
 	switch {
-	case !slices.Contains(Formats(), o.Output):
-		return fmt.Errorf("--output is %q; it must be one of %s", o.Output, strings.Join(Formats(), ", "))
 	case strings.Contains(o.Types, "/"):
 		return fmt.Errorf("%q is not a type; give TYPE, and the name with --name", o.Types)
 	case o.SortBy != "" && slices.Contains(strings.Split(keys(o.SortBy), ","), ""):

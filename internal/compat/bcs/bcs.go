@@ -4,7 +4,6 @@ package bcs
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -12,12 +11,12 @@ import (
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/install"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/proxy"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -75,7 +74,7 @@ func (h *Handler) handle(serve func(*call) error) http.Handler {
 			return err
 		}
 		if r.Info.Verb == "watch" {
-			return notFound("this API has no watches; use /clusters/%s%s", r.Cluster, r.Inner.Path)
+			return apistatus.NotFound("this API has no watches; use /clusters/%s%s", r.Cluster, r.Inner.Path)
 		}
 		return serve(c)
 	})
@@ -86,32 +85,19 @@ func (c *call) connect(cluster string) error {
 	m, found := c.members.Get(cluster)
 	if !found {
 		if !synced {
-			return apierrors.NewServiceUnavailable("the gateway is still reading its list of clusters; try again")
+			return apistatus.Unavailable("the gateway is still reading its list of clusters; try again")
 		}
-		return badRequest("%s is %.200q, which is no cluster's name or alias; see \"fleetgate cluster list\"", ClusterHeader, cluster)
+		return apistatus.BadRequest("%s is %.200q, which is no cluster's name or alias; see \"fleetgate cluster list\"", ClusterHeader, cluster)
 	}
 	c.member, c.state = m, m.State()
 	if c.state.Conn == nil {
-		return apierrors.NewServiceUnavailable(fmt.Sprintf("cluster %q cannot be used: %s", cluster, c.state.Health.Message))
+		return apistatus.Unavailable("cluster %q cannot be used: %s", cluster, c.state.Health.Message)
 	}
 	return nil
 }
 
 func (c *call) methodNotAllowed() error {
-	return failure(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
-		"this API has no %s on this path; use /clusters/%s%s", c.req.Method, c.member.Name(), c.inner.Path)
-}
-
-func failure(code int32, reason metav1.StatusReason, format string, args ...any) error {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: fmt.Sprintf(format, args...)}}
-}
-
-func badRequest(format string, args ...any) error {
-	return failure(http.StatusBadRequest, metav1.StatusReasonBadRequest, format, args...)
-}
-
-func notFound(format string, args ...any) error {
-	return failure(http.StatusNotFound, metav1.StatusReasonNotFound, format, args...)
+	return apistatus.NotAllowed("this API has no %s on this path; use /clusters/%s%s", c.req.Method, c.member.Name(), c.inner.Path)
 }
 
 // explained puts what was being done before the message of a member's refusal.
@@ -151,5 +137,5 @@ func refuseSubresource(r *route.Request, rest string) (string, error) {
 }
 
 func refusePath(r *route.Request, rest string) (string, error) {
-	return "", notFound("the path %.200q was not found; of BCS's API, only customresourcedefinitions[/NAME] and customresources/... are served", r.Prefix+rest)
+	return "", apistatus.NotFound("the path %.200q was not found; of BCS's API, only customresourcedefinitions[/NAME] and customresources/... are served", r.Prefix+rest)
 }

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 const (
@@ -24,20 +26,20 @@ type version = apiextensionsv1.CustomResourceDefinitionVersion
 func decodeV4(body []byte) (*v1beta1.CustomResourceDefinition, error) {
 	var crd v1beta1.CustomResourceDefinition
 	if err := utiljson.Unmarshal(body, &crd); err != nil {
-		return nil, badRequest("the body is not a %s: %.300v", definitionKind, err)
+		return nil, apistatus.BadRequest("the body is not a %s: %.300v", definitionKind, err)
 	}
 	if crd.Kind != definitionKind || crd.APIVersion != apiVersion && crd.APIVersion != v1beta1.SchemeGroupVersion.String() {
-		return nil, badRequest("the body has apiVersion %.100q and kind %.100q; send a %s with apiVersion %s, or use /clusters/NAME",
+		return nil, apistatus.BadRequest("the body has apiVersion %.100q and kind %.100q; send a %s with apiVersion %s, or use /clusters/NAME",
 			crd.APIVersion, crd.Kind, definitionKind, apiVersion)
 	}
 	spec := &crd.Spec
 	if spec.Version != "" && len(spec.Versions) > 0 && spec.Version != spec.Versions[0].Name {
-		return nil, badRequest("spec.version is %.100q; it must be the first of spec.versions", spec.Version)
+		return nil, apistatus.BadRequest("spec.version is %.100q; it must be the first of spec.versions", spec.Version)
 	}
 	for _, v := range spec.Versions {
 		if spec.Validation != nil && v.Schema != nil || spec.Subresources != nil && v.Subresources != nil ||
 			len(spec.AdditionalPrinterColumns) > 0 && len(v.AdditionalPrinterColumns) > 0 || len(spec.SelectableFields) > 0 && len(v.SelectableFields) > 0 {
-			return nil, badRequest("the version %.100q repeats a schema, subresources, columns or selectable fields that spec has for all versions; keep one of the two", v.Name)
+			return nil, apistatus.BadRequest("the version %.100q repeats a schema, subresources, columns or selectable fields that spec has for all versions; keep one of the two", v.Name)
 		}
 	}
 	return &crd, nil

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -67,16 +68,13 @@ func (c *call) checkRight() error {
 	asked := &authorizationv1.ResourceAttributes{
 		Verb: c.info.Verb, Group: apiextensionsv1.GroupName, Version: "v1", Resource: definitions.Resource, Subresource: c.info.Subresource, Name: c.info.Name,
 	}
-	reply, err := access.Review(c.req.Context(), c.state.Conn, c.caller, "selfsubjectaccessreviews", &authorizationv1.SelfSubjectAccessReview{
-		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"},
-		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: asked},
-	})
-	if err != nil || reply.Status.Allowed || reply.Status.EvaluationError != "" {
+	status, err := access.ReviewAccess(c.req.Context(), c.state.Conn, c.caller, authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: asked})
+	if err != nil || status.Allowed || status.EvaluationError != "" {
 		return nil
 	}
 	return responsewriters.ForbiddenStatusError(authorizer.AttributesRecord{
 		User: c.caller, ResourceRequest: true, Verb: asked.Verb, APIGroup: asked.Group, Resource: asked.Resource, Subresource: asked.Subresource, Name: asked.Name,
-	}, reply.Status.Reason)
+	}, status.Reason)
 }
 
 // readDefinition returns the request's definition as v1.
@@ -135,7 +133,7 @@ func (c *call) readDefinition() ([]byte, error) {
 	}
 	crd, err := c.convert.toV1(sent, stored)
 	if err != nil {
-		return nil, badRequest("the definition cannot be converted: %v", err)
+		return nil, apistatus.BadRequest("the definition cannot be converted: %v", err)
 	}
 	return json.Marshal(crd)
 }

@@ -3,7 +3,6 @@ package bcs
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
 
@@ -13,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -31,9 +31,9 @@ func (c *call) readBody() ([]byte, error) {
 	case len(body) == 0 && c.req.Method == http.MethodDelete:
 		return nil, nil
 	case len(body) == 0:
-		return nil, badRequest("the body is empty; send the object as JSON")
+		return nil, apistatus.BadRequest("the body is empty; send the object as JSON")
 	case body[0] != '{' || !json.Valid(body):
-		return nil, badRequest("the body is not a JSON object; this API takes no other format")
+		return nil, apistatus.BadRequest("the body is not a JSON object; this API takes no other format")
 	}
 	return body, nil
 }
@@ -73,37 +73,24 @@ func (c *call) request(verb string, resource schema.GroupVersionResource, name s
 
 // send returns the member's whole reply. A refusal comes back as an error with the member's Status.
 func (c *call) send(r member.Request) (reply, error) {
-	resp, err := c.state.Conn.Do(c.req.Context(), r)
+	ctx, account := c.req.Context(), budget.From(c.req.Context())
+	resp, err := c.state.Conn.Open(ctx, r)
 	if err != nil {
 		return reply{}, err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	return c.readReply(resp)
-}
-
-func (c *call) readReply(resp *http.Response) (reply, error) {
-	account := budget.From(c.req.Context())
-	meter := account.Meter(c.req.Context(), io.LimitReader(resp.Body, account.Limit()), replyFactor)
-	body, err := io.ReadAll(meter)
+	body, err := io.ReadAll(account.Meter(ctx, io.LimitReader(resp.Body, account.Limit()), replyFactor))
 	if err != nil {
 		return reply{}, c.badReply(err)
 	}
-	if resp.StatusCode < http.StatusMultipleChoices {
-		return reply{code: resp.StatusCode, warnings: resp.Header.Values("Warning"), body: body}, nil
-	}
-	var status metav1.Status
-	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" {
-		status.Code = int32(resp.StatusCode)
-		return reply{}, &apierrors.StatusError{ErrStatus: status}
-	}
-	return reply{}, apierrors.NewGenericServerResponse(resp.StatusCode, c.req.Method, schema.GroupResource{}, "", fmt.Sprintf("%.200s", body), 0, false)
+	return reply{code: resp.StatusCode, warnings: resp.Header.Values("Warning"), body: body}, nil
 }
 
 func (c *call) badReply(err error) error {
 	if apierrors.IsTooManyRequests(err) && c.req.Method == http.MethodGet { // a write must not be repeated
 		return err
 	}
-	return failure(http.StatusBadGateway, metav1.StatusReasonUnknown, "cluster %q got the request, but its reply cannot be read: %v", c.member.Name(), err)
+	return apistatus.Errorf(http.StatusBadGateway, metav1.StatusReasonUnknown, "cluster %q got the request, but its reply cannot be read: %v", c.member.Name(), err)
 }
 
 func (c *call) write(r reply) {

@@ -19,15 +19,11 @@ const heldListBytes = 256 << 10
 
 // listDefinitions converts the member's list one definition at a time, since all may take gigabytes.
 func (c *call) listDefinitions() error {
-	resp, err := c.state.Conn.Do(c.req.Context(), c.passthrough(nil))
+	resp, err := c.state.Conn.Open(c.req.Context(), c.passthrough(nil))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	if resp.StatusCode >= http.StatusMultipleChoices {
-		_, err := c.readReply(resp)
-		return err
-	}
 	c.w.Header()["Warning"] = resp.Header.Values("Warning")
 	c.w.Header().Set("Content-Type", runtime.ContentTypeJSON)
 	sink := &listSink{call: c}

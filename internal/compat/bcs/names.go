@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 // ClusterHeader names the cluster of a request.
@@ -17,7 +18,7 @@ const ClusterHeader = "BCS-ClusterID"
 func (h *Handler) clusterOf(req *http.Request) (string, error) {
 	ids := req.Header.Values(ClusterHeader)
 	if len(ids) != 1 || strings.TrimSpace(ids[0]) == "" {
-		return "", badRequest("send one %s header, with the name or alias of a cluster", ClusterHeader)
+		return "", apistatus.BadRequest("send one %s header, with the name or alias of a cluster", ClusterHeader)
 	}
 	id := fold(ids[0])
 	if _, found := h.members.Get(id); found {
@@ -29,7 +30,7 @@ func (h *Handler) clusterOf(req *http.Request) (string, error) {
 	case 1:
 		return owners[0], nil
 	}
-	return "", failure(http.StatusConflict, metav1.StatusReasonConflict, "%s is %.200q, which is the alias of several clusters; send a cluster's name", ClusterHeader, id)
+	return "", apistatus.Errorf(http.StatusConflict, metav1.StatusReasonConflict, "%s is %.200q, which is the alias of several clusters; send a cluster's name", ClusterHeader, id)
 }
 
 func fold(id string) string { return strings.ToLower(strings.TrimSpace(id)) }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
@@ -29,10 +30,10 @@ const (
 func (c *call) serveResources() (err error) {
 	info := c.info
 	if !info.IsResourceRequest || info.Resource == "" || info.Verb == "proxy" || len(info.Parts) > 3 || !slices.Contains([]string{"", "status", "scale"}, info.Subresource) {
-		return notFound("the path names no custom resource; write customresources/GROUP/VERSION[/namespaces/NAMESPACE]/PLURAL[/NAME]")
+		return apistatus.NotFound("the path names no custom resource; write customresources/GROUP/VERSION[/namespaces/NAMESPACE]/PLURAL[/NAME]")
 	}
 	if info.Namespace != "" && len(validation.IsDNS1123Label(info.Namespace)) > 0 {
-		return badRequest("%.200q cannot be the name of a namespace", info.Namespace)
+		return apistatus.BadRequest("%.200q cannot be the name of a namespace", info.Namespace)
 	}
 	var body []byte
 	switch c.req.Method {
@@ -77,16 +78,16 @@ func checkNamespace(body []byte, inURL string) error {
 		} `json:"metadata"`
 	}
 	if utiljson.Unmarshal(body, &object) != nil {
-		return badRequest("metadata is not a JSON object")
+		return apistatus.BadRequest("metadata is not a JSON object")
 	}
 	raw := object.Metadata.Namespace
 	var inBody string
 	switch {
 	case raw == nil:
 	case json.Unmarshal(raw, &inBody) != nil || inBody == "":
-		return badRequest("metadata.namespace is empty or not a string; name the URL's namespace, or leave it out")
+		return apistatus.BadRequest("metadata.namespace is empty or not a string; name the URL's namespace, or leave it out")
 	case inBody != inURL:
-		return badRequest("metadata.namespace is %.200q, but the URL's namespace is %q; make them the same", inBody, inURL)
+		return apistatus.BadRequest("metadata.namespace is %.200q, but the URL's namespace is %q; make them the same", inBody, inURL)
 	}
 	return nil
 }
@@ -103,7 +104,7 @@ func (c *call) checkDefined() error {
 	if _, known := c.defined.Get(key); known {
 		return nil
 	}
-	absent := notFound("the custom resource definition %.200q was not found in cluster %q; for other types use /clusters/%[2]s", key.name, c.member.Name())
+	absent := apistatus.NotFound("the custom resource definition %.200q was not found in cluster %q; for other types use /clusters/%[2]s", key.name, c.member.Name())
 	// A definition can be made in a built-in group, where the built-in type would answer in its place.
 	builtIn := scheme.Scheme.IsGroupRegistered(group) || group == apiextensionsv1.GroupName || group == "apiregistration.k8s.io"
 	if builtIn || strings.Contains(c.info.Resource, ".") || len(validation.IsDNS1123Subdomain(key.name)) > 0 {

@@ -34,15 +34,16 @@ type Handler struct {
 }
 
 // delegate passes on a request that is about no member's object.
-func (h *Handler) delegate(w http.ResponseWriter, req *http.Request, r *route.Request) {
+func (h *Handler) delegate(w http.ResponseWriter, req *http.Request, r *route.Request) error {
 	switch {
 	case h.Hub != nil:
 		h.Hub.ServeHTTP(w, req)
 	case !r.Info.IsResourceRequest, discovery.IsOwnGroup(r.Info.APIGroup): // the fleet's API serves these read-only, as its discovery says
-		h.API.ServeHTTP(w, req)
+		return h.API.Serve(w, req)
 	default:
 		h.Own.ServeHTTP(w, r.InnerRequest(req))
 	}
+	return nil
 }
 
 // isRegistered reports whether a request is about a type that a ResourceRegistry names.

@@ -3,9 +3,7 @@ package karmada
 import (
 	"net/http"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/kubeapi"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/view"
@@ -39,11 +37,9 @@ func locate(req *http.Request, r *route.Request, call *kubeapi.Call, conflict co
 	acts := req.Method != http.MethodGet || r.Stream() && r.Info.Subresource != "log"
 	if acts && len(copies.Items) < 2 && !copies.Gaps.Empty() {
 		if copies.Gaps.Unnamed {
-			starting := apierrors.NewServiceUnavailable(copies.Gaps.String())
-			starting.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
-			return "", starting
+			return "", apistatus.Retry("%s", copies.Gaps)
 		}
-		return "", apierrors.NewServiceUnavailable("cannot tell which cluster holds the object: " + copies.Gaps.Describe() + " did not answer; name the cluster")
+		return "", apistatus.Unavailable("cannot tell which cluster holds the object: %s did not answer; name the cluster", copies.Gaps.Describe())
 	}
 	item, err := soleCopy(copies, conflict)
 	if err != nil {

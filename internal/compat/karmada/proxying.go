@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/view"
@@ -21,8 +22,7 @@ func (h *Handler) proxying(w http.ResponseWriter, req *http.Request, r *route.Re
 	case err != nil:
 		return err
 	case !registered:
-		h.delegate(w, req, r)
-		return nil
+		return h.delegate(w, req, r)
 	case isCollectionWrite(info):
 		return apierrors.NewMethodNotSupported(resourceOf(info), info.Verb)
 	}
@@ -67,7 +67,7 @@ func (h *Handler) proxying(w http.ResponseWriter, req *http.Request, r *route.Re
 // from before a migration and must give up.
 func checkVersion(version string) error {
 	if _, err := strconv.ParseUint(version, 10, 64); err != nil && version != "" {
-		return apierrors.NewResourceExpired(fmt.Sprintf("resource version %.60q is not one of this server's; list again", version))
+		return apistatus.Expired("resource version %.60q is not one of this server's; list again", version)
 	}
 	return nil
 }

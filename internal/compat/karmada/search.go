@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -21,7 +22,7 @@ func (h *Handler) search(w http.ResponseWriter, req *http.Request, r *route.Requ
 	case req.Method != http.MethodGet:
 		return apierrors.NewMethodNotSupported(schema.GroupResource{Group: searchv1alpha1.GroupName, Resource: "search"}, req.Method)
 	case !r.Info.IsResourceRequest || r.Info.Subresource != "":
-		return apierrors.NewBadRequest("search/cache takes the path of a type or of an object, such as api/v1/pods")
+		return apistatus.BadRequest("search/cache takes the path of a type or of an object, such as api/v1/pods")
 	}
 	registered, err := h.isRegistered(r.Info)
 	if err != nil {
@@ -62,7 +63,7 @@ func copiesOf(ctx context.Context, r *view.Request, verb string) (items []view.I
 		return copies.Items, err
 	}
 	if r.Query().Counts() {
-		return nil, apierrors.NewBadRequest("search/cache answers with objects only; count them through /fleet")
+		return nil, apistatus.BadRequest("search/cache answers with objects only; count them through /fleet")
 	}
 	page, err := r.List(ctx, view.ListOptions{})
 	if err != nil {

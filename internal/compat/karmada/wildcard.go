@@ -17,8 +17,7 @@ func (h *Handler) wildcard(w http.ResponseWriter, req *http.Request, r *route.Re
 	info := r.Info
 	switch {
 	case !info.IsResourceRequest:
-		h.delegate(w, req, r)
-		return nil
+		return h.delegate(w, req, r)
 	case info.Verb != "list" && info.Name == "", isCollectionWrite(info):
 		return apierrors.NewMethodNotSupported(resourceOf(info), info.Verb)
 	}

@@ -6,16 +6,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/controller"
 	"github.com/fleetgate/fleetgate/internal/redact"
+	"github.com/fleetgate/fleetgate/internal/registry"
 )
 
 // These names and values are KubeVela's.
@@ -31,12 +32,9 @@ const (
 // clusters returns the informer's own objects, sorted by name.
 func (a *Adapter) clusters() ([]*clusterv1alpha1.Cluster, error) {
 	if !a.Clusters.HasSynced() {
-		return nil, apierrors.NewServiceUnavailable("the gateway is still reading its list of clusters; try again")
+		return nil, apistatus.Unavailable("the gateway is still reading its list of clusters; try again")
 	}
-	var all []*clusterv1alpha1.Cluster
-	for _, obj := range a.Clusters.GetStore().List() {
-		all = append(all, obj.(*clusterv1alpha1.Cluster))
-	}
+	all := controller.List[*clusterv1alpha1.Cluster](a.Clusters)
 	slices.SortFunc(all, func(a, b *clusterv1alpha1.Cluster) int { return strings.Compare(a.Name, b.Name) })
 	return all, nil
 }
@@ -51,10 +49,6 @@ func metadata(c *clusterv1alpha1.Cluster, summary clusterv1alpha1.Summary) metav
 	return metav1.ObjectMeta{Name: c.Name, Labels: set, CreationTimestamp: c.CreationTimestamp, ResourceVersion: c.ResourceVersion}
 }
 
-func column(name, kind string) metav1.TableColumnDefinition {
-	return metav1.TableColumnDefinition{Name: name, Type: kind}
-}
-
 func (a *Adapter) gateways() *readOnlyStorage[ClusterGateway, *ClusterGateway] {
 	return &readOnlyStorage[ClusterGateway, *ClusterGateway]{
 		singular: "clustergateway",
@@ -67,11 +61,11 @@ func (a *Adapter) gateways() *readOnlyStorage[ClusterGateway, *ClusterGateway] {
 			return items, err
 		},
 		list: func(items []ClusterGateway) runtime.Object { return &ClusterGatewayList{Items: items} },
-		columns: []metav1.TableColumnDefinition{
-			column("Provider", "string"), column("Credential-Type", "string"), column("Endpoint-Type", "string"), column("Healthy", "boolean"),
-		},
-		cells: func(g *ClusterGateway) []any {
-			return []any{g.Spec.Provider, cmp.Or(g.Spec.Access.Credential.Type, "<none>"), g.Spec.Access.Endpoint.Type, g.Status.Healthy}
+		Table: registry.Table[*ClusterGateway]{
+			{Name: "Provider", Cell: func(g *ClusterGateway) any { return g.Spec.Provider }},
+			{Name: "Credential-Type", Cell: func(g *ClusterGateway) any { return cmp.Or(g.Spec.Access.Credential.Type, "<none>") }},
+			{Name: "Endpoint-Type", Cell: func(g *ClusterGateway) any { return g.Spec.Access.Endpoint.Type }},
+			{Name: "Healthy", Kind: "boolean", Cell: func(g *ClusterGateway) any { return g.Status.Healthy }},
 		},
 	}
 }
@@ -101,17 +95,20 @@ func (a *Adapter) virtualClusters() *readOnlyStorage[VirtualCluster, *VirtualClu
 			return asVirtualClusters(clusters, a.Hub), err
 		},
 		list: func(items []VirtualCluster) runtime.Object { return &VirtualClusterList{Items: items} },
-		columns: []metav1.TableColumnDefinition{
-			column("Alias", "string"), column("Credential_Type", "string"), column("Endpoint", "string"),
-			column("Accepted", "boolean"), column("Labels", "string"), column("Creation_Timestamp", "string"),
-		},
-		cells: func(v *VirtualCluster) []any {
-			own, created := maps.Clone(v.Labels), ""
-			maps.DeleteFunc(own, func(key, _ string) bool { return strings.HasPrefix(key, GroupName) })
-			if !v.CreationTimestamp.IsZero() {
-				created = v.CreationTimestamp.UTC().Format(time.RFC3339)
-			}
-			return []any{v.Spec.Alias, v.Spec.CredentialType, v.Spec.Endpoint, v.Spec.Accepted, labels.Set(own).String(), created}
+		Table: registry.Table[*VirtualCluster]{
+			{Name: "Alias", Cell: func(v *VirtualCluster) any { return v.Spec.Alias }},
+			{Name: "Credential_Type", Cell: func(v *VirtualCluster) any { return v.Spec.CredentialType }},
+			{Name: "Endpoint", Cell: func(v *VirtualCluster) any { return v.Spec.Endpoint }},
+			{Name: "Accepted", Kind: "boolean", Cell: func(v *VirtualCluster) any { return v.Spec.Accepted }},
+			{Name: "Labels", Cell: func(v *VirtualCluster) any {
+				own := maps.Clone(v.Labels)
+				maps.DeleteFunc(own, func(key, _ string) bool { return strings.HasPrefix(key, GroupName) })
+				return labels.Set(own).String()
+			}},
+			{Name: "Creation_Timestamp", Cell: func(v *VirtualCluster) any {
+				created, _ := v.CreationTimestamp.MarshalQueryParameter() // RFC 3339, or "" for the hub
+				return created
+			}},
 		},
 	}
 }

@@ -3,13 +3,11 @@ package kubevela
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -19,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/server"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/compat"
 	"github.com/fleetgate/fleetgate/internal/registry"
 )
@@ -45,10 +44,9 @@ func (a *Adapter) Install(s *server.GenericAPIServer, config *server.Config) err
 type readOnlyStorage[T any, P item[T]] struct {
 	singular string
 	// all returns new objects, in the order in which they are listed.
-	all     func() ([]T, error)
-	list    func([]T) runtime.Object
-	columns []metav1.TableColumnDefinition
-	cells   func(P) []any
+	all  func() ([]T, error)
+	list func([]T) runtime.Object
+	registry.Table[P]
 }
 
 func (*readOnlyStorage[T, P]) New() runtime.Object       { return P(new(T)) }
@@ -72,7 +70,7 @@ func (s *readOnlyStorage[T, P]) Get(_ context.Context, name string, _ *metav1.Ge
 
 func (s *readOnlyStorage[T, P]) List(_ context.Context, o *internalversion.ListOptions) (runtime.Object, error) {
 	if o.Continue != "" {
-		return nil, apierrors.NewBadRequest("this list comes in one page; leave out the continue parameter")
+		return nil, apistatus.BadRequest("this list comes in one page; leave out the continue parameter")
 	}
 	items, err := s.all()
 	if err != nil {
@@ -82,26 +80,6 @@ func (s *readOnlyStorage[T, P]) List(_ context.Context, o *internalversion.ListO
 		return o.LabelSelector != nil && !o.LabelSelector.Matches(labels.Set(P(&t).GetLabels())) ||
 			o.FieldSelector != nil && !o.FieldSelector.Matches(fields.Set{"metadata.name": P(&t).GetName()})
 	})), nil
-}
-
-func (s *readOnlyStorage[T, P]) ConvertToTable(_ context.Context, obj, options runtime.Object) (*metav1.Table, error) {
-	table := &metav1.Table{Rows: []metav1.TableRow{}}
-	if o, ok := options.(*metav1.TableOptions); !ok || o == nil || !o.NoHeaders {
-		table.ColumnDefinitions = append([]metav1.TableColumnDefinition{{Name: "Name", Type: "string", Format: "name"}}, s.columns...)
-	}
-	addRow := func(obj runtime.Object) error {
-		row, ok := obj.(P)
-		if !ok {
-			return fmt.Errorf("make a table row: got %T, want %T", obj, row)
-		}
-		cells := append([]any{row.GetName()}, s.cells(row)...)
-		table.Rows = append(table.Rows, metav1.TableRow{Cells: cells, Object: runtime.RawExtension{Object: obj}})
-		return nil
-	}
-	if meta.IsListType(obj) {
-		return table, meta.EachListItem(obj, addRow)
-	}
-	return table, addRow(obj)
 }
 
 // health answers with the ClusterGateway. It takes no update, as the gateway checks its clusters itself.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -63,14 +64,7 @@ func (c *Collector) Run(ctx context.Context, changed func()) {
 	var reads errgroup.Group
 	reads.SetLimit(parallelReads)
 	defer func() { _ = reads.Wait() }()
-	scan := time.NewTicker(min(scanInterval, c.interval))
-	defer scan.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-scan.C:
-		}
+	for wakeup.Sleep(ctx, min(scanInterval, c.interval)) {
 		for m, p := range c.due() {
 			reads.Go(func() error {
 				isNew := c.refresh(ctx, m, p)

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -39,7 +37,14 @@ func connect(entry *source.Entry, config *clientcmdapi.Config, context *clientcm
 	if cluster == nil {
 		return fmt.Errorf("its cluster %q is not defined", context.Cluster)
 	}
-	if err := describe(entry, cluster); err != nil {
+	if cluster.Server == "" {
+		return errors.New("its cluster has no server")
+	}
+	if !strings.Contains(cluster.Server, "://") {
+		cluster.Server = "https://" + cluster.Server
+	}
+	entry.Insecure = cluster.InsecureSkipTLSVerify
+	if _, err := entry.SetAddress(cluster.Server, "its server", cluster.ProxyURL, "its proxy-url"); err != nil {
 		return err
 	}
 	clone, err := cloneOf(context, cluster)
@@ -99,32 +104,6 @@ func cloneOf(context *clientcmdapi.Context, cluster *clientcmdapi.Cluster) (name
 		return "", fmt.Errorf("its extension %w", err)
 	}
 	return name, nil
-}
-
-// describe checks the cluster's two URLs and puts them in the entry, without any password.
-// Its errors do not repeat them, for the same reason.
-func describe(entry *source.Entry, cluster *clientcmdapi.Cluster) error {
-	if cluster.Server == "" {
-		return errors.New("its cluster has no server")
-	}
-	if !strings.Contains(cluster.Server, "://") {
-		cluster.Server = "https://" + cluster.Server
-	}
-	server, err := url.Parse(cluster.Server)
-	if err != nil || server.Hostname() == "" || (server.Scheme != "https" && server.Scheme != "http") {
-		return errors.New("its server is not an https or http URL")
-	}
-	entry.Endpoint = (&url.URL{Scheme: server.Scheme, Host: server.Host, Path: server.Path, RawPath: server.RawPath}).String()
-	entry.Insecure = cluster.InsecureSkipTLSVerify
-	if cluster.ProxyURL == "" {
-		return nil
-	}
-	proxy, err := url.Parse(cluster.ProxyURL)
-	if err != nil || proxy.Hostname() == "" || !slices.Contains([]string{"http", "https", "socks5"}, proxy.Scheme) {
-		return errors.New("its proxy-url is not an http, https or socks5 URL")
-	}
-	entry.ProxyURL = (&url.URL{Scheme: proxy.Scheme, Host: proxy.Host}).String()
-	return nil
 }
 
 // prepareUser checks the user and keeps its plugin away from the terminal. Its files stay out of the

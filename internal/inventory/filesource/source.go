@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/textfile"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -59,13 +59,12 @@ func (*Source) Name() string { return "kubeconfig" }
 // Run implements source.Source. The first read cannot fail, since New has made it.
 func (s *Source) Run(ctx context.Context, publish func([]source.Entry), _ func()) {
 	publish(s.entries())
-	_ = wait.PollUntilContextCancel(ctx, pollInterval, false, func(ctx context.Context) (bool, error) {
+	for wakeup.Sleep(ctx, pollInterval) {
 		changed := s.poll(klog.FromContext(ctx))
 		if changed {
 			publish(s.entries())
 		}
-		return false, nil
-	})
+	}
 }
 
 // poll checks all files once, and reports whether the entries may have changed.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -75,24 +74,13 @@ func (c connection) describe(entry *source.Entry) (*rest.Config, error) {
 	if endpoint == "" {
 		return nil, fmt.Errorf("%s is missing; set it to the URL of the cluster's API server", c.keys.endpoint)
 	}
-	if !strings.Contains(endpoint, "://") {
-		endpoint = "https://" + endpoint
-	}
-	server, err := url.Parse(endpoint)
-	if err != nil || server.Hostname() == "" || (server.Scheme != "https" && server.Scheme != "http") {
-		return nil, fmt.Errorf("%s is not an https or http URL", c.keys.endpoint)
-	}
-	entry.Endpoint = (&url.URL{Scheme: server.Scheme, Host: server.Host, Path: server.Path, RawPath: server.RawPath}).String()
+	proxy, err := entry.SetAddress(endpoint, c.keys.endpoint, strings.TrimSpace(c.Proxy), c.keys.proxy)
 	entry.Insecure = c.Insecure
 	config := &rest.Config{Host: entry.Endpoint}
-	if text := strings.TrimSpace(c.Proxy); text != "" {
-		proxy, err := url.Parse(text)
-		if err != nil || proxy.Hostname() == "" || !slices.Contains([]string{"http", "https", "socks5"}, proxy.Scheme) {
-			return nil, fmt.Errorf("%s is not an http, https or socks5 URL", c.keys.proxy)
-		}
-		entry.ProxyURL, config.Proxy = (&url.URL{Scheme: proxy.Scheme, Host: proxy.Host}).String(), http.ProxyURL(proxy)
+	if proxy != nil {
+		config.Proxy = http.ProxyURL(proxy)
 	}
-	return config, nil
+	return config, err
 }
 
 func (c connection) check() error {

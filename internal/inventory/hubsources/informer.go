@@ -20,6 +20,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+
+	"github.com/fleetgate/fleetgate/internal/controller"
 )
 
 const (
@@ -96,12 +98,7 @@ func reduce[T any](item any) (any, error) {
 	return o, nil
 }
 
-func (i *informer[T]) objects() (all []*object[T]) {
-	for _, item := range i.shared.GetStore().List() {
-		all = append(all, item.(*object[T]))
-	}
-	return all
-}
+func (i *informer[T]) objects() []*object[T] { return controller.List[*object[T]](i.shared) }
 
 // get returns an object, or nil if there is none of that name.
 func (i *informer[T]) get(namespace, name string) *object[T] {
@@ -139,23 +136,17 @@ func (i *informer[T]) run(ctx context.Context, changed func()) {
 		return
 	}
 
-	// These fail only for an informer that has been run.
+	// This fails only for an informer that has been run.
 	_ = i.shared.SetWatchErrorHandlerWithContext(func(_ context.Context, _ *cache.Reflector, err error) {
 		if !apierrors.IsResourceExpired(err) {
 			fail(err)
 		}
 	})
-	_, _ = i.shared.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(any) { changed() },
-		DeleteFunc: func(any) { changed() },
-		UpdateFunc: func(oldObject, newObject any) {
-			old, now := *oldObject.(*object[T]), newObject.(*object[T])
-			old.ResourceVersion = now.ResourceVersion
-			if !reflect.DeepEqual(&old, now) {
-				changed()
-			}
-		},
-	})
+	controller.OnChange(i.shared, func(before, now *object[T]) bool {
+		old := *before
+		old.ResourceVersion = now.ResourceVersion
+		return !reflect.DeepEqual(&old, now)
+	}, changed)
 
 	var wg sync.WaitGroup
 	defer wg.Wait()

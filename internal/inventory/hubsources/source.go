@@ -6,18 +6,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/controller"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 )
-
-const batchDelay = 20 * time.Millisecond
 
 // anyInformer is an informer of any type.
 type anyInformer interface {
@@ -45,30 +42,22 @@ func (s *hubSource) Name() string { return s.name }
 // Run implements source.Source.
 func (s *hubSource) Run(ctx context.Context, publish func([]source.Entry), failed func()) {
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("inventory", s.name))
-	// The queue has one key, since each pass makes all entries. The delay lets a burst of events share a pass.
-	queue := workqueue.NewTypedDelayingQueue[string]()
-	context.AfterFunc(ctx, queue.ShutDown)
+	var c controller.Controller
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	for _, i := range s.informers {
-		wg.Go(func() { i.run(ctx, func() { queue.AddAfter(s.name, batchDelay) }) })
+		wg.Go(func() { i.run(ctx, c.Enqueue) })
 	}
 	var last []source.Entry
 	var published bool
 	failed = sync.OnceFunc(failed)
-	queue.Add(s.name)
-	for {
-		key, shutdown := queue.Get()
-		if shutdown {
-			return
-		}
-		queue.Done(key) // there is one worker, and no retry
+	c.Run(ctx, s.name, func(context.Context) error {
 		ready, unreadable := s.readiness()
 		if unreadable {
 			failed()
 		}
 		if !ready {
-			continue
+			return nil
 		}
 		entries := s.entries()
 		for i := range entries {
@@ -79,7 +68,8 @@ func (s *hubSource) Run(ctx context.Context, publish func([]source.Entry), faile
 			publish(entries)
 		}
 		last, published = entries, true
-	}
+		return nil
+	})
 }
 
 // readiness reports whether the entries can be made, and whether the first informer has failed to list.

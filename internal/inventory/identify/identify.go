@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -123,7 +124,7 @@ func (r *Reader[K]) SetTargets(targets map[K]Target) {
 		if !known || old.Fingerprint != target.Fingerprint {
 			r.resetLocked(p)
 		} else if old.Member != target.Member {
-			signal(p.changed)
+			wakeup.Signal(p.changed)
 		}
 	}
 	r.slots = slots
@@ -141,8 +142,8 @@ func (r *Reader[K]) Refresh(key K) {
 func (r *Reader[K]) resetLocked(p *probe) {
 	p.round++
 	p.answer = Answer{Address: p.Address, Fingerprint: p.Fingerprint, LastUID: p.answer.LastUID, Since: time.Now()}
-	signal(p.changed)
-	signal(r.wake)
+	wakeup.Signal(p.changed)
+	wakeup.Signal(r.wake)
 }
 
 // Answers returns every answer at one instant.
@@ -226,11 +227,8 @@ func (r *Reader[K]) runProbe(ctx context.Context, p *probe, changed func()) {
 		default:
 			backoff = initial
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(spacing):
-			r.awaitTurn(ctx, p, round, before, wait.Jitter(pause, 0.2))
-		}
+		wakeup.Sleep(ctx, spacing)
+		r.awaitTurn(ctx, p, round, before, wait.Jitter(pause, 0.2))
 	}
 }
 
@@ -288,7 +286,7 @@ func (r *Reader[K]) resetContradictedLocked(p *probe, uid string) {
 	}
 	if before != "" {
 		p.answer.Since = p.answer.At
-		signal(r.wake)
+		wakeup.Signal(r.wake)
 	}
 }
 
@@ -327,12 +325,5 @@ func (r *Reader[K]) awaitTurn(ctx context.Context, p *probe, round int, before m
 		case <-paused:
 			due = true
 		}
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

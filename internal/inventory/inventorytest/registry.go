@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizerfactory"
@@ -34,7 +35,7 @@ func StartRegistry(t testing.TB, maxClusters int) (*rest.Config, *registry.Clien
 	t.Cleanup(db.Close)
 
 	scheme := registry.NewScheme()
-	config := server.NewConfig(registry.NewCodecs(scheme))
+	config := server.NewConfig(serializer.NewCodecFactory(scheme))
 	config.ExternalAddress = "127.0.0.1:443"
 	config.LoopbackClientConfig = &rest.Config{}
 	config.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()

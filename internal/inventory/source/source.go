@@ -6,6 +6,10 @@ package source
 
 import (
 	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
 
 	"k8s.io/client-go/rest"
 )
@@ -63,4 +67,25 @@ type Entry struct {
 
 	// Fingerprint changes whenever Config or Problem does, apart from the content of files that Config names.
 	Fingerprint string
+}
+
+// SetAddress checks the URLs of a cluster and of its proxy, which may be empty, and puts them in the entry without
+// any password. Its errors do not repeat them, for the same reason, but call them by the names given.
+func (e *Entry) SetAddress(serverURL, serverName, proxyURL, proxyName string) (proxy *url.URL, _ error) {
+	if !strings.Contains(serverURL, "://") {
+		serverURL = "https://" + serverURL
+	}
+	server, err := url.Parse(serverURL)
+	if err != nil || server.Hostname() == "" || (server.Scheme != "https" && server.Scheme != "http") {
+		return nil, fmt.Errorf("%s is not an https or http URL", serverName)
+	}
+	e.Endpoint = (&url.URL{Scheme: server.Scheme, Host: server.Host, Path: server.Path, RawPath: server.RawPath}).String()
+	if proxyURL == "" {
+		return nil, nil
+	}
+	if proxy, err = url.Parse(proxyURL); err != nil || proxy.Hostname() == "" || !slices.Contains([]string{"http", "https", "socks5"}, proxy.Scheme) {
+		return nil, fmt.Errorf("%s is not an http, https or socks5 URL", proxyName)
+	}
+	e.ProxyURL = (&url.URL{Scheme: proxy.Scheme, Host: proxy.Host}).String()
+	return proxy, nil
 }

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/discovery"
-	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
@@ -68,8 +68,7 @@ func (h *Handler) Serve(w http.ResponseWriter, req *http.Request, path string, m
 		return notFound(path)
 	}
 	if req.Method != http.MethodGet && req.Method != http.MethodHead {
-		return reply.Errorf(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
-			"/%s does not take %s; use GET", path, req.Method)
+		return apistatus.NotAllowed("/%s does not take %s; use GET", path, req.Method)
 	}
 	switch root {
 	case "version":
@@ -83,6 +82,6 @@ func (h *Handler) Serve(w http.ResponseWriter, req *http.Request, path string, m
 }
 
 func notFound(path string) error {
-	return reply.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound,
+	return apistatus.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound,
 		"no cluster in this view serves /%s; kubectl api-resources lists what they serve", path)
 }

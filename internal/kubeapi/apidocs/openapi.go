@@ -20,8 +20,8 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/kube-openapi/pkg/handler3"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/discovery"
-	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
@@ -49,7 +49,7 @@ func negotiate(req *http.Request, version string, layout section) (format, error
 	case asked, answered:
 		return format{asked, answered, layout}, nil
 	}
-	return format{}, reply.Errorf(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
+	return format{}, apistatus.Errorf(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
 		"OpenAPI %s is served as %s or %s", version, jsonType, answered)
 }
 
@@ -122,7 +122,7 @@ func (h *Handler) fetchOwn(ctx context.Context, path string, f format) (*candida
 }
 
 func errOwnDocument(path string, cause error) error {
-	return apierrors.NewServiceUnavailable(fmt.Sprintf("read the gateway's own %s: %v", path, cause))
+	return apistatus.Unavailable("read the gateway's own %s: %v", path, cause)
 }
 
 func (h *Handler) serveMerged(w http.ResponseWriter, req *http.Request, path string, f format, found, missing []*candidate) error {

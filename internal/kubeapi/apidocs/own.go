@@ -12,10 +12,10 @@ import (
 	"sync/atomic"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	clientdiscovery "k8s.io/client-go/discovery"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
@@ -37,8 +37,8 @@ func (o *ownAPI) groups(ctx context.Context) ([]apiGroup, error) {
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode != http.StatusOK {
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf(
-			"the gateway's own discovery answered with status %d; check its /apis", resp.StatusCode))
+		return nil, apistatus.Unavailable(
+			"the gateway's own discovery answered with status %d; check its /apis", resp.StatusCode)
 	}
 	var list apidiscoveryv2.APIGroupDiscoveryList
 	if err := json.NewDecoder(resp.Body).Decode(&list); err != nil {

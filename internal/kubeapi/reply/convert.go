@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
-
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
@@ -58,7 +58,7 @@ func (w *Writer) reserve(text []byte, weights decoding.Weights) (cost int64, err
 		return 0, nil
 	}
 	if err = w.format.Account.Reserve(context.Background(), cost); apierrors.IsRequestEntityTooLargeError(err) {
-		err = Errorf(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
+		err = apistatus.Errorf(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
 			"a %s has too many parts to be written as %s within --max-request-memory; accept application/json", w.kind.Kind, w.format.mediaType)
 	}
 	return cost, err

@@ -2,17 +2,16 @@
 package reply
 
 import (
-	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
 
 	"github.com/munnerz/goautoneg"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 )
 
@@ -70,7 +69,7 @@ func Negotiate(header http.Header, query url.Values, shape Shape, typed bool) (F
 		}
 	}
 	if !found {
-		return best, Errorf(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
+		return best, apistatus.Errorf(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
 			"none of the media types in Accept can be served for this request; accept application/json")
 	}
 	if best.as == asTable {
@@ -78,7 +77,7 @@ func Negotiate(header http.Header, query url.Values, shape Shape, typed bool) (F
 		switch best.include {
 		case "", metav1.IncludeMetadata, metav1.IncludeObject, metav1.IncludeNone:
 		default:
-			return best, apierrors.NewBadRequest(fmt.Sprintf("includeObject is %.40q; use Metadata, Object or None", best.include))
+			return best, apistatus.BadRequest("includeObject is %.40q; use Metadata, Object or None", best.include)
 		}
 	}
 	best.gzip = shape != Watch && AcceptsGzip(header)

@@ -1,20 +1,17 @@
 package reply
 
 import (
-	"fmt"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/klauspost/compress/gzip"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
-
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
@@ -217,9 +214,4 @@ func (w *Writer) Status(status *metav1.Status) (err error) {
 	}
 	w.finish()
 	return nil
-}
-
-// Errorf returns an error that is sent as a Status with a code and a reason.
-func Errorf(code int32, reason metav1.StatusReason, format string, args ...any) error {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: fmt.Sprintf(format, args...)}}
 }

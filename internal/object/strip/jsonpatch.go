@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
@@ -19,7 +19,7 @@ import (
 // member. lacksLabels reports whether that is so, and is called only for a patch that touches a label.
 func (s *Stripper) JSONPatch(body []byte, lacksLabels func() bool) ([]byte, error) {
 	if body[0] != '[' {
-		return nil, apierrors.NewBadRequest("a JSON patch must be an array of operations")
+		return nil, apistatus.BadRequest("a JSON patch must be an array of operations")
 	}
 	out, labelsSettled := []byte{'['}, false
 	for operation := range jsonscan.Elements(body) {

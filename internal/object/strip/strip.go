@@ -8,12 +8,11 @@ package strip
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
@@ -62,7 +61,7 @@ const (
 // Place sets Cluster to the one that an object or merge patch names, and Literal if it is in NAMESPACE@CLUSTER.
 func (s *Stripper) Place(body []byte) error {
 	if body[0] != '{' {
-		return apierrors.NewBadRequest("the body must be a JSON object")
+		return apistatus.BadRequest("the body must be a JSON object")
 	}
 	if c := jsonscan.At(body); c.SeekLast("metadata") {
 		if _, cluster := s.Names.SplitAny(c.LastString("namespace")); cluster != "" {
@@ -86,7 +85,7 @@ func (s *Stripper) Object(body []byte) ([]byte, error) {
 
 func (s *Stripper) fail(format string, args ...any) {
 	if s.err == nil && !s.inLastApplied {
-		s.err = apierrors.NewBadRequest(fmt.Sprintf(format, args...))
+		s.err = apistatus.BadRequest(format, args...)
 	}
 }
 

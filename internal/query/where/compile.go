@@ -8,7 +8,6 @@
 package where
 
 import (
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -18,9 +17,9 @@ import (
 	"github.com/google/cel-go/checker"
 	"github.com/google/cel-go/common/functions"
 	"github.com/google/cel-go/ext"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/cel/library"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/query/shape"
 )
 
@@ -152,7 +151,7 @@ func errTooCostly(limit uint64, what string) error {
 }
 
 func badRequest(format string, args ...any) error {
-	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
+	return apistatus.BadRequest(format, args...)
 }
 
 // smallObjects is a cost estimator that assumes small objects. With it, an expression that is too costly for

@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/replicas"
@@ -39,7 +40,7 @@ type Server struct {
 	URL          string
 	IdentityLife time.Duration
 
-	Clusters *registry.ClusterClient
+	Clusters registry.ClusterClient
 	// Etcd records the used invitations, under EtcdPrefix.
 	Etcd       clientv3.KV
 	EtcdPrefix string
@@ -99,7 +100,7 @@ func (s *Server) authenticate(req *http.Request, kind tunnel.Kind) (agent, error
 		}
 		return a, unauthorized(`%s expired at %s; get a new token with "fleetgate cluster invite %s"`, what, a.Expiry().Format(time.RFC3339), a.Cluster)
 	case a.memberID == "" || len(a.memberID) > maxMemberID:
-		return a, apierrors.NewBadRequest(fmt.Sprintf("the header %s must have 1 to %d bytes", tunnel.MemberHeader, maxMemberID))
+		return a, apistatus.BadRequest("the header %s must have 1 to %d bytes", tunnel.MemberHeader, maxMemberID)
 	}
 	return a, nil
 }
@@ -129,7 +130,7 @@ func (s *Server) getCluster(ctx context.Context, a agent) (*clusterv1alpha1.Clus
 }
 
 func unavailable(err error) error {
-	return apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway's registry has failed; try again: %v", err))
+	return apistatus.Unavailable("the gateway's registry has failed; try again: %v", err)
 }
 
 // identity returns a new identity for the agent, and its expiry.

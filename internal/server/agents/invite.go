@@ -11,12 +11,12 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apiserver/pkg/audit"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
@@ -39,18 +39,18 @@ func (s *Server) ServeInvitations(w http.ResponseWriter, req *http.Request) erro
 	var asked fleet.InvitationRequest
 	switch err := json.NewDecoder(http.MaxBytesReader(w, req.Body, maxRequestBytes)).Decode(&asked); {
 	case err != nil:
-		return apierrors.NewBadRequest(fmt.Sprintf("decode the request for an invitation: %v", err))
+		return apistatus.BadRequest("decode the request for an invitation: %v", err)
 	case len(validation.IsDNS1123Label(asked.Cluster)) > 0:
-		return apierrors.NewBadRequest(fmt.Sprintf("%.100q is not a cluster's name, which is a DNS label", asked.Cluster))
+		return apistatus.BadRequest("%.100q is not a cluster's name, which is a DNS label", asked.Cluster)
 	case asked.ExpirationSeconds < 1 || asked.ExpirationSeconds > int64(maxInvitationLife/time.Second):
-		return apierrors.NewBadRequest(fmt.Sprintf("the token would last %d s; it must be from 1s to %v", asked.ExpirationSeconds, maxInvitationLife))
+		return apistatus.BadRequest("the token would last %d s; it must be from 1s to %v", asked.ExpirationSeconds, maxInvitationLife)
 	}
 	c, err := s.Clusters.Get(req.Context(), asked.Cluster, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
 	if !c.UsesAgent() {
-		return apierrors.NewBadRequest(fmt.Sprintf("cluster %q is reached directly; invite an agent under another name, or remove that cluster first", c.Name))
+		return apistatus.BadRequest("cluster %q is reached directly; invite an agent under another name, or remove that cluster first", c.Name)
 	}
 	trust, err := s.Trust()
 	if err != nil {
@@ -74,7 +74,7 @@ func (s *Server) join(w http.ResponseWriter, req *http.Request) error {
 	}
 	claim := req.Header.Get(tunnel.ClaimHeader)
 	if len(claim) < minClaimBytes {
-		return apierrors.NewBadRequest(fmt.Sprintf("the header %s must have at least %d bytes", tunnel.ClaimHeader, minClaimBytes))
+		return apistatus.BadRequest("the header %s must have at least %d bytes", tunnel.ClaimHeader, minClaimBytes)
 	}
 	ctx, cancel := context.WithTimeout(req.Context(), registryTimeout)
 	defer cancel()

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/replicas"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -86,7 +87,7 @@ func (s *Server) admit(ctx context.Context, a agent) (*member.Member, error) {
 		}
 	}
 	if !known {
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("this replica has not read cluster %q yet; try again", a.Cluster))
+		return nil, apistatus.Unavailable("this replica has not read cluster %q yet; try again", a.Cluster)
 	}
 	return m, nil
 }
@@ -148,7 +149,7 @@ func (s *Server) relay(w http.ResponseWriter, req *http.Request) error {
 			r.Out.Header.Del(tunnel.RelayHeader)
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			route.WriteError(w, apierrors.NewServiceUnavailable(fmt.Sprintf("the replica at %s cannot be reached from another: %v", peer.Address, err)))
+			route.WriteError(w, apistatus.Unavailable("the replica at %s cannot be reached from another: %v", peer.Address, err))
 		},
 	}).ServeHTTP(w, req)
 	return nil

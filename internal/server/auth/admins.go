@@ -78,18 +78,6 @@ func (g AdminGroups) Recognize(next http.Handler) http.Handler {
 	})
 }
 
-type recognizedAttributes struct {
-	authorizer.Attributes
-	caller user.Info
-}
-
-func (a recognizedAttributes) GetUser() user.Info { return a.caller }
-
-// Standalone authorizes like the function Standalone, but also knows the groups' callers before Recognize has run.
-func (g AdminGroups) Standalone(ctx context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
-	return Standalone(ctx, recognizedAttributes{a, g.recognize(a.GetUser())})
-}
-
 // Before allows the groups' callers all that the gateway serves. What is the hub's own, such as its
 // Secrets and acting as its users, stays for the hub to allow.
 func (g AdminGroups) Before(hub authorizer.UnconditionalAuthorizer) authorizer.Authorizer {

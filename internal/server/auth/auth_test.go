@@ -150,7 +150,7 @@ func TestStandalone(t *testing.T) {
 		}
 		for rank, caller := range callers {
 			asked.User = caller
-			decision, _, err := Standalone(t.Context(), asked)
+			decision, _, err := (AdminGroups{}).Standalone(t.Context(), asked)
 			if allowed := decision == authorizer.DecisionAllow; err != nil || allowed != (rank >= least) {
 				t.Errorf("%s as %s: allowed is %v (error: %v)", request, caller.GetName(), allowed, err)
 			}

@@ -41,13 +41,7 @@ func NewAuthenticator(authorities x509.VerifyOptionFunc, open func(path string) 
 
 // IsHealthPath reports whether path is a health check.
 func IsHealthPath(path string) bool {
-	return under(path, "/readyz") || under(path, "/livez") || under(path, "/healthz")
-}
-
-// under reports whether path is root or lies below it.
-func under(path, root string) bool {
-	rest, ok := strings.CutPrefix(path, root)
-	return ok && (rest == "" || rest[0] == '/')
+	return slices.ContainsFunc([]string{"/readyz/", "/livez/", "/healthz/"}, func(root string) bool { return strings.HasPrefix(path+"/", root) })
 }
 
 // WithHub admits a hub's callers beside the gateway's own, but never its anonymous ones. The

@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/internal/textfile"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -96,14 +97,7 @@ func (s *Issuers) Run(ctx context.Context) error {
 	close(s.started)
 
 	log := klog.FromContext(ctx).WithValues("file", s.path)
-	tick := time.NewTicker(rereadInterval)
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-tick.C:
-		}
+	for wakeup.Sleep(ctx, rereadInterval) {
 		// The watcher wants two reads to agree: half a file can be valid and lack the rules that keep callers out.
 		changed := s.file.Poll()
 		if !changed {
@@ -119,6 +113,7 @@ func (s *Issuers) Run(ctx context.Context) error {
 		}
 		log.Info("Reloaded the authentication configuration", "issuers", len(config.JWT))
 	}
+	return nil
 }
 
 // apply puts config in force. An issuer whose entry is unchanged keeps its keys, so its

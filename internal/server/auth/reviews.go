@@ -3,7 +3,6 @@ package auth
 import (
 	"context"
 	"net/http"
-	"reflect"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -18,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
@@ -27,7 +27,7 @@ import (
 func SelfReviews(hub authorizer.UnconditionalAuthorizer) map[string]http.Handler {
 	rights, rules := hub, listNoRules
 	if hub == nil {
-		rights, rules = authorizer.AuthorizerFunc(Standalone), listRules
+		rights, rules = authorizer.AuthorizerFunc(AdminGroups{}.Standalone), listRules
 	}
 	access := func(ctx context.Context, caller user.Info, r *authorizationv1.SelfSubjectAccessReview) error {
 		return canI(ctx, rights, caller, r)
@@ -65,7 +65,7 @@ func canI(ctx context.Context, rights authorizer.UnconditionalAuthorizer, caller
 	case resource == nil && path != nil:
 		attributes = authorizer.AttributesRecord{Verb: path.Verb, Path: path.Path}
 	default:
-		return apierrors.NewBadRequest("a review needs exactly one of spec.resourceAttributes and spec.nonResourceAttributes")
+		return apistatus.BadRequest("a review needs exactly one of spec.resourceAttributes and spec.nonResourceAttributes")
 	}
 	attributes.User = caller
 	decision, reason, err := rights.Authorize(ctx, attributes)
@@ -105,7 +105,7 @@ func review[T any, P interface {
 			return apierrors.NewMethodNotSupported(schema.GroupResource{Resource: "self review"}, req.Method)
 		}
 		object := P(new(T))
-		if err := decoding.Review(w, req, reflect.TypeFor[T]().Name(), object); err != nil {
+		if err := decoding.Review(w, req, object); err != nil {
 			return err
 		}
 		if err := answer(req.Context(), caller, object); err != nil {

@@ -16,9 +16,9 @@ import (
 )
 
 // Standalone is the authorizer.AuthorizerFunc of a gateway without a hub. Administrators
-// may do anything; other callers what Rules lists.
-func Standalone(_ context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
-	caller := a.GetUser()
+// may do anything, also before Recognize has run; other callers what Rules lists.
+func (g AdminGroups) Standalone(_ context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
+	caller := g.recognize(a.GetUser())
 	switch {
 	case caller == nil:
 		return authorizer.DecisionDeny, "the caller is unknown", nil

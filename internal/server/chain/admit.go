@@ -2,7 +2,6 @@ package chain
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
@@ -84,7 +84,7 @@ func (ch *chain) askHub(ctx context.Context, attributes authorizer.Attributes) e
 	case decision == authorizer.DecisionAllow:
 		return nil
 	case err != nil:
-		return apierrors.NewServiceUnavailable(fmt.Sprintf("the hub has not said whether you may do this; try again: %v", err))
+		return apistatus.Unavailable("the hub has not said whether you may do this; try again: %v", err)
 	}
 	return responsewriters.ForbiddenStatusError(attributes, reason)
 }

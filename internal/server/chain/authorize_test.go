@@ -123,7 +123,7 @@ func TestRestrictedServiceAnswersAndAuditsAsTheLibraryDoes(t *testing.T) {
 
 func TestRestrictedServiceTimesOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, hung := serviceConfig(auth.Standalone, io.Discard), make(chan struct{})
+		c, hung := serviceConfig((auth.AdminGroups{}).Standalone, io.Discard), make(chan struct{})
 		defer close(hung)
 		lean := leanChain(t.Context(), c, chain.Restricted(servicePath, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-hung }), c))
 		start := time.Now()
@@ -139,7 +139,7 @@ func TestServiceCanStreamToAnyAuthenticatedCaller(t *testing.T) {
 		_, _ = fmt.Fprint(w, route.From(req.Context()).Info.Path, " ", limited)
 	}))
 	logs.IsStream = func(r *route.Request) bool { return r.Inner.Query().Has("follow") }
-	lean := leanChain(t.Context(), serviceConfig(auth.Standalone, io.Discard), logs)
+	lean := leanChain(t.Context(), serviceConfig((auth.AdminGroups{}).Standalone, io.Discard), logs)
 	for _, tc := range []struct{ query, token, as, want string }{
 		{"", "eve", "", "200 /fleetgate/logs/a true"},
 		{"?follow", "eve", "", "200 /fleetgate/logs/a false"},

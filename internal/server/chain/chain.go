@@ -9,13 +9,11 @@ package chain
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"runtime/debug"
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -28,23 +26,25 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
-// Options configure a chain. Hub, Budget and Recognize may be nil.
+// Options configure a chain. Only Hub may be nil.
 type Options struct {
 	Routes route.Table
 	// Hub answers the question of each route.Admission. Nil lets every authenticated caller pass.
 	Hub authorizer.UnconditionalAuthorizer
-	// Budget gives an account to each request of a metered route. Nil sets no bound.
+	// Budget gives an account to each request of a metered route.
 	Budget *budget.Budget
 	// Recognize is a filter that runs once the caller is final, after impersonation.
 	Recognize func(http.Handler) http.Handler
 	// Observe is told of each finished request that was filtered.
 	Observe func(r *route.Request, code int, elapsed time.Duration)
-	// MaxSelectorBytes and MaxSelectorTerms limit the selectors of /only, taken together.
-	MaxSelectorBytes, MaxSelectorTerms int
+	// Selectors limit the selectors of /only, taken together.
+	Selectors query.Limits
 }
 
 type chain struct {
@@ -59,11 +59,7 @@ type chain struct {
 func New(streams context.Context, c *genericserver.Config, o Options) http.Handler {
 	ch := &chain{Options: o, config: c, streams: streams}
 
-	var handler http.Handler = route.HandlerFunc(ch.admit)
-	if o.Recognize != nil {
-		handler = o.Recognize(handler)
-	}
-	handler = withImpersonation(handler, c)
+	handler := withImpersonation(o.Recognize(route.HandlerFunc(ch.admit)), c)
 	handler = filters.WithAudit(handler, c.AuditBackend, c.AuditPolicyRuleEvaluator, func(req *http.Request, _ *request.RequestInfo) bool {
 		return route.From(req.Context()).Stream()
 	})
@@ -114,7 +110,7 @@ func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
 	// The library closes the audit log only after this group has drained.
 	if err := ch.config.NonLongRunningRequestWaitGroup.Add(1); err != nil {
 		w.Header().Set("Retry-After", "1")
-		route.WriteError(w, apierrors.NewServiceUnavailable("the gateway is shutting down; try again"))
+		route.WriteError(w, apistatus.Unavailable("the gateway is shutting down; try again"))
 		return
 	}
 	defer ch.config.NonLongRunningRequestWaitGroup.Done()
@@ -142,10 +138,10 @@ func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
 func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) error {
 	r := route.From(req.Context())
 	if r.View.Only != nil {
-		if terms, _ := r.View.Only.Requirements(); len(terms) > ch.MaxSelectorTerms || len(r.Prefix) > ch.MaxSelectorBytes {
-			return apierrors.NewBadRequest(fmt.Sprintf(
+		if terms, _ := r.View.Only.Requirements(); len(terms) > ch.Selectors.Terms || len(r.Prefix) > ch.Selectors.Bytes {
+			return apistatus.BadRequest(
 				"the /only selector has %d terms in %d bytes; the limits are %d (--max-selector-terms) and %d (--max-selector-bytes)",
-				len(terms), len(r.Prefix), ch.MaxSelectorTerms, ch.MaxSelectorBytes))
+				len(terms), len(r.Prefix), ch.Selectors.Terms, ch.Selectors.Bytes)
 		}
 	}
 	if caller, ok := request.UserFrom(req.Context()); ok && !r.Route.Unmetered {

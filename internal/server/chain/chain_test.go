@@ -20,6 +20,8 @@ import (
 	fakeaudit "k8s.io/apiserver/plugin/pkg/audit/fake"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/server/chain"
@@ -35,7 +37,7 @@ func start(t *testing.T, handler http.HandlerFunc) *fixture {
 	t.Helper()
 	f := &fixture{events: make(chan *auditinternal.Event, 100)}
 	c := genericserver.NewConfig(scheme.Codecs)
-	c.Authorization.Authorizer = authorizer.AuthorizerFunc(auth.Standalone)
+	c.Authorization.Authorizer = authorizer.AuthorizerFunc((auth.AdminGroups{}).Standalone)
 	c.Authentication.Authenticator = auth.NewAuthenticator(nil, auth.IsHealthPath, tokenfile.New(map[string]*user.DefaultInfo{
 		"ann":  {Name: "ann"},
 		"root": {Name: "root", Groups: []string{user.SystemPrivilegedGroup}},
@@ -51,8 +53,10 @@ func start(t *testing.T, handler http.HandlerFunc) *fixture {
 			{Path: "/fleet/...", Resolve: route.ResolveViewOptions, Handler: handler},
 			{Path: "/clusters/{cluster}/...", Handler: handler},
 		},
-		Observe:          func(*route.Request, int, time.Duration) {},
-		MaxSelectorBytes: 100, MaxSelectorTerms: 2,
+		Observe:   func(*route.Request, int, time.Duration) {},
+		Recognize: func(next http.Handler) http.Handler { return next },
+		Budget:    budget.New(budget.DefaultBytes),
+		Selectors: query.Limits{Bytes: 100, Terms: 2},
 	}))
 	t.Cleanup(f.Close)
 	return f

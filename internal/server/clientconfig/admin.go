@@ -1,78 +1,115 @@
 package clientconfig
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"reflect"
-	"slices"
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/internal/datadir"
+	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
 	credentialLife = 365 * 24 * time.Hour
 	renewAfter     = 30 * 24 * time.Hour
+	// writePause gathers a burst of changes into one write.
+	writePause = 100 * time.Millisecond
+	// resync is how soon a replaced serving certificate, a removed file or a failed write is noticed.
+	resync = 5 * time.Second
 )
 
-// Admin is the administrator's kubeconfig file. It is not safe for concurrent use.
+// Admin keeps the administrator's kubeconfig file up to date. Fill in its exported fields, and call Run.
 type Admin struct {
-	path      string
-	authority *pki.Authority
+	// Path is empty without a data folder. Nothing is written then, but Written is still closed.
+	Path      string
+	Authority *pki.Authority
+	Endpoint  func() (Endpoint, error)
+	Members   *member.Set
+	// Written is closed after the first write.
+	Written chan<- struct{}
 
 	credential pki.Pair
 	issued     time.Time
-	// What the file holds, if current is set.
-	current  bool
-	endpoint Endpoint
-	clusters []string
+	stored     Contents // what the file holds
 }
 
-// NewAdmin returns the Admin for the file at path, whose credential comes from authority.
-func NewAdmin(path string, authority *pki.Authority) *Admin {
-	return &Admin{path: path, authority: authority}
+// Run writes the file once the clusters are known, and again when they change.
+// Only a failure of the first write is returned.
+func (a *Admin) Run(ctx context.Context) error {
+	for first := true; ; {
+		changed := a.Members.Changed()
+		if a.Members.Synced() {
+			var names []string
+			for _, m := range a.Members.List() {
+				names = append(names, m.Name())
+			}
+			switch err := a.update(names); {
+			case err != nil && first:
+				return err
+			case err != nil:
+				klog.FromContext(ctx).Error(err, "The administrator's kubeconfig is out of date")
+			case first:
+				first = false
+				close(a.Written)
+			}
+			wakeup.Sleep(ctx, writePause)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-time.After(resync):
+		}
+	}
 }
 
-// Update writes the file if it is missing, if the endpoint or the clusters have changed,
+// update writes the file if it is missing, if the endpoint or the clusters have changed,
 // or if its credential is due for renewal.
-func (a *Admin) Update(endpoint Endpoint, clusters []string) error {
+func (a *Admin) update(clusters []string) error {
+	if a.Path == "" {
+		return nil
+	}
+	endpoint, err := a.Endpoint()
+	if err != nil {
+		return err
+	}
 	if time.Since(a.issued) > renewAfter {
-		credential, err := a.authority.Client(auth.AdminName, []string{user.SystemPrivilegedGroup}, credentialLife)
+		credential, err := a.Authority.Client(auth.AdminName, []string{user.SystemPrivilegedGroup}, credentialLife)
 		if err != nil {
 			return err
 		}
 		// Round drops the monotonic reading, which stands still while a laptop sleeps.
-		a.credential, a.issued, a.current = credential, time.Now().Round(0), false
+		a.credential, a.issued = credential, time.Now().Round(0)
 	}
-	if a.current && reflect.DeepEqual(endpoint, a.endpoint) && slices.Equal(clusters, a.clusters) {
-		if _, err := os.Stat(a.path); err == nil {
-			return nil
-		}
-	}
-
-	config := Contents{
-		Endpoint:   endpoint,
-		User:       auth.AdminName,
+	contents := Contents{
+		Endpoint: endpoint, User: auth.AdminName, Clusters: clusters,
 		Credential: &clientcmdapi.AuthInfo{ClientCertificateData: a.credential.Cert, ClientKeyData: a.credential.Key},
-		Clusters:   clusters,
-	}.Config()
-	if previous, err := clientcmd.LoadFromFile(a.path); err == nil { // a missing or broken file has nothing to keep
+	}
+	if _, err := os.Stat(a.Path); err == nil && reflect.DeepEqual(contents, a.stored) {
+		return nil
+	}
+	config := contents.Config()
+	if previous, err := clientcmd.LoadFromFile(a.Path); err == nil { // a missing or broken file has nothing to keep
 		keepChoices(config, previous)
 	}
 	data, err := clientcmd.Write(*config)
 	if err == nil {
-		err = datadir.WriteFile(a.path, data)
+		err = datadir.WriteFile(a.Path, data)
 	}
 	if err != nil {
-		return fmt.Errorf("write %s: %w", a.path, err)
+		return fmt.Errorf("write %s: %w", a.Path, err)
 	}
-	a.current, a.endpoint, a.clusters = true, endpoint, clusters
+	a.stored = contents
 	return nil
 }
 

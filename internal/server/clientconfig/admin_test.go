@@ -20,10 +20,12 @@ func TestAdminFollowsTheClusters(t *testing.T) {
 		t.Fatal(err)
 	}
 	path := filepath.Join(t.TempDir(), AdminFile)
-	admin := NewAdmin(path, authority)
+	admin := &Admin{Path: path, Authority: authority, Endpoint: func() (Endpoint, error) {
+		return Endpoint{URL: "https://g", Trusted: authority.Bundle()}, nil
+	}}
 	update := func(clusters ...string) *clientcmdapi.Config {
 		t.Helper()
-		if err := admin.Update(Endpoint{URL: "https://g", Trusted: authority.Bundle()}, clusters); err != nil {
+		if err := admin.update(clusters); err != nil {
 			t.Fatal(err)
 		}
 		config, err := clientcmd.LoadFromFile(path)

@@ -22,6 +22,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -100,14 +101,14 @@ func (s *Signer) read(w http.ResponseWriter, req *http.Request) (*x509.Certifica
 	if err := decoder.Decode(&body); errors.As(err, new(*http.MaxBytesError)) {
 		return nil, 0, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("a certificate request may have at most %d bytes", maxRequestBytes))
 	} else if err != nil {
-		return nil, 0, apierrors.NewBadRequest(fmt.Sprintf("decode the certificate request: %v", err))
+		return nil, 0, apistatus.BadRequest("decode the certificate request: %v", err)
 	}
 	if body.ExpirationSeconds < 1 || body.ExpirationSeconds > int64(s.MaxLife/time.Second) {
-		return nil, 0, apierrors.NewBadRequest(fmt.Sprintf("the certificate would last %d s; it must be from 1s to %v (the gateway's --max-certificate-ttl)", body.ExpirationSeconds, s.MaxLife))
+		return nil, 0, apistatus.BadRequest("the certificate would last %d s; it must be from 1s to %v (the gateway's --max-certificate-ttl)", body.ExpirationSeconds, s.MaxLife)
 	}
 	asked, err := pki.ParseRequest([]byte(body.Request))
 	if err != nil {
-		return nil, 0, apierrors.NewBadRequest(fmt.Sprintf("the certificate request cannot be used: %v", err))
+		return nil, 0, apistatus.BadRequest("the certificate request cannot be used: %v", err)
 	}
 	err = checkName("user", asked.Subject.CommonName)
 	for _, group := range asked.Subject.Organization {

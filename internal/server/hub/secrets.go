@@ -14,9 +14,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/workqueue"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/controller"
 	"github.com/fleetgate/fleetgate/internal/inventory"
 )
 
@@ -68,28 +68,10 @@ func (s *Secrets) Get(namespace, name string) (*corev1.Secret, error) {
 }
 
 // Run implements inventory.Secrets.
-func (s *Secrets) Run(ctx context.Context, changed func()) error {
+func (s *Secrets) Run(ctx context.Context, changed func()) {
 	if !cache.WaitFor(ctx, "", s.clusters.HasSyncedChecker()) {
-		return nil
+		return
 	}
-	// The queue has one key, since each pass looks at all Clusters.
-	queue := workqueue.NewTyped[struct{}]()
-	context.AfterFunc(ctx, queue.ShutDown)
-	enqueue := func(any) { queue.Add(struct{}{}) }
-	handler, err := s.clusters.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: enqueue, DeleteFunc: enqueue,
-		UpdateFunc: func(oldObject, newObject any) {
-			old, now := oldObject.(*clusterv1alpha1.Cluster), newObject.(*clusterv1alpha1.Cluster)
-			if old.Generation != now.Generation || old.UID != now.UID {
-				enqueue(now)
-			}
-		},
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { _ = s.clusters.RemoveEventHandler(handler) }()
-
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	var begun atomic.Bool
@@ -108,21 +90,22 @@ func (s *Secrets) Run(ctx context.Context, changed func()) error {
 	}
 	begun.Store(true)
 	changed()
-	for {
-		key, shutdown := queue.Get()
-		if shutdown {
-			return nil
-		}
+
+	var c controller.Controller
+	stop := controller.OnChange(s.clusters, func(old, now *clusterv1alpha1.Cluster) bool {
+		return old.Generation != now.Generation || old.UID != now.UID
+	}, c.Enqueue)
+	defer stop()
+	c.Run(ctx, "secrets", func(ctx context.Context) error {
 		s.syncWatches(ctx, &workers, notify)
-		queue.Done(key)
-	}
+		return nil
+	})
 }
 
 // syncWatches starts and stops watches to match the Clusters, and returns those that it started.
 func (s *Secrets) syncWatches(ctx context.Context, workers *sync.WaitGroup, changed func()) (begun []*watchedSecret) {
 	wanted := sets.New[clusterv1alpha1.LocalSecretReference]()
-	for _, item := range s.clusters.GetStore().List() {
-		c := item.(*clusterv1alpha1.Cluster)
+	for _, c := range controller.List[*clusterv1alpha1.Cluster](s.clusters) {
 		for _, ref := range []*clusterv1alpha1.LocalSecretReference{c.Spec.SecretRef, c.Spec.ImpersonatorSecretRef} {
 			if ref != nil && ref.Namespace != "" && ref.Name != "" {
 				wanted.Insert(*ref)
@@ -155,13 +138,12 @@ func (s *Secrets) watch(ctx context.Context, workers *sync.WaitGroup, ref cluste
 		tried()
 		changed()
 	}
-	// Both fail only for an informer that has been started.
+	// This fails only for an informer that has been started.
 	_ = w.informer.SetWatchErrorHandlerWithContext(func(_ context.Context, _ *cache.Reflector, err error) {
 		// Flattened, so that a 404 for the list is not taken for the Secret's absence.
 		w.failure.Store(new(errors.New("from the hub: " + err.Error())))
 		report()
 	})
-	workers.Go(func() { w.informer.RunWithContext(ctx) })
-	workers.Go(func() { _ = inventory.InformerSecrets{Informer: w.informer}.Run(ctx, report) })
+	workers.Go(func() { inventory.InformerSecrets{Informer: w.informer}.Run(ctx, report) })
 	return w
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // maxPending is the number of unsent bytes at which Write blocks.
@@ -67,13 +69,6 @@ func (c *conn) waitLocked() {
 	}
 }
 
-func (c *conn) wake() {
-	select {
-	case c.changed <- struct{}{}:
-	default:
-	}
-}
-
 func (c *conn) send() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -81,7 +76,7 @@ func (c *conn) send() {
 		batch := c.pending
 		c.pending = nil
 		c.mu.Unlock()
-		c.wake()
+		wakeup.Signal(c.changed)
 		err := c.sendAll(*batch)
 		*batch = (*batch)[:0]
 		c.listener.buffers.Put(batch)
@@ -93,7 +88,7 @@ func (c *conn) send() {
 		c.release()
 	} else if c.err != nil {
 		_ = c.Conn.Close() // ends the reads too, and so the server's use of the connection
-		c.wake()
+		wakeup.Signal(c.changed)
 	}
 }
 
@@ -122,7 +117,7 @@ func (c *conn) Close() error {
 		return net.ErrClosed
 	}
 	c.closed = true
-	c.wake()
+	wakeup.Signal(c.changed)
 	if c.sending {
 		_ = c.Conn.SetReadDeadline(time.Unix(1, 0))
 	} else {
@@ -154,6 +149,6 @@ func (c *conn) SetWriteDeadline(t time.Time) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.deadline = t
-	c.wake()
+	wakeup.Signal(c.changed)
 	return nil
 }

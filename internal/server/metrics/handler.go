@@ -6,27 +6,30 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/component-base/metrics/legacyregistry"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
-// Handler serves one gateway's collectors together with the library's metrics, which belong to the whole process.
-func Handler(collectors ...prometheus.Collector) http.Handler {
+// Sources are read at each scrape.
+type Sources struct {
+	Requests *Requests
+	Report   func() fleet.Report
+	Clusters func() []clusterv1alpha1.Summary
+	Leading  func() bool
+	Tunnels  func() int
+}
+
+// Handler serves one gateway's metrics together with the library's, which belong to the whole process.
+func Handler(s Sources) http.Handler {
 	own := prometheus.NewRegistry()
-	own.MustRegister(collectors...)
+	own.MustRegister(s.Requests.count, s.Requests.latency, gauges(func(g scrape) {
+		g.gauge("fleetgate_leader", "1 if this replica writes status and mirrors, else 0.")(oneIf(s.Leading()))
+		g.gauge("fleetgate_tunnels", "Open tunnels of agents to this replica.")(float64(s.Tunnels()))
+		g.report(s.Report())
+		g.clusters(s.Clusters())
+	}))
 	return promhttp.HandlerFor(prometheus.Gatherers{legacyregistry.DefaultGatherer, own}, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
-}
-
-// NewLeader returns a gauge that calls leading at each scrape.
-func NewLeader(leading func() bool) prometheus.Collector {
-	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "fleetgate_leader", Help: "1 if this replica writes status and mirrors, else 0."}, func() float64 {
-		return oneIf(leading())
-	})
-}
-
-// NewTunnels returns a gauge that calls count at each scrape.
-func NewTunnels(count func() int) prometheus.Collector {
-	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "fleetgate_tunnels", Help: "Open tunnels of agents to this replica."}, func() float64 {
-		return float64(count())
-	})
 }
 
 func oneIf(condition bool) float64 {
@@ -36,33 +39,22 @@ func oneIf(condition bool) float64 {
 	return 0
 }
 
-// setFunc gives one series of a gauge its value in a scrape.
-type setFunc func(gauge *prometheus.Desc, value float64, labels ...string)
+// gauges is a collector that keeps no series: each scrape has those that the function sets.
+type gauges func(scrape)
 
-// gauges is a collector that keeps no series: each scrape has those that scrape sets.
-type gauges struct {
-	defined []*prometheus.Desc
-	scrape  func(set setFunc)
-}
+func (gauges) Describe(chan<- *prometheus.Desc)      {}
+func (g gauges) Collect(ch chan<- prometheus.Metric) { g(ch) }
 
-func (g *gauges) define(name, help string, labels ...string) *prometheus.Desc {
-	gauge := prometheus.NewDesc(name, help, labels, nil)
-	g.defined = append(g.defined, gauge)
-	return gauge
-}
+type scrape chan<- prometheus.Metric
 
-func (g *gauges) Describe(ch chan<- *prometheus.Desc) {
-	for _, gauge := range g.defined {
-		ch <- gauge
-	}
-}
-
-func (g *gauges) Collect(ch chan<- prometheus.Metric) {
-	g.scrape(func(gauge *prometheus.Desc, value float64, labels ...string) {
-		metric, err := prometheus.NewConstMetric(gauge, prometheus.GaugeValue, value, labels...)
+// gauge returns the function that gives one series of a gauge its value.
+func (ch scrape) gauge(name, help string, labels ...string) func(value float64, labels ...string) {
+	desc := prometheus.NewDesc(name, help, labels, nil)
+	return func(value float64, labels ...string) {
+		metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 		if err != nil {
-			metric = prometheus.NewInvalidMetric(gauge, err)
+			metric = prometheus.NewInvalidMetric(desc, err)
 		}
 		ch <- metric
-	})
+	}
 }

@@ -34,7 +34,7 @@ func TestRequestsAreLabelledByTheInnerRequest(t *testing.T) {
 	observe(t, m, "GET", "/clusters/a/api/v1/typos", 404)
 	observe(t, m, "GET", "/clusters/a/api/v1/%ff", 200)
 	observe(t, m, "BREW", "/clusters/a/coffee", 405)
-	err := testutil.CollectAndCompare(m, strings.NewReader(`
+	err := testutil.CollectAndCompare(m.count, strings.NewReader(`
 # HELP fleetgate_requests_total Finished requests for a cluster, the fleet or a service.
 # TYPE fleetgate_requests_total counter
 fleetgate_requests_total{code="200",group="apps",resource="deployments",route="fleet",subresource="",verb="watch"} 1
@@ -53,7 +53,7 @@ func TestRequestSeriesAreBounded(t *testing.T) {
 	for i := range 3 * maxResources {
 		observe(t, m, http.MethodGet, fmt.Sprintf("/clusters/c%d/api/v1/r%d", i, i), http.StatusOK)
 	}
-	if got := testutil.CollectAndCount(m, "fleetgate_requests_total"); got != maxResources+1 || len(m.series) != got {
+	if got := testutil.CollectAndCount(m.count, "fleetgate_requests_total"); got != maxResources+1 || len(m.series) != got {
 		t.Errorf("got %d series and %d remembered, want %d", got, len(m.series), maxResources+1)
 	}
 }
@@ -64,7 +64,7 @@ func TestReportGauges(t *testing.T) {
 		Types: []fleet.TypeReport{{APIVersion: "v1", Resource: "pods",
 			Clusters: []fleet.SyncReport{{State: fleet.Synced}, {State: fleet.Stale}, {State: fleet.Synced}}}},
 	}
-	err := testutil.CollectAndCompare(NewReport(func() fleet.Report { return report }), strings.NewReader(`
+	err := testutil.CollectAndCompare(gauges(func(g scrape) { g.report(report) }), strings.NewReader(`
 # HELP fleetgate_cache_clusters Clusters in each sync state for a type.
 # TYPE fleetgate_cache_clusters gauge
 fleetgate_cache_clusters{api_version="v1",resource="pods",state="Stale"} 1

@@ -1,4 +1,4 @@
-// Package metrics holds the gateway's Prometheus collectors. A server makes one of each, passes them to
+// Package metrics holds the gateway's Prometheus collectors. A server passes its Sources to
 // Handler, and reports every finished request to Requests.Observe.
 package metrics
 
@@ -128,16 +128,4 @@ func knownVerb(verb string) string {
 		}
 	}
 	return other
-}
-
-// Describe implements prometheus.Collector.
-func (m *Requests) Describe(ch chan<- *prometheus.Desc) {
-	m.count.Describe(ch)
-	m.latency.Describe(ch)
-}
-
-// Collect implements prometheus.Collector.
-func (m *Requests) Collect(ch chan<- prometheus.Metric) {
-	m.count.Collect(ch)
-	m.latency.Collect(ch)
 }
