@@ -3,11 +3,14 @@ package view
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -158,4 +161,38 @@ func (w *Watch) Close() {
 		release()
 	}
 	w.closers = nil
+}
+
+// quota bounds the open watches, in all and for each user.
+type quota struct {
+	total, each int
+
+	mu     sync.Mutex
+	open   int
+	byUser map[string]int
+}
+
+// take counts one more for a user, or returns a 429 that names the limit.
+func (q *quota) take(user string) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case q.byUser[user] >= q.each:
+		return apierrors.NewTooManyRequests(fmt.Sprintf("user %q has the limit of %d open watches (--max-user-watches); finish some first", user, q.each), 1)
+	case q.open >= q.total:
+		return apierrors.NewTooManyRequests(fmt.Sprintf("the gateway has its limit of %d open watches (--max-watches); try again later", q.total), 1)
+	}
+	q.open++
+	q.byUser[user]++
+	return nil
+}
+
+func (q *quota) give(user string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.open--
+	q.byUser[user]--
+	if q.byUser[user] == 0 {
+		delete(q.byUser, user)
+	}
 }
