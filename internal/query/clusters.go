@@ -71,9 +71,7 @@ func (s ClusterSelector) Matches(c Cluster) bool {
 	return len(s) == 0 || matchAll(labels.Requirements(s), c)
 }
 
-func (s ClusterSelector) readsLabels() bool {
-	return slices.ContainsFunc(s, func(term labels.Requirement) bool { return !isNameKey(term.Key()) })
-}
+func readsLabel(term labels.Requirement) bool { return !isNameKey(term.Key()) }
 
 func isNegative(term labels.Requirement) bool {
 	return slices.Contains([]selection.Operator{selection.NotEquals, selection.NotIn, selection.DoesNotExist}, term.Operator())
@@ -130,7 +128,7 @@ func (s ClusterSelector) Check(clusters iter.Seq[Cluster]) error {
 				}
 			}
 		}
-		if len(missing) > 0 || !found && !isNameKey(term.Key()) {
+		if len(missing) > 0 || !found && readsLabel(term) {
 			return errNoClusterHas(term.Key(), missing, clusters)
 		}
 	}

@@ -2,6 +2,7 @@ package query
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -24,7 +25,7 @@ const freeExpressionBytes = 16 << 10
 // Compiler holds what all queries of one gateway share: the CEL environment, the shapes of types, and the limit on
 // concurrent scans.
 type Compiler struct {
-	expressions  *where.Compiler
+	expressions  func() (*where.Compiler, error) // sets CEL up at its first use
 	goTypes      shape.GoTypes
 	customShapes *utilcache.LRUExpireCache
 	cores        cores
@@ -32,14 +33,18 @@ type Compiler struct {
 
 // NewCompiler returns a Compiler.
 func NewCompiler() *Compiler {
-	return &Compiler{expressions: where.NewCompiler(), customShapes: utilcache.NewLRUExpireCache(maxCustomShapes), cores: newCores()}
+	return &Compiler{expressions: sync.OnceValues(where.NewCompiler), customShapes: utilcache.NewLRUExpireCache(maxCustomShapes), cores: newCores()}
 }
 
-func (q *Query) parseWhere(in Input) (err error) {
+func (q *Query) parseWhere(in Input) error {
 	if err := in.Limits.checkSize("expression", in.Where); err != nil {
 		return err
 	}
-	if q.where, err = q.compiler.expressions.Compile(in.Where, where.Limits{Terms: in.Limits.Terms, Cost: in.Limits.Cost}); err != nil {
+	expressions, err := q.compiler.expressions()
+	if err != nil {
+		return err
+	}
+	if q.where, err = expressions.Compile(in.Where, in.Limits.Terms, in.Limits.Cost); err != nil {
 		return err
 	}
 	q.unreserved = max(0, q.where.Bytes-freeExpressionBytes)

@@ -42,30 +42,29 @@ type Field struct {
 	leaf
 }
 
-// parseFields parses a field selector, and reports whether it asks for a name with its cluster.
-func (q *Query) parseFields(in Input) (qualified bool, err error) {
+func (q *Query) parseFields(in Input) error {
 	if err := in.Limits.checkSize("field selector", in.FieldSelector); err != nil {
-		return false, err
+		return err
 	}
 	selector, err := fields.ParseSelector(in.FieldSelector)
 	if err != nil {
-		return false, badRequest("%.1000v", err)
+		return badRequest("%.1000v", err)
 	}
 	terms := selector.Requirements()
 	if err := in.Limits.checkTerms("field selector", len(terms)); err != nil {
-		return false, err
+		return err
 	}
 	for _, term := range terms {
 		test := fieldTest{name: term.Field, negated: term.Operator == selection.NotEquals}
 		if test.Field, err = fieldOf(in, term.Field); err != nil {
-			return false, badRequest("field label not supported: %.300s: %v", term.Field, err)
+			return badRequest("field label not supported: %.300s: %v", term.Field, err)
 		}
 		if err := q.splitValue(in, &test, term.Value); err != nil {
-			return false, err
+			return err
 		}
 		if !test.negated && test.kinds == "" {
 			if err := q.limitTo(test.cluster); err != nil {
-				return false, err
+				return err
 			}
 		}
 		path := OpenPath{Name: term.Field, SelectsAbsent: (test.value == test.absent) != test.negated}
@@ -73,20 +72,20 @@ func (q *Query) parseFields(in Input) (qualified bool, err error) {
 			path.Excluded = test.value
 		}
 		if !admits(test.schemaType, path.Excluded) {
-			return false, badRequest("field label not supported: %.300s: %v", term.Field, errNeverEqual(test.schemaType, test.value))
+			return badRequest("field label not supported: %.300s: %v", term.Field, errNeverEqual(test.schemaType, test.value))
 		}
 		q.terms, q.awaitsSchema = append(q.terms, test), q.awaitsSchema || test.custom && shape.HasUnit(test.value)
 		q.noteOpenPath(path, test.Field)
 		switch exact := !test.negated && test.value != ""; {
 		case exact && term.Field == nameField && q.Name == "":
-			q.Name, qualified = test.value, test.cluster != ""
+			q.Name, q.qualified = test.value, q.qualified || test.cluster != ""
 		case exact && term.Field == namespaceField && q.Namespace == "" && in.Namespaced:
 			q.Namespace = test.value
 		default:
 			q.fields = append(q.fields, test)
 		}
 	}
-	return qualified, nil
+	return nil
 }
 
 // splitValue sets a test's value. It takes @CLUSTER off where a write would; any other field, such

@@ -22,15 +22,19 @@ const (
 	Failed
 )
 
-// evaluate applies the tests that go beyond namespace, name and labels. With Failed, the error is the cause.
+// evaluate applies the tests that go beyond namespace, name and labels. The error is a 400 if the expression costs too much.
 func (q *Query) evaluate(row Row, u *object.Unpacked) (Verdict, error) {
-	matches := q.matchesFields(row.Object, u)
-	var err error
-	if matches && q.run != nil {
-		matches, err = q.run.Matches(row.Object, row.ClusterLabels, u)
+	for i := range q.fields {
+		if !q.fields[i].matches(row.Object, u) {
+			return Rejected, nil
+		}
 	}
+	if q.run == nil {
+		return Matched, nil
+	}
+	matches, err := q.run.Matches(row.Object, row.ClusterLabels, u)
 	if _, failed := errors.AsType[where.Failure](err); failed {
-		return Failed, err
+		return Failed, nil
 	} else if matches {
 		return Matched, nil
 	}
@@ -42,9 +46,6 @@ func (q *Query) Filter(ctx context.Context, rows Rows) ([]Verdict, error) {
 	verdicts := make([]Verdict, rows.Len())
 	return verdicts, q.compiler.cores.scan(ctx, rows.Len(), func(i int, u *object.Unpacked) (err error) {
 		verdicts[i], err = q.evaluate(rows.Row(i), u)
-		if verdicts[i] == Failed {
-			return nil
-		}
 		return err
 	})
 }
@@ -55,7 +56,6 @@ func (q *Query) MatchesContent(row Row, u *object.Unpacked) (bool, error) {
 	verdict, err := q.evaluate(row, u)
 	if verdict == Failed {
 		q.NoteFailures(1, row)
-		return false, nil
 	}
 	return verdict == Matched, err
 }

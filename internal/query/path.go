@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -162,7 +161,7 @@ func (p Path) check(t reflect.Type) (leaf, error) {
 			}
 			return leaf{quantity: t.Name() == "Quantity", open: open || i < len(steps)}, nil
 		case i == len(steps) && (kind == reflect.Struct || kind == reflect.Map):
-			return leaf{}, fmt.Errorf("it holds an object; name a value inside it%s", hint(t))
+			return leaf{}, fmt.Errorf("it holds an object; name a value inside it%s", shape.Hint(shape.JSONFields(t)))
 		case i == len(steps):
 			return scalarLeaf(t, always, open), nil
 		case kind == reflect.Map:
@@ -179,7 +178,7 @@ func (p Path) check(t reflect.Type) (leaf, error) {
 				continue
 			}
 		}
-		return leaf{}, fmt.Errorf("%s has no field %.100q%s", t.Name(), steps[i], hint(t))
+		return leaf{}, fmt.Errorf("%s has no field %.100q%s", t.Name(), steps[i], shape.Hint(shape.JSONFields(t)))
 	}
 }
 
@@ -195,18 +194,4 @@ func scalarLeaf(t reflect.Type, always, open bool) leaf {
 		end.absent = ""
 	}
 	return end
-}
-
-func hint(t reflect.Type) string {
-	if t.Kind() != reflect.Struct {
-		return ""
-	}
-	return hintOf(shape.JSONFields(t))
-}
-
-func hintOf[T any](fields map[string]T) string {
-	if len(fields) == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" (it has %.2000s)", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 }

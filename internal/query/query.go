@@ -65,6 +65,7 @@ type Query struct {
 	// UnknownExcluded is the first @CLUSTER in a "!=" term that names no cluster of the fleet.
 	UnknownExcluded string
 
+	qualified bool // Name came with its cluster
 	clusters  ClusterSelector
 	labels    labels.Requirements
 	fields    []fieldTest
@@ -102,28 +103,21 @@ func Parse(in Input) (*Query, error) {
 			return nil, badRequest("no object is called %q", segment)
 		}
 	}
-	qualified := nameCluster != ""
+	q.qualified = nameCluster != ""
 	if in.FieldSelector != "" {
-		qualifiedInSelector, err := q.parseFields(in)
-		if err != nil {
-			return nil, err
-		}
-		qualified = qualified || qualifiedInSelector
+		err = q.parseFields(in)
 	}
-	if in.LabelSelector != "" {
-		if err := q.parseLabels(in); err != nil {
-			return nil, err
-		}
+	if err == nil && in.LabelSelector != "" {
+		err = q.parseLabels(in)
 	}
-	if in.Where != "" {
-		if err := q.parseWhere(in); err != nil {
-			return nil, err
-		}
+	if err == nil && in.Where != "" {
+		err = q.parseWhere(in)
 	}
-	if in.OrderBy != "" || in.CountBy != "" {
-		if err := q.parseKeys(in); err != nil {
-			return nil, err
-		}
+	if err == nil && (in.OrderBy != "" || in.CountBy != "") {
+		err = q.parseKeys(in)
+	}
+	if err != nil {
+		return nil, err
 	}
 	q.clusters = q.Selector
 	if in.Definite {
@@ -131,7 +125,7 @@ func Parse(in Input) (*Query, error) {
 	}
 	if in.Names.Plain {
 		q.Naming = in.Naming
-	} else if q.Naming == object.Qualified && q.Name != "" && !qualified {
+	} else if q.Naming == object.Qualified && q.Name != "" && !q.qualified {
 		q.Naming = object.Bare
 	}
 	return q, nil
@@ -152,13 +146,10 @@ func (q *Query) splitName(names object.Names, name string) (bare, cluster string
 }
 
 func (q *Query) limitTo(cluster string) error {
-	if cluster == "" {
-		return nil
-	}
-	if q.Cluster != "" && q.Cluster != cluster {
+	if cluster != "" && q.Cluster != "" && q.Cluster != cluster {
 		return badRequest("the request names two clusters, %.100q and %.100q; send one request for each", q.Cluster, cluster)
 	}
-	q.Cluster = cluster
+	q.Cluster = cmp.Or(q.Cluster, cluster)
 	return nil
 }
 
@@ -169,7 +160,7 @@ func (q *Query) SelectsClusters() bool {
 
 // ReadsClusterLabels reports whether relabelling a cluster can change what the query holds.
 func (q *Query) ReadsClusterLabels() bool {
-	return q.clusters.readsLabels() || q.where != nil && q.where.ReadsCluster
+	return slices.ContainsFunc(q.clusters, readsLabel) || q.where != nil && q.where.ReadsCluster
 }
 
 // Moves reports whether a change of a cluster's labels may have changed what the query holds.
@@ -194,15 +185,6 @@ func (q *Query) SelectsContent() bool { return len(q.fields) > 0 || q.where != n
 
 // HasExpression reports whether the query has a where expression.
 func (q *Query) HasExpression() bool { return q.where != nil }
-
-func (q *Query) matchesFields(o *object.Object, u *object.Unpacked) bool {
-	for i := range q.fields {
-		if !q.fields[i].matches(o, u) {
-			return false
-		}
-	}
-	return true
-}
 
 // RequiredField returns a field that must equal value in every match, if there is one, for a lookup in an index.
 func (q *Query) RequiredField() (name string, field Field, value string, ok bool) {

@@ -33,9 +33,6 @@ type Rows interface {
 	Row(i int) Row
 }
 
-// visitor is the work of a scan on one row. It may unpack the row's object into u.
-type visitor func(i int, u *object.Unpacked) error
-
 // cores is a semaphore that limits all scans together to one busy goroutine for each core, so that other requests are
 // still served. Each token is a buffer to unpack objects into.
 type cores chan *object.Unpacked
@@ -49,7 +46,8 @@ func newCores() cores {
 }
 
 // scan visits each index below n, in parallel. The first error, or the end of ctx, stops it.
-func (c cores) scan(ctx context.Context, n int, visit visitor) error {
+// visit may unpack its row's object into u.
+func (c cores) scan(ctx context.Context, n int, visit func(i int, u *object.Unpacked) error) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var next atomic.Int64

@@ -9,6 +9,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query/shape"
 	"github.com/fleetgate/fleetgate/internal/query/where"
 )
 
@@ -76,7 +77,7 @@ func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, err
 			schema = schema.Items.Schema
 			continue
 		case at == len(steps) && schema.Type == "object":
-			return false, errors.New("it holds an object; name a value inside it" + hintOf(schema.Properties))
+			return false, errors.New("it holds an object; name a value inside it" + shape.Hint(schema.Properties))
 		case at == len(steps) && !admits(schema.Type, p.Excluded):
 			return false, errNeverEqual(schema.Type, p.Excluded)
 		case at == len(steps):
@@ -91,7 +92,7 @@ func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, err
 			break
 		} else {
 			parent := strings.Join(append([]string{"the object"}, steps[:at]...)[min(at, 1):], ".")
-			return false, fmt.Errorf("%s has no field %.100q%s", parent, steps[at], hintOf(schema.Properties))
+			return false, fmt.Errorf("%s has no field %.100q%s", parent, steps[at], shape.Hint(schema.Properties))
 		}
 	}
 	return false, nil

@@ -55,40 +55,26 @@ func ofSchemas(schemas []*apiextensionsv1.JSONSchemaProps) *Shape {
 	return s
 }
 
+var schemaKinds = map[string]Kind{"object": Struct, "array": List, "string": String, "integer": Integer, "number": Number, "boolean": Boolean}
+
 func kindOf(schema *apiextensionsv1.JSONSchemaProps) Kind {
-	if strings.Contains(schema.Pattern, "[KMGTPE]i") { // as controller-gen declares a quantity
+	switch {
+	case strings.Contains(schema.Pattern, "[KMGTPE]i"): // as controller-gen declares a quantity
 		return Quantity
-	}
-	if schema.XIntOrString {
+	case schema.XIntOrString:
 		return IntOrString
+	case schema.Type == "object" && len(schema.Properties) == 0:
+		return Map
+	case schema.Type == "string" && schema.Format == "date-time":
+		return Time
 	}
-	switch schema.Type {
-	case "object":
-		if len(schema.Properties) == 0 {
-			return Map
-		}
-		return Struct
-	case "array":
-		return List
-	case "string":
-		if schema.Format == "date-time" {
-			return Time
-		}
-		return String
-	case "integer":
-		return Integer
-	case "number":
-		return Number
-	case "boolean":
-		return Boolean
-	}
-	return Unknown
+	return schemaKinds[schema.Type]
 }
 
 // rulesOutZero reports whether a schema shows that an absent value means something other than zero.
 func rulesOutZero(s *apiextensionsv1.JSONSchemaProps) bool {
 	return s.Nullable || kindOf(s) == Quantity || len(s.Required) > 0 || strings.HasPrefix(s.Format, "date") ||
-		s.Default != nil && string(s.Default.Raw) != (&Shape{kind: kindOf(s)}).Zero() ||
+		s.Default != nil && string(s.Default.Raw) != kinds[kindOf(s)].zero ||
 		s.Minimum != nil && (*s.Minimum > 0 || *s.Minimum == 0 && s.ExclusiveMinimum) ||
 		s.Maximum != nil && (*s.Maximum < 0 || *s.Maximum == 0 && s.ExclusiveMaximum)
 }

@@ -69,12 +69,15 @@ func (g *GoTypes) of(t reflect.Type) *Shape {
 	return s
 }
 
-// JSONFields returns the types of a struct's fields by their keys in JSON.
+// JSONFields returns the types of a struct's fields by their keys in JSON. Other types have none.
 func JSONFields(t reflect.Type) map[string]reflect.Type {
+	if t.Kind() != reflect.Struct {
+		return nil
+	}
 	found := map[string]reflect.Type{}
 	for field := range t.Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == "" && field.Anonymous && field.Type.Kind() == reflect.Struct {
+		if name == "" && field.Anonymous {
 			maps.Copy(found, JSONFields(field.Type))
 		} else if name != "" && name != "-" {
 			found[name] = field.Type

@@ -3,6 +3,7 @@
 package shape
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,10 +30,38 @@ const (
 	IntOrString
 )
 
-// String returns the kind as a noun with its article.
-func (k Kind) String() string {
-	return [...]string{"a value", "an object", "a map", "a list", "a string", "a quantity", "an integer", "a number", "a boolean", "a time", "an integer or a string"}[k]
+// The forms of a value in JSON, as bits.
+const (
+	textForm = 1 << iota
+	numberForm
+	booleanForm
+	listForm
+	objectForm
+	anyForm = -1
+)
+
+var kinds = [...]struct {
+	noun, zero string
+	forms      int
+}{
+	Unknown:     {"a value", "", anyForm},
+	Struct:      {"an object", "{}", objectForm},
+	Map:         {"a map", "{}", objectForm},
+	List:        {"a list", "[]", listForm},
+	String:      {"a string", `""`, textForm},
+	Quantity:    {"a quantity", `"0"`, textForm | numberForm},
+	Integer:     {"an integer", "0", numberForm},
+	Number:      {"a number", "0.0", numberForm},
+	Boolean:     {"a boolean", "false", booleanForm},
+	Time:        {"a time", "", textForm},
+	IntOrString: {"an integer or a string", "", textForm | numberForm},
 }
+
+// String returns the kind as a noun with its article.
+func (k Kind) String() string { return kinds[k].noun }
+
+// Forms returns the forms that the kind's values have in JSON, as bits.
+func (k Kind) Forms() int { return kinds[k].forms }
 
 // Shape describes a value. It is immutable, and may refer to itself. A nil Shape means that nothing is known.
 type Shape struct {
@@ -93,11 +122,14 @@ func (s *Shape) Lacks(key string) bool {
 }
 
 // Hint says, for the end of a message, which fields the value has, or else what it is.
-func (s *Shape) Hint() string {
-	if len(s.fields) == 0 {
-		return fmt.Sprintf("(it is %s)", s.kind)
+func (s *Shape) Hint() string { return cmp.Or(Hint(s.fields), fmt.Sprintf(" (it is %s)", s.kind)) }
+
+// Hint names some fields for the end of a message. It is empty if there are none.
+func Hint[T any](fields map[string]T) string {
+	if len(fields) == 0 {
+		return ""
 	}
-	return fmt.Sprintf("(it has %.2000s)", strings.Join(slices.Sorted(maps.Keys(s.fields)), ", "))
+	return fmt.Sprintf(" (it has %.2000s)", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 }
 
 // Finds reports whether the value at the cursor, of shape s, contains an object of shape holder that has key.
@@ -137,22 +169,4 @@ func (s *Shape) At(steps []string) *Shape {
 }
 
 // Zero returns the JSON of the kind's zero, or "" if it has none.
-func (s *Shape) Zero() string {
-	switch s.Kind() {
-	case Struct, Map:
-		return "{}"
-	case List:
-		return "[]"
-	case String:
-		return `""`
-	case Quantity:
-		return `"0"`
-	case Integer:
-		return "0"
-	case Number:
-		return "0.0"
-	case Boolean:
-		return "false"
-	}
-	return ""
-}
+func (s *Shape) Zero() string { return kinds[s.Kind()].zero }

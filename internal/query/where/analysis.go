@@ -14,8 +14,9 @@ import (
 // analysis infers the shapes of an expression's values, in two passes. The first infers what a value may be, to find
 // quantities and times. The second, with exact set, infers what it must be, to find mistakes.
 type analysis struct {
-	plan  *plan
-	exact bool
+	plan   *plan
+	object *shape.Shape
+	exact  bool
 	// empty stands for [] and {}, which go with any shape.
 	empty *shape.Shape
 

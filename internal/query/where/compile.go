@@ -11,7 +11,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/checker"
@@ -32,20 +31,8 @@ const (
 	bytesPerNode = 256
 )
 
-// Limits bound an expression.
-type Limits struct {
-	// Terms bounds the operands of && and ||. The limits on tokens and operations are multiples of it.
-	Terms int
-	// Cost bounds the work on one object, in the units of CEL: a step, or ten bytes of text.
-	Cost uint64
-}
-
-// Compiler compiles expressions. It sets CEL up at its first use.
+// Compiler compiles expressions.
 type Compiler struct {
-	language func() (*language, error)
-}
-
-type language struct {
 	env *cel.Env
 	// bindings has the functions' implementations, by overload and by name.
 	bindings map[string]*functions.Overload
@@ -58,10 +45,8 @@ type clusterFields struct {
 	Labels map[string]string `json:"labels"`
 }
 
-// NewCompiler returns a Compiler.
-func NewCompiler() *Compiler { return &Compiler{language: sync.OnceValues(newLanguage)} }
-
-func newLanguage() (*language, error) {
+// NewCompiler sets CEL up, which is slow.
+func NewCompiler() (*Compiler, error) {
 	anyMap := cel.MapType(cel.StringType, cel.DynType)
 	env, err := cel.NewEnv(cel.Variable(objectVariable, anyMap), cel.Variable(clusterVariable, anyMap),
 		cel.OptionalTypes(), cel.CrossTypeNumericComparisons(true), cel.EagerlyValidateDeclarations(true),
@@ -74,17 +59,17 @@ func newLanguage() (*language, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &language{env: env, bindings: map[string]*functions.Overload{}, cluster: new(shape.GoTypes).Of(reflect.TypeFor[clusterFields]())}
+	c := &Compiler{env: env, bindings: map[string]*functions.Overload{}, cluster: new(shape.GoTypes).Of(reflect.TypeFor[clusterFields]())}
 	for _, function := range env.Functions() {
 		bindings, err := function.Bindings()
 		if err != nil {
 			return nil, err
 		}
 		for _, binding := range bindings {
-			l.bindings[binding.Operator] = binding
+			c.bindings[binding.Operator] = binding
 		}
 	}
-	return l, nil
+	return c, nil
 }
 
 // Expression is a compiled expression. It is immutable.
@@ -102,39 +87,36 @@ type Expression struct {
 	cluster *shape.Shape
 }
 
-// Compile returns an expression, or a 400.
-func (c *Compiler) Compile(text string, limits Limits) (*Expression, error) {
-	l, err := c.language()
-	if err != nil {
+// Compile returns an expression, or a 400. maxTerms bounds the operands of && and ||, and the limits on tokens and operations
+// are multiples of it. maxCost bounds the work on one object, in the units of CEL: a step, or ten bytes of text.
+func (c *Compiler) Compile(text string, maxTerms int, maxCost uint64) (_ *Expression, err error) {
+	if err := checkText(text, maxTerms); err != nil {
 		return nil, err
 	}
-	if err := limits.checkText(text); err != nil {
-		return nil, err
-	}
-	parsed, issues := l.env.Parse(text)
+	parsed, issues := c.env.Parse(text)
 	if issues.Err() != nil {
 		return nil, errNoCompile(issues)
 	}
-	if err := limits.checkTree(parsed.NativeRep().Expr()); err != nil {
+	if err := checkTree(parsed.NativeRep().Expr(), maxTerms); err != nil {
 		return nil, err
 	}
 	keepTypesSmall(parsed.NativeRep())
-	checked, issues := l.env.Check(parsed)
+	checked, issues := c.env.Check(parsed)
 	if issues.Err() != nil {
 		return nil, errNoCompile(issues)
 	}
 	if result := checked.OutputType(); result != cel.BoolType && result != cel.DynType {
 		return nil, badRequest("where gives a %.100s; it must give true or false", result)
 	}
-	if cost, err := l.env.EstimateCost(checked, &library.CostEstimator{SizeEstimator: smallObjects{}}); err == nil && cost.Max > limits.Cost {
-		return nil, errTooCostly(limits.Cost, "a small object")
+	if cost, err := c.env.EstimateCost(checked, &library.CostEstimator{SizeEstimator: smallObjects{}}); err == nil && cost.Max > maxCost {
+		return nil, errTooCostly(maxCost, "a small object")
 	}
-	e := &Expression{limit: limits.Cost, cluster: l.cluster, plan: newPlan(checked.NativeRep(), l.bindings, limits.Cost)}
+	e := &Expression{limit: maxCost, cluster: c.cluster, plan: newPlan(checked.NativeRep(), c.bindings, maxCost)}
 	e.ReadsCluster, e.NeedsSchema = e.plan.readsCluster, e.plan.objectReads > e.plan.metadataReads
-	if e.program, err = l.env.Program(checked, cel.CustomDecoratorV2(e.plan.decorate), cel.EvalOptions(cel.OptOptimize)); err != nil {
+	if e.program, err = c.env.Program(checked, cel.CustomDecoratorV2(e.plan.decorate), cel.EvalOptions(cel.OptOptimize)); err != nil {
 		return nil, badRequest("where does not compile: %.300v", err)
 	}
-	e.Bytes = 2*int64(len(text)) + bytesPerNode*e.plan.builder.lastID + bytesPerUnit*int64(limits.Cost-e.plan.patternCost)
+	e.Bytes = 2*int64(len(text)) + bytesPerNode*e.plan.builder.lastID + bytesPerUnit*int64(maxCost-e.plan.patternCost)
 	return e, nil
 }
 
@@ -169,7 +151,7 @@ func (smallObjects) EstimateCallCost(string, string, *checker.AstNode, []checker
 // For returns a Run, with which one request evaluates the expression on objects of a shape. It returns a 400 if the
 // expression would order quantities or times as text, or compares values that can never be equal.
 func (e *Expression) For(object *shape.Shape) (*Run, error) {
-	a := analysis{plan: e.plan, compared: map[int64]bool{}}
+	a := analysis{plan: e.plan, object: object, compared: map[int64]bool{}}
 	vars := &scope{objectVariable, object, &scope{name: clusterVariable, shape: e.cluster}}
 	a.shapeOf(e.plan.source, vars)
 	a.exact, a.empty = true, shape.Of(shape.Unknown)
@@ -178,9 +160,6 @@ func (e *Expression) For(object *shape.Shape) (*Run, error) {
 		return nil, a.err
 	}
 	a.undeclared = slices.DeleteFunc(a.undeclared, func(f UndeclaredField) bool { return slices.ContainsFunc(a.tested, f.sameAs) })
-	for i := range a.undeclared {
-		a.undeclared[i].object = object
-	}
 	r := &Run{Expression: e, Undeclared: a.undeclared, object: object, comparesQuantities: a.compared}
 	r.credit.Store(int64(startingObjects * e.limit))
 	return r, nil

@@ -33,14 +33,13 @@ func (m *meter) equal(a, b ref.Val, quantityField bool) ref.Val {
 		}
 	}
 	a, b = asTimes(a, b)
-	textA, nullA := textOf(a)
-	textB, nullB := textOf(b)
-	if nullA && b == types.NullValue || nullB && a == types.NullValue {
+	jsonA, jsonB := fragmentOf(a), fragmentOf(b)
+	if jsonA.null && b == types.NullValue || jsonB.null && a == types.NullValue {
 		return types.True
 	}
-	if textA != nil && len(textA) == len(textB) {
-		m.pay(uint64(len(textA) / bytesPerComparison))
-		if bytes.Equal(textA, textB) {
+	if jsonA.text != nil && len(jsonA.text) == len(jsonB.text) {
+		m.pay(uint64(len(jsonA.text) / bytesPerComparison))
+		if bytes.Equal(jsonA.text, jsonB.text) {
 			return types.True
 		}
 	}
@@ -48,7 +47,7 @@ func (m *meter) equal(a, b ref.Val, quantityField bool) ref.Val {
 	case a == types.NullValue || b == types.NullValue:
 	case types.IsPrimitiveType(a) && types.IsPrimitiveType(b):
 		m.pay(min(lengthOf(a), lengthOf(b)) / bytesPerUnit)
-	case a.Type() != b.Type() && (textA != nil || textB != nil), sizeOf(a) != sizeOf(b):
+	case a.Type() != b.Type() && (jsonA.text != nil || jsonB.text != nil), sizeOf(a) != sizeOf(b):
 		return types.False
 	default:
 		m.pay(m.weight(a) + m.weight(b))

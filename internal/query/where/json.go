@@ -19,13 +19,22 @@ const (
 	maxSearches = 8
 )
 
+// fragment is the clean JSON of a value in an object.
+type fragment struct {
+	text  []byte
+	shape *shape.Shape
+	meter *meter
+	// null is set if the text is a zero that stands for a null.
+	null bool
+}
+
 // value wraps clean JSON as a CEL value. Only the parts that an expression reads are decoded, and each only once.
-func (m *meter) value(text []byte, s *shape.Shape) ref.Val {
+func (m *meter) value(text []byte, s *shape.Shape, null bool) ref.Val {
 	switch text[0] {
 	case '{':
-		return &jsonObject{text: text, shape: s, meter: m}
+		return &jsonObject{fragment: fragment{text, s, m, null}}
 	case '[':
-		return &jsonList{text: text, shape: s, meter: m, size: -1}
+		return &jsonList{fragment: fragment{text, s, m, null}, size: -1}
 	case '"':
 		return types.String(jsonscan.Text(text))
 	case 't', 'f':
@@ -40,46 +49,20 @@ func (m *meter) value(text []byte, s *shape.Shape) ref.Val {
 	return types.Double(number)
 }
 
-// zero returns what an absent or null field stands for.
-func (m *meter) zero(s *shape.Shape, null bool) ref.Val {
-	value := m.value([]byte(s.Zero()), s)
+// fragmentOf returns the JSON of an object or a list. For any other value its text is nil.
+func fragmentOf(value ref.Val) fragment {
 	switch v := value.(type) {
 	case *jsonObject:
-		v.null = null
+		return v.fragment
 	case *jsonList:
-		v.null = null
+		return v.fragment
 	}
-	return value
-}
-
-// textOf returns the JSON of an object or a list, or nil, and whether it stands for a null.
-func textOf(value ref.Val) (text []byte, null bool) {
-	switch v := value.(type) {
-	case *jsonObject:
-		return v.text, v.null
-	case *jsonList:
-		return v.text, v.null
-	}
-	return nil, false
-}
-
-func shapeOfValue(value ref.Val) *shape.Shape {
-	switch v := value.(type) {
-	case *jsonObject:
-		return v.shape
-	case *jsonList:
-		return v.shape
-	}
-	return nil
+	return fragment{}
 }
 
 // jsonObject is a CEL map. It scans the text for up to maxSearches lookups, and decodes it for any other use.
 type jsonObject struct {
-	text  []byte
-	shape *shape.Shape
-	meter *meter
-	null  bool
-
+	fragment
 	searches []search
 	decoded  traits.Mapper
 }
@@ -106,7 +89,7 @@ func (o *jsonObject) Find(key ref.Val) (ref.Val, bool) {
 	s, c := search{key: name}, jsonscan.At(o.text)
 	if c.Seek(string(name)) {
 		inner, _ := o.shape.Field(string(name))
-		s.value = o.meter.value(c.Skip(), inner)
+		s.value = o.meter.value(c.Skip(), inner, false)
 	}
 	o.meter.skip(c.Pos)
 	o.searches = append(o.searches, s)
@@ -122,7 +105,7 @@ func (o *jsonObject) all() traits.Mapper {
 			o.meter.pay(decodeCost)
 			name := string(key)
 			inner, _ := o.shape.Field(name)
-			fields[types.String(name)] = o.meter.value(c.Skip(), inner)
+			fields[types.String(name)] = o.meter.value(c.Skip(), inner, false)
 		}
 		o.decoded = types.NewRefValMap(types.DefaultTypeAdapter, fields)
 	}
@@ -146,11 +129,7 @@ func (o *jsonObject) IsZeroValue() bool                           { return len(o
 
 // jsonList is a CEL list. It can tell its size without being decoded.
 type jsonList struct {
-	text  []byte
-	shape *shape.Shape
-	meter *meter
-	null  bool
-
+	fragment
 	size    int // negative until it is known
 	decoded traits.Lister
 }
@@ -161,7 +140,7 @@ func (l *jsonList) all() traits.Lister {
 		var elements []ref.Val
 		for element := range jsonscan.Elements(l.text) {
 			l.meter.pay(decodeCost)
-			elements = append(elements, l.meter.value(element, l.shape.Elem()))
+			elements = append(elements, l.meter.value(element, l.shape.Elem(), false))
 		}
 		l.decoded, l.size = types.NewRefValList(types.DefaultTypeAdapter, elements), len(elements)
 	}

@@ -41,8 +41,8 @@ func (f UndeclaredField) sameAs(other UndeclaredField) bool {
 func (a *analysis) field(node, operand ast.Expr, holder *shape.Shape, key string) *shape.Shape {
 	noted := UndeclaredField{holder: holder, key: key}.sameAs
 	if a.exact && a.err == nil && holder.Lacks(key) && !slices.ContainsFunc(a.undeclared, noted) {
-		problem := fmt.Sprintf("%.200s has no field %.100q %s", a.quote(operand), key, holder.Hint())
-		a.undeclared = append(a.undeclared, UndeclaredField{Problem: problem, holder: holder, key: key})
+		problem := fmt.Sprintf("%.200s has no field %.100q%s", a.quote(operand), key, holder.Hint())
+		a.undeclared = append(a.undeclared, UndeclaredField{Problem: problem, object: a.object, holder: holder, key: key})
 		if holder.Kind() != shape.Struct || len(a.undeclared) > maxUndeclared {
 			a.refuse(node, "names an unknown field: %s", problem)
 		}
@@ -79,39 +79,12 @@ func covers(s, other *shape.Shape) bool {
 	case shape.List:
 		return s == other || kind == shape.List && covers(s.Elem(), other.Elem())
 	default:
-		return formsOf(kind)&^formsOf(s.Kind()) == 0
+		return kind.Forms()&^s.Kind().Forms() == 0
 	}
-}
-
-// The forms of a value in JSON, as bits.
-const (
-	textForm = 1 << iota
-	numberForm
-	booleanForm
-	listForm
-	objectForm
-)
-
-func formsOf(kind shape.Kind) int {
-	switch kind {
-	case shape.String, shape.Time:
-		return textForm
-	case shape.Integer, shape.Number:
-		return numberForm
-	case shape.Quantity, shape.IntOrString:
-		return textForm | numberForm
-	case shape.Boolean:
-		return booleanForm
-	case shape.List:
-		return listForm
-	case shape.Struct, shape.Map:
-		return objectForm
-	}
-	return -1
 }
 
 func (a *analysis) checkEquality(node, left, right ast.Expr, x, y *shape.Shape) {
-	if a.exact && formsOf(x.Kind())&formsOf(y.Kind()) == 0 {
+	if a.exact && x.Kind().Forms()&y.Kind().Forms() == 0 {
 		a.refuse(node, "compares %s (%.200s) with %s (%.200s), which are never equal; give both the same type", x.Kind(), a.quote(left), y.Kind(), a.quote(right))
 	}
 }

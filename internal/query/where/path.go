@@ -75,7 +75,7 @@ func (c *chain) follow(m *meter, args []ref.Val) ref.Val {
 	} else if isOptional {
 		value = optional.GetValue()
 	}
-	start := shapeOfValue(value)
+	start := fragmentOf(value).shape
 	for i, key := range args[1:] {
 		if !types.IsPrimitiveType(key) || key.Type() == types.BytesType {
 			return types.NewErr("a %s is no key or index", key.Type().TypeName())
@@ -105,7 +105,7 @@ func selectKey(value, key ref.Val, zeros bool) ref.Val {
 		found, _ := v.Find(key)
 		if name, ok := key.(types.String); ok && zeros && (found == nil || found == types.NullValue) {
 			if inner, implied := v.shape.Field(string(name)); implied {
-				return v.meter.zero(inner, found != nil)
+				return v.meter.value([]byte(inner.Zero()), inner, found != nil)
 			}
 		}
 		return found

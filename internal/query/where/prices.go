@@ -181,8 +181,7 @@ func weightUpTo(value ref.Val, most uint64) (weight uint64) {
 			return longestNumber
 		}
 	case *jsonObject, *jsonList:
-		text, _ := textOf(v)
-		return uint64(len(text)) / bytesPerUnit
+		return uint64(len(fragmentOf(v).text)) / bytesPerUnit
 	case *types.Optional:
 		if v.HasValue() {
 			return 1 + weightUpTo(v.GetValue(), most)

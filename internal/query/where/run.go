@@ -109,7 +109,7 @@ func (m *meter) ResolveName(name string) (any, bool) {
 	case objectVariable:
 		if m.object == nil {
 			m.unpacked.Unpack(m.stored)
-			m.object = &jsonObject{text: m.unpacked.Whole(), shape: m.run.object, meter: m}
+			m.object = &jsonObject{fragment: fragment{text: m.unpacked.Whole(), shape: m.run.object, meter: m}}
 			m.earned += int64(len(m.object.text) / bytesPerEarning)
 		}
 		return m.object, true

@@ -20,8 +20,8 @@ const (
 )
 
 // checkText bounds the tokens and the depth of brackets, and leaves syntax to the parser.
-func (l Limits) checkText(text string) error {
-	lexer, limit := gen.NewCELLexer(antlr.NewInputStream(text)), tokensPerTerm*max(l.Terms, minTerms)
+func checkText(text string, maxTerms int) error {
+	lexer, limit := gen.NewCELLexer(antlr.NewInputStream(text)), tokensPerTerm*max(maxTerms, minTerms)
 	lexer.RemoveErrorListeners()
 	for tokens, depth := 0, 0; tokens <= limit; tokens++ {
 		switch lexer.NextToken().GetTokenType() {
@@ -42,7 +42,7 @@ func (l Limits) checkText(text string) error {
 }
 
 // checkTree bounds the terms and the operations, with the macros expanded.
-func (l Limits) checkTree(root ast.Expr) error {
+func checkTree(root ast.Expr, maxTerms int) error {
 	terms, operations := 1, 0
 	ast.PreOrderVisit(root, ast.NewExprVisitor(func(node ast.Expr) {
 		switch name := node.AsCall().FunctionName(); {
@@ -52,10 +52,10 @@ func (l Limits) checkTree(root ast.Expr) error {
 			operations++
 		}
 	}))
-	if terms > l.Terms {
-		return badRequest("the expression has %d terms, and the limit is %d (--max-selector-terms); split the request", terms, l.Terms)
+	if terms > maxTerms {
+		return badRequest("the expression has %d terms, and the limit is %d (--max-selector-terms); split the request", terms, maxTerms)
 	}
-	if limit := operationsPerTerm * max(l.Terms, minTerms); operations > limit {
+	if limit := operationsPerTerm * max(maxTerms, minTerms); operations > limit {
 		return badRequest("the expression has %d operations, and the limit is %d (%d times --max-selector-terms); split the request", operations, limit, operationsPerTerm)
 	}
 	return nil
