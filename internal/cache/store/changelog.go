@@ -68,12 +68,6 @@ func (l *changeLog) add(event Event) {
 	}
 }
 
-func (l *changeLog) forget(through int64) {
-	for len(l.chunks) > 0 && l.chunks[0][0].Version <= through {
-		l.dropOldest()
-	}
-}
-
 func (l *changeLog) dropOldest() {
 	first := l.chunks[0]
 	l.floor = first[0].Version

@@ -1,10 +1,6 @@
 package store
 
-import (
-	"iter"
-
-	"github.com/fleetgate/fleetgate/internal/object"
-)
+import "github.com/fleetgate/fleetgate/internal/object"
 
 // index finds objects by cluster and by label. Objects of one workload share their labels, so it
 // works on groups of them: a label costs memory once per group, and a selector is judged once.
@@ -107,7 +103,7 @@ func (x *index) remove(e *Entry) {
 // candidates is a set of groups that holds every match of a selection, and its number of objects.
 type candidates struct {
 	objects int
-	groups  iter.Seq[*group]
+	each    func(visit func(*group))
 }
 
 // narrowest returns the smallest set of candidates, or false if no index applies.
@@ -134,15 +130,13 @@ func (x *index) byTerms(terms []object.Term) (c candidates) {
 			postings, c.objects = append(postings, p), c.objects+p.objects
 		}
 	}
-	c.groups = func(yield func(*group) bool) {
+	c.each = func(visit func(*group)) {
 		for _, p := range postings {
-			if p.one != nil && !yield(p.one) {
-				return
+			if p.one != nil {
+				visit(p.one)
 			}
 			for g := range p.many {
-				if !yield(g) {
-					return
-				}
+				visit(g)
 			}
 		}
 	}
@@ -156,12 +150,10 @@ func (x *index) byCluster(match func(*Cluster) bool) (c candidates) {
 			shards, c.objects = append(shards, sh), c.objects+sh.Objects
 		}
 	}
-	c.groups = func(yield func(*group) bool) {
+	c.each = func(visit func(*group)) {
 		for _, sh := range shards {
 			for _, g := range sh.groups {
-				if !yield(g) {
-					return
-				}
+				visit(g)
 			}
 		}
 	}

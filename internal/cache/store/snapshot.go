@@ -119,16 +119,16 @@ func (s *Store) gatherLocked(snap *Snapshot) bool {
 	if best.objects*gatherCost > steps {
 		return false
 	}
-	for g := range best.groups {
+	best.each(func(g *group) {
 		if !sel.matchesGroup(g.cluster, g.labels) {
-			continue
+			return
 		}
 		for _, e := range g.entries {
 			if sel.matchesNames(e) {
 				snap.entries = append(snap.entries, e)
 			}
 		}
-	}
+	})
 	return true
 }
 
@@ -163,11 +163,7 @@ func (snap *Snapshot) After(key object.Key) iter.Seq[*Entry] {
 			return
 		}
 		first := sort.Search(len(snap.entries), func(i int) bool { return snap.entries[i].Key() > key })
-		for _, e := range snap.entries[first:] {
-			if !yield(e) {
-				return
-			}
-		}
+		slices.Values(snap.entries[first:])(yield)
 	}
 }
 

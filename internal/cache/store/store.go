@@ -276,5 +276,7 @@ func (s *Store) Activity() (logBytes int64, watchers int) {
 func (s *Store) Forget(through int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.log.forget(through)
+	for len(s.log.chunks) > 0 && s.log.chunks[0][0].Version <= through {
+		s.log.dropOldest()
+	}
 }

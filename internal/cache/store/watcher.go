@@ -1,5 +1,7 @@
 package store
 
+import "github.com/fleetgate/fleetgate/internal/wakeup"
+
 // readBatch bounds how long a watcher holds the store's lock.
 const readBatch = 256
 
@@ -70,10 +72,7 @@ func (w *Watcher) note(version int64) {
 		w.due = append(w.due, version)
 	default:
 		w.cursor, w.due = version-1, append(w.due, version)
-		select {
-		case w.wake <- struct{}{}:
-		default:
-		}
+		wakeup.Signal(w.wake)
 	}
 }
 
