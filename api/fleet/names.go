@@ -38,6 +38,10 @@ const (
 	// AcceptedAnnotation is "false" on the mirror of a cluster that its hub has not accepted.
 	AcceptedAnnotation = "fleetgate.dev/accepted"
 
+	// Redacted stands in a Cluster for a credential that the reader may not see. A write that has it in the
+	// same place keeps the stored value, and it is never stored itself.
+	Redacted = "REDACTED"
+
 	// LocalCluster is the name of the hub, and the source label of its mirror.
 	LocalCluster = "local"
 

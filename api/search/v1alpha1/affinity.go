@@ -23,10 +23,7 @@ func (a *ClusterAffinity) Matches(c *clusterv1alpha1.Cluster) bool {
 	if a == nil {
 		return true
 	}
-	if slices.Contains(a.ExcludeClusters, c.Name) {
-		return false
-	}
-	if len(a.ClusterNames) > 0 && !slices.Contains(a.ClusterNames, c.Name) {
+	if slices.Contains(a.ExcludeClusters, c.Name) || len(a.ClusterNames) > 0 && !slices.Contains(a.ClusterNames, c.Name) {
 		return false
 	}
 	if a.LabelSelector != nil {
@@ -58,12 +55,5 @@ func holds(r corev1.NodeSelectorRequirement, spec *clusterv1alpha1.ClusterSpec) 
 		return false
 	}
 	overlap := slices.ContainsFunc(have, func(v string) bool { return v != "" && slices.Contains(r.Values, v) })
-	switch r.Operator {
-	case corev1.NodeSelectorOpIn:
-		return overlap
-	case corev1.NodeSelectorOpNotIn:
-		return !overlap
-	default:
-		return false
-	}
+	return r.Operator == corev1.NodeSelectorOpIn && overlap || r.Operator == corev1.NodeSelectorOpNotIn && !overlap
 }

@@ -73,15 +73,7 @@ func clusterName(name string, prefix bool) []string {
 }
 
 func clusterSpec(spec *clusterv1alpha1.ClusterSpec, path *field.Path) field.ErrorList {
-	var errs field.ErrorList
-	switch spec.SyncMode {
-	case clusterv1alpha1.Push, clusterv1alpha1.Pull:
-	case "":
-		errs = append(errs, field.Required(path.Child("syncMode"), "must be Push or Pull"))
-	default:
-		errs = append(errs, field.NotSupported(path.Child("syncMode"), spec.SyncMode,
-			[]clusterv1alpha1.ClusterSyncMode{clusterv1alpha1.Pull, clusterv1alpha1.Push}))
-	}
+	errs := oneOf(path.Child("syncMode"), spec.SyncMode, "must be Push or Pull", clusterv1alpha1.Pull, clusterv1alpha1.Push)
 	if spec.APIEndpoint != "" {
 		errs = append(errs, apiEndpoint(spec.APIEndpoint, path.Child("apiEndpoint"))...)
 	}
@@ -136,18 +128,12 @@ func secretRef(ref *clusterv1alpha1.LocalSecretReference, path *field.Path) fiel
 
 func taints(all []corev1.Taint, path *field.Path) field.ErrorList {
 	var errs field.ErrorList
-	effects := []corev1.TaintEffect{corev1.TaintEffectNoExecute, corev1.TaintEffectNoSchedule}
 	seen := map[corev1.Taint]bool{}
 	for i, taint := range all {
 		at := path.Index(i)
 		errs = append(errs, metavalidation.ValidateLabelName(taint.Key, at.Child("key"))...)
 		errs = append(errs, labelValue(taint.Value, at.Child("value"))...)
-		switch {
-		case taint.Effect == "":
-			errs = append(errs, field.Required(at.Child("effect"), "must be NoExecute or NoSchedule"))
-		case !slices.Contains(effects, taint.Effect):
-			errs = append(errs, field.NotSupported(at.Child("effect"), taint.Effect, effects))
-		}
+		errs = append(errs, oneOf(at.Child("effect"), taint.Effect, "must be NoExecute or NoSchedule", corev1.TaintEffectNoExecute, corev1.TaintEffectNoSchedule)...)
 		identity := corev1.Taint{Key: taint.Key, Effect: taint.Effect}
 		if seen[identity] {
 			errs = append(errs, field.Duplicate(at, identity.ToString()))

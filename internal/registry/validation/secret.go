@@ -55,13 +55,10 @@ func secretOfType(s *corev1.Secret, data *field.Path) field.ErrorList {
 		return errs
 	}
 	jsonObject := func(key string) field.ErrorList {
-		if errs := missing(key); errs != nil {
-			return errs
-		}
-		if json.Unmarshal(s.Data[key], &map[string]json.RawMessage{}) != nil {
+		if value, ok := s.Data[key]; ok && json.Unmarshal(value, &map[string]json.RawMessage{}) != nil {
 			return field.ErrorList{field.Invalid(data.Key(key), field.OmitValueType{}, "must be a JSON object")}
 		}
-		return nil
+		return missing(key)
 	}
 	switch s.Type {
 	case corev1.SecretTypeTLS:

@@ -20,6 +20,16 @@ func invalid(path *field.Path, value string, messages []string) field.ErrorList 
 	return errs
 }
 
+// oneOf checks a required field that has one of a few values. rule is the message for an empty one.
+func oneOf[T ~string](path *field.Path, value T, rule string, supported ...T) field.ErrorList {
+	if value == "" {
+		return field.ErrorList{field.Required(path, rule)}
+	} else if !slices.Contains(supported, value) {
+		return field.ErrorList{field.NotSupported(path, value, supported)}
+	}
+	return nil
+}
+
 // badURL returns the error for an invalid URL. It does not quote a value that may hold a login or a token.
 func badURL(path *field.Path, raw, rule string) field.ErrorList {
 	if redact.URL(raw) != raw {
