@@ -40,7 +40,7 @@ type tail [5]int
 
 // compactLength returns the length of the valid, compact value that b starts with, and fills t.
 func compactLength(b []byte, t *tail) int {
-	var objects [4]uint64 // a stack of bits: set for an object, clear for an array
+	var closers [256]byte // a stack of the brackets that end the open objects and arrays
 	i, depth := 0, 0
 	for {
 		if i >= len(b) {
@@ -49,7 +49,7 @@ func compactLength(b []byte, t *tail) int {
 		if depth < len(t) {
 			t[depth] = i
 		}
-		inObject, opened := false, false
+		opened := false
 		switch c := b[i]; c {
 		case '"':
 			i = validString(b, i)
@@ -58,15 +58,10 @@ func compactLength(b []byte, t *tail) int {
 				i += 2
 				break
 			}
-			if depth == len(objects)*64 {
+			if depth == len(closers) {
 				return notCompact
 			}
-			inObject, opened = c == '{', true
-			if inObject {
-				objects[depth>>6] |= 1 << (depth & 63)
-			} else {
-				objects[depth>>6] &^= 1 << (depth & 63)
-			}
+			closers[depth], opened = c+2, true
 			depth++
 			i++
 		case 't':
@@ -88,18 +83,17 @@ func compactLength(b []byte, t *tail) int {
 			if i >= len(b) {
 				return incomplete
 			}
-			inObject = objects[(depth-1)>>6]&(1<<((depth-1)&63)) != 0
 			c := b[i]
 			i++
 			if c == ',' {
 				break
 			}
-			if (inObject && c != '}') || (!inObject && c != ']') {
+			if c != closers[depth-1] {
 				return notCompact
 			}
 			depth--
 		}
-		if inObject {
+		if closers[depth-1] == '}' {
 			if i >= len(b) {
 				return incomplete
 			}
@@ -122,10 +116,9 @@ func compactLength(b []byte, t *tail) int {
 func validString(b []byte, i int) int {
 	for i++; ; {
 		i = nextSpecial(b, i)
-		if i >= len(b) {
-			return incomplete
-		}
 		switch {
+		case i >= len(b):
+			return incomplete
 		case b[i] == '"':
 			return i + 1
 		case b[i] != '\\' || i+1 >= len(b):
@@ -169,17 +162,11 @@ func validNumber(b []byte, i int) int {
 		i++
 	} else {
 		i = digits(b, i)
-		if i < 0 {
-			return notCompact
-		}
 	}
-	if i < len(b) && b[i] == '.' {
+	if i != notCompact && i < len(b) && b[i] == '.' {
 		i = digits(b, i+1)
-		if i < 0 {
-			return notCompact
-		}
 	}
-	if i < len(b) && b[i]|0x20 == 'e' {
+	if i != notCompact && i < len(b) && b[i]|0x20 == 'e' {
 		i++
 		if i < len(b) && (b[i] == '+' || b[i] == '-') {
 			i++
