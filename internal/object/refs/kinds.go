@@ -14,11 +14,8 @@ import (
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 )
 
-// roots holds the tree of every kind.
-type roots struct {
-	builtIn map[schema.GroupVersionKind]*Field
-	custom  *Field
-}
+// roots holds the tree of every built-in kind, and under the zero key that of all custom kinds.
+type roots map[schema.GroupVersionKind]*Field
 
 // kinds builds the trees by reflection at its first call. They never change.
 var kinds = sync.OnceValue(func() roots { return newBuilder().roots() })
@@ -35,26 +32,26 @@ func newBuilder() *builder { return &builder{table: table(), built: map[reflect.
 func (b *builder) roots() roots {
 	types := maps.Clone(clientscheme.Scheme.AllKnownTypes())
 	types[apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")] = reflect.TypeFor[apiextensionsv1.CustomResourceDefinition]()
-	metadata := b.ownMetadata()
-	all := roots{builtIn: map[schema.GroupVersionKind]*Field{}}
+	metadata, annotationsOf := b.ownMetadata(), annotationTable()
+	all := roots{}
 	for kind, t := range types {
 		root := &Field{children: map[string]*Field{}}
 		if fields := b.fieldsOf(t); fields != nil {
 			maps.Copy(root.children, fields.children)
 		}
 		root.children["metadata"] = metadata
-		if annotations := annotationsOf(kind.Kind); kind.Group == "" && annotations != nil {
+		if annotations := annotationsOf[kind.Kind]; kind.Group == "" && annotations != nil {
 			root.children["metadata"] = b.ownMetadata(annotations...)
 		}
 		if kind.Kind == "ControllerRevision" { // a patch that sets a workload's template
 			root.children["data"] = under(b.fieldsOf(reflect.TypeFor[corev1.PodTemplateSpec]()), "spec", "template")
 		}
-		all.builtIn[kind] = root
+		all[kind] = root
 	}
-	all.builtIn[schema.GroupVersionKind{Group: "apiregistration.k8s.io", Version: "v1", Kind: "APIService"}] = &Field{children: map[string]*Field{
+	all[schema.GroupVersionKind{Group: "apiregistration.k8s.io", Version: "v1", Kind: "APIService"}] = &Field{children: map[string]*Field{
 		"metadata": metadata, "spec": under(b.fieldsOf(reflect.TypeFor[apiextensionsv1.ServiceReference]()), "service"),
 	}}
-	all.custom = &Field{children: map[string]*Field{"metadata": metadata, "spec": {children: map[string]*Field{
+	all[schema.GroupVersionKind{}] = &Field{children: map[string]*Field{"metadata": metadata, "spec": {children: map[string]*Field{
 		"scaleTargetRef": under(leaf(Derived), "name"),
 		"selector":       under(leaf(Labels), "matchLabels"),
 		"template":       under(leaf(Labels), "metadata", "labels"),

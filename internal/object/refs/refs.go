@@ -7,6 +7,7 @@ package refs
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -140,10 +141,7 @@ func MayHoldReference(fieldSet []byte) bool { return bytes.Contains(fieldSet, []
 // conventions.
 func Of(kind schema.GroupVersionKind) *Field {
 	all := kinds()
-	if root := all.builtIn[kind]; root != nil {
-		return root
-	}
-	return all.custom
+	return cmp.Or(all[kind], all[schema.GroupVersionKind{}])
 }
 
 // IsBuiltIn reports whether an API group is served by kube-apiserver itself.

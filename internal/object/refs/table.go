@@ -137,17 +137,13 @@ func table() map[string]roles {
 	}
 }
 
-// annotationsOf lists the annotations in which Kubernetes keeps a reference of a core kind.
-func annotationsOf(kind string) []string {
-	switch kind {
-	case "Secret":
-		return []string{corev1.ServiceAccountNameKey}
-	case "PersistentVolume":
-		return []string{corev1.BetaStorageClassAnnotation}
-	case "PersistentVolumeClaim":
-		return []string{corev1.BetaStorageClassAnnotation, "volume.kubernetes.io/selected-node"}
+// annotationTable lists, by core kind, the annotations in which Kubernetes keeps a reference.
+func annotationTable() map[string][]string {
+	return map[string][]string{
+		"Secret":                {corev1.ServiceAccountNameKey},
+		"PersistentVolume":      {corev1.BetaStorageClassAnnotation},
+		"PersistentVolumeClaim": {corev1.BetaStorageClassAnnotation, "volume.kubernetes.io/selected-node"},
 	}
-	return nil
 }
 
 // IsColumn reports whether a column of a built-in kind's table shows a reference, at the end of its text.
