@@ -3,6 +3,7 @@ package object
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,6 +20,8 @@ type Columns struct {
 	definitions []metav1.TableColumnDefinition
 	datePaths   map[string]string
 	rules       []cellRule
+	// keys identify the columns across members: by name, and by how many earlier ones have that name.
+	keys []string
 	// implied is set if the member sends no table, so that the cells come from the object alone.
 	implied bool
 }
@@ -47,8 +50,11 @@ func (t *Type) Columns(definitions []metav1.TableColumnDefinition, datePaths map
 			return known
 		}
 	}
+	seen := map[string]int{}
 	for _, definition := range c.definitions {
 		c.rules = append(c.rules, t.ruleFor(definition, datePaths[definition.Name]))
+		c.keys = append(c.keys, strconv.Itoa(seen[definition.Name])+" "+definition.Name)
+		seen[definition.Name]++
 	}
 	t.columns = append(t.columns[max(0, len(t.columns)+1-maxSharedColumns):], c)
 	return c

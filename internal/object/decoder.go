@@ -180,11 +180,8 @@ func readSequence(s *jsonscan.Stream, opening, closing byte, element func() erro
 
 func (d *Decoder) parseRow(c jsonscan.Cursor) (*Object, error) {
 	var text, cells []byte
-	for isObject := c.EnterObject(); isObject && (text == nil || cells == nil); {
-		key, ok := c.Key()
-		if !ok {
-			break
-		}
+	for isObject := c.EnterObject(); isObject && (text == nil || cells == nil) && c.Item(); {
+		key, _ := c.Key()
 		switch value := c.Skip(); string(key) {
 		case "object":
 			text = value

@@ -31,14 +31,11 @@ func (p *Parser) markFields(c *jsonscan.Cursor, f, root *refs.Field) {
 			p.markFieldSet(&set, root)
 		}
 	default:
-		for c.EnterObject(); ; {
+		for c.EnterObject(); c.Item(); {
 			start := c.Pos
-			key, ok := c.Key()
-			if !ok {
-				return
-			}
+			key, _ := c.Key()
 			if f.Role.HoldsLabels() && refs.IsClusterLabel(key) {
-				p.splices = append(p.splices, splice{at: start + bytes.IndexByte(c.Text[start:], '"') + 1, kind: spliceKeyPrefix})
+				p.splices = append(p.splices, splice{at: start + 1, kind: spliceKeyPrefix})
 			}
 			p.markFields(c, f.Child(key), root)
 		}
@@ -181,24 +178,16 @@ func (p *Parser) markSelector(c jsonscan.Cursor, shape selectorShape) {
 	if !c.Seek("selector") {
 		return
 	}
-	switch {
+	switch start := c.Pos + 1; {
 	case shape == stringSelector:
 		p.markEnd(&c, spliceSelectorText)
-	case c.Peek() != '{':
-		// A null selector selects no pods. Adding the cluster label would make it select some.
-	case shape == mapSelector:
-		if c.Text[c.Pos+1] != '}' {
-			p.markNewEntry(c, spliceSelector)
-		}
-	default:
-		s := splice{at: c.Pos + 1, kind: spliceSelector, form: entryField}
-		if c.Text[s.at] == '}' {
-			s.form = entryFieldAlone
-		}
-		if c.Seek("matchLabels") {
-			p.markNewEntry(c, spliceSelector)
-		} else {
-			p.splices = append(p.splices, s)
-		}
+	case c.Peek() != '{', shape == mapSelector && c.Text[start] == '}':
+		// A null selector, or an empty map, selects no pods. Adding the cluster label would make it select some.
+	case c.Text[start] == '}':
+		p.splices = append(p.splices, splice{at: start, kind: spliceSelector, form: entryFieldAlone})
+	case shape == labelSelector && !c.Seek("matchLabels"):
+		p.splices = append(p.splices, splice{at: start, kind: spliceSelector, form: entryField})
+	default: // at the plain map, or at matchLabels
+		p.markNewEntry(c, spliceSelector)
 	}
 }

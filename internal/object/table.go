@@ -11,30 +11,25 @@ import (
 
 // Table merges the rows of several members under one header. It is not safe for concurrent use.
 type Table struct {
-	merged []column
+	merged []metav1.TableColumnDefinition
+	keys   []string // of the merged columns
 	// places gives, for each merged column, its index in a member's own layout, or -1.
 	places map[*Columns][]int
 	cells  []cell
 }
 
-// column is a column of a table. occurrence counts the earlier columns that have the same name.
-type column struct {
-	metav1.TableColumnDefinition
-	occurrence int
-}
-
 // NewTable merges the members' columns by name. The widest layout sets the order; a column that
 // it lacks goes after the one that it follows in its own member.
 func NewTable(layouts []*Columns) *Table {
-	layouts = slices.Clone(layouts)
-	slices.SortStableFunc(layouts, func(a, b *Columns) int { return len(b.definitions) - len(a.definitions) })
+	layouts = slices.SortedStableFunc(slices.Values(layouts), func(a, b *Columns) int { return len(b.definitions) - len(a.definitions) })
 	t := &Table{places: map[*Columns][]int{}}
 	for _, layout := range layouts {
 		next := 0
-		for _, c := range layout.numbered() {
-			at := slices.IndexFunc(t.merged, c.same)
+		for i, key := range layout.keys {
+			at := slices.Index(t.keys, key)
 			if at < 0 {
-				at, t.merged = next, slices.Insert(t.merged, next, c)
+				at = next
+				t.keys, t.merged = slices.Insert(t.keys, at, key), slices.Insert(t.merged, at, layout.definitions[i])
 			}
 			next = at + 1
 		}
@@ -42,27 +37,10 @@ func NewTable(layouts []*Columns) *Table {
 	return t
 }
 
-func (c column) same(other column) bool {
-	return c.Name == other.Name && c.occurrence == other.occurrence
-}
-
-func (c *Columns) numbered() []column {
-	columns, seen := make([]column, len(c.definitions)), map[string]int{}
-	for i, definition := range c.definitions {
-		columns[i] = column{definition, seen[definition.Name]}
-		seen[definition.Name]++
-	}
-	return columns
-}
-
 // Definitions returns the header: the merged columns, with Cluster after the first.
 func (t *Table) Definitions() []metav1.TableColumnDefinition {
-	definitions := make([]metav1.TableColumnDefinition, len(t.merged))
-	for i, c := range t.merged {
-		definitions[i] = c.TableColumnDefinition
-	}
 	cluster := metav1.TableColumnDefinition{Name: "Cluster", Type: "string", Description: "The cluster that holds the object."}
-	return slices.Insert(definitions, min(1, len(definitions)), cluster)
+	return slices.Insert(slices.Clone(t.merged), min(1, len(t.merged)), cluster)
 }
 
 // AppendCells appends an object's cells as a JSON array, with relative times as of now.
@@ -94,9 +72,8 @@ func (t *Table) AppendCells(dst []byte, u *Unpacked, naming Naming, stale bool, 
 func (t *Table) placesOf(layout *Columns) []int {
 	places, ok := t.places[layout]
 	if !ok {
-		own := layout.numbered()
-		for _, c := range t.merged {
-			places = append(places, slices.IndexFunc(own, c.same))
+		for _, key := range t.keys {
+			places = append(places, slices.Index(layout.keys, key))
 		}
 		t.places[layout] = places
 	}

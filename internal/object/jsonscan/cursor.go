@@ -49,8 +49,8 @@ func (c *Cursor) Key() ([]byte, bool) {
 	return Text(c.Text[start:end]), true
 }
 
-// Item moves to the next element of the entered array.
-// After the last one it leaves the array and returns false.
+// Item moves to the next element of the entered array, or to the opening quote of the entered object's next key, which
+// Key then reads. After the last one it leaves the array or object and returns false.
 func (c *Cursor) Item() bool {
 	switch c.Text[c.Pos] {
 	case '}', ']':
@@ -109,15 +109,12 @@ func (c *Cursor) Seek(path ...string) bool {
 		if !c.EnterObject() {
 			return false
 		}
-		for {
-			key, ok := c.Key()
-			if !ok {
-				return false
-			}
-			if string(key) == want {
-				break
-			}
+		key, ok := c.Key()
+		for ; ok && string(key) != want; key, ok = c.Key() {
 			c.Skip()
+		}
+		if !ok {
+			return false
 		}
 	}
 	return true

@@ -154,17 +154,15 @@ func (s *Stripper) fieldSet(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byt
 		return append(dst, c.Skip()...)
 	}
 	dst = append(dst, '{')
-	for c.EnterObject(); ; {
-		key, ok := c.Key()
-		if !ok {
-			return append(bytes.TrimSuffix(dst, []byte{','}), '}')
-		}
+	c.EnterObject()
+	for key, ok := c.Key(); ok; key, ok = c.Key() {
 		child, reference := f.InFieldSet(key)
 		if bare, cluster := s.Names.SplitKnown(string(reference)); cluster != "" {
 			key = []byte(refs.ElementKeyStart + bare + refs.ElementKeyEnd)
 		}
 		dst = append(s.fieldSet(append(jsonscan.AppendString(dst, string(key)), ':'), c, child), ',')
 	}
+	return append(bytes.TrimSuffix(dst, []byte{','}), '}')
 }
 
 func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte {
@@ -174,12 +172,9 @@ func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte 
 	}
 	from, to := c.Pos, len(dst)
 	dst = append(dst, '{')
-	for c.EnterObject(); ; {
+	for c.EnterObject(); c.Item(); {
 		start := c.Pos
-		key, ok := c.Key()
-		if !ok {
-			break
-		}
+		key, _ := c.Key()
 		if s.dropsEntry(f, string(key), *c) {
 			c.Skip()
 			continue
@@ -188,7 +183,7 @@ func (s *Stripper) object(dst []byte, c *jsonscan.Cursor, f *refs.Field) []byte 
 		if edited := s.key(string(key), f.Role); edited != string(key) {
 			dst = append(jsonscan.AppendString(dst, edited), ':')
 		} else {
-			dst = append(dst, bytes.TrimPrefix(c.Text[start:c.Pos], []byte{','})...)
+			dst = append(dst, c.Text[start:c.Pos]...)
 		}
 		child, read, written := f.Child(mergedKey(key)), c.Pos, len(dst)
 		dst = s.value(dst, c, child, kind)
