@@ -60,9 +60,6 @@ func (a *Account) makeRoomLocked(bytes int64) bool {
 			slow[other] = wait
 		}
 	}
-	if len(slow) == 0 {
-		return false
-	}
 	var ended []*clientWait
 	held, mine := b.held, b.byUser[a.user]
 	for _, other := range slices.SortedFunc(maps.Keys(slow), func(x, y *Account) int {

@@ -41,7 +41,7 @@ func nested(message []byte, numbers ...protowire.Number) []byte {
 
 func enveloped(message []byte) []byte { return append([]byte(protobufPrefix), nested(message, 2)...) }
 
-func measureProtobuf(message []byte, t reflect.Type) (Message, error) {
+func measureProtobuf(message []byte, t reflect.Type) (Measure, error) {
 	return Protobuf(new(http.Request), enveloped(message), func(schema.GroupVersionKind) reflect.Type { return t }, Weights{})
 }
 

@@ -17,6 +17,16 @@ type Weights struct {
 	Indent int64
 }
 
+// Measure is what a YAML document or a protobuf message comes to once it is decoded.
+type Measure struct {
+	// Cost is the memory, and Text the length of a YAML document's keys and values with its aliases written out.
+	Cost, Text int64
+	// Unknown names the first protobuf field that has a value, and that decoding would drop.
+	Unknown string
+
+	levels int
+}
+
 // ToYAML returns the weights of writing a JSON text as YAML.
 func ToYAML() Weights { return Weights{Object: 1500, Value: 750, Byte: 6, Indent: 12} }
 

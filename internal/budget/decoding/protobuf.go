@@ -29,31 +29,24 @@ const (
 	maxQuantityBytes, maxExponentBytes = 100, 4
 )
 
-// Message is what Protobuf has found.
-type Message struct {
-	Cost int64
-	// Unknown names the first field that has a value, and that decoding would drop.
-	Unknown string
-}
-
 // Protobuf measures a body in Kubernetes' protobuf form. It finds the body's Go type with typeOf,
 // which returns nil for an unknown kind. The cost covers the object, its JSON, and w.
 // It is counted only until it is more than the request may hold.
-func Protobuf(req *http.Request, raw []byte, typeOf func(schema.GroupVersionKind) reflect.Type, w Weights) (Message, error) {
+func Protobuf(req *http.Request, raw []byte, typeOf func(schema.GroupVersionKind) reflect.Type, w Weights) (Measure, error) {
 	var envelope runtime.Unknown
 	if rest, ok := bytes.CutPrefix(raw, []byte(protobufPrefix)); !ok {
-		return Message{}, errors.New("it lacks the prefix of Kubernetes' protobuf form")
+		return Measure{}, errors.New("it lacks the prefix of Kubernetes' protobuf form")
 	} else if err := envelope.Unmarshal(rest); err != nil {
-		return Message{}, err
+		return Measure{}, err
 	}
 	t := typeOf(envelope.GroupVersionKind())
 	if t == nil {
-		return Message{}, fmt.Errorf("the kind %.100q of %.100q has no protobuf form here; send JSON", envelope.Kind, envelope.APIVersion)
+		return Measure{}, fmt.Errorf("the kind %.100q of %.100q has no protobuf form here; send JSON", envelope.Kind, envelope.APIVersion)
 	}
 	m := &messages{Weights: w, layouts: map[reflect.Type]layout{}}
-	m.cost, m.most = int64(len(raw))+structFactor*int64(t.Size()), budget.From(req.Context()).Limit()
+	m.Cost, m.most = int64(len(raw))+structFactor*int64(t.Size()), budget.From(req.Context()).Limit()
 	err := m.walk(envelope.Raw, t, 0)
-	return Message{m.cost, m.unknown}, err
+	return m.Measure, err
 }
 
 // layout holds the Go types of a message's fields.
@@ -62,10 +55,9 @@ type layout map[protowire.Number]reflect.Type
 // messages adds up the cost of a message and those in it.
 type messages struct {
 	Weights
+	Measure
 	layouts map[reflect.Type]layout
-	// The walk ends once cost is past most.
-	cost, most int64
-	unknown    string
+	most    int64 // the walk ends once Cost is past it
 }
 
 // layoutOf reads a struct's tags. A map's entry, and a list that stands for a message, have fixed numbers.
@@ -96,11 +88,11 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 	if depth > maxDepth {
 		return fmt.Errorf("it is nested deeper than %d levels", maxDepth)
 	}
-	m.cost += m.Object + int64(len(message)/levelsPerCopy)
+	m.Cost += m.Object + int64(len(message)/levelsPerCopy)
 	if len(message) == 0 {
 		return nil
 	}
-	for fields := m.layoutOf(t); len(message) > 0 && m.cost <= m.most; {
+	for fields := m.layoutOf(t); len(message) > 0 && m.Cost <= m.most; {
 		number, wireType, length := protowire.ConsumeField(message)
 		if length < 0 {
 			return protowire.ParseError(length)
@@ -114,7 +106,7 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 			return errors.New("a map's entry has a field of the wrong type")
 		}
 		if t == reflect.TypeFor[metav1.FieldsV1]() { // JSON, which a reply may spell out
-			m.cost += JSON(value, m.Weights)
+			m.Cost += JSON(value, m.Weights)
 		}
 		var err error
 		field := message[:length]
@@ -125,9 +117,9 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 		case fields[number] != nil:
 			err = m.field(value, fields[number], depth)
 		default: // skipped, or the text of a type that decodes itself
-			m.cost += textFactor * int64(length)
-			if m.unknown == "" && len(fields) > 0 && !isZero(field, 0) {
-				m.unknown = fmt.Sprintf("field %d of %s", number, t.Name())
+			m.Cost += textFactor * int64(length)
+			if m.Unknown == "" && len(fields) > 0 && !isZero(field, 0) {
+				m.Unknown = fmt.Sprintf("field %d of %s", number, t.Name())
 			}
 		}
 		if err != nil {
@@ -139,25 +131,25 @@ func (m *messages) walk(message []byte, t reflect.Type, depth int) error {
 
 // field adds one occurrence of a field. value is nil for a number.
 func (m *messages) field(value []byte, t reflect.Type, depth int) error {
-	m.cost += fieldBytes
+	m.Cost += fieldBytes
 	if isRepeated(t) {
 		t = t.Elem()
-		m.cost += structFactor * int64(t.Size())
+		m.Cost += structFactor * int64(t.Size())
 	}
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
-		m.cost += structFactor * int64(t.Size())
+		m.Cost += structFactor * int64(t.Size())
 	}
 	switch {
 	case isNumber(t): // several may be packed into one value
-		m.cost += m.Value + (fieldBytes+m.Value)*int64(len(value))
+		m.Cost += m.Value + (fieldBytes+m.Value)*int64(len(value))
 	case t.Kind() == reflect.String:
-		m.cost += m.Value + (textFactor+m.Byte)*quotedLength(value)
+		m.Cost += m.Value + (textFactor+m.Byte)*quotedLength(value)
 	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8: // base64, or JSON in which markup is escaped
 		escaped := bytes.Count(value, []byte("<")) + bytes.Count(value, []byte(">")) + bytes.Count(value, []byte("&"))
-		m.cost += m.Value + (textFactor+m.Byte)*int64(len(value)*4/3+5*escaped)
+		m.Cost += m.Value + (textFactor+m.Byte)*int64(len(value)*4/3+5*escaped)
 	case t.Kind() == reflect.Map:
-		m.cost += structFactor * int64(t.Key().Size()+t.Elem().Size())
+		m.Cost += structFactor * int64(t.Key().Size()+t.Elem().Size())
 		fallthrough
 	default:
 		return m.walk(value, t, depth+1)

@@ -81,24 +81,22 @@ func Review(w http.ResponseWriter, req *http.Request, into runtime.Object) error
 	}
 	req.Body = io.NopCloser(bytes.NewReader(raw))
 	typed := ToYAML() // the reply repeats the review, in any format
-	var cost int64
+	var measured Measure
 	switch { // as the decoder tells the formats apart
 	case bytes.HasPrefix(raw, []byte(protobufPrefix)):
-		measured, err := Protobuf(req, raw, func(schema.GroupVersionKind) reflect.Type { return reflect.TypeOf(into).Elem() }, typed)
+		measured, err = Protobuf(req, raw, func(schema.GroupVersionKind) reflect.Type { return reflect.TypeOf(into).Elem() }, typed)
 		if err != nil {
 			return notA(kind, err)
 		}
-		cost = measured.Cost
 	case utilyaml.IsJSONBuffer(raw):
-		cost = JSON(raw, typed)
+		measured.Cost = JSON(raw, typed)
 	default:
-		measured, err := YAML(req, raw, typed)
+		measured, err = YAML(req, raw, typed)
 		if err != nil {
 			return err
 		}
-		cost = measured.Cost
 	}
-	if err := Reserve(req, cost); err != nil {
+	if err := Reserve(req, measured.Cost); err != nil {
 		return err
 	}
 	// With no type in the scheme, the decoder fills the object that it is given.

@@ -29,14 +29,6 @@ const (
 	saturated = math.MaxInt32 << 8
 )
 
-// Measure is what a YAML document comes to once its aliases are written out.
-type Measure struct {
-	// Cost is the memory, and Text the length of its keys and values.
-	Cost, Text int64
-
-	levels int
-}
-
 // YAML measures a document for a consumer that converts it to JSON, and then needs w. Measuring
 // takes memory too, which it reserves meanwhile. Errors are Statuses.
 func YAML(req *http.Request, raw []byte, w Weights) (Measure, error) {
