@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,7 +30,7 @@ type State struct {
 	Trust      tunnel.Trust `json:"trust,omitzero"`
 }
 
-// Store keeps a State.
+// Store keeps a State. An agent makes one call at a time.
 type Store interface {
 	// Update applies change to the stored State, or to an empty one, and returns the result.
 	Update(ctx context.Context, change func(*State)) (State, error)
@@ -53,22 +52,17 @@ func applyChange(stored []byte, place string, change func(*State)) (State, []byt
 }
 
 // FolderStore keeps the State in a data folder.
-type FolderStore struct {
-	Dir *datadir.Dir
-	mu  sync.Mutex // orders updates
-}
+type FolderStore struct{ Dir *datadir.Dir }
 
 // Update implements Store.
 func (s *FolderStore) Update(_ context.Context, change func(*State)) (State, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	stored, err := os.ReadFile(s.Dir.Path(stateName))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return State{}, err
 	}
 	state, data, err := applyChange(stored, s.Dir.Path(), change)
 	if data != nil {
-		err = s.Dir.WriteFile(stateName, data)
+		err = datadir.WriteFile(s.Dir.Path(stateName), data)
 	}
 	return state, err
 }

@@ -47,13 +47,15 @@ func (r *replicaState) change(edit func() bool) {
 	wakeup.Signal(r.changed)
 }
 
-// read returns the replicas that have a tunnel, whether one more is needed, and whether the backoff
-// should start over. It reports the last only once.
-func (r *replicaState) read() (have []string, lacking, resetBackoff bool) {
+// catchUp starts pause over if a change has asked for that. It returns the replicas that have a tunnel,
+// and whether one more is needed.
+func (r *replicaState) catchUp(pause *backoff) (have []string, lacking bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	resetBackoff, r.resetBackoff = r.resetBackoff, false
-	return slices.Collect(maps.Keys(r.open)), len(r.open) == 0 || slices.ContainsFunc(r.wanted, func(id string) bool { return !r.open[id] }), resetBackoff
+	if r.resetBackoff {
+		*pause, r.resetBackoff = *newBackoff(), false
+	}
+	return slices.Collect(maps.Keys(r.open)), len(r.open) == 0 || slices.ContainsFunc(r.wanted, func(id string) bool { return !r.open[id] })
 }
 
 // keepTunnels dials whenever a replica lacks a tunnel. It returns a permanentError, or that of ctx.
@@ -65,19 +67,13 @@ func (a *agent) keepTunnels(ctx context.Context) error {
 
 	r := &replicaState{changed: make(chan struct{}, 1), open: map[string]bool{}}
 	for pause := newBackoff(); ctx.Err() == nil; {
-		have, lacking, resetBackoff := r.read()
-		if resetBackoff {
-			pause = newBackoff()
-		}
+		have, lacking := r.catchUp(pause)
 		if !lacking {
 			select {
 			case <-ctx.Done():
 			case <-r.changed:
 			}
-			have, _, resetBackoff = r.read()
-			if resetBackoff {
-				pause = newBackoff()
-			}
+			have, _ = r.catchUp(pause)
 			if len(have) == 0 { // the gateway has gone, and all its agents know it at once
 				_ = pause.after(ctx, nil, nil)
 			}

@@ -114,12 +114,9 @@ func (b *Backup) replacing(old *Backup) (map[string][]byte, Agents) {
 
 // fromValues returns the state that etcd's values amount to, and takes them over.
 func fromValues(values map[string][]byte) *Backup {
-	b := &Backup{Values: values}
+	b := &Backup{Values: values, Removed: map[types.UID]string{}}
 	for key, value := range values {
 		if uid, ok := strings.CutPrefix(key, etcd.RemovedKey+"/"); ok {
-			if b.Removed == nil {
-				b.Removed = map[types.UID]string{}
-			}
 			b.Removed[types.UID(uid)] = string(value)
 			delete(values, key)
 		}

@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"path"
 	"slices"
 	"strconv"
@@ -115,7 +116,10 @@ func runOf(text []byte) uint32 {
 	return uint32(run)
 }
 
-// nextRun returns the run number to restore, given the target's own.
+// nextRun returns the run number to restore, given the target's own. Gateways may have started since the later
+// of the two, so it leaves room for them; and the same backup may have been restored elsewhere, so the room is random.
 func (b *Backup) nextRun(target []byte) []byte {
-	return fmt.Append(nil, etcd.RunAfterRestore(max(runOf(b.Values[etcd.RunKey]), runOf(target))))
+	const least, spread = 1 << 14, 1 << 16
+	last := max(runOf(b.Values[etcd.RunKey]), runOf(target))
+	return fmt.Append(nil, last+least+rand.Uint32N(spread))
 }

@@ -106,7 +106,7 @@ func (p Place) restoreEmbedded(ctx context.Context, b *Backup, o RestoreOptions)
 		if err := k.inBatches(ctx, nil, k.puts("", values)); err != nil {
 			return err
 		}
-		return dir.WriteFile(restoredRunFile, values[etcd.RunKey])
+		return datadir.WriteFile(dir.Path(restoredRunFile), values[etcd.RunKey])
 	})
 	if err != nil {
 		return Agents{}, fmt.Errorf("restore into %s: %w; it holds its old state or the backup's, whole, and the command can be run again", p.DataDir, err)

@@ -88,7 +88,7 @@ func (d *Dir) claim() error {
 	if marked {
 		return nil
 	}
-	return d.WriteFile(formatFile, []byte(strconv.Itoa(Format)+"\n"))
+	return WriteFile(d.Path(formatFile), []byte(strconv.Itoa(Format)+"\n"))
 }
 
 // CheckFormat reports whether the folder at path has a format file, and fails if this build cannot use it.
@@ -114,11 +114,6 @@ func CheckFormat(path string) (bool, error) {
 // Path returns the absolute path of the folder, or of something in it.
 func (d *Dir) Path(elem ...string) string {
 	return filepath.Join(d.path, filepath.Join(elem...))
-}
-
-// WriteFile replaces the named file in the folder, as the function WriteFile does.
-func (d *Dir) WriteFile(name string, data []byte) error {
-	return WriteFile(d.Path(name), data)
 }
 
 // Close releases the lock. So does the end of the process, however it comes.

@@ -102,14 +102,14 @@ func TestWriteFile(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, d.Close()) }()
 
-	must(t, d.WriteFile("pki/key", []byte("the first content")))
-	must(t, d.WriteFile("pki/key", []byte("second")))
+	must(t, WriteFile(d.Path("pki/key"), []byte("the first content")))
+	must(t, WriteFile(d.Path("pki/key"), []byte("second")))
 	if got, _ := os.ReadFile(d.Path("pki", "key")); string(got) != "second" {
 		t.Errorf("read %q, want the second content", got)
 	}
 	wantMode(t, d.Path("pki", "key"), 0o600)
 
-	if err := d.WriteFile("pki", nil); err == nil {
+	if err := WriteFile(d.Path("pki"), nil); err == nil {
 		t.Error("replacing a folder succeeded")
 	}
 	wantEntries(t, d.Path(), 2) // format and pki, but no temporary file

@@ -13,14 +13,12 @@ const partialPrefix = ".fleetgate-partial-"
 
 // WriteFile replaces the file at path with one that only its owner can read, creating private
 // parent folders as needed. Readers, and a start after a crash, find the old content or the new.
-func WriteFile(path string, data []byte) error {
-	if err := replace(path, data); err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	return nil
-}
-
-func replace(path string, data []byte) error {
+func WriteFile(path string, data []byte) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("write %s: %w", path, err)
+		}
+	}()
 	parent := filepath.Dir(path)
 	if err := os.MkdirAll(parent, 0o700); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -37,4 +38,32 @@ func WithClient(t storagebackend.TransportConfig, call func(*clientv3.Client) er
 	}
 	defer func() { _ = client.Close() }()
 	return call(client)
+}
+
+// Update stores what change makes of the value at key, and starts over if another has written the key
+// meanwhile. If change returns nil, nothing is written. what names the value in an error.
+func Update(ctx context.Context, kv clientv3.KV, key, what string, change func(old []byte, exists bool) ([]byte, error)) error {
+	for {
+		found, err := kv.Get(ctx, key)
+		if err != nil {
+			return fmt.Errorf("read %s from etcd: %w", what, err)
+		}
+		var old []byte
+		var revision int64 // zero compares equal for a key that does not exist
+		if len(found.Kvs) > 0 {
+			old, revision = found.Kvs[0].Value, found.Kvs[0].ModRevision
+		}
+		value, err := change(old, len(found.Kvs) > 0)
+		if err != nil || value == nil {
+			return err
+		}
+		unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", revision)
+		result, err := kv.Txn(ctx).If(unchanged).Then(clientv3.OpPut(key, string(value))).Commit()
+		if err != nil {
+			return fmt.Errorf("write %s to etcd: %w", what, err)
+		}
+		if result.Succeeded {
+			return nil
+		}
+	}
 }

@@ -21,11 +21,9 @@ type Server struct {
 	etcd     *embed.Etcd
 	endpoint string
 	logLevel zap.AtomicLevel
-	// socketDir is the temporary folder of the socket, or empty if that is in the data folder.
-	socketDir string
-	// socketLink leads from the data folder to a socket in socketDir.
-	socketLink string
-	closeOnce  sync.Once
+	// removeSocket is set if the socket is outside the data folder.
+	removeSocket func()
+	closeOnce    sync.Once
 }
 
 // Start opens or creates the database in dir and returns once it serves. The caller must hold
@@ -107,9 +105,8 @@ func (s *Server) Close() {
 		if s.etcd != nil {
 			s.etcd.Close()
 		}
-		if s.socketDir != "" {
-			_ = os.Remove(s.socketLink)
-			_ = os.RemoveAll(s.socketDir)
+		if s.removeSocket != nil {
+			s.removeSocket()
 		}
 	})
 }

@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -31,7 +32,7 @@ func (s *Server) socketPath(dir string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("the path does not suit a socket, and there is no other place for one: %w", err)
 	}
-	s.socketDir, s.socketLink = temp, inDir
+	s.removeSocket = func() { _ = errors.Join(os.Remove(inDir), os.RemoveAll(temp)) }
 	socket := filepath.Join(temp, socketName)
 	_ = os.Remove(inDir) // a killed run's, if there is one
 	return socket, os.Symlink(socket, inDir)

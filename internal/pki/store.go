@@ -7,26 +7,18 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 // Load returns the authority stored at key, and makes one if there is none. Of several
 // gateways that start at once, all get the same. The stored bytes pass through transformer,
 // and are written again if it reports that they use an outdated encryption key.
-func Load(ctx context.Context, etcd clientv3.KV, key string, transformer value.Transformer) (*Authority, error) {
-	for {
-		found, err := etcd.Get(ctx, key)
-		if err != nil {
-			return nil, fmt.Errorf("read the certificate authority from etcd: %w", err)
-		}
-
-		var authority *Authority
-		var revision int64 // zero compares equal for a key that does not exist
-		if len(found.Kvs) == 0 {
-			if authority, err = NewAuthority(); err != nil {
-				return nil, err
-			}
-		} else {
-			data, stale, err := transformer.TransformFromStorage(ctx, found.Kvs[0].Value, value.DefaultContext(key))
+func Load(ctx context.Context, kv clientv3.KV, key string, transformer value.Transformer) (*Authority, error) {
+	var authority *Authority
+	err := etcd.Update(ctx, kv, key, "the certificate authority", func(stored []byte, exists bool) (_ []byte, err error) {
+		if exists {
+			data, stale, err := transformer.TransformFromStorage(ctx, stored, value.DefaultContext(key))
 			if err != nil {
 				return nil, fmt.Errorf("decrypt the certificate authority at %s in etcd: %w; --encryption-provider-config must list the provider for secrets that wrote it (identity, if there was none)", key, err)
 			}
@@ -34,24 +26,16 @@ func Load(ctx context.Context, etcd clientv3.KV, key string, transformer value.T
 				return nil, fmt.Errorf("parse the certificate authority at %s in etcd: %w", key, err)
 			}
 			if !stale {
-				return authority, nil
+				return nil, nil
 			}
-			revision = found.Kvs[0].ModRevision
+		} else if authority, err = NewAuthority(); err != nil {
+			return nil, err
 		}
-
 		data, err := transformer.TransformToStorage(ctx, slices.Concat(authority.pair.Cert, authority.pair.Key), value.DefaultContext(key))
 		if err != nil {
 			return nil, fmt.Errorf("encrypt the certificate authority: %w", err)
 		}
-		stored, err := etcd.Txn(ctx).
-			If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).
-			Then(clientv3.OpPut(key, string(data))).
-			Commit()
-		if err != nil {
-			return nil, fmt.Errorf("write the certificate authority to etcd: %w", err)
-		}
-		if stored.Succeeded {
-			return authority, nil
-		}
-	}
+		return data, nil
+	})
+	return authority, err
 }

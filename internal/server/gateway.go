@@ -210,8 +210,8 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	cluster := proxy.New(members, forwarding).Route()
 	var toHub http.Handler
 	if hubConfig != nil {
-		forwarder := hub.NewForwarder(hubConfig, limits.Member, forwarding)
-		toHub, g.core = forwarder, append(g.core, forwarder.Run)
+		forwarder, run := hub.NewForwarder(hubConfig, limits.Member, forwarding)
+		toHub, g.core = forwarder, append(g.core, run)
 	}
 
 	// The fleet view.

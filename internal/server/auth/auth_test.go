@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -19,7 +20,6 @@ import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	clocktesting "k8s.io/utils/clock/testing"
 )
 
 func readTokens(t *testing.T, content string) (authenticator.Token, error) {
@@ -70,21 +70,19 @@ func TestTokenFileErrorsNameTheLineAndNoToken(t *testing.T) {
 }
 
 func TestConnectionCache(t *testing.T) {
-	clock := clocktesting.NewFakeClock(time.Now())
 	verified, valid := 0, true
-	memory := newConnectionCache(authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
+	memory := &connectionCache{verify: authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		verified++
 		if !valid {
 			return nil, false, errors.New("not valid")
 		}
 		return &authenticator.Response{User: &user.DefaultInfo{Name: req.TLS.PeerCertificates[0].DNSNames[0]}}, true, nil
-	}))
-	memory.clock = clock
+	})}
 	connect := func(name string, life time.Duration) *http.Request {
-		cert := &x509.Certificate{DNSNames: []string{name}, NotAfter: clock.Now().Add(life)}
+		cert := &x509.Certificate{DNSNames: []string{name}, NotAfter: time.Now().Add(life)}
 		return &http.Request{TLS: &tls.ConnectionState{PeerCertificates: []*x509.Certificate{cert}}}
 	}
-	expect := func(req *http.Request, name string, verifications int) {
+	expect := func(t *testing.T, req *http.Request, name string, verifications int) {
 		t.Helper()
 		got := ""
 		if response, ok, _ := memory.AuthenticateRequest(req); ok {
@@ -95,16 +93,18 @@ func TestConnectionCache(t *testing.T) {
 		}
 	}
 
-	ann, bob := connect("ann", time.Hour), connect("bob", time.Second)
-	expect(ann, "ann", 1)
-	expect(bob, "bob", 2)
-	expect(ann, "ann", 2)
-	valid = false
-	clock.Step(2 * time.Second)
-	expect(bob, "", 3)
-	expect(ann, "ann", 3)
-	clock.Step(reverifyAfter)
-	expect(ann, "", 4)
+	synctest.Test(t, func(t *testing.T) {
+		ann, bob := connect("ann", time.Hour), connect("bob", time.Second)
+		expect(t, ann, "ann", 1)
+		expect(t, bob, "bob", 2)
+		expect(t, ann, "ann", 2)
+		valid = false
+		time.Sleep(2 * time.Second)
+		expect(t, bob, "", 3)
+		expect(t, ann, "ann", 3)
+		time.Sleep(reverifyAfter)
+		expect(t, ann, "", 4)
+	})
 
 	err := wait.PollUntilContextTimeout(t.Context(), time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
 		runtime.GC()

@@ -26,7 +26,7 @@ import (
 // are open, as IsHealthPath or Issuers.AdmitsAnonymous says.
 func NewAuthenticator(authorities x509.VerifyOptionFunc, open func(path string) bool, tokens ...authenticator.Token) authenticator.Request {
 	certificates := group.NewAuthenticatedGroupAdder(x509.NewDynamic(authorities, x509.UserConversionFunc(certifiedUser)))
-	methods := []authenticator.Request{newConnectionCache(certificates)}
+	methods := []authenticator.Request{&connectionCache{verify: certificates}}
 	for _, t := range tokens {
 		methods = append(methods, group.NewAuthenticatedGroupAdder(union.New(bearertoken.New(t), websocket.NewProtocolAuthenticator(t))))
 	}
@@ -55,7 +55,7 @@ func WithHub(own authenticator.Request, hub genericserver.AuthenticationInfo) au
 	anybody := authenticator.RequestFunc(func(*http.Request) (*authenticator.Response, bool, error) {
 		return &authenticator.Response{}, true, nil
 	})
-	aggregator := newConnectionCache(x509.NewDynamicCAVerifier(headers.CAContentProvider.VerifyOptions, anybody, headers.AllowedClientNames))
+	aggregator := &connectionCache{verify: x509.NewDynamicCAVerifier(headers.CAContentProvider.VerifyOptions, anybody, headers.AllowedClientNames)}
 	forwarded := withoutAnonymous(group.NewAuthenticatedGroupAdder(
 		headerrequest.NewDynamic(headers.UsernameHeaders, headers.UIDHeaders, headers.GroupHeaders, headers.ExtraHeaderPrefixes)))
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {

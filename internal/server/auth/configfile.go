@@ -2,7 +2,6 @@ package auth
 
 import (
 	"fmt"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -54,17 +53,4 @@ func checkPrefix(path *field.Path, prefix *string) field.ErrorList {
 		return field.ErrorList{field.Invalid(path, *prefix, ReservedNames+" are reserved; choose another prefix")}
 	}
 	return nil
-}
-
-// admitsAnonymous applies a file's anonymous section, which can only narrow the health checks.
-func admitsAnonymous(section *apiserver.AnonymousAuthConfig, path string) bool {
-	switch {
-	case !IsHealthPath(path):
-		return false
-	case section == nil:
-		return true
-	case len(section.Conditions) == 0:
-		return section.Enabled
-	}
-	return slices.Contains(section.Conditions, apiserver.AnonymousAuthCondition{Path: path})
 }

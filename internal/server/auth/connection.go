@@ -9,7 +9,6 @@ import (
 	"weak"
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
-	"k8s.io/utils/clock"
 )
 
 // reverifyAfter bounds how long an open connection outlives the removal or the expiry of
@@ -24,7 +23,6 @@ const reverifyAfter = 10 * time.Second
 // go when it is collected.
 type connectionCache struct {
 	verify  authenticator.Request
-	clock   clock.PassiveClock
 	entries sync.Map // weak.Pointer[tls.ConnectionState] to *connectionEntry
 }
 
@@ -33,15 +31,11 @@ type connectionEntry struct {
 	until    time.Time
 }
 
-func newConnectionCache(verify authenticator.Request) *connectionCache {
-	return &connectionCache{verify: verify, clock: clock.RealClock{}}
-}
-
 func (m *connectionCache) AuthenticateRequest(req *http.Request) (*authenticator.Response, bool, error) {
 	if req.TLS == nil || len(req.TLS.PeerCertificates) == 0 {
 		return nil, false, nil
 	}
-	key, now := weak.Make(req.TLS), m.clock.Now()
+	key, now := weak.Make(req.TLS), time.Now()
 	if found, ok := m.entries.Load(key); ok {
 		if v := found.(*connectionEntry); now.Before(v.until) {
 			response := v.response // a copy, since wrapping authenticators assign to its fields

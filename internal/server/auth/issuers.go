@@ -84,8 +84,18 @@ func (s *Issuers) AuthenticateToken(ctx context.Context, token string) (*authent
 }
 
 // AdmitsAnonymous reports whether the file leaves path open to callers without a credential.
+// Its anonymous section can only narrow the health checks.
 func (s *Issuers) AdmitsAnonymous(path string) bool {
-	return admitsAnonymous(s.current.Load().config.Anonymous, path)
+	switch section := s.current.Load().config.Anonymous; {
+	case !IsHealthPath(path):
+		return false
+	case section == nil:
+		return true
+	case len(section.Conditions) == 0:
+		return section.Enabled
+	default:
+		return slices.Contains(section.Conditions, apiserver.AnonymousAuthCondition{Path: path})
+	}
 }
 
 // Run discovers the issuers and applies changes to the file until ctx ends. A change that

@@ -103,11 +103,11 @@ func (a *Admin) update(clusters []string) error {
 		keepChoices(config, previous)
 	}
 	data, err := clientcmd.Write(*config)
-	if err == nil {
-		err = datadir.WriteFile(a.Path, data)
-	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", a.Path, err)
+	}
+	if err := datadir.WriteFile(a.Path, data); err != nil {
+		return err
 	}
 	a.stored = contents
 	return nil

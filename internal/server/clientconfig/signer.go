@@ -116,20 +116,17 @@ func (s *Signer) read(w http.ResponseWriter, req *http.Request) (*x509.Certifica
 			err = checkName("group", group)
 		}
 	}
-	if err != nil {
-		return nil, 0, apierrors.NewBadRequest(err.Error())
-	}
-	return asked, time.Duration(body.ExpirationSeconds) * time.Second, nil
+	return asked, time.Duration(body.ExpirationSeconds) * time.Second, err
 }
 
 // checkName refuses the names that Kubernetes and the gateway keep for their own parts, and
 // those that would turn into another name on the way to a member or in a log.
 func checkName(what, name string) error {
 	if name == "" || name != strings.TrimSpace(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return fmt.Errorf("the %s name %.100q must be printable and not empty, with no space around it", what, name)
+		return apistatus.BadRequest("the %s name %.100q must be printable and not empty, with no space around it", what, name)
 	}
 	if auth.IsReserved(name) {
-		return fmt.Errorf("the %s name %.100q cannot be certified: %s are reserved", what, name, auth.ReservedNames)
+		return apistatus.BadRequest("the %s name %.100q cannot be certified: %s are reserved", what, name, auth.ReservedNames)
 	}
 	return nil
 }

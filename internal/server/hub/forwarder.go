@@ -14,24 +14,14 @@ import (
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
-// Forwarder sends a route's inner request to the hub. It impersonates every caller, administrators too.
-type Forwarder struct {
-	set   *member.Set
-	proxy proxy.Options
-}
-
-// NewForwarder returns a Forwarder with a connection pool like a member's.
-func NewForwarder(config *rest.Config, pool member.Options, forwarding proxy.Options) *Forwarder {
+// NewForwarder returns a handler that sends a route's inner request to the hub. It impersonates every caller,
+// administrators too. Its connection pool is like a member's, and run keeps that until its context ends.
+func NewForwarder(config *rest.Config, pool member.Options, forwarding proxy.Options) (_ http.Handler, run func(context.Context) error) {
 	pool.AlwaysImpersonate = true
-	f := &Forwarder{set: member.NewSet(pool), proxy: forwarding}
-	f.set.Apply(member.Spec{Cluster: &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "(hub)"}}, Config: config})
-	return f
-}
-
-// Run keeps the connections until ctx ends.
-func (f *Forwarder) Run(ctx context.Context) error { return f.set.Run(ctx) }
-
-func (f *Forwarder) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	caller, _ := request.UserFrom(req.Context())
-	f.proxy.Forward(w, req, f.set.List()[0], route.From(req.Context()).Inner, caller)
+	set := member.NewSet(pool)
+	set.Apply(member.Spec{Cluster: &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "(hub)"}}, Config: config})
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		caller, _ := request.UserFrom(req.Context())
+		forwarding.Forward(w, req, set.List()[0], route.From(req.Context()).Inner, caller)
+	}), set.Run
 }

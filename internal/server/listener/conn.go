@@ -128,7 +128,9 @@ func (c *conn) Close() error {
 
 func (c *conn) release() {
 	_ = c.Conn.Close()
-	c.listener.forget(c)
+	c.listener.mu.Lock()
+	delete(c.listener.conns, c)
+	c.listener.mu.Unlock()
 	close(c.gone)
 }
 

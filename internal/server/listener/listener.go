@@ -63,9 +63,3 @@ func (l *Listener) CloseConnections() {
 		<-c.gone
 	}
 }
-
-func (l *Listener) forget(c *conn) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.conns, c)
-}
