@@ -5,6 +5,7 @@
 package pki
 
 import (
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -122,9 +123,7 @@ func sign(template *x509.Certificate, issuer *tls.Certificate) (Pair, error) {
 		return Pair{}, fmt.Errorf("make a key for %q: %w", template.Subject.CommonName, err)
 	}
 	template.NotBefore = time.Now().Add(-clockSkew)
-	if issuer == nil {
-		issuer = &tls.Certificate{Leaf: template, PrivateKey: key}
-	}
+	issuer = cmp.Or(issuer, &tls.Certificate{Leaf: template, PrivateKey: key})
 	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Leaf, key.Public(), issuer.PrivateKey)
 	if err != nil {
 		return Pair{}, fmt.Errorf("sign the certificate of %q: %w", template.Subject.CommonName, err)

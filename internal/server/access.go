@@ -20,8 +20,7 @@ type authenticators struct {
 	issuers     *auth.Issuers // nil without --authentication-config
 }
 
-func readAuthenticators(o *Options) (authenticators, error) {
-	var a authenticators
+func readAuthenticators(o *Options) (a authenticators, err error) {
 	if o.ClientCAFile != "" {
 		authorities, err := dynamiccertificates.NewDynamicCAContentFromFile("client-ca", o.ClientCAFile)
 		if err != nil {
@@ -37,7 +36,6 @@ func readAuthenticators(o *Options) (authenticators, error) {
 		a.tokens = append(a.tokens, tokens)
 	}
 	if o.AuthenticationConfig != "" {
-		var err error
 		if a.issuers, err = auth.ReadIssuers(o.AuthenticationConfig); err != nil {
 			return authenticators{}, fmt.Errorf("--authentication-config: %w", err)
 		}

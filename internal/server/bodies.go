@@ -27,12 +27,6 @@ import (
 // own objects. The patch itself does not show it.
 const maxPatchCopyBytes = 16 << 10
 
-// ownWeights are what the library needs to decode an object, track its fields, validate and store it.
-// Indentation weighs more than it costs, so that nothing is stored that would be far larger when a read indents it.
-func ownWeights() decoding.Weights {
-	return decoding.Weights{Object: 2500, Value: 1000, Byte: 12, Indent: 100}
-}
-
 // reserveMemory reserves what a body will cost the gateway's own API, before that decodes it. It comes
 // after authorization. The gateway's own controllers need no account.
 func (l *Limits) reserveMemory(api http.Handler, memory *budget.Budget, scheme *runtime.Scheme) http.Handler {
@@ -66,10 +60,13 @@ func (l *Limits) reserveBody(w http.ResponseWriter, req *http.Request, scheme *r
 	if err != nil || len(raw) == 0 {
 		return err
 	}
-	cost := decoding.JSON(raw, ownWeights())
+	// The weights are what the library needs to decode an object, track its fields, validate and store it.
+	// Indentation weighs more than it costs, so that nothing is stored that would be far larger when a read indents it.
+	weights := decoding.Weights{Object: 2500, Value: 1000, Byte: 12, Indent: 100}
+	cost := decoding.JSON(raw, weights)
 	switch mediaType, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); {
 	case strings.HasSuffix(mediaType, "yaml"):
-		measured, err := decoding.YAML(req, raw, ownWeights())
+		measured, err := decoding.YAML(req, raw, weights)
 		if err != nil {
 			return err
 		}
@@ -80,13 +77,13 @@ func (l *Limits) reserveBody(w http.ResponseWriter, req *http.Request, scheme *r
 				kind = schema.GroupVersionKind{Version: "v1", Kind: kind.Kind}
 			}
 			return scheme.AllKnownTypes()[kind]
-		}, ownWeights())
+		}, weights)
 		if err != nil {
 			return apistatus.BadRequest("the body does not parse as %s: %.300v", mediaType, err)
 		}
 		cost = measured.Cost
 	case strings.HasSuffix(mediaType, "cbor"): // each byte may be an object
-		cost = int64(len(raw)) * ownWeights().Object
+		cost = int64(len(raw)) * weights.Object
 	}
 	return decoding.Reserve(req, cost)
 }

@@ -136,7 +136,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		return nil, err
 	}
 	g.closers = append(g.closers, stored.close)
-	group := replicas.New(stored.shared(), prefix, replicas.Replica{ID: fmt.Sprint(stored.run), Address: address.forPeers})
+	group := replicas.New(stored.shared, prefix, replicas.Replica{ID: fmt.Sprint(stored.run), Address: address.forPeers})
 
 	// Who the gateway is, and who its callers are.
 	identity, err := issueServingCertificates(config, address, stored.authority)

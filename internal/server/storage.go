@@ -37,7 +37,8 @@ type storage struct {
 	dir       *datadir.Dir
 	embedded  *etcd.Server // nil with an outside etcd
 	client    *clientv3.Client
-	run       uint32 // the number of this start
+	shared    *clientv3.Client // client, if other replicas can use its etcd too
+	run       uint32           // the number of this start
 	authority *pki.Authority
 }
 
@@ -59,6 +60,9 @@ func openStorage(ctx context.Context, o *Options, dir *datadir.Dir, config *gene
 	}
 	if s.client, err = etcd.NewClient(*transport); err != nil {
 		return nil, err
+	}
+	if s.embedded == nil {
+		s.shared = s.client
 	}
 
 	err = backup.Finish(ctx, s.client, prefix)
@@ -85,14 +89,6 @@ func openStorage(ctx context.Context, o *Options, dir *datadir.Dir, config *gene
 		return nil, err
 	}
 	return s, nil
-}
-
-// shared returns the client of an etcd that other replicas can use too, or nil for the embedded one.
-func (s *storage) shared() *clientv3.Client {
-	if s.embedded != nil {
-		return nil
-	}
-	return s.client
 }
 
 // awaitFailure is the worker that ends the gateway if the embedded etcd stops.

@@ -93,7 +93,6 @@ func (ch scrape) report(report fleet.Report) {
 	}
 }
 
-// clusters sets the gauges of the clusters' summaries.
 func (ch scrape) clusters(summaries []clusterv1alpha1.Summary) {
 	info := ch.gauge("fleetgate_cluster_info", "Always 1. The labels describe the cluster.",
 		"cluster", "alias", "source", "credential_type", "endpoint", "unverified", "version")
