@@ -24,6 +24,7 @@ import (
 	fakeaudit "k8s.io/apiserver/plugin/pkg/audit/fake"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/server/chain"
@@ -69,7 +70,7 @@ func serviceConfig(rights authorizer.AuthorizerFunc, log io.Writer) *genericserv
 func leanChain(ctx context.Context, c *genericserver.Config, r route.Route) http.Handler {
 	return chain.New(ctx, c, chain.Options{
 		Routes: route.Table{r}, Hub: authorizer.AuthorizerFunc(fakeHub), Recognize: auth.AdminGroups{"ops"}.Recognize,
-		Observe: func(*route.Request, int, time.Duration) {},
+		Budget: budget.New(budget.DefaultBytes), Observe: func(*route.Request, int, time.Duration) {},
 	})
 }
 
