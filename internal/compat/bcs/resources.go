@@ -139,11 +139,8 @@ func (c *call) lacksNamespace(err error) bool {
 
 func (c *call) createNamespace() error {
 	create := c.request("create", corev1.SchemeGroupVersion.WithResource("namespaces"), "")
-	var err error
-	create.Body, err = json.Marshal(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.info.Namespace}})
-	if err == nil {
-		_, err = c.send(create)
-	}
+	create.Body, _ = json.Marshal(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.info.Namespace}}) // a name always encodes
+	_, err := c.send(create)
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}
