@@ -156,10 +156,7 @@ func (u *groupUnion) result(name string) apiGroup {
 // mergeOrder adds to order the names of next that it lacks. Discovery shows priorities only as an
 // order, so each goes between its neighbours in next, and compare decides within that stretch.
 func mergeOrder(order, next []string, compare func(a, b string) int) []string {
-	inNext := make(map[string]bool, len(next))
-	for _, name := range next {
-		inNext[name] = true
-	}
+	inNext := sets.New(next...)
 	position := make(map[string]int, len(order))
 	for i, name := range order {
 		position[name] = i
@@ -174,7 +171,7 @@ func mergeOrder(order, next []string, compare func(a, b string) int) []string {
 			}
 			continue
 		}
-		for taken < len(order) && !inNext[order[taken]] && compare(order[taken], name) < 0 {
+		for taken < len(order) && !inNext.Has(order[taken]) && compare(order[taken], name) < 0 {
 			merged = append(merged, order[taken])
 			taken++
 		}

@@ -31,11 +31,12 @@ func offered(members int, groups ...apiGroup) offer { return offer{groups: group
 
 func mergedGroup(t *testing.T, name string, own []apiGroup, offers ...offer) apiGroup {
 	t.Helper()
-	g, ok := Groups{Items: mergeGroups(offers, own)}.Find(name)
-	if !ok {
+	groups := mergeGroups(offers, own)
+	i := slices.IndexFunc(groups, func(g apiGroup) bool { return g.Name == name })
+	if i < 0 {
 		t.Fatalf("the union has no group %q", name)
 	}
-	return g
+	return groups[i]
 }
 
 func TestGroupOrder(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // newFor is how long requests wait for a new member to tell its types, counted from the first that does.
@@ -110,12 +111,8 @@ func isNew(m *member.Member) bool {
 }
 
 func (t *Types) wholeFleet() *Union {
-	if known := t.fleet.Load(); known != nil {
-		select {
-		case <-known.changed:
-		default:
-			return known.Union
-		}
+	if known := t.fleet.Load(); known != nil && !wakeup.IsClosed(known.changed) {
+		return known.Union
 	}
 	// The channel is taken first, so a result that is already out of date is never trusted again.
 	known := &fleetUnion{changed: t.set.Changed()}

@@ -33,16 +33,7 @@ type Union struct {
 type Groups struct {
 	Items []apiGroup
 	// ETag returns a hash of Items.
-	ETag func() (string, error)
-}
-
-// Find returns the group of a name.
-func (g Groups) Find(name string) (apiGroup, bool) {
-	i := slices.IndexFunc(g.Items, func(g apiGroup) bool { return g.Name == name })
-	if i < 0 {
-		return apiGroup{}, false
-	}
-	return g.Items[i], true
+	ETag func() string
 }
 
 // Union merges the members' APIs with own, which is nil or the gateway's unchanging groups.
@@ -117,11 +108,9 @@ func newUnion(groups []apiGroup) *Union {
 }
 
 func newGroups(groups []apiGroup) Groups {
-	return Groups{Items: groups, ETag: sync.OnceValues(func() (string, error) {
+	return Groups{Items: groups, ETag: sync.OnceValue(func() string {
 		sum := sha256.New()
-		if err := json.NewEncoder(sum).Encode(groups); err != nil {
-			return "", fmt.Errorf("encode the fleet's discovery: %w", err)
-		}
-		return hex.EncodeToString(sum.Sum(nil)), nil
+		_ = json.NewEncoder(sum).Encode(groups) // these types always encode, and a hash takes any write
+		return hex.EncodeToString(sum.Sum(nil))
 	})}
 }

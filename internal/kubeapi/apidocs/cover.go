@@ -103,10 +103,8 @@ func (h *Handler) candidates(members []*member.Member, only *schema.GroupVersion
 		if len(types) == 0 {
 			continue
 		}
-		c := &candidate{source: source{member: m, state: state}, types: types, version: parseVersion(state.Version)}
-		if c.version == nil {
-			c.version = utilversion.MajorMinor(0, 0)
-		}
+		version := cmp.Or(parseVersion(state.Version), utilversion.MajorMinor(0, 0))
+		c := &candidate{source: source{member: m, state: state}, types: types, version: version}
 		if !state.Health.Ready || state.Conn == nil {
 			c.err = errNotReady
 		} else if _, silent := h.silent.Get(m.Name()); silent {

@@ -10,6 +10,7 @@ import (
 	"weak"
 
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -33,8 +34,6 @@ var (
 
 // sender sends a request to a member or to the gateway's own API.
 type sender func(context.Context, member.Request) (*http.Response, error)
-
-func accepting(mediaType string) http.Header { return http.Header{"Accept": {mediaType}} }
 
 // source is where one document comes from.
 type source struct {
@@ -97,7 +96,7 @@ func (h *Handler) partsOf(ctx context.Context, s source, e *edition) (*parts, er
 // parts if the known edition, which may be nil, is still current.
 func (h *Handler) fetch(ctx context.Context, s source, known *edition) (*edition, *parts, error) {
 	if s.member == nil {
-		return h.download(ctx, s, h.own.do, known)
+		return h.download(ctx, s, h.askOwn, known)
 	}
 	name, send := s.member.Name(), s.state.Conn.Do
 	if _, silent := h.silent.Get(name); silent {
@@ -127,7 +126,7 @@ func (h *Handler) fetch(ctx context.Context, s source, known *edition) (*edition
 }
 
 func (h *Handler) download(ctx context.Context, s source, send sender, known *edition) (_ *edition, doc *parts, err error) {
-	req := member.Request{AsGateway: true, Path: s.path, Header: accepting(s.format.accept)}
+	req := member.Request{AsGateway: true, Path: s.path, Header: http.Header{"Accept": {s.format.accept}}}
 	conditional := known != nil && known.etag != ""
 	if conditional {
 		req.Header.Set("If-None-Match", known.etag)
@@ -164,10 +163,8 @@ func (h *Handler) download(ctx context.Context, s source, send sender, known *ed
 // staysResponsive returns true when ctx ends, and false as soon as the member has run out of time.
 func staysResponsive(ctx context.Context, send sender) bool {
 	for deadline := time.Now().Add(fetchTimeout); time.Now().Before(deadline); {
-		select {
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, pingInterval) {
 			return true
-		case <-time.After(pingInterval):
 		}
 		ping, cancel := context.WithTimeout(ctx, pingTimeout)
 		resp, err := send(ping, member.Request{AsGateway: true, Path: "/version"})
@@ -180,4 +177,35 @@ func staysResponsive(ctx context.Context, send sender) bool {
 		}
 	}
 	return false
+}
+
+// turns lets one request at a time work on a key, so that the others find its result.
+type turns struct {
+	mu    sync.Mutex
+	taken map[string]chan struct{}
+}
+
+// take waits for the turn, which end gives up.
+func (t *turns) take(ctx context.Context, key string) (end func(), err error) {
+	for {
+		t.mu.Lock()
+		over := t.taken[key]
+		if over == nil {
+			over = make(chan struct{})
+			t.taken[key] = over
+			t.mu.Unlock()
+			return func() {
+				t.mu.Lock()
+				defer t.mu.Unlock()
+				delete(t.taken, key)
+				close(over)
+			}, nil
+		}
+		t.mu.Unlock()
+		select {
+		case <-over:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 }

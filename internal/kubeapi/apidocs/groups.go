@@ -2,6 +2,7 @@ package apidocs
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
@@ -30,7 +31,7 @@ func newCodecs() runtime.NegotiatedSerializer {
 
 // serveDiscovery answers api, api/V, apis, apis/G and apis/G/V.
 func (h *Handler) serveDiscovery(w http.ResponseWriter, req *http.Request, path string, members []*member.Member) error {
-	own, err := h.own.groups(req.Context())
+	own, err := h.ownGroups(req.Context())
 	if err != nil {
 		return err
 	}
@@ -45,12 +46,8 @@ func (h *Handler) serveDiscovery(w http.ResponseWriter, req *http.Request, path 
 		if path == "api" {
 			list = u.Core
 		}
-		etag, err := list.ETag()
-		if err != nil {
-			return err
-		}
 		aggregated.ServeHTTPWithETag(&apidiscoveryv2.APIGroupDiscoveryList{Items: list.Items},
-			etag, apidiscoveryv2.SchemeGroupVersion, h.codecs, w, req)
+			list.ETag(), apidiscoveryv2.SchemeGroupVersion, h.codecs, w, req)
 		return nil
 	}
 
@@ -93,16 +90,16 @@ func legacy(u *discovery.Union, path string) (runtime.Object, error) {
 		}
 		return list, nil
 	case parts[0] == "api" && len(parts) == 2:
-		if g, ok := u.Core.Find(""); ok {
-			return legacyResources(g, parts[1], path)
+		if len(u.Core.Items) > 0 {
+			return legacyResources(u.Core.Items[0], parts[1], path)
 		}
 	case parts[0] == "apis" && len(parts) <= 3:
-		g, ok := u.Named.Find(parts[1])
-		if ok && len(parts) == 2 {
-			return legacyGroup(g), nil
+		i := slices.IndexFunc(u.Named.Items, func(g apiGroup) bool { return g.Name == parts[1] })
+		if i >= 0 && len(parts) == 2 {
+			return legacyGroup(u.Named.Items[i]), nil
 		}
-		if ok {
-			return legacyResources(g, parts[2], path)
+		if i >= 0 {
+			return legacyResources(u.Named.Items[i], parts[2], path)
 		}
 	}
 	return nil, notFound(path)

@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
@@ -29,9 +29,10 @@ const (
 
 // Handler answers the fleet view's discovery, version and OpenAPI requests.
 type Handler struct {
-	types  *discovery.Types
-	own    *ownAPI
-	codecs runtime.NegotiatedSerializer
+	types    *discovery.Types
+	codecs   runtime.NegotiatedSerializer
+	own      http.Handler
+	knownOwn atomic.Pointer[[]apiGroup] // the result of ownGroups
 
 	editions  *lru[*edition]
 	library   *library
@@ -48,7 +49,7 @@ type Handler struct {
 func New(types *discovery.Types, own http.Handler) *Handler {
 	return &Handler{
 		types:     types,
-		own:       &ownAPI{handler: own},
+		own:       own,
 		codecs:    newCodecs(),
 		editions:  newLRU[*edition](maxEditionBytes),
 		library:   newLibrary(maxLibraryBytes),
@@ -82,6 +83,5 @@ func (h *Handler) Serve(w http.ResponseWriter, req *http.Request, path string, m
 }
 
 func notFound(path string) error {
-	return apistatus.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound,
-		"no cluster in this view serves /%s; kubectl api-resources lists what they serve", path)
+	return apistatus.NotFound("no cluster in this view serves /%s; kubectl api-resources lists what they serve", path)
 }

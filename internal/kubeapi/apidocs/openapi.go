@@ -17,7 +17,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/kube-openapi/pkg/handler3"
 
 	"github.com/fleetgate/fleetgate/internal/apistatus"
@@ -139,8 +138,7 @@ func (h *Handler) serveMerged(w http.ResponseWriter, req *http.Request, path str
 	for _, i := range doc.lacks {
 		missing = append(missing, found[i])
 	}
-	warnOfMissing(w, missing)
-	return doc.serve(w, req, f.contentType)
+	return doc.serve(w, req, f.contentType, missing)
 }
 
 // merged returns the first document with what only the later ones have. A crowd of clients shares the result.
@@ -230,8 +228,7 @@ func (h *Handler) serveV3Index(w http.ResponseWriter, req *http.Request, members
 	if err != nil {
 		return err
 	}
-	warnOfMissing(w, missing)
-	return doc.serve(w, req, jsonType)
+	return doc.serve(w, req, jsonType, missing)
 }
 
 func (h *Handler) addOwnSources(ctx context.Context, f format, sources map[string][]*entry) error {
@@ -269,13 +266,4 @@ func indexKey(gv schema.GroupVersion) string {
 		return "api/" + gv.Version
 	}
 	return "apis/" + gv.String()
-}
-
-func warnOfMissing(w http.ResponseWriter, missing []*candidate) {
-	if len(missing) == 0 {
-		return
-	}
-	if header, err := utilnet.NewWarningHeader(299, "", describeMissing(missing)); err == nil {
-		w.Header().Add("Warning", header)
-	}
 }

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"sync/atomic"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -20,18 +19,12 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// ownAPI reads the gateway's own discovery and OpenAPI in process.
-type ownAPI struct {
-	handler http.Handler
-	known   atomic.Pointer[[]apiGroup]
-}
-
-// groups returns the gateway's own groups. They do not change while it runs.
-func (o *ownAPI) groups(ctx context.Context) ([]apiGroup, error) {
-	if known := o.known.Load(); known != nil {
+// ownGroups returns the gateway's own groups. They do not change while it runs.
+func (h *Handler) ownGroups(ctx context.Context) ([]apiGroup, error) {
+	if known := h.knownOwn.Load(); known != nil {
 		return *known, nil
 	}
-	resp, err := o.do(ctx, member.Request{Path: "/apis", Header: accepting(clientdiscovery.AcceptV2)})
+	resp, err := h.askOwn(ctx, member.Request{Path: "/apis", Header: http.Header{"Accept": {clientdiscovery.AcceptV2}}})
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +45,7 @@ func (o *ownAPI) groups(ctx context.Context) ([]apiGroup, error) {
 			}
 		}
 	}
-	o.known.Store(&groups)
+	h.knownOwn.Store(&groups)
 	return groups, nil
 }
 
@@ -71,14 +64,14 @@ func readVerbs(verbs []string) []string {
 	return slices.DeleteFunc(verbs, func(verb string) bool { return !slices.Contains(OwnVerbs(), verb) })
 }
 
-// do gets the Path of r with its Header, as the caller in ctx.
-func (o *ownAPI) do(ctx context.Context, r member.Request) (*http.Response, error) {
+// askOwn gets the Path of r with its Header from the gateway's own API, in process and as the caller in ctx.
+func (h *Handler) askOwn(ctx context.Context, r member.Request) (*http.Response, error) {
 	req := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: r.Path}, RequestURI: r.Path, Header: r.Header, Body: http.NoBody}
 	// The own API authorizes by the RequestInfo, which still describes the client's request.
 	req = req.WithContext(request.WithRequestInfo(ctx, &request.RequestInfo{Path: r.Path, Verb: "get"}))
 
 	reply := &bufferedReply{header: http.Header{}, status: http.StatusOK}
-	o.handler.ServeHTTP(reply, req)
+	h.own.ServeHTTP(reply, req)
 	return &http.Response{StatusCode: reply.status, Header: reply.header, Body: io.NopCloser(&reply.Buffer)}, nil
 }
 

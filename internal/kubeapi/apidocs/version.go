@@ -46,9 +46,6 @@ func parseVersion(info *version.Info) *utilversion.Version {
 	if info == nil {
 		return nil
 	}
-	v, err := utilversion.ParseGeneric(info.GitVersion)
-	if err != nil {
-		return nil
-	}
+	v, _ := utilversion.ParseGeneric(info.GitVersion) // nil with an error
 	return v
 }
