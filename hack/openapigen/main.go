@@ -1,4 +1,4 @@
-// Command openapigen runs the upstream OpenAPI generator on the types that the gateway serves.
+// Command openapigen runs the upstream OpenAPI generator on the given packages and on what they need of Kubernetes.
 // The stock command takes whole packages, and would link a megabyte of core/v1 for four types.
 package main
 
@@ -15,10 +15,7 @@ import (
 	"k8s.io/kube-openapi/pkg/generators"
 )
 
-const (
-	module = "github.com/fleetgate/fleetgate"
-	core   = "k8s.io/api/core/v1"
-)
+const core = "k8s.io/api/core/v1"
 
 func main() {
 	header, err := gengo.GoBoilerplate("", gengo.StdBuildTag, strings.ReplaceAll(gengo.StdGeneratedBy, "GENERATOR_NAME", "openapi-gen"))
@@ -32,21 +29,18 @@ func main() {
 		})
 		return generators.GetOpenAPITargets(c, &args.Args{
 			OutputDir:      "internal/registry/openapi",
-			OutputPkg:      module + "/internal/registry/openapi",
+			OutputPkg:      "github.com/fleetgate/fleetgate/internal/registry/openapi",
 			OutputFile:     "zz_generated.openapi.go",
 			ReportFilename: os.DevNull,
 		}, header)
 	}
-	err = gengo.Execute(generators.NameSystems(), generators.DefaultNameSystem(), targets, gengo.StdBuildTag, []string{
-		module + "/api/cluster/v1alpha1",
-		module + "/api/fleet/v1",
-		module + "/api/search/v1alpha1",
+	err = gengo.Execute(generators.NameSystems(), generators.DefaultNameSystem(), targets, gengo.StdBuildTag, append(os.Args[1:],
 		core,
 		"k8s.io/apimachinery/pkg/api/resource",
 		"k8s.io/apimachinery/pkg/apis/meta/v1",
 		"k8s.io/apimachinery/pkg/runtime",
 		"k8s.io/apimachinery/pkg/version",
-	})
+	))
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -4,22 +4,37 @@
 package compat
 
 import (
-	"maps"
+	"context"
+	"net/http"
 
-	"k8s.io/apiserver/pkg/server"
-	"k8s.io/kube-openapi/pkg/common"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/registry/rest"
 )
 
-// AddOpenAPI adds schemas to those that the server publishes. Call it before their group is installed.
-func AddOpenAPI(config *server.Config, definitions common.GetOpenAPIDefinitions) {
-	extend := func(others common.GetOpenAPIDefinitions) common.GetOpenAPIDefinitions {
-		return func(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
-			all := others(ref)
-			maps.Copy(all, definitions(ref))
-			return all
-		}
+// RouteStorage lists a route in discovery and OpenAPI. The route itself is served before the API server
+// library sees its requests.
+type RouteStorage struct {
+	Kind     runtime.Object
+	Singular string
+	// ReadOnly lists the method GET alone. Subpaths also lists the paths below the route's.
+	ReadOnly, Subpaths bool
+	// Refuse returns the error for a request that fits no route, and so reaches the library.
+	Refuse func(name string) error
+}
+
+func (r RouteStorage) New() runtime.Object                               { return r.Kind.DeepCopyObject() }
+func (RouteStorage) Destroy()                                            {}
+func (RouteStorage) NamespaceScoped() bool                               { return false }
+func (r RouteStorage) GetSingularName() string                           { return r.Singular }
+func (r RouteStorage) NewConnectOptions() (runtime.Object, bool, string) { return nil, r.Subpaths, "" }
+
+func (r RouteStorage) ConnectMethods() []string {
+	if r.ReadOnly {
+		return []string{http.MethodGet}
 	}
-	v2, v3 := config.OpenAPIConfig, config.OpenAPIV3Config
-	v2.GetDefinitions, v3.GetDefinitions = extend(v2.GetDefinitions), extend(v3.GetDefinitions)
-	v3.Definitions = nil // or it is used in place of GetDefinitions
+	return []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodHead, http.MethodOptions}
+}
+
+func (r RouteStorage) Connect(_ context.Context, name string, _ runtime.Object, _ rest.Responder) (http.Handler, error) {
+	return nil, r.Refuse(name)
 }

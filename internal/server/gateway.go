@@ -121,6 +121,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	}
 	scheme := registry.NewScheme()
 	karmada.AddToScheme(scheme)
+	kubevela.AddToScheme(scheme)
 	config, err := newLibraryConfig(o, scheme)
 	if err != nil {
 		return nil, err
@@ -191,7 +192,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		api.Handler.NonGoRestfulMux.UnlistedHandle(path, handler)
 	}
 	vela := &kubevela.Adapter{Clusters: client.Clusters.Informer, Hub: hubConfig != nil, SharedIdentity: o.Hub.SharedIdentity}
-	if err := vela.Install(api, config); err != nil {
+	if err := vela.Install(api, scheme); err != nil {
 		return nil, err
 	}
 	kinds := registry.Options{
@@ -204,7 +205,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		MaxClusters:     limits.Clusters,
 	}
 	if hubConfig != nil {
-		kinds.Extra = karmada.Storage(o.Karmada, config)
+		kinds.Extra = karmada.Storage(o.Karmada)
 	}
 	if err := registry.Install(api, kinds); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package karmada
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/kubeapi"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/view"
@@ -70,4 +72,70 @@ func checkVersion(version string) error {
 		return apistatus.Expired("resource version %.60q is not one of this server's; list again", version)
 	}
 	return nil
+}
+
+// wildcard lists all clusters live, and passes a request about one object on to its cluster.
+func (h *Handler) wildcard(w http.ResponseWriter, req *http.Request, r *route.Request) error {
+	info := r.Info
+	switch {
+	case !info.IsResourceRequest:
+		return h.delegate(w, req, r)
+	case info.Verb != "list" && info.Name == "", isCollectionWrite(info):
+		return apierrors.NewMethodNotSupported(resourceOf(info), info.Verb)
+	}
+	call, err := h.API.Resolve(w, req, callerOf(req), view.Scope{Source: view.Live, Naming: object.Unchanged, Writable: true}, "")
+	if err != nil {
+		return err
+	}
+	if info.Verb == "list" {
+		return call.Serve()
+	}
+	toCluster := *r
+	toCluster.Cluster, err = locate(req, r, call, func(clusters []string) error {
+		return apierrors.NewConflict(resourceOf(info), info.Name, errors.New("conflict resource, exist in more than one cluster: "+strings.Join(clusters, ",")))
+	})
+	if err != nil {
+		return err
+	}
+	h.Cluster.ServeHTTP(w, req.WithContext(route.With(req.Context(), &toCluster)))
+	return nil
+}
+
+// conflictFunc returns the error for a name that several clusters hold, as Karmada does on that route.
+type conflictFunc func(clusters []string) error
+
+func soleCopy(copies view.Copies, conflict conflictFunc) (view.Item, error) {
+	switch len(copies.Items) {
+	case 0:
+		return view.Item{}, copies.NotFound
+	case 1:
+		return copies.Items[0], nil
+	}
+	var clusters []string
+	for _, item := range copies.Items {
+		clusters = append(clusters, item.Cluster())
+	}
+	return view.Item{}, conflict(clusters)
+}
+
+// locate returns the one cluster that holds the object of a call. It changes nothing.
+func locate(req *http.Request, r *route.Request, call *kubeapi.Call, conflict conflictFunc) (string, error) {
+	copies, err := call.Request.Find(req.Context(), view.GetOptions{})
+	call.Announce()
+	if err != nil {
+		return "", err
+	}
+	// The cluster that was meant may be one that did not answer, so only a read proceeds despite a gap.
+	acts := req.Method != http.MethodGet || r.Stream() && r.Info.Subresource != "log"
+	if acts && len(copies.Items) < 2 && !copies.Gaps.Empty() {
+		if copies.Gaps.Unnamed {
+			return "", apistatus.Retry("%s", copies.Gaps)
+		}
+		return "", apistatus.Unavailable("cannot tell which cluster holds the object: %s did not answer; name the cluster", copies.Gaps.Describe())
+	}
+	item, err := soleCopy(copies, conflict)
+	if err != nil {
+		return "", err
+	}
+	return item.Cluster(), nil
 }

@@ -4,8 +4,14 @@ import (
 	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/rest"
 
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/compat"
+	"github.com/fleetgate/fleetgate/internal/registry/compatkinds"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
@@ -54,4 +60,34 @@ func disabledBy(flag string) http.Handler {
 		err.ErrStatus.Message += ": the gateway runs with " + flag
 		return err
 	})
+}
+
+// AddToScheme adds the kinds of Storage. Call it before the server's OpenAPI is configured.
+func AddToScheme(scheme *runtime.Scheme) {
+	scheme.AddKnownTypes(clusterv1alpha1.SchemeGroupVersion, &compatkinds.ClusterProxyOptions{})
+	scheme.AddKnownTypes(searchv1alpha1.SchemeGroupVersion, &compatkinds.Search{}, &compatkinds.Proxying{})
+}
+
+// Storage returns the entries for registry.Options.Extra that list the routes in discovery.
+func Storage(flags Flags) map[schema.GroupResource]rest.Storage {
+	routes := map[schema.GroupResource]rest.Storage{
+		clusterv1alpha1.Resource("clusters/proxy"): listed(&compatkinds.ClusterProxyOptions{}, "proxy", "clusters/NAME/proxy"),
+	}
+	if !flags.DisableSearch {
+		search := listed(&compatkinds.Search{}, "search", "search/cache")
+		search.ReadOnly = true
+		routes[searchv1alpha1.Resource("search")] = search
+	}
+	if !flags.DisableProxy {
+		routes[searchv1alpha1.Resource("proxying")] = listed(&compatkinds.Proxying{}, "proxying", "proxying/karmada/proxy or proxying/fleet/proxy")
+	}
+	return routes
+}
+
+func listed(kind runtime.Object, resource, usage string) compat.RouteStorage {
+	return compat.RouteStorage{Kind: kind, Singular: resource, Subpaths: true, Refuse: func(name string) error {
+		err := apierrors.NewNotFound(schema.GroupResource{Resource: resource}, name)
+		err.ErrStatus.Message = "nothing is served at this path; use " + usage + " at the top of the server's API, followed by a Kubernetes path"
+		return err
+	}}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/controller"
 	"github.com/fleetgate/fleetgate/internal/redact"
 	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/registry/compatkinds"
 )
 
 // These names and values are KubeVela's.
@@ -27,6 +28,11 @@ const (
 	noEndpoint          = "-"
 	controlPlaneLabel   = GroupName + "/control-plane"
 	credentialTypeLabel = GroupName + "/cluster-credential-type"
+)
+
+type (
+	gateway        = compatkinds.ClusterGateway
+	virtualCluster = compatkinds.VirtualCluster
 )
 
 // clusters returns the informer's own objects, sorted by name.
@@ -49,30 +55,30 @@ func metadata(c *clusterv1alpha1.Cluster, summary clusterv1alpha1.Summary) metav
 	return metav1.ObjectMeta{Name: c.Name, Labels: set, CreationTimestamp: c.CreationTimestamp, ResourceVersion: c.ResourceVersion}
 }
 
-func (a *Adapter) gateways() *readOnlyStorage[ClusterGateway, *ClusterGateway] {
-	return &readOnlyStorage[ClusterGateway, *ClusterGateway]{
+func (a *Adapter) gateways() *readOnlyStorage[gateway, *gateway] {
+	return &readOnlyStorage[gateway, *gateway]{
 		singular: "clustergateway",
-		all: func() ([]ClusterGateway, error) {
+		all: func() ([]gateway, error) {
 			clusters, err := a.clusters()
-			items := make([]ClusterGateway, len(clusters))
+			items := make([]gateway, len(clusters))
 			for i, c := range clusters {
 				items[i] = asGateway(c)
 			}
 			return items, err
 		},
-		list: func(items []ClusterGateway) runtime.Object { return &ClusterGatewayList{Items: items} },
-		Table: registry.Table[*ClusterGateway]{
-			{Name: "Provider", Cell: func(g *ClusterGateway) any { return g.Spec.Provider }},
-			{Name: "Credential-Type", Cell: func(g *ClusterGateway) any { return cmp.Or(g.Spec.Access.Credential.Type, "<none>") }},
-			{Name: "Endpoint-Type", Cell: func(g *ClusterGateway) any { return g.Spec.Access.Endpoint.Type }},
-			{Name: "Healthy", Kind: "boolean", Cell: func(g *ClusterGateway) any { return g.Status.Healthy }},
+		list: func(items []gateway) runtime.Object { return &compatkinds.ClusterGatewayList{Items: items} },
+		Table: registry.Table[*gateway]{
+			{Name: "Provider", Cell: func(g *gateway) any { return g.Spec.Provider }},
+			{Name: "Credential-Type", Cell: func(g *gateway) any { return cmp.Or(g.Spec.Access.Credential.Type, "<none>") }},
+			{Name: "Endpoint-Type", Cell: func(g *gateway) any { return g.Spec.Access.Endpoint.Type }},
+			{Name: "Healthy", Kind: "boolean", Cell: func(g *gateway) any { return g.Status.Healthy }},
 		},
 	}
 }
 
-func asGateway(c *clusterv1alpha1.Cluster) ClusterGateway {
+func asGateway(c *clusterv1alpha1.Cluster) gateway {
 	summary := c.Summary()
-	g := ClusterGateway{ObjectMeta: metadata(c, summary)}
+	g := gateway{ObjectMeta: metadata(c, summary)}
 	g.Spec.Provider = c.Spec.Provider
 	access := &g.Spec.Access
 	access.Credential.Type, access.Endpoint.Type = summary.CredentialType, "Const"
@@ -87,25 +93,25 @@ func asGateway(c *clusterv1alpha1.Cluster) ClusterGateway {
 	return g
 }
 
-func (a *Adapter) virtualClusters() *readOnlyStorage[VirtualCluster, *VirtualCluster] {
-	return &readOnlyStorage[VirtualCluster, *VirtualCluster]{
+func (a *Adapter) virtualClusters() *readOnlyStorage[virtualCluster, *virtualCluster] {
+	return &readOnlyStorage[virtualCluster, *virtualCluster]{
 		singular: "virtualcluster",
-		all: func() ([]VirtualCluster, error) {
+		all: func() ([]virtualCluster, error) {
 			clusters, err := a.clusters()
 			return asVirtualClusters(clusters, a.Hub), err
 		},
-		list: func(items []VirtualCluster) runtime.Object { return &VirtualClusterList{Items: items} },
-		Table: registry.Table[*VirtualCluster]{
-			{Name: "Alias", Cell: func(v *VirtualCluster) any { return v.Spec.Alias }},
-			{Name: "Credential_Type", Cell: func(v *VirtualCluster) any { return v.Spec.CredentialType }},
-			{Name: "Endpoint", Cell: func(v *VirtualCluster) any { return v.Spec.Endpoint }},
-			{Name: "Accepted", Kind: "boolean", Cell: func(v *VirtualCluster) any { return v.Spec.Accepted }},
-			{Name: "Labels", Cell: func(v *VirtualCluster) any {
+		list: func(items []virtualCluster) runtime.Object { return &compatkinds.VirtualClusterList{Items: items} },
+		Table: registry.Table[*virtualCluster]{
+			{Name: "Alias", Cell: func(v *virtualCluster) any { return v.Spec.Alias }},
+			{Name: "Credential_Type", Cell: func(v *virtualCluster) any { return v.Spec.CredentialType }},
+			{Name: "Endpoint", Cell: func(v *virtualCluster) any { return v.Spec.Endpoint }},
+			{Name: "Accepted", Kind: "boolean", Cell: func(v *virtualCluster) any { return v.Spec.Accepted }},
+			{Name: "Labels", Cell: func(v *virtualCluster) any {
 				own := maps.Clone(v.Labels)
 				maps.DeleteFunc(own, func(key, _ string) bool { return strings.HasPrefix(key, GroupName) })
 				return labels.Set(own).String()
 			}},
-			{Name: "Creation_Timestamp", Cell: func(v *VirtualCluster) any {
+			{Name: "Creation_Timestamp", Cell: func(v *virtualCluster) any {
 				created, _ := v.CreationTimestamp.MarshalQueryParameter() // RFC 3339, or "" for the hub
 				return created
 			}},
@@ -115,15 +121,15 @@ func (a *Adapter) virtualClusters() *readOnlyStorage[VirtualCluster, *VirtualClu
 
 // asVirtualClusters lists the hub, if there is one, and then the newest cluster first.
 // KubeVela's clients send all that is for "local" to the hub, so with a hub the name means nothing else.
-func asVirtualClusters(clusters []*clusterv1alpha1.Cluster, hasHub bool) []VirtualCluster {
-	hub := VirtualCluster{
+func asVirtualClusters(clusters []*clusterv1alpha1.Cluster, hasHub bool) []virtualCluster {
+	hub := virtualCluster{
 		ObjectMeta: metav1.ObjectMeta{Name: local, Labels: map[string]string{controlPlaneLabel: "true"}},
-		Spec:       virtualSpec{Accepted: true, Endpoint: noEndpoint, CredentialType: internalType},
+		Spec:       compatkinds.VirtualSpec{Accepted: true, Endpoint: noEndpoint, CredentialType: internalType},
 	}
-	items := make([]VirtualCluster, 0, len(clusters)+1)
+	items := make([]virtualCluster, 0, len(clusters)+1)
 	for _, c := range clusters {
 		summary := c.Summary()
-		v := VirtualCluster{ObjectMeta: metadata(c, summary), Spec: virtualSpec{
+		v := virtualCluster{ObjectMeta: metadata(c, summary), Spec: compatkinds.VirtualSpec{
 			Alias: summary.Alias, Accepted: summary.Accepted, Endpoint: noEndpoint, CredentialType: summary.CredentialType,
 		}}
 		if summary.CredentialType != internalType && summary.CredentialType != managedType {
@@ -137,7 +143,7 @@ func asVirtualClusters(clusters []*clusterv1alpha1.Cluster, hasHub bool) []Virtu
 			hub = v
 		}
 	}
-	slices.SortStableFunc(items, func(a, b VirtualCluster) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	slices.SortStableFunc(items, func(a, b virtualCluster) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
 	if hasHub {
 		items = slices.Insert(items, 0, hub)
 	}

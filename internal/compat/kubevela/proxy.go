@@ -1,7 +1,7 @@
 // Package kubevela serves the API of KubeVela's cluster gateway, cluster.core.oam.dev, from the
 // gateway's Clusters and its pass-through. It stores nothing.
 //
-// A server fills in an Adapter, installs the kinds with Install, and adds its Route to its table.
+// A server calls AddToScheme, fills in an Adapter, installs the kinds with Install, and adds its Route to its table.
 package kubevela
 
 import (
@@ -31,7 +31,7 @@ type Adapter struct {
 
 // Route returns the route of clustergateways/proxy, which is a further path to the gateway's own route cluster.
 func (a *Adapter) Route(cluster route.Route) route.Route {
-	cluster.Path = "/apis/" + GroupName + "/" + version + "/clustergateways/{cluster}/proxy/..."
+	cluster.Path = "/apis/" + groupVersion.String() + "/clustergateways/{cluster}/proxy/..."
 	cluster.Admission, cluster.AllowAnonymous = route.AdmitByPath, false
 	cluster.Handler = a.withParameters(cluster.Handler)
 	return cluster

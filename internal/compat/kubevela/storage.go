@@ -3,9 +3,7 @@ package kubevela
 import (
 	"context"
 	"errors"
-	"net/http"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -20,24 +18,36 @@ import (
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/compat"
 	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/registry/compatkinds"
 )
 
-const version = "v1alpha1"
+var groupVersion = schema.GroupVersion{Group: GroupName, Version: "v1alpha1"}
 
-// Install adds the API group to s, which was made from config and does not serve yet.
-func (a *Adapter) Install(s *server.GenericAPIServer, config *server.Config) error {
-	gv, scheme := schema.GroupVersion{Group: GroupName, Version: version}, runtime.NewScheme()
-	registry.AddKinds(scheme, gv, &ClusterGateway{}, &ClusterGatewayList{}, &ClusterGatewayProxyOptions{}, &VirtualCluster{}, &VirtualClusterList{})
-	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
-	compat.AddOpenAPI(config, definitions)
+// AddToScheme adds the kinds of Install. Call it before the server's OpenAPI is configured.
+func AddToScheme(scheme *runtime.Scheme) {
+	registry.AddKinds(scheme, groupVersion, &gateway{}, &compatkinds.ClusterGatewayList{}, &compatkinds.ClusterGatewayProxyOptions{},
+		&virtualCluster{}, &compatkinds.VirtualClusterList{})
+}
 
+// Install adds the API group to s, which does not serve yet.
+func (a *Adapter) Install(s *server.GenericAPIServer, scheme *runtime.Scheme) error {
+	proxy := compat.RouteStorage{Kind: &compatkinds.ClusterGatewayProxyOptions{}, Refuse: func(string) error {
+		return errors.New("clustergateways/proxy is served only at the gateway's root, not within a view")
+	}}
 	gateways := a.gateways()
-	return registry.InstallGroup(s, scheme, gv, map[string]rest.Storage{
+	return registry.InstallGroup(s, scheme, groupVersion, map[string]rest.Storage{
 		"clustergateways":        gateways,
 		"clustergateways/health": health{Getter: gateways, Storage: gateways},
-		"clustergateways/proxy":  proxyEntry{},
+		"clustergateways/proxy":  proxy,
 		"virtualclusters":        a.virtualClusters(),
 	})
+}
+
+// item is a pointer to T, one of the two served kinds.
+type item[T any] interface {
+	*T
+	runtime.Object
+	metav1.Object
 }
 
 // readOnlyStorage serves one kind. Get and List share one source, so they cannot disagree.
@@ -86,19 +96,4 @@ func (s *readOnlyStorage[T, P]) List(_ context.Context, o *internalversion.ListO
 type health struct {
 	rest.Getter
 	rest.Storage
-}
-
-// proxyEntry puts clustergateways/proxy into discovery. Its requests are routed to the pass-through
-// before they reach the API server.
-type proxyEntry struct{}
-
-func (proxyEntry) New() runtime.Object                               { return &ClusterGatewayProxyOptions{} }
-func (proxyEntry) Destroy()                                          {}
-func (proxyEntry) NewConnectOptions() (runtime.Object, bool, string) { return nil, false, "" }
-func (proxyEntry) ConnectMethods() []string {
-	return strings.Fields("GET POST PUT PATCH DELETE HEAD OPTIONS")
-}
-
-func (proxyEntry) Connect(context.Context, string, runtime.Object, rest.Responder) (http.Handler, error) {
-	return nil, errors.New("clustergateways/proxy is served only at the gateway's root, not within a view")
 }

@@ -10,6 +10,7 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
+	"github.com/fleetgate/fleetgate/internal/registry/compatkinds"
 )
 
 // A field that the definitions lack breaks managed fields, and so server-side apply, on each object that has it.
@@ -38,4 +39,6 @@ func TestDefinitionsHaveEveryField(t *testing.T) {
 	check(reflect.TypeFor[clusterv1alpha1.ClusterList]())
 	check(reflect.TypeFor[fleetv1.AbsentClusterList]())
 	check(reflect.TypeFor[searchv1alpha1.ResourceRegistryList]())
+	check(reflect.TypeFor[compatkinds.ClusterGatewayList]())
+	check(reflect.TypeFor[compatkinds.VirtualClusterList]())
 }
