@@ -50,12 +50,7 @@ type argoConfig struct {
 
 func argoCDReader(hub dynamic.Interface, namespace string, g *guard) reader {
 	secrets := newSecretInformer[secretBody](hub, namespace, argoTypeLabel+"=cluster", "")
-	return reader{informers: []anyInformer{secrets}, entries: func() (entries []source.Entry) {
-		for _, s := range secrets.objects() {
-			entries = append(entries, argoCDEntry(s, g))
-		}
-		return entries
-	}}
+	return readerOf(secrets, func(s *secret) source.Entry { return argoCDEntry(s, g) })
 }
 
 func argoCDEntry(s *secret, g *guard) source.Entry {
@@ -87,8 +82,7 @@ func argoCDEntry(s *secret, g *guard) source.Entry {
 		// A Secret never gets to use the gateway's own credential.
 		refusal = errors.New("it stands for Argo CD's own cluster and has no config.bearerToken; add the hub with --inventory local")
 	}
-	refusal = cmp.Or(refusal, markClone(&entry, "secret", &s.ObjectMeta))
-	return complete(entry, "Secret "+s.key(), c, refusal)
+	return s.complete("Secret", entry, c, refusal)
 }
 
 func (config *argoConfig) credential(c *connection, g *guard) (err error) {

@@ -1,7 +1,6 @@
 package hubsources
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -30,8 +29,8 @@ func clusterAPIReader(hub dynamic.Interface, namespace string, g *guard) reader 
 			}
 			entry := source.Entry{ID: s.key(), Name: name, Labels: userLabels(s.Labels, capiNameLabel)}
 			c, refusal := readKubeconfig(s.body.Data.Value, g)
-			refusal = cmp.Or(refusal, markClone(&entry, "secret", &s.ObjectMeta))
-			entries = append(entries, complete(entry, fmt.Sprintf(`Secret %s, key "value"`, s.key()), c, refusal))
+			c.keys.within = `, key "value"`
+			entries = append(entries, s.complete("Secret", entry, c, refusal))
 		}
 		return entries
 	}}

@@ -75,18 +75,14 @@ func readProviders(path string) ([]provider, error) {
 func clusterProfileReader(hub dynamic.Interface, namespace string, providers []provider, g *guard) reader {
 	resource := schema.GroupVersionResource{Group: "multicluster.x-k8s.io", Version: "v1alpha1", Resource: "clusterprofiles"}
 	profiles := newInformer[profileBody](hub, resource, namespace, "", "")
-	return reader{informers: []anyInformer{profiles}, entries: func() (entries []source.Entry) {
-		for _, p := range profiles.objects() {
-			entry := source.Entry{ID: p.key(), Name: p.Name, Labels: userLabels(p.Labels)}
-			if alias := shortAlias(p.body.Spec.DisplayName); alias != p.Name {
-				entry.Alias = alias
-			}
-			c, refusal := reachProfile(p, providers, g)
-			refusal = cmp.Or(refusal, markClone(&entry, "clusterprofile", &p.ObjectMeta))
-			entries = append(entries, complete(entry, "ClusterProfile "+p.key(), c, refusal))
+	return readerOf(profiles, func(p *object[profileBody]) source.Entry {
+		entry := source.Entry{ID: p.key(), Name: p.Name, Labels: userLabels(p.Labels)}
+		if alias := shortAlias(p.body.Spec.DisplayName); alias != p.Name {
+			entry.Alias = alias
 		}
-		return entries
-	}}
+		c, refusal := reachProfile(p, providers, g)
+		return p.complete("ClusterProfile", entry, c, refusal)
+	})
 }
 
 // reachProfile returns the connection to a ClusterProfile's cluster, through the first of the operator's

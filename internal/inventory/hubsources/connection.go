@@ -1,6 +1,7 @@
 package hubsources
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"encoding/pem"
@@ -35,19 +36,17 @@ type connection struct {
 	keys keys
 }
 
-// keys are an inventory's names for the parts of a connection, for messages.
-type keys struct{ endpoint, proxy, ca, token, cert, key string }
+// keys are an inventory's names for the parts of a connection, for messages. within says where in the object they all are.
+type keys struct{ within, endpoint, proxy, ca, token, cert, key string }
 
-// complete gives entry its connection, or else its problem: refusal, if not nil, or the first fault
-// of c. Problems begin with origin, and never quote a value.
-func complete(entry source.Entry, origin string, c connection, refusal error) source.Entry {
+// complete gives the entry of o its connection, or else its problem: refusal, if not nil, or the first fault
+// of o or c. Problems begin with the kind and name of o, and never quote a value.
+func (o *object[T]) complete(kind string, entry source.Entry, c connection, refusal error) source.Entry {
+	origin := kind + " " + o.key() + c.keys.within
+	cloneErr := markClone(&entry, strings.ToLower(kind), &o.ObjectMeta)
 	// Described even if refused, so that the merge rule can tell which cluster this is.
 	config, err := c.describe(&entry)
-	if refusal != nil {
-		err = refusal
-	} else if err == nil {
-		err = c.check()
-	}
+	err = cmp.Or(refusal, cloneErr, err, c.check())
 	if err != nil {
 		entry.Problem = origin + ": " + err.Error()
 		entry.Fingerprint = entry.Problem

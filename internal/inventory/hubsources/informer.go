@@ -7,6 +7,7 @@ import (
 	"math"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/fleetgate/fleetgate/internal/controller"
 )
@@ -55,9 +57,7 @@ type informer[T any] struct {
 	resource schema.GroupVersionResource
 	list     func(context.Context, metav1.ListOptions) (runtime.Object, error)
 	shared   cache.SharedIndexInformer
-
-	mu      sync.Mutex // guards failure
-	failure error
+	failure  atomic.Pointer[error]
 }
 
 func newSecretInformer[T any](hub dynamic.Interface, namespace, labels, fields string) *informer[T] {
@@ -108,9 +108,7 @@ func (i *informer[T]) get(namespace, name string) *object[T] {
 }
 
 func (i *informer[T]) state() (synced bool, failure error) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	return i.shared.HasSynced(), i.failure
+	return i.shared.HasSynced(), ptr.Deref(i.failure.Load(), nil)
 }
 
 // run keeps the objects current until ctx ends. It calls changed after each change and each failure.
@@ -166,11 +164,8 @@ func (i *informer[T]) record(ctx context.Context, err error) {
 	if apierrors.IsNotFound(err) {
 		err = fmt.Errorf("the hub does not serve %s; install its CustomResourceDefinition", i.resource.GroupVersion())
 	}
-	i.mu.Lock()
-	repeated := i.failure != nil && i.failure.Error() == err.Error()
-	i.failure = err
-	i.mu.Unlock()
-	if !repeated {
+	last := ptr.Deref(i.failure.Swap(&err), nil)
+	if last == nil || last.Error() != err.Error() {
 		klog.FromContext(ctx).Error(err, "Cannot read an inventory; its clusters stay as they are", "resource", i.resource.GroupResource().String())
 	}
 }

@@ -1,7 +1,6 @@
 package hubsources
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,12 +25,9 @@ const (
 func kubeVelaReader(hub dynamic.Interface, o Options, g *guard) reader {
 	secrets := newSecretInformer[secretBody](hub, o.KubeVelaNamespace, velaCredentialLabel, "")
 	managed := newManagedClusterInformer(hub)
-	r := reader{informers: []anyInformer{secrets}, entries: func() (entries []source.Entry) {
-		for _, s := range secrets.objects() {
-			entries = append(entries, kubeVelaEntry(s, managed.get("", s.Name), o.KubeVelaUnverified, g))
-		}
-		return entries
-	}}
+	r := readerOf(secrets, func(s *secret) source.Entry {
+		return kubeVelaEntry(s, managed.get("", s.Name), o.KubeVelaUnverified, g)
+	})
 	if slices.Contains(o.Names, ocm) {
 		r.informers = append(r.informers, managed)
 	}
@@ -45,14 +41,11 @@ func kubeVelaEntry(s *secret, managed *managedCluster, unverified bool, g *guard
 		endpoint: `the key "endpoint"`, proxy: `the key "proxy-url"`, ca: `the key "ca.crt"`,
 		token: `the key "token"`, cert: `the key "tls.crt"`, key: `the key "tls.key"`,
 	}}
-	var hasCA bool
-	c.CA, hasCA = data["ca.crt"]
-	if !hasCA {
-		c.CA, hasCA = data["ca"]
-		if hasCA {
-			c.keys.ca = `the key "ca"`
-		}
+	ca, hasCA := data["ca.crt"]
+	if other, set := data["ca"]; set && !hasCA {
+		ca, hasCA, c.keys.ca = other, true, `the key "ca"`
 	}
+	c.CA = ca
 	refusal := kubeVelaCredential(&c, &entry, s, g)
 
 	tunnelled := s.Labels[velaEndpointLabel] == "ClusterProxy"
@@ -67,8 +60,7 @@ func kubeVelaEntry(s *secret, managed *managedCluster, unverified bool, g *guard
 		// This is how KubeVela records a cluster that it joined without verification.
 		c.Insecure = unverified && !hasCA
 	}
-	refusal = cmp.Or(refusal, markClone(&entry, "secret", &s.ObjectMeta))
-	return complete(entry, "Secret "+s.key(), c, refusal)
+	return s.complete("Secret", entry, c, refusal)
 }
 
 // kubeVelaCredential reads only the keys of the type that the Secret's label names.

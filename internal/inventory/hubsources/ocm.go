@@ -1,7 +1,6 @@
 package hubsources
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -36,32 +35,28 @@ func newManagedClusterInformer(hub dynamic.Interface) *informer[managedClusterBo
 func ocmReader(hub dynamic.Interface, account string) reader {
 	clusters := newManagedClusterInformer(hub)
 	tokens := newSecretInformer[secretBody](hub, "", ocmTokenSelector, "metadata.name="+account)
-	return reader{informers: []anyInformer{clusters, tokens}, entries: func() (entries []source.Entry) {
+	return readerOf(clusters, func(m *managedCluster) source.Entry {
 		synced, failure := tokens.state()
-		for _, m := range clusters.objects() {
-			entry := source.Entry{
-				ID: m.Name, Name: m.Name, CredentialType: clusterv1alpha1.CredentialManagedCluster,
-				Alias: shortAlias(m.Annotations[velaAliasAnnotation]), Labels: userLabels(m.Labels, velaPrefix),
-			}
-			in := " of the Secret " + m.Name + "/" + account
-			c := connection{keys: keys{token: `the key "token"` + in, ca: `the key "ca.crt"` + in}}
-			token := tokens.get(m.Name, account)
-			if token != nil {
-				c.Token, c.CA = string(token.body.Data["token"]), token.body.Data["ca.crt"]
-			}
-			refusal := reachManaged(&c, &entry, m)
-			switch {
-			case refusal != nil || token != nil:
-			case !synced:
-				refusal = fmt.Errorf("its token cannot be read: %w", failure)
-			default:
-				refusal = fmt.Errorf("it has no token; create the ManagedServiceAccount %s/%s, or name another with --ocm-service-account", m.Name, account)
-			}
-			refusal = cmp.Or(refusal, markClone(&entry, "managedcluster", &m.ObjectMeta))
-			entries = append(entries, complete(entry, "ManagedCluster "+m.Name, c, refusal))
+		entry := source.Entry{
+			ID: m.Name, Name: m.Name, CredentialType: clusterv1alpha1.CredentialManagedCluster,
+			Alias: shortAlias(m.Annotations[velaAliasAnnotation]), Labels: userLabels(m.Labels, velaPrefix),
 		}
-		return entries
-	}}
+		in := " of the Secret " + m.Name + "/" + account
+		c := connection{keys: keys{token: `the key "token"` + in, ca: `the key "ca.crt"` + in}}
+		token := tokens.get(m.Name, account)
+		if token != nil {
+			c.Token, c.CA = string(token.body.Data["token"]), token.body.Data["ca.crt"]
+		}
+		refusal := reachManaged(&c, &entry, m)
+		switch {
+		case refusal != nil || token != nil:
+		case !synced:
+			refusal = fmt.Errorf("its token cannot be read: %w", failure)
+		default:
+			refusal = fmt.Errorf("it has no token; create the ManagedServiceAccount %s/%s, or name another with --ocm-service-account", m.Name, account)
+		}
+		return m.complete("ManagedCluster", entry, c, refusal)
+	}, tokens)
 }
 
 // reachManaged gives c the address of m, and its CA if it has one. It fails if m may not be used.

@@ -16,7 +16,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 )
 
-// anyInformer is an informer of any type.
 type anyInformer interface {
 	run(ctx context.Context, changed func())
 	state() (synced bool, failure error)
@@ -27,6 +26,16 @@ type reader struct {
 	// informers begin with the one whose objects are the clusters. Any others only add to them, and may fail.
 	informers []anyInformer
 	entries   func() []source.Entry
+}
+
+// readerOf returns the reader that makes an entry of each of the clusters.
+func readerOf[T any](clusters *informer[T], entryOf func(*object[T]) source.Entry, others ...anyInformer) reader {
+	return reader{informers: append([]anyInformer{clusters}, others...), entries: func() (entries []source.Entry) {
+		for _, o := range clusters.objects() {
+			entries = append(entries, entryOf(o))
+		}
+		return entries
+	}}
 }
 
 // hubSource publishes the entries of a reader whenever they change.
