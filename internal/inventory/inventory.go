@@ -20,7 +20,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory/identify"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/member"
-	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/tunnel"
 )
 
@@ -54,7 +53,6 @@ type Options struct {
 	Absent       cache.SharedInformer
 	AbsentWriter AbsentClusterWriter
 	// MaxAbsent bounds the AbsentClusters. Past it, a mirror that users have changed stays, not Ready.
-	// Zero means registry.DefaultMaxClusters.
 	MaxAbsent int
 
 	Secrets Secrets
@@ -87,9 +85,8 @@ type Inventory struct {
 // New returns an Inventory. The leader among replicas calls both Run and Lead.
 func New(opts Options) *Inventory {
 	opts.Self = opts.Self.withLocalHosts()
-	opts.MaxAbsent = cmp.Or(opts.MaxAbsent, registry.DefaultMaxClusters)
 	inv := &Inventory{opts: opts}
-	inv.capacity = capacity.NewCollector(opts.Members, opts.MetricsInterval)
+	inv.capacity = &capacity.Collector{Members: opts.Members, Interval: opts.MetricsInterval}
 	inv.uids = identify.NewReader[entryKey](opts.Members)
 	inv.catalog.current.unread = sets.New[string]()
 	for _, s := range opts.Sources {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,32 +55,31 @@ func (m *mirrorer) pass(ctx context.Context) error {
 	m.names = p.names(m.names)
 
 	// Obsolete AbsentClusters are deleted first, since only their mirror says that they are obsolete.
-	if err := writeAll(ctx, p.obsolete, m.deleteAbsent); err != nil {
+	if err := worstError(writeAll(ctx, p.obsolete, m.deleteAbsent)); err != nil {
 		return err
 	}
 	// Mirrors are deleted before the writes, which may need their names.
-	retireErr := writeAll(ctx, p.readyToRetire(writes), func(ctx context.Context, r *record) error { return m.retire(ctx, p, r) })
+	retireErrs := writeAll(ctx, p.readyToRetire(writes), func(ctx context.Context, r *record) error { return m.retire(ctx, p, r) })
 
-	var mu sync.Mutex // guards refused
-	refused := sets.New[entryKey]()
-	writeErr := writeAll(ctx, writes, func(ctx context.Context, w write) error {
+	writeErrs := writeAll(ctx, writes, func(ctx context.Context, w write) error {
 		if w.cluster() != nil {
 			_, err := m.opts.Writer.Update(ctx, w.desired, metav1.UpdateOptions{})
 			return writeError("update Cluster", w.name, err)
 		}
 		_, err := m.opts.Writer.Create(ctx, w.desired, metav1.CreateOptions{})
-		if isRefusal(err) {
-			mu.Lock()
-			defer mu.Unlock()
-			refused.Insert(w.primary.key)
-		}
 		return writeError("create Cluster", w.name, err)
 	})
+	refused := sets.New[entryKey]()
+	for i, w := range writes {
+		if w.cluster() == nil && isRefusal(writeErrs[i]) {
+			refused.Insert(w.primary.key)
+		}
+	}
 	changed := m.catalog.recordRefused(refused)
 	if changed {
 		m.connecting.Enqueue()
 	}
-	return worstError(retireErr, writeErr, writeAll(ctx, editedWhileTerminating(p), m.save))
+	return worstError(retireErrs, writeErrs, writeAll(ctx, editedWhileTerminating(p), m.save))
 }
 
 // writesOf returns the Clusters that differ from what the plan wants.

@@ -62,28 +62,11 @@ type naming struct {
 }
 
 func newNaming(p *plan, s *snapshot, previous map[entryKey]string) *naming {
-	n := &naming{plan: p, previous: previous, taken: make(sets.Set[string], len(s.clusters))}
-	primaries := make(map[entryKey]source.Entry, len(p.groups))
-	for _, g := range p.groups {
-		if g.primary.fixed == nil {
-			primaries[g.primary.key] = g.primary.entry
-		}
-	}
-	n.owners = nameOwners(primaries)
+	n := &naming{plan: p, previous: previous, owners: nameOwners(p.groups), taken: make(sets.Set[string], len(s.clusters))}
 	for _, c := range s.clusters {
 		n.taken.Insert(c.Name)
 	}
 	return n
-}
-
-// renames returns the mirrors that must be replaced by one of another name.
-func (n *naming) renames() (mirrors []*record) {
-	for _, g := range n.plan.groups {
-		if c := g.cluster(); c != nil && g.record != nil && !g.undecided && len(c.Finalizers) == 0 && n.renamed(g) {
-			mirrors = append(mirrors, g.record)
-		}
-	}
-	return mirrors
 }
 
 // renamed reports whether the user has renamed the cluster in its source: its entry is gone, and a
@@ -171,10 +154,11 @@ func (n *naming) freeName(g *group) string {
 
 // nameOwners returns the entry that gets each name if no Cluster holds it. Where the best rank is
 // shared, none does: which one got it would depend on order.
-func nameOwners(entries map[entryKey]source.Entry) map[string]entryKey {
+func nameOwners(groups []*group) map[string]entryKey {
 	first, best := map[string]entryKey{}, map[string]int{}
-	for key, entry := range entries {
-		if reserved(entry.Name, key, entry) {
+	for _, g := range groups {
+		key, entry := g.primary.key, g.primary.entry
+		if g.primary.fixed != nil || reserved(entry.Name, key, entry) {
 			continue
 		}
 		rank := rankOf(entry)

@@ -19,12 +19,11 @@ const maxAnswerAge = 5 * time.Second
 
 // snapshot is all that a plan is made from.
 type snapshot struct {
-	catalog  *catalogState
-	clusters []*clusterv1alpha1.Cluster
-	absent   []*fleetv1.AbsentCluster
-	answers  map[entryKey]identify.Answer
-	now      time.Time
-	// maxAbsent bounds the AbsentClusters.
+	catalog   *catalogState
+	clusters  []*clusterv1alpha1.Cluster
+	absent    []*fleetv1.AbsentCluster
+	answers   map[entryKey]identify.Answer
+	now       time.Time
 	maxAbsent int
 }
 
@@ -86,7 +85,7 @@ func newPlan(s *snapshot, previous map[entryKey]string) *plan {
 		}
 	}
 	names := newNaming(p, s, previous)
-	p.chooseRetiring(s, names.renames())
+	p.chooseRetiring(s, names)
 	names.assign()
 	for _, g := range p.groups {
 		if g.primary.fixed != nil && len(g.absorbs) > 0 && g.storedAs(g.desired()) {
@@ -213,11 +212,14 @@ func (p *plan) awaitsOthers(c *candidate) bool {
 }
 
 // chooseRetiring finds the mirrors that stand for no cluster in the fleet, and adds those that get another name.
-func (p *plan) chooseRetiring(s *snapshot, renamed []*record) {
+func (p *plan) chooseRetiring(s *snapshot, names *naming) {
 	p.unsavable = sets.New[*record]()
 	room := s.maxAbsent - len(s.absent)
 	for _, r := range p.records {
-		if !r.isMirror() || r.terminating() || r.group != nil && !slices.Contains(renamed, r) || r.extraOf != nil && r.extraOf.undecided {
+		if !r.isMirror() || r.terminating() || r.extraOf != nil && r.extraOf.undecided {
+			continue
+		}
+		if g := r.group; g != nil && (g.undecided || len(r.cluster.Finalizers) > 0 || !names.renamed(g)) {
 			continue
 		}
 		if c := p.candidates[r.key]; c != nil && (c.awaited() || c.group.undecided || p.awaitsOthers(c)) {
@@ -258,4 +260,42 @@ func (p *plan) names(previous map[entryKey]string) map[entryKey]string {
 		}
 	}
 	return names
+}
+
+// Clones show one UID, so only a name and an address tell them apart. These rules keep the labels of
+// one from passing to another when an entry's name or address changes.
+
+// dismissClonesThatStandIn gives a record back to its own entry, if the entry that stands in from another
+// address has since been named a clone. That entry never led to the record's cluster.
+func (p *plan) dismissClonesThatStandIn() {
+	for _, r := range p.records {
+		c := p.candidates[r.key]
+		if r.Origin != "" && r.Address != r.OriginAddress && c != nil && c.entry.Config != nil && c.Clone != r.Clone && c.Address == r.Address {
+			r.key, r.Address, r.Origin, r.OriginAddress = r.namedAfter(), r.OriginAddress, "", ""
+		}
+	}
+}
+
+// cloneByAddress finds the entries that have the name of one clone and the address of another, and counts
+// them as the clone whose address they have.
+func (p *plan) cloneByAddress() {
+	if !slices.ContainsFunc(p.records, func(r *record) bool { return r.Clone != "" }) {
+		return
+	}
+	at, known := map[string][]*record{}, map[cloneKey]bool{}
+	for _, r := range p.records {
+		if r.UID != "" && r.Address != "" && !r.superseded() {
+			at[r.Address] = append(at[r.Address], r)
+			known[cloneKey{r.UID, r.Clone}] = true
+		}
+	}
+	for _, c := range p.candidates {
+		here := at[c.Address]
+		if c.fixed != nil || slices.ContainsFunc(here, func(r *record) bool { return r.Clone == c.Clone || r.namedAfter() == c.key }) {
+			continue
+		}
+		if i := slices.IndexFunc(here, func(r *record) bool { return known[cloneKey{r.UID, c.Clone}] }); i >= 0 {
+			c.Clone = here[i].Clone
+		}
+	}
 }

@@ -57,7 +57,7 @@ func (r *rig) restart(o Options) {
 	r.must(err)
 	r.members = member.NewSet(member.Options{})
 	o.Clusters, o.Writer, o.Secrets, o.Members = client.Clusters.Informer, client.Clusters, InformerSecrets{coreinformers.NewSecretInformer(r.core, "", 0, nil)}, r.members
-	o.Absent, o.AbsentWriter = client.AbsentClusters.Informer, client.AbsentClusters
+	o.Absent, o.AbsentWriter, o.MaxAbsent = client.AbsentClusters.Informer, client.AbsentClusters, registry.DefaultMaxClusters
 	if r.intercept != nil {
 		r.intercept(&o)
 	}

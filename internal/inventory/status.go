@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -60,16 +59,13 @@ func (r *reporter) pass(ctx context.Context) error {
 			due = append(due, now)
 		}
 	}
-	var mu sync.Mutex // guards r.settled
-	return writeAll(ctx, due, func(ctx context.Context, o observation) error {
-		if err := r.report(ctx, o); err != nil {
-			return err
+	errs := writeAll(ctx, due, r.report)
+	for i, o := range due {
+		if errs[i] == nil {
+			r.settled[o.cluster.Name] = o
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		r.settled[o.cluster.Name] = o
-		return nil
-	})
+	}
+	return worstError(errs)
 }
 
 func (r *reporter) report(ctx context.Context, o observation) error {

@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/fleetgate/fleetgate/internal/controller"
 )
@@ -18,27 +19,22 @@ const (
 )
 
 // writeAll calls write for every item, a bounded number at a time, whether or not some fail.
-// It returns controller.ErrStale only if nothing else went wrong.
-func writeAll[T any](ctx context.Context, items []T, write func(context.Context, T) error) error {
+// It returns the error of each item.
+func writeAll[T any](ctx context.Context, items []T, write func(context.Context, T) error) []error {
 	errs := make([]error, len(items))
-	var group errgroup.Group
-	group.SetLimit(parallelWrites)
-	for i, item := range items {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-			defer cancel()
-			errs[i] = write(ctx, item)
-			return nil
-		})
-	}
-	_ = group.Wait()
-	return worstError(errs...)
+	// An item that was skipped because ctx has ended would pass for written.
+	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), parallelWrites, len(items), func(i int) {
+		ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+		defer cancel()
+		errs[i] = write(ctx, items[i])
+	})
+	return errs
 }
 
 // worstError returns the first error other than controller.ErrStale, else controller.ErrStale if that is among them, else nil.
-func worstError(errs ...error) error {
+func worstError(errs ...[]error) error {
 	var stale error
-	for _, err := range errs {
+	for _, err := range slices.Concat(errs...) {
 		if errors.Is(err, controller.ErrStale) {
 			stale = err
 		} else if err != nil {

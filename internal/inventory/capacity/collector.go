@@ -3,6 +3,7 @@
 package capacity
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -26,8 +27,8 @@ const (
 
 // Collector keeps the latest Sample of each member.
 type Collector struct {
-	members  *member.Set
-	interval time.Duration
+	Members  *member.Set
+	Interval time.Duration // between two reads of a Ready member; zero means never
 
 	mu    sync.Mutex // guards polls and their fields
 	polls map[*member.Member]*poll
@@ -39,11 +40,6 @@ type poll struct {
 	ended   time.Time
 	running bool
 	sample  *Sample
-}
-
-// NewCollector returns a Collector that reads each Ready member once an interval, or never if that is zero.
-func NewCollector(members *member.Set, interval time.Duration) *Collector {
-	return &Collector{members: members, interval: interval}
 }
 
 // Sample returns the latest sample of m, or nil. The pointer stays the same while the values do.
@@ -58,13 +54,13 @@ func (c *Collector) Sample(m *member.Member) *Sample {
 
 // Run reads the members until ctx ends, and calls changed after each new sample.
 func (c *Collector) Run(ctx context.Context, changed func()) {
-	if c.interval <= 0 {
+	if c.Interval <= 0 {
 		return
 	}
 	var reads errgroup.Group
 	reads.SetLimit(parallelReads)
 	defer func() { _ = reads.Wait() }()
-	for wakeup.Sleep(ctx, min(scanInterval, c.interval)) {
+	for wakeup.Sleep(ctx, min(scanInterval, c.Interval)) {
 		for m, p := range c.due() {
 			reads.Go(func() error {
 				isNew := c.refresh(ctx, m, p)
@@ -79,16 +75,13 @@ func (c *Collector) Run(ctx context.Context, changed func()) {
 
 // due forgets the members that have gone, and marks those that need a read as running.
 func (c *Collector) due() map[*member.Member]*poll {
-	members := c.members.List()
-	interval := max(c.interval, time.Duration(len(members))*spacing)
+	members := c.Members.List()
+	interval := max(c.Interval, time.Duration(len(members))*spacing)
 	polls, due := make(map[*member.Member]*poll, len(members)), map[*member.Member]*poll{}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, m := range members {
-		p := c.polls[m]
-		if p == nil {
-			p = &poll{}
-		}
+		p := cmp.Or(c.polls[m], &poll{})
 		polls[m] = p
 		if state := m.State(); state.Health.Ready && !p.running && (p.conn != state.Conn || time.Since(p.ended) >= interval) {
 			p.running, due[m] = true, p

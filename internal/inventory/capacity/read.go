@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
@@ -32,19 +33,14 @@ type node struct {
 	Status struct {
 		Capacity    corev1.ResourceList `json:"capacity"`
 		Allocatable corev1.ResourceList `json:"allocatable"`
-		Conditions  []struct {
-			Type   corev1.NodeConditionType `json:"type"`
-			Status corev1.ConditionStatus   `json:"status"`
-		} `json:"conditions"`
+		Conditions  []condition         `json:"conditions"`
 	} `json:"status"`
 	Usage corev1.ResourceList `json:"usage"`
 }
 
-type page struct {
-	Metadata struct {
-		Continue string `json:"continue"`
-	} `json:"metadata"`
-	Items []node `json:"items"`
+type condition struct {
+	Type   corev1.NodeConditionType `json:"type"`
+	Status corev1.ConditionStatus   `json:"status"`
 }
 
 // read adds up a member's nodes. It returns no sample if they cannot be listed for now.
@@ -75,11 +71,8 @@ func read(ctx context.Context, state *member.State) (*Sample, error) {
 
 func count(m *clusterv1alpha1.Metrics, n *node) {
 	m.Nodes++
-	for _, c := range n.Status.Conditions {
-		if c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue {
-			m.ReadyNodes++
-			break
-		}
+	if slices.Contains(n.Status.Conditions, condition{corev1.NodeReady, corev1.ConditionTrue}) {
+		m.ReadyNodes++
 	}
 	_, controlPlane := n.Metadata.Labels["node-role.kubernetes.io/control-plane"]
 	_, master := n.Metadata.Labels["node-role.kubernetes.io/master"]
@@ -102,7 +95,10 @@ func add(total, more corev1.ResourceList) {
 func list(ctx context.Context, conn *member.Conn, resource schema.GroupVersionResource, visit func(*node)) error {
 	query := url.Values{"limit": {pageSize}}
 	for {
-		var p page
+		var p struct {
+			Metadata metav1.ListMeta `json:"metadata"`
+			Items    []node          `json:"items"`
+		}
 		if err := conn.ReadJSON(ctx, member.Request{AsGateway: true, Verb: "list", Resource: resource, Query: query}, maxPageBytes, &p); err != nil {
 			return fmt.Errorf("list %s: %w", resource.GroupResource(), err)
 		}

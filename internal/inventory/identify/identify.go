@@ -3,6 +3,7 @@
 package identify
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"sync"
@@ -108,9 +109,7 @@ func (r *Reader[K]) SetTargets(targets map[K]Target) {
 	}
 	slots := make(map[string]chan struct{}, len(r.slots))
 	for key, target := range targets {
-		if slots[target.Address] == nil {
-			slots[target.Address] = r.slots[target.Address]
-		}
+		slots[target.Address] = cmp.Or(slots[target.Address], r.slots[target.Address])
 		if slots[target.Address] == nil {
 			slots[target.Address] = make(chan struct{}, readsPerAddress)
 		}
