@@ -20,16 +20,16 @@ import (
 
 func newAbsentClusterStorage(o Options) (map[string]rest.Storage, error) {
 	const plural = fleetv1.ResourcePluralAbsentCluster
-	store := newStore(&fleetv1.AbsentCluster{}, &fleetv1.AbsentClusterList{}, fleetv1.Resource(plural), fleetv1.ResourceSingularAbsentCluster,
-		absentClusterStrategy{newBaseStrategy(o.Scheme)}, absentClusterTable())
+	store, err := location{o, fleetv1.SchemeGroupVersion, etcd.AbsentClustersKey}.open(&fleetv1.AbsentCluster{}, &fleetv1.AbsentClusterList{},
+		fleetv1.Resource(plural), fleetv1.ResourceSingularAbsentCluster, absentClusterStrategy{baseStrategy{o.Scheme}}, absentClusterTable(), nil)
+	if err != nil {
+		return nil, err
+	}
 	store.BeginCreate = func(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
 		return nothingToFinish, checkAbsentWriter(ctx, obj)
 	}
 	store.BeginUpdate = func(ctx context.Context, obj, _ runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
 		return nothingToFinish, checkAbsentWriter(ctx, obj)
-	}
-	if err := (location{o, fleetv1.SchemeGroupVersion, etcd.AbsentClustersKey}).connect(store, nil); err != nil {
-		return nil, err
 	}
 	return map[string]rest.Storage{plural: redactingStore{store, o.Authorizer}}, nil
 }

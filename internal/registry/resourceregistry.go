@@ -17,14 +17,14 @@ import (
 func newResourceRegistryStorage(o Options) (map[string]rest.Storage, error) {
 	const plural = searchv1alpha1.ResourcePluralResourceRegistry
 	version := searchv1alpha1.SchemeGroupVersion
-	strategy := resourceRegistryStrategy{newBaseStrategy(o.Scheme)}
-	store := newStore(&searchv1alpha1.ResourceRegistry{}, &searchv1alpha1.ResourceRegistryList{}, searchv1alpha1.Resource(plural),
-		searchv1alpha1.ResourceSingularResourceRegistry, strategy, resourceRegistryTable())
-	store.ResetFieldsStrategy = resetFields{version, []string{"status"}}
+	strategy := resourceRegistryStrategy{baseStrategy{o.Scheme}}
 	// Karmada's key has the capital R. Without it, the objects in its etcd would not be found.
-	if err := (location{o, version, etcd.ResourceRegistriesKey}).connect(store, nil); err != nil {
+	store, err := location{o, version, etcd.ResourceRegistriesKey}.open(&searchv1alpha1.ResourceRegistry{}, &searchv1alpha1.ResourceRegistryList{},
+		searchv1alpha1.Resource(plural), searchv1alpha1.ResourceSingularResourceRegistry, strategy, resourceRegistryTable(), nil)
+	if err != nil {
 		return nil, err
 	}
+	store.ResetFieldsStrategy = resetFields{version, []string{"status"}}
 	return map[string]rest.Storage{
 		plural:             store,
 		plural + "/status": newStatusREST(redactingStore{store, o.Authorizer}, version, statusStrategy{strategy.baseStrategy, keepResourceRegistrySpec}),

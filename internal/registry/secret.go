@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,9 +19,10 @@ import (
 const secretTypeField = "type"
 
 func newSecretStorage(o Options) (map[string]rest.Storage, error) {
-	store := newStore(&corev1.Secret{}, &corev1.SecretList{}, corev1.Resource("secrets"), "secret", secretStrategy{newBaseStrategy(o.Scheme)}, secretTable())
 	// Not kube-apiserver's "secrets": on an etcd shared with one, that would expose its Secrets here.
-	if err := (location{o, corev1.SchemeGroupVersion, etcd.SecretsKey}).connect(store, secretAttrs); err != nil {
+	store, err := location{o, corev1.SchemeGroupVersion, etcd.SecretsKey}.open(&corev1.Secret{}, &corev1.SecretList{},
+		corev1.Resource("secrets"), "secret", secretStrategy{baseStrategy{o.Scheme}}, secretTable(), secretAttrs)
+	if err != nil {
 		return nil, err
 	}
 	return map[string]rest.Storage{"secrets": redactingStore{store, o.Authorizer}}, nil
@@ -28,9 +30,7 @@ func newSecretStorage(o Options) (map[string]rest.Storage, error) {
 
 // defaultSecret runs whenever a Secret is decoded, patched or applied. stringData is never stored.
 func defaultSecret(s *corev1.Secret) {
-	if s.Type == "" {
-		s.Type = corev1.SecretTypeOpaque
-	}
+	s.Type = cmp.Or(s.Type, corev1.SecretTypeOpaque)
 	if s.Data == nil && len(s.StringData) > 0 {
 		s.Data = make(map[string][]byte, len(s.StringData))
 	}

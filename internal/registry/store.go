@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 
@@ -17,10 +18,12 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/names"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/value"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/etcd"
+	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // EtcdPrefix is the default start of every key. It is Karmada's, so its etcd can be taken over.
@@ -35,22 +38,6 @@ func NewEtcdOptions() *options.EtcdOptions {
 	// No collector runs here. The finalizer of a foreground or orphaning delete would stay for ever.
 	o.EnableGarbageCollection = false
 	return o
-}
-
-// newStore returns the store of a kind, given an empty object and an empty list of it. location.connect completes it.
-func newStore(empty, emptyList runtime.Object, resource schema.GroupResource, singular string,
-	strategy rest.RESTCreateUpdateStrategy, table rest.TableConvertor,
-) *genericregistry.Store {
-	return &genericregistry.Store{
-		NewFunc:                   empty.DeepCopyObject,
-		NewListFunc:               emptyList.DeepCopyObject,
-		DefaultQualifiedResource:  resource,
-		SingularQualifiedResource: schema.GroupResource{Group: resource.Group, Resource: singular},
-		CreateStrategy:            strategy,
-		UpdateStrategy:            strategy,
-		DeleteStrategy:            strategy,
-		TableConvertor:            table,
-	}
 }
 
 // location fixes where and how one kind is kept: as JSON of one version, under one key prefix.
@@ -88,22 +75,32 @@ func (l location) GetRESTOptions(resource schema.GroupResource, example runtime.
 	return o, nil
 }
 
-// connect attaches store to etcd. With nil attrs, fields can be selected by name and namespace only.
-func (l location) connect(store *genericregistry.Store, attrs storage.AttrFunc) error {
-	if err := store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: l, AttrFunc: attrs}); err != nil {
-		return fmt.Errorf("open the storage of %s: %w", store.DefaultQualifiedResource, err)
+// open returns the store of a kind, given an empty object and an empty list of it. With nil attrs,
+// fields can be selected by name and namespace only.
+func (l location) open(empty, emptyList runtime.Object, resource schema.GroupResource, singular string,
+	strategy rest.RESTCreateUpdateStrategy, table rest.TableConvertor, attrs storage.AttrFunc,
+) (*genericregistry.Store, error) {
+	store := &genericregistry.Store{
+		NewFunc:                   empty.DeepCopyObject,
+		NewListFunc:               emptyList.DeepCopyObject,
+		DefaultQualifiedResource:  resource,
+		SingularQualifiedResource: schema.GroupResource{Group: resource.Group, Resource: singular},
+		CreateStrategy:            strategy,
+		UpdateStrategy:            strategy,
+		DeleteStrategy:            strategy,
+		TableConvertor:            table,
 	}
-	return nil
+	if err := store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: l, AttrFunc: attrs}); err != nil {
+		return nil, fmt.Errorf("open the storage of %s: %w", resource, err)
+	}
+	return store, nil
 }
 
 // baseStrategy is what the stored kinds have in common.
-type baseStrategy struct {
-	runtime.ObjectTyper
-	names.NameGenerator
-}
+type baseStrategy struct{ runtime.ObjectTyper }
 
-func newBaseStrategy(scheme *runtime.Scheme) baseStrategy {
-	return baseStrategy{scheme, names.SimpleNameGenerator}
+func (baseStrategy) GenerateName(base string) string {
+	return names.SimpleNameGenerator.GenerateName(base)
 }
 
 func (baseStrategy) NamespaceScoped() bool                                            { return false }
@@ -169,4 +166,31 @@ func (r statusREST) Update(ctx context.Context, name string, update rest.Updated
 ) (runtime.Object, bool, error) {
 	const mayCreate = false // not even by server-side apply
 	return r.Patcher.Update(ctx, name, update, onCreate, onUpdate, mayCreate, options)
+}
+
+// loginTransformer stores a Cluster that holds a login as a Secret is stored, unless the encryption
+// configuration has a provider for Clusters. Other Clusters stay readable to a Karmada on the same etcd.
+type loginTransformer struct{ clusters, secrets value.Transformer }
+
+func (t loginTransformer) TransformToStorage(ctx context.Context, data []byte, key value.Context) ([]byte, error) {
+	stored, err := t.clusters.TransformToStorage(ctx, data, key)
+	if err == nil && !bytes.HasPrefix(stored, []byte(etcd.EncryptedPrefix)) && redact.MayHoldLogin(data) {
+		return t.secrets.TransformToStorage(ctx, data, key)
+	}
+	return stored, err
+}
+
+func (t loginTransformer) TransformFromStorage(ctx context.Context, stored []byte, key value.Context) ([]byte, bool, error) {
+	data, stale, err := t.clusters.TransformFromStorage(ctx, stored, key)
+	switch encrypted := bytes.HasPrefix(stored, []byte(etcd.EncryptedPrefix)); {
+	case encrypted && err != nil:
+		if data, stale, err := t.secrets.TransformFromStorage(ctx, stored, key); err == nil {
+			return data, stale, nil
+		}
+	case !encrypted && err == nil && redact.MayHoldLogin(data):
+		// Being stale makes even an update that changes nothing encrypt it.
+		_, outdated, refused := t.secrets.TransformFromStorage(ctx, stored, key)
+		stale = stale || outdated || refused != nil
+	}
+	return data, stale, err
 }
