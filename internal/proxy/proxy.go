@@ -1,6 +1,6 @@
 // Package proxy passes requests through to one cluster, streams and upgrades included.
 //
-// The server registers Handler.Route for /clusters/NAME. A handler that has chosen a member by itself
+// The server registers Options.Route for /clusters/NAME. A handler that has chosen a member by itself
 // calls Options.Forward. Requests are sent by member.Conn.Do. Replies are copied here, and not by
 // httputil.ReverseProxy, which has no stall timeout and adds more latency (docs/reference/performance.md).
 package proxy
@@ -31,43 +31,26 @@ type Options struct {
 	StallTimeout time.Duration
 }
 
-// Handler serves /clusters/NAME.
-type Handler struct {
-	members *member.Set
-	opts    Options
-}
-
-// New returns a Handler for the given members.
-func New(members *member.Set, opts Options) *Handler {
-	return &Handler{members: members, opts: opts}
-}
-
 // Route returns the route of /clusters/NAME.
-func (h *Handler) Route() route.Route {
-	return route.Route{Name: "cluster", Path: route.ClusterPrefix + "{cluster}/...", Handler: h, AllowAnonymous: true, Unmetered: true}
-}
-
-// ServeHTTP serves an authenticated request whose route names a cluster.
-func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	r := route.From(req.Context())
-	if r == nil || r.Cluster == "" {
-		route.WriteError(w, errors.New("the request names no cluster"))
-		return
+func (o Options) Route(members *member.Set) route.Route {
+	serve := func(w http.ResponseWriter, req *http.Request) error {
+		r := route.From(req.Context())
+		if r == nil || r.Cluster == "" {
+			return errors.New("the request names no cluster")
+		}
+		// Read first: a member that is absent after the sync is known to be absent.
+		synced := members.Synced()
+		if m, found := members.Get(r.Cluster); found {
+			caller, _ := request.UserFrom(req.Context())
+			o.Forward(w, req, m, r.Inner, caller)
+			return nil
+		}
+		if !synced { // a client would read a 404 as the absence of the object that it asked for
+			return apistatus.Unavailable("cluster %q is not known yet: the gateway is still reading its list of clusters", r.Cluster)
+		}
+		return apierrors.NewNotFound(clusterv1alpha1.SchemeGroupVersion.WithResource("clusters").GroupResource(), r.Cluster)
 	}
-	// Read first: a member that is absent after the sync is known to be absent.
-	synced := h.members.Synced()
-	m, found := h.members.Get(r.Cluster)
-	switch {
-	case found:
-		caller, _ := request.UserFrom(req.Context())
-		h.opts.Forward(w, req, m, r.Inner, caller)
-	case synced:
-		route.WriteError(w, apierrors.NewNotFound(clusterv1alpha1.SchemeGroupVersion.WithResource("clusters").GroupResource(), r.Cluster))
-	default:
-		// A client would read a 404 as the absence of the object that it asked for.
-		err := apistatus.Unavailable("cluster %q is not known yet: the gateway is still reading its list of clusters", r.Cluster)
-		route.WriteError(w, err)
-	}
+	return route.Route{Name: "cluster", Path: route.ClusterPrefix + "{cluster}/...", Handler: route.HandlerFunc(serve), AllowAnonymous: true, Unmetered: true}
 }
 
 // Forward sends req to the path and query inner of a member, on behalf of caller, and writes the

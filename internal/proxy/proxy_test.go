@@ -94,16 +94,16 @@ func named(name string) *clusterv1alpha1.Cluster {
 func gateway(t testing.TB, h2 bool, opts proxy.Options, east *rest.Config) (server, *member.Set) {
 	set := member.NewSet(member.Options{})
 	set.Apply(member.Spec{Cluster: named("east"), Config: east})
-	handler := proxy.New(set, opts)
+	cluster := opts.Route(set)
 	s := serve(t, h2, func(w http.ResponseWriter, req *http.Request) {
-		r, err := route.Table{handler.Route(), {Path: "/..."}}.Parse(req)
+		r, err := route.Table{cluster, {Path: "/..."}}.Parse(req)
 		if err != nil {
 			route.WriteError(w, err)
 			return
 		}
 		maps.Copy(w.Header(), http.Header{"Audit-Id": {"gateway"}, "Warning": {"gateway"}})
 		caller := &user.DefaultInfo{Name: "alice"}
-		handler.ServeHTTP(w, req.WithContext(request.WithUser(route.With(req.Context(), r), caller)))
+		cluster.Handler.ServeHTTP(w, req.WithContext(request.WithUser(route.With(req.Context(), r), caller)))
 	})
 	s.Client().CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	t.Cleanup(func() { set.Remove("east") })

@@ -216,7 +216,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 
 	// The pass-through to one cluster, and to the hub.
 	forwarding := proxy.Options{StallTimeout: limits.StallTimeout}
-	cluster := proxy.New(members, forwarding).Route()
+	cluster := forwarding.Route(members)
 	var toHub http.Handler
 	if hubConfig != nil {
 		forwarder, run := hub.NewForwarder(hubConfig, limits.Member, forwarding)
