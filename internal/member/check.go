@@ -268,10 +268,7 @@ func (l *link) may(ctx context.Context, identity http.Header, wanted ...authoriz
 
 // review posts a review, and reads the answer into it.
 func (l *link) review(ctx context.Context, identity http.Header, resource string, review any) error {
-	body, err := json.Marshal(review)
-	if err != nil {
-		return err
-	}
+	body, _ := json.Marshal(review) // a review always encodes
 	r, err := l.ask(ctx, Request{Verb: "create", Resource: authorizationv1.SchemeGroupVersion.WithResource(resource), Body: body, identity: identity})
 	switch {
 	case err != nil:

@@ -24,9 +24,8 @@ func (c *Conn) failure(ctx context.Context, m *message, err error) error {
 	if cause, ok := errors.AsType[impersonationError](err); ok {
 		return c.impersonationStatus(cause)
 	}
-	var status *apierrors.StatusError
-	switch {
-	case errors.As(err, &status):
+	switch status, isStatus := errors.AsType[*apierrors.StatusError](err); {
+	case isStatus:
 		return status
 	case isRefuted(err):
 		return apistatus.Unavailable("cluster %q cannot be used: %v", c.name, err)

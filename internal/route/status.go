@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,9 +27,7 @@ func Status(err error) metav1.Status {
 		status = apierrors.NewInternalError(err).Status()
 	}
 	status.Kind, status.APIVersion = "Status", "v1"
-	if status.Status == "" {
-		status.Status = metav1.StatusFailure
-	}
+	status.Status = cmp.Or(status.Status, metav1.StatusFailure)
 	if status.Code < http.StatusOK || status.Code > 599 {
 		status.Code = http.StatusInternalServerError
 	}

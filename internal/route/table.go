@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"strings"
@@ -132,9 +133,7 @@ func cutSegment(path string) (segment, rest string) {
 }
 
 func innerURL(escaped, query string) (*url.URL, error) {
-	if escaped == "" {
-		escaped = "/"
-	}
+	escaped = cmp.Or(escaped, "/")
 	path, err := url.PathUnescape(escaped)
 	if err != nil || escaped[0] != '/' {
 		return nil, apistatus.BadRequest("%.200q is not an absolute, correctly escaped path", escaped)
