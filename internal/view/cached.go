@@ -80,18 +80,13 @@ func (s *cachedSource) renewLimit() bool {
 	return !now.Same(*before)
 }
 
-// renew brings the members, the caller's rights and the refused clusters up to date. It waits for nothing.
-func (s *cachedSource) renew() {
-	s.read.renewPermissions()
-	s.refused = s.typ.RefusedClusters(s.namespace())
-}
-
 // consistently calls look until neither the clusters nor the caller's rights changed meanwhile. Any version
 // that look takes from the clock is then after the last such change, and before the next.
 func (s *cachedSource) consistently(look func()) {
 	for {
 		before := s.read.view.cache.Clock().Now()
-		s.renew()
+		s.read.renewPermissions()
+		s.refused = s.typ.RefusedClusters(s.namespace())
 		look()
 		if !s.relabelled(before) && !s.read.permissionsStale() && !s.refused.Stale() {
 			return
@@ -107,9 +102,6 @@ func (s *cachedSource) relabelled(after int64) bool {
 
 // rightsSince returns the version at which what the caller can see last changed.
 func (s *cachedSource) rightsSince() int64 {
-	if s.refused.Empty() {
-		return s.read.permissions.Since
-	}
 	return max(s.read.permissions.Since, s.refused.Since(s.concerns))
 }
 

@@ -20,9 +20,10 @@ const (
 	bookmarkInterval = 30 * time.Second
 	// A quiet watch looks this often for the changes of rights that do not wake it.
 	rightsInterval = 3 * time.Second
+	// tellAfter keeps a ready member's cut watch, which is replaced at once, from being mentioned.
+	tellAfter = 2 * time.Second
 )
 
-// cachedWatch is an open watch of the cache.
 type cachedWatch struct {
 	source  *cachedSource
 	read    *read
@@ -133,12 +134,9 @@ func (cw *cachedWatch) run(ctx context.Context) error {
 	s, rd := cw.source, cw.read
 	var bookmarkDue <-chan time.Time
 	if cw.opts.Bookmarks {
-		tick := time.NewTicker(bookmarkInterval)
-		defer tick.Stop()
-		bookmarkDue = tick.C
+		bookmarkDue = time.Tick(bookmarkInterval)
 	}
-	rightsDue := time.NewTicker(rightsInterval)
-	defer rightsDue.Stop()
+	rightsDue := time.Tick(rightsInterval)
 	var events []store.Event
 	gapsChanged, err := cw.checkGaps()
 	for bookmark, ending := false, false; err == nil; {
@@ -162,7 +160,7 @@ func (cw *cachedWatch) run(ctx context.Context) error {
 		select {
 		case <-cw.watcher.Wake():
 		case <-rd.permissions.Changed():
-		case <-rightsDue.C:
+		case <-rightsDue:
 			if s.refused.StatusChanged() {
 				s.refused = s.typ.RefusedClusters(s.namespace())
 			}
@@ -276,4 +274,47 @@ func (cw *cachedWatch) checkSole(e *store.Entry) error {
 		}
 	}
 	return ambiguous(cw.read.Request, candidates)
+}
+
+// checkGaps ends a watch that must be whole once a cluster has gone stale. A new cluster's first list
+// does not: nothing of it was ever shown, so nothing can look deleted. The channel tells when to look again.
+func (cw *cachedWatch) checkGaps() (<-chan struct{}, error) {
+	whole := cw.read.Scope.needsWhole()
+	if !whole && cw.source.lease != nil && !cw.opts.GapEvents {
+		return nil, nil
+	}
+	gaps, changed := cw.source.gaps()
+	if !whole {
+		return changed, cw.sendGaps(gaps)
+	}
+	gaps = slices.DeleteFunc(gaps, Gap.isNew)
+	if len(gaps) > 0 {
+		return nil, cw.read.refuse("", cw.read.clusters.gaps(gaps))
+	}
+	return changed, nil
+}
+
+// sendGaps tells of the gaps that have opened and closed since the caller was last told.
+func (cw *cachedWatch) sendGaps(gaps []Gap) error {
+	if !cw.opts.GapEvents {
+		return nil
+	}
+	event, open := Event{Type: GapsChanged}, sets.New[string]()
+	for _, gap := range gaps {
+		open.Insert(gap.Cluster)
+		if !cw.told.Has(gap.Cluster) && !gap.isNew() && (gap.Health.Down() || time.Since(gap.Since) >= tellAfter) {
+			event.Opened = append(event.Opened, gap)
+			cw.told.Insert(gap.Cluster)
+		}
+	}
+	for _, name := range sets.List(cw.told.Difference(open)) {
+		cw.told.Delete(name)
+		if cw.read.clusters.all.Get(name) != nil {
+			event.Closed = append(event.Closed, name)
+		}
+	}
+	if len(event.Opened)+len(event.Closed) == 0 {
+		return nil
+	}
+	return cw.emit(event)
 }

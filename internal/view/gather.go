@@ -28,10 +28,9 @@ type requestError struct{ error }
 
 // outcome is what one member has answered.
 type outcome[T any] struct {
-	member *cache.Member
-	reader *memberReader
-	value  T
-	err    error
+	*memberReader
+	value T
+	err   error
 }
 
 // gather asks members in parallel. It returns the answers, and the gaps for those that gave none.
@@ -59,7 +58,7 @@ func gather[T any](
 			go func() { // collect waits for it
 				reader := newMemberReader(r, m, state.Conn, t, &bytes)
 				value, err := ask(asking, reader)
-				outcomes <- outcome[T]{m, reader, value, err}
+				outcomes <- outcome[T]{reader, value, err}
 			}()
 		}
 	}
@@ -73,7 +72,7 @@ func gather[T any](
 		if fatal, ok := errors.AsType[requestError](o.err); ok {
 			return nil, nil, fatal.error
 		}
-		r.warn(o.reader.warnings...)
+		r.warn(o.warnings...)
 		switch {
 		case o.err == nil:
 			values = append(values, o.value)
@@ -83,7 +82,7 @@ func gather[T any](
 		case apierrors.IsForbidden(o.err):
 			forbidden = append(forbidden, o.err)
 			// What a member refuses a caller is not missing from that caller's answer.
-			if o.reader.conn.ActsAsStored(r.caller) || access.RefusesGateway(o.err) {
+			if o.conn.ActsAsStored(r.caller) || access.RefusesGateway(o.err) {
 				gaps = append(gaps, r.clusters.gap(o.member.Name, fromNow(fleet.Refused)))
 			}
 		default:

@@ -65,8 +65,7 @@ func (r *Request) List(ctx context.Context, opts ListOptions) (*Page, error) {
 	if r.query.Naming == object.Bare && r.asked.LabelSelector != "" && r.Scope.Intent.Acts() {
 		r.query.Naming = object.Qualified // the caller acts on what its selector finds, and needs the full names
 	}
-	rd := &read{Request: r, verb: access.List}
-	rd.resuming = r.view.relists.resumes(r, opts.ResourceVersion, opts.Continue)
+	rd := &read{Request: r, verb: access.List, resuming: r.view.relists.resumes(r, opts.ResourceVersion, opts.Continue)}
 	page, err := readList(ctx, rd, listing{ListOptions: opts, limit: int(min(max(opts.Limit, 0), math.MaxInt32))})
 	if err != nil {
 		return nil, r.view.relists.noteEnd(r, err)

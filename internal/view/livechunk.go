@@ -96,7 +96,7 @@ func (ro *round) read(ctx context.Context, r *memberReader, from *cursor, limit 
 }
 
 func (ro *round) readNamespaces(ctx context.Context, r *memberReader, ch *chunk) error {
-	at, grant := ch.cursor.at, ro.scan.read.permissions.Grant(r.cluster)
+	at, grant := ch.cursor.at, ro.scan.read.permissions.Grant(r.member.Cluster)
 	namespaces := []string{ro.scan.read.query.Namespace}
 	if !grant.All {
 		first, _ := slices.BinarySearch(grant.Namespaces, at.namespace)
@@ -118,11 +118,11 @@ func (ro *round) readNamespaces(ctx context.Context, r *memberReader, ch *chunk)
 		case apierrors.IsForbidden(err) && at.token == "" && !access.RefusesGateway(err):
 			refusal = err
 		case (apierrors.IsResourceExpired(err) || apierrors.IsGone(err)) && at.token != "" && ro.scan.inOrder:
-			return requestError{apistatus.Expired("cluster %q cannot continue the list; list again", r.cluster.Name)}
+			return requestError{apistatus.Expired("cluster %q cannot continue the list; list again", r.member.Name)}
 		case err != nil:
 			return err
 		case meta.Continue != "" && meta.Continue == at.token:
-			return errBadReply(r.cluster.Name, errors.New("its list does not advance"))
+			return errBadReply(r.member.Name, errors.New("its list does not advance"))
 		}
 		ch.version, ch.next.token, at.token = meta.ResourceVersion, meta.Continue, ""
 		if meta.Continue != "" {
@@ -142,8 +142,8 @@ func (ro *round) list(ctx context.Context, r *memberReader, ch *chunk, namespace
 	if name := cmp.Or(ro.scan.name, ro.scan.read.query.Name); name != "" {
 		params.Set("fieldSelector", fields.OneTermEqualSelector("metadata.name", name).String())
 	}
-	if ro.scan.read.permissions.Grant(r.cluster).BySelectors { // its authorizer must see the selector that it has allowed
-		params.Set("fieldSelector", strings.Trim(params.Get("fieldSelector")+","+ro.scan.read.query.MemberFieldSelector(r.cluster.Name), ","))
+	if ro.scan.read.permissions.Grant(r.member.Cluster).BySelectors { // its authorizer must see the selector that it has allowed
+		params.Set("fieldSelector", strings.Trim(params.Get("fieldSelector")+","+ro.scan.read.query.MemberFieldSelector(r.member.Name), ","))
 	}
 	if l, version := ro.scan.listing, ro.scan.read.from.member; version != "" && token == "" {
 		params.Set("resourceVersion", version)
@@ -165,7 +165,7 @@ func (ro *round) list(ctx context.Context, r *memberReader, ch *chunk, namespace
 		meta, err = ro.bufferAndDecode(r, ch, body)
 	}
 	if err != nil && !errors.Is(err, errOverflow) && !errors.Is(err, errNoRoom) {
-		err = errBadReply(r.cluster.Name, err)
+		err = errBadReply(r.member.Name, err)
 	}
 	return meta, err
 }

@@ -45,7 +45,8 @@ func (s liveSource) list(ctx context.Context, l listing) (*Page, error) {
 	if l.Continue != "" && l.limit == 0 {
 		l.limit = math.MaxInt32 // what is left may still be too much for one page
 	}
-	list := &liveList{liveScan: newScan(rd, l, newLiveMemory(budget.From(ctx)), rd.readable()), sole: sole != nil}
+	account := budget.From(ctx)
+	list := &liveList{liveScan: newScan(rd, l, &liveMemory{account: account, window: account.Limit() / 6}, rd.readable()), sole: sole != nil}
 	list.waitsForAll = list.waitsForAll || len(list.cursors) == 1
 	if !rd.resuming {
 		list.unseen = slices.Clone(q.OpenPaths())

@@ -32,10 +32,6 @@ type liveMemory struct {
 	learned time.Time
 }
 
-func newLiveMemory(account *budget.Account) *liveMemory {
-	return &liveMemory{account: account, window: account.Limit() / 6}
-}
-
 // add counts more bytes, or returns errNoRoom and counts none.
 func (m *liveMemory) add(bytes int64) error {
 	m.mu.Lock()

@@ -209,10 +209,9 @@ func (s *liveScan) readRound(ctx context.Context, want int) error {
 	}
 	ro.single, ro.share = len(members) == 1, s.memory.window/int64(len(members))
 	start := time.Now()
-	var pace atomic.Int64
+	var pace, answered atomic.Int64
 	first := newFirstRound(ro, len(members))
 	defer first.release()
-	var answered atomic.Int64
 	// Where there is no room for a long list, one that most members have yet to answer counts as long.
 	stop := s.memory.account.IfCrowded(s.memory.long(), func(learned time.Time) {
 		if 2*answered.Load() < int64(len(members)) {
@@ -222,7 +221,7 @@ func (s *liveScan) readRound(ctx context.Context, want int) error {
 	})
 	chunks, gaps, err := gatherObjects(ctx, s.read, members, s.waitsForAll || s.probed, func(ctx context.Context, r *memberReader) (*chunk, error) {
 		defer answered.Add(1)
-		cur := asked[r.cluster.Name]
+		cur := asked[r.member.Name]
 		limit := min(s.chunk, cmp.Or(cur.limit, maxChunk), cmp.Or(want, maxChunk))
 		if s.probed {
 			return ro.readLater(ctx, r, cur, limit)
@@ -233,7 +232,7 @@ func (s *liveScan) readRound(ctx context.Context, want int) error {
 	})
 	stop()
 	if failure, ok := errors.AsType[laterFailure](err); ok {
-		return failure.cause
+		return failure.error
 	} else if err != nil {
 		return err
 	}
@@ -268,9 +267,7 @@ func (s *liveScan) readRound(ctx context.Context, want int) error {
 }
 
 // laterFailure hides the kind of a member's error: the list has been accepted, so that any is a gap.
-type laterFailure struct{ cause error }
-
-func (f laterFailure) Error() string { return f.cause.Error() }
+type laterFailure struct{ error }
 
 // readLater is read after the first round. There may be no other member to compare this one with, so
 // it is cut off when the round has made no progress for a first wait beyond the fleet's pace.

@@ -174,9 +174,8 @@ func errOrderChanged() error {
 // findBoundary reads the last object of the page before.
 func (l *liveList) findBoundary(ctx context.Context, from token) (*store.Entry, error) {
 	_, rest, _ := strings.Cut(string(from.After), string(object.NamespacePrefix("")))
-	name, _, _ := strings.Cut(rest, string(object.NamespacePrefix("")))
 	scan := newScan(l.read, l.listing, l.memory, slices.DeleteFunc(slices.Clone(l.read.readable()), func(m *cache.Member) bool { return m.Name != from.Cluster }))
-	scan.name = name
+	scan.name, _, _ = strings.Cut(rest, string(object.NamespacePrefix("")))
 	for {
 		ch, err := scan.next(ctx, 0)
 		if ch == nil {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/url"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -81,7 +82,7 @@ func (s liveSource) relay(r *memberReader, body io.Reader, emit func(Event) erro
 			return nil
 		case errors.As(err, new(*apierrors.StatusError)):
 		case err != nil:
-			err = errBadReply(r.cluster.Name, err)
+			err = errBadReply(r.member.Name, err)
 		case event.Type == watch.Bookmark:
 			err = emit(Event{Type: watch.Bookmark, Version: event.Version, InitialEventsEnd: event.InitialEventsEnd})
 		default:
@@ -102,9 +103,8 @@ func (s liveSource) relay(r *memberReader, body io.Reader, emit func(Event) erro
 func (s liveSource) whileSole(ctx context.Context, m *cache.Member) (_ context.Context, stop func()) {
 	rd, since := s.read, s.read.permissions.Since
 	ctx, cancel := context.WithCancelCause(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	var following sync.WaitGroup
+	following.Go(func() {
 		for ctx.Err() == nil {
 			state := m.Link.State()
 			rd.renewPermissions()
@@ -125,9 +125,9 @@ func (s liveSource) whileSole(ctx context.Context, m *cache.Member) (_ context.C
 			case <-state.Changed:
 			}
 		}
-	}()
+	})
 	return ctx, func() {
 		cancel(nil)
-		<-done
+		following.Wait()
 	}
 }

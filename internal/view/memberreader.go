@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
@@ -21,7 +22,7 @@ const replyFactor = 3
 // memberReader is one member's part of a live read. Several run at once, so it changes nothing of its request.
 type memberReader struct {
 	request *Request
-	cluster *store.Cluster
+	member  *cache.Member
 	conn    *member.Conn
 	decoder object.Decoder
 	// bytes counts what all readers of the request have received.
@@ -31,7 +32,7 @@ type memberReader struct {
 
 func newMemberReader(r *Request, m *cache.Member, conn *member.Conn, t *object.Type, bytes *atomic.Int64) *memberReader {
 	return &memberReader{
-		request: r, cluster: m.Cluster, conn: conn, bytes: bytes,
+		request: r, member: m, conn: conn, bytes: bytes,
 		decoder: object.Decoder{Type: t, Cluster: m.Name, MaxBytes: r.view.cache.MaxObjectBytes()},
 	}
 }
@@ -79,7 +80,7 @@ func (r *memberReader) get(ctx context.Context, params url.Values) (*store.Entry
 	if refusal := metered.Refusal(); refusal != nil {
 		return nil, requestError{refusal}
 	} else if err != nil {
-		return nil, errBadReply(r.cluster.Name, err)
+		return nil, errBadReply(r.member.Name, err)
 	}
 	e := r.entry()
 	kept = e.Size()
@@ -88,10 +89,9 @@ func (r *memberReader) get(ctx context.Context, params url.Values) (*store.Entry
 
 // entry returns the object that the decoder has just read.
 func (r *memberReader) entry() *store.Entry {
-	return &store.Entry{Object: r.decoder.Pack(), Cluster: r.cluster}
+	return &store.Entry{Object: r.decoder.Pack(), Cluster: r.member.Cluster}
 }
 
-// countedBody adds what it reads to a count.
 type countedBody struct {
 	io.ReadCloser
 	bytes *atomic.Int64
@@ -101,4 +101,8 @@ func (b countedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	b.bytes.Add(int64(n))
 	return n, err
+}
+
+func errBadReply(cluster string, cause error) error {
+	return apistatus.Errorf(502, metav1.StatusReasonInternalError, "cluster %q accepted the request, but its reply could not be read: %.200v", cluster, cause)
 }

@@ -121,9 +121,9 @@ func reviewAll[T any](
 		if enough {
 			cancel(errEnough)
 		} else if apierrors.IsForbidden(err) || member.IsImpersonationFault(err) {
-			return answer{cluster: m.cluster.Name, err: err}, nil
+			return answer{cluster: m.member.Name, err: err}, nil
 		}
-		return answer{cluster: m.cluster.Name, reply: reply}, err
+		return answer{cluster: m.member.Name, reply: reply}, err
 	})
 	replies = map[string]T{}
 	for _, a := range answers {

@@ -86,8 +86,7 @@ type Watch struct {
 
 // Watch starts to follow the objects that the query selects and the caller may watch. ctx bounds the whole watch.
 func (r *Request) Watch(ctx context.Context, opts WatchOptions) (*Watch, error) {
-	rd := &read{Request: r, verb: access.Watch}
-	rd.resuming = r.view.relists.resumes(r, opts.ResourceVersion, "")
+	rd := &read{Request: r, verb: access.Watch, resuming: r.view.relists.resumes(r, opts.ResourceVersion, "")}
 	w := &Watch{request: r}
 	if err := w.open(ctx, rd, opts); err != nil {
 		w.Close()

@@ -89,7 +89,7 @@ func reviewWrite(ctx context.Context, r *Request, asked *authorizationv1.Resourc
 		case status.Allowed:
 			cancel(granted)
 		}
-		return m.cluster.Name, nil
+		return m.member.Name, nil
 	})
 	if errors.Is(context.Cause(asking), granted) {
 		return true, nil, nil
