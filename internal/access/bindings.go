@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -39,18 +40,21 @@ func subjectsOf(caller user.Info) []subject {
 // role names a Role, or with no namespace a ClusterRole.
 type role struct{ namespace, name string }
 
-// bindingIndex indexes one cluster's RoleBindings and ClusterRoleBindings. It never decides a right.
+// clusterRBAC indexes one cluster's RoleBindings and ClusterRoleBindings. It never decides a right.
 // It only tells which namespaces to review, and when a decision may have become wrong.
-type bindingIndex struct {
+type clusterRBAC struct {
 	// namespaces holds where each subject has a RoleBinding, and subjects who is bound to each role.
 	namespaces pairCounts[subject, string]
 	subjects   pairCounts[role, subject]
 	// changedAt is when each subject's rights may last have changed.
 	changedAt map[subject]time.Time
-}
 
-func newBindingIndex() *bindingIndex {
-	return &bindingIndex{namespaces: pairCounts[subject, string]{}, subjects: pairCounts[role, subject]{}, changedAt: map[subject]time.Time{}}
+	// watchedSince is when all four types became synced. It is zero while any is not.
+	watchedSince time.Time
+	// syncing means that no type has failed, but a first list is still to come.
+	syncing bool
+	// loaded means that the first lists are in. Until then an event is no sign of a change.
+	loaded bool
 }
 
 // binding is the part of a RoleBinding or ClusterRoleBinding that is indexed.
@@ -82,10 +86,7 @@ func readBinding(e *store.Entry, u *object.Unpacked) binding {
 	}
 	for _, s := range fields.Subjects {
 		if s.Kind == rbacv1.ServiceAccountKind {
-			if s.Namespace == "" {
-				s.Namespace = b.namespace
-			}
-			s.Name = serviceaccount.MakeUsername(s.Namespace, s.Name)
+			s.Name = serviceaccount.MakeUsername(cmp.Or(s.Namespace, b.namespace), s.Name)
 		}
 		b.subjects = append(b.subjects, subject{s.Name, s.Kind == rbacv1.GroupKind})
 	}
@@ -93,19 +94,13 @@ func readBinding(e *store.Entry, u *object.Unpacked) binding {
 }
 
 // count adds a binding if delta is 1 and removes it if delta is -1. Both are a change for its subjects.
-func (x *bindingIndex) count(b binding, delta int, now time.Time) {
+func (c *clusterRBAC) count(b binding, delta int, now time.Time) {
 	for _, s := range b.subjects {
 		if b.namespace != "" {
-			x.namespaces.add(s, b.namespace, delta)
+			c.namespaces.add(s, b.namespace, delta)
 		}
-		x.subjects.add(b.role, s, delta)
-		x.changedAt[s] = now
-	}
-}
-
-func (x *bindingIndex) roleChanged(r role, now time.Time) {
-	for s := range x.subjects[r] {
-		x.changedAt[s] = now
+		c.subjects.add(b.role, s, delta)
+		c.changedAt[s] = now
 	}
 }
 

@@ -9,9 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
@@ -60,11 +62,15 @@ type Checker struct {
 func New(c *cache.Cache, opts Options) *Checker {
 	opts.Grace = cmp.Or(opts.Grace, 5*time.Minute)
 	checker := &Checker{
-		cache: c, opts: opts, rbac: newRBACWatcher(c, opts.Grace+longTTL),
+		cache: c, opts: opts,
+		rbac: &rbacWatcher{
+			cache: c, memory: opts.Grace + longTTL, clusters: map[*store.Cluster]*clusterRBAC{},
+			wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), updated: make(chan struct{}),
+		},
 		sets: map[attributesKey]*decisionSet{}, reviewers: map[*member.Conn]*reviewer{}, queued: make(chan struct{}, 1),
 	}
 	if opts.Hub != nil {
-		checker.hub = &hubAuthorizer{delegate: opts.Hub, spawn: checker.spawn, slots: make(chan struct{}, maxReviews), callers: map[hubKey]*hubDecisions{}}
+		checker.hub = &hubAuthorizer{delegate: opts.Hub, spawn: checker.spawn, slots: semaphore.NewWeighted(maxReviews), callers: map[hubKey]*hubDecisions{}}
 	}
 	return checker
 }
@@ -104,19 +110,18 @@ func (c *Checker) reviewerOf(conn *member.Conn) *reviewer {
 	c.workMu.Lock()
 	defer c.workMu.Unlock()
 	if c.reviewers[conn] == nil {
-		c.reviewers[conn] = &reviewer{conn: conn, slots: make(chan struct{}, maxReviews)}
+		c.reviewers[conn] = &reviewer{conn: conn, slots: semaphore.NewWeighted(maxReviews)}
 	}
 	return c.reviewers[conn]
 }
 
 func (c *Checker) maintain(ctx context.Context) {
-	tick := time.NewTicker(scanPeriod)
-	defer tick.Stop()
+	tick := time.Tick(scanPeriod)
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-tick:
 			c.evict()
 		case <-c.rbac.changed:
 		}

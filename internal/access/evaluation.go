@@ -195,7 +195,11 @@ func (e *evaluation) allows(ctx context.Context, verb Verb, namespace string) (b
 	if attrs.FieldSelector != "" {
 		review.FieldSelector = &authorizationv1.FieldSelectorAttributes{RawSelector: attrs.FieldSelector}
 	}
-	status, err := e.reviewer.review(ctx, attrs.Caller, review)
+	var status authorizationv1.SubjectAccessReviewStatus
+	err := e.reviewer.send(ctx, func(ctx context.Context) (err error) {
+		status, err = ReviewAccess(ctx, e.reviewer.conn, attrs.Caller, authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: review})
+		return err
+	})
 	if Failed(status) {
 		e.undecided.Store(true)
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -110,7 +111,7 @@ func (c *Checker) Usable(ctx context.Context, caller user.Info, verb string, mem
 type hubAuthorizer struct {
 	delegate authorizer.UnconditionalAuthorizer
 	spawn    func(func(context.Context))
-	slots    chan struct{} // bounds the reviews under way
+	slots    *semaphore.Weighted // bounds the reviews under way
 
 	mu      sync.Mutex // guards callers; taken after any decisionSet's, and before any hubDecisions'
 	callers map[hubKey]*hubDecisions
@@ -197,15 +198,11 @@ func (ds *hubDecisions) review(ctx context.Context, cluster string, d *hubDecisi
 	ctx, cancel := context.WithTimeout(ctx, shortTTL)
 	defer cancel()
 	var result authorizer.Decision
-	var asked time.Time
-	var err error
-	select {
-	case ds.hub.slots <- struct{}{}:
-		asked = time.Now()
+	err := ds.hub.slots.Acquire(ctx, 1)
+	asked := time.Now()
+	if err == nil {
 		result, _, err = ds.hub.delegate.Authorize(ctx, UseOfCluster(ds.caller, ds.verb, cluster))
-		<-ds.hub.slots
-	case <-ctx.Done():
-		err = ctx.Err()
+		ds.hub.slots.Release(1)
 	}
 	ds.mu.Lock()
 	defer ds.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,20 +50,6 @@ type rbacWatcher struct {
 	missedUntil time.Time
 }
 
-type clusterRBAC struct {
-	*bindingIndex
-	// watchedSince is when all four types became synced. It is zero while any is not.
-	watchedSince time.Time
-	// syncing means that no type has failed, but a first list is still to come.
-	syncing bool
-	// loaded means that the first lists are in. Until then an event is no sign of a change.
-	loaded bool
-}
-
-func newRBACWatcher(c *cache.Cache, memory time.Duration) *rbacWatcher {
-	return &rbacWatcher{cache: c, memory: memory, wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), updated: make(chan struct{})}
-}
-
 func (r *rbacWatcher) setNeeded(needed bool) {
 	if r.needed.Swap(needed) != needed && needed {
 		wakeup.Signal(r.wake)
@@ -100,11 +87,8 @@ func (r *rbacWatcher) boundNamespaces(ctx context.Context, m *cache.Member, subj
 			}
 		}
 		r.mu.RUnlock()
-		if watched {
-			return namespaces, true
-		}
-		if !pending || ctx.Err() != nil {
-			return nil, false
+		if watched || !pending || ctx.Err() != nil {
+			return namespaces, watched
 		}
 		select {
 		case <-updated:
@@ -118,7 +102,7 @@ func (r *rbacWatcher) boundNamespaces(ctx context.Context, m *cache.Member, subj
 func (r *rbacWatcher) allNamespaces(ctx context.Context, m *cache.Member, of member.Resource) (namespaces []string, complete bool) {
 	ctx, cancel := context.WithTimeout(ctx, firstListWait)
 	defer cancel()
-	if lease, err := r.cache.Open(watchable(corev1.SchemeGroupVersion.WithResource("namespaces"), "Namespace", false), ""); err == nil {
+	if lease, err := r.cache.Open(watchable(corev1.SchemeGroupVersion, "Namespace", false), ""); err == nil {
 		defer lease.Release()
 		lease.AwaitSync(ctx, time.Now().Add(cache.FirstWait), func(cluster *store.Cluster) bool { return cluster == m.Cluster }, "")
 		complete = lease.Status(m, "").State == fleet.Synced
@@ -139,7 +123,7 @@ func (r *rbacWatcher) run(ctx context.Context) {
 		if r.needed.Load() {
 			err := r.watch(ctx)
 			r.update(func() {
-				r.clusters, r.failed = nil, err != nil
+				r.clusters, r.failed = map[*store.Cluster]*clusterRBAC{}, err != nil
 				if errors.Is(err, store.ErrExpired) {
 					r.missedUntil = time.Now().Add(reopenPause)
 				}
@@ -175,20 +159,15 @@ type rbacType struct {
 // watch keeps the indexes up to date for as long as they are needed.
 func (r *rbacWatcher) watch(ctx context.Context) error {
 	var types []*rbacType
-	for _, kind := range []struct {
-		resource, kind    string
-		namespaced, binds bool
-	}{
-		{"rolebindings", "RoleBinding", true, true}, {"clusterrolebindings", "ClusterRoleBinding", false, true},
-		{"roles", "Role", true, false}, {"clusterroles", "ClusterRole", false, false},
-	} {
-		lease, err := r.cache.Open(watchable(rbacv1.SchemeGroupVersion.WithResource(kind.resource), kind.kind, kind.namespaced), "")
+	for _, kind := range []string{"RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole"} {
+		namespaced := !strings.HasPrefix(kind, "Cluster")
+		lease, err := r.cache.Open(watchable(rbacv1.SchemeGroupVersion, kind, namespaced), "")
 		if err != nil {
 			return err
 		}
 		defer lease.Release()
 		snap := lease.Store.Snapshot(store.Selection{})
-		t := &rbacType{Lease: lease, binds: kind.binds}
+		t := &rbacType{Lease: lease, binds: strings.HasSuffix(kind, "Binding")}
 		if t.watcher, err = lease.Store.Watch(snap.Version, store.Interest{}); err != nil {
 			return err
 		}
@@ -269,11 +248,8 @@ func (r *rbacWatcher) publish(states map[*store.Cluster]fleet.SyncState) {
 }
 
 func (r *rbacWatcher) clusterLocked(cluster *store.Cluster) *clusterRBAC {
-	if r.clusters == nil {
-		r.clusters = map[*store.Cluster]*clusterRBAC{}
-	}
 	if r.clusters[cluster] == nil {
-		r.clusters[cluster] = &clusterRBAC{bindingIndex: newBindingIndex(), syncing: true}
+		r.clusters[cluster] = &clusterRBAC{namespaces: pairCounts[subject, string]{}, subjects: pairCounts[role, subject]{}, changedAt: map[subject]time.Time{}, syncing: true}
 	}
 	return r.clusters[cluster]
 }
@@ -311,7 +287,9 @@ func (r *rbacWatcher) apply(t *rbacType, event store.Event, u *object.Unpacked) 
 		c.count(before, -1, now)
 		c.count(after, 1, now)
 	} else {
-		c.roleChanged(role{e.Namespace(), e.Name()}, now)
+		for s := range c.subjects[role{e.Namespace(), e.Name()}] {
+			c.changedAt[s] = now
+		}
 	}
 }
 
@@ -323,6 +301,6 @@ func (r *rbacWatcher) prune(cutoff time.Time) {
 	}
 }
 
-func watchable(gvr schema.GroupVersionResource, kind string, namespaced bool) member.Resource {
-	return member.Resource{GVR: gvr, Kind: kind, Namespaced: namespaced, Verbs: []string{"get", "list", "watch"}}
+func watchable(gv schema.GroupVersion, kind string, namespaced bool) member.Resource {
+	return member.Resource{GVR: gv.WithResource(strings.ToLower(kind) + "s"), Kind: kind, Namespaced: namespaced, Verbs: []string{"get", "list", "watch"}}
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -59,7 +60,7 @@ func postReview[Status, Spec any](ctx context.Context, conn *member.Conn, caller
 // reviewer sends the access reviews of one connection, and remembers whether the member was slow or unreachable.
 type reviewer struct {
 	conn                        *member.Conn
-	slots                       chan struct{}
+	slots                       *semaphore.Weighted
 	evaluations                 atomic.Int32
 	slowUntil, unreachableUntil atomic.Pointer[time.Time]
 }
@@ -89,14 +90,6 @@ func Failed(status authorizationv1.SubjectAccessReviewStatus) bool {
 // may not act for the caller. The caller's own rights were then never judged.
 func RefusesGateway(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot impersonate")
-}
-
-func (r *reviewer) review(ctx context.Context, caller user.Info, attrs *authorizationv1.ResourceAttributes) (status authorizationv1.SubjectAccessReviewStatus, err error) {
-	err = r.send(ctx, func(ctx context.Context) error {
-		status, err = ReviewAccess(ctx, r.conn, caller, authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attrs})
-		return err
-	})
-	return status, err
 }
 
 // authorizers says which kinds of authorizer decide about a caller in a member.
@@ -129,12 +122,10 @@ func (r *reviewer) authorizersFor(ctx context.Context, caller user.Info) (author
 // send waits for a free slot and posts a review. A member that takes longer than cache.FirstWait is
 // marked as slow, and as unreachable until it replies.
 func (r *reviewer) send(ctx context.Context, post func(context.Context) error) error {
-	select {
-	case r.slots <- struct{}{}:
-		defer func() { <-r.slots }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := r.slots.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer r.slots.Release(1)
 	attempt, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	overdue := time.AfterFunc(cache.FirstWait, func() {
