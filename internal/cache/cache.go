@@ -105,8 +105,7 @@ func (c *Cache) MaxObjectBytes() int { return c.opts.MaxObjectBytes }
 func (c *Cache) Run(ctx context.Context) error {
 	var syncs sync.WaitGroup
 	defer syncs.Wait()
-	sweep := time.NewTicker(min(max(c.opts.Idle/4, 100*time.Millisecond), 15*time.Second))
-	defer sweep.Stop()
+	sweep := time.Tick(min(max(c.opts.Idle/4, 100*time.Millisecond), 15*time.Second))
 	var ages ageMarks
 	for {
 		changed := c.set.Changed()
@@ -119,7 +118,7 @@ func (c *Cache) Run(ctx context.Context) error {
 		case <-c.wake:
 		case <-changed:
 			wakeup.Sleep(ctx, reconcilePause)
-		case now := <-sweep.C:
+		case now := <-sweep:
 			c.sweep(now, ages.add(now, c.clock.Now()))
 		}
 	}

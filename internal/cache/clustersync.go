@@ -60,7 +60,7 @@ type task struct {
 func newClusterSync(t *Type, m *Member, previous *clusterSync) *clusterSync {
 	return &clusterSync{
 		typ: t, member: m, previous: previous, wake: make(chan struct{}, 1), done: make(chan struct{}),
-		health: m.Link.State().Health, wantedAt: time.Now(),
+		health: m.Link.State().Health, wantedAt: time.Now(), pending: pendingWrites{byName: map[objectName]pendingWrite{}},
 		statuses: map[string]Status{}, refusals: map[string]bool{}, watching: map[string]*reflector{}, running: map[string]task{},
 	}
 }

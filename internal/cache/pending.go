@@ -25,7 +25,7 @@ func (n objectName) in(namespace string) bool {
 }
 
 // pendingWrites are the writes that a member has accepted and that the store may lack. While there
-// is one, the cluster is Behind in its namespace. The zero value is empty.
+// is one, the cluster is Behind in its namespace.
 type pendingWrites struct {
 	byName map[objectName]pendingWrite
 	count  int // of all that were ever added
@@ -37,9 +37,6 @@ type pendingWrite struct {
 }
 
 func (p *pendingWrites) add(n objectName) {
-	if p.byName == nil {
-		p.byName = map[objectName]pendingWrite{}
-	}
 	if len(p.byName) >= maxPendingWrites {
 		n = anyObject
 	}

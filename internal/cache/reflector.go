@@ -39,10 +39,7 @@ const (
 	refusedRetry = 5 * time.Second
 )
 
-var (
-	errWatchEnded   = errors.New("the member ended the watch")
-	errLookingAgain = errors.New("looking again for the objects that were left out")
-)
+var errLookingAgain = errors.New("looking again for the objects that were left out")
 
 // reflector lists one type in one member once, and then watches it, in one namespace or in all.
 // When it may have missed a change it ends, and a new one takes its place.
@@ -274,7 +271,7 @@ func (r *reflector) watch(ctx context.Context, check *listCheck) error {
 		case errors.Is(err, io.EOF) && time.Since(began) > timeout-5*time.Second:
 			return nil
 		case errors.Is(err, io.EOF):
-			return errWatchEnded
+			return errors.New("the member ended the watch")
 		case err != nil && !object.Skipped(err):
 			return err
 		case event.Type == watch.Bookmark && err == nil:

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -21,8 +22,6 @@ import (
 
 // stallTimeout ends a request that brings nothing for this long.
 const stallTimeout = time.Minute
-
-var errStalled = errors.New("the member sent nothing for a minute")
 
 // request returns a list or watch of a type as the gateway. It asks for a table with whole
 // objects, so that one stream brings both the objects and their cells.
@@ -67,7 +66,7 @@ func (r readerFunc) Read(p []byte) (int, error) { return r(p) }
 func (r *reflector) readPage(ctx context.Context, query url.Values, slot *listSlot, each func(*object.Object, error) error) (metav1.ListMeta, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stall := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
+	stall := time.AfterFunc(stallTimeout, func() { cancel(errors.New("the member sent nothing for a minute")) })
 	defer stall.Stop()
 	body, err := r.open(ctx, "list", query)
 	if err != nil {
@@ -163,17 +162,15 @@ type listSlot struct {
 }
 
 // takeListSlot waits for a place in slots.
-func takeListSlot(ctx context.Context, slots chan struct{}) (*listSlot, error) {
-	select {
-	case slots <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
+func takeListSlot(ctx context.Context, slots *semaphore.Weighted) (*listSlot, error) {
+	if err := slots.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
 	s := &listSlot{}
 	ctx, cancel := context.WithCancel(ctx)
 	var meter sync.WaitGroup
 	meter.Go(func() {
-		defer func() { <-slots }()
+		defer slots.Release(1)
 		for fast := true; fast && wakeup.Sleep(ctx, time.Second); {
 			fast = s.bytes.Swap(0) >= slotBytesPerSecond
 		}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/fleetgate/fleetgate/internal/cache/store"
@@ -28,7 +29,7 @@ type Type struct {
 
 	cache     *Cache
 	objects   *object.Type
-	listSlots chan struct{}
+	listSlots *semaphore.Weighted
 	warned    atomic.Bool // warnings is not empty
 
 	mu         sync.Mutex // guards the fields below, and those of clusterSync and reflector that say so
@@ -63,7 +64,7 @@ type namespaceDemand struct {
 func newType(c *Cache, r member.Resource) *Type {
 	return &Type{
 		Resource: r, Store: store.New(c.clock, c.budget), cache: c,
-		objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind)), listSlots: make(chan struct{}, maxLists),
+		objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind)), listSlots: semaphore.NewWeighted(maxLists),
 		syncs: map[*Member]*clusterSync{}, incomplete: map[*clusterSync]struct{}{}, leaving: map[string]*clusterSync{},
 		changed: make(chan struct{}), demanded: map[string]*namespaceDemand{}, warnings: map[*clusterSync][]string{},
 		hidden: map[string]map[*store.Cluster]visibility{}, hiddenChanged: make(chan struct{}),
@@ -236,7 +237,6 @@ func (t *Type) Columns(selects func(*store.Cluster) bool) []*object.Columns {
 	return slices.SortedFunc(maps.Keys(first), func(a, b *object.Columns) int { return strings.Compare(first[a], first[b]) })
 }
 
-// setWarningsLocked records what a member warns of.
 func (t *Type) setWarningsLocked(s *clusterSync, texts []string) {
 	if len(texts) == 0 || s.removed {
 		delete(t.warnings, s)
@@ -254,17 +254,11 @@ func (t *Type) Warnings(include func(*store.Cluster) bool) []string {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var found []string
+	found := sets.New[string]()
 	for s, texts := range t.warnings {
-		if !include(s.member.Cluster) {
-			continue
-		}
-		for _, text := range texts {
-			if at, seen := slices.BinarySearch(found, text); !seen {
-				found = slices.Insert(found, at, text)
-				found = found[:min(len(found), member.MaxWarnings)]
-			}
+		if include(s.member.Cluster) {
+			found.Insert(texts...)
 		}
 	}
-	return found
+	return sets.List(found)[:min(len(found), member.MaxWarnings)]
 }

@@ -232,9 +232,9 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	fleetAPI := kubeapi.New(fleetView, types, kubeapi.Options{Own: own, MaxBodyBytes: limits.BodyBytes, StallTimeout: limits.StallTimeout})
 	karmadaAPI := &karmada.Handler{View: fleetView, API: fleetAPI, Cluster: cluster.Handler, Hub: toHub, Own: own, SharedIdentity: o.Hub.SharedIdentity}
 	g.serving = []worker{fleetView.Run}
-	resourceRegistries := registries.New(registries.Options{
+	resourceRegistries := &registries.Controller{
 		Registries: client.Registries.Informer, Writer: client.Registries, Cache: store, ClustersKnown: members.Synced,
-	})
+	}
 
 	// The services, metrics and readiness.
 	report := func() fleet.Report {

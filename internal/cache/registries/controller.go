@@ -43,8 +43,8 @@ type StatusWriter interface {
 	UpdateStatus(context.Context, *searchv1alpha1.ResourceRegistry, metav1.UpdateOptions) (*searchv1alpha1.ResourceRegistry, error)
 }
 
-// Options are the parts that a Controller connects.
-type Options struct {
+// Controller gives the ResourceRegistries to the cache, and writes their status.
+type Controller struct {
 	// Registries is an informer of all ResourceRegistries, which the caller runs.
 	Registries cache.SharedInformer
 	Writer     StatusWriter
@@ -53,28 +53,17 @@ type Options struct {
 	// ClustersKnown reports whether the fleet's clusters have been read. No status is written
 	// before that, because a fleet without clusters would count as synced.
 	ClustersKnown func() bool
-}
 
-// Controller gives the ResourceRegistries to the cache, and writes their status.
-type Controller struct {
-	opts Options
-	// applied is what the cache was last given, by name.
+	// applied is what the cache was last given, by name, or nil before that.
 	applied atomic.Pointer[map[string]*searchv1alpha1.ResourceRegistry]
-}
-
-// New returns a Controller, and starts nothing.
-func New(opts Options) *Controller {
-	c := &Controller{opts: opts}
-	c.applied.Store(&map[string]*searchv1alpha1.ResourceRegistry{})
-	return c
 }
 
 // Run gives the cache the registries, even if there are none, once the informer has synced and
 // then after each change, until ctx ends. It writes nothing.
 func (c *Controller) Run(ctx context.Context) error {
-	if cache.WaitFor(ctx, "", c.opts.Registries.HasSyncedChecker()) {
+	if cache.WaitFor(ctx, "", c.Registries.HasSyncedChecker()) {
 		var applying controller.Controller
-		stop := controller.OnChange(c.opts.Registries, specChanged, applying.Enqueue)
+		stop := controller.OnChange(c.Registries, specChanged, applying.Enqueue)
 		defer stop()
 		applying.Run(ctx, "resource registries", c.apply)
 	}
@@ -83,10 +72,10 @@ func (c *Controller) Run(ctx context.Context) error {
 
 func (c *Controller) apply(context.Context) error {
 	applied := map[string]*searchv1alpha1.ResourceRegistry{}
-	for _, r := range controller.List[*searchv1alpha1.ResourceRegistry](c.opts.Registries) {
+	for _, r := range controller.List[*searchv1alpha1.ResourceRegistry](c.Registries) {
 		applied[r.Name] = r
 	}
-	c.opts.Cache.SetRegistries(slices.SortedFunc(maps.Values(applied), func(a, b *searchv1alpha1.ResourceRegistry) int { return strings.Compare(a.Name, b.Name) }))
+	c.Cache.SetRegistries(slices.SortedFunc(maps.Values(applied), func(a, b *searchv1alpha1.ResourceRegistry) int { return strings.Compare(a.Name, b.Name) }))
 	c.applied.Store(&applied)
 	return nil
 }
@@ -99,7 +88,11 @@ func (c *Controller) Lead(ctx context.Context) error {
 	ticking.Go(func() {
 		defer queue.ShutDown()
 		wait.UntilWithContext(ctx, func(context.Context) {
-			for name := range *c.applied.Load() {
+			applied := c.applied.Load()
+			if applied == nil {
+				return
+			}
+			for name := range *applied {
 				if queue.NumRequeues(name) == 0 { // one that has failed waits for its back-off
 					queue.Add(name)
 				}
@@ -124,8 +117,8 @@ func (c *Controller) Lead(ctx context.Context) error {
 
 // updateStatus writes a registry's status if that has changed.
 func (c *Controller) updateStatus(ctx context.Context, name string) error {
-	item, exists, err := c.opts.Registries.GetStore().GetByKey(name)
-	if !exists || !c.opts.ClustersKnown() {
+	item, exists, err := c.Registries.GetStore().GetByKey(name)
+	if !exists || !c.ClustersKnown() {
 		return err
 	}
 	r := item.(*searchv1alpha1.ResourceRegistry)
@@ -133,13 +126,13 @@ func (c *Controller) updateStatus(ctx context.Context, name string) error {
 		return nil // the cache's answer would be about another spec
 	}
 	updated := *r
-	updated.Status = statusOf(r, c.opts.Cache.RegistryStatus(r))
+	updated.Status = statusOf(r, c.Cache.RegistryStatus(r))
 	if equality.Semantic.DeepEqual(&updated.Status, &r.Status) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	_, err = c.opts.Writer.UpdateStatus(ctx, &updated, metav1.UpdateOptions{})
+	_, err = c.Writer.UpdateStatus(ctx, &updated, metav1.UpdateOptions{})
 	return err
 }
 

@@ -60,7 +60,7 @@ func TestController(t *testing.T) {
 		fake.state.Store(new(fleet.Syncing))
 		informer := cache.NewSharedInformer(api, &searchv1alpha1.ResourceRegistry{}, 0)
 		var clustersKnown atomic.Bool
-		c := New(Options{Registries: informer, Writer: api, Cache: fake, ClustersKnown: clustersKnown.Load})
+		c := &Controller{Registries: informer, Writer: api, Cache: fake, ClustersKnown: clustersKnown.Load}
 		ctx, stop := context.WithCancel(t.Context())
 		var running errgroup.Group
 		running.Go(func() error { informer.RunWithContext(ctx); return nil })
