@@ -7,19 +7,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
-	"strings"
 	"sync"
 
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 )
 
 // Server is a running etcd that listens on a private unix socket only.
@@ -115,77 +109,4 @@ func (s *Server) Close() {
 			s.removeSocket()
 		}
 	})
-}
-
-const socketName = "etcd.sock"
-
-// suitsSocket reports whether a socket can have the path. The system limits it to about 104 bytes,
-// and clients read it as part of a URL.
-func suitsSocket(path string) bool {
-	return regexp.MustCompile(`^/[\w./-]{1,99}$`).MatchString(path)
-}
-
-// socketPath puts the socket in dir if it can, and otherwise in a new private folder that dir has a link to.
-func (s *Server) socketPath(dir string) (string, error) {
-	inDir := filepath.Join(dir, socketName)
-	if suitsSocket(inDir) {
-		return inDir, nil
-	}
-	parent := os.TempDir()
-	if !suitsSocket(filepath.Join(parent, "fleetgate-4294967295", socketName)) {
-		parent = "/tmp"
-	}
-	temp, err := os.MkdirTemp(parent, "fleetgate-")
-	if err != nil {
-		return "", fmt.Errorf("the path does not suit a socket, and there is no other place for one: %w", err)
-	}
-	s.removeSocket = func() { _ = errors.Join(os.Remove(inDir), os.RemoveAll(temp)) }
-	socket := filepath.Join(temp, socketName)
-	_ = os.Remove(inDir) // a killed run's, if there is one
-	return socket, os.Symlink(socket, inDir)
-}
-
-// Find returns the endpoint of the Server that another process runs in dir, or an error if none listens.
-func Find(ctx context.Context, dir string) (string, error) {
-	socket, err := filepath.Abs(filepath.Join(dir, socketName))
-	if err == nil && !suitsSocket(socket) {
-		socket, err = filepath.EvalSymlinks(socket)
-	}
-	if err != nil {
-		return "", err
-	}
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
-	if err != nil {
-		return "", err
-	}
-	return "unix://" + socket, conn.Close()
-}
-
-func newLogger(w io.Writer, level zapcore.LevelEnabler) *zap.Logger {
-	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
-	return zap.New(quietCore{zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(w)), level)}).Named("etcd")
-}
-
-// quietCore drops one harmless error. A new database may be asked for its schema version
-// before its first commit; etcd logs that, and asks again a few seconds later.
-type quietCore struct{ zapcore.Core }
-
-func (c quietCore) With(fields []zapcore.Field) zapcore.Core { return quietCore{c.Core.With(fields)} }
-
-func (c quietCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if !c.Enabled(entry.Level) {
-		return checked
-	}
-	return checked.AddCore(entry, c)
-}
-
-func (c quietCore) Write(entry zapcore.Entry, fields []zapcore.Field) error {
-	tooEarly := func(f zapcore.Field) bool {
-		err, ok := f.Interface.(error)
-		return ok && strings.Contains(err.Error(), "cannot detect storage schema version: missing")
-	}
-	if entry.Message == "failed to update storage version" && slices.ContainsFunc(fields, tooEarly) {
-		return nil
-	}
-	return c.Core.Write(entry, fields)
 }

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 )
 
@@ -63,16 +62,5 @@ func TestDataSurvivesARestart(t *testing.T) {
 				t.Fatalf("after the restart: got %v, %v; want all %d writes", got, err, writes)
 			}
 		})
-	}
-}
-
-func TestLoggerKeepsOnlyRealErrors(t *testing.T) {
-	var out strings.Builder
-	logger := newLogger(&out, zap.ErrorLevel).With(zap.String("member", "a"))
-	logger.Warn("slow request")
-	logger.Error("failed to update storage version", zap.Error(errors.New("cannot detect storage schema version: missing term information")))
-	logger.Error("failed to update storage version", zap.Error(errors.New("disk full")))
-	if got := out.String(); strings.Count(got, "\n") != 1 || !strings.Contains(got, "disk full") {
-		t.Errorf("logged %q, want only the full disk", got)
 	}
 }

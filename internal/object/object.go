@@ -12,9 +12,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/maphash"
-	"iter"
 	"strings"
-	"unique"
 
 	"github.com/klauspost/compress/s2"
 	"k8s.io/apimachinery/pkg/types"
@@ -40,57 +38,6 @@ func NamePrefix(namespace, name string) Key { return NewKey(namespace, name, "")
 
 // HasPrefix reports whether k starts with prefix.
 func (k Key) HasPrefix(prefix Key) bool { return strings.HasPrefix(string(k), string(prefix)) }
-
-// Labels is an object's label set. Equal sets share their memory and compare equal with ==.
-// It implements labels.Labels.
-type Labels struct {
-	pairs unique.Handle[string] // key, separator, value, separator, and so on
-}
-
-// Term is one label, key and value, in the form that indexes use.
-type Term string
-
-// NewTerm returns the Term for key=value.
-func NewTerm(key, value string) Term { return Term(key + keySeparator + value) }
-
-// Terms yields each label as a Term.
-func (l Labels) Terms() iter.Seq[Term] {
-	return func(yield func(Term) bool) {
-		for rest := l.pairs.Value(); rest != ""; {
-			keyEnd := strings.IndexByte(rest, 0)
-			end := keyEnd + 1 + strings.IndexByte(rest[keyEnd+1:], 0)
-			if !yield(Term(rest[:end])) {
-				return
-			}
-			rest = rest[end+1:]
-		}
-	}
-}
-
-// Lookup returns the value of a label, and whether it is set.
-func (l Labels) Lookup(key string) (string, bool) {
-	for term := range l.Terms() {
-		if len(term) > len(key) && term[len(key)] == 0 && string(term[:len(key)]) == key {
-			return string(term[len(key)+1:]), true
-		}
-	}
-	return "", false
-}
-
-// Has reports whether a label is set.
-func (l Labels) Has(key string) bool {
-	_, ok := l.Lookup(key)
-	return ok
-}
-
-// Get returns the value of a label, or "".
-func (l Labels) Get(key string) string {
-	value, _ := l.Lookup(key)
-	return value
-}
-
-// Empty reports whether there is no label.
-func (l Labels) Empty() bool { return l.pairs.Value() == "" }
 
 // Origin is what all objects of one type, read from one cluster with one set of columns, share.
 type Origin struct {

@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 
@@ -18,12 +17,10 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/names"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
-	"k8s.io/apiserver/pkg/storage/value"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/etcd"
-	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // EtcdPrefix is the default start of every key. It is Karmada's, so its etcd can be taken over.
@@ -166,31 +163,4 @@ func (r statusREST) Update(ctx context.Context, name string, update rest.Updated
 ) (runtime.Object, bool, error) {
 	const mayCreate = false // not even by server-side apply
 	return r.Patcher.Update(ctx, name, update, onCreate, onUpdate, mayCreate, options)
-}
-
-// loginTransformer stores a Cluster that holds a login as a Secret is stored, unless the encryption
-// configuration has a provider for Clusters. Other Clusters stay readable to a Karmada on the same etcd.
-type loginTransformer struct{ clusters, secrets value.Transformer }
-
-func (t loginTransformer) TransformToStorage(ctx context.Context, data []byte, key value.Context) ([]byte, error) {
-	stored, err := t.clusters.TransformToStorage(ctx, data, key)
-	if err == nil && !bytes.HasPrefix(stored, []byte(etcd.EncryptedPrefix)) && redact.MayHoldLogin(data) {
-		return t.secrets.TransformToStorage(ctx, data, key)
-	}
-	return stored, err
-}
-
-func (t loginTransformer) TransformFromStorage(ctx context.Context, stored []byte, key value.Context) ([]byte, bool, error) {
-	data, stale, err := t.clusters.TransformFromStorage(ctx, stored, key)
-	switch encrypted := bytes.HasPrefix(stored, []byte(etcd.EncryptedPrefix)); {
-	case encrypted && err != nil:
-		if data, stale, err := t.secrets.TransformFromStorage(ctx, stored, key); err == nil {
-			return data, stale, nil
-		}
-	case !encrypted && err == nil && redact.MayHoldLogin(data):
-		// Being stale makes even an update that changes nothing encrypt it.
-		_, outdated, refused := t.secrets.TransformFromStorage(ctx, stored, key)
-		stale = stale || outdated || refused != nil
-	}
-	return data, stale, err
 }

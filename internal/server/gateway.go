@@ -12,13 +12,8 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	genericserver "k8s.io/apiserver/pkg/server"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
-	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -31,9 +26,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/compat/kubevela"
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/inventory"
-	"github.com/fleetgate/fleetgate/internal/inventory/filesource"
-	"github.com/fleetgate/fleetgate/internal/inventory/hubsources"
-	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/kubeapi"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/proxy"
@@ -311,32 +303,4 @@ func (g *Gateway) Close() {
 		release()
 	}
 	g.closers = nil
-}
-
-// readSources returns the hub's inventories and the kubeconfig files that the operator named.
-func readSources(o *Options, hubConfig *rest.Config) ([]source.Source, error) {
-	inventories := o.Inventories
-	inventories.Config = hubConfig
-	sources, err := hubsources.New(inventories)
-	if err != nil || len(o.Members) == 0 {
-		return sources, err
-	}
-	files, err := filesource.New(o.Members)
-	if err != nil {
-		return nil, err
-	}
-	return append(sources, files), nil
-}
-
-// newSecrets returns the hub's Secrets, or else the gateway's own.
-func newSecrets(hubConfig, loopback *rest.Config, clusters toolscache.SharedInformer) (inventory.Secrets, error) {
-	if hubConfig != nil {
-		return hub.NewSecrets(hubConfig, clusters)
-	}
-	core, err := corev1client.NewForConfig(loopback)
-	if err != nil {
-		return nil, err
-	}
-	all := toolscache.NewListWatchFromClient(core.RESTClient(), "secrets", corev1.NamespaceAll, fields.Everything())
-	return inventory.InformerSecrets{Informer: toolscache.NewSharedInformer(all, &corev1.Secret{}, 0)}, nil
 }

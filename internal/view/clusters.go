@@ -2,7 +2,6 @@ package view
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"slices"
 	"time"
@@ -213,10 +212,4 @@ func links(members []*cache.Member) []*member.Member {
 		links[i] = m.Link
 	}
 	return links
-}
-
-func errStarting() error { return apistatus.Retry("%s", Gaps{Unnamed: true}) }
-
-func noSuchCluster(name string) string {
-	return fmt.Sprintf("this view has no cluster %.100q; \"fleetgate cluster list\" lists them all", name)
 }

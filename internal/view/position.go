@@ -91,11 +91,3 @@ func parsePosition(clock *store.Clock, text string) (position, error) {
 }
 
 func formatVersion(version int64) string { return strconv.FormatInt(version, 10) }
-
-func errTooOld(version int64) error {
-	return apistatus.Expired("too old resource version: %d; the history no longer reaches it, so list again", version)
-}
-
-func errMemberVersion(version string) error {
-	return apistatus.Expired("resource version %s is one cluster's own, and this request is not limited to one cluster; list again", version)
-}

@@ -159,7 +159,3 @@ func (rd *read) renewPermissions() {
 func (rd *read) item(e *store.Entry) Item {
 	return Item{Object: &e.Object, Style: object.Style{Naming: rd.query.Naming, Version: e.Version}, Stale: rd.stale.Has(e.Cluster.Name)}
 }
-
-func errRightsChanged() error {
-	return apistatus.Expired("what you may see in this view has changed; list again")
-}

@@ -162,11 +162,3 @@ func (r *Request) names() object.Names {
 func (r *Request) is(resource string) bool {
 	return r.Resource() == schema.GroupResource{Resource: resource}
 }
-
-func errNoSuchPath() error {
-	return apistatus.NotFound("the server could not find the requested resource")
-}
-
-func errNameTooLong() error {
-	return apistatus.BadRequest("the namespace and name have more than %d bytes; no object has such a name", maxNameBytes)
-}

@@ -11,13 +11,11 @@ import (
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/install"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/proxy"
@@ -140,50 +138,4 @@ func refuseSubresource(r *route.Request, rest string) (string, error) {
 
 func refusePath(r *route.Request, rest string) (string, error) {
 	return "", apistatus.NotFound("the path %.200q was not found; of BCS's API, only customresourcedefinitions[/NAME] and customresources/... are served", r.Prefix+rest)
-}
-
-// ClusterHeader names the cluster of a request.
-const ClusterHeader = "BCS-ClusterID"
-
-// clusterOf returns the name of the cluster that a request is for. An unknown id comes back as it is,
-// so that only a caller who may use that name learns that it is unknown.
-func (h *Handler) clusterOf(req *http.Request) (string, error) {
-	ids := req.Header.Values(ClusterHeader)
-	if len(ids) != 1 || strings.TrimSpace(ids[0]) == "" {
-		return "", apistatus.BadRequest("send one %s header, with the name or alias of a cluster", ClusterHeader)
-	}
-	id := fold(ids[0])
-	if _, found := h.members.Get(id); found {
-		return id, nil
-	}
-	switch owners := h.withAlias(id); len(owners) {
-	case 0:
-		return id, nil
-	case 1:
-		return owners[0], nil
-	}
-	return "", apistatus.Errorf(http.StatusConflict, metav1.StatusReasonConflict, "%s is %.200q, which is the alias of several clusters; send a cluster's name", ClusterHeader, id)
-}
-
-func fold(id string) string { return strings.ToLower(strings.TrimSpace(id)) }
-
-// aliasIndex holds the names of the clusters that have each alias.
-type aliasIndex struct {
-	outdated <-chan struct{}
-	owners   map[string][]string
-}
-
-func (h *Handler) withAlias(alias string) []string {
-	changed := h.members.Changed()
-	index := h.aliases.Load()
-	if index == nil || index.outdated != changed {
-		index = &aliasIndex{outdated: changed, owners: map[string][]string{}}
-		for _, m := range h.members.List() {
-			if alias := fold(m.State().Cluster.Annotations[fleet.AliasAnnotation]); alias != "" {
-				index.owners[alias] = append(index.owners[alias], m.Name())
-			}
-		}
-		h.aliases.Store(index)
-	}
-	return index.owners[alias]
 }
