@@ -72,9 +72,7 @@ func (r bodyReader) read(w http.ResponseWriter, req *http.Request, params url.Va
 		isPatch && (patch == types.JSONPatchType || patch == types.MergePatchType || patch == types.StrategicMergePatchType):
 	case !isPatch && given == runtime.ContentTypeYAML, isPatch && patch == types.ApplyYAMLPatchType:
 		if !json.Valid(raw) {
-			convert = func() ([]byte, error) {
-				return r.fromYAML(req, raw, params.Get("fieldValidation") == metav1.FieldValidationStrict)
-			}
+			convert = func() ([]byte, error) { return r.fromYAML(req, raw, params) }
 		}
 	case !isPatch && given == runtime.ContentTypeProtobuf:
 		b.typed, convert = true, func() ([]byte, error) { return r.fromProtobuf(req, raw) }
@@ -110,7 +108,7 @@ func converted(req *http.Request, cost int64, convert func() ([]byte, error)) ([
 	return text, decoding.Reserve(req, kept-cost)
 }
 
-func (r bodyReader) fromYAML(req *http.Request, raw []byte, strict bool) ([]byte, error) {
+func (r bodyReader) fromYAML(req *http.Request, raw []byte, params url.Values) ([]byte, error) {
 	measured, err := decoding.YAML(req, raw, decoding.Weights{})
 	if err != nil {
 		return nil, err
@@ -121,7 +119,7 @@ func (r bodyReader) fromYAML(req *http.Request, raw []byte, strict bool) ([]byte
 			"the body is too large once its YAML aliases are written out, and the limit is %d bytes (--max-body-bytes)", r.maxBytes))
 	}
 	return converted(req, measured.Cost, func() ([]byte, error) {
-		if strict {
+		if params.Get("fieldValidation") == metav1.FieldValidationStrict {
 			return yaml.YAMLToJSONStrict(raw) // the member cannot see a repeated key any more
 		}
 		return yaml.YAMLToJSON(raw)

@@ -93,7 +93,7 @@ func (c *Call) Serve() error {
 	case info.Verb == "get" && info.Subresource != "":
 		return c.getSubresource()
 	case info.Verb == "get":
-		return c.get()
+		return c.ServeObject(func(opts view.GetOptions) (view.Item, error) { return c.Request.Get(c.req.Context(), opts) })
 	case info.Verb == "list":
 		return c.list()
 	case info.Verb == "watch":

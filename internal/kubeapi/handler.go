@@ -8,12 +8,15 @@ package kubeapi
 
 import (
 	"net/http"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/kubeapi/apidocs"
 	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
@@ -89,4 +92,60 @@ func (h *Handler) Serve(w http.ResponseWriter, req *http.Request) error {
 		return err
 	}
 	return c.Serve()
+}
+
+// readOwnKind serves a request about the gateway's own kinds. The fleet view only reads them: a client that
+// says "clusters" there may well mean a member's type.
+func (c *Call) readOwnKind() error {
+	if c.req.Method != http.MethodGet && c.req.Method != http.MethodHead {
+		return errOwnKindsReadOnly()
+	}
+	if c.route.Info.Verb != "watch" && c.scope.Clusters != nil {
+		clusters := c.handler.view.Clusters(c.req.Context(), c.caller, c.scope)
+		if err := clusters.Check(c.req.Context()); err != nil {
+			return err
+		}
+	}
+	return c.serveOwn()
+}
+
+func errOwnKindsReadOnly() error {
+	return apistatus.NotAllowed("this is one of the gateway's own kinds, which the fleet view only reads; change it with --context %s, or give a member's type with its group", fleet.GatewayContext)
+}
+
+// serveOwn hands the request to the gateway's own API.
+func (c *Call) serveOwn() error {
+	if params := c.route.Inner.Query(); params.Has(fleet.WhereParameter) || params.Has(fleet.OrderByParameter) || params.Has(fleet.CountByParameter) {
+		return apistatus.BadRequest("the gateway's own kinds cannot be searched; select them by label")
+	}
+	c.handler.opts.Own.ServeHTTP(c.w, c.route.InnerRequest(c.req))
+	return nil
+}
+
+// discover answers a request for discovery, the version or OpenAPI.
+func (c *Call) discover() error {
+	ctx, path := c.req.Context(), c.route.Info.Path
+	clusters := c.handler.view.Clusters(ctx, c.caller, c.scope)
+	if err := clusters.Check(ctx); err != nil {
+		// client-go drops the message of an error in discovery. So kubectl is told of every type, and
+		// gets the error with its real request, and other clients at least print the warning.
+		c.Warn(err.Error())
+		if c.kubectl == "" {
+			return err
+		}
+		clusters = clusters.Unscoped()
+	}
+	members := clusters.Members(ctx)
+	switch {
+	case path == "/apis": // clients read it once for each discovery, and may then find that a type does not exist
+		if _, unknown, err := clusters.Usable(ctx); err == nil && !unknown.Empty() {
+			c.Warn("the types of " + unknown.Describe() + " are not known")
+		}
+	case strings.HasPrefix(path, "/openapi"): // its warnings name clusters
+		var err error
+		if members, _, err = clusters.Usable(ctx); err != nil {
+			return err
+		}
+	}
+	return c.handler.documents.Serve(c.w, c.req, c.route.Inner.Path, members)
 }

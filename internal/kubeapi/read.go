@@ -20,10 +20,6 @@ import (
 // yamlCountBytes is what writing one value's count as YAML allocates.
 const yamlCountBytes = 6 << 10
 
-func (c *Call) get() error {
-	return c.ServeObject(func(opts view.GetOptions) (view.Item, error) { return c.Request.Get(c.req.Context(), opts) })
-}
-
 // ServeObject answers a get with the object that get returns from the Request.
 func (c *Call) ServeObject(get func(view.GetOptions) (view.Item, error)) error {
 	format, err := c.negotiate(reply.One)

@@ -32,20 +32,20 @@ const unchargedBytes = 256 << 10
 
 type message interface{ Marshal() ([]byte, error) }
 
-// convert replaces the JSON object in buf[from:] with its form in the reply's media type.
-func (w *Writer) convert(buf []byte, from int) (converted []byte, err error) {
+// convert replaces the JSON object in buf with its form in the reply's media type.
+func (w *Writer) convert(buf []byte) (converted []byte, err error) {
 	switch w.format.mediaType {
 	case runtime.ContentTypeYAML:
-		if converted, err = w.toYAML(buf[from:]); err == nil {
-			return append(buf[:from], converted...), nil
+		if converted, err = w.toYAML(buf); err == nil {
+			return append(buf[:0], converted...), nil
 		}
 	case runtime.ContentTypeProtobuf:
-		if converted, err = w.toMessage(buf[from:]); err == nil {
-			return append(appendEnvelope(buf[:from], w.itemKind(), len(converted)), converted...), nil
+		if converted, err = w.toMessage(buf); err == nil {
+			return append(appendEnvelope(buf[:0], w.itemKind(), len(converted)), converted...), nil
 		}
 	}
 	if err != nil && !w.OrJSON {
-		return buf[:from], err
+		return buf[:0], err
 	}
 	w.format.mediaType = runtime.ContentTypeJSON
 	return append(buf, '\n'), nil

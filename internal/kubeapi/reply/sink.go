@@ -3,7 +3,6 @@ package reply
 import (
 	"io"
 	"net/http"
-	"strconv"
 	"sync"
 	"time"
 
@@ -53,8 +52,9 @@ func (s *sink) cut() {
 	}
 }
 
-// begin sends the header of a reply of unknown length.
-func (s *sink) begin(code int, zip *gzip.Writer) {
+// begin sends the header. The body goes through zip, unless that is nil.
+func (s *sink) begin(code int, contentType string, zip *gzip.Writer) {
+	s.w.Header()["Content-Type"] = []string{contentType}
 	s.out, s.zip = s.w, zip
 	if zip != nil {
 		s.w.Header().Set("Content-Encoding", "gzip")
@@ -63,12 +63,6 @@ func (s *sink) begin(code int, zip *gzip.Writer) {
 		s.out = zip
 	}
 	s.w.WriteHeader(code)
-}
-
-// beginSized sends the header of a reply that follows in one piece.
-func (s *sink) beginSized(code, length int) {
-	s.w.Header()["Content-Length"] = []string{strconv.Itoa(length)}
-	s.begin(code, nil)
 }
 
 // write sends b part by part, so that the stall timeout is about progress and not about size.

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/internal/route"
-
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
@@ -19,8 +18,7 @@ func (w *Writer) BeginWatch() {
 	if contentType == runtime.ContentTypeProtobuf {
 		contentType += ";stream=watch"
 	}
-	w.sink.w.Header().Set("Content-Type", contentType)
-	w.sink.begin(http.StatusOK, nil)
+	w.sink.begin(http.StatusOK, contentType, nil)
 	w.sink.flush()
 }
 
@@ -48,7 +46,7 @@ func (w *Writer) Bookmark(version string, annotations map[string]string) error {
 func (w *Writer) event(kind watch.EventType, appendObject func([]byte) []byte) error {
 	w.borrow()
 	if w.format.mediaType == runtime.ContentTypeProtobuf {
-		raw, err := w.convert(appendObject(nil), 0)
+		raw, err := w.convert(appendObject(nil))
 		if err != nil {
 			return err
 		}

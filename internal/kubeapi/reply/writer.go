@@ -2,6 +2,7 @@ package reply
 
 import (
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
@@ -96,8 +97,7 @@ func (w *Writer) release() {
 func (w *Writer) spill() bool {
 	if len(w.buf) >= pieceBytes {
 		if w.sink.out == nil {
-			w.setContentType()
-			w.sink.begin(w.Code, w.borrowZip())
+			w.sink.begin(w.Code, w.format.mediaType, w.borrowZip())
 		}
 		w.sink.write(w.buf)
 		w.buf = w.buf[:0]
@@ -120,8 +120,8 @@ func (w *Writer) borrowZip() *gzip.Writer {
 func (w *Writer) finish() {
 	w.spill()
 	if w.sink.out == nil {
-		w.setContentType()
-		w.sink.beginSized(w.Code, len(w.buf))
+		w.sink.w.Header()["Content-Length"] = []string{strconv.Itoa(len(w.buf))}
+		w.sink.begin(w.Code, w.format.mediaType, nil)
 	}
 	w.sink.write(w.buf)
 	if w.sink.zip != nil {
@@ -129,19 +129,18 @@ func (w *Writer) finish() {
 	}
 }
 
-func (w *Writer) setContentType() {
-	w.sink.w.Header()["Content-Type"] = []string{w.format.mediaType}
+// Object writes a reply that is one object. An error means that nothing was sent.
+func (w *Writer) Object(item view.Item) error {
+	w.borrow()
+	return w.sendWhole(w.appendOne(w.buf, item))
 }
 
-// Object writes a reply that is one object. An error means that nothing was sent.
-func (w *Writer) Object(item view.Item) (err error) {
-	w.borrow()
-	w.buf = w.appendOne(w.buf, item)
-	if w.buf, err = w.convert(w.buf, 0); err != nil {
-		return err
+// sendWhole converts JSON that was appended to the empty buffer, and sends it as all of the reply.
+func (w *Writer) sendWhole(text []byte) (err error) {
+	if w.buf, err = w.convert(text); err == nil {
+		w.finish()
 	}
-	w.finish()
-	return nil
+	return err
 }
 
 // appendOne appends the JSON of a reply or event that is about one object.
@@ -205,13 +204,12 @@ func (w *Writer) itemKind() schema.GroupVersionKind {
 }
 
 // Status writes a reply that is a Status of success, as a deletion returns.
-func (w *Writer) Status(status *metav1.Status) (err error) {
+func (w *Writer) Status(status *metav1.Status) error {
 	w.borrow()
-	if w.format.mediaType == runtime.ContentTypeProtobuf {
-		w.buf = appendStatusMessage(w.buf, status)
-	} else if w.buf, err = w.convert(appendJSON(w.buf, status), 0); err != nil {
-		return err
+	if !w.format.IsProtobuf() {
+		return w.sendWhole(appendJSON(w.buf, status))
 	}
+	w.buf = appendStatusMessage(w.buf, status)
 	w.finish()
 	return nil
 }
