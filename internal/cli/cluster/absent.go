@@ -19,7 +19,7 @@ import (
 
 // ListAbsent prints the AbsentClusters that a label selector matches, as a table, name, json or yaml.
 func (g *Gateway) ListAbsent(ctx context.Context, selector, format string) error {
-	absent, err := g.findAbsent(ctx, selector)
+	found, err := g.AbsentClusters.List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("%s serves no absent clusters, as a hub does not; give --kubeconfig or --server the gateway's own address", g.config.Host)
 	} else if err != nil {
@@ -27,10 +27,10 @@ func (g *Gateway) ListAbsent(ctx context.Context, selector, format string) error
 	}
 	switch format {
 	case "table":
-		return write(g.out, table(absentRows(absent)))
+		return write(g.out, table(absentRows(found.Items)))
 	case "name":
 		var rows [][]string
-		for _, a := range absent {
+		for _, a := range found.Items {
 			rows = append(rows, []string{a.Name})
 		}
 		return write(g.out, table(rows))
@@ -38,28 +38,22 @@ func (g *Gateway) ListAbsent(ctx context.Context, selector, format string) error
 	kind := metav1.TypeMeta{APIVersion: fleetv1.SchemeGroupVersion.String(), Kind: fleetv1.ResourceKindAbsentCluster}
 	list := fleetv1.AbsentClusterList{TypeMeta: kind, Items: []fleetv1.AbsentCluster{}}
 	list.Kind += "List"
-	for _, a := range absent {
+	for _, a := range found.Items {
 		a.TypeMeta, a.ManagedFields = kind, nil
 		list.Items = append(list.Items, a)
 	}
 	return safetext.Encode(g.out, format, redact.Object(&list))
 }
 
-func (g *Gateway) findAbsent(ctx context.Context, selector string) ([]fleetv1.AbsentCluster, error) {
-	list, err := g.AbsentClusters.List(ctx, metav1.ListOptions{LabelSelector: selector})
-	if err != nil {
-		return nil, err
-	}
-	return list.Items, nil
-}
-
-// visibleAbsent is like findAbsent, but finds none through a hub that does not serve or allow them.
+// visibleAbsent returns the AbsentClusters that a selector matches. It finds none through a hub that does not serve or allow them.
 func (g *Gateway) visibleAbsent(ctx context.Context, selector string) ([]fleetv1.AbsentCluster, error) {
-	absent, err := g.findAbsent(ctx, selector)
-	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+	found, err := g.AbsentClusters.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return nil, nil
+	} else if err != nil {
 		return nil, g.explain(err)
 	}
-	return absent, nil
+	return found.Items, nil
 }
 
 // absentNamed returns the AbsentCluster of that name, or else those of the clusters that had it.

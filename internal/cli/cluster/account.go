@@ -85,15 +85,11 @@ func managedMeta(namespace, name string) metav1.ObjectMeta {
 }
 
 func (a account) serviceAccount() *corev1.ServiceAccount {
-	return &corev1.ServiceAccount{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"},
-		ObjectMeta: managedMeta(a.namespace, a.name), AutomountServiceAccountToken: new(false),
-	}
+	return &corev1.ServiceAccount{ObjectMeta: managedMeta(a.namespace, a.name), AutomountServiceAccountToken: new(false)}
 }
 
 func (a account) role() *rbacv1.ClusterRole {
 	return &rbacv1.ClusterRole{
-		TypeMeta:   metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole"},
 		ObjectMeta: managedMeta("", a.name),
 		Rules: []rbacv1.PolicyRule{
 			{Verbs: []string{"get", "list", "watch"}, APIGroups: []string{"*"}, Resources: []string{"*"}},
@@ -105,7 +101,6 @@ func (a account) role() *rbacv1.ClusterRole {
 
 func (a account) binding() *rbacv1.ClusterRoleBinding {
 	return &rbacv1.ClusterRoleBinding{
-		TypeMeta:   metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRoleBinding"},
 		ObjectMeta: managedMeta("", a.name),
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: a.name},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: a.namespace, Name: a.name}},
@@ -113,10 +108,7 @@ func (a account) binding() *rbacv1.ClusterRoleBinding {
 }
 
 func (a account) tokenSecret() *corev1.Secret {
-	secret := &corev1.Secret{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-		ObjectMeta: managedMeta(a.namespace, a.name), Type: corev1.SecretTypeServiceAccountToken,
-	}
+	secret := &corev1.Secret{ObjectMeta: managedMeta(a.namespace, a.name), Type: corev1.SecretTypeServiceAccountToken}
 	secret.Annotations = map[string]string{corev1.ServiceAccountNameKey: a.name}
 	return secret
 }

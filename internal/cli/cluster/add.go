@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/yaml"
@@ -104,10 +105,7 @@ func (g *Gateway) Add(ctx context.Context, o AddOptions) error {
 	if err := g.register(ctx, c, earlier, []string{metav1.DryRunAll}); err != nil {
 		return fmt.Errorf("the gateway would refuse the Cluster: %w", err)
 	}
-	secret := &corev1.Secret{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-		ObjectMeta: managedMeta(spec.SecretRef.Namespace, spec.SecretRef.Name), Data: map[string][]byte{},
-	}
+	secret := &corev1.Secret{ObjectMeta: managedMeta(spec.SecretRef.Namespace, spec.SecretRef.Name), Data: map[string][]byte{}}
 	if len(ca) > 0 {
 		secret.Data[clusterv1alpha1.SecretCADataKey] = ca
 	}
@@ -243,6 +241,9 @@ func (g *Gateway) register(ctx context.Context, want, earlier *clusterv1alpha1.C
 
 func (g *Gateway) print(place string, objects ...runtime.Object) error {
 	for _, object := range objects {
+		if kinds, _, err := clientscheme.Scheme.ObjectKinds(object); err == nil { // a Cluster has its kind already
+			object.GetObjectKind().SetGroupVersionKind(kinds[0])
+		}
 		data, err := yaml.Marshal(redact.Object(object))
 		if err == nil {
 			_, err = fmt.Fprintf(g.out, "---\n# In %s\n%s", place, data)

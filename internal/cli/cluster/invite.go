@@ -48,7 +48,13 @@ func ParseGatewayURL(text string) (*url.URL, error) {
 
 // Invite creates a cluster that waits for an agent, unless it exists, and prints how to start one.
 func (g *Gateway) Invite(ctx context.Context, name string, o InviteOptions) error {
-	if err := o.validate(); err != nil {
+	if _, set := o.Labels[fleet.SourceLabel]; set {
+		return errSourceLabel
+	}
+	if len(validation.IsDNS1123Label(o.Namespace)) > 0 {
+		return fmt.Errorf("--agent-namespace is %q; it must be the name of a namespace", o.Namespace)
+	}
+	if _, err := ParseGatewayURL(o.Gateway); o.Gateway != "" && err != nil {
 		return err
 	}
 	if err := privatefile.Restrict(g.out); err != nil {
@@ -75,26 +81,11 @@ func (g *Gateway) Invite(ctx context.Context, name string, o InviteOptions) erro
 		return fmt.Errorf("invite an agent: %w", err)
 	}
 	if o.TokenOnly {
-		_, err := fmt.Fprintln(g.out, invitation.Token)
-		return err
+		return write(g.out, invitation.Token+"\n")
 	}
 	o.Gateway = cmp.Or(o.Gateway, invitation.Gateway)
 	return template.Must(template.New("agent").Parse(agentManifest)).Execute(g.out, struct {
 		InviteOptions
 		Name, Token, Expires string
 	}{o, name, invitation.Token, invitation.Expires.Format(time.RFC3339)})
-}
-
-func (o *InviteOptions) validate() error {
-	if _, set := o.Labels[fleet.SourceLabel]; set {
-		return errSourceLabel
-	}
-	if len(validation.IsDNS1123Label(o.Namespace)) > 0 {
-		return fmt.Errorf("--agent-namespace is %q; it must be the name of a namespace", o.Namespace)
-	}
-	if o.Gateway == "" {
-		return nil
-	}
-	_, err := ParseGatewayURL(o.Gateway)
-	return err
 }

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
@@ -29,7 +28,29 @@ func (g *Gateway) List(ctx context.Context, selector, format string) error {
 	if err != nil {
 		return err
 	}
-	if err := printList(g.out, format, found); err != nil || format != "table" {
+	var rows [][]string
+	switch format {
+	case "name":
+		for _, c := range found {
+			rows = append(rows, []string{c.Name})
+		}
+		return write(g.out, table(rows))
+	case "json", "yaml":
+		list := clusterv1alpha1.ClusterList{TypeMeta: clusterType(), Items: []clusterv1alpha1.Cluster{}}
+		list.Kind += "List"
+		for _, c := range found {
+			list.Items = append(list.Items, printable(c))
+		}
+		return safetext.Encode(g.out, format, list)
+	}
+
+	headings, _ := columns(&clusterv1alpha1.Cluster{})
+	rows = append(rows, strings.Fields(strings.ToUpper(strings.Join(headings, " "))))
+	for _, c := range found {
+		_, values := columns(&c)
+		rows = append(rows, values)
+	}
+	if err := write(g.out, table(rows)+listedDuplicates(found...)); err != nil {
 		return err
 	}
 	absent, err := g.visibleAbsent(ctx, selector)
@@ -77,31 +98,6 @@ func columns(c *clusterv1alpha1.Cluster) (headings, values []string) {
 		[]string{s.DisplayName(), s.Source, s.CredentialType, s.Endpoint, strconv.FormatBool(s.Accepted), strconv.FormatBool(s.Ready), s.Version, labels.Set(s.Labels).String()}
 }
 
-func printList(out io.Writer, format string, clusters []clusterv1alpha1.Cluster) error {
-	var rows [][]string
-	switch format {
-	case "name":
-		for _, c := range clusters {
-			rows = append(rows, []string{c.Name})
-		}
-		return write(out, table(rows))
-	case "table":
-		headings, _ := columns(&clusterv1alpha1.Cluster{})
-		rows = append(rows, strings.Fields(strings.ToUpper(strings.Join(headings, " "))))
-		for _, c := range clusters {
-			_, values := columns(&c)
-			rows = append(rows, values)
-		}
-		return write(out, table(rows)+listedDuplicates(clusters...))
-	}
-	list := clusterv1alpha1.ClusterList{TypeMeta: clusterType(), Items: []clusterv1alpha1.Cluster{}}
-	list.Kind += "List"
-	for _, c := range clusters {
-		list.Items = append(list.Items, printable(c))
-	}
-	return safetext.Encode(out, format, list)
-}
-
 func printable(c clusterv1alpha1.Cluster) clusterv1alpha1.Cluster {
 	c.TypeMeta, c.ManagedFields = clusterType(), nil
 	return *redact.Cluster(&c)
@@ -122,15 +118,11 @@ func Print(out io.Writer, format string, c *clusterv1alpha1.Cluster) error {
 	}
 	nodes, resources := metrics(c.Summary().Metrics)
 	facts = append(facts, []string{"Nodes:", nodes})
-	return write(out, table(facts)+section(resources)+section(conditions(c.Status.Conditions))+listedDuplicates(*c))
-}
-
-func conditions(list []metav1.Condition) [][]string {
-	rows := [][]string{{"CONDITION", "STATUS", "REASON", "SINCE", "MESSAGE"}}
-	for _, c := range list {
-		rows = append(rows, []string{c.Type, string(c.Status), c.Reason, c.LastTransitionTime.UTC().Format(time.RFC3339), c.Message})
+	conditions := [][]string{{"CONDITION", "STATUS", "REASON", "SINCE", "MESSAGE"}}
+	for _, cond := range c.Status.Conditions {
+		conditions = append(conditions, []string{cond.Type, string(cond.Status), cond.Reason, cond.LastTransitionTime.UTC().Format(time.RFC3339), cond.Message})
 	}
-	return rows
+	return write(out, table(facts)+section(resources)+section(conditions)+listedDuplicates(*c))
 }
 
 // DuplicatesTable returns an empty line and a table of the duplicates, or nothing if there are none.
