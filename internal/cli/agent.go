@@ -25,7 +25,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/server"
 )
 
-// agentFlags are the flags of "fleetgate agent".
 type agentFlags struct {
 	gateway, token, proxy           string
 	kubeconfig, context, accountDir string
@@ -70,7 +69,10 @@ stays with the agent.`,
 			}
 			options.Store = agent.SecretStore{Secrets: core.Secrets(namespace), Name: f.identitySecret}
 		} else {
-			dir, err := datadir.Open(f.folder())
+			if home := server.DefaultDataDir(); f.dataDir == "" && home != "" {
+				f.dataDir = filepath.Join(home, "agent")
+			}
+			dir, err := datadir.Open(f.dataDir)
 			if err != nil {
 				return err
 			}
@@ -80,13 +82,6 @@ stays with the agent.`,
 		return agent.Run(klog.NewContext(cmd.Context(), logger), options)
 	}
 	return cmd
-}
-
-func (f *agentFlags) folder() string {
-	if home := server.DefaultDataDir(); f.dataDir == "" && home != "" {
-		return filepath.Join(home, "agent")
-	}
-	return f.dataDir
 }
 
 // options returns all but the store, and the agent's namespace.

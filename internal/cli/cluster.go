@@ -16,7 +16,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
 
-// clusterCommands holds what the subcommands of "fleetgate cluster" share.
 type clusterCommands struct{ gateway connection }
 
 func newClusterCommand() *cobra.Command {
@@ -40,11 +39,8 @@ gateway, and otherwise admin.kubeconfig in the default data folder.`,
 	return cmd
 }
 
-// action is the work of one subcommand.
-type action func(cmd *cobra.Command, g *cluster.Gateway, args []string) error
-
 // command finishes a subcommand whose Use names its arguments. A first argument NAME is completed.
-func (c *clusterCommands) command(cmd *cobra.Command, run action) *cobra.Command {
+func (c *clusterCommands) command(cmd *cobra.Command, run func(cmd *cobra.Command, g *cluster.Gateway, args []string) error) *cobra.Command {
 	wanted := strings.Fields(cmd.Use)[1:]
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) == len(wanted) || len(args) > len(wanted) && strings.HasSuffix(cmd.Use, "...") {

@@ -57,7 +57,8 @@ func (c *connection) addViewFlags(cmd *cobra.Command) {
 	completeFlag(cmd, clientcmd.FlagContext, c.completeContexts)
 }
 
-func (c *connection) load() (_ *rest.Config, namespace string, _ error) {
+// load returns the client configuration for the place that address makes of the context's server.
+func (c *connection) load(address func(string) string, timeout time.Duration) (_ *rest.Config, namespace string, _ error) {
 	rules, err := c.loadingRules()
 	if err != nil {
 		return nil, "", err
@@ -70,31 +71,19 @@ func (c *connection) load() (_ *rest.Config, namespace string, _ error) {
 	if err != nil {
 		return nil, "", fmt.Errorf("load the kubeconfig: %w", err)
 	}
+	config.Host, config.Timeout = address(config.Host), cmp.Or(config.Timeout, timeout)
 	return config, namespace, nil
 }
 
 // viewClient returns a client of the part of the fleet that the context stands for: its view, its one
 // cluster, or else all.
 func (c *connection) viewClient() (_ *viewclient.Client, namespace string, _ error) {
-	config, namespace, err := c.load()
+	config, namespace, err := c.load(viewAddress, viewTimeout)
 	if err != nil {
 		return nil, "", err
 	}
-	config.Host = viewAddress(config.Host)
-	config.Timeout = cmp.Or(config.Timeout, viewTimeout)
 	client, err := viewclient.New(config)
 	return client, namespace, err
-}
-
-// config returns the client configuration for the gateway's own API.
-func (c *connection) config() (*rest.Config, error) {
-	config, _, err := c.load()
-	if err != nil {
-		return nil, err
-	}
-	config.Host = gatewayRoot(config.Host)
-	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
-	return config, nil
 }
 
 // loadingRules picks the kubeconfig: the one named, else kubectl's own if that is meant for
@@ -175,7 +164,7 @@ func viewAddress(address string) string {
 
 // connect returns a client of the gateway's own API that prints to the command's output.
 func (c *connection) connect(cmd *cobra.Command) (*cluster.Gateway, error) {
-	config, err := c.config()
+	config, _, err := c.load(gatewayRoot, defaultTimeout)
 	if err != nil {
 		return nil, err
 	}

@@ -90,7 +90,7 @@ func (o *kubeconfigOptions) build(ctx context.Context) (*clientcmdapi.Config, er
 	if err != nil {
 		return nil, err
 	}
-	config, err := o.gateway.config()
+	config, _, err := o.gateway.load(gatewayRoot, defaultTimeout)
 	if err != nil {
 		return nil, err
 	}

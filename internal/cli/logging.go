@@ -21,9 +21,7 @@ func addLoggingFlags(fs *pflag.FlagSet) *logsapi.LoggingConfiguration {
 	logsapi.AddFlags(config, fs)
 	// These need an alpha feature gate, which stays off.
 	for _, name := range []string{"log-text-split-stream", "log-text-info-buffer-size", "log-json-split-stream", "log-json-info-buffer-size"} {
-		if flag := fs.Lookup(name); flag != nil {
-			flag.Hidden = true
-		}
+		_ = fs.MarkHidden(name) // fails only for a flag that does not exist
 	}
 	fs.Lookup("v").Usage = "The log's verbosity. At 0 the Kubernetes libraries log errors only. Levels above 7, which would show credentials, count as 7."
 	return config

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -107,11 +108,7 @@ func printReport(out io.Writer, report fleet.Report, now time.Time) error {
 	}
 
 	_ = table.Flush() // a strings.Builder does not fail
-	for line := range strings.Lines(text.String()) {
-		if _, err := fmt.Fprintln(out, strings.TrimRight(line, " \n")); err != nil {
-			return err
-		}
-	}
-	_, err := io.WriteString(out, cluster.DuplicatesTable(report.Duplicates))
+	trimmed := regexp.MustCompile(` +\n`).ReplaceAllString(text.String(), "\n")
+	_, err := io.WriteString(out, trimmed+cluster.DuplicatesTable(report.Duplicates))
 	return err
 }

@@ -117,10 +117,7 @@ func withKind(t viewclient.Type, object []byte) ([]byte, error) {
 	if err := json.Unmarshal(object, &meta); err != nil || meta.Kind != "" {
 		return object, err
 	}
-	head, err := json.Marshal(metav1.TypeMeta{APIVersion: t.APIVersion(), Kind: t.Kind})
-	if err != nil {
-		return nil, err
-	}
+	head, _ := json.Marshal(metav1.TypeMeta{APIVersion: t.APIVersion(), Kind: t.Kind}) // strings always encode
 	return fmt.Appendf(nil, "%s,%s", head[:len(head)-1], object[1:]), nil
 }
 

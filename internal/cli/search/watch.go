@@ -24,6 +24,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -92,7 +93,7 @@ func (s *search) watchAll(ctx context.Context, watchers []*typeWatcher) error {
 
 func (w *typeWatcher) run(ctx context.Context) error {
 	for {
-		next := time.After(minRound)
+		next := time.Now().Add(minRound)
 		var err error
 		if w.listDue {
 			err = w.relist(ctx)
@@ -110,10 +111,7 @@ func (w *typeWatcher) run(ctx context.Context) error {
 		case err != nil:
 			w.warn(w.t, "the watch is interrupted, and will go on: "+cause(err))
 		}
-		select {
-		case <-next:
-		case <-ctx.Done():
-		}
+		wakeup.Sleep(ctx, time.Until(next))
 	}
 }
 
@@ -214,8 +212,7 @@ func (w *typeWatcher) stream(ctx context.Context) error {
 	params.Set("allowWatchBookmarks", "true")
 	params.Set("resourceVersion", w.version)
 	params.Set("timeoutSeconds", strconv.Itoa(watchSeconds))
-	request := w.request(w.t, params)
-	body, notes, err := w.client.Open(ctx, request)
+	body, notes, err := w.client.Open(ctx, w.request(w.t, params))
 	if err != nil {
 		return withGaps(err, notes)
 	}
@@ -236,13 +233,13 @@ func (w *typeWatcher) stream(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		if err := w.handle(event.Type, event.Object, request.Accept == viewclient.Table); err != nil {
+		if err := w.handle(event.Type, event.Object); err != nil {
 			return err
 		}
 	}
 }
 
-func (w *typeWatcher) handle(event watch.EventType, object json.RawMessage, isTable bool) error {
+func (w *typeWatcher) handle(event watch.EventType, object json.RawMessage) error {
 	if event == watch.Error {
 		var failure apierrors.StatusError
 		if err := json.Unmarshal(object, &failure.ErrStatus); err != nil {
@@ -251,7 +248,7 @@ func (w *typeWatcher) handle(event watch.EventType, object json.RawMessage, isTa
 		return &failure
 	}
 	p := page{Items: []json.RawMessage{object}}
-	if isTable {
+	if !w.wholeObjects() {
 		p = page{}
 		decoder := json.NewDecoder(bytes.NewReader(object))
 		decoder.UseNumber()

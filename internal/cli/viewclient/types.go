@@ -64,10 +64,9 @@ func (c *Client) Types(ctx context.Context) (Types, error) {
 		return nil, fmt.Errorf("load the kubeconfig: %w", err)
 	}
 	groups, lists, err := client.ServerGroupsAndResourcesWithContext(ctx)
-	var refusal apierrors.APIStatus
 	switch {
 	case err == nil, discovery.IsGroupDiscoveryFailedError(err):
-	case errors.As(err, &refusal):
+	case errors.As(err, new(apierrors.APIStatus)):
 		// client-go drops the message of an error in discovery.
 		if _, detailed := c.Get(ctx, Request{Path: "/api", Accept: Objects}, new(metav1.APIVersions)); apierrors.IsBadRequest(detailed) {
 			return nil, detailed
