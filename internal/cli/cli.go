@@ -5,13 +5,10 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
-	"runtime/debug"
 	"strings"
 	"unicode"
 
@@ -60,36 +57,4 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 // oneLine makes text, which may come from a member, safe for one line of a terminal.
 func oneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
-}
-
-// version and commit are set by the linker's -X flag. Where they are empty, the build information answers.
-var version, commit string
-
-func newVersionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "version",
-		Short:   "Print the version and commit of this program",
-		Example: "  fleetgate version",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			info, _ := debug.ReadBuildInfo()
-			build := describeBuild(version, commit, cmp.Or(info, &debug.BuildInfo{}))
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "fleetgate %s, %s %s/%s\n", build, runtime.Version(), runtime.GOOS, runtime.GOARCH)
-			return err
-		},
-	}
-}
-
-func describeBuild(version, commit string, info *debug.BuildInfo) string {
-	settings := map[string]string{}
-	for _, s := range info.Settings {
-		settings[s.Key] = s.Value
-	}
-	if commit == "" {
-		commit = cmp.Or(settings["vcs.revision"], "unknown")
-		if settings["vcs.modified"] == "true" {
-			commit += " with changes"
-		}
-	}
-	return cmp.Or(version, info.Main.Version, "(devel)") + ", commit " + commit
 }

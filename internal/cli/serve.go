@@ -4,15 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
-	"runtime/debug"
-	"runtime/metrics"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/wait"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/klog/v2"
 
@@ -119,31 +115,4 @@ func shellWord(path string) string {
 		return path
 	}
 	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
-}
-
-// The heap may grow past its live size by this many bytes before it is collected, or by this
-// share of it, whichever is more. Go's default would double a large cache.
-const (
-	headroomBytes   = 64 << 20
-	headroomPercent = 35
-)
-
-// tuneGC adjusts the garbage collector's target to the size of the heap until ctx ends.
-// Most of the heap is compressed bytes, which hold no pointers, so collecting often is cheap.
-// An operator's GOGC wins.
-func tuneGC(ctx context.Context) {
-	if os.Getenv("GOGC") != "" {
-		return
-	}
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	current := 100
-	wait.UntilWithContext(ctx, func(context.Context) {
-		metrics.Read(live)
-		percent := max(headroomPercent, int(100*headroomBytes/max(live[0].Value.Uint64(), headroomBytes)))
-		percent -= percent % 5 // a change stops the world, so small ones are skipped
-		if percent != current {
-			current = percent
-			debug.SetGCPercent(current)
-		}
-	}, time.Second)
 }

@@ -2,7 +2,6 @@ package search
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,7 +9,6 @@ import (
 	"io"
 	"net/url"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -230,44 +228,4 @@ func (s *search) warn(t viewclient.Type, warnings ...string) {
 	for _, warning := range warnings {
 		_, _ = fmt.Fprintf(s.stderr, "Warning: %s\n", safetext.Line(t.String()+": "+warning))
 	}
-}
-
-// omissions are the missing clusters and the failures of --where in some replies.
-type omissions struct {
-	gaps     fleet.Gaps
-	failures fleet.Failures
-}
-
-func (o *omissions) add(notes viewclient.Notes) {
-	o.gaps.Unnamed = o.gaps.Unnamed || notes.Gaps.Unnamed
-	o.gaps.Clusters = slices.Compact(slices.Sorted(slices.Values(append(o.gaps.Clusters, notes.Gaps.Clusters...))))
-	o.failures = fleet.Failures{Count: o.failures.Count + notes.Failures.Count, First: cmp.Or(o.failures.First, notes.Failures.First)}
-}
-
-// err describes the omissions, or returns nil if there are none.
-func (o omissions) err() error {
-	var causes []string
-	switch {
-	case o.gaps.Unnamed:
-		causes = append(causes, `any cluster may be missing or out of date (see "fleetgate status")`)
-	case len(o.gaps.Clusters) > 0:
-		causes = append(causes, fmt.Sprintf("%s may be missing or out of date (-l '%s notin (...)' leaves clusters out)", strings.Join(o.gaps.Clusters, ", "), fleet.ClusterLabel))
-	}
-	if o.failures.Count > 0 {
-		causes = append(causes, o.failures.String())
-	}
-	if len(causes) == 0 {
-		return nil
-	}
-	return fmt.Errorf("%w: %s", errIncomplete, strings.Join(causes, "; "))
-}
-
-var errIncomplete = errors.New("the result is incomplete")
-
-// withGaps adds to a refusal the clusters that could not be asked.
-func withGaps(refusal error, notes viewclient.Notes) error {
-	if notes.Gaps.Empty() {
-		return refusal
-	}
-	return fmt.Errorf("%w; %w", refusal, omissions{gaps: notes.Gaps}.err())
 }
