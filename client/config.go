@@ -46,10 +46,7 @@ func RESTConfig(cluster *clusterv1alpha1.Cluster, secret *corev1.Secret) (*rest.
 	if err != nil || cluster.Spec.SecretRef == nil {
 		return config, err
 	}
-	if err := setCredential(config, secret); err != nil {
-		return nil, err
-	}
-	return config, nil
+	return withCredential(config, secret)
 }
 
 // ImpersonatorConfig returns the configuration with which callers are impersonated in a cluster,
@@ -71,10 +68,7 @@ func ImpersonatorConfig(cluster *clusterv1alpha1.Cluster, secret, impersonator *
 	if err != nil {
 		return nil, err
 	}
-	if err := setCredential(config, impersonator); err != nil {
-		return nil, err
-	}
-	return config, nil
+	return withCredential(config, impersonator)
 }
 
 // endpointConfig says where the cluster is and how to trust it. It holds no credential.
@@ -126,9 +120,9 @@ func textAt(secret *corev1.Secret, key string) []byte {
 	return text
 }
 
-func setCredential(config *rest.Config, secret *corev1.Secret) error {
+func withCredential(config *rest.Config, secret *corev1.Secret) (*rest.Config, error) {
 	if u, err := url.Parse(config.Host); err != nil || u.Scheme != "https" {
-		return errors.New("spec.apiEndpoint is http://, over which the credential would travel in clear text; change it to an https:// URL")
+		return nil, errors.New("spec.apiEndpoint is http://, over which the credential would travel in clear text; change it to an https:// URL")
 	}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return onlyHTTPS{next} })
 	config.BearerToken = strings.TrimSpace(string(textAt(secret, TokenKey)))
@@ -137,13 +131,13 @@ func setCredential(config *rest.Config, secret *corev1.Secret) error {
 	name := secret.Namespace + "/" + secret.Name
 	switch {
 	case hasCert && !hasKey:
-		return fmt.Errorf("the Secret %s has %q but lacks the key %q", name, CertKey, PrivateKeyKey)
+		return nil, fmt.Errorf("the Secret %s has %q but lacks the key %q", name, CertKey, PrivateKeyKey)
 	case hasKey && !hasCert:
-		return fmt.Errorf("the Secret %s has %q but lacks the key %q", name, PrivateKeyKey, CertKey)
+		return nil, fmt.Errorf("the Secret %s has %q but lacks the key %q", name, PrivateKeyKey, CertKey)
 	case !hasCert && config.BearerToken == "":
-		return fmt.Errorf("the Secret %s holds no credential; add the key %q, or %q and %q", name, TokenKey, CertKey, PrivateKeyKey)
+		return nil, fmt.Errorf("the Secret %s holds no credential; add the key %q, or %q and %q", name, TokenKey, CertKey, PrivateKeyKey)
 	}
-	return nil
+	return config, nil
 }
 
 // onlyHTTPS stops a redirect to http://, to which client-go would send the credential as well.

@@ -18,8 +18,6 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
-var errNoFleet = errors.New("the Fleet is not set up; get one from ThroughGateway, ThroughHub or Direct")
-
 // Fleet lists the clusters of a fleet and connects to them.
 type Fleet struct {
 	getters Getters
@@ -93,7 +91,7 @@ func Direct(getters Getters, o Options) (*Fleet, error) {
 func (f *Fleet) check(ctx context.Context) error {
 	switch {
 	case f == nil || f.getters.Cluster == nil:
-		return errNoFleet
+		return errors.New("the Fleet is not set up; get one from ThroughGateway, ThroughHub or Direct")
 	case ctx == nil:
 		return errNilContext
 	}

@@ -40,10 +40,9 @@ func GettersFor(config *rest.Config) (Getters, error) {
 	if err != nil {
 		return Getters{}, fmt.Errorf("make a client for Secrets: %w", err)
 	}
-	groupVersion := clusterv1alpha1.SchemeGroupVersion
 	config.APIPath = "/apis"
 	config.ContentConfig = rest.ContentConfig{
-		GroupVersion:         &groupVersion,
+		GroupVersion:         new(clusterv1alpha1.SchemeGroupVersion),
 		ContentType:          runtime.ContentTypeJSON,
 		NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion(),
 	}

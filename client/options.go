@@ -8,10 +8,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-var (
-	errNilConfig  = errors.New("the rest.Config is nil")
-	errNilContext = errors.New("the context is nil")
-)
+var errNilContext = errors.New("the context is nil")
 
 // Options tune the clients that this package makes.
 type Options struct {
@@ -55,7 +52,7 @@ func copyConfig(config *rest.Config) *rest.Config {
 func checkConfig(config *rest.Config) error {
 	switch {
 	case config == nil:
-		return errNilConfig
+		return errors.New("the rest.Config is nil")
 	case config.Host == "":
 		return errors.New("the rest.Config has no Host; set it to the server's URL")
 	}
