@@ -88,11 +88,7 @@ func (a *agent) prepare(ctx context.Context, invitation tunnel.Claims) (err erro
 	if a.memberID, err = a.member.clusterID(ctx); err != nil {
 		return err
 	}
-	state, err := a.Store.Update(ctx, func(s *State) {
-		if s.Claim == "" {
-			s.Claim = rand.Text()
-		}
-	})
+	state, err := a.Store.Update(ctx, func(s *State) { s.Claim = cmp.Or(s.Claim, rand.Text()) })
 	if err != nil {
 		return err
 	}

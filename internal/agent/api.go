@@ -39,7 +39,7 @@ func newAPI(config *rest.Config, impersonateAdministrators bool) (*api, error) {
 	// The set is never run: the gateway checks the member's health, through the tunnel.
 	a := &api{
 		set:  member.NewSet(member.Options{MaxInFlight: maxRequests, MaxConnections: maxRequests}),
-		spec: member.Spec{Config: config, ImpersonateAdministrators: impersonateAdministrators},
+		spec: member.Spec{Cluster: &clusterv1alpha1.Cluster{}, Config: config, ImpersonateAdministrators: impersonateAdministrators},
 	}
 	return a, a.connectAs("of this agent")
 }
@@ -56,11 +56,7 @@ func (a *api) connectAs(name string) error {
 	return nil
 }
 
-func (a *api) close() {
-	if a.spec.Cluster != nil {
-		a.set.Remove(a.spec.Cluster.Name)
-	}
-}
+func (a *api) close() { a.set.Remove(a.spec.Cluster.Name) }
 
 func (a *api) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	req.RemoteAddr = "" // the gateway has noted the client's

@@ -23,8 +23,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
-const contextLines = 3
-
 // A Copy is one of the objects to compare.
 type Copy struct {
 	// Source says where the copy is from. Decode sets it to the cluster's name.
@@ -87,7 +85,7 @@ func Group(kind schema.GroupVersionKind, resource string, copies []Copy) ([]Vari
 func Unified(from, to Variant) string {
 	text, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{ // it fails only if writing to memory does
 		A: slices.Collect(strings.Lines(from.YAML)), FromFile: strings.Join(from.Sources, ", "),
-		B: slices.Collect(strings.Lines(to.YAML)), ToFile: strings.Join(to.Sources, ", "), Context: contextLines,
+		B: slices.Collect(strings.Lines(to.YAML)), ToFile: strings.Join(to.Sources, ", "), Context: 3,
 	})
 	return text
 }

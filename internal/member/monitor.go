@@ -50,7 +50,6 @@ func (m *monitor) run(ctx context.Context) {
 	defer context.AfterFunc(m.conn.life, cancel)()
 
 	timer := time.NewTimer(0)
-	defer timer.Stop()
 	m.resetRetry()
 	var lastRequested time.Time
 	for {

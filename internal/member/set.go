@@ -295,8 +295,7 @@ func (s *Set) RefreshAPIs(ctx context.Context) {
 // monitorLocked starts checking m's current connection, if Run is running.
 func (s *Set) monitorLocked(m *Member) {
 	if conn := m.actual.Load().Conn; conn != nil && s.running != nil {
-		ctx := s.running
-		s.wg.Go(func() { (&monitor{set: s, member: m, conn: conn}).run(ctx) })
+		s.wg.Go(func() { (&monitor{set: s, member: m, conn: conn}).run(s.running) })
 	}
 }
 

@@ -61,15 +61,14 @@ func (s *Session) Run(ctx context.Context) error {
 	var pings sync.WaitGroup
 	defer pings.Wait()
 	defer func() { _ = s.Close() }()
-	tick := time.NewTicker(pingInterval)
-	defer tick.Stop()
+	tick := time.Tick(pingInterval)
 	for {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-s.mux.CloseChan():
 			return errors.New("the connection was closed")
-		case <-tick.C:
+		case <-tick:
 		}
 		if s.wire.silence.Add(1) > maxSilentPings {
 			return errors.New("the other end has gone silent")

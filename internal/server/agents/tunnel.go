@@ -96,7 +96,6 @@ func (s *Server) admit(ctx context.Context, a agent) (*member.Member, error) {
 // each time a tenth of its life has passed.
 func (s *Server) sendNotices(ctx context.Context, to net.Conn, a agent, m *member.Member) error {
 	next := time.NewTimer(0)
-	defer next.Stop()
 	expires, group := a.Expiry(), s.Replicas.State()
 	renewal := func() time.Duration { return time.Until(expires) - s.IdentityLife*9/10 }
 	for {
