@@ -28,7 +28,6 @@ const (
 	tryPause        = 20 * time.Millisecond
 )
 
-// replicaState holds which replicas want a tunnel, and which have one.
 type replicaState struct {
 	// changed is signalled after each change, which may be a reason to dial.
 	changed chan struct{}
@@ -99,7 +98,6 @@ func (a *agent) keepTunnels(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// dialAnother opens a tunnel to a replica other than those named.
 func (a *agent) dialAnother(ctx context.Context, have []string) (*tunnel.Session, string, error) {
 	for left := triesPerReplica * (len(have) + 1); ; left-- {
 		session, replica, err := a.dial(ctx, have, left == 0)
@@ -127,7 +125,6 @@ func (a *agent) serve(ctx context.Context, session *tunnel.Session, r *replicaSt
 	return session.Run(ctx)
 }
 
-// readNotices applies the gateway's notices until their stream ends.
 func (a *agent) readNotices(ctx context.Context, notices *json.Decoder, r *replicaState) {
 	for {
 		var notice tunnel.Notice

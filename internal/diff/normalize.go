@@ -19,7 +19,6 @@ func (n node) at(path ...string) node {
 	return n
 }
 
-// each returns the objects of an array.
 func (n node) each(key string) []node {
 	var nodes []node
 	elements, _ := n[key].([]any)

@@ -129,7 +129,6 @@ func (a *APIs) Aggregated() []schema.GroupVersion {
 // Aggregates reports whether a version is among Aggregated.
 func (a *APIs) Aggregates(gv schema.GroupVersion) bool { return slices.Contains(a.Aggregated(), gv) }
 
-// lastKnown returns the resources of one version.
 func (a *APIs) lastKnown(group, version string) []apidiscoveryv2.APIResourceDiscovery {
 	if a == nil {
 		return nil

@@ -118,7 +118,6 @@ func (c *Conn) checkConnection(ctx context.Context, reachable, secure, credentia
 	return reachable.Outcome != fleet.Failed
 }
 
-// expiryFinding returns the finding for something that works now, which is a warning if it expires soon.
 func expiryFinding(message string, end time.Time, fix string) fleet.Finding {
 	message += ", and expires " + end.UTC().Format(time.RFC3339)
 	if time.Until(end) < expiryNotice {

@@ -39,7 +39,6 @@ type confirmation struct {
 
 func newConfirmation() *confirmation { return &confirmation{turn: make(chan struct{}, 1)} }
 
-// outcome is the result of asking once.
 type outcome struct {
 	generation
 	at  time.Time

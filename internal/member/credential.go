@@ -104,7 +104,6 @@ func loadCredential(ctx context.Context, config *rest.Config, pluginTimeout time
 	return cred, nil
 }
 
-// authProvider returns the kubeconfig's auth-provider, or nil.
 func authProvider(config *rest.Config) (rest.AuthProvider, error) {
 	if config.AuthProvider == nil {
 		return nil, nil

@@ -108,7 +108,6 @@ func upgradeProtocol(header http.Header) string {
 	return ""
 }
 
-// withoutTokens returns the subprotocols that carry no bearer token.
 func withoutTokens(values []string) (kept []string) {
 	for _, value := range values {
 		for protocol := range strings.SplitSeq(value, ",") {

@@ -132,7 +132,6 @@ func (c *Conn) renewProofs(ctx context.Context) {
 	}
 }
 
-// impersonating returns the link over which callers are impersonated.
 func (c *Conn) impersonating() *link { return cmp.Or(c.impersonator, c.stored) }
 
 func probeIdentity(parts identityParts) *user.DefaultInfo {

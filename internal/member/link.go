@@ -155,7 +155,6 @@ func (l *link) attempt(s *session, out *http.Request, m *message) (*http.Respons
 	return resp, nil
 }
 
-// outbound addresses a request to the member.
 func (l *link) outbound(ctx context.Context, m *message) *http.Request {
 	path, escaped := m.url.Path, m.url.EscapedPath()
 	if !strings.HasPrefix(path, "/") {

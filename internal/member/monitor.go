@@ -80,7 +80,6 @@ func (m *monitor) resetRetry() {
 	m.retry = wait.Backoff{Duration: minRetry, Factor: 2, Steps: math.MaxInt, Cap: m.set.opts.ProbeInterval}
 }
 
-// delay returns the time until the next check.
 func (m *monitor) delay() time.Duration {
 	interval := m.set.opts.ProbeInterval
 	if m.member.actual.Load().Health.Ready {

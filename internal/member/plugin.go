@@ -95,7 +95,6 @@ func pluginInput(config *rest.Config) ([]byte, error) {
 	return json.Marshal(in)
 }
 
-// pluginOutput collects up to maxPluginOutput bytes.
 type pluginOutput []byte
 
 func (o *pluginOutput) Write(p []byte) (int, error) {

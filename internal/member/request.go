@@ -207,7 +207,6 @@ func (m *message) isUpgrade() bool { return upgradeProtocol(m.header) != "" }
 // toWorkload reports whether the member passes the request on to a pod, Service or node.
 func (m *message) toWorkload() bool { return m.info.APIGroup == "" && m.info.Subresource == "proxy" }
 
-// isStream reports whether m is an upgrade, a watch, a log or a proxied call.
 func (m *message) isStream() bool {
 	if !m.info.IsResourceRequest { // it may still be a watch, under a prefix that the member serves
 		return m.isUpgrade() || m.isRead() && asksToWatch(m.url.Query())
@@ -224,7 +223,6 @@ func (m *message) changesNothing() bool {
 	return m.isRead() && !m.isUpgrade() && !m.toWorkload() || m.info.APIGroup == "authorization.k8s.io"
 }
 
-// discard closes the body of a message that is not sent.
 func (m *message) discard() {
 	if m.body != nil {
 		_ = m.body.Close()

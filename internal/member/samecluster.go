@@ -22,7 +22,6 @@ import (
 // A Member is one cluster for all its life, because cached objects and answers about rights belong
 // to it. Its connections serve nothing from another cluster, and a Spec for another makes a new Member.
 
-// clusterIdentity says which cluster a Member is.
 type clusterIdentity struct {
 	// uid is that of kube-system. It is empty until the cluster has shown it.
 	uid string
@@ -92,7 +91,6 @@ type expectation struct {
 	pinned, moved bool
 }
 
-// expect tells c where it must lead.
 func (c *Conn) expect(id clusterIdentity, spec Spec) {
 	pinned := spec.Cluster.Spec.ID
 	want := expectation{uid: cmp.Or(pinned, spec.ClusterUID, id.uid), pinned: pinned != "", moved: id.server != c.server}

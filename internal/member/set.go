@@ -292,14 +292,12 @@ func (s *Set) RefreshAPIs(ctx context.Context) {
 	}
 }
 
-// monitorLocked starts checking m's current connection, if Run is running.
 func (s *Set) monitorLocked(m *Member) {
 	if conn := m.actual.Load().Conn; conn != nil && s.running != nil {
 		s.wg.Go(func() { (&monitor{set: s, member: m, conn: conn}).run(s.running) })
 	}
 }
 
-// publishLocked makes next the state of m, unless nothing differs.
 func (s *Set) publishLocked(m *Member, next State) {
 	if next != *m.actual.Load() {
 		m.replaceLocked(next)
@@ -347,7 +345,6 @@ func (m *Member) removeLocked() *Conn {
 	return conn
 }
 
-// then returns the health that follows h after an outcome.
 func (h Health) then(reason, message string) Health {
 	next := Health{Probed: true, Ready: reason == ReasonReady, Reason: reason, Message: message, Since: h.Since}
 	if next.Ready != h.Ready {

@@ -115,7 +115,6 @@ func (g *Group) leave(session *concurrency.Session) {
 	_, _ = g.client.Revoke(ctx, session.Lease()) // if this fails, the lease expires
 }
 
-// read publishes the replicas that etcd holds now.
 func (g *Group) read(ctx context.Context) error {
 	found, err := g.client.Get(ctx, g.prefix, clientv3.WithPrefix(), clientv3.WithSort(clientv3.SortByCreateRevision, clientv3.SortAscend))
 	if err != nil {

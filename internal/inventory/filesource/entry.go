@@ -19,7 +19,6 @@ import (
 
 const ifClone = `give its cluster or context in the kubeconfig "extensions: [{name: ` + fleet.CloneKey + `, extension: NAME}]"`
 
-// newEntry turns one context into an entry, reading the files it refers to through files.
 func newEntry(config *clientcmdapi.Config, name string, files textfile.Files) source.Entry {
 	context := config.Contexts[name]
 	entry := source.Entry{ID: context.LocationOfOrigin + "#" + name, Name: name, IfClone: ifClone}
@@ -134,7 +133,6 @@ func prepareUser(user *clientcmdapi.AuthInfo, files textfile.Files) error {
 	return nil
 }
 
-// fileOrData returns the value of a field that can be given as a file or in place.
 func fileOrData(field, path string, data []byte, files textfile.Files) ([]byte, error) {
 	if path == "" {
 		return data, nil

@@ -21,14 +21,12 @@ import (
 // A list holds the absolute paths of kubeconfigs that are merged as kubectl merges KUBECONFIG.
 type list []string
 
-// contents is what the files of a list hold.
 type contents struct {
 	entries []source.Entry
 	configs map[string]*clientcmdapi.Config // by path; missing and empty files are left out
 	exists  bool                            // whether any of the files exists
 }
 
-// parseList parses a path, or a list of paths in the form of KUBECONFIG.
 func parseList(value string) (list, error) {
 	names := []string{value}
 	if _, err := os.Stat(value); err != nil {
@@ -96,7 +94,6 @@ func (l list) load(files textfile.Files, before contents) (now contents, firstEr
 
 var errBlank = errors.New("is empty")
 
-// readNonBlank returns the text of a file, or errBlank if it holds only white space.
 func readNonBlank(files textfile.Files, path string) ([]byte, error) {
 	text, err := files.Read(path)
 	if err == nil && len(bytes.TrimSpace(text)) == 0 {

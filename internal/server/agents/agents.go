@@ -133,7 +133,6 @@ func unavailable(err error) error {
 	return apistatus.Unavailable("the gateway's registry has failed; try again: %v", err)
 }
 
-// identity returns a new identity for the agent, and its expiry.
 func (s *Server) identity(a agent) (string, time.Time) {
 	claims := tunnel.Claims{Cluster: a.Cluster, UID: a.UID, Expires: time.Now().Add(s.IdentityLife).Unix()}
 	return s.Key.Sign(tunnel.Identity, claims), claims.Expiry()

@@ -66,7 +66,6 @@ func (s *Server) ServeInvitations(w http.ResponseWriter, req *http.Request) erro
 	return nil
 }
 
-// join exchanges an invitation for an identity.
 func (s *Server) join(w http.ResponseWriter, req *http.Request) error {
 	a, err := s.authenticate(req, tunnel.Invitation)
 	if err != nil {

@@ -20,7 +20,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// administrators names the administrators in an error message.
 const administrators = "administrators (the group " + user.SystemPrivilegedGroup + ", and those of --admin-groups)"
 
 // RequireAdministratorPost returns the caller of a service that takes only POST, and only from administrators,

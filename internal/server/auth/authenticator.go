@@ -74,7 +74,6 @@ func IsAnonymous(caller user.Info) bool {
 	return caller == nil || caller.GetName() == user.Anonymous || slices.Contains(caller.GetGroups(), user.AllUnauthenticated)
 }
 
-// withoutAnonymous treats an anonymous caller as one that method does not know.
 func withoutAnonymous(method authenticator.Request) authenticator.Request {
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		response, ok, err := method.AuthenticateRequest(req)
