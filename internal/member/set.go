@@ -294,7 +294,8 @@ func (s *Set) RefreshAPIs(ctx context.Context) {
 
 func (s *Set) monitorLocked(m *Member) {
 	if conn := m.actual.Load().Conn; conn != nil && s.running != nil {
-		s.wg.Go(func() { (&monitor{set: s, member: m, conn: conn}).run(s.running) })
+		ctx := s.running // read under the lock
+		s.wg.Go(func() { (&monitor{set: s, member: m, conn: conn}).run(ctx) })
 	}
 }
 

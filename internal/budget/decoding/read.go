@@ -41,7 +41,7 @@ func Read(w http.ResponseWriter, req *http.Request, limit int64, flag string) ([
 	} else if apierrors.IsTooManyRequests(err) {
 		return nil, err
 	} else if err != nil {
-		return nil, cmp.Or(meter.Refusal(), error(apistatus.BadRequest("the body could not be read: %v", err)))
+		return nil, cmp.Or(meter.Refusal(), apistatus.BadRequest("the body could not be read: %v", err))
 	}
 	account.Release(meter.Reserved() - int64(cap(raw)))
 	return raw, nil

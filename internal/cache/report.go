@@ -1,0 +1,58 @@
+package cache
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+)
+
+// Report describes every cluster and cached type.
+func (c *Cache) Report() fleet.Report {
+	members := c.Members().Items
+	report := fleet.Report{Clusters: make([]fleet.ClusterReport, len(members)), Types: []fleet.TypeReport{}}
+	for i, m := range members {
+		state := m.Link.State()
+		report.Clusters[i] = fleet.ClusterReport{Name: m.Name, Ready: state.Health.Ready, Message: state.Health.Message, Since: state.Health.Since}
+		if state.Version != nil {
+			report.Clusters[i].Version = state.Version.GitVersion
+		}
+	}
+	for _, t := range *c.types.Load() {
+		row := fleet.TypeReport{
+			APIVersion: t.Resource.GVR.GroupVersion().String(), Kind: t.Resource.Kind, Resource: t.Resource.GVR.Resource,
+			Warm: t.Coverage().Registered(), Clusters: []fleet.SyncReport{},
+		}
+		row.HistoryBytes, row.Watchers = t.Store.Activity()
+		for i, m := range members {
+			status, wanted := t.worstStatus(m)
+			if !wanted {
+				continue
+			}
+			usage := t.Store.Usage(m.Cluster)
+			row.Clusters = append(row.Clusters, fleet.SyncReport{
+				Cluster: m.Name, State: status.State, Message: status.Message, Since: status.Since, Objects: usage.Objects, Bytes: usage.Bytes,
+			})
+			row.Objects, row.Bytes = row.Objects+usage.Objects, row.Bytes+usage.Bytes
+			report.Clusters[i].Objects += usage.Objects
+			report.Clusters[i].Bytes += usage.Bytes
+		}
+		report.Types = append(report.Types, row)
+	}
+	slices.SortFunc(report.Types, func(a, b fleet.TypeReport) int {
+		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.APIVersion, b.APIVersion))
+	})
+	return report
+}
+
+// worstStatus returns a member's state over all that is wanted of it, if anything is.
+func (t *Type) worstStatus(m *Member) (status Status, wanted bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.syncs[m]
+	if s == nil {
+		return status, false
+	}
+	want := t.wantedLocked(m.Name)
+	return s.statusLocked(want.list()), !want.empty()
+}
