@@ -42,6 +42,7 @@ func TestKubeVelaKinds(t *testing.T) {
 	})
 	noError(t, hasLine(kubectl.Run(t, "get", "virtualcluster", "west"), "west", west.URL(), "true", "env=staging"))
 	noError(t, mentions(kubectl.Run(t, "explain", "virtualcluster.spec"), "credential-type"))
+	noError(t, mentions(kubectl.Run(t, "explain", "clustergateway"), "How the cluster is reached."))
 	noError(t, mentions(kubectl.Run(t, "explain", "clustergateway.status", "--output=plaintext-openapiv2"), "healthyReason"))
 	noError(t, mentions(string(httpGet(t, bob, velaAPI).body), "clustergateways/proxy", "clustergateways/health"))
 

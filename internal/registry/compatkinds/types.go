@@ -8,7 +8,9 @@ type ClusterGateway struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	Spec   GatewaySpec   `json:"spec"`
+	// How the cluster is reached.
+	Spec GatewaySpec `json:"spec"`
+	// The outcome of the last check.
 	Status GatewayStatus `json:"status"`
 }
 
@@ -16,19 +18,23 @@ type ClusterGateway struct {
 type GatewaySpec struct {
 	// Who hosts the cluster.
 	Provider string `json:"provider"`
-	Access   Access `json:"access"`
+	// The cluster's address and type of credential.
+	Access Access `json:"access"`
 }
 
 // Access is the cluster's address and type of credential.
 type Access struct {
-	Endpoint   Endpoint   `json:"endpoint"`
+	// Where the cluster is.
+	Endpoint Endpoint `json:"endpoint"`
+	// The stored credential, without its value.
 	Credential Credential `json:"credential"`
 }
 
 // Endpoint says where the cluster is.
 type Endpoint struct {
 	// Always Const.
-	Type  string        `json:"type"`
+	Type string `json:"type"`
+	// A fixed address.
 	Const ConstEndpoint `json:"const"`
 }
 
@@ -69,6 +75,7 @@ type VirtualCluster struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// What is known of the cluster.
 	Spec VirtualSpec `json:"spec"`
 }
 

@@ -1563,14 +1563,16 @@ func schema_fleetgate_internal_registry_compatkinds_Access(ref common.ReferenceC
 				Properties: map[string]spec.Schema{
 					"endpoint": {
 						SchemaProps: spec.SchemaProps{
-							Default: map[string]interface{}{},
-							Ref:     ref(compatkinds.Endpoint{}.OpenAPIModelName()),
+							Description: "Where the cluster is.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(compatkinds.Endpoint{}.OpenAPIModelName()),
 						},
 					},
 					"credential": {
 						SchemaProps: spec.SchemaProps{
-							Default: map[string]interface{}{},
-							Ref:     ref(compatkinds.Credential{}.OpenAPIModelName()),
+							Description: "The stored credential, without its value.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(compatkinds.Credential{}.OpenAPIModelName()),
 						},
 					},
 				},
@@ -1611,14 +1613,16 @@ func schema_fleetgate_internal_registry_compatkinds_ClusterGateway(ref common.Re
 					},
 					"spec": {
 						SchemaProps: spec.SchemaProps{
-							Default: map[string]interface{}{},
-							Ref:     ref(compatkinds.GatewaySpec{}.OpenAPIModelName()),
+							Description: "How the cluster is reached.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(compatkinds.GatewaySpec{}.OpenAPIModelName()),
 						},
 					},
 					"status": {
 						SchemaProps: spec.SchemaProps{
-							Default: map[string]interface{}{},
-							Ref:     ref(compatkinds.GatewayStatus{}.OpenAPIModelName()),
+							Description: "The outcome of the last check.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(compatkinds.GatewayStatus{}.OpenAPIModelName()),
 						},
 					},
 				},
@@ -1800,8 +1804,9 @@ func schema_fleetgate_internal_registry_compatkinds_Endpoint(ref common.Referenc
 					},
 					"const": {
 						SchemaProps: spec.SchemaProps{
-							Default: map[string]interface{}{},
-							Ref:     ref(compatkinds.ConstEndpoint{}.OpenAPIModelName()),
+							Description: "A fixed address.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(compatkinds.ConstEndpoint{}.OpenAPIModelName()),
 						},
 					},
 				},
@@ -1830,8 +1835,9 @@ func schema_fleetgate_internal_registry_compatkinds_GatewaySpec(ref common.Refer
 					},
 					"access": {
 						SchemaProps: spec.SchemaProps{
-							Default: map[string]interface{}{},
-							Ref:     ref(compatkinds.Access{}.OpenAPIModelName()),
+							Description: "The cluster's address and type of credential.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(compatkinds.Access{}.OpenAPIModelName()),
 						},
 					},
 				},
@@ -1955,8 +1961,9 @@ func schema_fleetgate_internal_registry_compatkinds_VirtualCluster(ref common.Re
 					},
 					"spec": {
 						SchemaProps: spec.SchemaProps{
-							Default: map[string]interface{}{},
-							Ref:     ref(compatkinds.VirtualSpec{}.OpenAPIModelName()),
+							Description: "What is known of the cluster.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(compatkinds.VirtualSpec{}.OpenAPIModelName()),
 						},
 					},
 				},
