@@ -43,6 +43,10 @@ if [[ ${RACE:-} == all ]]; then
   go build -race -ldflags='-s -w' -o "$FLEETGATE_BINARY" ./cmd/fleetgate
 fi
 
+# Dozens of servers wake each other all the time. Linux's batch policy lets each finish its turn
+# first, which halves the context switches. Other systems run the tests without it.
+chrt --batch --pid 0 $$ 2>/dev/null || true
+
 # run PACKAGE FOLDER [TEST FLAG...] runs one test program, and shows its output if it fails.
 run() {
   local package=$1 program=$PWD/$2/${1##*/}.test result=ok

@@ -53,10 +53,9 @@ func (g *Gateway) Kubectl(t testing.TB, contextName string) Command {
 }
 
 func (f *Fleet) kubectl(t testing.TB, kubeconfig string) Command {
-	// Most runs of kubectl end before they reach the memory limit, and so never collect garbage. A second
-	// thread would only spin.
+	// Most runs of kubectl end before they reach the memory limit, and so never collect garbage.
 	return Command{Program: f.Programs.Kubectl, Env: []string{
-		"KUBECONFIG=" + kubeconfig, "KUBECACHEDIR=" + t.TempDir(), "KUBERC=off", "GOGC=off", "GOMEMLIMIT=256MiB", "GOMAXPROCS=1",
+		"KUBECONFIG=" + kubeconfig, "KUBECACHEDIR=" + t.TempDir(), "KUBERC=off", "GOGC=off", "GOMEMLIMIT=256MiB",
 	}}
 }
 
@@ -144,7 +143,7 @@ func (c Command) Begin(t testing.TB, args ...string) *Running {
 func (c Command) start(ctx context.Context) (r *Running, err error) {
 	r = &Running{}
 	cmd := exec.CommandContext(ctx, c.Program, c.Args...)
-	cmd.Env = slices.Concat(os.Environ(), inTests(rareCollection), c.Env)
+	cmd.Env = slices.Concat(os.Environ(), inTests(rareCollection, oneThread), c.Env)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(c.Stdin), &r.stdout, &r.stderr
 	r.process, err = startProcess(cmd)
 	return r, err

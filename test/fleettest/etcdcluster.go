@@ -63,7 +63,7 @@ func (f *Fleet) StartEtcdCluster(ctx context.Context, n int) (_ *EtcdCluster, er
 func (c *EtcdCluster) log(i int) string { return filepath.Join(c.dir, fmt.Sprint(i, ".log")) }
 
 func (c *EtcdCluster) launch(i int) (err error) {
-	c.processes[i], err = startLogged(c.log(i), inTests(rareCollection), c.program, c.args[i]...)
+	c.processes[i], err = startLogged(c.log(i), inTests(rareCollection, oneThread), c.program, c.args[i]...)
 	return err
 }
 

@@ -129,7 +129,7 @@ func (f *Fleet) apiServerArgs(id, etcdURL string, port int) []string {
 // Start starts a killed member again, with its port and data, and waits until it is ready.
 func (m *Member) Start(ctx context.Context) (err error) {
 	// Freed memory stays mapped, because faulting it in again costs processor time.
-	if m.process, err = startLogged(m.log, inTests(rareCollection, "GODEBUG=madvdontneed=0"), m.program, m.args...); err != nil {
+	if m.process, err = startLogged(m.log, inTests(rareCollection, oneThread, "GODEBUG=madvdontneed=0"), m.program, m.args...); err != nil {
 		return fmt.Errorf("start member %q: %w", m.Name, err)
 	}
 	err = m.process.await(ctx, startTimeout, func() error {

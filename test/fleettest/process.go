@@ -14,9 +14,13 @@ import (
 	"time"
 )
 
-// rareCollection makes a Go program collect garbage less often. That saves processor time, which is
-// what limits a test run.
-const rareCollection = "GOGC=400"
+// These settings of a Go program save processor time, which is what limits a test run.
+const (
+	rareCollection = "GOGC=400"
+	// oneThread spares the threads that would spin and wake each other. Gateways and agents do without it,
+	// so that their goroutines still run at the same time.
+	oneThread = "GOMAXPROCS=1"
+)
 
 // inTests returns the settings in a test, and none in the benchmark or the demo, whose servers must
 // behave as users' servers do.
