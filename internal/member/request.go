@@ -158,14 +158,21 @@ func isPathSegment(name string) bool { return name != "" && len(content.IsPathSe
 
 var infoFactory = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
+// CheckPath returns a 400 for a path with dot segments. A proxy before a member may resolve them, and so serve another
+// request than the one that was authorized. Behind a prefix such as /k8s/clusters/ID, they even lead to another cluster.
+func CheckPath(path string) error {
+	for segment := range strings.SplitSeq(path, "/") {
+		if segment == "." || segment == ".." {
+			return apistatus.BadRequest("the path %.200q has a %q segment; send the resolved path", path, segment)
+		}
+	}
+	return nil
+}
+
 // ParseRequestInfo returns what an API server takes a method, path and query to mean. Its errors are Statuses.
 func ParseRequestInfo(method string, u *url.URL) (*request.RequestInfo, error) {
-	// A proxy before the member may resolve dot segments. Behind a prefix such as
-	// /k8s/clusters/ID, they even lead to another cluster.
-	for segment := range strings.SplitSeq(u.Path, "/") {
-		if segment == "." || segment == ".." {
-			return nil, apistatus.BadRequest("the path %.200q has a %q segment; send the resolved path", u.Path, segment)
-		}
+	if err := CheckPath(u.Path); err != nil {
+		return nil, err
 	}
 	// The library is not shown the query. It would parse the label selector, and log an error
 	// and drop the name for one that holds NAME@CLUSTER.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 // maxListed bounds the keys, values or clusters that one message lists.
@@ -106,7 +107,7 @@ func (s ClusterSelector) CheckDefinite(clusters iter.Seq[Cluster]) error {
 	if term == nil {
 		return nil
 	}
-	return badRequest("%.400s also selects the clusters that lack the label %q (%s), and a view that writes does not guess what they are; "+
+	return apistatus.BadRequest("%.400s also selects the clusters that lack the label %q (%s), and a view that writes does not guess what they are; "+
 		"select the values that you mean with = or in, or label them with \"kubectl --context %s label cluster\"",
 		term.String(), strings.TrimPrefix(term.Key(), fleet.ClusterLabelPrefix), listOf(lacking), fleet.GatewayContext)
 }
@@ -147,11 +148,11 @@ func errNoClusterHas(key string, missing sets.Set[string], clusters iter.Seq[Clu
 	}
 	switch short := strings.TrimPrefix(key, fleet.ClusterLabelPrefix); {
 	case isNameKey(key):
-		return badRequest("the fleet has no cluster %q; its clusters are %s", sets.List(missing)[0], listOf(values))
+		return apistatus.BadRequest("the fleet has no cluster %q; its clusters are %s", sets.List(missing)[0], listOf(values))
 	case len(values) == 0:
-		return badRequest("no cluster has the label %q; the keys in use are %s", short, listOf(keys))
+		return apistatus.BadRequest("no cluster has the label %q; the keys in use are %s", short, listOf(keys))
 	default:
-		return badRequest("no cluster has the label %s=%s; the values of %[1]s are %[3]s", short, sets.List(missing)[0], listOf(values))
+		return apistatus.BadRequest("no cluster has the label %s=%s; the values of %[1]s are %[3]s", short, sets.List(missing)[0], listOf(values))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/object"
 )
@@ -105,7 +106,7 @@ func (c *Counter) reserve(ctx context.Context, value []byte) error {
 	account := budget.From(ctx)
 	c.held += int64(valueOverhead + valueCopies*written)
 	if c.held > account.Limit() {
-		return badRequest("%s=%.300s has too many or too long values: their counts need over %d bytes, a quarter of --max-request-memory; count by another key, or select fewer objects",
+		return apistatus.BadRequest("%s=%.300s has too many or too long values: their counts need over %d bytes, a quarter of --max-request-memory; count by another key, or select fewer objects",
 			fleet.CountByParameter, c.query.countBy.name, account.Limit())
 	}
 	if c.held <= c.reserved {

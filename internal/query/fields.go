@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
@@ -48,7 +49,7 @@ func (q *Query) parseFields(in Input) error {
 	}
 	selector, err := fields.ParseSelector(in.FieldSelector)
 	if err != nil {
-		return badRequest("%.1000v", err)
+		return apistatus.BadRequest("%.1000v", err)
 	}
 	terms := selector.Requirements()
 	if err := in.Limits.checkTerms("field selector", len(terms)); err != nil {
@@ -57,7 +58,7 @@ func (q *Query) parseFields(in Input) error {
 	for _, term := range terms {
 		test := fieldTest{name: term.Field, negated: term.Operator == selection.NotEquals}
 		if test.Field, err = fieldOf(in, term.Field); err != nil {
-			return badRequest("field label not supported: %.300s: %v", term.Field, err)
+			return apistatus.BadRequest("field label not supported: %.300s: %v", term.Field, err)
 		}
 		if err := q.splitValue(in, &test, term.Value); err != nil {
 			return err
@@ -72,7 +73,7 @@ func (q *Query) parseFields(in Input) error {
 			path.Excluded = test.value
 		}
 		if !admits(test.schemaType, path.Excluded) {
-			return badRequest("field label not supported: %.300s: %v", term.Field, errNeverEqual(test.schemaType, test.value))
+			return apistatus.BadRequest("field label not supported: %.300s: %v", term.Field, errNeverEqual(test.schemaType, test.value))
 		}
 		q.terms, q.awaitsSchema = append(q.terms, test), q.awaitsSchema || test.custom && shape.HasUnit(test.value)
 		q.noteOpenPath(path, test.Field)

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 // maxOrderKeys bounds the keys of one order, since each can take a pass over the rows.
@@ -27,7 +28,7 @@ func (q *Query) parseKey(in Input, parameter, name string) (k key, err error) {
 		k.field.paths = []Path{Path("metadata." + path)}
 	default:
 		if k.field, err = fieldOf(in, path); err != nil {
-			return k, badRequest("%s cannot use %.300q: %v", parameter, name, err)
+			return k, apistatus.BadRequest("%s cannot use %.300q: %v", parameter, name, err)
 		}
 		q.noteOpenPath(OpenPath{Name: name}, k.field)
 		q.awaitsSchema = q.awaitsSchema || k.field.custom && parameter == fleet.OrderByParameter
@@ -42,13 +43,13 @@ func (q *Query) parseKeys(in Input) error {
 	names := strings.Split(in.OrderBy, ",")
 	switch {
 	case in.OrderBy != "" && in.CountBy != "":
-		return badRequest("counts come sorted by count, so leave %s out", fleet.OrderByParameter)
+		return apistatus.BadRequest("counts come sorted by count, so leave %s out", fleet.OrderByParameter)
 	case in.CountBy != "":
 		k, err := q.parseKey(in, fleet.CountByParameter, in.CountBy)
 		q.countBy = &k
 		return err
 	case len(names) > maxOrderKeys:
-		return badRequest("%s has %d keys, and the limit is %d", fleet.OrderByParameter, len(names), maxOrderKeys)
+		return apistatus.BadRequest("%s has %d keys, and the limit is %d", fleet.OrderByParameter, len(names), maxOrderKeys)
 	}
 	for _, name := range names {
 		name, descending := strings.CutPrefix(strings.TrimSpace(name), "-")

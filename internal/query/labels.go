@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
@@ -22,7 +23,7 @@ func (q *Query) parseLabels(in Input) error {
 	}
 	terms, err := labels.ParseToRequirements(text)
 	if err != nil {
-		return badRequest("%.1000v", err)
+		return apistatus.BadRequest("%.1000v", err)
 	}
 	if err := in.Limits.checkTerms("label selector", len(terms)); err != nil {
 		return err
@@ -31,7 +32,7 @@ func (q *Query) parseLabels(in Input) error {
 		key := term.Key()
 		if key != fleet.ClusterLabel && !strings.HasPrefix(key, fleet.ClusterLabelPrefix) {
 			if domain, _, _ := strings.Cut(key, "/"); isNegative(term) && !refs.IsClusterLabel(key) && strings.HasSuffix("."+domain, ".fleetgate.dev") {
-				return badRequest("%s would select everything; a cluster's label is tested as %sKEY, and its name as %s", term.String(), fleet.ClusterLabelPrefix, fleet.ClusterLabel)
+				return apistatus.BadRequest("%s would select everything; a cluster's label is tested as %sKEY, and its name as %s", term.String(), fleet.ClusterLabelPrefix, fleet.ClusterLabel)
 			}
 			if memberKey := refs.MemberKey(key); memberKey != key && !in.Names.Plain {
 				renamed, _ := labels.NewRequirement(memberKey, term.Operator(), term.ValuesUnsorted()) // only the key's prefix is shorter
@@ -67,7 +68,7 @@ func (q *Query) takeClusters(selector string) (string, error) {
 			return "", err
 		}
 		if named, err := labels.NewRequirement(fleet.ClusterLabel, selection.Equals, []string{rest[:end]}); err != nil {
-			return "", badRequest("%.100q is not a cluster's name", rest[:end])
+			return "", apistatus.BadRequest("%.100q is not a cluster's name", rest[:end])
 		} else if !slices.ContainsFunc(q.Selector, named.Equal) {
 			q.Selector = append(q.Selector, *named)
 		}

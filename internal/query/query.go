@@ -100,7 +100,7 @@ func Parse(in Input) (*Query, error) {
 	q.Name, q.Cluster = name, cmp.Or(q.Cluster, nameCluster)
 	for _, segment := range []string{q.Namespace, q.Name} {
 		if segment == "." || segment == ".." { // a member, or a proxy before it, would read another path
-			return nil, badRequest("no object is called %q", segment)
+			return nil, apistatus.BadRequest("no object is called %q", segment)
 		}
 	}
 	q.qualified = nameCluster != ""
@@ -141,13 +141,13 @@ func (q *Query) splitName(names object.Names, name string) (bare, cluster string
 	case cluster == "" || names.MayHoldSeparator():
 		return name, "", nil
 	}
-	return "", "", cmp.Or(q.limitTo(cluster), badRequest(
+	return "", "", cmp.Or(q.limitTo(cluster), apistatus.BadRequest(
 		"in a namespace that ends in @%s every name is the cluster's own, and %.300q cannot be one; leave @%[1]s off it", q.Cluster, name))
 }
 
 func (q *Query) limitTo(cluster string) error {
 	if cluster != "" && q.Cluster != "" && q.Cluster != cluster {
-		return badRequest("the request names two clusters, %.100q and %.100q; send one request for each", q.Cluster, cluster)
+		return apistatus.BadRequest("the request names two clusters, %.100q and %.100q; send one request for each", q.Cluster, cluster)
 	}
 	q.Cluster = cmp.Or(q.Cluster, cluster)
 	return nil
@@ -227,18 +227,14 @@ func (l Limits) Check(labelSelector, fieldSelector string) error {
 
 func (l Limits) checkSize(what, text string) error {
 	if len(text) > l.Bytes {
-		return badRequest("the %s has %d bytes, and the limit is %d (--max-selector-bytes); shorten it", what, len(text), l.Bytes)
+		return apistatus.BadRequest("the %s has %d bytes, and the limit is %d (--max-selector-bytes); shorten it", what, len(text), l.Bytes)
 	}
 	return nil
 }
 
 func (l Limits) checkTerms(what string, terms int) error {
 	if terms > l.Terms {
-		return badRequest("the %s has %d terms, and the limit is %d (--max-selector-terms); split the request", what, terms, l.Terms)
+		return apistatus.BadRequest("the %s has %d terms, and the limit is %d (--max-selector-terms); split the request", what, terms, l.Terms)
 	}
 	return nil
-}
-
-func badRequest(format string, args ...any) error {
-	return apistatus.BadRequest(format, args...)
 }

@@ -32,12 +32,8 @@ type Table []Route
 
 // Parse finds the route of req and resolves its path. Its errors are Statuses.
 func (t Table) Parse(req *http.Request) (*Request, error) {
-	// A member's path prefix, or a proxy before it, would resolve dot segments
-	// and serve another request than the one that was authorized here.
-	for segment := range strings.SplitSeq(req.URL.Path, "/") {
-		if segment == "." || segment == ".." {
-			return nil, apistatus.BadRequest("the path %.200q has a %q segment; send the resolved path", req.URL.Path, segment)
-		}
+	if err := member.CheckPath(req.URL.Path); err != nil {
+		return nil, err
 	}
 	path := escapedPath(req.URL)
 	for i := range t {

@@ -26,6 +26,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // Member is an API server in memory. It serves health, discovery, self reviews, and the verbs get,
@@ -88,10 +89,7 @@ func (m *Member) update(change func()) {
 	m.notifyLocked()
 }
 
-func (m *Member) notifyLocked() {
-	close(m.changed)
-	m.changed = make(chan struct{})
-}
+func (m *Member) notifyLocked() { wakeup.Broadcast(&m.changed) }
 
 // RoundTrip answers a request.
 func (m *Member) RoundTrip(req *http.Request) (*http.Response, error) {

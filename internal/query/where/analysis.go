@@ -8,6 +8,7 @@ import (
 	"github.com/google/cel-go/common/operators"
 	"github.com/google/cel-go/common/overloads"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/query/shape"
 )
 
@@ -151,7 +152,7 @@ func (a *analysis) either(shapes ...*shape.Shape) *shape.Shape {
 func (a *analysis) refuse(node ast.Expr, format string, args ...any) {
 	if a.err == nil {
 		at := a.plan.info.GetStartLocation(node.ID())
-		a.err = badRequest("where, at line %d, column %d, "+format, append([]any{max(1, at.Line()), at.Column() + 1}, args...)...)
+		a.err = apistatus.BadRequest("where, at line %d, column %d, "+format, append([]any{max(1, at.Line()), at.Column() + 1}, args...)...)
 	}
 }
 

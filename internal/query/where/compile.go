@@ -106,7 +106,7 @@ func (c *Compiler) Compile(text string, maxTerms int, maxCost uint64) (_ *Expres
 		return nil, errNoCompile(issues)
 	}
 	if result := checked.OutputType(); result != cel.BoolType && result != cel.DynType {
-		return nil, badRequest("where gives a %.100s; it must give true or false", result)
+		return nil, apistatus.BadRequest("where gives a %.100s; it must give true or false", result)
 	}
 	if cost, err := c.env.EstimateCost(checked, &library.CostEstimator{SizeEstimator: smallObjects{}}); err == nil && cost.Max > maxCost {
 		return nil, errTooCostly(maxCost, "a small object")
@@ -114,7 +114,7 @@ func (c *Compiler) Compile(text string, maxTerms int, maxCost uint64) (_ *Expres
 	e := &Expression{limit: maxCost, cluster: c.cluster, plan: newPlan(checked.NativeRep(), c.bindings, maxCost)}
 	e.ReadsCluster, e.NeedsSchema = e.plan.readsCluster, e.plan.objectReads > e.plan.metadataReads
 	if e.program, err = c.env.Program(checked, cel.CustomDecoratorV2(e.plan.decorate), cel.EvalOptions(cel.OptOptimize)); err != nil {
-		return nil, badRequest("where does not compile: %.300v", err)
+		return nil, apistatus.BadRequest("where does not compile: %.300v", err)
 	}
 	e.Bytes = 2*int64(len(text)) + bytesPerNode*e.plan.builder.lastID + bytesPerUnit*int64(maxCost-e.plan.patternCost)
 	return e, nil
@@ -125,15 +125,11 @@ func errNoCompile(issues *cel.Issues) error {
 	if strings.Contains(first.Message, "kubernetes.Quantity") {
 		advice = "; " + quantityAdvice
 	}
-	return badRequest("where does not compile, at line %d, column %d: %.300s%s", max(1, first.Location.Line()), first.Location.Column()+1, first.Message, advice)
+	return apistatus.BadRequest("where does not compile, at line %d, column %d: %.300s%s", max(1, first.Location.Line()), first.Location.Column()+1, first.Message, advice)
 }
 
 func errTooCostly(limit uint64, what string) error {
-	return badRequest("where costs more than the limit of %d (--max-expression-cost) on %.300s; nest fewer loops, or work on smaller values", limit, what)
-}
-
-func badRequest(format string, args ...any) error {
-	return apistatus.BadRequest(format, args...)
+	return apistatus.BadRequest("where costs more than the limit of %d (--max-expression-cost) on %.300s; nest fewer loops, or work on smaller values", limit, what)
 }
 
 // smallObjects is a cost estimator that assumes small objects. With it, an expression that is too costly for

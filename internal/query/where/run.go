@@ -11,6 +11,7 @@ import (
 	"github.com/google/cel-go/interpreter"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/query/shape"
 )
@@ -58,7 +59,7 @@ func (r *Run) Matches(o *object.Object, clusterLabels map[string]string, u *obje
 	case m.overLimit:
 		return false, errTooCostly(r.limit, object.Join(o.Name(), o.Origin().Cluster))
 	case credit < 0 || m.overCredit:
-		return false, badRequest("where costs too much on too many objects: on average, one may cost %d (--max-expression-cost divided by %d) and a few passes over its text; "+
+		return false, apistatus.BadRequest("where costs too much on too many objects: on average, one may cost %d (--max-expression-cost divided by %d) and a few passes over its text; "+
 			"put cheap tests first, or select fewer objects by namespace, label or field", r.limit/earnedShare, earnedShare)
 	case err != nil:
 		if missing, ok := errors.AsType[*missingError](err); ok {

@@ -7,6 +7,8 @@ import (
 	"github.com/google/cel-go/common/operators"
 	"github.com/google/cel-go/common/overloads"
 	"github.com/google/cel-go/parser/gen"
+
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 // Compiling cannot be interrupted, so the size of its input is bounded. The parser is slow for each token, and the type
@@ -32,13 +34,13 @@ func checkText(text string, maxTerms int) error {
 		case gen.CELLexerLPAREN, gen.CELLexerLBRACKET, gen.CELLexerLBRACE:
 			depth++
 			if depth > maxNesting {
-				return badRequest("where nests brackets more than %d deep; flatten it", maxNesting)
+				return apistatus.BadRequest("where nests brackets more than %d deep; flatten it", maxNesting)
 			}
 		case gen.CELLexerRPAREN, gen.CELLexerRPRACKET, gen.CELLexerRBRACE:
 			depth = max(0, depth-1)
 		}
 	}
-	return badRequest("the expression has more than %d words and signs (%d times --max-selector-terms); shorten its lists, or split the request", limit, tokensPerTerm)
+	return apistatus.BadRequest("the expression has more than %d words and signs (%d times --max-selector-terms); shorten its lists, or split the request", limit, tokensPerTerm)
 }
 
 // checkTree bounds the terms and the operations, with the macros expanded.
@@ -53,10 +55,10 @@ func checkTree(root ast.Expr, maxTerms int) error {
 		}
 	}))
 	if terms > maxTerms {
-		return badRequest("the expression has %d terms, and the limit is %d (--max-selector-terms); split the request", terms, maxTerms)
+		return apistatus.BadRequest("the expression has %d terms, and the limit is %d (--max-selector-terms); split the request", terms, maxTerms)
 	}
 	if limit := operationsPerTerm * max(maxTerms, minTerms); operations > limit {
-		return badRequest("the expression has %d operations, and the limit is %d (%d times --max-selector-terms); split the request", operations, limit, operationsPerTerm)
+		return apistatus.BadRequest("the expression has %d operations, and the limit is %d (%d times --max-selector-terms); split the request", operations, limit, operationsPerTerm)
 	}
 	return nil
 }
