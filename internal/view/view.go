@@ -98,23 +98,3 @@ func (v *View) IsRegistered(resource schema.GroupVersionResource) (bool, error) 
 	}
 	return t != nil, nil
 }
-
-// An Item is one object of an answer, and how the request's scope shows it. It points to the stored
-// object and copies nothing; a face encodes it.
-type Item struct {
-	// Object is the member's own.
-	Object *object.Object
-	Style  object.Style
-	// Stale means that the object is the last known one of a cluster among the gaps.
-	Stale bool
-}
-
-// Cluster returns the name of the object's cluster.
-func (i Item) Cluster() string { return i.Object.Origin().Cluster }
-
-// JSON returns the whole object as the scope shows it.
-func (i Item) JSON() []byte {
-	var u object.Unpacked
-	u.Unpack(i.Object)
-	return u.AppendObject(nil, i.Style)
-}
