@@ -68,13 +68,18 @@ func (s *clusterSync) hasVersions() bool {
 	return s.versioned.Load() || scheme.Scheme.IsGroupRegistered(s.typ.Resource.GVR.Group)
 }
 
-// poll follows a type that has no version to watch from, by listing it again and again.
-func (r *reflector) poll(ctx context.Context) error {
+// poll follows a type that has no version to watch from, by listing it again and again. The first
+// list is stored already, and began at that writeCount.
+func (r *reflector) poll(ctx context.Context, writes int) error {
 	pace := joinPace(r)
 	defer pace.leave()
 	for {
 		r.markSynced()
 		r.markOverdue(nil)
+		// This wakes the readers that wait for a write, so it comes after the status is current.
+		if err := r.resolvePendingWrites(ctx, writes); err != nil {
+			return fmt.Errorf("list: %w", err)
+		}
 		pause := pace.interval()
 		if r.overflow.any() {
 			pause = max(pause, time.Until(r.overflow.nextList))
@@ -83,7 +88,8 @@ func (r *reflector) poll(ctx context.Context) error {
 			return ctx.Err()
 		}
 
-		writes, marked := r.owner.writeCount(), make(chan struct{})
+		writes = r.owner.writeCount()
+		marked := make(chan struct{})
 		overdue := time.AfterFunc(listInterval, func() {
 			defer close(marked)
 			r.markOverdue(errListOverdue)
@@ -93,14 +99,11 @@ func (r *reflector) poll(ctx context.Context) error {
 		if !inTime {
 			<-marked
 		}
-		if err == nil && version != "" {
-			return errors.New("the type has gained resource versions")
-		}
-		if err == nil {
-			err = r.resolvePendingWrites(ctx, writes)
-		}
 		if err != nil {
 			return fmt.Errorf("list: %w", err)
+		}
+		if version != "" {
+			return errors.New("the type has gained resource versions")
 		}
 	}
 }

@@ -31,11 +31,25 @@ func TestATypeWithoutVersionsIsListedAgainAndAgain(t *testing.T) {
 			undo()
 			things.expectAfter(retried, fleet.Synced)
 		}
+	})
+}
 
+// The reader that waits for a write runs beside the reflector that brings it, so one write seldom shows a wrong order.
+func TestAReadAfterAWriteToATypeWithoutVersionsHasNoGap(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		r.serve(custom(0, "v1"))
+		var items atomic.Pointer[[]object]
 		items.Store(&[]object{})
-		r.Cache.CatchUp(r.Context(), things.Resource, r.member("west"), "", "a", cache.Outcome{})
-		if gaps := things.AwaitSync(r.Context(), time.Now().Add(cache.FirstWait), everyCluster, ""); len(gaps) > 0 || things.held() != 0 {
-			r.Errorf("a read after a write has the gaps %+v and %d objects", gaps, things.held())
+		answer(r.west, pages, func() *http.Response { return listOf("", "", *items.Load()...) })
+		things := r.open(custom(0, "v1"), "")
+		for write := 1; write <= 400; write++ {
+			advance(promised) // writes that follow each other more closely meet the back-off
+			want := []object{{"metadata": object{"name": "a"}}}[:write%2]
+			items.Store(&want)
+			r.Cache.CatchUp(r.Context(), things.Resource, r.member("west"), "", "a", cache.Outcome{})
+			if gaps := things.AwaitSync(r.Context(), time.Now().Add(cache.FirstWait), everyCluster, ""); len(gaps) > 0 || things.held() != len(want) {
+				r.Fatalf("a read after write %d has the gaps %+v and %d objects, want none and %d", write, gaps, things.held(), len(want))
+			}
 		}
 	})
 }

@@ -130,11 +130,11 @@ func (r *reflector) run(ctx context.Context) (err error) {
 	}
 	r.cursor, r.current, r.polled = version, version != "", version == ""
 	defer r.retire()
+	if r.polled {
+		return r.poll(ctx, writes)
+	}
 	if err := r.resolvePendingWrites(ctx, writes); err != nil {
 		return fmt.Errorf("list: %w", err)
-	}
-	if r.polled {
-		return r.poll(ctx)
 	}
 	check := startListCheck(ctx, r)
 	defer check.stop()

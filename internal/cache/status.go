@@ -127,14 +127,17 @@ func (t *Type) Status(m *Member, namespace string) Status {
 func (t *Type) Gaps(selects func(*store.Cluster) bool, namespace string) ([]Gap, <-chan struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var gaps []Gap
+	return t.gapsLocked(selects, namespace), t.changed
+}
+
+func (t *Type) gapsLocked(selects func(*store.Cluster) bool, namespace string) (gaps []Gap) {
 	for s := range t.incomplete {
 		if status := s.statusLocked(s.namespacesLocked(namespace)); !status.State.Complete() && selects(s.member.Cluster) {
 			gaps = append(gaps, Gap{s.member.Cluster, status})
 		}
 	}
 	slices.SortFunc(gaps, func(a, b Gap) int { return strings.Compare(a.Cluster.Name, b.Cluster.Name) })
-	return gaps, t.changed
+	return gaps
 }
 
 // AwaitSync waits for the selected clusters' first lists and pending writes, and returns the gaps
@@ -149,11 +152,12 @@ func (t *Type) Gaps(selects func(*store.Cluster) bool, namespace string) ([]Gap,
 // lacks a write is a gap that is Behind.
 func (t *Type) AwaitSync(ctx context.Context, deadline time.Time, selects func(*store.Cluster) bool, namespace string) []Gap {
 	for {
-		gaps, changed := t.Gaps(selects, namespace)
-		if !slices.ContainsFunc(gaps, func(g Gap) bool { return g.State == fleet.Syncing || g.Behind }) {
-			return gaps
+		t.mu.Lock() // the gaps and the wait must describe one moment
+		gaps, changed, wait := t.gapsLocked(selects, namespace), t.changed, time.Duration(0)
+		if slices.ContainsFunc(gaps, func(g Gap) bool { return g.State == fleet.Syncing || g.Behind }) {
+			wait = time.Until(t.waitUntilLocked(deadline, selects, namespace))
 		}
-		wait := time.Until(t.waitUntil(deadline, selects, namespace))
+		t.mu.Unlock()
 		if wait <= 0 || ctx.Err() != nil {
 			return gaps
 		}
@@ -165,10 +169,8 @@ func (t *Type) AwaitSync(ctx context.Context, deadline time.Time, selects func(*
 	}
 }
 
-// waitUntil returns when AwaitSync gives up, if nothing changes before then.
-func (t *Type) waitUntil(deadline time.Time, selects func(*store.Cluster) bool, namespace string) time.Time {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+// waitUntilLocked returns when AwaitSync gives up, if nothing changes before then.
+func (t *Type) waitUntilLocked(deadline time.Time, selects func(*store.Cluster) bool, namespace string) time.Time {
 	var began, arriving, written time.Time
 	listedAt, listed := time.Now(), false
 	for m, s := range t.syncs {
