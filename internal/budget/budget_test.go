@@ -130,7 +130,7 @@ func TestSlowClientsGiveWay(t *testing.T) {
 		user, ended string
 	}{
 		"stalled":             {time.Hour, "other", "most"},
-		"slow":                {50 * time.Millisecond, "other", "most"},
+		"slow":                {47 * time.Millisecond, "other", "most"}, // no piece ends just when the waiter looks
 		"fast":                {time.Millisecond, "other", ""},
 		"to the same user":    {time.Hour, "most", ""},
 		"to one who has more": {time.Hour, "busy", ""},

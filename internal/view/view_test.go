@@ -33,6 +33,7 @@ type fixture struct {
 	*cachetest.Fleet
 	t          *testing.T
 	view       *view.View
+	caller     user.Info // alice, until a test sets another
 	east, west *cachetest.Member
 }
 
@@ -43,7 +44,7 @@ func alice() user.Info {
 func run(t *testing.T, test func(*testing.T, *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		f := &fixture{Fleet: cachetest.Start(t, cache.Options{}), t: t}
+		f := &fixture{Fleet: cachetest.Start(t, cache.Options{}), t: t, caller: alice()}
 		f.east, f.west = f.add("east"), f.add("west")
 		checker := access.New(f.Cache, access.Options{Members: f.Set})
 		f.view = view.New(f.Cache, checker, discovery.New(f.Set), view.Options{
@@ -73,14 +74,14 @@ func (f *fixture) add(name string) *cachetest.Member {
 
 func (f *fixture) resolve(scope view.Scope, resource member.Resource, namespace, name string) *view.Request {
 	f.t.Helper()
-	r, err := f.view.Resolve(f.t.Context(), alice(), scope, view.Query{Resource: resource.GVR, Namespace: namespace, Name: name})
+	r, err := f.view.Resolve(f.t.Context(), f.caller, scope, view.Query{Resource: resource.GVR, Namespace: namespace, Name: name})
 	if err != nil {
 		f.t.Fatal(err)
 	}
 	return r
 }
 
-// list returns the names of all objects of a type that alice sees, and the clusters of the gaps.
+// list returns the names of all objects of a type that the caller sees, and the clusters of the gaps.
 func (f *fixture) list(scope view.Scope, resource member.Resource) (names, gaps string, _ error) {
 	f.t.Helper()
 	page, err := f.resolve(scope, resource, "", "").List(f.t.Context(), view.ListOptions{})
@@ -114,7 +115,7 @@ func nameOf(item view.Item) string {
 	return o.Namespace + "/" + o.Name
 }
 
-// watch follows alice's pods. The function returns what has happened since its last call.
+// watch follows the caller's pods. The function returns what has happened since its last call.
 func (f *fixture) watch(opts view.WatchOptions) func() string {
 	f.t.Helper()
 	w, err := f.resolve(view.Scope{}, cachetest.Pods, "", "").Watch(f.t.Context(), opts)
@@ -188,7 +189,7 @@ func TestGapsAreValuesForLookingAndErrorsForDeciding(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		events := f.watch(view.WatchOptions{GapEvents: true})
 		events()
-		start := f.west.Stop()
+		f.west.Stop()
 		cachetest.Advance(time.Minute)
 		expect(t, events(), "1 opened, [] closed")
 		f.expectList(cachetest.Pods, "shop/web@east shop/web@west", "west")
@@ -201,6 +202,19 @@ func TestGapsAreValuesForLookingAndErrorsForDeciding(t *testing.T) {
 		if _, err := f.resolve(view.Scope{}, cachetest.Pods, "shop", "none").Get(t.Context(), view.GetOptions{}); !apierrors.IsServiceUnavailable(err) {
 			t.Errorf("a name that west may have: got %v, want a 503", err)
 		}
+	})
+}
+
+// The caller is an administrator. Anybody else's grace ends when the cluster is back, so their watch
+// gets a 410 unless the cluster's new answer comes first.
+func TestAWatchIsToldThatAGapHasClosed(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		f.caller = &user.DefaultInfo{Name: "admin", Groups: []string{user.SystemPrivilegedGroup}}
+		events := f.watch(view.WatchOptions{GapEvents: true})
+		events()
+		start := f.west.Stop()
+		cachetest.Advance(time.Minute)
+		expect(t, events(), "1 opened, [] closed")
 		start()
 		cachetest.Advance(time.Minute)
 		expect(t, events(), "0 opened, [west] closed")
