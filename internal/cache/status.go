@@ -152,12 +152,7 @@ func (t *Type) gapsLocked(selects func(*store.Cluster) bool, namespace string) (
 // lacks a write is a gap that is Behind.
 func (t *Type) AwaitSync(ctx context.Context, deadline time.Time, selects func(*store.Cluster) bool, namespace string) []Gap {
 	for {
-		t.mu.Lock() // the gaps and the wait must describe one moment
-		gaps, changed, wait := t.gapsLocked(selects, namespace), t.changed, time.Duration(0)
-		if slices.ContainsFunc(gaps, func(g Gap) bool { return g.State == fleet.Syncing || g.Behind }) {
-			wait = time.Until(t.waitUntilLocked(deadline, selects, namespace))
-		}
-		t.mu.Unlock()
+		gaps, changed, wait := t.gapsAndWait(deadline, selects, namespace)
 		if wait <= 0 || ctx.Err() != nil {
 			return gaps
 		}
@@ -169,8 +164,14 @@ func (t *Type) AwaitSync(ctx context.Context, deadline time.Time, selects func(*
 	}
 }
 
-// waitUntilLocked returns when AwaitSync gives up, if nothing changes before then.
-func (t *Type) waitUntilLocked(deadline time.Time, selects func(*store.Cluster) bool, namespace string) time.Time {
+// gapsAndWait returns what Gaps does and, for the same moment, how long AwaitSync waits if nothing changes.
+func (t *Type) gapsAndWait(deadline time.Time, selects func(*store.Cluster) bool, namespace string) ([]Gap, <-chan struct{}, time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	gaps := t.gapsLocked(selects, namespace)
+	if !slices.ContainsFunc(gaps, func(g Gap) bool { return g.State == fleet.Syncing || g.Behind }) {
+		return gaps, t.changed, 0
+	}
 	var began, arriving, written time.Time
 	listedAt, listed := time.Now(), false
 	for m, s := range t.syncs {
@@ -191,7 +192,7 @@ func (t *Type) waitUntilLocked(deadline time.Time, selects func(*store.Cluster) 
 	if listed && !listedAt.After(deadline) {
 		forLists = earliest(forLists, deadline)
 	}
-	return latest(forLists, earliest(written.Add(FirstWait), deadline))
+	return gaps, t.changed, time.Until(latest(forLists, earliest(written.Add(FirstWait), deadline)))
 }
 
 func latest(a, b time.Time) time.Time {
