@@ -79,7 +79,11 @@ func runReference(ctx context.Context, b *bench) (err error) {
 		if r.earlier, err = b.startBinary(ctx, b.baseline, baselineName, contexts); err != nil {
 			return err
 		}
-		if before, err = r.earlier.awaitSync(ctx, r.selector, r.labelled, r.total); err != nil {
+		if _, err = r.earlier.awaitSync(ctx, r.selector, r.labelled, r.total); err != nil {
+			return err
+		}
+		progress("starting both in turns")
+		if synced, before, err = r.compareStarts(ctx, contexts); err != nil {
 			return err
 		}
 	}
