@@ -39,23 +39,40 @@ type sampler func(context.Context) (float64, error)
 // instrument checks an entrant's replies once, unmeasured, and returns its sampler.
 type instrument func(context.Context, []request) (sampler, error)
 
-// compare returns the median of each entrant. They take turns in random order, so that noise hits all alike.
+// inTurns takes a sample of each party in each round, and returns the samples by party. The order
+// within a round is random, so that noise hits all alike.
+func inTurns[T any](rounds, parties int, sample func(party int) (T, error)) ([][]T, error) {
+	samples := make([][]T, parties)
+	for range rounds {
+		for _, i := range rand.Perm(parties) {
+			value, err := sample(i)
+			if err != nil {
+				return nil, err
+			}
+			samples[i] = append(samples[i], value)
+		}
+	}
+	return samples, nil
+}
+
+// compare returns the median of each entrant. They take turns.
 func compare(ctx context.Context, with instrument, rounds int, best func(a, b float64) float64, entrants []entrant) ([]figure, error) {
-	samplers, samples := make([]sampler, len(entrants)), make([][]float64, len(entrants))
+	samplers := make([]sampler, len(entrants))
 	for i, e := range entrants {
 		var err error
 		if samplers[i], err = with(ctx, e.requests); err != nil {
 			return nil, fmt.Errorf("%s: %w", e.name, err)
 		}
 	}
-	for range rounds {
-		for _, i := range rand.Perm(len(entrants)) {
-			value, err := samplers[i](ctx)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", entrants[i].name, err)
-			}
-			samples[i] = append(samples[i], value)
+	samples, err := inTurns(rounds, len(entrants), func(i int) (float64, error) {
+		value, err := samplers[i](ctx)
+		if err != nil {
+			return 0, fmt.Errorf("%s: %w", entrants[i].name, err)
 		}
+		return value, nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	var figures []figure
 	for i, e := range entrants {
