@@ -55,6 +55,9 @@ func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
 		// The slot is given back once the reply begins, so that slow readers cannot hold them all.
 		defer func() { <-c.slots }()
 	}
+	if r.Admitted != nil {
+		r.Admitted()
+	}
 	if r.AsGateway {
 		return via.sendForGateway(ctx, m, r.via != nil)
 	}

@@ -2,6 +2,7 @@ package member
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/json"
@@ -9,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -77,20 +79,26 @@ func AppendWarnings(texts []string, header http.Header) []string {
 	return texts
 }
 
-// Failure reads the StatusError of a reply, or returns nil for a successful one.
+// Failure reads the StatusError of a reply, or returns nil for a successful one. The error suggests the
+// delay that the reply's Retry-After asks for: see apierrors.SuggestsClientDelay.
 func Failure(resp *http.Response) error {
 	if resp.StatusCode/100 == 2 {
 		return nil
 	}
+	delay, _ := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16) // like client-go, it takes seconds only
 	var status metav1.Status
 	if json.NewDecoder(io.LimitReader(resp.Body, maxStatusBytes)).Decode(&status) == nil && status.Kind == "Status" {
 		status.Code = int32(resp.StatusCode)
+		if delay > 0 {
+			status.Details = cmp.Or(status.Details, &metav1.StatusDetails{})
+			status.Details.RetryAfterSeconds = int32(delay)
+		}
 		return &apierrors.StatusError{ErrStatus: status}
 	}
 	if resp.StatusCode < http.StatusBadRequest {
 		return apistatus.Unavailable("the cluster answered with HTTP status %d, and redirects are not followed", resp.StatusCode)
 	}
-	return apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, schema.GroupResource{}, "", "", 0, false)
+	return apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, schema.GroupResource{}, "", "", int(delay), false)
 }
 
 // rejectedBy reports whether a reply is the API server's own 401. A workload behind the

@@ -28,6 +28,8 @@ type Request struct {
 	Caller user.Info
 	// AsGateway marks the gateway's own request, which is sent as the stored credential.
 	AsGateway bool
+	// Admitted, if set, is called when the gateway's own limits have let the request go. The time from then on is the member's.
+	Admitted func()
 
 	// Verb is get, list, watch, create, update, patch, delete or deletecollection. Empty means get.
 	Verb     string
