@@ -25,6 +25,7 @@ type Conn struct {
 	namesAdministrators bool
 	sockets             *sockets
 	slots               chan struct{} // holds one value for each request in flight
+	budget              *budget       // nil if Options.QPS is negative
 	tunnelled           bool
 
 	server   server
@@ -59,6 +60,9 @@ func newConn(spec Spec, opts *Options) (*Conn, error) {
 		server:              serverOf(spec),
 		checkRequests:       make(chan struct{}, 1),
 		refreshes:           make(chan chan struct{}, 1),
+	}
+	if opts.QPS > 0 {
+		c.budget = newBudget(c.name, opts)
 	}
 	for parts := range c.proofs {
 		c.proofs[parts].confirmation = newConfirmation()

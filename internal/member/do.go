@@ -10,6 +10,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
@@ -26,6 +27,12 @@ type attributes struct {
 	// wait for those, so no rule may make them wait for other requests.
 	check  bool
 	stream bool
+	// budgeted marks what the gateway sends of its own accord, other than checks.
+	budgeted bool
+}
+
+func (a attributes) resource() schema.GroupResource {
+	return schema.GroupResource{Group: a.APIGroup, Resource: a.Resource}
 }
 
 // Do sends a request to the member. It is the only way there: every request passes it, this
@@ -33,20 +40,22 @@ type attributes struct {
 // is returned, and its body must be closed. That of an accepted upgrade is an io.ReadWriteCloser.
 //
 // For a caller, every error is a StatusError: 400 for a name that no path can hold, 429 past the
-// in-flight limit, 502 if the member rejects the gateway's credential, 503 if it cannot be reached,
-// is another cluster or would not see who the caller is, and 504 past the deadline of ctx. Only the
-// 429 invites a retry, since nothing was sent.
+// in-flight limit or the request budget, 502 if the member rejects the gateway's credential, 503 if it
+// cannot be reached, is another cluster or would not see who the caller is, and 504 past the deadline
+// of ctx. Only the 429 invites a retry, since nothing was sent.
 //
 // For the gateway itself, errors are returned as they arose. Replies from a remote member are
 // compressed on the way, unless the request sets Accept-Encoding.
-func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
+func (c *Conn) Do(ctx context.Context, r Request) (resp *http.Response, err error) {
 	m := r.message()
 	via, err := c.setIdentity(m, &r)
 	if err != nil {
 		m.discard()
 		return nil, err
 	}
-	holdsSlot, err := c.admit(ctx, attributes{RequestInfo: m.info, caller: r.Caller, check: r.via != nil, stream: m.isStream()})
+	a := attributes{RequestInfo: m.info, caller: r.Caller, check: r.via != nil, stream: m.isStream()}
+	a.budgeted = r.Budgeted || r.AsGateway && !a.check && (a.Verb == "list" || a.Verb == "watch")
+	holdsSlot, err := c.admit(ctx, a)
 	if err != nil {
 		m.discard()
 		return nil, err
@@ -54,6 +63,10 @@ func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
 	if holdsSlot {
 		// The slot is given back once the reply begins, so that slow readers cannot hold them all.
 		defer func() { <-c.slots }()
+	}
+	if a.budgeted && c.budget != nil {
+		sent := time.Now()
+		defer func() { c.budget.record(a.resource(), sent, resp) }()
 	}
 	if r.Admitted != nil {
 		r.Admitted()
@@ -69,10 +82,13 @@ func (c *Conn) admit(ctx context.Context, a attributes) (holdsSlot bool, err err
 	if c.opts.observe != nil {
 		c.opts.observe(a)
 	}
-	// The in-flight limit counts callers' requests, their access reviews included. The gateway's own
-	// do not count, so that callers cannot starve the cache or the health checks. Nor do streams,
-	// which may be silent for long before their reply begins.
-	if a.caller == nil || a.stream {
+	if a.budgeted && c.budget != nil {
+		return false, c.budget.wait(ctx, c.life, a)
+	}
+	// The in-flight limit counts what callers ask for. The gateway's own requests do not count, so
+	// that callers cannot starve the cache, the reviews or the health checks. Nor do streams, which
+	// may be silent for long before their reply begins.
+	if a.caller == nil || a.budgeted || a.stream {
 		return false, nil
 	}
 	select {

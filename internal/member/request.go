@@ -28,6 +28,10 @@ type Request struct {
 	Caller user.Info
 	// AsGateway marks the gateway's own request, which is sent as the stored credential.
 	AsGateway bool
+	// Budgeted marks a request that the gateway sends of its own accord, such as an access review that it
+	// makes up. It waits for the member's request budget, and takes no part in the in-flight limit, so its
+	// sender must bound how many it has under way. Lists and watches AsGateway are budgeted without it.
+	Budgeted bool
 	// Admitted, if set, is called when the gateway's own limits have let the request go. The time from then on is the member's.
 	Admitted func()
 

@@ -23,6 +23,10 @@ const refreshWait = 300 * time.Millisecond
 type Options struct {
 	// MaxInFlight bounds the callers' requests that wait for one member's answer. Zero means 200.
 	MaxInFlight int
+	// QPS and Burst are the budget of the requests that the gateway sends to one member of its own
+	// accord: see Request.Budgeted. Zero means DefaultQPS and DefaultBurst. A negative QPS means no budget.
+	QPS   float32
+	Burst int
 	// MaxConnections bounds the connections to one member. Each upgraded stream takes one, and
 	// so does each watch if the member lacks HTTP/2. Zero means 2,048.
 	MaxConnections int
@@ -63,6 +67,8 @@ type Set struct {
 // NewSet returns an empty Set. Members are checked only while Run runs.
 func NewSet(opts Options) *Set {
 	opts.MaxInFlight = cmp.Or(opts.MaxInFlight, 200)
+	opts.QPS = cmp.Or(opts.QPS, DefaultQPS)
+	opts.Burst = max(1, cmp.Or(opts.Burst, DefaultBurst))
 	opts.MaxConnections = cmp.Or(opts.MaxConnections, 2048)
 	opts.ProbeInterval = cmp.Or(opts.ProbeInterval, 5*time.Second)
 	opts.ProbeTimeout = cmp.Or(opts.ProbeTimeout, 5*time.Second)

@@ -255,6 +255,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	api.Handler.NonGoRestfulMux.Unregister("/metrics")
 	api.Handler.NonGoRestfulMux.Handle("/metrics", metrics.Handler(metrics.Sources{
 		Requests: requests, Report: report, Clusters: clusters.Summaries, Leading: func() bool { return group.State().Leading }, Tunnels: tunnels.Count,
+		Members: members.List,
 	}))
 	if err := api.AddReadyzChecks(readiness(g.Started, members, group, store.Warm, delegate)); err != nil {
 		return nil, err

@@ -149,7 +149,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.Lookup("advertise-address").Usage = "The IP address at which other replicas reach this one. It goes into the serving certificate."
 	fs.Lookup("feature-gates").Usage = "Feature gates of the Kubernetes API server library, as Name=true|false pairs. Karmada's are accepted too."
 	fs.Lookup("enable-priority-and-fairness").Hidden = true
-	o.Karmada.AddFlags(sets.FlagSet("karmada"), fs.Lookup("feature-gates"))
+	o.Karmada.AddFlags(sets.FlagSet("karmada"), fs.Lookup("feature-gates"), &o.Limits.Member)
 	return &sets
 }
 

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 // modelingGate is the one feature gate of Karmada's that affects the kinds stored here.
@@ -22,15 +24,15 @@ type Flags struct {
 	Profiling bool
 }
 
-// AddFlags adds the flags that fill o. It also makes gates, which is --feature-gates, accept the gates of Karmada.
-func (o *Flags) AddFlags(fs *pflag.FlagSet, gates *pflag.Flag) {
-	const unused = "Accepted for Karmada's manifests, without effect: "
+// AddFlags adds the flags that fill o, and the request budget in members. It also makes gates, which is
+// --feature-gates, accept the gates of Karmada.
+func (o *Flags) AddFlags(fs *pflag.FlagSet, gates *pflag.Flag, members *member.Options) {
 	fs.BoolVar(&o.DisableSearch, "disable-search", o.DisableSearch, "Do not serve Karmada's search/cache.")
 	fs.BoolVar(&o.DisableProxy, "disable-proxy", o.DisableProxy, "Do not serve proxying/karmada/proxy and proxying/fleet/proxy.")
 	fs.BoolVar(&o.Profiling, "enable-pprof", o.Profiling, "The same as --profiling.")
-	fs.String("profiling-bind-address", "", unused+"profiles are served on the secure port only.")
-	fs.Float32("cluster-api-qps", 0, unused+"--max-member-requests bounds the load on a cluster.")
-	fs.Int("cluster-api-burst", 0, unused+"see --cluster-api-qps.")
+	fs.String("profiling-bind-address", "", "Accepted for Karmada's manifests, without effect: profiles are served on the secure port only.")
+	fs.Float32Var(&members.QPS, "cluster-api-qps", member.DefaultQPS, "The most requests a second that the cache and the gateway's access reviews send to one member. A negative value means no limit.")
+	fs.IntVar(&members.Burst, "cluster-api-burst", member.DefaultBurst, "The most requests that may exceed --cluster-api-qps after a quiet time.")
 	gates.Value = &gateFilter{Value: gates.Value, flags: o}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 // Sources are read at each scrape.
@@ -18,6 +19,7 @@ type Sources struct {
 	Clusters func() []clusterv1alpha1.Summary
 	Leading  func() bool
 	Tunnels  func() int
+	Members  func() []*member.Member
 }
 
 // Handler serves one gateway's metrics together with the library's, which belong to the whole process.
@@ -28,8 +30,20 @@ func Handler(s Sources) http.Handler {
 		g.gauge("fleetgate_tunnels", "Open tunnels of agents to this replica.")(float64(s.Tunnels()))
 		g.report(s.Report())
 		g.clusters(s.Clusters())
+		g.budgets(s.Members())
 	}))
 	return promhttp.HandlerFor(prometheus.Gatherers{legacyregistry.DefaultGatherer, own}, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
+}
+
+func (ch scrape) budgets(members []*member.Member) {
+	qps := ch.gauge("fleetgate_cluster_budget_qps", "The requests a second that the gateway may now send to the cluster of its own accord.", "cluster")
+	waiting := ch.gauge("fleetgate_cluster_budget_waiting_requests", "Requests that wait for the cluster's request budget.", "cluster")
+	for _, m := range members {
+		if use, ok := m.State().Conn.Budget(); ok {
+			qps(use.QPS, m.Name())
+			waiting(float64(use.Waiting), m.Name())
+		}
+	}
 }
 
 func oneIf(condition bool) float64 {
