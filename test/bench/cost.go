@@ -29,7 +29,7 @@ const (
 // costs is the section of requests that are small to send, and could be expensive to answer.
 type costs struct {
 	*bench
-	simulator *server
+	simulator *simulator
 }
 
 // burden is one such request, or a series of them.
@@ -71,8 +71,8 @@ func (c *costs) measurements() []measurement {
 
 func runCosts(ctx context.Context, b *bench) error {
 	b.out.Title = "Costly requests, simulated members"
-	layout := sim.Layout{Clusters: openAPIClusters, Pods: costPods, Namespaces: sim.GrantedNamespaces, User: fleettest.Bob, Bulk: true}
-	simulator, stop, err := b.startChild(simulatorRole, childConfig{Layout: layout, Token: b.fleet.Token(fleettest.Admin)})
+	layout := sim.Layout{Clusters: openAPIClusters, Pods: costPods, Namespaces: sim.GrantedNamespaces, Bulk: true}
+	simulator, stop, err := b.startSimulator(layout)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
@@ -22,7 +21,7 @@ const (
 type scale struct {
 	*bench
 	layout       sim.Layout
-	simulator    *server
+	simulator    *simulator
 	small, large *sized
 }
 
@@ -40,16 +39,14 @@ func (s *scale) measurements() []measurement {
 
 func runScale(ctx context.Context, b *bench) error {
 	b.out.Title = fmt.Sprintf("Scale, simulated members: %d pods in %d clusters", b.clusters*b.clusterPods, b.clusters)
-	s := &scale{bench: b, layout: sim.Layout{Clusters: b.clusters, Pods: b.clusterPods, Namespaces: b.namespaces, User: fleettest.Bob}}
+	s := &scale{bench: b, layout: sim.Layout{Clusters: b.clusters, Pods: b.clusterPods, Namespaces: b.namespaces, Users: []string{fleettest.Bob}}}
 	if err := s.layout.Validate(); err != nil {
 		return err
 	}
 	if b.smallClusters < sim.Spread || b.smallClusters >= b.clusters {
 		return fmt.Errorf("-small-clusters is %d; it must be at least %d, and less than -clusters", b.smallClusters, sim.Spread)
 	}
-	simulator, stop, err := b.startChild(simulatorRole, childConfig{
-		Layout: s.layout, Token: b.fleet.Token(fleettest.Admin), Changes: b.changes, ChangeRate: b.changeRate,
-	})
+	simulator, stop, err := b.startSimulator(s.layout)
 	if err != nil {
 		return err
 	}
@@ -91,7 +88,7 @@ func (s *scale) firstWorkload() (selector string, pods int) {
 func (s *scale) sync(ctx context.Context, name string, clusters int) (*sized, error) {
 	pods := clusters * s.layout.Pods
 	progress("syncing %d pods", pods)
-	g, err := s.startGateway(ctx, name, simulated(s.simulator, clusters))
+	g, err := s.startGateway(ctx, name, s.simulator.contexts(clusters))
 	if err != nil {
 		return nil, err
 	}
@@ -126,13 +123,13 @@ func (s *scale) queries(ctx context.Context) error {
 
 // rights counts the reviews until a restricted caller first has a complete list of all namespaces.
 func (s *scale) rights(ctx context.Context) error {
-	caller, err := s.newServer(s.small.Config("", s.layout.User))
+	caller, err := s.newServer(s.small.Config("", fleettest.Bob))
 	if err != nil {
 		return err
 	}
 	list := request{caller, "/fleet/strict" + allPods, 0}
 	for cluster := range s.smallClusters {
-		granted := s.layout.Granted(cluster)
+		granted := s.layout.Granted(cluster, 0)
 		for index := range s.layout.Pods {
 			if slices.Contains(granted, s.layout.Pod(cluster, index).Namespace()) {
 				list.pods++
@@ -142,13 +139,13 @@ func (s *scale) rights(ctx context.Context) error {
 	if err := fleettest.Await(ctx, fleettest.Timeout, func() error { return list.check(ctx) }); err != nil {
 		return err
 	}
-	var reviews float64
-	if err := s.simulator.decode(ctx, http.MethodGet, reviewsPath, &reviews); err != nil {
+	requests, err := s.simulator.requests(ctx)
+	if err != nil {
 		return err
 	}
 	// A cluster needs one review for itself and one for each grant. Each may be repeated once.
 	name := fmt.Sprintf("Reviews per cluster: rights in %d of %d namespaces, %d clusters", sim.GrantedNamespaces, s.namespaces, s.smallClusters)
-	s.out.add(name, "", figure{gatewayName, reviews / float64(s.smallClusters)}).within(atMost(2 * (1 + sim.GrantedNamespaces)))
+	s.out.add(name, "", figure{gatewayName, float64(requests[sim.Review]) / float64(s.smallClusters)}).within(atMost(2 * (1 + sim.GrantedNamespaces)))
 	return nil
 }
 

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -15,7 +17,9 @@ import (
 
 // The simulator's own paths, beside those of its clusters.
 const (
-	reviewsPath      = "/control/reviews"
+	requestsPath     = "/control/requests"
+	throttlePath     = "/control/throttle"
+	stampPath        = "/control/stamp"
 	openAPIBytesPath = "/control/openapi-bytes"
 	changesPath      = "/control/changes"
 )
@@ -32,15 +36,79 @@ func changedPods(layout sim.Layout, changes int) []place {
 	return places
 }
 
-// simulated returns the first clusters of a simulator.
-func simulated(simulator *server, clusters int) []fleettest.Context {
+// simulator is the process that serves the simulated members.
+type simulator struct{ *server }
+
+func (b *bench) startSimulator(layout sim.Layout) (_ *simulator, stop func(), err error) {
+	if err := layout.Validate(); err != nil {
+		return nil, nil, err
+	}
+	s, stop, err := b.startChild(simulatorRole, childConfig{Layout: layout, Token: b.fleet.Token(fleettest.Admin), Changes: b.changes, ChangeRate: b.changeRate})
+	return &simulator{s}, stop, err
+}
+
+func (s *simulator) configOf(cluster int) *rest.Config {
+	config := rest.CopyConfig(s.config)
+	config.Host += "/" + sim.Name(cluster)
+	return config
+}
+
+// contexts returns the first clusters.
+func (s *simulator) contexts(clusters int) []fleettest.Context {
 	contexts := make([]fleettest.Context, clusters)
 	for n := range contexts {
-		config := rest.CopyConfig(simulator.config)
-		config.Host += "/" + sim.Name(n)
-		contexts[n] = fleettest.ContextOf(sim.Name(n), config)
+		contexts[n] = fleettest.ContextOf(sim.Name(n), s.configOf(n))
 	}
 	return contexts
+}
+
+func (s *simulator) requestsByCluster(ctx context.Context) (all []sim.Counts, err error) {
+	err = s.decode(ctx, http.MethodGet, requestsPath, &all)
+	return all, err
+}
+
+// requests returns what all clusters together have been asked so far.
+func (s *simulator) requests(ctx context.Context) (sim.Counts, error) {
+	all, err := s.requestsByCluster(ctx)
+	return sim.Sum(all...), err
+}
+
+// throttle applies to every cluster.
+func (s *simulator) throttle(ctx context.Context, t sim.Throttling) error {
+	return s.order(ctx, throttlePath, t)
+}
+
+// stamping changes the pods of some indexes in every cluster.
+type stamping struct {
+	Indexes []int
+	Stamp   string
+}
+
+func (s *simulator) stamp(ctx context.Context, order stamping) error {
+	return s.order(ctx, stampPath, order)
+}
+
+func (s *simulator) order(ctx context.Context, path string, order any) error {
+	text, err := json.Marshal(order)
+	if err != nil {
+		return err
+	}
+	return s.decode(ctx, http.MethodPost, path+"?order="+url.QueryEscape(string(text)), new(any))
+}
+
+// inEachCluster serves an order.
+func inEachCluster[Order any](layout sim.Layout, do func(cluster int, order Order)) http.HandlerFunc {
+	return func(w http.ResponseWriter, req *http.Request) {
+		var order Order
+		if err := json.Unmarshal([]byte(req.URL.Query().Get("order")), &order); err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		for cluster := range layout.Clusters {
+			do(cluster, order)
+		}
+		_ = json.NewEncoder(w).Encode(layout.Clusters)
+	}
 }
 
 func simulatorHandler(config childConfig) (http.Handler, error) {
@@ -50,7 +118,13 @@ func simulatorHandler(config childConfig) (http.Handler, error) {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/", fleet)
-	mux.HandleFunc("GET "+reviewsPath, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(fleet.Reviews()) })
+	mux.HandleFunc("GET "+requestsPath, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(fleet.Requests()) })
+	mux.Handle("POST "+throttlePath, inEachCluster(config.Layout, fleet.Throttle))
+	mux.Handle("POST "+stampPath, inEachCluster(config.Layout, func(cluster int, order stamping) {
+		for _, index := range order.Indexes {
+			fleet.Change(cluster, index, order.Stamp)
+		}
+	}))
 	mux.HandleFunc("GET "+openAPIBytesPath, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(fleet.OpenAPIBytes()) })
 	// The reply is the seconds that the changes took. A stamp holds the number of its change and the
 	// time at which that was due, so a simulator that falls behind hides no delay.

@@ -76,7 +76,7 @@ func (c *costs) weigh(ctx context.Context, b burden) error {
 
 func (c *costs) try(ctx context.Context, b burden, clients int) (*trial, error) {
 	clusters := cmp.Or(b.clusters, costClusters)
-	g, err := c.startGateway(ctx, "costs", simulated(c.simulator, clusters))
+	g, err := c.startGateway(ctx, "costs", c.simulator.contexts(clusters))
 	if err != nil {
 		return nil, err
 	}

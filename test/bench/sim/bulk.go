@@ -2,7 +2,6 @@ package sim
 
 import (
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -11,6 +10,7 @@ import (
 
 	openapiv2 "github.com/google/gnostic-models/openapiv2"
 	"google.golang.org/protobuf/proto"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 // What the clusters of a Layout with Bulk hold.
@@ -70,7 +70,7 @@ func (f *Fleet) serveOpenAPI(w http.ResponseWriter, req *http.Request, c *cluste
 		AdditionalProperties: []*openapiv2.NamedSchema{schemaOf(c.ownGroup()+".Widget", string(f.bulk.secret[c.number:][:schemaBytes]))},
 	}})
 	if err != nil {
-		refuse(w, http.StatusInternalServerError, err.Error())
+		refuse(w, apierrors.NewInternalError(err))
 		return
 	}
 	w.Header().Set("Content-Type", "application/com.github.proto-openapi.spec.v2.v1.0+protobuf")
@@ -80,47 +80,37 @@ func (f *Fleet) serveOpenAPI(w http.ResponseWriter, req *http.Request, c *cluste
 	}
 }
 
-func (f *Fleet) serveSecrets(w http.ResponseWriter, req *http.Request) {
-	serveValues(w, req, "Secret", Secrets, func(int) (string, []byte) { return "default", f.bulk.secret })
+func (b *bulk) secrets() *resource {
+	return valuesOf("secrets", "Secret", func(*cluster) int { return Secrets }, func(int) (string, []byte) { return "default", b.secret })
 }
 
-func (f *Fleet) serveConfigMaps(w http.ResponseWriter, req *http.Request, c *cluster) {
-	count := 0
-	if c.number == 0 {
-		count = LargeMaps + 1
-	}
-	serveValues(w, req, "ConfigMap", count, func(i int) (string, []byte) {
-		if i == LargeMaps {
-			return SmallNamespace, f.bulk.value[:SmallBytes]
+func (b *bulk) configMaps() *resource {
+	count := func(c *cluster) int {
+		if c.number == 0 {
+			return LargeMaps + 1
 		}
-		return LargeNamespace, f.bulk.value
+		return 0
+	}
+	return valuesOf("configmaps", "ConfigMap", count, func(i int) (string, []byte) {
+		if i == LargeMaps {
+			return SmallNamespace, b.value[:SmallBytes]
+		}
+		return LargeNamespace, b.value
 	})
 }
 
-// serveValues lists a page of objects that never change, and have one value each.
-func serveValues(w http.ResponseWriter, req *http.Request, kind string, count int, object func(int) (namespace string, value []byte)) {
-	if isWatch(req) {
-		serveFixed(w, req, nil)
-		return
+// valuesOf returns a type whose objects have one value each.
+func valuesOf(plural, kind string, count func(*cluster) int, object func(int) (namespace string, value []byte)) *resource {
+	r := &resource{plural: plural, kind: kind, namespaced: true, columns: columns()}
+	name := func(i int) (string, string) {
+		namespace, _ := object(i)
+		return namespace, fmt.Sprintf("v%04d", i)
 	}
-	first, _ := strconv.Atoi(req.URL.Query().Get("continue"))
-	end, next := count, ""
-	if limit, _ := strconv.Atoi(req.URL.Query().Get("limit")); limit > 0 && limit < end-first {
-		end, next = first+limit, strconv.Itoa(first+limit)
+	r.objects = func(c *cluster, _ int) objects {
+		return r.fixed(c, count(c), name, func(b []byte, i int) []byte {
+			_, value := object(i)
+			return append(append(append(b, `"data":{"s":"`...), value...), `"}`...)
+		})
 	}
-	b := appendTable(nil, firstVersion, next, "["+nameColumn+"]")
-	for i := first; i < end; i++ {
-		if i > first {
-			b = append(b, ',')
-		}
-		namespace, value := object(i)
-		b = fmt.Appendf(b, `{"cells":["v%04d"],"object":{"kind":%q,"apiVersion":"v1","metadata":{"name":"v%04[1]d","namespace":%[3]q,"uid":"%[1]d","resourceVersion":%[4]q},"data":{"s":"`,
-			i, kind, namespace, fixedVersion)
-		_, headErr := w.Write(b)
-		if _, err := w.Write(value); errors.Join(headErr, err) != nil {
-			return
-		}
-		b = append(b[:0], `"}}}`...)
-	}
-	_, _ = w.Write(append(b, "]}\n"...))
+	return r
 }

@@ -1,125 +1,83 @@
 // Package sim simulates many member clusters behind one handler, each under the path prefix /NAME.
-// They serve what the gateway needs to cache pods and review rights. Pods are made on the fly.
+// They answer as kube-apiserver does, as far as the gateway and informers need it to cache objects and
+// review rights. Objects are made on the fly, and only pods and the API server's Lease change.
 //
-// Lists and watches cover all namespaces and take no selectors; anything else is refused. To inject
-// a fault, wrap the handler.
+// Writes, protobuf, reads as a restricted user and most selectors are not simulated.
 package sim
 
 import (
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
-
-	"github.com/fleetgate/fleetgate/test/bench/workload"
+	"time"
 )
-
-const (
-	// Spread is the number of clusters that run each workload.
-	Spread = 4
-	// GrantedNamespaces is the number of namespaces of each cluster in which Layout.User may read pods.
-	GrantedNamespaces = 3
-	// firstVersion is the resource version of a cluster in which nothing has changed.
-	firstVersion = 1_000_000
-)
-
-// Layout decides all that a fleet holds, so another process can tell what to expect of it.
-type Layout struct {
-	Clusters int
-	// Pods and Namespaces are the numbers in each cluster.
-	Pods, Namespaces int
-	// User has rights in a few namespaces. Every namespace has a binding for somebody else.
-	User string
-	// Bulk adds large Secrets and ConfigMaps, and gives each cluster a type of its own and OpenAPI v2.
-	Bulk bool
-}
-
-// Validate reports sizes that the fleet cannot have.
-func (l Layout) Validate() error {
-	if l.Clusters < 1 || l.Pods < 1 || l.Namespaces < GrantedNamespaces {
-		return fmt.Errorf("a simulated fleet needs a cluster, a pod and %d namespaces; got %d, %d and %d", GrantedNamespaces, l.Clusters, l.Pods, l.Namespaces)
-	}
-	return nil
-}
-
-// Name returns the name of the nth cluster.
-func Name(n int) string { return fmt.Sprintf("c%04d", n) }
-
-// Pod returns a pod as it is before any change.
-func (l Layout) Pod(cluster, index int) workload.Pod {
-	workloads := (l.Pods + workload.Replicas - 1) / workload.Replicas
-	return workload.Pod{
-		Cluster: Name(cluster), Index: index, Workload: cluster/Spread*workloads + index/workload.Replicas,
-		Namespaces: l.Namespaces, Version: max(1, firstVersion-index), Stamp: "none",
-	}
-}
-
-// Granted returns the namespaces of a cluster in which User may read pods.
-func (l Layout) Granted(cluster int) []string {
-	var names []string
-	for i := range GrantedNamespaces {
-		names = append(names, l.Pod(cluster, i*workload.Replicas).Namespace())
-	}
-	return names
-}
 
 // Fleet is an http.Handler that serves the clusters of a Layout.
 type Fleet struct {
-	layout   Layout
-	token    string
-	row      *workload.Template
-	clusters map[string]*cluster
-	bulk     *bulk // nil without Layout.Bulk
+	layout    Layout
+	token     string
+	clusters  map[string]*cluster
+	resources map[string]*resource // by the path of a list of all namespaces
+	discovery discovery
+	rbac      rbac
+	bulk      *bulk // nil without Layout.Bulk
 
-	reviews, openAPIBytes atomic.Int64
-}
-
-type cluster struct {
-	number int
-
-	mu sync.Mutex // guards changes and changed
-	// changes is only appended to, and never trimmed. changes[i] has the version firstVersion+i+1.
-	changes []workload.Pod
-	changed chan struct{} // closed and replaced on each change
+	openAPIBytes atomic.Int64
 }
 
 // New returns a fleet whose clusters accept one bearer token, which may impersonate.
 func New(layout Layout, token string) (*Fleet, error) {
-	row, err := workload.NewRow()
+	pods, err := layout.pods()
 	if err := errors.Join(err, layout.Validate()); err != nil {
 		return nil, err
 	}
-	f := &Fleet{layout: layout, token: token, row: row, clusters: map[string]*cluster{}}
+	f := &Fleet{layout: layout, token: token, clusters: map[string]*cluster{}, resources: map[string]*resource{}, rbac: newRBAC(layout)}
 	for n := range layout.Clusters {
-		f.clusters[Name(n)] = &cluster{number: n, changed: make(chan struct{})}
+		f.clusters[Name(n)] = newCluster(n, time.Now())
 	}
+	all := slices.Concat([]*resource{pods, layout.services(), layout.namespaces(), leases()}, f.rbac.resources(), layout.customResources())
 	if layout.Bulk {
-		f.bulk, err = newBulk()
+		if f.bulk, err = newBulk(); err != nil {
+			return nil, err
+		}
+		all = append(all, f.bulk.secrets(), f.bulk.configMaps())
+	} else {
+		all = append(all, layout.configMaps())
 	}
-	return f, err
+	for _, r := range all {
+		f.resources[r.path()] = r
+	}
+	f.discovery = newDiscovery(all)
+	return f, nil
 }
 
 // Change sets the stamp of a pod of the layout, and tells the cluster's watches.
 func (f *Fleet) Change(cluster, index int, stamp string) {
-	c, pod := f.clusters[Name(cluster)], f.layout.Pod(cluster, index)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	pod.Stamp, pod.Version = stamp, firstVersion+len(c.changes)+1
-	c.changes = append(c.changes, pod)
-	close(c.changed)
-	c.changed = make(chan struct{})
+	pod := f.layout.Pod(cluster, index)
+	pod.Stamp = stamp
+	f.clusters[Name(cluster)].change(pod)
 }
 
-// Reviews returns the number of access reviews that all clusters have answered.
-func (f *Fleet) Reviews() int64 { return f.reviews.Load() }
+// Restart ends the watches of a cluster, and gives its API server a new identity.
+func (f *Fleet) Restart(cluster int) { f.clusters[Name(cluster)].restart() }
+
+// Throttle ends the watches of a cluster, and makes it refuse requests from now on. The zero Throttling ends that.
+func (f *Fleet) Throttle(cluster int, t Throttling) {
+	c := f.clusters[Name(cluster)]
+	c.throttling.Store(&t)
+	c.cut()
+}
+
+// Requests returns what each cluster has been asked so far, refused requests included.
+func (f *Fleet) Requests() []Counts {
+	all := make([]Counts, len(f.clusters))
+	for _, c := range f.clusters {
+		for kind := range c.requests {
+			all[c.number][kind] = c.requests[kind].Load()
+		}
+	}
+	return all
+}
 
 // OpenAPIBytes returns how much OpenAPI all clusters have sent.
 func (f *Fleet) OpenAPIBytes() int64 { return f.openAPIBytes.Load() }
-
-// history returns all changes so far, and a channel that is closed on the next.
-func (c *cluster) history() ([]workload.Pod, <-chan struct{}) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Clip(c.changes), c.changed
-}

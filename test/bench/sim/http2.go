@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/tls"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 
 	"golang.org/x/net/http2"
@@ -24,18 +26,19 @@ const (
 // ServeHTTP2 serves a connection in place of net/http, as an entry of Server.TLSNextProto.
 //
 // Real members have cores of their own, and these share the gateway's. So a handler writes its
-// frames itself, where net/http passes each through three goroutines. A reply carries no header
-// but Content-Type and ETag, and a request's body must fit the first window.
+// frames itself, where net/http passes each through three goroutines. A short reply leaves
+// in one write. A request's body must fit the first window.
 func ServeHTTP2(_ *http.Server, conn *tls.Conn, handler http.Handler) {
+	out := bufio.NewWriter(conn)
 	c := &connection{
-		handler: handler, framer: http2.NewFramer(conn, conn), streams: map[uint32]*stream{},
+		handler: handler, out: out, framer: http2.NewFramer(out, conn), streams: map[uint32]*stream{},
 		window: firstWindow, streamWindow: firstWindow, frameBytes: firstFrameBytes,
 	}
 	c.framer.ReadMetaHeaders = hpack.NewDecoder(headerTableSize, nil)
 	c.encoder, c.widened.L = hpack.NewEncoder(&c.block), &c.mu
 	defer c.handlers.Wait()
 	_, err := io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
-	for err = errors.Join(err, c.framer.WriteSettings()); err == nil; {
+	for err = errors.Join(err, c.framer.WriteSettings(), out.Flush()); err == nil; {
 		var frame http2.Frame
 		frame, err = c.framer.ReadFrame()
 		if err == nil {
@@ -56,6 +59,7 @@ type connection struct {
 
 	mu      sync.Mutex // guards the fields below, the writing of frames, and the streams' windows
 	widened sync.Cond  // signals a larger window, or the end of a stream
+	out     *bufio.Writer
 	framer  *http2.Framer
 	encoder *hpack.Encoder
 	block   bytes.Buffer
@@ -78,10 +82,10 @@ func (c *connection) take(frame http2.Frame) error {
 			c.frameBytes = int(size)
 		}
 		if !f.IsAck() {
-			return c.framer.WriteSettingsAck()
+			return errors.Join(c.framer.WriteSettingsAck(), c.out.Flush())
 		}
 	case *http2.PingFrame:
-		return c.framer.WritePing(true, f.Data)
+		return errors.Join(c.framer.WritePing(true, f.Data), c.out.Flush())
 	case *http2.WindowUpdateFrame:
 		if id == 0 {
 			c.window += int(f.Increment)
@@ -100,7 +104,7 @@ func (c *connection) take(frame http2.Frame) error {
 				c.handlers.Go(s.serve)
 			}
 		}
-		if f.Length > 0 {
+		if f.Length > 0 { // this leaves with the reply
 			return c.framer.WriteWindowUpdate(0, f.Length)
 		}
 	}
@@ -131,7 +135,7 @@ func (c *connection) endLocked(id uint32) {
 	}
 }
 
-// stream is one request, and the http.ResponseWriter of its reply. It buffers nothing.
+// stream is one request, and the http.ResponseWriter of its reply.
 type stream struct {
 	connection *connection
 	id         uint32
@@ -146,18 +150,24 @@ type stream struct {
 func (s *stream) serve() {
 	c := s.connection
 	c.handler.ServeHTTP(s, s.request)
-	s.Flush()
+	s.WriteHeader(http.StatusOK)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if s.request.Context().Err() == nil {
 		_ = c.framer.WriteData(s.id, true, nil) // a failure ends the connection's reads too
 	}
+	_ = c.out.Flush()
 	c.endLocked(s.id)
 }
 
 func (s *stream) Header() http.Header { return s.header }
 
-func (s *stream) Flush() { s.WriteHeader(http.StatusOK) }
+func (s *stream) Flush() {
+	s.WriteHeader(http.StatusOK)
+	s.connection.mu.Lock()
+	defer s.connection.mu.Unlock()
+	_ = s.connection.out.Flush()
+}
 
 func (s *stream) WriteHeader(code int) {
 	if s.begun {
@@ -169,15 +179,14 @@ func (s *stream) WriteHeader(code int) {
 	defer c.mu.Unlock()
 	c.block.Reset()
 	_ = c.encoder.WriteField(hpack.HeaderField{Name: ":status", Value: strconv.Itoa(code)}) // a buffer does not fail
-	_ = c.encoder.WriteField(hpack.HeaderField{Name: "content-type", Value: s.header.Get("Content-Type")})
-	if etag := s.header.Get("ETag"); etag != "" {
-		_ = c.encoder.WriteField(hpack.HeaderField{Name: "etag", Value: etag})
+	for name, values := range s.header {
+		_ = c.encoder.WriteField(hpack.HeaderField{Name: strings.ToLower(name), Value: values[0]})
 	}
 	_ = c.framer.WriteHeaders(http2.HeadersFrameParam{StreamID: s.id, BlockFragment: c.block.Bytes(), EndHeaders: true})
 }
 
 func (s *stream) Write(p []byte) (written int, err error) {
-	s.Flush()
+	s.WriteHeader(http.StatusOK)
 	c := s.connection
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -187,6 +196,9 @@ func (s *stream) Write(p []byte) (written int, err error) {
 		}
 		n := min(len(p)-written, s.window, c.window, c.frameBytes)
 		if n == 0 {
+			if err := c.out.Flush(); err != nil {
+				return written, err
+			}
 			c.widened.Wait()
 			continue
 		}

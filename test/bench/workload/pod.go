@@ -54,11 +54,25 @@ func Namespace(n int) string { return "team-" + strconv.Itoa(n) }
 // Name returns the pod's name, which no other cluster has.
 func (p Pod) Name() string {
 	b := appendHex([]byte(p.App()+"-"), p.ofReplicaSet(0), 10)
-	return fmt.Sprintf("%s-%05x", b, p.Index)
+	// The factor shares no divisor with the number of suffixes, so no two indexes get the same one.
+	return string(appendSuffix(append(b, '-'), p.ofReplicaSet(13)>>32+uint64(p.Index)*8_868_113))
 }
 
 // Node returns the name of the pod's node, one of 200 in its cluster.
-func (p Pod) Node() string { return p.Cluster + "-node-" + strconv.Itoa(int(p.ofPod(1)%200)) }
+func (p Pod) Node() string { return string(appendHex([]byte(p.Cluster+"-node-"), p.ofNode(0), 8)) }
+
+func (p Pod) nodeNumber() uint64 { return p.ofPod(1) % 200 }
+
+// moment returns the time of a step in the pod's start, in Unix seconds. Step 0 is its creation, at any time of
+// a year, and each further step takes some seconds.
+func (p Pod) moment(step int) int64 {
+	const start, year = 1735689600, 365 * 24 * 3600
+	at := start + p.ofPod(11)%year
+	for i, spans := 0, p.ofPod(12); i < step; i, spans = i+1, spans>>8 {
+		at += spans & 0xff % [...]uint64{3, 8, 40, 6, 30}[i]
+	}
+	return int64(at)
+}
 
 func (p Pod) healthy() bool { return p.Index%100 != 7 }
 
@@ -72,6 +86,7 @@ func (p Pod) restarts() int {
 // The of... methods give a random number that is the same for all pods of that scope.
 func (p Pod) ofWorkload(salt uint64) uint64   { return mix(mix(uint64(p.Workload)) + salt) }
 func (p Pod) ofReplicaSet(salt uint64) uint64 { return mix(p.ofWorkload(salt) ^ hash(p.Cluster)) }
+func (p Pod) ofNode(salt uint64) uint64       { return mix(mix(hash(p.Cluster)+salt) + p.nodeNumber()) }
 func (p Pod) ofPod(salt uint64) uint64        { return mix(p.ofReplicaSet(salt) + mix(uint64(p.Index))) }
 
 // mix is the SplitMix64 step.
@@ -105,6 +120,9 @@ func appendHex(b []byte, seed uint64, digits int) []byte {
 	return b
 }
 
+// UID returns a UID that follows from the name of what it identifies.
+func UID(name string) string { return string(appendUID(nil, mix(hash(name)))) }
+
 func appendUID(b []byte, seed uint64) []byte {
 	for i, digits := range [...]int{8, 4, 4, 4} {
 		b = append(appendHex(b, seed+uint64(i), digits), '-')
@@ -112,9 +130,26 @@ func appendUID(b []byte, seed uint64) []byte {
 	return appendHex(b, seed+4, 12)
 }
 
-func appendTime(b []byte, seed uint64) []byte {
-	const start, year = 1735689600, 365 * 24 * 3600
-	return time.Unix(start+int64(seed%year), 0).UTC().AppendFormat(b, time.RFC3339)
+// appendSuffix adds five of the characters with which Kubernetes generates names.
+func appendSuffix(b []byte, n uint64) []byte {
+	const alphabet = "bcdfghjklmnpqrstvwxz2456789"
+	for range 5 {
+		b, n = append(b, alphabet[n%uint64(len(alphabet))]), n/uint64(len(alphabet))
+	}
+	return b
+}
+
+// appendAddress adds an address on loopback, so that nothing which follows it can leave the machine.
+func appendAddress(b []byte, network, host uint64) []byte {
+	b = append(b, "127"...)
+	for _, part := range [...]uint64{1 + network>>8%200, network & 0xff, 2 + host%250} {
+		b = strconv.AppendUint(append(b, '.'), part, 10)
+	}
+	return b
+}
+
+func appendTime(b []byte, seconds int64) []byte {
+	return time.Unix(seconds, 0).UTC().AppendFormat(b, time.RFC3339)
 }
 
 type slot func(b []byte, p Pod) []byte
@@ -135,6 +170,15 @@ func slots() map[string]slot {
 			return append(b, bad...)
 		}
 	}
+	moment := func(step int) slot { return func(b []byte, p Pod) []byte { return appendTime(b, p.moment(step)) } }
+	state := func(step int) slot {
+		return func(b []byte, p Pod) []byte {
+			if !p.healthy() {
+				return append(b, `{"waiting":{"reason":"CrashLoopBackOff"}}`...)
+			}
+			return append(appendTime(append(b, `{"running":{"startedAt":"`...), p.moment(step)), `"}}`...)
+		}
+	}
 	all := map[string]slot{
 		"name": text(Pod.Name), "namespace": text(Pod.Namespace), "app": text(Pod.App), "node": text(Pod.Node),
 		"stamp":    text(func(p Pod) string { return p.Stamp }),
@@ -145,23 +189,16 @@ func slots() map[string]slot {
 		"patch":    number(func(p Pod) int { return p.Workload % 7 }),
 		"delay":    number(func(p Pod) int { return 5 + p.Workload%20 }),
 		"cpu":      number(func(p Pod) int { return 50 + p.Workload%9*50 }),
-		"host":     number(func(p Pod) int { return 1 + int(p.ofPod(3)%249) }),
-		"subnet":   number(func(p Pod) int { return p.Index / 250 % 250 }),
-		"address":  number(func(p Pod) int { return p.Index%250 + 1 }),
+		"hostIP":   func(b []byte, p Pod) []byte { return appendAddress(b, p.ofNode(1)%1024, p.ofNode(2)) },
+		"podIP":    func(b []byte, p Pod) []byte { return appendAddress(b, p.ofNode(3), p.ofPod(3)) },
+		"token":    func(b []byte, p Pod) []byte { return appendSuffix(b, p.ofPod(6)) },
 		"revision": hex(Pod.ofReplicaSet, 0, 10), "checksum": hex(Pod.ofWorkload, 4, 64), "imageID": hex(Pod.ofWorkload, 5, 64),
-		"token": hex(Pod.ofPod, 6, 5), "container0": hex(Pod.ofPod, 7, 64), "container1": hex(Pod.ofPod, 8, 64),
+		"container0": hex(Pod.ofPod, 7, 64), "container1": hex(Pod.ofPod, 8, 64),
 		"uid":     func(b []byte, p Pod) []byte { return appendUID(b, p.ofPod(9)) },
 		"owner":   func(b []byte, p Pod) []byte { return appendUID(b, p.ofReplicaSet(10)) },
-		"created": func(b []byte, p Pod) []byte { return appendTime(b, p.ofPod(11)) },
-		"started": func(b []byte, p Pod) []byte { return appendTime(b, p.ofPod(12)) },
-		"ready":   health("true", "false"), "condition": health("True", "False"),
+		"created": moment(0), "started": moment(1), "sandboxed": moment(2), "state0": state(3), "state1": state(4), "readied": moment(5),
+		"ready": health("true", "false"), "condition": health("True", "False"),
 		"readyCell": health("2/2", "0/2"), "statusCell": health("Running", "CrashLoopBackOff"),
-		"state": func(b []byte, p Pod) []byte {
-			if !p.healthy() {
-				return append(b, `{"waiting":{"reason":"CrashLoopBackOff"}}`...)
-			}
-			return append(appendTime(append(b, `{"running":{"startedAt":"`...), p.ofPod(12)), `"}}`...)
-		},
 		"age": number(func(p Pod) int { return 10 + int(p.ofPod(11)%300) }),
 	}
 	for i := range 8 {
@@ -180,10 +217,9 @@ type Template struct {
 // NewObject returns the template of a whole pod.
 func NewObject() (*Template, error) { return parse(podJSON) }
 
-// NewRow returns the template of a table row that includes its pod.
-func NewRow() (*Template, error) {
-	return parse(fmt.Appendf(nil, `{"cells":["${name}","${readyCell}","${statusCell}","${restarts}","${age}d",`+
-		`"127.64.${subnet}.${address}","${node}","<none>","<none>"],"object":%s}`, podJSON))
+// NewCells returns the template of a pod's cells in a table.
+func NewCells() (*Template, error) {
+	return parse([]byte(`["${name}","${readyCell}","${statusCell}","${restarts}","${age}d","${podIP}","${node}","<none>","<none>"]`))
 }
 
 func parse(source []byte) (*Template, error) {

@@ -1,0 +1,100 @@
+package sim
+
+import (
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/fleetgate/fleetgate/test/bench/workload"
+)
+
+const (
+	// firstVersion is the resource version of a cluster at the start. No watch can begin before it.
+	firstVersion = 80_000_000
+	// leaseRenewal is how often an API server writes its Lease, which moves the cluster's version on.
+	leaseRenewal = 10 * time.Second
+)
+
+// cluster is what changes in one member.
+type cluster struct {
+	number     int
+	requests   [kinds]atomic.Int64
+	throttling atomic.Pointer[Throttling]
+
+	mu    sync.Mutex // guards state
+	state state
+}
+
+// state is a cluster at one instant.
+type state struct {
+	version int
+	// changes is in order of version. It is only appended to, and never trimmed.
+	changes []workload.Pod
+	// changed is closed on the next change of a pod, and cut when the open watches are to end.
+	changed, cut chan struct{}
+
+	restarts     int
+	leaseVersion int
+	leaseRenewed time.Time
+}
+
+func newCluster(number int, now time.Time) *cluster {
+	return &cluster{number: number, state: state{
+		version: firstVersion, changed: make(chan struct{}), cut: make(chan struct{}), leaseVersion: firstVersion, leaseRenewed: now,
+	}}
+}
+
+func (c *cluster) now() state {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.renewLocked()
+	s := c.state
+	s.changes = slices.Clip(s.changes)
+	return s
+}
+
+// renewLocked makes up for the renewals of the Lease that have come due, so that they need no timer.
+func (c *cluster) renewLocked() {
+	s := &c.state
+	if due := time.Since(s.leaseRenewed) / leaseRenewal; due > 0 {
+		s.version += int(due)
+		s.leaseVersion, s.leaseRenewed = s.version, s.leaseRenewed.Add(due*leaseRenewal)
+	}
+}
+
+func (c *cluster) change(pod workload.Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.renewLocked()
+	s := &c.state
+	s.version++
+	pod.Version = s.version
+	s.changes = append(s.changes, pod)
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+func (c *cluster) restart() {
+	c.mu.Lock()
+	c.renewLocked()
+	s := &c.state
+	s.restarts, s.version = s.restarts+1, s.version+1
+	s.leaseVersion, s.leaseRenewed = s.version, time.Now()
+	c.mu.Unlock()
+	c.cut()
+}
+
+func (c *cluster) cut() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(c.state.cut)
+	c.state.cut = make(chan struct{})
+}
+
+// split returns the changes up to a version, and those after it.
+func (s state) split(version int) (until, after []workload.Pod) {
+	n := sort.Search(len(s.changes), func(i int) bool { return s.changes[i].Version > version })
+	return s.changes[:n], s.changes[n:]
+}
