@@ -62,9 +62,10 @@ type namespaceDemand struct {
 }
 
 func newType(c *Cache, r member.Resource) *Type {
+	objects := store.New(c.clock, c.budget)
 	return &Type{
-		Resource: r, Store: store.New(c.clock, c.budget), cache: c,
-		objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind)), listSlots: semaphore.NewWeighted(maxLists),
+		Resource: r, Store: objects, cache: c,
+		objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind), objects.Neighbours), listSlots: semaphore.NewWeighted(maxLists),
 		syncs: map[*Member]*clusterSync{}, incomplete: map[*clusterSync]struct{}{}, leaving: map[string]*clusterSync{},
 		changed: make(chan struct{}), demanded: map[string]*namespaceDemand{}, warnings: map[*clusterSync][]string{},
 		hidden: map[string]map[*store.Cluster]visibility{}, hiddenChanged: make(chan struct{}),

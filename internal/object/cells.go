@@ -74,7 +74,7 @@ func (p *Parser) appendCell(dst []byte, rule cellRule, object, cell []byte, impl
 	return appendSized(append(dst, byte(cellText)), cell)
 }
 
-func appendSized(dst, b []byte) []byte {
+func appendSized[T []byte | string](dst []byte, b T) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(b))), b...)
 }
 

@@ -34,7 +34,7 @@ func shown(t *testing.T, d *Decoder) string {
 }
 
 func podDecoder() *Decoder {
-	return &Decoder{Type: NewType(kindOf("v1", "Pod")), Cluster: "east", MaxBytes: 400}
+	return &Decoder{Type: NewPassingType(kindOf("v1", "Pod")), Cluster: "east", MaxBytes: 400}
 }
 
 const (
@@ -151,7 +151,7 @@ func FuzzSplicesAgreeWithADecodedEdit(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		u := unpack(t, &Origin{Type: NewType(kindOf("v1", "Pod")), Cluster: "east"}, string(text), "")
+		u := unpack(t, &Origin{Type: NewPassingType(kindOf("v1", "Pod")), Cluster: "east"}, string(text), "")
 		if o := u.object; o.Key() != NewKey(namespace, name, "east") || o.Labels().Get(key) != value {
 			t.Fatalf("%s has the key %q and the label %q", text, o.Key(), o.Labels().Get(key))
 		}

@@ -2,21 +2,25 @@
 // when it writes them out.
 //
 // An object is kept as the member's own JSON, compressed, together with its table cells and the
-// offsets where a view differs from the member. Writing it out is a decompression and a few copies.
+// offsets where a view differs from the member. Writing it out is a decompression and a few copies. Where a
+// sibling is nearly equal, only the differences from that are kept.
 //
 // Make a Type for each resource, and a Decoder for each member's replies about it. To read a stored Object,
-// unpack it into an Unpacked, and call AppendObject or Table.AppendCells.
+// unpack it into an Unpacked, and call AppendObject or Table.AppendCells. An Exporter and an Importer carry
+// objects from one process to another.
 package object
 
 import (
 	"encoding/binary"
 	"fmt"
-	"hash/maphash"
 	"strings"
+	"unsafe"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/klauspost/compress/s2"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fleetgate/fleetgate/internal/object/delta"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
@@ -47,10 +51,11 @@ type Origin struct {
 }
 
 // Digest tells whether two readings of an object differ, without unpacking either.
-// Digests compare only within one Type.
+// It is the same in every process.
 type Digest struct {
 	// UID hashes metadata.uid, Content the object without its resource version, and Cells its table row.
-	UID, Content, Cells uint64
+	UID, Content uint64
+	Cells        uint32
 }
 
 // Object is one state of one member's object. It is immutable.
@@ -58,8 +63,13 @@ type Object struct {
 	origin *Origin
 	names  string // the Key, then the member's resource version
 	labels Labels
-	packed []byte
-	digest Digest
+	// packed is the payload as a delta against base, or without one compressed against a dictionary.
+	packed string
+	base   *Object // has no base itself
+
+	// These are the Digest's fields. As a struct they would be padded, and make each cached object 16 bytes larger.
+	uid, content uint64
+	cells        uint32
 
 	namespaceEnd, nameEnd, keyEnd uint16 // offsets in names
 	dictionary                    uint8
@@ -89,22 +99,55 @@ func (o *Object) Origin() *Origin { return o.origin }
 func (o *Object) Labels() Labels { return o.labels }
 
 // Digest returns the object's hashes.
-func (o *Object) Digest() Digest { return o.digest }
+func (o *Object) Digest() Digest { return Digest{o.uid, o.content, o.cells} }
 
 // HasUID reports whether the object's metadata.uid is uid.
-func (o *Object) HasUID(uid types.UID) bool {
-	return o.digest.UID == maphash.String(o.origin.Type.seed, string(uid))
+func (o *Object) HasUID(uid types.UID) bool { return o.uid == xxhash.Sum64String(string(uid)) }
+
+// Size returns the bytes that the object holds beyond its own struct and its Base.
+func (o *Object) Size() int { return len(o.packed) + len(o.names) }
+
+// packedBytes returns packed without a copy, for functions that only read it.
+func (o *Object) packedBytes() []byte {
+	return unsafe.Slice(unsafe.StringData(o.packed), len(o.packed))
 }
 
-// Size returns the bytes that the object holds beyond its own struct.
-func (o *Object) Size() int { return cap(o.packed) + len(o.names) }
+// payloadBytes returns the length of what decompress returns.
+func (o *Object) payloadBytes() int {
+	n, err := s2.DecodedLen(o.packedBytes())
+	o.mustBeIntact(err)
+	return n
+}
+
+// decompress returns the payload of an object that has no base, in buf if it fits.
+func (o *Object) decompress(buf []byte) []byte {
+	var err error
+	if o.dictionary == 0 {
+		buf, err = s2.Decode(buf[:cap(buf)], o.packedBytes())
+	} else {
+		buf, err = o.origin.Type.dictionaries[o.dictionary-1].Load().Decode(buf[:cap(buf)], o.packedBytes())
+	}
+	o.mustBeIntact(err)
+	return buf
+}
+
+// mustBeIntact panics on an error. A gateway has compressed these bytes itself, and those from a file have
+// passed a checksum, so the memory is damaged.
+func (o *Object) mustBeIntact(err error) {
+	if err != nil {
+		panic(fmt.Sprintf("unpack object %q: %v", o.Key(), err))
+	}
+}
 
 // Unpacked is an object's stored parts, decompressed. Its zero value is ready for Unpack, and one
 // value can be used for many objects in turn.
 type Unpacked struct {
 	object *Object
-	buf    []byte
 	whole  []byte // made on demand
+	// buf ends with the object's payload. That of base, if there is one, comes first and ends at baseEnd.
+	buf     []byte
+	base    *Object
+	baseEnd int
 
 	// typeless is set if text lacks kind and apiVersion, as the items of a built-in type's list do.
 	typeless           bool
@@ -119,23 +162,30 @@ func (u *Unpacked) Unpack(o *Object) {
 	if u.object == o {
 		return
 	}
-	var err error
-	if o.dictionary == 0 {
-		u.buf, err = s2.Decode(u.buf[:cap(u.buf)], o.packed)
-	} else {
-		u.buf, err = o.origin.Type.dictionaries[o.dictionary-1].Load().Decode(u.buf[:cap(u.buf)], o.packed)
-	}
-	if err != nil {
-		// This process compressed these bytes itself, so its memory is damaged.
-		panic(fmt.Sprintf("unpack object %q: %v", o.Key(), err))
-	}
+	payload := u.payloadOf(o)
 	// The payload is the text, the splices, the cells and a trailer of fixed size.
 	u.whole = u.whole[:0]
-	trailer := u.buf[len(u.buf)-trailerBytes:]
+	trailer := payload[len(payload)-trailerBytes:]
 	field := func(n int) int { return int(binary.LittleEndian.Uint32(trailer[4*n:])) }
 	textEnd, splicesEnd := field(0), field(1)
 	u.object, u.metaStart, u.metaEnd, u.typeless = o, field(2), field(3), trailer[16] == 1
-	u.text, u.splices, u.cells = u.buf[:textEnd], u.buf[textEnd:splicesEnd], u.buf[splicesEnd:len(u.buf)-trailerBytes]
+	u.text, u.splices, u.cells = payload[:textEnd], payload[textEnd:splicesEnd], payload[splicesEnd:len(payload)-trailerBytes]
+}
+
+// payloadOf decompresses a base only if the last object had another, since siblings follow each other in a list.
+func (u *Unpacked) payloadOf(o *Object) []byte {
+	if o.base == nil {
+		u.buf, u.base = o.decompress(u.buf), nil
+		return u.buf
+	}
+	if o.base != u.base {
+		u.buf, u.base = o.base.decompress(u.buf), o.base
+		u.baseEnd = len(u.buf)
+	}
+	var err error
+	u.buf, err = delta.Apply(u.buf[:u.baseEnd], o.packedBytes())
+	o.mustBeIntact(err)
+	return u.buf[u.baseEnd:]
 }
 
 // Text returns the member's JSON for reading fields. Its metadata.resourceVersion is empty, and it

@@ -49,7 +49,7 @@ func TestNamings(t *testing.T) {
 		`"labels":{"app":"web"%s},"annotations":{%s"kubectl.kubernetes.io/last-applied-configuration":"{\"a\":\"\\\"\",\"metadata\":{\"name\":\"web%[1]s\",\"namespace\":\"shop%[2]s\"}}\n"},` +
 		`"ownerReferences":[{"name":"boss%[6]s"}]},"spec":{"selector":{"matchLabels":{"app":"web"%[4]s}},"template":{"metadata":{"name":"web"}}}}`
 	const label, note = `,"fleetgate.dev/cluster":"east"`, `"resource.karmada.io/cached-from-cluster":"east",`
-	u := unpack(t, &Origin{Type: NewType(kindOf("apps/v1", "Deployment")), Cluster: "east"}, fmt.Sprintf(shape, "", "", "7", "", "", ""), "")
+	u := unpack(t, &Origin{Type: NewPassingType(kindOf("apps/v1", "Deployment")), Cluster: "east"}, fmt.Sprintf(shape, "", "", "7", "", "", ""), "")
 	for style, want := range map[Style]string{
 		{Qualified, 99, false}:  fmt.Sprintf(shape, "@east", "", "99", label, "", "@east"),
 		{Bare, 99, false}:       fmt.Sprintf(shape, "", "", "99", label, "", "@east"),
@@ -79,7 +79,7 @@ func TestTheClusterLabelFitsEveryShape(t *testing.T) {
 		{"autoscaling/v1", "Scale", `{"metadata":{},"status":{"selector":"a=b"}}`, `{"metadata":{"labels":{L}},"status":{"selector":"a=b,fleetgate.dev/cluster=east"}}`},
 		{"x.io/v1", "Service", `{"metadata":{},"spec":{"selector":{"a":"b"}}}`, `{"metadata":{"labels":{L}},"spec":{"selector":{"a":"b"}}}`},
 	} {
-		got := unpack(t, &Origin{Type: NewType(kindOf(c.apiVersion, c.kind)), Cluster: "east"}, c.in, "").AppendItem(nil, Style{})
+		got := unpack(t, &Origin{Type: NewPassingType(kindOf(c.apiVersion, c.kind)), Cluster: "east"}, c.in, "").AppendItem(nil, Style{})
 		sameJSON(t, got, strings.NewReplacer("{L}", "{"+label+"}", ",L}", ","+label+"}").Replace(c.want))
 	}
 }
@@ -94,7 +94,7 @@ func FuzzAnyJSONComesOutAsJSON(f *testing.F) {
 	} {
 		f.Add([]byte(seed))
 	}
-	typ := NewType(kindOf("batch/v1", "Job"))
+	typ := NewPassingType(kindOf("batch/v1", "Job"))
 	origin := &Origin{Type: typ, Cluster: "east", Columns: typ.Columns(nil, nil)}
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		text, err := jsonscan.Clean(raw)
@@ -147,7 +147,7 @@ func TestRelativeTimesCountFromTheObject(t *testing.T) {
 		{"x.io/v1", "Cheese", "Age", ``, `"ripe"`, `"ripe"`},
 		{"x.io/v1", "Cheese", "Turned", `,"turns":[{"side":"a","at":` + anHourAgo + `},{"side":"b","at":` + fiveMinutesAgo + `}]`, `"1s"`, `"5m"`},
 	} {
-		typ, definitions := NewType(kindOf(c.apiVersion, c.kind)), columnsNamed("Name,"+c.columns)
+		typ, definitions := NewPassingType(kindOf(c.apiVersion, c.kind)), columnsNamed("Name,"+c.columns)
 		if c.columns == "Turned" {
 			definitions[1].Type = "date"
 		}
@@ -158,7 +158,7 @@ func TestRelativeTimesCountFromTheObject(t *testing.T) {
 }
 
 func TestCellsNameOtherObjectsAsTheViewDoes(t *testing.T) {
-	typ := NewType(kindOf("v1", "Pod"))
+	typ := NewPassingType(kindOf("v1", "Pod"))
 	origin := &Origin{Type: typ, Cluster: "east", Columns: typ.Columns(columnsNamed("Name,IP,Node,Nominated Node"), nil)}
 	u := unpack(t, origin, `{"metadata":{"name":"a"}}`, `["a","10.0.0.1","n1","\u003cnone\u003e"]`)
 	for naming, want := range map[Naming]string{
@@ -169,7 +169,7 @@ func TestCellsNameOtherObjectsAsTheViewDoes(t *testing.T) {
 }
 
 func TestColumnsMergeByName(t *testing.T) {
-	typ := NewType(kindOf("x.io/v1", "Cheese"))
+	typ := NewPassingType(kindOf("x.io/v1", "Cheese"))
 	old, current := typ.Columns(columnsNamed("Name,Rind,Size"), nil), typ.Columns(columnsNamed("Name,Status,Size,Milk"), nil)
 	table := NewTable([]*Columns{old, current})
 	var header []string
@@ -186,7 +186,7 @@ func TestColumnsMergeByName(t *testing.T) {
 func TestAReplyThatIsNoListIsNotAnEmptyOne(t *testing.T) {
 	for _, body := range []string{``, `{}`, `<html>`, `{"kind":"Status"}`, `{"kind":"Pod","metadata":{}}`, `{"kind":"PodList","items":[{"metadata":{}}`,
 		`{"kind":"PodList","items":7}`, `{"kind":"Table","rows":{}}`, `{"kind":"Table","columnDefinitions":[` + strings.Repeat("{},", maxColumns) + `{}],"rows":[]}`} {
-		d := Decoder{Type: NewType(kindOf("v1", "Pod")), MaxBytes: 1000}
+		d := Decoder{Type: NewPassingType(kindOf("v1", "Pod")), MaxBytes: 1000}
 		if _, err := d.ReadList(strings.NewReader(body), func(*Object, error) error { return nil }); err == nil {
 			t.Errorf("%q passed for a list", body)
 		}
@@ -196,7 +196,7 @@ func TestAReplyThatIsNoListIsNotAnEmptyOne(t *testing.T) {
 func TestAListGoesOnAfterBadItems(t *testing.T) {
 	body := `{ "kind": "PodList", "items": [ {"metadata": {"name": "a"}}, 7, {"metadata":nope}, {"big":"` + strings.Repeat("x", 2000) +
 		`"}, {"metadata":{"name":"b"}} ], "metadata": {"resourceVersion": "5"} }`
-	d := Decoder{Type: NewType(kindOf("v1", "Pod")), MaxBytes: 1000}
+	d := Decoder{Type: NewPassingType(kindOf("v1", "Pod")), MaxBytes: 1000}
 	var got []string
 	meta, err := d.ReadList(strings.NewReader(body), func(o *Object, err error) error {
 		if err != nil {
@@ -212,7 +212,7 @@ func TestAListGoesOnAfterBadItems(t *testing.T) {
 }
 
 func TestAnObjectWithoutAVersionShowsTheFleets(t *testing.T) {
-	u := unpack(t, &Origin{Type: NewType(kindOf("v1", "Pod")), Cluster: "east"}, `{"metadata":{"name":"a"}}`, "")
+	u := unpack(t, &Origin{Type: NewPassingType(kindOf("v1", "Pod")), Cluster: "east"}, `{"metadata":{"name":"a"}}`, "")
 	sameJSON(t, u.AppendMetadata(nil, Style{Version: 9}), `{"name":"a@east","resourceVersion":"9","labels":{"fleetgate.dev/cluster":"east"}}`)
 	sameJSON(t, u.AppendMetadata(nil, Style{Naming: Unchanged}), `{"name":"a"}`)
 }

@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"iter"
 	"slices"
 	"unicode/utf8"
 	"unique"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
@@ -29,6 +30,8 @@ var ErrMalformed = errors.New("malformed object")
 type Parser struct {
 	draft      Object
 	*workspace // taken from the Type's pool by Parse, and returned by Pack
+	// lastBase is the base of the last object that was packed, or that object itself.
+	lastBase *Object
 
 	// What the walk of the current object has found. Offsets are in the member's text.
 	splices                       []splice
@@ -39,7 +42,10 @@ type Parser struct {
 
 // workspace holds a Parser's buffers. All Parsers of a type share a pool of them. Otherwise a thousand mostly
 // idle watches would each hold their own, and find them gone from the processor's cache.
-type workspace struct{ payload, scratch []byte }
+type workspace struct {
+	payload, scratch []byte
+	deltas           *deltaSpace // nil until it is needed
+}
 
 // Parse reads one object and its table cells, which may be nil. Both must have passed jsonscan.Clean. The result is a
 // draft: it has names, labels and a digest, cannot be unpacked, and is valid until the next Parse.
@@ -76,18 +82,14 @@ func (p *Parser) Parse(origin *Origin, text, cells []byte) (*Object, error) {
 	}
 	textEnd := len(out)
 	slices.SortStableFunc(p.splices, func(a, b splice) int { return a.at - b.at })
+	last := 0
 	for _, s := range p.splices {
 		s.at = moved(s.at)
-		out = s.appendTo(out)
+		out, last = s.appendTo(out, last), s.at
 	}
 	splicesEnd := len(out)
 	out = p.appendCells(out, origin.Columns, text, cells)
-	seed := origin.Type.seed
-	p.draft.digest = Digest{
-		UID:     maphash.Bytes(seed, p.uid),
-		Content: maphash.Bytes(seed, out[:textEnd]),
-		Cells:   maphash.Bytes(seed, out[splicesEnd:]),
-	}
+	p.draft.uid, p.draft.content, p.draft.cells = xxhash.Sum64(p.uid), xxhash.Sum64(out[:textEnd]), uint32(xxhash.Sum64(out[splicesEnd:]))
 	p.payload = appendTrailer(out, textEnd, splicesEnd, moved(p.metaStart), moved(p.metaEnd), typeless)
 	p.name, p.namespace, p.uid, p.version, p.created = nil, nil, nil, nil, nil
 	return &p.draft, nil
@@ -105,7 +107,12 @@ func validUTF8(text []byte) []byte {
 // Pack returns the object that Parse last read, in memory of its own. It can be called once.
 func (p *Parser) Pack() Object {
 	o := p.draft
-	o.packed, o.dictionary = o.origin.Type.compress(p.payload, &p.scratch)
+	if !p.packAsDelta(&o) {
+		o.packed, o.dictionary = o.origin.Type.compress(p.payload, &p.scratch)
+		if o.origin.Type.neighbours != nil && len(p.payload) <= maxScratchBytes {
+			p.lastBase = new(o)
+		}
+	}
 	if cap(p.payload) <= maxScratchBytes {
 		o.origin.Type.workspaces.Put(p.workspace)
 	}
@@ -122,27 +129,32 @@ func (p *Parser) PackAside() (o Object) {
 	return o
 }
 
-func (p *Parser) setNames(origin *Origin) error {
-	keyEnd := len(p.namespace) + len(p.name) + len(origin.Cluster) + 2
-	if keyEnd > maxKeyBytes || bytes.IndexByte(p.name, 0) >= 0 || bytes.IndexByte(p.namespace, 0) >= 0 {
-		return fmt.Errorf("%w: its name or namespace is too long, or holds a NUL", ErrMalformed)
-	}
-	if len(p.version) > maxVersionBytes || bytes.IndexByte(p.version, '\\') >= 0 {
-		return fmt.Errorf("%w: its resource version is too long, or not plain text", ErrMalformed)
-	}
+func (p *Parser) setNames(origin *Origin) (err error) {
 	labels := p.draft.labels
 	if labels == (Labels{}) || labels.pairs.Value() != string(p.pairs) {
 		labels = Labels{unique.Make(string(p.pairs))}
 	}
-	p.draft = Object{
-		origin:       origin,
-		names:        string(p.namespace) + keySeparator + string(p.name) + keySeparator + origin.Cluster + string(p.version),
-		labels:       labels,
-		namespaceEnd: uint16(len(p.namespace)),
-		nameEnd:      uint16(len(p.namespace) + 1 + len(p.name)),
-		keyEnd:       uint16(keyEnd),
+	p.draft, err = newDraft(origin, p.namespace, p.name, p.version)
+	p.draft.labels = labels
+	return err
+}
+
+// newDraft returns an Object that has only its origin, key and version.
+func newDraft(origin *Origin, namespace, name, version []byte) (Object, error) {
+	keyEnd := len(namespace) + len(name) + len(origin.Cluster) + 2
+	if keyEnd > maxKeyBytes || bytes.IndexByte(name, 0) >= 0 || bytes.IndexByte(namespace, 0) >= 0 {
+		return Object{}, fmt.Errorf("%w: its name or namespace is too long, or holds a NUL", ErrMalformed)
 	}
-	return nil
+	if len(version) > maxVersionBytes || bytes.IndexByte(version, '\\') >= 0 {
+		return Object{}, fmt.Errorf("%w: its resource version is too long, or not plain text", ErrMalformed)
+	}
+	return Object{
+		origin:       origin,
+		names:        string(namespace) + keySeparator + string(name) + keySeparator + origin.Cluster + string(version),
+		namespaceEnd: uint16(len(namespace)),
+		nameEnd:      uint16(len(namespace) + 1 + len(name)),
+		keyEnd:       uint16(keyEnd),
+	}, nil
 }
 
 // errRepeated rejects a repeated key. A client would take its last value, which lacks the fleet's names.

@@ -83,15 +83,16 @@ const (
 	entryFieldAlone                  // the same, in an empty parent
 )
 
-func (s splice) appendTo(dst []byte) []byte {
+// appendTo stores the splice's distance from the last one. Unlike its offset, that is mostly the same in siblings.
+func (s splice) appendTo(dst []byte, last int) []byte {
 	dst = append(dst, byte(s.kind)<<4|byte(s.form))
-	return binary.AppendUvarint(binary.AppendUvarint(dst, uint64(s.at)), uint64(s.drop))
+	return binary.AppendUvarint(binary.AppendUvarint(dst, uint64(s.at-last)), uint64(s.drop))
 }
 
-func nextSplice(b []byte) (splice, []byte) {
+func nextSplice(b []byte, last int) (splice, []byte) {
 	at, n := binary.Uvarint(b[1:])
 	drop, m := binary.Uvarint(b[1+n:])
-	return splice{at: int(at), drop: int(drop), kind: spliceKind(b[0] >> 4), form: entryForm(b[0] & 15)}, b[1+n+m:]
+	return splice{at: last + int(at), drop: int(drop), kind: spliceKind(b[0] >> 4), form: entryForm(b[0] & 15)}, b[1+n+m:]
 }
 
 func (k spliceKind) appliesTo(style Style) bool {
@@ -131,9 +132,9 @@ func (u *Unpacked) AppendMetadata(dst []byte, style Style) []byte {
 
 func (u *Unpacked) appendRange(dst []byte, from, to int, style Style) []byte {
 	cluster := u.object.origin.Cluster // a DNS label, which needs no escaping
+	var s splice
 	for rest := u.splices; len(rest) > 0; {
-		var s splice
-		s, rest = nextSplice(rest)
+		s, rest = nextSplice(rest, s.at)
 		if s.at < from || s.at >= to || !s.kind.appliesTo(style) {
 			continue
 		}

@@ -2,7 +2,6 @@ package object
 
 import (
 	"bytes"
-	"hash/maphash"
 	"sync"
 	"sync/atomic"
 
@@ -29,14 +28,13 @@ type Type struct {
 	head     []byte // {"kind":"Pod","apiVersion":"v1",
 	fields   *refs.Field
 	selector selectorShape
-	seed     maphash.Seed
 
 	// Each dictionary is the one before it plus a sample. An object records the number of the dictionary that compressed
 	// it, so the content of a dictionary never changes.
 	dictionaries [maxDictionaries]atomic.Pointer[s2.Dict]
 	learned      atomic.Uint32
 	packed       atomic.Uint64
-	learns       bool
+	neighbours   Neighbours // nil unless the objects are cached
 	workspaces   sync.Pool
 	watchBuffers sync.Pool
 
@@ -45,24 +43,25 @@ type Type struct {
 	columns []*Columns
 }
 
-// NewType returns a Type for objects that are cached. It builds dictionaries from samples of them.
-func NewType(gvk schema.GroupVersionKind) *Type {
+// NewType returns a Type for objects that are cached. It builds dictionaries from samples of them, and finds
+// their siblings with neighbours.
+func NewType(gvk schema.GroupVersionKind, neighbours Neighbours) *Type {
 	t := NewPassingType(gvk)
-	t.learns = true
+	t.neighbours = neighbours
 	return t
 }
 
-// NewPassingType returns a Type that builds no dictionaries, for objects that are sent on and not cached.
+// NewPassingType returns a Type that compresses each object by itself, for objects that are sent on and not cached.
 func NewPassingType(gvk schema.GroupVersionKind) *Type {
 	head := jsonscan.AppendString([]byte(`{"kind":`), gvk.Kind)
 	head = jsonscan.AppendString(append(head, `,"apiVersion":`...), gvk.GroupVersion().String())
-	return &Type{GVK: gvk, head: append(head, ','), fields: refs.Of(gvk), selector: selectorOf(gvk.GroupKind()), seed: maphash.MakeSeed()}
+	return &Type{GVK: gvk, head: append(head, ','), fields: refs.Of(gvk), selector: selectorOf(gvk.GroupKind())}
 }
 
 // compress returns the payload compressed, in memory of its own, and the dictionary's number.
 //
 //nolint:staticcheck // s2 is marked as superseded, but its successor has no dictionaries.
-func (t *Type) compress(payload []byte, scratch *[]byte) ([]byte, uint8) {
+func (t *Type) compress(payload []byte, scratch *[]byte) (string, uint8) {
 	if need := s2.MaxEncodedLen(len(payload)); cap(*scratch) < need {
 		*scratch = make([]byte, need)
 	}
@@ -73,13 +72,13 @@ func (t *Type) compress(payload []byte, scratch *[]byte) ([]byte, uint8) {
 		out = t.dictionaries[number-1].Load().Encode(out, payload)
 	}
 	// The gap between samples grows fourfold each time, because neighbours in a list are much alike.
-	if t.learns {
+	if t.neighbours != nil {
 		packed := t.packed.Add(1)
 		if packed > 1<<(2*number) && number < maxDictionaries && len(out)*goodRatio > len(payload) {
 			t.learn(payload, number)
 		}
 	}
-	return bytes.Clone(out), uint8(number)
+	return string(out), uint8(number)
 }
 
 func (t *Type) learn(payload []byte, after uint32) {

@@ -43,7 +43,7 @@ func podInput(labelSelector, fieldSelector string) Input {
 
 // eachPod calls visit with the test's pods and their clusters.
 func eachPod(t testing.TB, visit func(cluster, *object.Object)) {
-	typ := object.NewType(schema.GroupVersionKind{Version: "v1", Kind: "Pod"})
+	typ := object.NewPassingType(schema.GroupVersionKind{Version: "v1", Kind: "Pod"})
 	for _, c := range clusters() {
 		for _, text := range c.pods {
 			var p object.Parser

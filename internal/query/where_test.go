@@ -27,7 +27,7 @@ func defaultInput(compiler *Compiler, goType reflect.Type, where string) Input {
 func rowWith(t testing.TB, name, fields string) Row {
 	t.Helper()
 	var p object.Parser
-	origin := &object.Origin{Type: object.NewType(schema.GroupVersionKind{Version: "v1", Kind: "Thing"}), Cluster: "east"}
+	origin := &object.Origin{Type: object.NewPassingType(schema.GroupVersionKind{Version: "v1", Kind: "Thing"}), Cluster: "east"}
 	if _, err := p.Parse(origin, fmt.Appendf(nil, `{"metadata":{"name":%q,"namespace":"shop"},%s}`, name, fields), nil); err != nil {
 		t.Fatal(err)
 	}

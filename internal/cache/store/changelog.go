@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sort"
 	"sync/atomic"
-	"unsafe"
+	"time"
 
 	"github.com/fleetgate/fleetgate/internal/object"
 )
@@ -15,19 +15,14 @@ type Event struct {
 	Prev, Cur *Entry
 	// Final is the state in which a member deleted the object, if it told.
 	Final *Entry
+
+	unixNano int64
+	// size counts what only the change log keeps alive. Cur is in the tree, or is a later event's Prev.
+	size int64
 }
 
-// size counts what only the change log keeps alive. Cur is in the tree, or is a later event's Prev.
-func (e Event) size() int64 {
-	n := int64(unsafe.Sizeof(e))
-	if e.Prev != nil {
-		n += e.Prev.size()
-	}
-	if e.Final != nil {
-		n += e.Final.size()
-	}
-	return n
-}
+// Time returns when the gateway learned of the change, by its own clock.
+func (e Event) Time() time.Time { return time.Unix(0, e.unixNano) }
 
 // Budget bounds the bytes of change log, for each store and for all together.
 type Budget struct {
@@ -61,7 +56,7 @@ func (l *changeLog) add(event Event) {
 	}
 	last := &l.chunks[len(l.chunks)-1]
 	*last = append(*last, event)
-	l.account(event.size())
+	l.account(event.size)
 	// The newest event stays whatever its size, so that a watcher that keeps up gets it.
 	for l.budget.exceededBy(l.bytes) && l.chunks[0][0].Version < event.Version {
 		l.dropOldest()
@@ -71,7 +66,7 @@ func (l *changeLog) add(event Event) {
 func (l *changeLog) dropOldest() {
 	first := l.chunks[0]
 	l.floor = first[0].Version
-	l.account(-first[0].size())
+	l.account(-first[0].size)
 	first[0] = Event{}
 	l.chunks[0] = first[1:]
 	if len(first) == 1 {

@@ -14,6 +14,17 @@ type index struct {
 type shard struct {
 	Usage
 	groups map[object.Labels]*group
+	// bases counts the entries that keep each base in memory. A base counts once in Bytes, though the object that
+	// it was may be counted too, or other clusters share it: they can all go, and leave it to this cluster.
+	bases map[*object.Object]int32
+}
+
+// sizeWith returns an entry's size, and that of its base if just that many of the shard's entries use it. sh may be nil.
+func (sh *shard) sizeWith(e *Entry, users int32) int64 {
+	if sh == nil || sh.bases[e.Base()] == users {
+		return e.size() + baseSize(e)
+	}
+	return e.size()
 }
 
 // group is the objects of one cluster that have the same labels.
@@ -48,8 +59,15 @@ func (x *index) add(e *Entry) {
 		p.objects++
 	}
 	sh.Objects++
-	sh.Bytes += e.size()
-	e.Cluster.bytes.Add(e.size())
+	size := sh.sizeWith(e, 0)
+	sh.Bytes += size
+	e.Cluster.bytes.Add(size)
+	if base := e.Base(); base != nil {
+		if sh.bases == nil {
+			sh.bases = map[*object.Object]int32{}
+		}
+		sh.bases[base]++
+	}
 	x.namespaces[e.Namespace()]++
 }
 
@@ -71,7 +89,8 @@ func (x *index) newGroup(e *Entry) *group {
 	return g
 }
 
-func (x *index) remove(e *Entry) {
+// remove returns the bytes that the cluster is no longer charged for.
+func (x *index) remove(e *Entry) (size int64) {
 	sh := x.shards[e.Cluster]
 	g := sh.groups[e.Labels()]
 	last := len(g.entries) - 1
@@ -88,8 +107,14 @@ func (x *index) remove(e *Entry) {
 	if last == 0 {
 		delete(sh.groups, g.labels)
 	}
-	sh.Bytes -= e.size()
-	e.Cluster.bytes.Add(-e.size())
+	size = sh.sizeWith(e, 1)
+	sh.Bytes -= size
+	e.Cluster.bytes.Add(-size)
+	if base := e.Base(); sh.bases[base] > 1 {
+		sh.bases[base]--
+	} else {
+		delete(sh.bases, base)
+	}
 	sh.Objects--
 	if sh.Objects == 0 {
 		delete(x.shards, e.Cluster)
@@ -98,6 +123,7 @@ func (x *index) remove(e *Entry) {
 	if x.namespaces[e.Namespace()] == 0 {
 		delete(x.namespaces, e.Namespace())
 	}
+	return size
 }
 
 // candidates is a set of groups that holds every match of a selection, and its number of objects.

@@ -8,10 +8,12 @@ package store
 
 import (
 	"errors"
+	"iter"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/google/btree"
@@ -61,6 +63,14 @@ type Entry struct {
 }
 
 func (e *Entry) size() int64 { return int64(e.Size()) + int64(unsafe.Sizeof(*e)) }
+
+// baseSize returns the size of the sibling's state that an entry keeps in memory.
+func baseSize(e *Entry) int64 {
+	if base := e.Base(); base != nil {
+		return int64(base.Size()) + int64(unsafe.Sizeof(*e))
+	}
+	return 0
+}
 
 func probe(key object.Key) *Entry { return &Entry{Object: object.Probe(key)} }
 
@@ -118,6 +128,7 @@ func (s *Store) Put(cluster *Cluster, objects ...object.Object) (all bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all = true
+	now := time.Now()
 	for _, e := range entries {
 		if !s.fitsLocked(e) {
 			all = false
@@ -125,21 +136,22 @@ func (s *Store) Put(cluster *Cluster, objects ...object.Object) (all bool) {
 		}
 		s.frozen = nil
 		old, _ := s.tree.ReplaceOrInsert(e)
+		var freed int64
 		if old != nil {
-			s.index.remove(old)
+			freed = s.index.remove(old)
 		}
 		s.index.add(e)
 		switch {
 		case old == nil:
 		case old.Digest().UID != e.Digest().UID:
-			s.recordLocked(Event{Version: s.clock.Tick(), Prev: old})
-			old = nil
+			s.recordLocked(Event{Version: s.clock.Tick(), Prev: old}, now, freed)
+			old, freed = nil, 0
 		case SameState(&old.Object, &e.Object):
 			e.Version = old.Version // only its table cells differ
 			continue
 		}
 		e.Version = s.clock.Tick()
-		s.recordLocked(Event{Version: e.Version, Prev: old, Cur: e})
+		s.recordLocked(Event{Version: e.Version, Prev: old, Cur: e}, now, freed)
 	}
 	return all
 }
@@ -148,11 +160,17 @@ func (s *Store) Put(cluster *Cluster, objects ...object.Object) (all bool) {
 // Stores share no lock, so each of those that change at one moment may pass the bound by one object.
 func (s *Store) fitsLocked(e *Entry) bool {
 	room := e.Cluster.MaxBytes - e.Cluster.Bytes()
-	if e.Cluster.MaxBytes == 0 || e.size() <= room {
+	if e.Cluster.MaxBytes == 0 || e.size()+baseSize(e) <= room {
 		return true
 	}
-	old, held := s.tree.Get(e)
-	return held && e.size()-old.size() <= max(room, 0)
+	sh := s.index.shards[e.Cluster]
+	growth := sh.sizeWith(e, 0)
+	if old, held := s.tree.Get(e); held && old.Base() == e.Base() {
+		growth -= old.size()
+	} else if held {
+		growth -= sh.sizeWith(old, 1)
+	}
+	return growth <= max(room, 0)
 }
 
 // SameState reports whether two readings show the same content at the same member's version.
@@ -182,14 +200,19 @@ func (s *Store) deleteLocked(key object.Key, final *Entry) {
 		return
 	}
 	s.frozen = nil
-	s.index.remove(old)
+	kept := s.index.remove(old)
 	if final != nil {
-		final.Cluster = old.Cluster
+		final.Cluster, kept = old.Cluster, kept+final.size()
+		if final.Base() != old.Base() {
+			kept += baseSize(final)
+		}
 	}
-	s.recordLocked(Event{Version: s.clock.Tick(), Prev: old, Final: final})
+	s.recordLocked(Event{Version: s.clock.Tick(), Prev: old, Final: final}, time.Now(), kept)
 }
 
-func (s *Store) recordLocked(event Event) {
+// recordLocked logs a change. kept is the size of the states that only the event keeps in memory.
+func (s *Store) recordLocked(event Event, now time.Time, kept int64) {
+	event.unixNano, event.size = now.UnixNano(), kept+int64(unsafe.Sizeof(event))
 	s.head = event.Version
 	s.log.add(event)
 	s.watchers.wake(event)
@@ -211,6 +234,27 @@ func (s *Store) Named(namespace, name, cluster string) []*Entry {
 		return true
 	})
 	return found
+}
+
+// Neighbours yields the two objects at or after a key and the one before it, as far as their keys have a prefix.
+func (s *Store) Neighbours(key, prefix object.Key) iter.Seq[*object.Object] {
+	found, at := make([]*object.Object, 0, 3), probe(key)
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	s.tree.AscendGreaterOrEqual(at, func(e *Entry) bool {
+		near := e.Key().HasPrefix(prefix)
+		if near {
+			found = append(found, &e.Object)
+		}
+		return near && len(found) < 2
+	})
+	s.tree.DescendLessOrEqual(at, func(e *Entry) bool {
+		if e.Key() != key && e.Key().HasPrefix(prefix) {
+			found = append(found, &e.Object)
+		}
+		return e.Key() == key
+	})
+	return slices.Values(found)
 }
 
 // Entries returns one cluster's objects, in no order.

@@ -39,8 +39,9 @@ type world struct {
 func newWorld(t *testing.T, seed uint64, logBytes int64) *world {
 	w := &world{
 		t: t, rng: rand.New(rand.NewPCG(seed, 1)), store: New(NewClock(7), NewBudget(logBytes, 1<<30)),
-		typ: object.NewType(schema.GroupVersionKind{Version: "v1", Kind: "Thing"}), clusters: map[string]*Cluster{}, model: model{},
+		clusters: map[string]*Cluster{}, model: model{},
 	}
+	w.typ = object.NewType(schema.GroupVersionKind{Version: "v1", Kind: "Thing"}, w.store.Neighbours)
 	for i := range 8 {
 		w.clusters[fmt.Sprint("c", i)] = NewCluster(fmt.Sprint("c", i), nil)
 	}
