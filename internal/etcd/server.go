@@ -1,6 +1,6 @@
 // Package etcd runs a one-member etcd inside the process, and names the keys that a gateway stores.
-// Start runs the embedded server, and NewClient connects to that or to an outside one. Use and Replace
-// work on the database of a gateway that is stopped.
+// Start runs the embedded server, and NewClient connects to that or to an outside one. A Quota bounds
+// the embedded one's size. Use and Replace work on the database of a gateway that is stopped.
 package etcd
 
 import (
@@ -86,6 +86,7 @@ func (s *Server) config(dir, socket string) *embed.Config {
 	// A Secret of the largest size is a third longer as JSON.
 	c.MaxRequestBytes = 2 << 20
 	c.AutoCompactionMode, c.AutoCompactionRetention = embed.CompactorModePeriodic, "10m"
+	c.QuotaBackendBytes = -1 // none: see Quota
 
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(newLogger(os.Stderr, s.logLevel))
 	return c

@@ -44,6 +44,8 @@ type Options struct {
 	Authorizer authorizer.UnconditionalAuthorizer
 	// RecordRemoval, if set, is called before a Cluster with an agent is deleted. Its error stops the deletion.
 	RecordRemoval func(context.Context, *clusterv1alpha1.Cluster) error
+	// AdmitWrite, if set, is called before a caller's create or update is stored. Its error refuses the write.
+	AdmitWrite func(context.Context) error
 	// Secrets also serves core/v1 Secrets. False leaves them to a hub.
 	Secrets bool
 	// MaxClusters is the most Clusters that can be created. Zero means DefaultMaxClusters.

@@ -90,6 +90,9 @@ func (l location) open(empty, emptyList runtime.Object, resource schema.GroupRes
 	if err := store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: l, AttrFunc: attrs}); err != nil {
 		return nil, fmt.Errorf("open the storage of %s: %w", resource, err)
 	}
+	if l.AdmitWrite != nil {
+		store.Storage.Storage = quotaStorage{store.Storage.Storage, l.AdmitWrite}
+	}
 	return store, nil
 }
 

@@ -129,6 +129,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		return nil, err
 	}
 	g.closers = append(g.closers, stored.close)
+	g.core = append(g.core, stored.keepQuota)
 	group := replicas.New(stored.shared, prefix, replicas.Replica{ID: fmt.Sprint(stored.run), Address: address.forPeers})
 
 	// Who the gateway is, and who its callers are.
@@ -192,6 +193,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		RESTOptions:     config.RESTOptionsGetter,
 		Authorizer:      config.Authorization.Authorizer,
 		RecordRemoval:   registry.Removals(stored.client, prefix),
+		AdmitWrite:      stored.admitWrite,
 		Secrets:         hubConfig == nil,
 		NoDefaultModels: o.Karmada.DisableModeling,
 		MaxClusters:     limits.Clusters,

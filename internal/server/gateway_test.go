@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -14,6 +15,9 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -169,6 +173,22 @@ resources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: k, secret
 	}
 	if _, err := Open(t.Context(), options(false)); err == nil || !strings.Contains(err.Error(), "--encryption-provider-config") {
 		t.Errorf("a start without the key: got %v", err)
+	}
+}
+
+func TestAlarmOfAnOutsideEtcdStays(t *testing.T) {
+	outside, err := etcd.Start(t.Context(), t.TempDir())
+	must(t, err)
+	t.Cleanup(outside.Close)
+	o := testOptions(t)
+	o.Etcd.StorageConfig.Transport.ServerList = []string{outside.Endpoint()}
+	must(t, etcd.WithClient(o.Etcd.StorageConfig.Transport, func(c *clientv3.Client) error {
+		alarm := &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_NOSPACE}
+		_, err := etcdserverpb.NewMaintenanceClient(c.ActiveConnection()).Alarm(t.Context(), alarm)
+		return err
+	}))
+	if _, err := Open(t.Context(), o); !errors.Is(err, rpctypes.ErrNoSpace) {
+		t.Errorf("the start got %v; want etcd's refusal", err)
 	}
 }
 

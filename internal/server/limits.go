@@ -22,6 +22,7 @@ import (
 // help text says what it means, and each must be above zero.
 type Limits struct {
 	BodyBytes, RequestMemory  int64
+	EtcdBytes                 int64
 	Clusters                  int
 	StallTimeout, AccessGrace time.Duration
 	// Of these, only the fields that are limits are set.
@@ -32,7 +33,7 @@ type Limits struct {
 
 func defaultLimits() Limits {
 	return Limits{
-		BodyBytes: 3 << 20, RequestMemory: budget.DefaultBytes, Clusters: registry.DefaultMaxClusters,
+		BodyBytes: 3 << 20, RequestMemory: budget.DefaultBytes, EtcdBytes: 2 << 30, Clusters: registry.DefaultMaxClusters,
 		StallTimeout: 30 * time.Second, AccessGrace: 5 * time.Minute,
 		Member: member.Options{MaxInFlight: 200, MaxConnections: 2048},
 		Cache:  cache.Options{MaxTypes: 1000, MaxObjectBytes: 16 << 20, MaxClusterBytes: 1 << 30, HistoryBytes: 64 << 20, TotalHistoryBytes: 1 << 30},
@@ -52,6 +53,7 @@ func (l *Limits) addFlags(fs *pflag.FlagSet) {
 	fs.Var(sizeFlag(&l.Cache.HistoryBytes), "max-history-bytes", "The changes kept for the watches of one type.")
 	fs.Var(sizeFlag(&l.Cache.TotalHistoryBytes), "max-total-history-bytes", "The changes kept for the watches of all types.")
 	fs.Var(sizeFlag(&l.RequestMemory), "max-request-memory", "The memory that all running requests share. One user gets at most half of it for large requests, and one request a quarter.")
+	fs.Var(sizeFlag(&l.EtcdBytes), "max-etcd-bytes", "The quota of the embedded etcd. Once the gateway's own objects fill it, callers can only read and delete them.")
 	count := func(p *int, name, usage string) { fs.IntVar(p, name, *p, usage) }
 	count(&l.View.Limits.Terms, "max-selector-terms", "The most terms in a selector.")
 	fs.Uint64Var(&l.View.Limits.Cost, "max-expression-cost", l.View.Limits.Cost, "The most that a search's expression may cost on one object, in the units of CEL.")

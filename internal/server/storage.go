@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
+	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/internal/backup"
 	"github.com/fleetgate/fleetgate/internal/datadir"
@@ -36,6 +37,7 @@ func openDataDir(o *Options) (*datadir.Dir, error) {
 type storage struct {
 	dir       *datadir.Dir
 	embedded  *etcd.Server // nil with an outside etcd
+	quota     *etcd.Quota  // nil with an outside etcd, whose size and alarms are its operator's
 	client    *clientv3.Client
 	shared    *clientv3.Client // client, if other replicas can use its etcd too
 	run       uint32           // the number of this start
@@ -63,6 +65,11 @@ func openStorage(ctx context.Context, o *Options, dir *datadir.Dir, config *gene
 	}
 	if s.embedded == nil {
 		s.shared = s.client
+	} else {
+		s.quota = etcd.NewQuota(s.embedded, s.client, o.Limits.EtcdBytes, klog.FromContext(ctx))
+		if err := s.quota.Disarm(ctx); err != nil {
+			return nil, err
+		}
 	}
 
 	err = backup.Finish(ctx, s.client, prefix)
@@ -89,6 +96,22 @@ func openStorage(ctx context.Context, o *Options, dir *datadir.Dir, config *gene
 		return nil, err
 	}
 	return s, nil
+}
+
+// admitWrite returns an error if the embedded etcd has no room for a caller's write.
+func (s *storage) admitWrite(ctx context.Context) error {
+	if s.quota == nil {
+		return nil
+	}
+	return s.quota.Admit(ctx)
+}
+
+// keepQuota is the worker that keeps the embedded etcd clear of its quota.
+func (s *storage) keepQuota(ctx context.Context) error {
+	if s.quota != nil {
+		s.quota.Run(ctx)
+	}
+	return nil
 }
 
 // awaitFailure is the worker that ends the gateway if the embedded etcd stops.
