@@ -27,6 +27,7 @@ import (
 const (
 	roleVariable  = "FLEETGATE_BENCH_ROLE"
 	floorRole     = "floor"
+	bareProxyRole = "bare-proxy"
 	simulatorRole = "simulator"
 )
 
@@ -35,6 +36,8 @@ type childConfig struct {
 	Keys fleettest.KeyPair
 	// Dir holds the floor's reply.
 	Dir string
+	// Upstream is the bare proxy's.
+	Upstream upstream
 	// The others are the simulator's.
 	Layout              sim.Layout
 	Token               string
@@ -90,6 +93,8 @@ func serveChild(role string) error {
 	switch role {
 	case floorRole:
 		handler, err = floorHandler(config.Dir)
+	case bareProxyRole:
+		handler, err = bareProxyHandler(config.Upstream)
 	case simulatorRole:
 		handler, err = simulatorHandler(config)
 	default:

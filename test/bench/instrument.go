@@ -27,7 +27,7 @@ const (
 // entrant is one party to a comparison. Of entrants with the same name, the best counts.
 type entrant struct {
 	name string
-	// requests are made in parallel. Only fresh takes more than one.
+	// requests are made in parallel. Only fresh and warm take more than one.
 	requests []request
 }
 
@@ -110,11 +110,17 @@ func (b *bench) rates(ctx context.Context, entrants ...entrant) ([]figure, error
 }
 
 func warm(ctx context.Context, requests []request) (sampler, error) {
-	return func(ctx context.Context) (float64, error) {
+	sample := func(ctx context.Context) (float64, error) {
 		began := time.Now()
-		err := requests[0].check(ctx)
+		var others errgroup.Group
+		for _, r := range requests[1:] {
+			others.Go(func() error { return r.check(ctx) })
+		}
+		err := errors.Join(requests[0].check(ctx), others.Wait())
 		return milliseconds(time.Since(began)), err
-	}, requests[0].check(ctx)
+	}
+	_, err := sample(ctx)
+	return sample, err
 }
 
 func fresh(ctx context.Context, requests []request) (sampler, error) {
