@@ -44,7 +44,7 @@ func (m *monitor) findAggregated(ctx context.Context, groups []apidiscoveryv2.AP
 // readAPIServices says of each version whether another server has it. If the member does not tell,
 // final says that it would not at another attempt either.
 func (m *monitor) readAPIServices(ctx context.Context) (remote map[schema.GroupVersion]bool, final bool) {
-	ctx, cancel := context.WithTimeout(ctx, legacyTimeout)
+	ctx, cancel := m.set.opts.lag.withTimeout(ctx, legacyTimeout)
 	defer cancel()
 	var list struct {
 		Items []struct {
@@ -55,7 +55,7 @@ func (m *monitor) readAPIServices(ctx context.Context) (remote map[schema.GroupV
 		}
 	}
 	services := schema.GroupVersionResource{Group: "apiregistration.k8s.io", Version: "v1", Resource: "apiservices"}
-	r, err := m.conn.stored.ask(ctx, Request{Verb: "list", Resource: services})
+	r, err := m.links.stored.ask(ctx, Request{Verb: "list", Resource: services})
 	if err != nil || r.code != http.StatusOK || json.Unmarshal(r.body, &list) != nil {
 		return nil, r.code == http.StatusForbidden || r.code == http.StatusNotFound
 	}

@@ -40,12 +40,12 @@ func (m *Member) Check(ctx context.Context) fleet.Check {
 
 	if state := m.actual.Load(); state.Conn == nil {
 		*reachable = failed("no connection can be made: "+state.Health.Message, "correct the Cluster, its Secret or its entry in the source")
-	} else if c := state.Conn; c.checkConnection(ctx, reachable, secure, credential) {
-		c.Reconfirm()
-		*credential = c.checkCredentials(ctx)
+	} else if ls := state.Conn.links.Load(); ls.checkConnection(ctx, reachable, secure, credential) {
+		state.Conn.Reconfirm()
+		*credential = ls.checkCredentials(ctx)
 		if credential.Outcome != fleet.Failed {
-			*list, *impersonate = c.checkList(ctx), c.checkImpersonation(ctx)
-			if err := errors.Join(c.stored.confirmCluster(ctx, true), c.impersonator.confirmCluster(ctx, true)); err != nil {
+			*list, *impersonate = ls.checkList(ctx), ls.checkImpersonation(ctx)
+			if err := errors.Join(ls.stored.confirmCluster(ctx, true), ls.impersonator.confirmCluster(ctx, true)); err != nil {
 				*reachable = failed(describe(err), "make sure that the address and the credentials lead to this cluster, and that it answers a get of the namespace kube-system")
 			}
 		}
@@ -75,9 +75,9 @@ func failed(message, fix string) fleet.Finding {
 }
 
 // checkConnection fills in what one request shows, and reports whether it got an answer to go on from.
-func (c *Conn) checkConnection(ctx context.Context, reachable, secure, credential *fleet.Finding) bool {
-	resp, err := c.Do(ctx, Request{AsGateway: true, Path: "/readyz", Accept: acceptAny, via: c.stored, identity: http.Header{}})
-	answers := passing(c.stored.base.String() + " answers")
+func (ls *links) checkConnection(ctx context.Context, reachable, secure, credential *fleet.Finding) bool {
+	resp, err := ls.conn.Do(ctx, Request{AsGateway: true, Path: "/readyz", Accept: acceptAny, via: ls.stored, identity: http.Header{}})
+	answers := passing(ls.stored.base.String() + " answers")
 	var op *net.OpError
 	switch {
 	case err == nil:
@@ -106,11 +106,11 @@ func (c *Conn) checkConnection(ctx context.Context, reachable, secure, credentia
 		*reachable = failed(reply{code: resp.StatusCode}.unexpected("/readyz").Error(), `see "kubectl get --raw /readyz?verbose" in the cluster`)
 	}
 	switch {
-	case resp.TLS == nil && c.stored.config.Dial != nil:
+	case resp.TLS == nil && ls.stored.config.Dial != nil:
 		*secure = passing("the agent's tunnel is encrypted")
 	case resp.TLS == nil || len(resp.TLS.PeerCertificates) == 0:
 		*secure = warned("the connection is not encrypted", "use an https address")
-	case c.stored.config.Insecure:
+	case ls.stored.config.Insecure:
 		*secure = warned("any certificate is accepted", "give the cluster's CA, and stop skipping verification")
 	default:
 		*secure = expiryFinding("the certificate is trusted", resp.TLS.PeerCertificates[0].NotAfter, "renew the cluster's serving certificate")
@@ -126,12 +126,12 @@ func expiryFinding(message string, end time.Time, fix string) fleet.Finding {
 	return passing(message)
 }
 
-func (c *Conn) checkCredentials(ctx context.Context) fleet.Finding {
-	found := c.stored.checkCredential(ctx)
-	if c.impersonator == nil || found.Outcome == fleet.Failed {
+func (ls *links) checkCredentials(ctx context.Context) fleet.Finding {
+	found := ls.stored.checkCredential(ctx)
+	if ls.impersonator == nil || found.Outcome == fleet.Failed {
 		return found
 	}
-	if second := c.impersonator.checkCredential(ctx); second.Outcome != fleet.Passed && second != found {
+	if second := ls.impersonator.checkCredential(ctx); second.Outcome != fleet.Passed && second != found {
 		second.Message = "the impersonator's: " + second.Message
 		return second
 	}
@@ -185,10 +185,10 @@ func unanswered(err error) fleet.Finding {
 	return failed("the access review failed: "+describe(err), "make sure that the address leads to a healthy API server")
 }
 
-func (c *Conn) checkList(ctx context.Context) fleet.Finding {
+func (ls *links) checkList(ctx context.Context) fleet.Finding {
 	const fix = "bind the credential to a ClusterRole with get, list and watch on the types that the fleet should show"
 	reads := func(group, resource string) (bool, error) {
-		return c.stored.may(ctx, nil,
+		return ls.stored.may(ctx, nil,
 			authorizationv1.ResourceAttributes{Verb: "list", Group: group, Resource: resource},
 			authorizationv1.ResourceAttributes{Verb: "watch", Group: group, Resource: resource})
 	}
@@ -206,29 +206,29 @@ func (c *Conn) checkList(ctx context.Context) fleet.Finding {
 }
 
 // checkImpersonation tests that callers' identities arrive, and then that the credential may state them.
-func (c *Conn) checkImpersonation(ctx context.Context) fleet.Finding {
+func (ls *links) checkImpersonation(ctx context.Context) fleet.Finding {
 	const fix = "reach the API server directly or through an agent, or have the proxy pass the Impersonate headers on"
-	switch err := c.confirmImpersonation(ctx, 0, true); {
+	switch err := ls.confirmImpersonation(ctx, 0, true); {
 	case isRefuted(err):
 		return failed(err.Error()+"; only administrators can use the cluster", fix)
 	case err != nil:
 		return unanswered(err)
 	}
-	if c.impersonator == nil {
-		if err := c.confirmImpersonation(ctx, allParts, true); isRefuted(err) {
+	if ls.impersonator == nil {
+		if err := ls.confirmImpersonation(ctx, allParts, true); isRefuted(err) {
 			return failed(err.Error()+"; callers who have a UID or extras are refused", fix+"; impersonatorSecretRef sends only names and groups")
 		}
 	}
-	return c.checkRightToImpersonate(ctx)
+	return ls.checkRightToImpersonate(ctx)
 }
 
-func (c *Conn) checkRightToImpersonate(ctx context.Context) fleet.Finding {
-	via, what := c.impersonator, "users, groups and serviceaccounts"
+func (ls *links) checkRightToImpersonate(ctx context.Context) fleet.Finding {
+	via, what := ls.impersonator, "users, groups and serviceaccounts"
 	wanted := []authorizationv1.ResourceAttributes{
 		{Verb: "impersonate", Resource: "users"}, {Verb: "impersonate", Resource: "groups"}, {Verb: "impersonate", Resource: "serviceaccounts"},
 	}
 	if via == nil {
-		via, what = c.stored, "users, groups, serviceaccounts and uids"
+		via, what = ls.stored, "users, groups, serviceaccounts and uids"
 		wanted = append(wanted, authorizationv1.ResourceAttributes{Verb: "impersonate", Group: "authentication.k8s.io", Resource: "uids"})
 	}
 	fix := "bind the credential to a ClusterRole with impersonate on " + what
@@ -248,7 +248,7 @@ func (c *Conn) checkRightToImpersonate(ctx context.Context) fleet.Finding {
 	}) {
 		return warned("may impersonate only some callers", fix)
 	}
-	if c.impersonator != nil {
+	if ls.impersonator != nil {
 		return failed("may not impersonate users, so no caller can use the cluster", fix)
 	}
 	return failed("may not impersonate users, so only administrators can use the cluster", fix)

@@ -39,6 +39,12 @@ type confirmation struct {
 
 func newConfirmation() *confirmation { return &confirmation{turn: make(chan struct{}, 1)} }
 
+// refuted reports whether the last answer was a clear no.
+func (c *confirmation) refuted() bool {
+	last := c.last.Load()
+	return last != nil && isRefuted(last.err)
+}
+
 type outcome struct {
 	generation
 	at  time.Time
@@ -95,7 +101,7 @@ func (c *Conn) confirm(ctx context.Context, state *confirmation, want *expectati
 		return last.err
 	}
 	// The question must not inherit the hooks of the request that waits for it.
-	asking, cancel := context.WithTimeout(c.life, c.opts.ProbeTimeout)
+	asking, cancel := c.opts.lag.withTimeout(c.life, c.opts.ProbeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 	next := &outcome{generation: c.generation(want)}

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
-
-	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // errClosed ends the requests of a Conn that went out of use.
@@ -16,32 +14,31 @@ var errClosed = errors.New("the connection was closed because the cluster was ch
 
 // Conn is the pooled connections to one member. Requests go through Do.
 type Conn struct {
-	name         string
-	opts         *Options
-	stored       *link     // with the credential of Spec.Config
-	impersonator *link     // nil without an impersonator Secret
-	storedAs     user.Info // a kubeconfig's built-in impersonation, or nil
+	name     string
+	opts     *Options
+	links    atomic.Pointer[links] // replaced when the credentials are
+	storedAs user.Info             // a kubeconfig's built-in impersonation, or nil
 	// namesAdministrators is Spec.ImpersonateAdministrators.
 	namesAdministrators bool
+	hasImpersonator     bool
+	tunnelled           bool
 	sockets             *sockets
 	slots               chan struct{} // holds one value for each request in flight
 	budget              *budget       // nil if Options.QPS is negative
-	tunnelled           bool
 
 	server   server
 	expected atomic.Pointer[expectation] // nil if any cluster will do
-	shownUID atomic.Pointer[string]      // the first UID of kube-system that the cluster has shown, unless another was expected
-	proofs   [allParts + 1]proof
-	resets   atomic.Uint64 // counts the calls of Reconfirm
+	resets   atomic.Uint64               // counts the calls of Reconfirm
 	// rebuild has the member replace c by a new Conn.
 	rebuild func()
 
 	life context.Context // ends when the Conn goes out of use
 	end  context.CancelFunc
 
-	checkRequests chan struct{}
-	refreshes     chan chan struct{}        // each is closed after the check that it asks for
-	checking      atomic.Pointer[time.Time] // when the running check began
+	checks    checkRequests
+	refreshes chan chan struct{}        // each is closed after the check that it asks for
+	checking  atomic.Pointer[time.Time] // when the running check began
+	served    atomic.Bool               // set by each reply, other than to a check, that shows the member at work
 }
 
 func newConn(spec Spec, opts *Options) (*Conn, error) {
@@ -55,26 +52,20 @@ func newConn(spec Spec, opts *Options) (*Conn, error) {
 		name:                spec.Cluster.Name,
 		opts:                opts,
 		namesAdministrators: spec.ImpersonateAdministrators,
-		slots:               make(chan struct{}, opts.MaxInFlight),
+		hasImpersonator:     spec.Impersonator != nil,
 		tunnelled:           spec.Tunnelled,
+		slots:               make(chan struct{}, opts.MaxInFlight),
 		server:              serverOf(spec),
-		checkRequests:       make(chan struct{}, 1),
+		checks:              checkRequests{wake: make(chan struct{}, 1)},
 		refreshes:           make(chan chan struct{}, 1),
 	}
 	if opts.QPS > 0 {
 		c.budget = newBudget(c.name, opts)
 	}
-	for parts := range c.proofs {
-		c.proofs[parts].confirmation = newConfirmation()
-	}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.sockets = &sockets{life: c.life, limit: opts.MaxConnections, open: map[*socket]struct{}{}}
 
-	var err error
-	c.stored, err = newLink(c, spec.Config)
-	if err == nil && spec.Impersonator != nil {
-		c.impersonator, err = newLink(c, spec.Impersonator)
-	}
+	ls, err := newLinks(c, spec)
 	if as := spec.Config.Impersonate; as.UserName != "" {
 		c.storedAs = &user.DefaultInfo{Name: as.UserName, UID: as.UID, Groups: as.Groups, Extra: as.Extra}
 	} else if err == nil && (as.UID != "" || len(as.Groups) > 0 || len(as.Extra) > 0) {
@@ -84,13 +75,14 @@ func newConn(spec Spec, opts *Options) (*Conn, error) {
 		c.end()
 		return nil, err
 	}
+	c.links.Store(ls)
 	return c, nil
 }
 
 // fits reports whether c goes to the place, and impersonates in the way, that spec asks for.
 func (c *Conn) fits(spec Spec) bool {
-	return spec.Err == nil && spec.Config != nil && spec.Config.Host == c.stored.config.Host && serverOf(spec) == c.server &&
-		(spec.Impersonator != nil) == (c.impersonator != nil)
+	return spec.Err == nil && spec.Config != nil && spec.Config.Host == c.links.Load().stored.config.Host && serverOf(spec) == c.server &&
+		(spec.Impersonator != nil) == c.hasImpersonator && spec.ImpersonateAdministrators == c.namesAdministrators
 }
 
 // close ends every request, stream, dial and plugin of c, which may be nil.
@@ -100,12 +92,8 @@ func (c *Conn) close() {
 	}
 	c.end()
 	c.sockets.closeAll()
-	c.stored.wait()
-	c.impersonating().wait()
+	c.links.Load().wait()
 }
-
-// requestCheck asks the monitor to check health and discovery soon. It never blocks.
-func (c *Conn) requestCheck() { wakeup.Signal(c.checkRequests) }
 
 // ActsAsStored reports whether a caller has at least the rights of the stored credential. Do then sends
 // its requests as that credential, unless the member impersonates administrators.
@@ -113,5 +101,5 @@ func (c *Conn) ActsAsStored(caller user.Info) bool {
 	if c.namesAdministrators && IsNamedAdministrator(caller) && !IsStored(caller) {
 		return false // the member is told the caller's own name and groups
 	}
-	return !c.opts.AlwaysImpersonate && (IsStored(caller) || c.impersonator == nil && IsAdministrator(caller))
+	return !c.opts.AlwaysImpersonate && (IsStored(caller) || !c.hasImpersonator && IsAdministrator(caller))
 }

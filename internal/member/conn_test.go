@@ -191,28 +191,43 @@ func TestProxiesCarryRequestsAndUpgrades(t *testing.T) {
 	}
 }
 
-func TestTheGatewayUnzipsFromARemoteMember(t *testing.T) {
+func TestListsFromARemoteMemberAreCompressed(t *testing.T) {
 	s := newServer(t, true, func(w http.ResponseWriter, r *http.Request) bool {
-		if r.URL.Path != "/zip" || r.Header.Get("Accept-Encoding") != "gzip" {
+		if r.URL.Path != "/api/v1/pods" {
 			return false
+		}
+		if r.Header.Get("Accept-Encoding") != "gzip" {
+			_, _ = io.WriteString(w, "plain")
+			return true
 		}
 		w.Header().Set("Content-Encoding", "gzip")
 		zip := gzip.NewWriter(w)
-		_, _ = io.WriteString(zip, "text")
+		_, _ = io.WriteString(zip, "zipped")
 		return zip.Close() == nil
 	})
 	config := s.config()
-	check(t, equal(echo(t, connect(t, member.Options{}, config), nil, "/echo", nil).Header.Get("Accept-Encoding"), ""))
-
-	config = s.config()
 	config.Host = "https://127.0.0.1:1"
 	config.Dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, s.Listener.Addr().String())
 	}
-	conn := connect(t, member.Options{}, config)
-	_, body, err := call(conn, nil, newRequest(t, http.MethodGet, "/zip", nil))
-	check(t, errors.Join(err, equal(body, "text")))
-	check(t, equal(echo(t, conn, alice(), "/echo", nil).Header.Get("Accept-Encoding"), ""))
+	local, remote := connect(t, member.Options{}, s.config()), connect(t, member.Options{}, config)
+	for _, tc := range []struct {
+		conn    *member.Conn
+		request member.Request
+		want    string
+	}{
+		{remote, member.Request{AsGateway: true, Verb: "list", Resource: pods}, "zipped"},
+		{remote, member.Request{Caller: alice(), Verb: "list", Resource: pods}, "zipped"},
+		{remote, member.Request{AsGateway: true, Verb: "watch", Resource: pods}, "plain"},
+		{remote, member.Request{Caller: alice(), Verb: "watch", Resource: pods}, "plain"},
+		{remote, member.Passthrough(alice(), newRequest(t, http.MethodGet, "/api/v1/pods", nil)), "plain"},
+		{local, member.Request{AsGateway: true, Verb: "list", Resource: pods}, "plain"},
+	} {
+		resp, err := tc.conn.Open(t.Context(), tc.request)
+		check(t, err)
+		body, err := io.ReadAll(resp.Body)
+		check(t, errors.Join(err, resp.Body.Close(), equal(string(body), tc.want)))
+	}
 }
 
 func TestWritesAreNeverReplayed(t *testing.T) {

@@ -36,7 +36,7 @@ type document struct {
 
 // discover reads the member's APIs. It returns last if they have not changed.
 func (m *monitor) discover(ctx context.Context, last *APIs) (*APIs, error) {
-	ctx, cancel := context.WithTimeout(ctx, discoveryTimeout)
+	ctx, cancel := m.set.opts.lag.withTimeout(ctx, discoveryTimeout)
 	defer cancel()
 
 	var groups []apidiscoveryv2.APIGroupDiscovery
@@ -46,7 +46,7 @@ func (m *monitor) discover(ctx context.Context, last *APIs) (*APIs, error) {
 		if etag := documents[i].etag; etag != "" {
 			header.Set("If-None-Match", etag)
 		}
-		r, err := m.conn.stored.ask(ctx, Request{Path: root, Accept: acceptDiscovery, Header: header})
+		r, err := m.links.stored.ask(ctx, Request{Path: root, Accept: acceptDiscovery, Header: header})
 		if err != nil {
 			return nil, err
 		}
@@ -163,10 +163,10 @@ func legacyGroup(name string, versions []string) apidiscoveryv2.APIGroupDiscover
 
 // readLegacy fills one version, or leaves it stale. Only a failing credential is an error.
 func (m *monitor) readLegacy(ctx context.Context, root, group string, v *apidiscoveryv2.APIVersionDiscovery) error {
-	ctx, cancel := context.WithTimeout(ctx, legacyTimeout)
+	ctx, cancel := m.set.opts.lag.withTimeout(ctx, legacyTimeout)
 	defer cancel()
 	gv := schema.GroupVersion{Group: group, Version: v.Version}
-	r, err := m.conn.stored.ask(ctx, Request{Path: root + "/" + gv.String()})
+	r, err := m.links.stored.ask(ctx, Request{Path: root + "/" + gv.String()})
 	var list metav1.APIResourceList
 	if err == nil && r.code == http.StatusOK && json.Unmarshal(r.body, &list) == nil {
 		v.Resources, v.Freshness = fromLegacy(gv, list.APIResources), apidiscoveryv2.DiscoveryFreshnessCurrent

@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -42,13 +43,16 @@ func (a attributes) resource() schema.GroupResource {
 // For a caller, every error is a StatusError: 400 for a name that no path can hold, 429 past the
 // in-flight limit or the request budget, 502 if the member rejects the gateway's credential, 503 if it
 // cannot be reached, is another cluster or would not see who the caller is, and 504 past the deadline
-// of ctx. Only the 429 invites a retry, since nothing was sent.
+// of ctx. It is also a 429 if the member is too busy to say which cluster it is. Only a 429 invites a retry,
+// since nothing was changed.
 //
-// For the gateway itself, errors are returned as they arose. Replies from a remote member are
-// compressed on the way, unless the request sets Accept-Encoding.
+// For the gateway itself, errors are returned as they arose.
+//
+// From a remote member, replies to the gateway and to callers' lists are compressed on the way, and the
+// body undoes that. Watches are not, nor is a request that is passed through or sets Accept-Encoding.
 func (c *Conn) Do(ctx context.Context, r Request) (resp *http.Response, err error) {
 	m := r.message()
-	via, err := c.setIdentity(m, &r)
+	byImpersonator, err := c.setIdentity(m, &r)
 	if err != nil {
 		m.discard()
 		return nil, err
@@ -71,10 +75,23 @@ func (c *Conn) Do(ctx context.Context, r Request) (resp *http.Response, err erro
 	if r.Admitted != nil {
 		r.Admitted()
 	}
-	if r.AsGateway {
-		return via.sendForGateway(ctx, m, r.via != nil)
+	if a.check {
+		return r.via.sendForGateway(ctx, m, true)
 	}
-	return via.sendForCaller(ctx, m, r.Caller)
+	ls := c.links.Load()
+	via := ls.stored
+	if byImpersonator {
+		via = ls.impersonator
+	}
+	if r.AsGateway {
+		resp, err = via.sendForGateway(ctx, m, false)
+	} else {
+		resp, err = via.sendForCaller(ctx, m, r.Caller)
+	}
+	if err == nil && resp.StatusCode < http.StatusInternalServerError && !c.served.Load() {
+		c.served.Store(true)
+	}
+	return resp, err
 }
 
 // admit decides whether a request may be sent now. Every limit on requests to a member belongs here.
@@ -107,76 +124,67 @@ func (c *Conn) admit(ctx context.Context, a attributes) (holdsSlot bool, err err
 	}
 }
 
-// setIdentity writes into m who its sender is in the member, and returns the link that may say so. A
+// setIdentity writes into m who its sender is in the member, and reports whether the impersonator must say so. A
 // kubeconfig's built-in impersonation applies to the stored credential only, never to a caller.
-func (c *Conn) setIdentity(m *message, r *Request) (*link, error) {
+func (c *Conn) setIdentity(m *message, r *Request) (byImpersonator bool, _ error) {
 	switch caller := r.Caller; {
 	case m.err != nil:
-		return nil, m.err
+		return false, m.err
 	case r.AsGateway == (caller != nil), caller != nil && caller.GetName() == user.Anonymous:
-		return nil, apierrors.NewUnauthorized("a cluster is open to authenticated callers only")
-	case r.via != nil && (r.identity != nil || r.via != c.stored):
+		return false, apierrors.NewUnauthorized("a cluster is open to authenticated callers only")
+	case r.via != nil && (r.identity != nil || r.via != r.via.links.stored):
 		maps.Copy(m.header, r.identity)
-		return r.via, nil
+		return false, nil
 	case r.AsGateway, c.ActsAsStored(caller) && (IsStored(caller) || !c.namesAdministrators):
 		if c.storedAs == nil {
-			return c.stored, nil
+			return false, nil
 		}
-		return c.stored, impersonate(m.header, c.storedAs, true)
-	case c.impersonator != nil:
-		// The grants of an impersonator Secret cover users and groups only.
-		return c.impersonator, impersonate(m.header, caller, false)
+		return false, impersonate(m.header, c.storedAs, true)
 	default:
-		return c.stored, impersonate(m.header, caller, true)
+		// The grants of an impersonator Secret cover users and groups only.
+		return c.hasImpersonator, impersonate(m.header, caller, !c.hasImpersonator)
 	}
 }
 
 // sendForGateway sends the gateway's own request. Unless that is a check, the link is confirmed first.
 func (l *link) sendForGateway(ctx context.Context, m *message, isCheck bool) (resp *http.Response, err error) {
-	unzip := l.compress && m.header.Get("Accept-Encoding") == ""
-	if unzip {
-		m.header.Set("Accept-Encoding", "gzip")
-	}
 	if isCheck {
-		resp, err = l.send(ctx, m)
-	} else {
-		resp, err = l.sendConfirmed(ctx, m, l.confirmCluster)
+		return l.send(ctx, m)
 	}
-	if err != nil {
-		return nil, err
+	resp, err = l.sendConfirmed(ctx, m, l.confirmCluster)
+	switch {
+	case err != nil && ctx.Err() == nil && !apierrors.IsTooManyRequests(err) && !errors.Is(err, errTooManyConnections):
+		l.conn.checks.request(ofFailure)
+	case err != nil:
+	case resp.StatusCode == http.StatusUnauthorized:
+		l.conn.checks.request(ofDoubt)
+	case resp.StatusCode == http.StatusOK && m.info.Verb == "watch":
+		resp.Body = l.links.track(resp.Body)
 	}
-	if resp.StatusCode == http.StatusUnauthorized && !isCheck {
-		l.conn.requestCheck()
-	}
-	if unzip && resp.Header.Get("Content-Encoding") == "gzip" {
-		resp.Header.Del("Content-Encoding")
-		resp.Header.Del("Content-Length")
-		resp.Body, resp.ContentLength, resp.Uncompressed = &gzipBody{ReadCloser: resp.Body}, -1, true
-	}
-	return resp, nil
+	return resp, err
 }
 
 // sendForCaller sends a caller's request, once it is confirmed that the link leads to the right cluster
 // and that the caller's identity arrives there.
 func (l *link) sendForCaller(ctx context.Context, m *message, caller user.Info) (*http.Response, error) {
-	c := l.conn
+	c, ls := l.conn, l.links
 	if ip, _, err := net.SplitHostPort(m.remoteAddr); err == nil {
 		m.header["X-Forwarded-For"] = []string{strings.Join(append(m.header["X-Forwarded-For"], ip), ", ")}
 	}
 	parts, needsProof := c.proofFor(caller)
 	resp, err := l.sendConfirmed(ctx, m, func(ctx context.Context, recent bool) error {
-		err := c.stored.confirmCluster(ctx, recent)
+		err := ls.stored.confirmCluster(ctx, recent)
 		if err != nil && !isRefuted(err) && m.isHealthCheck() {
 			err = nil // it shows no object, and says why the cluster does not answer
 		}
-		if err == nil && l != c.stored {
+		if err == nil && l != ls.stored {
 			err = l.confirmCluster(ctx, recent)
 		}
 		if err == nil && needsProof {
-			err = c.confirmImpersonation(ctx, parts, recent)
+			err = ls.confirmImpersonation(ctx, parts, recent)
 		}
 		if err == nil && needsProof {
-			c.proofs[parts].use()
+			ls.proofs[parts].use()
 		}
 		return err
 	})

@@ -13,5 +13,6 @@
 //
 // The stored credential is the one in Spec.Config. A Conn has a link for it, and another for
 // Spec.Impersonator; each link has its own network connections. Before a link carries a request, the
-// Conn confirms that it leads to the expected cluster, and that impersonation arrives there.
+// Conn confirms that it leads to the expected cluster, and that impersonation arrives there. New
+// credentials for the same server get new links in the same Conn, so callers' streams go on.
 package member

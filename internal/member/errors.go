@@ -25,6 +25,8 @@ func (c *Conn) failure(ctx context.Context, m *message, err error) error {
 		return c.impersonationStatus(cause)
 	}
 	switch status, isStatus := errors.AsType[*apierrors.StatusError](err); {
+	case isStatus && apierrors.IsTooManyRequests(status):
+		return apierrors.NewTooManyRequests(fmt.Sprintf("cluster %q is overloaded: %v; try again later", c.name, status), int(retryAfter(status).Seconds()))
 	case isStatus:
 		return status
 	case isRefuted(err):
@@ -33,16 +35,16 @@ func (c *Conn) failure(ctx context.Context, m *message, err error) error {
 		return apierrors.NewTooManyRequests(fmt.Sprintf(
 			"cluster %q is at its limit of %d connections (--max-member-connections); try again later", c.name, c.opts.MaxConnections), 1)
 	case errors.Is(err, errRejected):
-		c.requestCheck()
+		c.checks.request(ofDoubt)
 		return apistatus.Errorf(http.StatusBadGateway, metav1.StatusReasonServiceUnavailable,
 			"cluster %q rejected the gateway's credential, not yours; an administrator must renew it in the cluster's Secret or kubeconfig", c.name)
 	case errors.As(err, new(credentialError)):
-		c.requestCheck()
+		c.checks.request(ofDoubt)
 		return apistatus.Unavailable("the gateway has no credential for cluster %q: %v", c.name, err)
 	}
 
 	if ctx.Err() == nil {
-		c.requestCheck()
+		c.checks.request(ofFailure)
 	}
 	text := fmt.Sprintf("cluster %q is unreachable: %s", c.name, describe(err))
 	var op *net.OpError

@@ -23,3 +23,9 @@ func (o Options) Observed(observe func(string)) Options {
 	}
 	return o
 }
+
+// Lagging returns o with a function that takes as long as a goroutine waits for a processor.
+func (o Options) Lagging(wait func()) Options {
+	o.lag = &lag{yield: wait}
+	return o
+}

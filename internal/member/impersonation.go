@@ -2,7 +2,6 @@ package member
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -88,22 +87,22 @@ func (c *Conn) proofFor(caller user.Info) (parts identityParts, needed bool) {
 	if c.ActsAsStored(caller) || slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup) {
 		return 0, false
 	}
-	if c.impersonator == nil && caller.GetUID() != "" {
+	if !c.hasImpersonator && caller.GetUID() != "" {
 		parts |= withUID
 	}
-	if c.impersonator == nil && len(caller.GetExtra()) > 0 {
+	if !c.hasImpersonator && len(caller.GetExtra()) > 0 {
 		parts |= withExtra
 	}
 	return parts, true
 }
 
 // confirmImpersonation returns nil if a name, groups and the further parts reach the member's API server.
-func (c *Conn) confirmImpersonation(ctx context.Context, parts identityParts, recent bool) error {
-	p := &c.proofs[parts]
+func (ls *links) confirmImpersonation(ctx context.Context, parts identityParts, recent bool) error {
+	c, p := ls.conn, &ls.proofs[parts]
 	err := c.confirm(ctx, p.confirmation, nil, recent, func(ctx context.Context) error {
-		err := c.impersonating().prove(ctx, parts)
+		err := ls.impersonating().prove(ctx, parts)
 		if errors.Is(err, errRejected) {
-			err = c.impersonating().prove(ctx, parts) // with a renewed credential, as a read would be
+			err = ls.impersonating().prove(ctx, parts) // with a renewed credential, as a read would be
 		}
 		if last := p.last.Load(); isRefuted(err) && (last == nil || !isRefuted(last.err)) {
 			klog.FromContext(ctx).Info("Refusing callers whom the cluster would not see", "cluster", c.name, "err", err)
@@ -121,18 +120,16 @@ func (c *Conn) confirmImpersonation(ctx context.Context, parts identityParts, re
 }
 
 // renewProofs repeats the proofs that callers have relied on, so that a loss is found without a further request.
-func (c *Conn) renewProofs(ctx context.Context) {
-	for parts := range c.proofs {
-		p := &c.proofs[parts]
-		if last := p.last.Load(); last != nil && time.Since(last.at) >= confirmedFor && p.used.Swap(false) {
-			if c.confirmImpersonation(ctx, identityParts(parts), true) != nil {
+func (ls *links) renewProofs(ctx context.Context) {
+	for parts := range ls.proofs {
+		p := &ls.proofs[parts]
+		if last := p.last.Load(); (last == nil || time.Since(last.at) >= confirmedFor) && p.used.Swap(false) {
+			if ls.confirmImpersonation(ctx, identityParts(parts), true) != nil {
 				p.used.Store(true)
 			}
 		}
 	}
 }
-
-func (c *Conn) impersonating() *link { return cmp.Or(c.impersonator, c.stored) }
 
 func probeIdentity(parts identityParts) *user.DefaultInfo {
 	who := &user.DefaultInfo{Name: probeUser, Groups: []string{probeGroup}}
@@ -221,7 +218,7 @@ func judgeReview(body []byte, parts identityParts) error {
 // reviewSelf asks who a request with that header is. A reply that says nothing about it is an error.
 func (l *link) reviewSelf(ctx context.Context, header http.Header) (reply, error) {
 	reviews := authenticationv1.SchemeGroupVersion.WithResource("selfsubjectreviews")
-	r, err := l.ask(ctx, Request{Verb: "create", Resource: reviews, Body: []byte(selfReview), identity: header})
+	r, err := l.selfReviews.ask(ctx, l, Request{Verb: "create", Resource: reviews, Body: []byte(selfReview), identity: header})
 	switch {
 	case err != nil:
 		return reply{}, err

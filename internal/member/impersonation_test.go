@@ -193,7 +193,11 @@ func TestNoCallerIsServedWithoutAProof(t *testing.T) {
 			return req.URL.Path == selfReviewPath
 		})
 		_, _, err := call(connect(t, member.Options{}, s.config()), alice(), newRequest(t, http.MethodPost, "/echo", nil))
-		if !apierrors.IsServiceUnavailable(err) || strings.Contains(err.Error(), "may have been made") || reached.Load() {
+		refused := apierrors.IsServiceUnavailable(err)
+		if name == "throttling" {
+			refused = apierrors.IsTooManyRequests(err)
+		}
+		if !refused || strings.Contains(err.Error(), "may have been made") || reached.Load() {
 			t.Errorf("after %s: got %v; the request was sent: %t", name, err, reached.Load())
 		}
 	}

@@ -31,6 +31,7 @@ func pluginBackoff() wait.Backoff {
 // client certificate on it would outrank the other's token.
 type link struct {
 	conn     *Conn
+	links    *links // those that this is one of
 	config   *rest.Config
 	base     url.URL  // without a trailing slash
 	proxy    *url.URL // nil for a direct connection
@@ -38,6 +39,8 @@ type link struct {
 	compress bool
 	current  atomic.Pointer[session]
 	cluster  *confirmation // that the link leads to the expected cluster
+	// uidReads and selfReviews are the questions of the confirmations.
+	uidReads, selfReviews throttle
 	// rejections gives each session its minAge. Only load uses it, which never runs twice at once.
 	rejections wait.Backoff
 
@@ -60,7 +63,7 @@ type session struct {
 	rejected atomic.Bool
 }
 
-func newLink(c *Conn, config *rest.Config) (*link, error) {
+func newLink(ls *links, config *rest.Config) (*link, error) {
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil || config.Host == "" || (base.Scheme != "https" && base.Scheme != "http") {
 		// The parser's error quotes the URL, which may hold a password.
@@ -70,7 +73,7 @@ func newLink(c *Conn, config *rest.Config) (*link, error) {
 	if base.Scheme == "http" && config.Dial == nil && (config.BearerToken+config.BearerTokenFile+config.Username != "" || config.ExecProvider != nil || config.AuthProvider != nil) {
 		return nil, errors.New("the server address is http://, over which the credential would travel in clear text; use an https:// address")
 	}
-	l := &link{conn: c, config: config, cluster: newConfirmation(), failures: pluginBackoff(), base: url.URL{
+	l := &link{conn: ls.conn, links: ls, config: config, cluster: newConfirmation(), failures: pluginBackoff(), base: url.URL{
 		Scheme:  base.Scheme,
 		Host:    base.Host,
 		Path:    strings.TrimRight(base.Path, "/"),
@@ -102,6 +105,20 @@ func newLink(c *Conn, config *rest.Config) (*link, error) {
 
 // send makes one request. Only Conn.Do leads here.
 func (l *link) send(ctx context.Context, m *message) (*http.Response, error) {
+	if !l.compress || !m.compressible {
+		return l.sendWithCredential(ctx, m)
+	}
+	m.header["Accept-Encoding"] = []string{"gzip"}
+	resp, err := l.sendWithCredential(ctx, m)
+	if err == nil && resp.Header.Get("Content-Encoding") == "gzip" {
+		resp.Header.Del("Content-Encoding")
+		resp.Header.Del("Content-Length")
+		resp.Body, resp.ContentLength, resp.Uncompressed = &gzipBody{ReadCloser: resp.Body}, -1, true
+	}
+	return resp, err
+}
+
+func (l *link) sendWithCredential(ctx context.Context, m *message) (*http.Response, error) {
 	s, err := l.session(ctx)
 	if err != nil {
 		m.discard()
@@ -195,14 +212,14 @@ func (l *link) session(ctx context.Context) (*session, error) {
 		select {
 		case <-done:
 		case <-ctx.Done():
-			return nil, credentialError{fmt.Errorf("%s has not answered: %w", credentialSource(l.config), ctx.Err())}
+			return nil, credentialError{fmt.Errorf("%s has not answered: %w", credentialSource(l.config), orTimeout(ctx, ctx.Err()))}
 		}
 	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch next := l.current.Load(); {
-	case l.conn.life.Err() != nil:
+	case l.links.life.Err() != nil:
 		return nil, errClosed
 	case l.err != nil && !next.usable():
 		return nil, credentialError{l.err}
@@ -220,12 +237,12 @@ func isPast(t time.Time) bool { return !t.IsZero() && time.Now().After(t) }
 func (l *link) renew(old *session) <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.renewing != nil || l.current.Load() != old || time.Now().Before(l.notUntil) || l.conn.life.Err() != nil {
+	if l.renewing != nil || l.current.Load() != old || time.Now().Before(l.notUntil) || l.links.life.Err() != nil {
 		return l.renewing
 	}
 	done := make(chan struct{})
 	l.renewing = done
-	go func() { // Conn.close waits for done
+	go func() { // links.wait waits for done
 		defer close(done)
 		err := l.load()
 
@@ -245,7 +262,7 @@ func (l *link) renew(old *session) <-chan struct{} {
 	return done
 }
 
-// wait returns once no renewal is running. None starts after the Conn has ended.
+// wait returns once no renewal is running.
 func (l *link) wait() {
 	l.mu.Lock()
 	done := l.renewing
@@ -258,7 +275,7 @@ func (l *link) wait() {
 // load reads the credential and makes it current. New certificates get new connections; streams on
 // the old ones run on, and those connections close when idle.
 func (l *link) load() error {
-	cred, err := loadCredential(l.conn.life, l.config, l.conn.opts.PluginTimeout)
+	cred, err := loadCredential(l.links.life, l.config, l.conn.opts.PluginTimeout)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,8 @@ type Spec struct {
 	ImpersonateAdministrators bool
 	// Err, if set, says why the member is unusable. It is shown to users.
 	Err error
-	// Fingerprint stands for the content of both configs: the connection is rebuilt when it changes.
+	// Fingerprint stands for the content of both configs. If it changes for new credentials alone, and the
+	// cluster's UID is known, the connection takes them into use. Otherwise it is rebuilt.
 	Fingerprint string
 	// ClusterUID, if set, is the UID of the cluster's namespace kube-system. It is read again after each
 	// new network connection, and the member serves nothing while it shows another. The Cluster's spec.id
@@ -118,14 +119,15 @@ func (m *Member) State() *State { return m.state.Load() }
 // LastCheck returns the outcome of the member's last check, whether or not it is withheld.
 func (m *Member) LastCheck() Health { return m.actual.Load().Health }
 
-// Probe asks for a check of health and discovery soon. It never blocks.
+// Probe asks for a check of health and discovery soon. It never blocks. While such checks find nothing
+// new, they come ever more slowly.
 func (m *Member) Probe() {
 	if c := m.actual.Load().Conn; c != nil {
-		c.requestCheck()
+		c.checks.request(ofDoubt)
 	}
 }
 
-// AwaitProbe checks the member, and reports whether it is ready.
+// AwaitProbe checks the member, unless that has asked for a pause with a 429, and reports whether it is ready.
 func (m *Member) AwaitProbe(ctx context.Context) bool {
 	c, done := m.State().Conn, make(chan struct{})
 	if c == nil {

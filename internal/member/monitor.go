@@ -5,43 +5,37 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"net/http"
-	"regexp"
-	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/klog/v2"
 )
 
 const (
-	minRetry = 200 * time.Millisecond
-	maxRetry = 1500 * time.Millisecond
-	// requestedInterval is the least time between two checks that Conn.requestCheck causes.
-	requestedInterval = time.Second
-	versionInterval   = time.Minute
-	renewalTimeout    = 2 * time.Second
-	maxDocument       = 32 << 20
-	acceptAny         = "*/*"
+	versionInterval = time.Minute
+	renewalTimeout  = 2 * time.Second
+	maxDocument     = 32 << 20
+	acceptAny       = "*/*"
+	// Of the first checks of new connections, maxFirstChecks run at once. One that takes longer than
+	// firstCheckTurn is waiting for its member, and no longer counts.
+	maxFirstChecks, firstCheckTurn = 64, 100 * time.Millisecond
 )
 
-var (
-	errRejected = errors.New("the cluster rejected the gateway's credential (401); renew it in the cluster's Secret or kubeconfig")
-	failedCheck = regexp.MustCompile(`(?m)^\[-\]([\w./-]{1,64}) failed`)
-)
+var errRejected = errors.New("the cluster rejected the gateway's credential (401); renew it in the cluster's Secret or kubeconfig")
 
 // monitor checks the health and discovery of one Conn, from one goroutine.
 type monitor struct {
 	set    *Set
 	member *Member
 	conn   *Conn
+	links  *links // of the running check
 
+	schedule   schedule
 	documents  [2]document // of /api and /apis
 	discoverAt time.Time
 	versionAt  time.Time
-	retry      wait.Backoff // while the member is not ready
 }
 
 func (m *monitor) run(ctx context.Context) {
@@ -49,189 +43,177 @@ func (m *monitor) run(ctx context.Context) {
 	defer cancel()
 	defer context.AfterFunc(m.conn.life, cancel)()
 
-	timer := time.NewTimer(0)
-	m.resetRetry()
-	var lastRequested time.Time
-	for {
-		// While checks are requested too fast, the latest request stays in its channel until the pause is over.
-		checkRequests, pause := m.conn.checkRequests, (<-chan time.Time)(nil)
-		if left := requestedInterval - time.Since(lastRequested); left > 0 {
-			checkRequests, pause = nil, time.After(left)
-		}
+	m.schedule.requests = &m.conn.checks
+	m.checkFirst(ctx)
+	for timer := time.NewTimer(0); ; {
+		timer.Reset(time.Until(m.schedule.due(m.member.LastCheck())))
 		select {
 		case <-ctx.Done():
 			return
-		case <-pause:
-			continue
+		case <-m.conn.checks.wake:
 		case <-timer.C:
 			m.check(ctx, false)
-		case <-checkRequests:
-			m.check(ctx, true)
-			lastRequested = time.Now()
 		case done := <-m.conn.refreshes:
-			m.check(ctx, true)
-			close(done)
+			m.refresh(ctx, done)
 		}
-		timer.Reset(m.delay())
 	}
 }
 
-func (m *monitor) resetRetry() {
-	m.retry = wait.Backoff{Duration: minRetry, Factor: 2, Steps: math.MaxInt, Cap: m.set.opts.ProbeInterval}
+// checkFirst waits for its turn, so that a large fleet connects no faster than the gateway can work.
+func (m *monitor) checkFirst(ctx context.Context) {
+	select {
+	case m.set.firstChecks <- struct{}{}:
+	case <-ctx.Done():
+		return
+	}
+	turn, endTurn := m.set.opts.lag.withTimeout(ctx, firstCheckTurn)
+	defer endTurn()
+	context.AfterFunc(turn, func() { <-m.set.firstChecks })
+	m.check(ctx, false)
 }
 
-func (m *monitor) delay() time.Duration {
-	interval := m.set.opts.ProbeInterval
-	if m.member.actual.Load().Health.Ready {
-		m.resetRetry()
-	} else {
-		// A fleet that is down as a whole costs at most about a thousand dials a second.
-		ceiling := max(maxRetry, time.Duration(len(m.set.List()))*time.Millisecond)
-		interval = min(interval, ceiling, m.retry.Step())
+// refresh makes one check for all who wait for one, unless the member has asked for a pause.
+func (m *monitor) refresh(ctx context.Context, first chan struct{}) {
+	waiting := []chan struct{}{first}
+	for len(m.conn.refreshes) > 0 {
+		waiting = append(waiting, <-m.conn.refreshes)
 	}
-	return wait.Jitter(interval*4/5, 0.4)
+	if !m.schedule.probes.holds() && !m.schedule.reads.holds() {
+		m.check(ctx, true)
+	}
+	for _, done := range waiting {
+		close(done)
+	}
 }
 
 // check probes the member and publishes its health. It also reads the APIs if they are due, or if discover is set.
 func (m *monitor) check(ctx context.Context, discover bool) {
-	started := time.Now()
-	m.conn.checking.Store(&started)
+	m.conn.checking.Store(new(time.Now()))
 	defer m.conn.checking.Store(nil)
+	discover = m.schedule.begin() || discover
+	m.links = m.conn.links.Load()
+	before := m.member.actual.Load()
+	defer func() {
+		now := m.member.actual.Load()
+		m.schedule.end(now.Health, now.Health.Reason != before.Health.Reason || now.APIs != before.APIs, m.set.opts.ProbeInterval, len(m.set.List()))
+	}()
 
-	state := m.member.actual.Load()
-	apis, info := state.APIs, state.Version
-	reason, err := m.conn.probe(ctx)
-	if reason == ReasonNotReachable && state.Health.Ready && time.Since(started) < time.Second {
-		reason, err = m.conn.probe(ctx) // one broken connection is not an outage
-	}
-	if errors.Is(err, errTooManyConnections) {
+	found := finding{apis: before.APIs, version: before.Version}
+	found.reason, found.err = m.links.probe(ctx, before.Health.Ready)
+	throttled := m.schedule.probes.follow(found.err)
+	switch {
+	case errors.Is(found.err, errTooManyConnections):
 		return // says nothing about the member
-	}
-	if err == nil {
-		reason, err = m.checkCluster(ctx, state.Health)
-	}
-
-	// Discovery is read from a ready member only: one that is starting lists too few types.
-	// It needs a credential, so it also finds a bad one where /readyz is open to all.
-	if err == nil && (discover || !state.Health.Ready || !started.Before(m.discoverAt)) {
-		interval := max(m.set.opts.DiscoveryInterval, time.Duration(len(m.set.List()))*10*time.Millisecond)
-		m.discoverAt = started.Add(interval - m.set.opts.ProbeInterval/2)
-
-		switch read, readErr := m.discover(ctx, apis); {
-		case readErr == nil:
-			apis = read
-		case isCredentialFailure(readErr):
-			reason, err = ReasonCredential, readErr
-		case apis == nil, state.Health.Reason == ReasonCredential, state.Health.Reason == ReasonDiscovery:
-			reason, err = ReasonDiscovery, fmt.Errorf("read the cluster's APIs: %w", readErr)
-		default:
-			klog.FromContext(ctx).V(2).Info("Keeping the last known APIs", "cluster", m.member.name, "err", readErr)
-		}
-		if err == nil && (info == nil || apis != state.APIs || !state.Health.Ready || !started.Before(m.versionAt)) {
-			info = m.version(ctx, info)
-		}
+	case throttled && before.Health.Ready:
+		return // a busy member is not down
+	case found.err == nil && m.schedule.reads.holds() && !m.links.stored.cluster.refuted():
+		return // it is as ready as it was
+	case found.err == nil:
+		m.read(ctx, before, discover, &found)
 	}
 	if ctx.Err() != nil || m.conn.life.Err() != nil {
 		return
 	}
 
 	message := "the cluster is healthy and accepts the gateway's credential"
-	if err != nil {
-		message = describe(err)
+	if found.err != nil {
+		message = describe(found.err)
 	}
-	if reason == ReasonNotReachable {
-		m.conn.stored.closeIdle()
-		m.conn.impersonating().closeIdle()
+	if found.reason == ReasonNotReachable {
+		m.links.closeIdle()
 	}
-	if m.publish(reason, message, apis, info) && reason != state.Health.Reason && (state.Health.Probed || err != nil) {
-		klog.FromContext(ctx).Info("Cluster health changed", "cluster", m.member.name, "reason", reason, "message", message)
+	if m.publish(found, message) && found.reason != before.Health.Reason && (before.Health.Probed || found.err != nil) {
+		klog.FromContext(ctx).Info("Cluster health changed", "cluster", m.member.name, "reason", found.reason, "message", message)
 	}
-	if err == nil {
+	if found.err == nil && !m.schedule.reads.holds() {
 		// A member that is slow about this must not hold up its next check for long.
-		ctx, cancel := context.WithTimeout(ctx, renewalTimeout)
+		ctx, cancel := m.set.opts.lag.withTimeout(ctx, renewalTimeout)
 		defer cancel()
-		m.conn.renewProofs(ctx)
+		m.links.renewProofs(ctx)
 	}
 }
 
-// checkCluster finds out whether a member that is ready is the cluster that it should be.
-func (m *monitor) checkCluster(ctx context.Context, health Health) (reason string, _ error) {
-	switch err := m.conn.stored.confirmCluster(ctx, false); {
+// finding is the outcome of a check. err is nil if the member is ready.
+type finding struct {
+	reason  string
+	err     error
+	apis    *APIs
+	version *version.Info
+}
+
+// read goes on with the check of a member that has passed its probe: one that is starting lists too few types.
+func (m *monitor) read(ctx context.Context, before *State, discover bool, found *finding) {
+	if err := m.links.stored.confirmCluster(ctx, false); err != nil {
+		throttled := m.schedule.reads.follow(err)
+		switch {
+		case isRefuted(err):
+			found.reason, found.err = ReasonOtherCluster, err
+		case isCredentialFailure(err):
+			found.reason, found.err = ReasonCredential, err
+		case before.Health.Ready && (throttled || m.links.shownUID.Load() != nil):
+			// Requests fail meanwhile, but a member that is busy is not down.
+		default:
+			found.reason, found.err = ReasonDiscovery, fmt.Errorf("it does not say which cluster it is: %w", err)
+		}
+		if found.err != nil || throttled {
+			return
+		}
+	}
+
+	now := time.Now()
+	if !discover && before.Health.Ready && now.Before(m.discoverAt) {
+		return
+	}
+	interval := max(m.set.opts.DiscoveryInterval, time.Duration(len(m.set.List()))*10*time.Millisecond)
+	m.discoverAt = now.Add(interval - m.set.opts.ProbeInterval/2)
+
+	// Discovery needs a credential, so it also finds a bad one where /readyz is open to all.
+	apis, err := m.discover(ctx, before.APIs)
+	switch {
 	case err == nil:
-		return ReasonReady, nil
-	case isRefuted(err):
-		return ReasonOtherCluster, err
+		found.apis = apis
 	case isCredentialFailure(err):
-		return ReasonCredential, err
-	case health.Ready && m.conn.shownUID.Load() != nil:
-		// Requests fail meanwhile. An outage would have every type listed again in a member that is busy already.
-		return ReasonReady, nil
+		found.reason, found.err = ReasonCredential, err
+	case before.APIs == nil, before.Health.Reason == ReasonCredential, before.Health.Reason == ReasonDiscovery:
+		found.reason, found.err = ReasonDiscovery, fmt.Errorf("read the cluster's APIs: %w", err)
 	default:
-		return ReasonDiscovery, fmt.Errorf("it does not say which cluster it is: %w", err)
+		klog.FromContext(ctx).V(2).Info("Keeping the last known APIs", "cluster", m.member.name, "err", err)
 	}
+	versionDue := found.version == nil || found.apis != before.APIs || !before.Health.Ready || !now.Before(m.versionAt)
+	if found.err == nil && versionDue && !apierrors.IsTooManyRequests(err) {
+		found.version, err = m.version(ctx, found.version)
+	}
+	m.schedule.reads.follow(err)
 }
 
-// publish records an outcome, unless the connection has gone out of use meanwhile.
-func (m *monitor) publish(reason, message string, apis *APIs, info *version.Info) bool {
+// publish records an outcome, unless the connection or its credentials have gone out of use meanwhile.
+func (m *monitor) publish(found finding, message string) bool {
 	m.set.mu.Lock()
 	defer m.set.mu.Unlock()
 	next := *m.member.actual.Load()
-	if next.Conn != m.conn {
+	if next.Conn != m.conn || m.conn.links.Load() != m.links {
 		return false
 	}
-	next.Health, next.APIs, next.Version = next.Health.then(reason, message), apis, info
+	next.Health, next.APIs, next.Version = next.Health.then(found.reason, message), found.apis, found.version
 	m.set.publishLocked(m.member, next)
 	return true
 }
 
-// probe asks whether the member is ready. The error is nil if it is.
-func (c *Conn) probe(ctx context.Context) (reason string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, c.opts.ProbeTimeout)
-	defer cancel()
-
-	path := "/readyz"
-	r, err := c.stored.ask(ctx, Request{Path: path, Accept: acceptAny})
-	if err == nil && r.code == http.StatusNotFound {
-		path = "/healthz"
-		r, err = c.stored.ask(ctx, Request{Path: path, Accept: acceptAny})
-	}
-	if err == nil && r.code == http.StatusForbidden {
-		// Some clusters hide their health. But one that is starting refuses everything, until it has read its RBAC.
-		path = "/api"
-		r, err = c.stored.ask(ctx, Request{Path: path, Accept: acceptAny})
-	}
-	switch {
-	case isCredentialFailure(err):
-		return ReasonCredential, err
-	case err != nil:
-		return ReasonNotReachable, err
-	case r.code == http.StatusOK:
-		return ReasonReady, nil
-	case c.tunnelled && (r.code == http.StatusServiceUnavailable || r.code == http.StatusGatewayTimeout): // the agent's own answer
-		return ReasonNotReachable, r.unexpected(path)
-	}
-	err = r.unexpected(path)
-	var failed []string
-	for _, match := range failedCheck.FindAllSubmatch(r.body, 5) {
-		failed = append(failed, string(match[1]))
-	}
-	if len(failed) > 0 {
-		err = fmt.Errorf("%w; failing checks: %s", err, strings.Join(failed, ", "))
-	}
-	return ReasonNotReady, err
-}
-
 // version returns the member's version, or last if that is unchanged or cannot be read.
-func (m *monitor) version(ctx context.Context, last *version.Info) *version.Info {
-	ctx, cancel := context.WithTimeout(ctx, m.set.opts.ProbeTimeout)
+func (m *monitor) version(ctx context.Context, last *version.Info) (*version.Info, error) {
+	ctx, cancel := m.set.opts.lag.withTimeout(ctx, m.set.opts.ProbeTimeout)
 	defer cancel()
+	r, err := m.links.stored.ask(ctx, Request{Path: "/version"})
+	if err != nil {
+		return last, err
+	}
 	var info version.Info
-	if r, err := m.conn.stored.ask(ctx, Request{Path: "/version"}); err != nil || r.code != http.StatusOK || json.Unmarshal(r.body, &info) != nil {
-		return last
+	if r.code != http.StatusOK || json.Unmarshal(r.body, &info) != nil {
+		return last, r.unexpected("/version")
 	}
 	m.versionAt = time.Now().Add(versionInterval)
 	if last != nil && *last == info {
-		return last
+		return last, nil
 	}
-	return &info
+	return &info, nil
 }

@@ -85,7 +85,7 @@ func Failure(resp *http.Response) error {
 	if resp.StatusCode/100 == 2 {
 		return nil
 	}
-	delay, _ := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16) // like client-go, it takes seconds only
+	delay := retryAfterSeconds(resp.Header)
 	var status metav1.Status
 	if json.NewDecoder(io.LimitReader(resp.Body, maxStatusBytes)).Decode(&status) == nil && status.Kind == "Status" {
 		status.Code = int32(resp.StatusCode)
@@ -98,7 +98,13 @@ func Failure(resp *http.Response) error {
 	if resp.StatusCode < http.StatusBadRequest {
 		return apistatus.Unavailable("the cluster answered with HTTP status %d, and redirects are not followed", resp.StatusCode)
 	}
-	return apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, schema.GroupResource{}, "", "", int(delay), false)
+	return apierrors.NewGenericServerResponse(resp.StatusCode, http.MethodGet, schema.GroupResource{}, "", "", delay, false)
+}
+
+// retryAfterSeconds returns zero if the header names none. Like client-go, it does not take a date.
+func retryAfterSeconds(header http.Header) int {
+	seconds, _ := strconv.ParseUint(header.Get("Retry-After"), 10, 16)
+	return int(seconds)
 }
 
 // rejectedBy reports whether a reply is the API server's own 401. A workload behind the
@@ -121,7 +127,7 @@ type peekedBody struct {
 	head []byte
 }
 
-// gzipBody reads the gzip header on first use, so that a quiet watch does not hold up its reply.
+// gzipBody reads the gzip header on first use, so that a slow body does not hold up its reply.
 type gzipBody struct {
 	io.ReadCloser
 	plain *gzip.Reader
@@ -140,13 +146,18 @@ func (b *gzipBody) Read(p []byte) (int, error) {
 
 // reply is a member's whole answer to a small request.
 type reply struct {
-	code int
-	etag string
-	body []byte
+	code       int
+	retryAfter int // in seconds
+	etag       string
+	body       []byte
 }
 
 // unexpected returns the reply as an error. It quotes the message of a Status, with which an agent says why it cannot reach its cluster.
+// A 429 becomes a StatusError that suggests the member's delay.
 func (r reply) unexpected(path string) error {
+	if r.code == http.StatusTooManyRequests {
+		return apierrors.NewTooManyRequests(path+" answered 429 Too Many Requests", r.retryAfter)
+	}
 	var status metav1.Status
 	if r.code >= http.StatusInternalServerError && json.Unmarshal(r.body, &status) == nil && status.Message != "" {
 		return fmt.Errorf("%s answered %d %s: %.300s", path, r.code, http.StatusText(r.code), status.Message)
@@ -159,12 +170,12 @@ func (l *link) ask(ctx context.Context, r Request) (reply, error) {
 	r.AsGateway, r.via = true, l
 	resp, err := l.conn.Do(ctx, r)
 	if err != nil {
-		return reply{}, err
+		return reply{}, orTimeout(ctx, err)
 	}
 	defer func() { _ = resp.Body.Close() }()
 	body, err := readAll(resp.Body, maxDocument)
 	if resp.StatusCode == http.StatusUnauthorized {
 		return reply{}, errRejected
 	}
-	return reply{code: resp.StatusCode, etag: resp.Header.Get("Etag"), body: body}, err
+	return reply{code: resp.StatusCode, retryAfter: retryAfterSeconds(resp.Header), etag: resp.Header.Get("Etag"), body: body}, orTimeout(ctx, err)
 }

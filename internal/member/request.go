@@ -97,6 +97,8 @@ type message struct {
 	body       io.ReadCloser // nil for none
 	length     int64
 	remoteAddr string
+	// compressible says that the reply may be compressed on the way, without its reader's knowledge.
+	compressible bool
 }
 
 var methods = map[string]string{
@@ -122,6 +124,8 @@ func (r *Request) message() *message {
 		m.header.Set("Content-Type", cmp.Or(r.ContentType, m.header.Get("Content-Type"), runtime.ContentTypeJSON))
 		m.body, m.length = io.NopCloser(bytes.NewReader(r.Body)), int64(len(r.Body))
 	}
+	// An idle watch would hold a decompressor of 40 KB.
+	m.compressible = (r.AsGateway && verb != "watch" || verb == "list") && m.header.Get("Accept-Encoding") == ""
 	if m.url.Path, m.err = r.path(); m.err != nil {
 		return m
 	}

@@ -12,6 +12,7 @@ import (
 	"regexp"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -59,7 +60,7 @@ func serverOf(spec Spec) server {
 // withShownUID returns the identity with the UID that was read over c, which may be nil.
 func (id clusterIdentity) withShownUID(c *Conn) clusterIdentity {
 	if c != nil {
-		if shown := c.shownUID.Load(); shown != nil && cmp.Or(id.uid, *shown) == *shown {
+		if shown := c.links.Load().shownUID.Load(); shown != nil && cmp.Or(id.uid, *shown) == *shown {
 			id.uid, id.server = *shown, c.server
 		}
 	}
@@ -107,27 +108,32 @@ func (l *link) confirmCluster(ctx context.Context, recent bool) error {
 	if l == nil {
 		return nil
 	}
-	c := l.conn
+	c, ls := l.conn, l.links
 	want := c.expected.Load()
 	if want == nil {
 		return nil
 	}
 	return c.confirm(ctx, l.cluster, want, recent, func(ctx context.Context) error {
-		if l != c.stored {
+		if l != ls.stored {
 			return l.judgeImpersonator(ctx, want)
 		}
-		uid, err := c.askUID(ctx)
+		uid, err := ls.askUID(ctx)
 		if err != nil {
 			return err
 		}
-		if err = want.judge(uid, c.shownUID.Load()); err == nil {
+		if uid == "" && ls.renewed && ls.shownUID.Load() == nil {
+			// Nothing shows that what was learnt with the old credential holds for the new one.
+			c.rebuild()
+			return errClosed
+		}
+		if err = want.judge(uid, ls.shownUID.Load()); err == nil {
 			return nil
 		}
 		if isSeparate(ctx) {
 			c.sockets.closeAll() // so that ClusterUID sees the same
 		}
 		if c.checking.Load() == nil {
-			c.requestCheck()
+			c.checks.request(ofFailure)
 		}
 		return refutedError{err}
 	})
@@ -170,7 +176,7 @@ var plainUID = regexp.MustCompile(`^[\w.:-]{1,128}$`)
 
 // ClusterUID returns the UID of the member's namespace kube-system, even if the member is withheld.
 // It is empty if the member is ready and will not show it. An error means that the member has given
-// no answer either way, and holds no credential.
+// no answer either way, and holds no credential. That of a 429 suggests a delay: see apierrors.SuggestsClientDelay.
 func (m *Member) ClusterUID(ctx context.Context) (string, error) {
 	state := m.actual.Load()
 	if state.Conn == nil {
@@ -190,32 +196,33 @@ func (s *Set) ClusterUID(ctx context.Context, config *rest.Config) (string, erro
 }
 
 func (c *Conn) clusterUID(ctx context.Context) (string, error) {
-	uid, err := c.askUID(ctx)
-	if err != nil {
-		return "", errors.New(describe(err))
+	uid, err := c.links.Load().askUID(ctx)
+	if err != nil && !apierrors.IsTooManyRequests(err) {
+		err = errors.New(describe(err))
 	}
-	return uid, nil
+	return uid, err
 }
 
-func (c *Conn) askUID(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.opts.ProbeTimeout)
+func (ls *links) askUID(ctx context.Context) (string, error) {
+	c := ls.conn
+	ctx, cancel := c.opts.lag.withTimeout(ctx, c.opts.ProbeTimeout)
 	defer cancel()
-	uid, err := c.stored.readKubeSystem(ctx)
+	uid, err := ls.stored.readKubeSystem(ctx)
 	if err == nil && uid == "" {
 		// A starting API server refuses everything, and may not have made the namespace. So only a
 		// refusal that follows a passed check counts.
-		if _, err = c.probe(ctx); err == nil {
-			uid, err = c.stored.readKubeSystem(ctx)
+		if _, err = ls.askReadiness(ctx); err == nil {
+			uid, err = ls.stored.readKubeSystem(ctx)
 		}
 	}
 	if want := c.expected.Load(); uid != "" && (want == nil || want.uid == uid) {
-		c.shownUID.CompareAndSwap(nil, &uid)
+		ls.shownUID.CompareAndSwap(nil, &uid)
 	}
 	return uid, err
 }
 
 func (l *link) readKubeSystem(ctx context.Context) (string, error) {
-	r, err := l.ask(ctx, Request{Resource: corev1.SchemeGroupVersion.WithResource("namespaces"), Name: metav1.NamespaceSystem})
+	r, err := l.uidReads.ask(ctx, l, Request{Resource: corev1.SchemeGroupVersion.WithResource("namespaces"), Name: metav1.NamespaceSystem})
 	switch {
 	case err != nil:
 		return "", err

@@ -32,7 +32,8 @@ type Options struct {
 	MaxConnections int
 	// ProbeInterval is the time between health checks of a ready member. Zero means 5 seconds.
 	ProbeInterval time.Duration
-	// ProbeTimeout bounds one health check. Zero means 5 seconds.
+	// ProbeTimeout bounds one health check, not counting the time in which the gateway waits for a
+	// processor. Zero means 5 seconds.
 	ProbeTimeout time.Duration
 	// DiscoveryInterval is the time between reads of a member's APIs. Zero means 10 seconds.
 	// It is never less than 10 ms for each member of the Set.
@@ -45,6 +46,7 @@ type Options struct {
 	// AlwaysImpersonate lets no caller act as the stored credential.
 	AlwaysImpersonate bool
 
+	lag *lag
 	// observe lets tests see what each request is judged by.
 	observe func(attributes)
 }
@@ -58,6 +60,8 @@ type Set struct {
 	changed atomic.Pointer[chan struct{}]
 	refresh atomic.Pointer[refresh]
 	wg      sync.WaitGroup
+	// firstChecks holds a value for each monitor whose turn it is to make its first check.
+	firstChecks chan struct{}
 
 	mu      sync.Mutex      // orders all changes; never held across I/O
 	running context.Context // nil before Run
@@ -75,7 +79,8 @@ func NewSet(opts Options) *Set {
 	opts.DiscoveryInterval = cmp.Or(opts.DiscoveryInterval, 10*time.Second)
 	opts.PingInterval = cmp.Or(opts.PingInterval, 5*time.Second)
 	opts.PluginTimeout = cmp.Or(opts.PluginTimeout, 30*time.Second)
-	s := &Set{opts: opts}
+	opts.lag = cmp.Or(opts.lag, newLag())
+	s := &Set{opts: opts, firstChecks: make(chan struct{}, maxFirstChecks)}
 	s.members.Store(new([]*Member))
 	s.changed.Store(new(make(chan struct{})))
 	return s
@@ -94,7 +99,7 @@ func (s *Set) Run(ctx context.Context) error {
 	}
 	s.mu.Unlock()
 
-	<-ctx.Done()
+	s.opts.lag.run(ctx)
 
 	s.mu.Lock()
 	s.stopped = true
@@ -109,15 +114,15 @@ func (s *Set) Run(ctx context.Context) error {
 // Apply adds a member or brings it up to date. It does no I/O.
 func (s *Set) Apply(spec Spec) {
 	s.mu.Lock()
-	retired := s.applyLocked(spec)
+	retire := s.applyLocked(spec)
 	s.mu.Unlock()
-	retired.close()
+	retire()
 }
 
-// applyLocked returns the connection that went out of use, if any.
-func (s *Set) applyLocked(spec Spec) *Conn {
+// applyLocked returns the function that ends what went out of use.
+func (s *Set) applyLocked(spec Spec) (retire func()) {
 	if s.stopped {
-		return nil
+		return func() {}
 	}
 	list := s.List()
 	i, found := search(list, spec.Cluster.Name)
@@ -144,20 +149,29 @@ func (s *Set) applyLocked(spec Spec) *Conn {
 	}
 	s.monitorLocked(m)
 	s.notifyLocked()
-	return retired
+	return retired.close
 }
 
-func (s *Set) updateLocked(m *Member, spec Spec) *Conn {
+func (s *Set) updateLocked(m *Member, spec Spec) (retire func()) {
 	old, before := m.actual.Load(), m.spec
 	next := *old
 	m.spec = spec
 	if !sameDescription(old.Cluster, spec.Cluster) {
 		next.Cluster = spec.Cluster
 	}
-	if old.Conn == nil || spec.Fingerprint != before.Fingerprint || !old.Conn.fits(spec) {
+	retire, kept := func() {}, old.Conn != nil && old.Conn.fits(spec)
+	if kept {
+		old.Conn.expect(m.identity, spec)
+	}
+	if kept && spec.Fingerprint != before.Fingerprint {
+		replaced := old.Conn.renew(spec)
+		if kept = replaced != nil; kept {
+			retire, next.Health = replaced.retire, next.Health.unlessFailed()
+		}
+	}
+	if !kept {
 		s.connect(m, &next)
-	} else {
-		next.Conn.expect(m.identity, spec)
+		retire = old.Conn.close
 	}
 	if spec.Withheld == before.Withheld && spec.WithheldReason == before.WithheldReason {
 		s.publishLocked(m, next)
@@ -165,11 +179,10 @@ func (s *Set) updateLocked(m *Member, spec Spec) *Conn {
 		m.replaceLocked(next)
 		s.notifyLocked()
 	}
-	if next.Conn == old.Conn {
-		return nil
+	if !kept {
+		s.monitorLocked(m)
 	}
-	s.monitorLocked(m)
-	return old.Conn
+	return retire
 }
 
 // rebuild replaces a member's connection by one like it, unless it has gone out of use.
@@ -193,12 +206,10 @@ func (s *Set) connect(m *Member, state *State) {
 		return
 	}
 	conn, err := newConn(spec, &s.opts)
-	switch {
-	case err != nil:
+	if err != nil {
 		state.Health = state.Health.then(ReasonUnusable, err.Error())
-	case !state.Health.Ready:
-		// The old failure says nothing about the new connection.
-		state.Health = Health{Since: state.Health.Since}
+	} else {
+		state.Health = state.Health.unlessFailed()
 	}
 	state.Conn = conn
 	if conn != nil {
@@ -358,6 +369,14 @@ func (h Health) then(reason, message string) Health {
 		next.Since = time.Now()
 	}
 	return next
+}
+
+// unlessFailed returns the health to start from with a new connection or credential, of which an old failure says nothing.
+func (h Health) unlessFailed() Health {
+	if h.Ready {
+		return h
+	}
+	return Health{Since: h.Since}
 }
 
 func search(list []*Member, name string) (int, bool) {

@@ -157,6 +157,12 @@ func (ro *round) list(ctx context.Context, r *memberReader, ch *chunk, namespace
 		return meta, err
 	}
 	defer func() { _ = body.Close() }()
+	if r.compressed {
+		if err := ro.add(liveGzipBytes); err != nil {
+			return meta, err
+		}
+		defer ro.memory.free(liveGzipBytes)
+	}
 	if ro.single {
 		var received atomic.Int64
 		meta, err = ro.decode(r, ch, countedBody{body, &received})

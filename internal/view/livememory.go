@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	liveEntryBytes  = 192     // beside an object's own
-	liveMemberBytes = 8 << 10 // a request to a member, before its reply
+	liveEntryBytes  = 192      // beside an object's own
+	liveMemberBytes = 8 << 10  // a request to a member, before its reply
+	liveGzipBytes   = 48 << 10 // the decompressor of a reply
 	liveStepBytes   = 128 << 10
 )
 

@@ -27,6 +27,8 @@ type memberReader struct {
 	// bytes counts what all readers of the request have received.
 	bytes    *atomic.Int64
 	warnings []string
+	// compressed says that the last reply is decompressed as it is read.
+	compressed bool
 }
 
 func newMemberReader(r *Request, m *cache.Member, conn *member.Conn, t *object.Type, bytes *atomic.Int64) *memberReader {
@@ -53,7 +55,7 @@ func (r *memberReader) open(ctx context.Context, verb, namespace, name string, p
 	if err != nil {
 		return nil, err
 	}
-	r.warnings = member.AppendWarnings(r.warnings, resp.Header)
+	r.warnings, r.compressed = member.AppendWarnings(r.warnings, resp.Header), resp.Uncompressed
 	if err := member.Failure(resp); err != nil {
 		_ = resp.Body.Close()
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
@@ -28,6 +29,8 @@ const (
 
 	firstRetry = 500 * time.Millisecond
 	lastRetry  = 30 * time.Second
+	// throttledRetry is the least pause after a 429.
+	throttledRetry = 5 * time.Second
 	// spacing is the least time between two reads of one target, whatever others answer.
 	spacing = 100 * time.Millisecond
 
@@ -219,6 +222,9 @@ func (r *Reader[K]) runProbe(ctx context.Context, p *probe, changed func()) {
 		}
 		pause := memberInterval
 		switch {
+		case apierrors.IsTooManyRequests(err):
+			seconds, _ := apierrors.SuggestsClientDelay(err)
+			pause = max(backoff.Step(), throttledRetry, min(time.Duration(seconds)*time.Second, otherInterval))
 		case err != nil:
 			pause = backoff.Step()
 		case target.Member == nil:
