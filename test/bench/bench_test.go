@@ -19,9 +19,10 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func TestScaleCounts(t *testing.T) {
-	o, err := parseFlags(strings.Fields("-sections=scale -clusters=8 -small-clusters=4 -cluster-pods=260 -namespaces=40 " +
-		"-watchers=20 -changes=300 -change-rate=1000 -samples=2 -settle=0s"))
+// runSmall runs one section, and returns its report and a way to find a row's figures. Off Linux the report is nil.
+func runSmall(t *testing.T, flags string) (_ *report, figures func(prefix string) []figure) {
+	t.Helper()
+	o, err := parseFlags(strings.Fields(flags))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -30,12 +31,12 @@ func TestScaleCounts(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "needs Linux") {
 			t.Fatalf("got %v, want an error that asks for Linux", err)
 		}
-		return
+		return nil, nil
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	figures := func(prefix string) []figure {
+	return r, func(prefix string) []figure {
 		rows := r.Sections[0].Rows
 		i := slices.IndexFunc(rows, func(r *row) bool { return strings.HasPrefix(r.Name, prefix) })
 		if i < 0 {
@@ -43,22 +44,40 @@ func TestScaleCounts(t *testing.T) {
 		}
 		return rows[i].Figures
 	}
+}
+
+func TestTeamIsServed(t *testing.T) {
+	r, figures := runSmall(t, "-sections=team -rows=callers,feeds -clusters=5 -callers=2 -namespaces=10 -idle-time=100ms -feed-clusters=2 -feed-types=5 -window=120ms")
+	if r == nil {
+		return
+	}
+	// These rows come without an error only if each caller has exactly its objects, and every type is synced.
+	figures("6 watches in 5 clusters: back after")
+	figures("Resident for each idle feed")
+}
+
+func TestScaleCounts(t *testing.T) {
+	r, figures := runSmall(t, "-sections=scale -rows=queries,rights,list,changes,stop -clusters=8 -small-clusters=4 -cluster-pods=260 -namespaces=40 "+
+		"-watchers=20 -changes=300 -change-rate=1000 -samples=2 -settle=0s")
+	if r == nil {
+		return
+	}
 	// A row is there only if its replies held that many pods.
-	for _, name := range []string{"List all 2080", "Growth: 200 by label", "Growth: a first page of 500", "Growth: a get"} {
+	for _, name := range []string{"List all 2080", "Growth: 200 by label", "Growth: a first page of 500", "Growth: a get", "After a clean stop: start to synced"} {
 		figures(name)
 	}
 	if events := figures("Events lost"); events[0].Value != 0 || events[1].Value < 300 {
 		t.Errorf("got the events %v, want none lost and at least 300 delivered", events)
 	}
 	// A slow machine renews some answers, but never comes near one review for each namespace.
-	if reviews := figures("Reviews per cluster")[0].Value; reviews < 4 || reviews >= 40 {
-		t.Errorf("got %v reviews per cluster, want 4 or a few more", reviews)
+	if reviews := figures("Reviews per cluster")[0].Value; reviews < 3 || reviews >= 40 {
+		t.Errorf("got %v reviews per cluster, want one for each grant, or a few more", reviews)
 	}
 	var chart struct {
 		Bars []struct{} `xml:"rect"`
 	}
-	if err := xml.Unmarshal([]byte(r.chart()), &chart); err != nil || len(chart.Bars) != 11 {
-		t.Errorf("got a chart with %d rectangles and the error %v, want a background and five pairs of bars", len(chart.Bars), err)
+	if err := xml.Unmarshal([]byte(r.chart()), &chart); err != nil || len(chart.Bars) != 13 {
+		t.Errorf("got a chart with %d rectangles and the error %v, want a background and six pairs of bars", len(chart.Bars), err)
 	}
 }
 

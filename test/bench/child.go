@@ -66,10 +66,10 @@ func (b *bench) startChild(role string, config childConfig) (_ *server, stop fun
 	if err := cmd.Start(); err != nil {
 		return nil, nil, err
 	}
-	stop = func() {
+	stop = sync.OnceFunc(func() {
 		_ = in.Close()
 		_ = cmd.Wait()
-	}
+	})
 	sendErr := json.NewEncoder(in).Encode(config)
 	address, readErr := bufio.NewReader(out).ReadString('\n')
 	s, err := b.newServer(&rest.Config{

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -80,14 +81,31 @@ func (b *bench) settledUsage(ctx context.Context, pids ...int) (usage, error) {
 	if err != nil {
 		return u, err
 	}
-	select {
-	case <-ctx.Done():
-		return u, ctx.Err()
-	case <-time.After(b.settle):
+	if err := pause(ctx, b.settle); err != nil {
+		return u, err
 	}
 	later, err := readUsage(pids...)
 	u.residentMB = later.residentMB
 	return u, err
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// awaitCached has the types of some lists cached, and waits until none has a gap.
+func (g *gateway) awaitCached(ctx context.Context, paths ...string) error {
+	return inParallel(ctx, len(paths), func(ctx context.Context, i int) error {
+		return fleettest.Await(ctx, syncTimeout, func() error {
+			_, err := g.copy(ctx, "/fleet/strict"+paths[i]+"?limit=1", io.Discard)
+			return g.unlessExited(err)
+		})
+	})
 }
 
 func (g *gateway) cached(ctx context.Context, resource string) (fleet.TypeReport, error) {

@@ -34,13 +34,15 @@ type options struct {
 	watchers, changeRate    int
 	changes, mixObjects     int
 	agents                  int
+	checkpointWait          time.Duration
+	team                    teamOptions
 }
 
 func parseFlags(args []string) (options, error) {
 	var o options
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
-	f.StringVar(&o.sections, "sections", "reference,scale,mix,agents,costs", "The sections to run")
-	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted. Scale: queries,rights,list,changes. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi")
+	f.StringVar(&o.sections, "sections", "reference,scale,team,mix,agents,costs", "The sections to run")
+	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted. Scale: queries,rights,list,changes,kill,stop. Team: callers,feeds,cut,restart,far-cut,far-restart,throttled. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi")
 	f.StringVar(&o.json, "json", "", "Write the report to this file as JSON")
 	f.StringVar(&o.chart, "chart", "", "Draw the report in this SVG file, such as docs/reference/performance.svg")
 	f.StringVar(&o.profiles, "profiles", "", "Write the gateway's CPU and heap profiles to this folder. Profiling costs time and memory")
@@ -58,13 +60,15 @@ func parseFlags(args []string) (options, error) {
 	f.StringVar(&o.baseline, "baseline", "", "Reference: an earlier fleetgate binary to compare with. It runs on the same members, and gets the same requests")
 	o.peer.addFlags(f)
 
-	f.IntVar(&o.clusters, "clusters", 1000, "Scale: simulated clusters")
+	f.IntVar(&o.clusters, "clusters", 1000, "Scale, and the team's callers: simulated clusters")
 	f.IntVar(&o.smallClusters, "small-clusters", 100, "Scale: clusters of the fleet that growth is measured from, and that rights are reviewed in")
 	f.IntVar(&o.clusterPods, "cluster-pods", 1000, "Scale: pods in each cluster")
-	f.IntVar(&o.namespaces, "namespaces", 200, "Scale: namespaces in each cluster")
+	f.IntVar(&o.namespaces, "namespaces", 200, "Scale and team: namespaces in each cluster")
 	f.IntVar(&o.watchers, "watchers", 1000, "Scale: selective watchers")
 	f.IntVar(&o.changeRate, "change-rate", 5000, "Scale: changes a second")
 	f.IntVar(&o.changes, "changes", 50000, "Scale: changes in all")
+	f.DurationVar(&o.checkpointWait, "checkpoint-wait", 65*time.Second, "Scale: the pause before kill -9, which should be two of the gateway's checkpoint intervals")
+	o.team.addFlags(f)
 	f.IntVar(&o.mixObjects, "mix-objects", 500, "Mix: objects of each small type. Large types get a tenth")
 	f.IntVar(&o.agents, "agents", 1000, "Agents: idle agents")
 	if err := f.Parse(args); err != nil {
@@ -81,7 +85,7 @@ func parseFlags(args []string) (options, error) {
 		}
 	})
 	var rows []string
-	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(tunnels).measurements(), new(costs).measurements()) {
+	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(scale).restarts(), new(team).measurements(), new(tunnels).measurements(), new(costs).measurements()) {
 		rows = append(rows, m.name)
 	}
 	slices.Sort(rows)
@@ -110,7 +114,7 @@ type bench struct {
 }
 
 func sections() map[string]func(context.Context, *bench) error {
-	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "mix": runMix, "agents": runAgents, "costs": runCosts}
+	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "team": runTeam, "mix": runMix, "agents": runAgents, "costs": runCosts}
 }
 
 // measurement adds rows to a section. Its name is a value of -rows.

@@ -109,7 +109,7 @@ func (m *member) prepare(ctx context.Context, pods int) error {
 		return err
 	}
 	progress("filling %s with %d pods", m.name, pods)
-	if err := m.fill(ctx, pods); err != nil {
+	if err := m.fill(ctx, pods, workload.Replicas); err != nil {
 		return err
 	}
 	return m.survey(ctx)
@@ -147,8 +147,9 @@ func (m *member) count(match func(podFacts) bool) (n int) {
 	return n
 }
 
-// fill creates pods as a controller does, and sets their status as a kubelet does.
-func (m *member) fill(ctx context.Context, pods int) error {
+// fill creates pods as a controller does, and sets their status as a kubelet does. Pods
+// without further replicas each get a shape of their own.
+func (m *member) fill(ctx context.Context, pods, replicas int) error {
 	template, err := workload.NewObject()
 	if err != nil {
 		return err
@@ -160,10 +161,12 @@ func (m *member) fill(ctx context.Context, pods int) error {
 		}
 	}
 	return inParallel(ctx, pods, func(ctx context.Context, i int) error {
-		var pod corev1.Pod
-		place := workload.Pod{Cluster: m.name, Index: i, Workload: i / workload.Replicas, Namespaces: referenceNamespaces}
-		if err := json.Unmarshal(template.Append(nil, place), &pod); err != nil {
+		pod, err := template.Decode(workload.Pod{Cluster: m.name, Index: i, Workload: i / replicas, Namespaces: referenceNamespaces})
+		if err != nil {
 			return err
+		}
+		if replicas == 1 {
+			workload.Vary(pod, i)
 		}
 		status, err := json.Marshal(map[string]corev1.PodStatus{"status": pod.Status})
 		if err != nil {
@@ -173,7 +176,7 @@ func (m *member) fill(ctx context.Context, pods int) error {
 		pod.UID, pod.ResourceVersion, pod.ManagedFields, pod.Status = "", "", nil, corev1.PodStatus{}
 		pod.Spec.Tolerations, pod.Spec.Priority, pod.Spec.PreemptionPolicy = nil, nil, nil
 		client := m.api.CoreV1().Pods(pod.Namespace)
-		if _, err := client.Create(ctx, &pod, metav1.CreateOptions{FieldManager: "kube-controller-manager"}); err != nil {
+		if _, err := client.Create(ctx, pod, metav1.CreateOptions{FieldManager: "kube-controller-manager"}); err != nil {
 			return err
 		}
 		_, err = client.Patch(ctx, pod.Name, types.MergePatchType, status, metav1.PatchOptions{FieldManager: "kubelet"}, "status")

@@ -31,7 +31,7 @@ func mixTypes(count int) []mixType {
 	}
 	few := max(1, count/10)
 	return []mixType{
-		{"Pods", of("", "pods"), count, nil},
+		{fmt.Sprint("Pods in workloads of ", workload.Replicas), of("", "pods"), count, nil},
 		{"Nodes", of("", "nodes"), count, func(n int) any { return workload.Node(n) }},
 		{"Deployments", of("apps", "deployments"), count, func(n int) any { return workload.Deployment(n) }},
 		{"Events", of("", "events"), count, func(n int) any { return workload.Event(n) }},
@@ -42,20 +42,27 @@ func mixTypes(count int) []mixType {
 
 func runMix(ctx context.Context, b *bench) error {
 	b.out.Title = "Bytes per object, as stored, on a real API server"
-	m, err := b.startMember(ctx, "mix")
+	types := mixTypes(b.mixObjects)
+	lone := types[0]
+	lone.name = "Pods without siblings"
+	return errors.Join(b.weighTypes(ctx, "lone", 1, lone), b.weighTypes(ctx, "mix", workload.Replicas, types...))
+}
+
+// weighTypes starts a member and a gateway that hold only these types, and pods in workloads of a size.
+func (b *bench) weighTypes(ctx context.Context, name string, replicas int, types ...mixType) error {
+	m, err := b.startMember(ctx, name)
 	if err != nil {
 		return err
 	}
-	if err := m.fill(ctx, b.mixObjects); err != nil {
+	if err := m.fill(ctx, b.mixObjects, replicas); err != nil {
 		return err
 	}
-	types := mixTypes(b.mixObjects)
 	for _, t := range types {
 		if err := m.create(ctx, t); err != nil {
 			return fmt.Errorf("create %s: %w", t.resource.Resource, err)
 		}
 	}
-	g, err := b.startGateway(ctx, "mix", []fleettest.Context{fleettest.ContextOf(m.name, m.config)})
+	g, err := b.startGateway(ctx, name, []fleettest.Context{fleettest.ContextOf(m.name, m.config)})
 	if err != nil {
 		return err
 	}

@@ -90,6 +90,16 @@ func (r *row) within(t *target) {
 	r.judge(r.Figures[0].Value)
 }
 
+// missIf fails a row whose measurement was given up, whatever its figure.
+func (r *row) missIf(gaveUp bool) {
+	if gaveUp {
+		r.Name += " (given up)"
+		if r.Target != nil {
+			r.Met = new(false)
+		}
+	}
+}
+
 func (r *row) judge(value float64) {
 	if t := r.Target; t != nil {
 		r.Met = new(t.AtLeast && value >= t.Bound || !t.AtLeast && value <= t.Bound)

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	memoryBoundMB = 3000
-	firstPage     = 500
+	residentBoundMB, peakBoundMB = 1200, 1500
+	firstPage                    = 500
 )
 
 // scale is two gateways before simulated members: one has all clusters, the other the first few.
@@ -40,9 +40,6 @@ func (s *scale) measurements() []measurement {
 func runScale(ctx context.Context, b *bench) error {
 	b.out.Title = fmt.Sprintf("Scale, simulated members: %d pods in %d clusters", b.clusters*b.clusterPods, b.clusters)
 	s := &scale{bench: b, layout: sim.Layout{Clusters: b.clusters, Pods: b.clusterPods, Namespaces: b.namespaces, Users: []string{fleettest.Bob}}}
-	if err := s.layout.Validate(); err != nil {
-		return err
-	}
 	if b.smallClusters < sim.Spread || b.smallClusters >= b.clusters {
 		return fmt.Errorf("-small-clusters is %d; it must be at least %d, and less than -clusters", b.smallClusters, sim.Spread)
 	}
@@ -61,7 +58,7 @@ func runScale(ctx context.Context, b *bench) error {
 	}
 	defer s.large.Kill()
 
-	b.out.add("Resident after sync", "MB", figure{gatewayName, s.large.synced.residentMB}).within(atMost(memoryBoundMB))
+	b.out.add("Resident after sync", "MB", figure{gatewayName, s.large.synced.residentMB}).within(atMost(residentBoundMB))
 	// Ten times the pods may cost eleven times as much.
 	growth := atMost(1.1 * float64(b.clusters) / float64(b.smallClusters))
 	grew := func(name, unit string, small, large float64, t *target) {
@@ -76,8 +73,11 @@ func runScale(ctx context.Context, b *bench) error {
 	if err := errors.Join(measureErr, err); err != nil {
 		return err
 	}
-	b.out.add("Peak over all of the above", "MB", figure{gatewayName, used.peakMB}).within(atMost(memoryBoundMB))
-	return s.large.heapProfile(ctx, "end")
+	b.out.add("Peak over all of the above", "MB", figure{gatewayName, used.peakMB}).within(atMost(peakBoundMB))
+	if err := s.large.heapProfile(ctx, "end"); err != nil {
+		return err
+	}
+	return b.measure(ctx, s.restarts())
 }
 
 // firstWorkload returns a selector, escaped for a URL, and the number of its pods.

@@ -78,14 +78,18 @@ func (s *simulator) throttle(ctx context.Context, t sim.Throttling) error {
 	return s.order(ctx, throttlePath, t)
 }
 
-// stamping changes the pods of some indexes in every cluster.
-type stamping struct {
-	Indexes []int
-	Stamp   string
+// stamp changes the workloads that stampedWorkloads names.
+func (s *simulator) stamp(ctx context.Context, stamp string) error {
+	return s.order(ctx, stampPath, stamp)
 }
 
-func (s *simulator) stamp(ctx context.Context, order stamping) error {
-	return s.order(ctx, stampPath, order)
+// stampedWorkloads returns a few workloads of a cluster, so that over the fleet every cluster and every user has one.
+func stampedWorkloads(layout sim.Layout, cluster int) (workloads []int) {
+	users := max(1, len(layout.Users))
+	for turn := cluster; turn < max(layout.Clusters, users); turn += layout.Clusters {
+		workloads = append(workloads, turn%users*sim.GrantedNamespaces)
+	}
+	return workloads
 }
 
 func (s *simulator) order(ctx context.Context, path string, order any) error {
@@ -120,9 +124,9 @@ func simulatorHandler(config childConfig) (http.Handler, error) {
 	mux.Handle("/", fleet)
 	mux.HandleFunc("GET "+requestsPath, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(fleet.Requests()) })
 	mux.Handle("POST "+throttlePath, inEachCluster(config.Layout, fleet.Throttle))
-	mux.Handle("POST "+stampPath, inEachCluster(config.Layout, func(cluster int, order stamping) {
-		for _, index := range order.Indexes {
-			fleet.Change(cluster, index, order.Stamp)
+	mux.Handle("POST "+stampPath, inEachCluster(config.Layout, func(cluster int, stamp string) {
+		for _, n := range stampedWorkloads(config.Layout, cluster) {
+			fleet.ChangeWorkload(cluster, n, stamp)
 		}
 	}))
 	mux.HandleFunc("GET "+openAPIBytesPath, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(fleet.OpenAPIBytes()) })

@@ -14,7 +14,7 @@ import (
 func (l Layout) pods() (*resource, error) {
 	object, objectErr := workload.NewObject()
 	cells, cellsErr := workload.NewCells()
-	of := func(count int, pod func(int) workload.Pod) objects {
+	of := func(_ *cluster, count int, pod func(int) workload.Pod) objects {
 		return objects{
 			count:  count,
 			name:   func(i int) (string, string) { return pod(i).Namespace(), pod(i).Name() },
@@ -26,54 +26,62 @@ func (l Layout) pods() (*resource, error) {
 	wide := func(name, description string) metav1.TableColumnDefinition {
 		return metav1.TableColumnDefinition{Name: name, Type: "string", Description: description, Priority: 1}
 	}
-	return &resource{
+	return l.changing(&resource{
 		plural: "pods", kind: "Pod", namespaced: true,
 		columns: string(encode([]metav1.TableColumnDefinition{
 			nameColumn(), column("Ready", "How many of the pod's containers are ready."), column("Status", "The state of the pod's containers, in one word."),
 			column("Restarts", "How often the pod's containers were restarted, and when last."), ageColumn(), wide("IP", status["podIP"]),
 			wide("Node", spec["nodeName"]), wide("Nominated Node", status["nominatedNodeName"]), wide("Readiness Gates", spec["readinessGates"]),
 		})),
-		objects: func(c *cluster, version int) objects {
-			changed := map[int]workload.Pod{}
-			until, _ := c.now().split(version)
-			for _, pod := range until {
-				changed[pod.Index] = pod
-			}
-			return of(l.Pods, func(i int) workload.Pod {
-				if pod, ok := changed[i]; ok {
-					return pod
-				}
-				return l.Pod(c.number, i)
-			})
-		},
-		changes: func(s state, version int) objects {
-			_, after := s.split(version)
-			return of(len(after), func(i int) workload.Pod { return after[i] })
-		},
-	}, errors.Join(objectErr, cellsErr)
+	}, podType, l.Pods, 1, of), errors.Join(objectErr, cellsErr)
 }
 
-// ofWorkloads completes a type of which each workload has one object.
-func (l Layout) ofWorkloads(r *resource, rest, cells func(b []byte, first workload.Pod) []byte) *resource {
-	r.objects = func(c *cluster, _ int) objects {
-		name := func(i int) (string, string) {
-			first := l.FirstPod(c.number, i)
-			return first.Namespace(), first.App()
+// changing makes a type of count objects in each cluster, which can be changed. The nth follows from
+// the pod at the index n times stride, and of returns the objects that follow from some pods.
+func (l Layout) changing(r *resource, t changingType, count, stride int, of func(c *cluster, count int, pod func(int) workload.Pod) objects) *resource {
+	r.objects = func(c *cluster, version int) objects {
+		changed := map[int]workload.Pod{}
+		until, _ := c.now().split(t, version)
+		for _, pod := range until {
+			changed[pod.Index] = pod
 		}
-		all := r.fixed(c, l.workloads(), name, func(b []byte, i int) []byte { return rest(b, l.FirstPod(c.number, i)) })
-		all.cells = cellsOf(name, func(b []byte, i int) []byte { return cells(b, l.FirstPod(c.number, i)) })
-		return all
+		return of(c, count, func(n int) workload.Pod {
+			if pod, ok := changed[n*stride]; ok {
+				return pod
+			}
+			return l.Pod(c.number, n*stride)
+		})
+	}
+	r.changes = func(c *cluster, s state, version int) objects {
+		_, after := s.split(t, version)
+		return of(c, len(after), func(i int) workload.Pod { return after[i] })
 	}
 	return r
 }
 
+// ofWorkloads completes a type of which each workload has one object.
+func (l Layout) ofWorkloads(r *resource, t changingType, rest, cells func(b []byte, first workload.Pod) []byte) *resource {
+	return l.changing(r, t, l.workloads(), l.replicas(), func(c *cluster, count int, first func(int) workload.Pod) objects {
+		name := func(i int) (string, string) { return first(i).Namespace(), first(i).App() }
+		return objects{
+			count: count, name: name,
+			object: func(b []byte, i int) []byte {
+				p := first(i)
+				b = r.appendHead(b, c, p.Namespace(), p.App(), p.Version, `"annotations":{"`+workload.StampAnnotation+`":"`+p.Stamp+`"},`)
+				return append(rest(b, p), '}')
+			},
+			cells: cellsOf(name, func(b []byte, i int) []byte { return cells(b, first(i)) }),
+		}
+	})
+}
+
 func (l Layout) services() *resource {
 	doc := corev1.ServiceSpec{}.SwaggerDoc()
-	address := func(p workload.Pod) string { return fmt.Sprintf("127.96.%d.%d", p.Version>>8&0xff, p.Version&0xff) }
+	address := func(p workload.Pod) string { return fmt.Sprintf("127.96.%d.%d", p.Workload*37%256, p.Workload*101%251) }
 	return l.ofWorkloads(&resource{
 		plural: "services", kind: "Service", namespaced: true,
 		columns: columns(column("Type", doc["type"]), column("Cluster-IP", doc["clusterIP"]), column("External-IP", doc["externalIPs"]), column("Port(s)", doc["ports"])),
-	}, func(b []byte, p workload.Pod) []byte {
+	}, serviceType, func(b []byte, p workload.Pod) []byte {
 		return fmt.Appendf(b, `"spec":{"ports":[{"name":"http","protocol":"TCP","port":80,"targetPort":8080}],"selector":{"app":%q},`+
 			`"clusterIP":%q,"clusterIPs":[%[2]q],"type":"ClusterIP","sessionAffinity":"None"},"status":{"loadBalancer":{}}`, p.App(), address(p))
 	}, func(b []byte, p workload.Pod) []byte {
@@ -84,7 +92,7 @@ func (l Layout) services() *resource {
 func (l Layout) configMaps() *resource {
 	return l.ofWorkloads(&resource{
 		plural: "configmaps", kind: "ConfigMap", namespaced: true, columns: columns(column("Data", corev1.ConfigMap{}.SwaggerDoc()["data"])),
-	}, func(b []byte, p workload.Pod) []byte {
+	}, configMapType, func(b []byte, p workload.Pod) []byte {
 		return fmt.Appendf(b, `"data":{"cluster":%q,"tenant":%q}`, p.Cluster, workload.UID(p.App()))
 	}, func(b []byte, _ workload.Pod) []byte { return append(b, "2,"...) })
 }
@@ -116,7 +124,7 @@ func leases() *resource {
 		s, own := c.now(), "apiserver-"+workload.UID(Name(c.number))[24:]
 		all := r.fixed(c, 1, func(int) (string, string) { return metav1.NamespaceSystem, own }, nil)
 		all.object = func(b []byte, _ int) []byte {
-			b = r.appendHead(b, c, metav1.NamespaceSystem, own, s.leaseVersion, `"apiserver.kubernetes.io/identity":"kube-apiserver"`)
+			b = r.appendHead(b, c, metav1.NamespaceSystem, own, s.leaseVersion, `"labels":{"apiserver.kubernetes.io/identity":"kube-apiserver"},`)
 			return fmt.Appendf(b, `"spec":{"holderIdentity":"%s_%s","leaseDurationSeconds":3600,"renewTime":%q}}`,
 				own, workload.UID(fmt.Sprint(own, s.restarts)), s.leaseRenewed.UTC().Format(metav1.RFC3339Micro))
 		}

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -17,6 +16,16 @@ const (
 	leaseRenewal = 10 * time.Second
 )
 
+// changingType is a type whose objects can be changed.
+type changingType int
+
+const (
+	podType changingType = iota
+	serviceType
+	configMapType
+	changingTypes
+)
+
 // cluster is what changes in one member.
 type cluster struct {
 	number     int
@@ -30,9 +39,10 @@ type cluster struct {
 // state is a cluster at one instant.
 type state struct {
 	version int
-	// changes is in order of version. It is only appended to, and never trimmed.
-	changes []workload.Pod
-	// changed is closed on the next change of a pod, and cut when the open watches are to end.
+	// changes are in order of version. They are only appended to, and never trimmed. A Service or
+	// ConfigMap is given by the first pod of its workload.
+	changes [changingTypes][]workload.Pod
+	// changed is closed on the next change, and cut when the open watches are to end.
 	changed, cut chan struct{}
 
 	restarts     int
@@ -50,9 +60,7 @@ func (c *cluster) now() state {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.renewLocked()
-	s := c.state
-	s.changes = slices.Clip(s.changes)
-	return s
+	return c.state
 }
 
 // renewLocked makes up for the renewals of the Lease that have come due, so that they need no timer.
@@ -64,14 +72,14 @@ func (c *cluster) renewLocked() {
 	}
 }
 
-func (c *cluster) change(pod workload.Pod) {
+func (c *cluster) change(t changingType, pod workload.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.renewLocked()
 	s := &c.state
 	s.version++
 	pod.Version = s.version
-	s.changes = append(s.changes, pod)
+	s.changes[t] = append(s.changes[t], pod)
 	close(s.changed)
 	s.changed = make(chan struct{})
 }
@@ -94,7 +102,8 @@ func (c *cluster) cut() {
 }
 
 // split returns the changes up to a version, and those after it.
-func (s state) split(version int) (until, after []workload.Pod) {
-	n := sort.Search(len(s.changes), func(i int) bool { return s.changes[i].Version > version })
-	return s.changes[:n], s.changes[n:]
+func (s state) split(t changingType, version int) (until, after []workload.Pod) {
+	all := s.changes[t]
+	n := sort.Search(len(all), func(i int) bool { return all[i].Version > version })
+	return all[:n], all[n:]
 }

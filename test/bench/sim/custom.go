@@ -12,7 +12,7 @@ import (
 
 const (
 	// CustomObjects is the number of objects of each custom type in each cluster.
-	CustomObjects = 2
+	CustomObjects = 3
 	typesPerGroup = 4
 )
 

@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+const registrationGroup = "apiregistration.k8s.io"
+
 // discovery is the aggregated discovery of a cluster: /api and /apis.
 type discovery struct {
 	core, named document
@@ -59,6 +61,23 @@ func newDocument(resources []*resource) document {
 	}
 	text := encode(list)
 	return document{text, fmt.Sprintf(`"%X"`, sha256.Sum256(text))}
+}
+
+// apiServices says of the group of each type that the API server itself serves it.
+func apiServices(all []*resource) *resource {
+	groups := []string{registrationGroup}
+	for _, r := range all {
+		if !slices.Contains(groups, r.group) {
+			groups = append(groups, r.group)
+		}
+	}
+	r := &resource{group: registrationGroup, plural: "apiservices", kind: "APIService", columns: columns()}
+	r.objects = func(c *cluster, _ int) objects {
+		return r.fixed(c, len(groups), func(i int) (string, string) { return "", "v1." + groups[i] }, func(b []byte, i int) []byte {
+			return fmt.Appendf(b, `"spec":{"group":%q,"version":"v1"},"status":{"conditions":[{"type":"Available","status":"True","reason":"Local"}]}`, groups[i])
+		})
+	}
+	return r
 }
 
 func (d document) serve(w http.ResponseWriter, req *http.Request) {

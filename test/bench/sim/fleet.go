@@ -1,6 +1,6 @@
 // Package sim simulates many member clusters behind one handler, each under the path prefix /NAME.
 // They answer as kube-apiserver does, as far as the gateway and informers need it to cache objects and
-// review rights. Objects are made on the fly, and only pods and the API server's Lease change.
+// review rights. Objects are made on the fly, and only workloads and the API server's Lease change.
 //
 // Writes, protobuf, reads as a restricted user and most selectors are not simulated.
 package sim
@@ -44,6 +44,7 @@ func New(layout Layout, token string) (*Fleet, error) {
 	} else {
 		all = append(all, layout.configMaps())
 	}
+	all = append(all, apiServices(all))
 	for _, r := range all {
 		f.resources[r.path()] = r
 	}
@@ -55,7 +56,16 @@ func New(layout Layout, token string) (*Fleet, error) {
 func (f *Fleet) Change(cluster, index int, stamp string) {
 	pod := f.layout.Pod(cluster, index)
 	pod.Stamp = stamp
-	f.clusters[Name(cluster)].change(pod)
+	f.clusters[Name(cluster)].change(podType, pod)
+}
+
+// ChangeWorkload sets the stamp of a workload's first pod, and of its Service and ConfigMap.
+func (f *Fleet) ChangeWorkload(cluster, n int, stamp string) {
+	pod := f.layout.FirstPod(cluster, n)
+	pod.Stamp = stamp
+	for t := range changingTypes {
+		f.clusters[Name(cluster)].change(t, pod)
+	}
 }
 
 // Restart ends the watches of a cluster, and gives its API server a new identity.

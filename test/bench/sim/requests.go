@@ -13,7 +13,7 @@ type Kind int
 // The kinds of request.
 const (
 	Health Kind = iota
-	// Discovery includes /version and OpenAPI.
+	// Discovery includes /version, OpenAPI and reads of APIServices.
 	Discovery
 	// Review is an access review or a rules review.
 	Review
@@ -49,7 +49,7 @@ func KindOf(method, path string, query url.Values, header http.Header) Kind {
 	switch {
 	case strings.HasPrefix(path, "/readyz"), strings.HasPrefix(path, "/healthz"), strings.HasPrefix(path, "/livez"):
 		return Health
-	case !isResource:
+	case !isResource, strings.HasPrefix(path, "/apis/"+registrationGroup+"/"):
 		return Discovery
 	case strings.HasPrefix(path, "/apis/authorization.k8s.io/"):
 		return Review

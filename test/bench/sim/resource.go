@@ -19,7 +19,7 @@ type resource struct {
 	// objects returns what a cluster held at a version.
 	objects func(c *cluster, version int) objects
 	// changes returns the objects of the changes after a version, in order. It is nil if watches show none.
-	changes func(s state, version int) objects
+	changes func(c *cluster, s state, version int) objects
 	// selector is the only label selector that is understood. It matches every object.
 	selector string
 }
@@ -61,8 +61,8 @@ func cellsOf(name func(int) (string, string), between func(b []byte, i int) []by
 	}
 }
 
-// appendHead begins an object, up to the comma after its metadata. The labels are the inside of a JSON object.
-func (r *resource) appendHead(b []byte, c *cluster, namespace, name string, version int, labels string) []byte {
+// appendHead begins an object, up to the comma after its metadata. Further fields of the metadata are in more, each with a comma after it.
+func (r *resource) appendHead(b []byte, c *cluster, namespace, name string, version int, more string) []byte {
 	b = fmt.Appendf(b, `{"kind":"%s","apiVersion":"%s","metadata":{"name":"%s",`, r.kind, r.apiVersion(), name)
 	if namespace != "" {
 		b = fmt.Appendf(b, `"namespace":"%s",`, namespace)
@@ -70,10 +70,7 @@ func (r *resource) appendHead(b []byte, c *cluster, namespace, name string, vers
 	uid := workload.UID(fmt.Sprint(c.number, r.plural, "/", namespace, "/", name))
 	created := time.Unix(1735689600+int64(pastVersion(c.number, len(name)))%3e7, 0).UTC().Format(time.RFC3339)
 	b = fmt.Appendf(b, `"uid":"%s","resourceVersion":"%d","generation":1,"creationTimestamp":"%s",`, uid, version, created)
-	if labels != "" {
-		b = fmt.Appendf(b, `"labels":{%s},`, labels)
-	}
-	return fmt.Appendf(b, `"managedFields":[{"manager":"deployer","operation":"Update","apiVersion":"%s","time":"%s","fieldsType":"FieldsV1",`+
+	return fmt.Appendf(append(b, more...), `"managedFields":[{"manager":"deployer","operation":"Update","apiVersion":"%s","time":"%s","fieldsType":"FieldsV1",`+
 		`"fieldsV1":{"f:metadata":{"f:labels":{".":{}}},"f:spec":{".":{}}}}]},`, r.apiVersion(), created)
 }
 

@@ -21,6 +21,7 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		refuse(w, notFound("clusters", name))
 		return
 	}
+	target, isResource := parsePath(path)
 	kind := KindOf(req.Method, path, query, req.Header)
 	c.requests[kind].Add(1)
 	switch throttling := c.throttling.Load(); {
@@ -31,7 +32,7 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		refuse(w, apierrors.NewTooManyRequests("Too many requests, please try again later.", throttling.RetryAfter))
 	case kind == Health:
 		_, _ = w.Write([]byte("ok"))
-	case kind == Discovery:
+	case !isResource:
 		f.describe(w, req, c, path)
 	case kind == Review && strings.HasSuffix(path, "/selfsubjectaccessreviews"):
 		f.rbac.reviewAccess(w, req, c)
@@ -42,7 +43,6 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	case req.Method != http.MethodGet, !isPrivileged(req):
 		refuse(w, apierrors.NewBadRequest("writes, and reads as a restricted user, are not simulated"))
 	default:
-		target, _ := parsePath(path)
 		r := f.resources[target.list]
 		if r == nil {
 			refuse(w, notFound("paths", path))

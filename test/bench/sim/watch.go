@@ -54,7 +54,7 @@ func (r read) watch(ctx context.Context, out http.ResponseWriter) {
 		var changed <-chan struct{}
 		if r.resource.changes != nil {
 			changed = s.changed
-			w.send(watch.Modified, r.selected(r.resource.changes(s, version)))
+			w.send(watch.Modified, r.selected(r.resource.changes(r.cluster, s, version)))
 		}
 		version = max(version, s.version)
 		if due && isTrue(r.query, "allowWatchBookmarks") {
