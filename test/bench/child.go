@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"os"
@@ -116,6 +117,8 @@ func serveChild(role string) error {
 	if role == simulatorRole {
 		// Real members have cores of their own. These share the gateway's, and should take little.
 		debug.SetGCPercent(400)
+		// A gateway that is killed or overloaded breaks off thousands of handshakes.
+		s.ErrorLog = log.New(io.Discard, "", 0)
 		s.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": sim.ServeHTTP2}
 	}
 	var serving sync.WaitGroup
