@@ -17,14 +17,25 @@ import (
 
 // kind is a kind of fault.
 type kind struct {
-	name   string
-	effect history.Effect
+	name    string
+	effect  history.Effect
+	excuses history.Excuse
 	// ways are those of the clusters that it applies to. None means the gateway or its clients.
-	ways []way
-	// subtle faults break no connection, so the gateway needs time to notice them.
-	subtle bool
+	ways   []way
+	length length
 	inject func(context.Context, target) (repair, error)
 }
+
+// length says how long a kind of fault is held.
+type length int
+
+const (
+	brief length = iota
+	// subtle faults break no connection, so they are sometimes held until the gateway must have noticed them.
+	subtle
+	// lasting faults are always held that long, to show a trend.
+	lasting
+)
 
 // target is what a fault is injected into.
 type target struct {
@@ -45,31 +56,40 @@ func simply(undo func()) repair {
 
 func catalogue() []kind {
 	all, dialled, tunnelled := []way{bySecret, byKubeconfig, byAgent}, []way{bySecret, byKubeconfig}, []way{byAgent}
+	const lists, reviews, streams, nothing = history.Lists, history.Reviews, history.Streams, 0
+	const doubt = lists | reviews | streams // the gateway cannot tell what has become of the member
 	return append(diskFaults(),
-		kind{"killed", history.Disconnects, all, false, killMember},
-		kind{"frozen", history.Disconnects, all, true, freezeMember},
-		kind{"slow", history.Disconnects, all, true, slowMember},
-		kind{"silent", history.Disconnects, all, true, silenceMember},
-		kind{"flooding", history.Disturbs, all, false, flood},
-		kind{"compacted", history.Disconnects, all, false, compactMember},
-		kind{"restored", history.Disconnects, all, false, restoreMember},
-		kind{"rebuilt", history.Disconnects, dialled, false, rebuildMember},
-		kind{"credential rotated", history.Disturbs, dialled, false, rotateCredential},
-		kind{"rights changed", history.Disturbs, all, true, changeRights},
-		kind{"CRD edited", history.Disturbs, all, false, editDefinition},
-		kind{"CRD deleted", history.Wipes, all, false, deleteDefinition},
-		kind{"relabelled", history.Disturbs, all, false, relabel},
-		kind{"removed and added", history.Removes, all, false, removeCluster},
-		kind{"agent cut", history.Disconnects, tunnelled, true, cutAgent},
-		kind{"agent killed", history.Disconnects, tunnelled, false, killAgent},
-		kind{"gateway killed", history.Downs, nil, false, killGateway},
-		kind{"clients stall", history.Disturbs, nil, true, stallClients},
-		kind{"clients vanish", history.Disturbs, nil, false, vanishClients},
+		kind{"killed", history.Disconnects, lists, all, brief, killMember},
+		kind{"frozen", history.Disconnects, doubt, all, subtle, freezeMember},
+		kind{"slow", history.Disconnects, doubt, all, subtle, slowMember},
+		kind{"silent", history.Disconnects, doubt, all, subtle, silenceMember},
+		kind{"watches cut", history.Disturbs, nothing, all, brief, cutWatches},
+		kind{"cut at 200 ms", history.Disconnects, nothing, all, brief, cutDistantMember},
+		kind{"throttles watches", history.Disturbs, nothing, all, subtle, throttleWatches},
+		kind{"throttles pages", history.Disturbs, nothing, all, subtle, throttlePages},
+		kind{"throttles everything", history.Disconnects, streams, all, lasting, throttleEverything},
+		kind{"flooding", history.Disturbs, streams, all, brief, flood},
+		kind{"compacted", history.Disconnects, lists, all, brief, compactMember},
+		kind{"restored", history.Disconnects, doubt, all, brief, restoreMember},
+		kind{"rebuilt", history.Disconnects, history.Everything, dialled, brief, rebuildMember},
+		kind{"token rotated", history.Disturbs, nothing, dialled, brief, rotateToken},
+		kind{"credential revoked", history.Disturbs, doubt, dialled, brief, revokeCredential},
+		kind{"rights changed", history.Disturbs, reviews | streams, all, subtle, changeRights},
+		kind{"CRD edited", history.Disturbs, lists, all, brief, editDefinition},
+		kind{"CRD deleted", history.Wipes, doubt, all, brief, deleteDefinition},
+		kind{"relabelled", history.Disturbs, nothing, all, brief, relabel},
+		kind{"removed and added", history.Removes, history.Everything, all, brief, removeCluster},
+		kind{"agent cut", history.Disconnects, doubt, tunnelled, subtle, cutAgent},
+		kind{"agent killed", history.Disconnects, lists, tunnelled, brief, killAgent},
+		kind{"gateway killed", history.Downs, history.Everything, nil, brief, killGateway},
+		kind{"gateway's etcd full", history.Disturbs, nothing, nil, brief, fillEtcd},
+		kind{"clients stall", history.Disturbs, nothing, nil, subtle, stallClients},
+		kind{"clients vanish", history.Disturbs, nothing, nil, brief, vanishClients},
 	)
 }
 
 func killMember(_ context.Context, t target) (repair, error) {
-	t.site.member.Kill()
+	t.site.kill()
 	return t.site.member.Start, nil
 }
 
@@ -128,7 +148,7 @@ func restoreMember(ctx context.Context, t target) (repair, error) {
 
 // rebuildMember puts an empty cluster at the same address, under the same name.
 func rebuildMember(_ context.Context, t target) (repair, error) {
-	t.site.member.Kill()
+	t.site.kill()
 	return func(ctx context.Context) error {
 		if err := t.site.replaceStorage(ctx, ""); err != nil {
 			return err
@@ -140,8 +160,8 @@ func rebuildMember(_ context.Context, t target) (repair, error) {
 	}, nil
 }
 
-// rotateCredential revokes the gateway's token, and hands over a new one at the end.
-func rotateCredential(ctx context.Context, t target) (repair, error) {
+// revokeCredential revokes the gateway's token, and hands over a new one at the end.
+func revokeCredential(ctx context.Context, t target) (repair, error) {
 	err := t.site.newCredential(ctx)
 	t.site.relay.Cut()
 	return t.site.register, err

@@ -139,9 +139,10 @@ type document struct {
 			Stamp history.Stamp `json:",string"`
 		}
 	}
-	Spec  json.RawMessage
-	Items []document
-	Code  int
+	Spec    json.RawMessage
+	Items   []document
+	Code    int
+	Message string
 
 	gaps map[string]string
 }

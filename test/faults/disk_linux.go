@@ -9,7 +9,7 @@ import (
 )
 
 func diskFaults() []kind {
-	return []kind{{"gateway's disk full", history.Downs, nil, false, fillDisk}}
+	return []kind{{"gateway's disk full", history.Downs, history.Everything, nil, brief, fillDisk}}
 }
 
 // fillDisk makes every write of the gateway to a file fail. Unlike a small file system, a limit on

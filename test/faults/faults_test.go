@@ -3,7 +3,9 @@ package faults
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -53,6 +55,13 @@ func TestPromises(t *testing.T) {
 				t.Error(err)
 			}
 		}
+	}
+}
+
+func TestGapsAreReadFromWarnings(t *testing.T) {
+	a := answer{header: http.Header{"Warning": {`299 - "incomplete: east (not saying what you may see), west (stale for 2m10s)"`}}}
+	if got, want := a.gaps(), map[string]string{"east": unreviewed, "west": history.Stale}; !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

@@ -16,8 +16,12 @@ import (
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
-// namedGap finds a cluster and the first word of its state in a warning, as in "west (stale for 2m10s)".
-var namedGap = regexp.MustCompile(`(?:[:,] )(\w+) \((\w+)`)
+// unreviewed is the state of a cluster that has not answered about a user's rights.
+const unreviewed = "not saying what you may see"
+
+// namedGap finds a cluster and its state in a warning, as in "west (stale for 2m10s)". Of a state other than
+// unreviewed it takes the first word.
+var namedGap = regexp.MustCompile(`(?:[:,] )(\w+) \((` + unreviewed + `|\w+)`)
 
 // gaps returns the state of each cluster that the answer's warnings name.
 func (a answer) gaps() map[string]string {

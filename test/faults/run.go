@@ -31,7 +31,7 @@ type Options struct {
 	Seed uint64
 	// Duration is how long faults go on. Zero means each kind once.
 	Duration time.Duration
-	// Light means fewer and slower clients, and at most one long fault, for a run that shares its machine with other tests.
+	// Light means fewer and slower clients, and only one long round, for a run that shares its machine with other tests.
 	Light bool
 	// Slack is added to each time that a promise allows.
 	Slack time.Duration
@@ -81,6 +81,8 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	defer r.close()
 	// Notice is a probe interval and its timeout, or the discovery interval and a probe.
 	r.history.Bounds = history.Bounds{Wait: 2 * time.Second, Notice: 14 * time.Second, Revocation: 10 * time.Second, Grace: 5 * time.Minute, Slack: o.Slack}
+	// The budget is below the default, so that these few clients can make the gateway reach it.
+	r.history.Bounds.Load = history.Load{Budget: history.Rate{PerSecond: 25, Burst: 50}, Checks: history.Rate{PerSecond: 5, Burst: 30}, Renewal: 30}
 	if err := r.start(ctx); err != nil {
 		return nil, err
 	}
@@ -110,12 +112,15 @@ func (r *run) start(ctx context.Context) (err error) {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
+	budget := r.history.Bounds.Budget
 	// With a short history, watchers and pagers do fall out of it. Both it and etcd's reach their
 	// full size before the first footprint.
 	r.gateway, err = r.lab.StartGateway(ctx, fleettest.GatewayOptions{
 		Members: []fleettest.Context{r.sites[1].context()},
-		Args:    []string{"--max-history-bytes=512Ki", "--etcd-compaction-interval=15s", "--stall-timeout=5s", "--snapshot-idle=20s", "--profiling"},
-
+		Args: []string{
+			"--max-history-bytes=512Ki", "--etcd-compaction-interval=15s", "--stall-timeout=5s", "--snapshot-idle=20s", "--profiling",
+			fmt.Sprint("--max-etcd-bytes=", etcdQuota), fmt.Sprint("--cluster-api-qps=", budget.PerSecond), fmt.Sprint("--cluster-api-burst=", budget.Burst),
+		},
 		MeasureMemory: r.Duration > 0,
 	})
 	if err != nil {
@@ -154,19 +159,19 @@ func (r *run) play(ctx context.Context, report *Report) (err error) {
 	if err := r.awaitRecovery(ctx); err != nil {
 		return err
 	}
+	// Until now clusters were joining the fleet, and a soak's gateway has started twice.
+	r.record(func(h *history.History) { h.Calls, h.Streams = nil, nil })
 	if r.Duration > 0 {
 		if report.Before, err = r.firstFootprint(ctx); err != nil {
 			return err
 		}
 	}
 	rounds, start := newSchedule(r.Seed, r.sites), r.now()
-	heldLong := false
 	for n := 1; r.now()-start < r.Duration || rounds.pass == 1; n++ {
 		round := rounds.next()
-		if round.hold == longHold && r.Light && heldLong {
-			round.hold = time.Second
+		if r.Light {
+			round = round.shortened()
 		}
-		heldLong = heldLong || round.hold == longHold
 		// The gateway is spared in the second half, so that one process has the time to show a leak.
 		if err := r.playRound(ctx, round, r.Duration > 0 && rounds.pass > 1 && r.now()-start > r.Duration/2); err != nil {
 			return fmt.Errorf("round %d: %w", n, err)
@@ -193,7 +198,7 @@ func (r *run) playRound(ctx context.Context, round round, spareGateway bool) err
 	start, down := r.now(), false
 	defer r.record(func(h *history.History) { // also if the round fails
 		for _, b := range round.faults {
-			h.Faults = append(h.Faults, history.Fault{Name: b.name, Cluster: b.cluster(), Effect: b.effect, Span: r.since(start)})
+			h.Faults = append(h.Faults, history.Fault{Name: b.name, Cluster: b.cluster(), Effect: b.effect, Span: r.since(start), Excuses: b.excuses})
 		}
 	})
 	r.Logf("%s: %s", start.Round(time.Second), round)

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -9,8 +10,12 @@ import (
 	"github.com/fleetgate/fleetgate/test/faults/history"
 )
 
-// longHold outlasts the time in which the gateway must notice a fault.
-const longHold = 22 * time.Second
+const (
+	// longHold outlasts the time in which the gateway must notice a fault.
+	longHold = 22 * time.Second
+	// lightHold outlasts a Retry-After.
+	lightHold = 1500 * time.Millisecond
+)
 
 // fault is a kind of fault with its target.
 type fault struct {
@@ -42,6 +47,14 @@ type round struct {
 
 func (r round) String() string { return fmt.Sprintf("%q for %s", r.faults, r.hold.Round(time.Second)) }
 
+// shortened returns the round for a light run, which has the time for no long fault but a lasting one.
+func (r round) shortened() round {
+	if !slices.ContainsFunc(r.faults, func(b fault) bool { return b.length == lasting }) {
+		r.hold = min(r.hold, lightHold)
+	}
+	return r
+}
+
 // schedule yields every kind of fault once in a seeded order, and then shuffles again.
 type schedule struct {
 	random  *rand.Rand
@@ -60,6 +73,12 @@ func newSchedule(seed uint64, sites []*site) *schedule {
 func (s *schedule) shuffle() {
 	s.pending, s.pass = catalogue(), s.pass+1
 	s.random.Shuffle(len(s.pending), func(i, j int) { s.pending[i], s.pending[j] = s.pending[j], s.pending[i] })
+	// What a fault excuses outlasts its round. In a single pass, the faults that excuse least must come first to be judged.
+	if s.pass == 1 {
+		slices.SortStableFunc(s.pending, func(a, b kind) int {
+			return cmp.Compare(min(a.excuses, history.Lists+1), min(b.excuses, history.Lists+1))
+		})
+	}
 }
 
 // next returns two faults where they have different targets, and otherwise one. At least one
@@ -79,15 +98,15 @@ func (s *schedule) next() round {
 		}
 		s.pending = s.pending[1:]
 		r.faults = append(r.faults, fault{k, pick(s.random, free), rand.New(rand.NewPCG(s.random.Uint64(), 0))})
-		if k.subtle && s.random.IntN(3) == 0 {
+		if k.length == lasting || k.length == subtle && s.random.IntN(3) == 0 {
 			r.hold = longHold
 		}
 	}
 	if len(s.pending) == 0 {
 		s.shuffle()
 	}
-	// Other faults need the gateway, so it goes down last and comes back first.
-	if r.faults[0].effect == history.Downs {
+	// Other faults need the gateway, so its own come last and are healed first.
+	if r.faults[0].site == nil {
 		slices.Reverse(r.faults)
 	}
 	return r

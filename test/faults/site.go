@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,6 +20,8 @@ const (
 	definitionPath  = definitionsPath + "/" + widgets + "." + widgetGroup
 	rbacPath        = "/apis/rbac.authorization.k8s.io/v1/"
 	accountsPath    = "/api/v1/namespaces/kube-system/serviceaccounts"
+	// emptyNamespaces make it show in the load if the gateway reviews every namespace.
+	emptyNamespaces = 30
 )
 
 // site is one member cluster with all that can be broken about it. Only the run's own goroutine
@@ -30,8 +33,10 @@ type site struct {
 	run     *run
 	storage storage
 	member  *fleettest.Member
-	// relay is on the gateway's way to the member, and direct is not.
+	// The gateway's way to the member leads through relay and then proxy, which front serves. That of direct does not.
 	relay  *fleettest.Relay
+	proxy  *fleettest.Front
+	front  *front
 	direct *client
 
 	token      string
@@ -60,7 +65,12 @@ func (s *site) start(ctx context.Context, r *run) error {
 	if err != nil {
 		return err
 	}
-	if s.relay, err = fleettest.StartRelay(s.member.Address); err != nil {
+	if s.proxy, err = s.member.StartFront(""); err != nil {
+		return err
+	}
+	s.front = &front{run: r, cluster: s.name, watches: map[*http.Request]context.CancelCauseFunc{}}
+	s.proxy.Intercept(s.front.serve)
+	if s.relay, err = fleettest.StartRelay(strings.TrimPrefix(s.proxy.URL(), "https://")); err != nil {
 		return err
 	}
 	if s.direct, err = newClient(s.member.Config(fleettest.Admin)); err != nil {
@@ -73,9 +83,18 @@ func (s *site) close() {
 	if s.relay != nil {
 		s.relay.Close()
 	}
+	if s.proxy != nil {
+		s.proxy.Close()
+	}
 	if s.storage.client != nil {
 		_ = s.storage.client.Close()
 	}
+}
+
+// kill ends the member, and the connections that would end with it if it had no front.
+func (s *site) kill() {
+	s.member.Kill()
+	s.relay.Cut()
 }
 
 // furnish gives an empty member its namespaces, rights, widgets and the gateway's credential.
@@ -87,6 +106,9 @@ func (s *site) furnish(ctx context.Context) (err error) {
 	}
 	for _, namespace := range []string{shop, depot, vault} {
 		create("/api/v1/namespaces", `{"metadata":{"name":%q}}`, namespace)
+	}
+	for i := range emptyNamespaces {
+		create("/api/v1/namespaces", `{"metadata":{"name":"empty-%d"}}`, i)
 	}
 	create(rbacPath+"clusterroles", `{"metadata":{"name":"workload"},"rules":[{"apiGroups":["",%q],"resources":[%q,%q],"verbs":["*"]}]}`, widgetGroup, configMaps, widgets)
 	create(rbacPath+"clusterrolebindings", `{"metadata":{"name":"gateway"},"roleRef":{"kind":"ClusterRole","name":"cluster-admin"},
@@ -132,6 +154,11 @@ func (s *site) newCredential(ctx context.Context) error {
 	if err := s.direct.ensure(ctx, http.MethodPost, accountsPath, []byte(`{"metadata":{"name":"gateway"}}`)); err != nil {
 		return err
 	}
+	return s.newToken(ctx)
+}
+
+// newToken issues a further token for the gateway's account.
+func (s *site) newToken(ctx context.Context) error {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(30 * 24 * 3600))}}
 	issued, err := s.member.Client.CoreV1().ServiceAccounts("kube-system").CreateToken(ctx, "gateway", request, metav1.CreateOptions{})
 	s.token = issued.Status.Token
@@ -140,7 +167,7 @@ func (s *site) newCredential(ctx context.Context) error {
 
 // replaceStorage restarts the member on a snapshot of its etcd, or on an empty one for "".
 func (s *site) replaceStorage(ctx context.Context, snapshot string) error {
-	s.member.Kill()
+	s.kill()
 	if err := s.storage.replace(ctx, snapshot); err != nil {
 		return err
 	}

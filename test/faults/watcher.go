@@ -57,20 +57,25 @@ func (w *watcher) rest(random *rand.Rand) time.Duration {
 
 // follow reads one watch, and reports whether the session can be resumed.
 func (w *watcher) follow(ctx context.Context, random *rand.Rand, s *history.Session) bool {
+	start, timeout := w.now(), time.Duration(5+random.IntN(60))*time.Second
 	a, err := w.client.open(ctx, http.MethodGet, scopePath(w.scope, url.Values{
 		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {strconv.FormatInt(s.Through, 10)},
-		"timeoutSeconds": {strconv.Itoa(5 + random.IntN(60))},
+		"timeoutSeconds": {strconv.Itoa(int(timeout.Seconds()))},
 	}), nil)
 	if err != nil {
 		// A user who has lost every right gets 403, and may hold nothing.
 		if apierrors.IsForbidden(err) {
 			w.forget()
 		}
-		return !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) && !apierrors.IsForbidden(err)
+		over := apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.IsForbidden(err)
+		if over {
+			w.ended(s, start, err.Error())
+		}
+		return !over
 	}
 	defer func() { _ = a.body.Close() }()
 	for cluster, state := range a.gaps() {
-		if state == "not saying what you may see" {
+		if state == unreviewed {
 			s.Unreviewed = append(s.Unreviewed, cluster)
 		}
 	}
@@ -80,9 +85,14 @@ func (w *watcher) follow(ctx context.Context, random *rand.Rand, s *history.Sess
 			Object document
 		}
 		switch err := events.Decode(&event); {
+		case err != nil && (ctx.Err() != nil || w.now()-start >= timeout):
+			w.ended(s, start, "")
+			return true
 		case err != nil:
+			w.ended(s, start, err.Error())
 			return true
 		case event.Type == "ERROR":
+			w.ended(s, start, event.Object.Message)
 			if event.Object.Code == http.StatusGone {
 				w.forget()
 			}
@@ -93,6 +103,14 @@ func (w *watcher) follow(ctx context.Context, random *rand.Rand, s *history.Sess
 		s.Through = event.Object.version()
 	}
 	return true
+}
+
+// ended records a restricted user's watch, unless that was warned that it would end.
+func (w *watcher) ended(s *history.Session, start time.Duration, broken string) {
+	if w.scope.User != "" && len(s.Unreviewed) == 0 {
+		stream := history.Stream{Client: w.name, Span: w.since(start), Broken: broken}
+		w.record(func(h *history.History) { h.Streams = append(h.Streams, stream) })
+	}
 }
 
 func (w *watcher) receive(s *history.Session, e history.Event) {

@@ -32,10 +32,11 @@ type Front struct {
 	proxy  *httputil.ReverseProxy
 	stop   context.CancelFunc
 
-	mu      sync.Mutex // guards the fields below
-	calls   []*Call
-	rules   []*frontRule
-	dropped []string
+	mu        sync.Mutex // guards the fields below
+	calls     []*Call
+	rules     []*frontRule
+	dropped   []string
+	intercept func(http.ResponseWriter, *http.Request, http.Handler)
 }
 
 // Call is a request that a Front received.
@@ -201,6 +202,14 @@ func (f *Front) DropHeaders(prefixes ...string) (undo func()) {
 	return func() { f.DropHeaders() }
 }
 
+// Intercept has serve take every further call, which it may pass on to the member. Calls and the rules
+// then see nothing, so that a long run keeps no more than serve does.
+func (f *Front) Intercept(serve func(w http.ResponseWriter, req *http.Request, member http.Handler)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.intercept = serve
+}
+
 // Cut closes the clients' connections, and with them their watches.
 func (f *Front) Cut() { f.server.CloseClientConnections() }
 
@@ -215,6 +224,11 @@ func (f *Front) serve(w http.ResponseWriter, req *http.Request) {
 	call := &Call{Method: req.Method, Path: req.URL.Path, Query: req.URL.Query(), Header: req.Header.Clone(), Open: true}
 	var handler http.Handler = f.proxy
 	f.mu.Lock()
+	if intercept := f.intercept; intercept != nil {
+		f.mu.Unlock()
+		intercept(w, req, f.proxy)
+		return
+	}
 	f.calls = append(f.calls, call)
 	for _, prefix := range f.dropped {
 		maps.DeleteFunc(req.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, prefix) })

@@ -39,9 +39,9 @@ func sound() *History {
 		return Write{Span: s, Key: k, Stamp: stamp, Direct: true, Outcome: Acknowledged}
 	}
 	end := func() map[Key]Object { return byKey([]Object{seen("east", 4, 0)}) }
-	return &History{
+	h := &History{
 		Bounds: Bounds{Wait: 2 * second, Notice: 10 * second, Revocation: 10 * second, Grace: 300 * second, Slack: second},
-		Faults: []Fault{{"cut", "west", Disconnects, Span{50 * second, 150 * second}}},
+		Faults: []Fault{{"cut", "west", Disconnects, Span{50 * second, 150 * second}, Lists}},
 		Changes: []Change{
 			{Key: right, Stamp: 1}, {Key: east, Stamp: 1}, {Key: west, Stamp: 2},
 			{Key: east, Stamp: 3, At: 10 * second}, {Key: east, Stamp: 4, At: 20 * second}, {Key: west, Stamp: 5, At: 30 * second},
@@ -67,6 +67,8 @@ func sound() *History {
 		Settlements: []Settlement{{Client: "informer", At: 210 * second, Got: end(), Want: end()}},
 		Registry:    []RegistryStep{{"secret", "", 0, 0, 1, Acknowledged}, {"secret", "", second, 1, 2, Unknown}, {"secret", "", 9 * second, 1, 3, Acknowledged}},
 	}
+	addGentleLoad(h)
+	return h
 }
 
 func TestSoundHistoryKeepsEveryPromise(t *testing.T) {
@@ -80,7 +82,7 @@ func TestSoundHistoryKeepsEveryPromise(t *testing.T) {
 func TestRemovedClusterComesBackWithoutItsLabels(t *testing.T) {
 	for effect, want := range map[Effect]int{Removes: 0, Wipes: 1} {
 		h := sound()
-		h.Faults = append(h.Faults, Fault{"gone", "west", effect, Span{199 * second, 203 * second}})
+		h.Faults = append(h.Faults, Fault{"gone", "west", effect, Span{199 * second, 203 * second}, Everything})
 		h.Changes = append(h.Changes, Change{Key: flags("west"), Stamp: 7, At: 202 * second})
 		h.Sessions[0].Events = append(h.Sessions[0].Events, Event{Added, seen("west", 7, 108), 202 * second})
 		h.Sessions[1].Production, h.Sessions[0].Through, h.Sessions[1].Through = true, 108, 108
@@ -145,7 +147,7 @@ func TestEachCheckerCatchesPlantedViolations(t *testing.T) {
 		{"no wider rights", "other cluster watched", "alice watched", func(h *History) { h.Sessions[0].User = "alice"; h.Sessions[0].Objects = nil }},
 		{"no wider rights", "write", "alice wrote", func(h *History) { h.Writes[4].User = "alice" }},
 		{"no wider rights", "list after the grace", "alice listed", func(h *History) {
-			h.Faults[0] = Fault{"cut", "east", Disconnects, Span{50 * second, 500 * second}}
+			h.Faults[0] = Fault{"cut", "east", Disconnects, Span{50 * second, 500 * second}, Lists}
 			h.Listings[2].Span = at(412)
 		}},
 

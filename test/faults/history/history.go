@@ -189,7 +189,7 @@ type RegistryStep struct {
 	Outcome       Outcome
 }
 
-// Effect is what a fault excuses.
+// Effect is what a fault excuses in promises 1 to 9.
 type Effect int
 
 // The effects. Each fault on a cluster may make the gateway list it again.
@@ -212,9 +212,10 @@ type Fault struct {
 	Cluster string
 	Effect  Effect
 	Span
+	Excuses Excuse
 }
 
-// Bounds are the times that the promises allow.
+// Bounds are the times and the load that the promises allow.
 type Bounds struct {
 	// Wait is how long one member may delay an answer about the others.
 	Wait time.Duration
@@ -224,6 +225,7 @@ type Bounds struct {
 	Revocation, Grace time.Duration
 	// Slack is added to each, for a machine that runs all servers and clients.
 	Slack time.Duration
+	Load
 }
 
 // History is one run. Changes and the steps of one registry object are in order.
@@ -238,4 +240,7 @@ type History struct {
 	Successes   []Success
 	Settlements []Settlement
 	Registry    []RegistryStep
+	Calls       []Call
+	Throttles   []Throttle
+	Streams     []Stream
 }
