@@ -39,36 +39,33 @@ type Attributes struct {
 // spansNamespaces reports whether the read covers all namespaces, so that a right in some of them allows a part of it.
 func (a Attributes) spansNamespaces() bool { return a.Resource.Namespaced && a.Namespace == "" }
 
-// isGeneral reports whether generalized would have no selector or name to remove.
-func (a Attributes) isGeneral() bool {
-	return a.LabelSelector == "" && a.FieldSelector == "" && (a.Verb != Get || a.Name == "")
-}
+func (a Attributes) hasSelectors() bool { return a.LabelSelector != "" || a.FieldSelector != "" }
 
-// generalized returns the attributes without selectors and, for a Get, without the name. Most rights
-// depend on neither, so many requests can share the decisions about the result.
-func (a Attributes) generalized() Attributes {
+func (a Attributes) withoutSelectors() Attributes {
 	a.LabelSelector, a.FieldSelector = "", ""
-	if a.Verb == Get {
-		a.Name = ""
-		if !a.Resource.Namespaced {
-			a.Namespace = ""
-		}
-	}
 	return a
 }
 
-// attributesKey identifies a decisionSet. A list and the watch that continues it have the same key.
-type attributesKey struct {
-	identity        Identity
-	resource        schema.GroupVersionResource
-	namespaced, get bool
-	namespace, name string
-	labels, fields  string
-	askHub          bool
+// question is what an access review asks, but for the namespace.
+type question struct {
+	verb                 Verb
+	resource             schema.GroupVersionResource
+	name, labels, fields string
 }
 
-func (a Attributes) key() attributesKey {
-	return attributesKey{IdentityOf(a.Caller), a.Resource.GVR, a.Resource.Namespaced, a.Verb == Get, a.Namespace, a.Name, a.LabelSelector, a.FieldSelector, a.AskHub}
+func (a Attributes) question(verb Verb) question {
+	return question{verb, a.Resource.GVR, a.Name, a.LabelSelector, a.FieldSelector}
+}
+
+// attributesKey is equal for a caller's requests that get the same decisions.
+type attributesKey struct {
+	question
+	namespace          string
+	namespaced, askHub bool
+}
+
+func (a Attributes) key(verb Verb) attributesKey {
+	return attributesKey{a.question(verb), a.Namespace, a.Resource.Namespaced, a.AskHub}
 }
 
 // Identity is equal for two callers only if no member can tell them apart.

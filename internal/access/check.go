@@ -7,26 +7,29 @@ import (
 	"time"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// longestWait bounds the wait for a decision while no member has given one.
-const longestWait = 10 * time.Second
-
 // Check authorizes one request. Only one goroutine may use it, and must close it.
-//
-// Most rights depend on neither a name nor a selector. So every member is first asked about the generalized
-// attributes, whose decisions many requests share. A member is asked about the exact attributes only
-// if they could change its decision.
 type Check struct {
-	checker        *Checker
-	attrs          Attributes
-	general, exact *decisionSet // nil until they are needed
+	checker *Checker
+	attrs   Attributes
+	caller  *caller // nil until a member has to review it
+	// A list or watch has the set general. It also has exact if it has selectors.
+	general, exact *decisionSet
 
 	// firstWaited is when Wait first found a decision missing.
-	firstWaited time.Time
+	firstWaited instant
 	// notified means that Wait has called its function allowed.
 	notified bool
+
+	// The rest is guarded by caller.mu. last are the Permissions that were last given, for members.
+	last    *Permissions
+	members []*cache.Member
+	// stale holds the members whose decisions have changed since. changed is closed once there is any.
+	stale   map[*cache.Member]struct{}
+	changed chan struct{}
 }
 
 // Open begins a Check, and asks no member yet. The decisions for a Watch are renewed until it is closed.
@@ -34,12 +37,24 @@ func (c *Checker) Open(attrs Attributes) *Check { return &Check{checker: c, attr
 
 // Close ends the Check.
 func (c *Check) Close() {
-	for _, set := range [...]*decisionSet{c.exact, c.general} {
-		if set != nil {
-			c.checker.release(set, c.attrs.Verb)
+	if c.caller == nil {
+		return
+	}
+	c.caller.mu.Lock()
+	for _, set := range c.sets() {
+		delete(set.checks, c)
+		set.lastUsed = c.checker.clock.now()
+		if c.attrs.Verb == Watch && c.last != nil {
+			c.caller.unwatchLocked(set)
 		}
 	}
-	c.general, c.exact = nil, nil
+	c.caller.mu.Unlock()
+	c.checker.release(c.caller)
+	*c = Check{checker: c.checker, attrs: c.attrs}
+}
+
+func (c *Check) sets() []*decisionSet {
+	return slices.DeleteFunc([]*decisionSet{c.general, c.exact}, func(set *decisionSet) bool { return set == nil })
 }
 
 // Wait returns what the members allow, after waiting for those that have yet to answer. It calls members,
@@ -52,172 +67,221 @@ func (c *Check) Close() {
 // If Wait is about to block while some member allows something, it first calls allowed, unless that is
 // nil. It does so at most once for each Check, on the caller's goroutine and with no lock held.
 func (c *Check) Wait(ctx context.Context, deadline time.Time, members func() []*cache.Member, allowed func()) *Permissions {
-	return c.decide(members, func(set *decisionSet, members []*cache.Member, alreadyAllowed bool) {
-		for {
-			p := set.progress(c.attrs.Verb, members)
-			p.anyAllowed = p.anyAllowed || alreadyAllowed
-			left := c.timeLeft(p, deadline)
-			if left <= 0 {
-				return
-			}
-			until := time.Now().Add(left)
-			if p.anyAllowed && allowed != nil && !c.notified {
-				c.notified = true
-				allowed()
-			}
-			if !p.wait(ctx, until) {
-				return
-			}
-		}
-	})
+	base, reviewed := c.begin()
+	if !reviewed {
+		return base
+	}
+	list := members()
+	c.caller.mu.Lock()
+	defer c.caller.mu.Unlock()
+	w := c.demandLocked(list)
+	c.waitLocked(ctx, w, deadline, allowed)
+	w.leaveLocked()
+	return c.buildLocked(base, list, false)
 }
 
 // Peek returns what the members are known to allow now. It starts the reviews that are due, and waits for none.
+// For a watch whose members are the same as before, its cost follows the number of decisions that have changed.
 func (c *Check) Peek(members func() []*cache.Member) *Permissions {
-	return c.decide(members, func(*decisionSet, []*cache.Member, bool) {})
+	base, reviewed := c.begin()
+	if !reviewed {
+		return base
+	}
+	list := members()
+	c.caller.mu.Lock()
+	defer c.caller.mu.Unlock()
+	switch {
+	case c.last == nil || c.attrs.Verb != Watch:
+		c.demandLocked(list).leaveLocked()
+		return c.buildLocked(base, list, false)
+	case base.membersChanged != c.last.membersChanged || !slices.Equal(list, c.members):
+		return c.buildLocked(base, list, true)
+	}
+	return c.updateLocked()
 }
 
-// timeLeft returns how much longer the pending evaluations are worth waiting for. Their time counts from
-// their start, so that a slow one does not delay each new request by a whole wait.
-func (c *Check) timeLeft(p progress, deadline time.Time) (left time.Duration) {
-	if len(p.pending) == 0 {
-		return 0
+// begin returns the Permissions that hold without any review, and whether some member has to review the caller.
+func (c *Check) begin() (_ *Permissions, reviewed bool) {
+	info, base := c.attrs.Caller, &Permissions{}
+	if member.IsStored(info) {
+		return &Permissions{stored: true}, false
 	}
-	now, limit := time.Now(), cache.FirstWait
-	if c.firstWaited.IsZero() {
-		c.firstWaited = now
-	}
-	if !p.anyAllowed {
-		if !p.anyAnswered {
-			limit = longestWait
+	if member.IsAdministrator(info) {
+		a := c.checker.currentSummary().of(info)
+		if len(a.reviewedBy) == 0 {
+			return &a.everything, false
 		}
-		deadline = c.firstWaited.Add(limit)
+		*base = a.everything
+		base.reviewedBy = a.reviewedBy
 	}
-	for _, e := range p.pending {
-		if !p.skips(e, now) {
-			left = max(left, limit-now.Sub(e.began))
+	if c.caller == nil {
+		c.caller = c.checker.acquire(info)
+		if c.attrs.Verb != Get {
+			c.join()
 		}
 	}
-	return min(left, deadline.Sub(now))
+	base.verb, base.clock = c.attrs.Verb, c.checker.clock
+	return base, true
 }
 
-// progress says how far some members are with their decisions.
-type progress struct {
-	// pending are the evaluations whose results a request should wait for.
-	pending []*evaluation
-	// anyAnswered means that some member needs no wait, and anyAllowed that some member allows something.
-	anyAnswered, anyAllowed bool
-	// updated is closed when any evaluation has a result.
-	updated <-chan struct{}
-}
-
-// skips reports whether a request has something to show, and so does not wait for a member that has been slow.
-func (p progress) skips(e *evaluation, now time.Time) bool {
-	return p.anyAllowed && e.reviewer.isSlow(now)
-}
-
-// wait blocks until the progress is worth reading again. It returns false if the time is up or ctx has ended.
-func (p progress) wait(ctx context.Context, until time.Time) bool {
-	ctx, cancel := context.WithDeadline(ctx, until)
-	defer cancel()
-	if p.anyAllowed {
-		p.updated = nil // no single result can shorten the wait any further
+func (c *Check) join() {
+	c.caller.mu.Lock()
+	defer c.caller.mu.Unlock()
+	c.general = c.caller.setLocked(c.attrs.withoutSelectors())
+	if c.attrs.hasSelectors() {
+		c.exact = c.caller.setLocked(c.attrs)
 	}
-	for _, e := range p.pending {
-		state := e.member.Link.State()
-		if p.skips(e, time.Now()) || state.Health.Down() {
+	for _, set := range c.sets() {
+		set.checks[c] = struct{}{}
+	}
+}
+
+// KeepFromResuming says that a watch sends objects whose versions its client may resume from, although it holds
+// later additions by then. Such a watch would send those again, so it is refused: see Permissions.ResumeFrom.
+func (c *Check) KeepFromResuming(before int64) {
+	if c.general != nil {
+		c.caller.mu.Lock()
+		defer c.caller.mu.Unlock()
+		c.general.resumeFrom = max(c.general.resumeFrom, before)
+	}
+}
+
+func (c *Check) markStaleLocked(link *cache.Member) {
+	if c.changed == nil {
+		return
+	}
+	if c.stale == nil {
+		c.stale = map[*cache.Member]struct{}{}
+		close(c.changed)
+	}
+	c.stale[link] = struct{}{}
+}
+
+// buildLocked fills in the Permissions for some members. If followed is true, it trusts the decisions that the
+// Check's own watch has kept up to date.
+func (c *Check) buildLocked(p *Permissions, members []*cache.Member, followed bool) *Permissions {
+	for _, set := range c.sets() {
+		set.pruneLocked()
+		if c.attrs.Verb == Watch && c.last == nil {
+			c.caller.watchLocked(set)
+		}
+	}
+	p.grants = make(map[*store.Cluster]*publication, len(members))
+	now := c.checker.clock.now()
+	for _, link := range members {
+		if actsAsStored(link.Link.State(), c.attrs.Caller) {
+			p.allowing++
 			continue
 		}
-		select {
-		case <-e.done:
-		case <-state.Changed: // the member may have been found unreachable
-			return true
-		case <-p.updated:
-			return true
-		case <-ctx.Done():
-			return false
-		}
+		decided := c.decideLocked(link, now, followed && c.last.grants[link.Cluster] != nil)
+		p.grants[link.Cluster] = decided
+		p.count(decided, 1)
+		p.additions = append(p.additions, decided.additions...)
 	}
-	return true
+	slices.SortFunc(p.additions, compareAdditions)
+	c.members = members
+	return c.handOutLocked(p)
 }
 
-// decide combines the general decisions with the exact ones. It calls wait before it reads either.
-func (c *Check) decide(list func() []*cache.Member, wait func(_ *decisionSet, _ []*cache.Member, alreadyAllowed bool)) *Permissions {
-	caller, verb := c.attrs.Caller, c.attrs.Verb
-	if member.IsStored(caller) {
-		return &Permissions{stored: true}
+// updateLocked returns the last Permissions with the decisions that have changed since.
+func (c *Check) updateLocked() *Permissions {
+	for _, set := range c.sets() {
+		set.pruneLocked()
 	}
-	if member.IsAdministrator(caller) {
-		if a := c.checker.currentSummary().of(caller); len(a.reviewedBy) == 0 {
-			return &a.everything
+	if c.stale == nil {
+		return c.last
+	}
+	p, known, now := c.last.clone(), len(c.last.additions), c.checker.clock.now()
+	for link := range c.stale {
+		before := p.of(link.Cluster)
+		if before == nil {
+			continue
+		}
+		decided := c.decideLocked(link, now, true)
+		p.recent[link.Cluster] = decided
+		p.count(before, -1)
+		p.count(decided, 1)
+		for _, a := range decided.additions {
+			if !slices.Contains(before.additions, a) {
+				p.additions = append(p.additions, a) // beyond the end of what earlier Permissions see
+			}
 		}
 	}
-	if c.general == nil {
-		c.general = c.checker.acquire(c.attrs.generalized())
-	}
-	members := list()
-	wait(c.general, members, false)
-	p := c.general.permissions(verb, members)
-	if c.attrs.isGeneral() {
-		return p
-	}
+	slices.SortFunc(p.additions[known:], compareAdditions)
+	return c.handOutLocked(p)
+}
 
-	var unsettled []*cache.Member
-	var alreadyAllowed bool
-	for _, m := range members {
-		settled := p.settles(verb, m)
-		if !settled {
-			unsettled = append(unsettled, m)
-		}
-		// The decision about a name can take a general grant away, while that about selectors only adds to it.
-		alreadyAllowed = alreadyAllowed || (settled || verb != Get) && p.Reaches(m.Cluster)
+func (c *Check) handOutLocked(p *Permissions) *Permissions {
+	if c.general != nil && (!p.stored || len(p.grants) > 0) {
+		p.Since, p.ResumeFrom = max(p.Since, c.general.minSince), c.general.resumeFrom
 	}
-	if len(unsettled) == 0 {
-		return p
+	for _, set := range c.sets() {
+		set.handedOut = true
 	}
-	if c.exact == nil {
-		c.exact = c.checker.acquire(c.attrs)
-		c.exact.general.Store(c.general)
+	if c.changed != nil && c.stale == nil {
+		close(c.changed)
 	}
-	wait(c.exact, unsettled, alreadyAllowed)
-	p.refine(verb, c.exact.permissions(verb, unsettled))
+	c.last, c.stale, c.changed = p, nil, make(chan struct{})
+	p.changed = c.changed
 	return p
 }
 
-// settles reports whether a member's general decision also holds for the exact attributes. RBAC ignores
-// selectors, and can add a right for a name but never deny one. Other authorizers can decide by either.
-func (p *Permissions) settles(verb Verb, m *cache.Member) bool {
-	grant := p.Grant(m.Cluster)
-	if verb != Get {
-		return grant.All || !grant.beyondRBAC
+// decideLocked returns what a member allows the request. If followed is true, a published decision is up to date.
+func (c *Check) decideLocked(link *cache.Member, now instant, followed bool) *publication {
+	publish := func(set *decisionSet) *publication {
+		if p := set.entries[link]; followed && p != nil && p.hasWatch {
+			return p
+		}
+		m := c.caller.answersLocked(link)
+		if m.isOverwhelmed(c.attrs.key(c.attrs.Verb)) && set.entries[link] == nil && c.attrs.Verb != Watch {
+			set.replaceLocked(link, &publication{cause: Unreviewed, causeSince: now})
+			return set.entries[link]
+		}
+		s := m.reviewer.standing(now)
+		return set.publishLocked(m, &s, c.attrs.Verb)
 	}
-	if cause := p.causeOf(m.Name); cause == Unreviewed || cause == Refused {
-		return true
+	if c.general == nil {
+		return c.decideGetLocked(link, now)
 	}
-	return grant.All && !grant.beyondRBAC
+	general := publish(c.general)
+	if c.exact == nil || !general.dependsOnSelectors && c.exact.entries[link] == nil {
+		return general
+	}
+	return general.with(publish(c.exact), c.exact.minSince)
 }
 
-// refine merges the exact decisions into p, which must not be shared yet. A grant for a name replaces the
-// general one. A grant for selectors adds to it, because selectors only leave objects out.
-func (p *Permissions) refine(verb Verb, exact *Permissions) {
-	p.Unknown = slices.DeleteFunc(p.Unknown, func(u Unknown) bool {
-		_, asked := exact.grants[u.Cluster]
-		return asked
-	})
-	for cluster, grant := range exact.grants {
-		general := p.grants[cluster]
-		if verb != Get {
-			grant = grant.union(general)
-			grant.BySelectors = !grant.equal(general)
-		}
-		p.grants[cluster] = grant
-		if !general.empty() {
-			p.allowing--
-		}
-		if !grant.empty() {
-			p.allowing++
+// decideGetLocked publishes nothing, because no later request continues a get.
+func (c *Check) decideGetLocked(link *cache.Member, now instant) *publication {
+	m := c.caller.answersLocked(link)
+	if m.isOverwhelmed(c.attrs.key(Get)) {
+		return &publication{cause: Unreviewed, causeSince: now}
+	}
+	s := m.reviewer.standing(now)
+	d := evaluation{memberAnswers: m, standing: &s, attrs: &c.attrs, urgent: true}.run()
+	switch {
+	case d.cause != "" || d.refusal != nil:
+		return &publication{read: d.read, cause: d.cause, causeSince: d.since, refusal: d.refusal}
+	case d.read.All:
+		return &c.checker.allowed
+	case d.read.empty():
+		return &c.checker.refused
+	}
+	return &publication{read: d.read}
+}
+
+// with returns a general publication together with what selectors add to it. What they added before a version is not known.
+func (p *publication) with(exact *publication, minSince int64) *publication {
+	both := *p
+	both.since, both.refusal = max(p.since, exact.since, minSince), cmp.Or(p.refusal, exact.refusal)
+	both.watchKnown = p.watchKnown && exact.watchKnown
+	if p.cause == "" {
+		both.cause, both.causeSince = exact.cause, exact.causeSince
+	}
+	if !exact.read.empty() || !exact.watch.empty() {
+		both.read, both.watch, both.additions = p.read.withSelected(exact.read), p.watch.withSelected(exact.watch), nil
+		for _, a := range p.additions { // they do not know what a client with selectors held before
+			both.since = max(both.since, a.Last)
 		}
 	}
-	p.Unknown = append(p.Unknown, exact.Unknown...)
-	p.Since, p.Refusal = max(p.Since, exact.Since), cmp.Or(p.Refusal, exact.Refusal)
+	return &both
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
@@ -18,16 +20,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
-const (
-	// scanPeriod is how often the decisions behind open watches are checked for their age.
-	scanPeriod = 500 * time.Millisecond
-	// decisionIdle is how long unused decisions are kept, unless the grace is longer.
-	decisionIdle = 10 * time.Minute
-	// maxWeight bounds the memory of all decisions. Past it, the least recently used ones are evicted.
-	maxWeight = 1 << 18
-	// A decision weighs 1. This many bytes of attributes, or this many allowed namespaces, weigh 1 more.
-	bytesPerWeight, namespacesPerWeight = 256, 8
-)
+// membersPause lets a burst of changes to the members share one pass.
+const membersPause = 10 * time.Millisecond
 
 // Options configure a Checker.
 type Options struct {
@@ -41,36 +35,49 @@ type Options struct {
 
 // Checker decides what callers may read. Its methods are safe for concurrent use.
 type Checker struct {
-	cache *cache.Cache
-	opts  Options
-	rbac  *rbacWatcher
-	hub   *hubAuthorizer // nil without a hub
+	cache     *cache.Cache
+	opts      Options
+	clock     clock
+	rbac      *rbacWatcher
+	scheduler *scheduler
+	hub       *hubAuthorizer // nil without a hub
+	// versions paces those that additions reserve.
+	versions *rate.Limiter
+	// allowed and refused are the decisions that most gets share.
+	allowed, refused publication
+	// stopped means that Run has ended, so that timers do nothing.
+	stopped atomic.Bool
 
 	summary   atomic.Pointer[memberSummary]
 	summaryMu sync.Mutex // held while a new summary is made
 
-	mu   sync.Mutex // guards sets; taken before any decisionSet's
-	sets map[attributesKey]*decisionSet
+	// grown is the weight that has been added since the last eviction.
+	grown atomic.Int64
+	weigh chan struct{}
 
-	workMu    sync.Mutex // guards the fields below; no other lock is taken under it
-	reviewers map[*member.Conn]*reviewer
-	queue     []func(context.Context)
-	queued    chan struct{}
+	mu      sync.Mutex // guards callers; taken before any caller's
+	callers map[Identity]*caller
+
+	reviewersMu sync.Mutex // guards reviewers; taken after any caller's
+	reviewers   map[*store.Cluster]*reviewer
 }
 
 // New returns a Checker over a cache. Members are asked only while Run runs.
 func New(c *cache.Cache, opts Options) *Checker {
 	opts.Grace = cmp.Or(opts.Grace, 5*time.Minute)
+	clock := newClock()
 	checker := &Checker{
-		cache: c, opts: opts,
-		rbac: &rbacWatcher{
-			cache: c, memory: opts.Grace + longTTL, clusters: map[*store.Cluster]*clusterRBAC{},
-			wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), updated: make(chan struct{}),
-		},
-		sets: map[attributesKey]*decisionSet{}, reviewers: map[*member.Conn]*reviewer{}, queued: make(chan struct{}, 1),
+		cache: c, opts: opts, clock: clock, scheduler: newScheduler(clock), versions: rate.NewLimiter(versionsPerSecond, versionsBurst),
+		allowed: publication{read: Grant{All: true}}, weigh: make(chan struct{}, 1),
+		callers: map[Identity]*caller{}, reviewers: map[*store.Cluster]*reviewer{},
+	}
+	checker.rbac = &rbacWatcher{
+		cache: c, clock: clock, ruleSets: newRuleSets(), notify: checker.applyRBAC, wake: make(chan struct{}, 1), clusters: map[*store.Cluster]*clusterRBAC{},
 	}
 	if opts.Hub != nil {
-		checker.hub = &hubAuthorizer{delegate: opts.Hub, spawn: checker.spawn, slots: semaphore.NewWeighted(maxReviews), callers: map[hubKey]*hubDecisions{}}
+		checker.hub = &hubAuthorizer{
+			delegate: opts.Hub, slots: semaphore.NewWeighted(maxHubReviews), queued: make(chan struct{}, 1), callers: map[hubKey]*hubDecisions{},
+		}
 	}
 	return checker
 }
@@ -80,127 +87,116 @@ func New(c *cache.Cache, opts Options) *Checker {
 func (c *Checker) Run(ctx context.Context) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
+	defer c.stopped.Store(true)
 	workers.Go(func() { c.rbac.run(ctx) })
-	workers.Go(func() { c.maintain(ctx) })
+	workers.Go(func() { c.scheduler.run(ctx) })
+	if c.hub != nil {
+		workers.Go(func() { c.hub.run(ctx) })
+	}
+	evictionDue := time.Tick(evictionPeriod)
 	for {
+		statesChanged, members := c.opts.Members.Changed(), c.cache.Members()
+		c.followMembers()
 		select {
 		case <-ctx.Done():
-			return nil
-		case <-c.queued:
-		}
-		c.workMu.Lock()
-		queue := c.queue
-		c.queue = nil
-		c.workMu.Unlock()
-		for _, work := range queue {
-			workers.Go(func() { work(ctx) })
-		}
-	}
-}
-
-// spawn runs work on a goroutine of Run, so that it outlives the request that caused it. It never blocks.
-func (c *Checker) spawn(work func(context.Context)) {
-	c.workMu.Lock()
-	c.queue = append(c.queue, work)
-	c.workMu.Unlock()
-	wakeup.Signal(c.queued)
-}
-
-func (c *Checker) reviewerOf(conn *member.Conn) *reviewer {
-	c.workMu.Lock()
-	defer c.workMu.Unlock()
-	if c.reviewers[conn] == nil {
-		c.reviewers[conn] = &reviewer{conn: conn, slots: semaphore.NewWeighted(maxReviews)}
-	}
-	return c.reviewers[conn]
-}
-
-func (c *Checker) maintain(ctx context.Context) {
-	tick := time.Tick(scanPeriod)
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
+		case <-statesChanged:
+		case <-members.Changed():
+		case <-evictionDue:
 			c.evict()
-		case <-c.rbac.changed:
+		case <-c.weigh:
+			c.evict()
 		}
-		for _, set := range c.watched() {
-			set.refreshWatched()
+		if !wakeup.Sleep(ctx, membersPause) {
+			return nil
 		}
 	}
 }
 
-// acquire returns the decisions about some attributes. They are not evicted until release is called.
-func (c *Checker) acquire(attrs Attributes) *decisionSet {
-	key := attrs.key()
+// acquire returns what is known about a caller. That is not evicted until release is called.
+func (c *Checker) acquire(info user.Info) *caller {
+	identity := IdentityOf(info)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	set := c.sets[key]
-	if set == nil {
-		set = newDecisionSet(c, attrs)
-		c.sets[key] = set
+	who := c.callers[identity]
+	if who == nil {
+		who = newCaller(c, info, identity)
+		c.callers[identity] = who
 		c.rbac.setNeeded(true)
+		c.grow(setWeight + 2*len(identity)/bytesPerWeight)
 	}
-	set.users++
-	if attrs.Verb == Watch {
-		set.watchers.Add(1)
-	}
-	return set
+	who.checks++
+	return who
 }
 
-func (c *Checker) release(set *decisionSet, verb Verb) {
+func (c *Checker) release(who *caller) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	set.users, set.lastUsed = set.users-1, time.Now()
-	if verb == Watch {
-		set.watchers.Add(-1)
-	}
+	who.checks--
 }
 
-func (c *Checker) watched() (sets []*decisionSet) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, set := range c.sets {
-		if set.watchers.Load() > 0 {
-			sets = append(sets, set)
+// reviewerOf returns the reviewer of a member's current connection.
+func (c *Checker) reviewerOf(link *cache.Member) *reviewer {
+	c.reviewersMu.Lock()
+	defer c.reviewersMu.Unlock()
+	old, state := c.reviewers[link.Cluster], link.Link.State()
+	if old != nil && old.conn == state.Conn {
+		return old
+	}
+	r := &reviewer{
+		checker: c, member: link, conn: state.Conn, rbac: c.rbac.of(link.Cluster), queue: newMemberQueue(),
+		callers: map[*caller]struct{}{}, health: state.Health,
+	}
+	if old != nil {
+		r.replaces = true
+		for _, who := range old.allCallers() {
+			r.callers[who] = struct{}{}
 		}
 	}
-	return sets
+	c.reviewers[link.Cluster] = r
+	return r
 }
 
-// evict drops the decisions that are idle or over the bound, and the reviewers of closed connections.
-func (c *Checker) evict() {
-	c.mu.Lock()
-	cutoff, weight := time.Now().Add(-max(decisionIdle, c.opts.Grace)), 0
-	for key, set := range c.sets {
-		if set.users == 0 && set.lastUsed.Before(cutoff) {
-			delete(c.sets, key)
-		} else {
-			weight += set.weight()
+// followMembers tells the callers of each member whose connection or health has changed, or that has been removed.
+func (c *Checker) followMembers() {
+	c.reviewersMu.Lock()
+	reviewers := slices.Collect(maps.Values(c.reviewers))
+	c.reviewersMu.Unlock()
+	members := c.cache.Members()
+	for _, r := range reviewers {
+		link := r.member
+		if members.Get(link.Name) != link {
+			c.reviewersMu.Lock()
+			r = c.reviewers[link.Cluster]
+			delete(c.reviewers, link.Cluster)
+			c.reviewersMu.Unlock()
+			for _, who := range r.allCallers() {
+				who.forget(link)
+			}
+			continue
 		}
-	}
-	if weight > maxWeight {
-		for _, key := range slices.SortedFunc(maps.Keys(c.sets), func(a, b attributesKey) int { return c.sets[a].lastUsed.Compare(c.sets[b].lastUsed) }) {
-			if set := c.sets[key]; set.users == 0 && weight > maxWeight*3/4 {
-				weight -= set.weight()
-				delete(c.sets, key)
+		r = c.reviewerOf(link)
+		if health := link.Link.State().Health; r.noteHealth(health) {
+			if health.Ready {
+				c.scheduler.resume(r.queue)
+			}
+			for _, who := range r.allCallers() {
+				who.refresh(link, rbacChange{})
 			}
 		}
 	}
-	c.rbac.setNeeded(len(c.sets) > 0)
-	c.mu.Unlock()
+}
 
-	if c.hub != nil {
-		c.hub.evict()
+// applyRBAC tells a cluster's callers of a change to its RBAC, or to how well that is watched.
+func (c *Checker) applyRBAC(cluster *store.Cluster, change rbacChange) {
+	c.reviewersMu.Lock()
+	r := c.reviewers[cluster]
+	c.reviewersMu.Unlock()
+	if r == nil {
+		return
 	}
-	c.workMu.Lock()
-	defer c.workMu.Unlock()
-	if members := c.opts.Members.List(); len(c.reviewers) > len(members) {
-		current := make(map[*member.Conn]bool, len(members))
-		for _, m := range members {
-			current[m.State().Conn] = true
+	for _, who := range r.allCallers() {
+		if change.subjects == nil || change.concerns(who.subjects) {
+			who.refresh(r.member, change)
 		}
-		maps.DeleteFunc(c.reviewers, func(conn *member.Conn, _ *reviewer) bool { return !current[conn] })
 	}
 }

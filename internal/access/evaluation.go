@@ -1,213 +1,292 @@
 package access
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"net/http"
+	"cmp"
 	"slices"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
-	authorizationv1 "k8s.io/api/authorization/v1"
-
-	"github.com/fleetgate/fleetgate/internal/cache"
-	"github.com/fleetgate/fleetgate/internal/member"
+	"unique"
 )
 
-const (
-	evaluationTimeout = time.Minute
-	// searchTime is how long after the start of an evaluation its search may begin reviews. It is less than
-	// shortTTL, so that the decision arrives before it expires.
-	searchTime = 5 * time.Second
-)
+// decision is what a member allows one request, by the answers that are valid now.
+type decision struct {
+	// read is the grant for get or list. watch counts only if watchKnown is true.
+	read, watch Grant
+	watchKnown  bool
+	// cause is empty for a complete decision. since is when an Unreviewed member was last known.
+	cause   Cause
+	since   instant
+	refusal error
+	hub     hubVerdict
+	// beyondRBAC means that the member has an authorizer which cannot list its rules, such as a webhook.
+	beyondRBAC bool
+	// awaited, unless it is zero, is when the earliest review began that is worth waiting for.
+	awaited instant
+}
 
-// evaluation is the series of reviews that gives one member's decision for a decisionSet.
+// dependsOnSelectors reports whether a request's selectors could add to the decision. RBAC ignores them.
+func (d *decision) dependsOnSelectors(withWatch bool) bool {
+	return d.beyondRBAC && d.cause != Unreviewed && d.cause != Refused && (!d.read.All || withWatch && !d.watch.All)
+}
+
+// evaluation derives one member's decision from its answers. It never blocks: it queues the reviews that are
+// missing or due, and has the timer set for the moment at which the result may differ.
 //
-// It first reviews the request as a whole. If a request across namespaces is refused, it reviews the
-// namespaces in which the caller has a RoleBinding. If the bindings are not known, or a webhook could allow
-// more, it then searches: it reviews all the member's other namespaces, for as long as searchTime allows.
+// It first judges the request as a whole. If a request across namespaces is refused, it judges the namespaces in
+// which the caller has a RoleBinding. If those are not known, or a webhook could allow more, a search covers the rest.
 type evaluation struct {
-	// These fields never change, so waiting requests may read them.
-	set       *decisionSet
-	member    *cache.Member
-	reviewer  *reviewer
+	*memberAnswers
+	*standing
+	attrs *Attributes
+	// withWatch asks for the grant for watch too.
 	withWatch bool
-	began     time.Time
-	done      chan struct{}
+	// shown is what open watches have been given, or nil if the evaluation is for a request.
+	shown *publication
+	// urgent means that the first reviews do not wait for the member's RBAC to be listed.
+	urgent bool
 
-	// allowed are the namespaces that the member has allowed, in its last decision or since. They are
-	// always reviewed, so that only the member can take one away.
-	allowed []string
-	// searchFrom is the namespace at which the last search ran out of time.
-	searchFrom string
-
-	decision decision
-	// reviewed are the namespaces that the decision covers before a search.
-	reviewed    []string
-	needsSearch bool
-	undecided   atomic.Bool
+	decision
+	wake instant
 }
 
-// run returns the member's decision. Before a search, it passes the decision so far to partial.
-func (e *evaluation) run(ctx context.Context, partial func(decision)) (decision, error) {
-	ctx, cancel := context.WithTimeout(ctx, evaluationTimeout)
-	defer cancel()
-	e.decision = decision{asked: time.Now(), hasWatch: e.withWatch}
-	err := e.review(ctx)
-	// An authorizer that has just failed is not asked about every namespace.
-	if err == nil && e.needsSearch && !e.undecided.Load() {
-		partial(e.decision)
-		e.search(ctx)
+// run returns the decision. For attributes with selectors, that is only what the selectors add.
+func (e evaluation) run() decision {
+	e.wake = never
+	if e.attrs.AskHub {
+		e.hub = e.caller.hubDecisions().verdict(e.reviewer.member.Name, time.Now())
 	}
-	if e.undecided.Load() {
-		e.decision.cause, e.decision.transient = Undecided, true
+	switch {
+	case e.hub == hubForbids:
+		e.refusal, e.watchKnown = errHubForbids, true
+	case e.hub == hubSilent, e.reviewer.conn == nil:
+		e.cause, e.since = Unreviewed, e.created
+	case e.attrs.hasSelectors():
+		e.addedBySelectors()
+	case e.askRulesAt == 0 && !e.caller.scoped:
+		e.byRules()
+	default:
+		e.byAccessReviews()
 	}
-	refused := decision{asked: e.decision.asked, hasWatch: e.withWatch, refusal: fmt.Errorf("cluster %q: %w", e.member.Name, err)}
-	switch code := statusCode(err); {
-	case code == http.StatusForbidden && !e.member.Link.State().Health.Ready:
-		// A starting API server refuses everything, so this is only a failed attempt.
-	case code == http.StatusForbidden, code == http.StatusUnauthorized, code == http.StatusBadRequest, member.IsImpersonationFault(err):
-		// The gateway cannot ask for the caller, which says nothing of the caller's rights.
-		refused.cause, refused.transient = Refused, true
-		return refused, nil
+	e.wakeLocked(e.wake, e.now)
+	if e.down || e.reviewer.queue.isPaused(e.now) {
+		e.awaited = 0
 	}
-	return e.decision, err
+	return e.decision
 }
 
-// review finds the grants of the decision, without a search. It changes them only if it succeeds.
-func (e *evaluation) review(ctx context.Context) (err error) {
-	var read, watch Grant
-	// Watch is reviewed before list. If rights have changed since the list that a watch continues, the
-	// grant for list then shows that change, and the watch is refused its version.
+func (e *evaluation) readVerb() Verb {
+	if e.attrs.Verb == Get {
+		return Get
+	}
+	return List
+}
+
+// byRules decides by rules reviews, whose answers serve every type, verb and name.
+func (e *evaluation) byRules() {
+	var known bool
+	if e.read, known = e.grant(answerKey{}, e.readVerb(), nil); known && e.withWatch {
+		e.watch, e.watchKnown = e.grant(answerKey{}, Watch, nil)
+	}
+}
+
+// byAccessReviews decides by a review for each verb.
+func (e *evaluation) byAccessReviews() {
+	e.beyondRBAC = true
+	if !e.caller.scoped && e.now >= e.askRulesAt {
+		e.askRulesAt = e.now + incompleteFor
+		a := e.answerLocked(answerKey{namespace: e.attrs.Namespace}, e.now)
+		e.mark(&a.usage)
+		e.queueLocked(a, repeating, e.now)
+	}
+	read, watch := answerKey{question: unique.Make(e.attrs.question(e.readVerb()))}, answerKey{}
 	if e.withWatch {
-		watch, err = e.grant(ctx, Watch)
+		watch.question = unique.Make(e.attrs.question(Watch))
 	}
-	for settled := false; err == nil && !settled; {
-		before := watch
-		read, err = e.grant(ctx, e.set.attrs.Verb)
-		// If the two grants differ, rights may have changed between the reviews, and a watch would skip
-		// objects that its list showed. So both are reviewed until the grant for watch stays the same.
-		if err == nil && e.withWatch && !read.equal(before) {
-			watch, err = e.grant(ctx, Watch)
-		}
-		settled = watch.equal(before)
+	var known bool
+	e.read, known = e.grant(read, e.readVerb(), nil)
+	if !e.withWatch {
+		return
 	}
-	if err == nil {
-		e.decision.read, e.decision.watch = read, watch
+	cause, since, refusal := e.cause, e.since, e.refusal
+	e.watch, e.watchKnown = e.grant(watch, Watch, e.read.Namespaces)
+	agree := e.agree(read, watch, e.attrs.Namespace)
+	for _, namespace := range sortedSet(e.read.Namespaces, e.watch.Namespaces) {
+		agree = e.agree(read, watch, namespace) && agree
 	}
-	return err
-}
-
-// grant reviews a verb for the whole request, and then for the namespaces that are likely to allow it.
-func (e *evaluation) grant(ctx context.Context, verb Verb) (Grant, error) {
-	attrs := e.set.attrs
-	all, err := e.allows(ctx, verb, attrs.Namespace)
-	// A webhook could deny one name of an allowed get, or allow a refused list in some namespace or
-	// with some selector. In those cases it matters whether the member has one.
-	if err == nil && e.decision.authorizers == notAsked && (verb == Get && all && attrs.isGeneral() || verb != Get && !all) {
-		e.decision.authorizers, err = e.reviewer.authorizersFor(ctx, attrs.Caller)
-	}
-	if err != nil || all || !attrs.spansNamespaces() {
-		return Grant{All: all}, err
-	}
-	bound, watched := e.set.checker.rbac.boundNamespaces(ctx, e.member, e.set.subjects)
-	e.reviewed, e.needsSearch = sortedSet(bound, e.allowed), e.needsSearch || !watched || e.decision.authorizers == beyondRBAC
-	found, _, err := e.allowedAmong(ctx, e.reviewed, time.Time{}, verb)
-	e.allowed = sortedSet(e.allowed, found)
-	return Grant{Namespaces: found}, err
-}
-
-// search adds the member's other allowed namespaces to the decision, or else the reason why some may be missing.
-func (e *evaluation) search(ctx context.Context) {
-	attrs := e.set.attrs
-	others, complete := e.set.checker.rbac.allNamespaces(ctx, e.member, attrs.Resource)
-	others = slices.DeleteFunc(sortedSet(others), func(namespace string) bool {
-		_, reviewed := slices.BinarySearch(e.reviewed, namespace)
-		return reviewed
-	})
-	first, _ := slices.BinarySearch(others, e.searchFrom)
-	others = slices.Concat(others[first:], others[:first])
-	var verbs []Verb
-	if !e.decision.read.All {
-		verbs = append(verbs, attrs.Verb)
-	}
-	if e.withWatch && !e.decision.watch.All {
-		verbs = append(verbs, Watch)
-	}
-	until := e.decision.asked.Add(searchTime)
-	// A search that began late may finish at the next attempt. One that had its time would not.
-	late := time.Until(until) < searchTime/2
-	found, begun, err := e.allowedAmong(ctx, others, until, verbs...)
-	if len(found) > 0 {
-		e.allowed = sortedSet(e.allowed, found)
-		err = errors.Join(err, e.review(ctx))
-	}
-	if begun < len(others) {
-		e.decision.searchFrom = others[begun]
-	}
-	if err != nil || begun < len(others) {
-		e.decision.cause, e.decision.transient = Unfinished, err != nil || late
-	} else if !complete {
-		e.decision.cause, e.decision.transient = Unenumerated, true
+	if !known || !e.watchKnown || !agree && (e.shown == nil || !e.shown.watchKnown) {
+		e.watch, e.watchKnown, e.cause, e.since, e.refusal = Grant{}, false, cause, since, refusal
 	}
 }
 
-// allowedAmong returns the namespaces that allow any of the verbs, in their order, and how many it began
-// to review. It begins none after until, unless that is zero.
-func (e *evaluation) allowedAmong(ctx context.Context, namespaces []string, until time.Time, verbs ...Verb) (found []string, begun int, err error) {
-	allowed := make([]bool, len(namespaces))
-	reviews, failing := errgroup.WithContext(ctx)
-	reviews.SetLimit(maxEvaluationReviews)
-	for ; begun < len(namespaces) && failing.Err() == nil && (until.IsZero() || time.Now().Before(until)); begun++ {
-		i := begun
-		reviews.Go(func() (err error) {
-			for _, verb := range verbs {
-				if allowed[i], err = e.allows(failing, verb, namespaces[i]); allowed[i] || err != nil {
-					break
-				}
+// agree reports whether the answers about list and watch in a namespace fit together. If they differ, rights may
+// have changed between the reviews, and a watch would skip objects that its list showed. So the older is asked again.
+func (e *evaluation) agree(list, watch answerKey, namespace string) bool {
+	list.namespace, watch.namespace = namespace, namespace
+	older, newer := e.answers[list], e.answers[watch]
+	if older == nil || newer == nil || older.asked == 0 || newer.asked == 0 || older.allowed == newer.allowed {
+		return true
+	}
+	if older.asked > newer.asked {
+		older, newer = newer, older
+	}
+	if older.asked >= newer.learned {
+		return true
+	}
+	older.again = true
+	e.use(older)
+	e.await(older)
+	return false
+}
+
+// addedBySelectors finds what the member allows only to a request that has the selectors.
+func (e *evaluation) addedBySelectors() {
+	general := *e
+	general.attrs, general.shown = new(e.attrs.withoutSelectors()), nil
+	without := general.run()
+	if !without.dependsOnSelectors(e.withWatch) {
+		e.watchKnown = true
+		return
+	}
+	e.byAccessReviews()
+	e.read, e.watch = e.read.beyond(without.read), e.watch.beyond(without.watch)
+}
+
+// grant returns what the member allows for one verb, or false if that is not known. The key says which kind of
+// review to use. likely are namespaces that are worth a review even without a binding.
+func (e *evaluation) grant(key answerKey, verb Verb, likely []string) (_ Grant, known bool) {
+	key.namespace = e.attrs.Namespace
+	whole := e.answerLocked(key, e.now)
+	if !e.use(whole) {
+		return e.unknown(whole)
+	}
+	if all := e.allows(whole, verb); all || !e.attrs.spansNamespaces() {
+		return Grant{All: all}, true
+	}
+	var bound []string
+	if e.feed.loaded {
+		bound = e.boundLocked()
+	} else if e.now < e.listsAwaited && (e.shown == nil || e.shown.cause == Unreviewed) {
+		e.awaitLists()
+		return e.unknown(whole)
+	}
+	s := e.searchFor(key.question)
+	s.include(bound, likely)
+	var granted, needless []string
+	var lacking *answer
+	for _, namespace := range s.namespaces {
+		key.namespace = namespace
+		a := e.answerLocked(key, e.now)
+		switch {
+		case !e.use(a):
+			// An open watch goes on while a namespace of which it has seen nothing is reviewed.
+			if e.shown == nil || e.shown.cause == Unreviewed || e.shown.cause == Refused || e.shown.shows(namespace) {
+				lacking = a
+			} else if late := a.learned + shortTTL; e.now >= late || !e.shown.answered {
+				e.cause = cmp.Or(e.cause, Unfinished)
+			} else {
+				e.wake = min(e.wake, late)
 			}
-			return err
-		})
-	}
-	if err = reviews.Wait(); err == nil {
-		err = ctx.Err()
-	}
-	for i, namespace := range namespaces {
-		if allowed[i] {
-			found = append(found, namespace)
+		case e.allows(a, verb):
+			granted = append(granted, namespace)
+		case a.reply.equal(reply{rules: whole.rules}) && !a.outdated && !contains(bound, namespace) && !contains(likely, namespace):
+			needless = append(needless, namespace)
 		}
 	}
-	return found, begun, err
+	s.exclude(needless)
+	if lacking != nil {
+		return e.unknown(lacking)
+	}
+	e.continueSearch(s)
+	return Grant{Namespaces: granted}, true
 }
 
-// allows sends one review. If an authorizer fails, it returns false and marks the evaluation as undecided.
-func (e *evaluation) allows(ctx context.Context, verb Verb, namespace string) (bool, error) {
-	attrs := e.set.attrs
-	gvr := attrs.Resource.GVR
-	review := &authorizationv1.ResourceAttributes{
-		Verb: string(verb), Group: gvr.Group, Version: gvr.Version, Resource: gvr.Resource, Namespace: namespace, Name: attrs.Name,
+// allows reads a valid answer. If an authorizer has failed, it returns false and marks the decision.
+func (e *evaluation) allows(a *answer, verb Verb) bool {
+	if a.asksForRules() {
+		return a.rules.allows(verb, e.attrs.Resource.GVR.GroupResource(), e.attrs.Name)
 	}
-	if attrs.LabelSelector != "" {
-		review.LabelSelector = &authorizationv1.LabelSelectorAttributes{RawSelector: attrs.LabelSelector}
+	if a.undecided {
+		e.cause, e.since = Undecided, a.learned
 	}
-	if attrs.FieldSelector != "" {
-		review.FieldSelector = &authorizationv1.FieldSelectorAttributes{RawSelector: attrs.FieldSelector}
-	}
-	var status authorizationv1.SubjectAccessReviewStatus
-	err := e.reviewer.send(ctx, func(ctx context.Context) (err error) {
-		status, err = ReviewAccess(ctx, e.reviewer.conn, attrs.Caller, authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: review})
-		return err
-	})
-	if Failed(status) {
-		e.undecided.Store(true)
-	}
-	return status.Allowed && !status.Denied, err
+	return a.allowed
 }
+
+// unknown marks the decision as lacking an answer.
+func (e *evaluation) unknown(a *answer) (Grant, bool) {
+	e.cause, e.since, e.refusal = Unreviewed, a.learned, a.refusal
+	if a.asked != 0 {
+		e.since = a.confirmedUntil(e.standing)
+	}
+	if a.refusal != nil {
+		e.cause = Refused
+	}
+	return Grant{}, false
+}
+
+// use reports whether an answer is valid, and has it asked for or renewed in time.
+func (e *evaluation) use(a *answer) (valid bool) {
+	e.mark(&a.usage)
+	expiry := a.expiry(e.standing)
+	valid = e.now < expiry
+	if a.basis == equalRBAC && valid && a.state != sending && e.now >= max(a.retry, e.quietUntil) && e.reviewer.claimCheck(e.now) {
+		a.again = true
+	}
+	due, p := a.due(e.standing)
+	if !valid {
+		p = requested
+		if e.shown != nil {
+			p = watching
+		}
+	}
+	switch due = max(due, a.retry); {
+	case a.asked == 0 && a.state == idle && !e.urgent && e.now < e.listsAwaited:
+		e.awaitLists()
+	case due <= e.now:
+		e.queueLocked(a, p, e.now)
+	default:
+		e.wake = min(e.wake, due)
+	}
+	// While the member's RBAC confirms an answer, an event tells when that ends.
+	confirmed := a.basis == equalRBAC && e.rulesCurrent || a.basis == unchangedRBAC && e.rbacCurrent && e.now < a.asked+longRefresh
+	if valid && !confirmed {
+		e.wake = min(e.wake, expiry)
+		if e.unreached {
+			e.wake = min(e.wake, e.now+eventLag)
+		}
+	}
+	if !valid && a.refusal == nil || a.outdated || a.state == sending && a.asked <= a.changed {
+		e.await(a)
+	}
+	return valid
+}
+
+func (e *evaluation) mark(u *usage) {
+	u.used = e.now
+	if e.shown != nil {
+		u.watchedIn = e.generation
+	}
+}
+
+// await has requests wait for an answer, if it is on its way.
+func (e *evaluation) await(a *answer) {
+	if a.state != idle {
+		e.awaitSince(a.wanted)
+	}
+}
+
+func (e *evaluation) awaitLists() {
+	e.wake = min(e.wake, e.listsAwaited)
+	e.awaitSince(e.now)
+}
+
+func (e *evaluation) awaitSince(began instant) { e.awaited = min(cmp.Or(e.awaited, began), began) }
 
 func sortedSet(lists ...[]string) []string {
 	all := slices.Concat(lists...)
 	slices.Sort(all)
 	return slices.Compact(all)
+}
+
+func contains(sorted []string, value string) bool {
+	_, found := slices.BinarySearch(sorted, value)
+	return found
 }

@@ -2,7 +2,6 @@ package access_test
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,13 +19,13 @@ func TestWhichNamespacesAreReviewed(t *testing.T) {
 		want    string
 		reviews []string
 	}{
-		"those with a binding": {script{}, "east=a west=-", []string{"list", "list a", "list b", "rules"}},
+		"those with a binding": {script{}, "east=a west=-", []string{"rules", "rules a", "rules b"}},
 		"all, for a webhook": {
 			script{webhook: true, grants: []rule{{namespace: "c"}}}, "east=a,c west=-", []string{"list", "list a", "list b", "list c", "rules"},
 		},
 		"all, without a list of rules":    {script{rulesCode: http.StatusForbidden}, "east=a west=-", []string{"list", "list a", "list b", "list c", "rules"}},
-		"all, without watched RBAC":       {script{forbidden: []string{"rolebindings"}}, "east=a west=-", []string{"list", "list a", "list b", "list c", "rules"}},
-		"none, with a cluster-wide right": {script{webhook: true, grants: []rule{{}}}, "east=* west=-", []string{"list"}},
+		"all, without watched RBAC":       {script{forbidden: []string{"rolebindings"}}, "east=a west=-", []string{"rules", "rules a", "rules b", "rules c"}},
+		"none, with a cluster-wide right": {script{webhook: true, grants: []rule{{}}}, "east=* west=-", []string{"list", "rules"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(f *fixture) {
@@ -65,11 +64,11 @@ func TestEachCauseIsNamedAndPasses(t *testing.T) {
 				cachetest.Advance(3 * time.Second)
 				p := f.ask(listPods(""))
 				f.is(p, "east="+c.want+" west=-")
-				if refused := p.Unknown[0].Cause == access.Refused; refused != (p.Refusal != nil) || member.IsImpersonationFault(p.Refusal) != c.script.dropsImpersonation {
-					f.Errorf("the refusal is %v", p.Refusal)
+				if refused := p.Unknown()[0].Cause == access.Refused; refused != (p.Refusal() != nil) || member.IsImpersonationFault(p.Refusal()) != c.script.dropsImpersonation {
+					f.Errorf("the refusal is %v", p.Refusal())
 				}
-				if p.Refusal != nil && !strings.HasPrefix(p.Refusal.Error(), `cluster "east": `) {
-					f.Errorf("the refusal does not name its cluster: %v", p.Refusal)
+				if p.Refusal() != nil && !strings.HasPrefix(p.Refusal().Error(), `cluster "east": `) {
+					f.Errorf("the refusal does not name its cluster: %v", p.Refusal())
 				}
 				cachetest.Advance(2 * time.Second)
 				f.east.set(func(s *script) { *s = script{} })
@@ -79,7 +78,7 @@ func TestEachCauseIsNamedAndPasses(t *testing.T) {
 	}
 }
 
-func TestASearchGoesOnWhereItRanOutOfTime(t *testing.T) {
+func TestASlowSearchShowsWhatItHasFoundAndFinishes(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.addNamespaces(100)
 		f.east.set(func(s *script) {
@@ -87,8 +86,15 @@ func TestASearchGoesOnWhereItRanOutOfTime(t *testing.T) {
 			s.grants = []rule{{namespace: "a"}, {namespace: "n099"}}
 		})
 		f.becomes(listPods(""), "east=a!Unfinished west=-", 8*time.Second)
-		f.becomes(listPods(""), "east=a,n099!Unfinished west=-", 8*time.Second)
-		f.holds(listPods(""), "east=a,n099!Unfinished west=-", 12*time.Second)
+		f.becomes(listPods(""), "east=a,n099 west=-", 8*time.Second)
+		f.east.takeReviews()
+		// Only what is granted is renewed, until the search is repeated.
+		f.holds(listPods(""), "east=a,n099 west=-", time.Minute)
+		if got := slices.Compact(f.east.takeReviews()); !slices.Equal(got, []string{"list", "list a", "list n099"}) {
+			f.Errorf("renewed %q", got)
+		}
+		f.east.set(func(s *script) { s.grants = append(s.grants, rule{namespace: "n050"}) })
+		f.becomes(listPods(""), "east=a,n050,n099 west=-", 2*time.Minute)
 	})
 }
 
@@ -99,15 +105,15 @@ func TestAGetIsReviewedByNameOnlyIfTheNameCanMatter(t *testing.T) {
 		web, db string
 		reviews []string
 	}{
-		"RBAC allows all": {script{}, rule{}, "*", "*", []string{"get a", "rules"}},
-		"RBAC allows one": {script{}, rule{name: "web"}, "*", "-", []string{"get a", "get a db", "get a web"}},
+		"RBAC allows all": {script{}, rule{}, "*", "*", []string{"rules a"}},
+		"RBAC allows one": {script{}, rule{name: "web"}, "*", "-", []string{"rules a"}},
 		"a webhook denies one": {
-			script{webhook: true, denies: []rule{{name: "db"}}}, rule{}, "*", "-", []string{"get a", "get a db", "get a web", "rules"},
+			script{webhook: true, denies: []rule{{name: "db"}}}, rule{}, "*", "-", []string{"get a db", "get a web", "rules a"},
 		},
 		"the member does not list rules": {
-			script{rulesCode: http.StatusNotFound, denies: []rule{{name: "db"}}}, rule{}, "*", "-", []string{"get a", "get a db", "get a web", "rules"},
+			script{rulesCode: http.StatusNotFound, denies: []rule{{name: "db"}}}, rule{}, "*", "-", []string{"get a db", "get a web", "rules a"},
 		},
-		"the member fails": {script{code: http.StatusInternalServerError}, rule{}, "-!Unreviewed", "-!Unreviewed", []string{"get a"}},
+		"the member fails": {script{code: http.StatusInternalServerError}, rule{}, "-!Unreviewed", "-!Unreviewed", []string{"rules a"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(f *fixture) {
@@ -159,7 +165,7 @@ func TestSelectorsAreReviewedOnlyByAWebhookThatRefusedWithoutThem(t *testing.T) 
 				f.Errorf("%+v: BySelectors is %t", c, got)
 			}
 		}
-		f.west.expectReviews("list", "rules")
+		f.west.expectReviews("rules")
 	})
 }
 
@@ -194,38 +200,16 @@ func TestAWatchIsToldOfChangesThatConcernItsSelectors(t *testing.T) {
 func TestAGrantBetweenTheReviewsOfWatchAndListShowsInBoth(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.set(func(s *script) {
-			s.onReview = func(review string) {
-				if review == "list a" {
-					s.grants = []rule{{}}
-				}
-			}
+			s.webhook, s.latency = true, step
 		})
-		f.expect(request(access.Watch, "a"), "east=* west=-")
-	})
-}
-
-func TestReviewsOfOneMemberAreBounded(t *testing.T) {
-	simulate(t, func(f *fixture) {
-		f.east.addNamespaces(40)
-		f.east.set(func(s *script) { s.webhook, s.latency = true, 10*time.Millisecond })
-		f.expect(listPods(""), "east=- west=-")
-		if f.east.peak != 8 {
-			f.Errorf("one request had %d reviews at once, want 8", f.east.peak)
+		list := f.ask(listPods("a"))
+		f.is(list, "east=- west=-")
+		f.east.set(func(s *script) { s.grants = []rule{{}} })
+		watch := f.ask(request(access.Watch, "a"))
+		f.is(watch, "east=* west=-")
+		if watch.Since <= list.Since {
+			f.Error("a watch may continue a list that lacked what it is shown")
 		}
-
-		f.remove("west")
-		f.east.set(func(s *script) { s.grants, s.latency = []rule{{}}, forever })
-		f.east.takeReviews()
-		for i := range 2100 {
-			f.peek(listPods(fmt.Sprint("n", i)))
-		}
-		cachetest.Advance(step)
-		f.east.set(func(s *script) { s.latency = 0 })
-		cachetest.Advance(step)
-		if n := len(f.east.takeReviews()); f.east.peak != 32 || n != 2048 {
-			f.Errorf("%d reviews, %d at once; want 2048 and 32", n, f.east.peak)
-		}
-		f.expect(listPods("n2099"), "east=*")
 	})
 }
 
@@ -241,6 +225,6 @@ func TestCachedObjectsNameTheNamespacesThatTheGatewayMayNotList(t *testing.T) {
 			f.Fatal(err)
 		}
 		defer lease.Release()
-		f.becomes(listPods(""), "east=c west=-", 5*time.Second)
+		f.becomes(listPods(""), "east=c west=-", 6*time.Second)
 	})
 }

@@ -23,7 +23,9 @@ func TestRequestsShareAnAnswer(t *testing.T) {
 		}
 		f.expect(listPods("a"), "east=* west=-")
 		f.expect(listPods("a"), "east=* west=-")
-		f.east.expectReviews("list a")
+		f.expect(request(access.Watch, "a"), "east=* west=-")
+		f.expect(getPod("web"), "east=* west=-")
+		f.east.expectReviews("rules a")
 	})
 }
 
@@ -46,22 +48,24 @@ func TestAnAnswerServesNoOtherCallerOrRequest(t *testing.T) {
 
 func TestAnswersAreRenewedAndExpire(t *testing.T) {
 	for name, c := range map[string]struct {
-		forbidden       []string
+		script          script
+		review          string
 		renewed, expiry time.Duration
 	}{
-		"with watched RBAC":    {nil, 45 * time.Second, 58 * time.Second},
-		"without watched RBAC": {[]string{"clusterroles"}, 4 * time.Second, 8 * time.Second},
+		"with RBAC alone":      {script{}, "rules a", 40 * time.Second, 53 * time.Second}, // its answer is 5 seconds old
+		"with a webhook":       {script{webhook: true}, "list a", 45 * time.Second, 58 * time.Second},
+		"without watched RBAC": {script{forbidden: []string{"clusterroles"}}, "rules a", 5 * time.Second, 9 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(f *fixture) {
-				f.east.set(func(s *script) { s.forbidden = c.forbidden })
+				f.east.set(func(s *script) { *s = c.script })
 				f.east.bind("all", rule{})
 				f.settle(listPods("a"))
 				f.east.set(func(s *script) { s.code = http.StatusInternalServerError })
 				f.holds(listPods("a"), "east=* west=-", c.renewed-step)
 				f.east.expectReviews()
 				f.holds(listPods("a"), "east=* west=-", step)
-				f.east.expectReviews("list a")
+				f.east.expectReviews(c.review)
 				f.holds(listPods("a"), "east=* west=-", c.expiry-c.renewed-2*step)
 				f.becomes(listPods("a"), "east=-!Unreviewed west=-", 2*step)
 			})
@@ -74,17 +78,20 @@ func TestAnUnusedAnswerIsNotRenewedAndNotUsedPastItsAge(t *testing.T) {
 		f.east.set(func(s *script) { s.webhook, s.grants = true, []rule{{}} })
 		f.settle(listPods("a"))
 		f.east.set(func(s *script) { s.grants = nil })
-		cachetest.Advance(50 * time.Second)
+		cachetest.Advance(58 * time.Second)
 		f.east.expectReviews()
 		f.expect(listPods("a"), "east=- west=-")
 	})
 }
 
-func TestFailedReviewsAreRepeatedOnceASecond(t *testing.T) {
+func TestFailedReviewsAreRepeatedAfterGrowingPauses(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.set(func(s *script) { s.code = http.StatusInternalServerError })
+		f.loadRBAC()
 		f.holds(listPods("a"), "east=-!Unreviewed west=-", time.Second-step)
-		f.east.expectReviews("list a")
+		f.east.expectReviews("rules a")
+		f.holds(listPods("a"), "east=-!Unreviewed west=-", 2*time.Second-step)
+		f.east.expectReviews("rules a")
 		f.east.set(func(s *script) { s.code = 0 })
 		f.becomes(listPods("a"), "east=- west=-", 2*step)
 	})
@@ -123,17 +130,18 @@ func TestARevokedRightEndsInTime(t *testing.T) {
 					}
 					// A watch makes no further request: it must be told.
 					watch := f.open(attrs)
-					before := f.wait(watch)
+					p := f.wait(watch)
 					c.revoke(f.east)
-					f.expectChange(before, c.within)
-					f.is(watch.Peek(f.members), "east=- west=-")
+					for end := time.Now().Add(c.within); f.describe(p) != "east=- west=-"; p = watch.Peek(f.members) {
+						f.expectChange(p, time.Until(end))
+					}
 				})
 			})
 		}
 	}
 }
 
-func TestOnlyAChangeForTheCallerCausesAReview(t *testing.T) {
+func TestOnlyAChangeForTheCallerCausesAnAccessReview(t *testing.T) {
 	const robot = "system:serviceaccount:a:robot"
 	for name, c := range map[string]struct {
 		subject  rbacv1.Subject
@@ -149,12 +157,13 @@ func TestOnlyAChangeForTheCallerCausesAReview(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(f *fixture) {
+				f.east.set(func(s *script) { s.webhook = true })
 				attrs := listPods("b")
 				attrs.Caller = &user.DefaultInfo{Name: robot, Groups: []string{"dev"}}
 				f.settle(attrs)
 				var want []string
 				if c.concerns {
-					want = []string{"list b", "rules"}
+					want = []string{"list b"}
 				}
 				for _, change := range []func(){
 					func() { f.east.bind("x", rule{namespace: "a", subject: c.subject}) },
@@ -186,8 +195,8 @@ func TestGraceIsForAMemberThatCannotBeReached(t *testing.T) {
 		"down":              {func(f *fixture) { f.east.Stop() }, grace},
 		"reviews hang":      {func(f *fixture) { f.east.set(func(s *script) { s.latency = forever }) }, grace},
 		"bad gateway":       {answer(http.StatusBadGateway), grace},
-		"internal error":    {answer(http.StatusInternalServerError), 8 * time.Second},
-		"too many requests": {answer(http.StatusTooManyRequests), 8 * time.Second},
+		"internal error":    {answer(http.StatusInternalServerError), 9 * time.Second},
+		"too many requests": {answer(http.StatusTooManyRequests), 9 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulateWith(t, access.Options{Grace: grace}, func(f *fixture) {
@@ -236,7 +245,7 @@ func TestAStartingMembersRefusalsDoNotEndTheGrace(t *testing.T) {
 		f.east.Fail(func(r cachetest.Request) bool { return r.Resource != "selfsubjectreviews" }, http.StatusForbidden)
 		cachetest.Advance(time.Minute)
 		f.holds(listPods("a"), "east=* west=-", 2*time.Second)
-		cachetest.Advance(4 * time.Minute)
+		cachetest.Advance(4*time.Minute + 10*time.Second)
 		f.expect(listPods("a"), "east=-!Unreviewed west=-")
 	})
 }
@@ -287,15 +296,18 @@ func TestADecisionThatMayPredateMissedRBACEventsGetsNoGrace(t *testing.T) {
 		want     string
 	}{
 		"asked before the loss":        {0, "east=-!Unreviewed west=-"},
-		"asked while no event is read": {4 * time.Second, "east=-!Unreviewed west=-"},
+		"asked while no event is read": {time.Second / 2, "east=-!Unreviewed west=-"},
 		"asked after the reads resume": {8 * time.Second, "east=* west=-"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(f *fixture) {
+				f.east.set(func(s *script) { s.webhook = true })
 				f.east.bind("all", rule{})
 				f.settle(listPods("a"))
 				// The change log drops an event before the Checker has read it.
-				f.east.bind("other", rule{namespace: "b"})
+				f.east.bind("first", rule{namespace: "c", subject: rbacv1.Subject{Kind: "User", Name: "bob"}})
+				synctest.Wait()
+				f.east.bind("other", rule{namespace: "b", subject: rbacv1.Subject{Kind: "User", Name: "bob"}})
 				synctest.Wait()
 				f.Cache.Find(cachetest.RoleBindings).Store.Forget(f.Cache.Clock().Now())
 				if c.askAfter > 0 {

@@ -17,6 +17,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/internal/access"
@@ -63,26 +64,46 @@ func matchAny(rules []rule, caller string, a *authorizationv1.ResourceAttributes
 		selector = a.FieldSelector.RawSelector
 	}
 	return a.Resource == "pods" && slices.ContainsFunc(rules, func(r rule) bool {
-		return cmp.Or(r.subject.Name, "ann") == caller && (r.verbs == nil || slices.Contains(r.verbs, access.Verb(a.Verb))) &&
+		return r.appliesTo(caller) && (r.verbs == nil || slices.Contains(r.verbs, access.Verb(a.Verb))) &&
 			cmp.Or(r.namespace, a.Namespace) == a.Namespace && cmp.Or(r.name, a.Name) == a.Name && cmp.Or(r.selector, selector) == selector
 	})
+}
+
+// asRBAC returns the rule as a role has it.
+func (r rule) asRBAC() authorizationv1.ResourceRule {
+	listed := authorizationv1.ResourceRule{Verbs: []string{"*"}, APIGroups: []string{""}, Resources: []string{"pods"}}
+	if r.verbs != nil {
+		listed.Verbs = nil
+	}
+	for _, verb := range r.verbs {
+		listed.Verbs = append(listed.Verbs, string(verb))
+	}
+	if r.name != "" {
+		listed.ResourceNames = []string{r.name}
+	}
+	return listed
+}
+
+func (r rule) asRole() any { return map[string]any{"rules": []any{r.asRBAC()}} }
+
+func (r rule) appliesTo(caller string) bool {
+	return cmp.Or(r.subject.Name, "ann") == caller || r.subject.Name == user.AllAuthenticated
 }
 
 // script says how a member answers reviews. The zero value is a healthy member with RBAC alone.
 type script struct {
 	// webhook makes the list of a caller's rules incomplete, and broken adds an evaluation error to each refusal.
 	webhook, broken bool
-	// grants and denies go before RBAC, and show in no RBAC object.
+	// grants and denies go before RBAC, and show in no RBAC object. Without a webhook, the grants are listed, as those of ABAC are.
 	grants, denies []rule
 	// code, if set, answers all reviews, and rulesCode the rules reviews.
 	code, rulesCode int
+	retryAfter      string
 	// latency delays each reply, and lag the effect of a deleted binding.
 	latency, lag time.Duration
 	// forbidden are the resources that the gateway's credential may not read.
 	forbidden          []string
 	dropsImpersonation bool
-	// onReview is called before a review is decided, and may change the script.
-	onReview func(review string)
 }
 
 // server is a member with the namespaces a, b and c, whose authorizers follow a script.
@@ -125,7 +146,7 @@ func (r rule) kinds() (role, binding member.Resource) {
 func (s *server) bind(name string, r rule) {
 	s.set(func(*script) { s.bindings[name] = r })
 	role, binding := r.kinds()
-	s.Put(role, r.namespace, name, nil)
+	s.Put(role, r.namespace, name, r.asRole())
 	s.Put(binding, r.namespace, name, rbacv1.RoleBinding{
 		RoleRef: rbacv1.RoleRef{Kind: role.Kind, Name: name}, Subjects: []rbacv1.Subject{cmp.Or(r.subject, rbacv1.Subject{Kind: "User", Name: "ann"})},
 	})
@@ -136,7 +157,7 @@ func (s *server) editRole(name string, verbs ...access.Verb) {
 	r.verbs = verbs
 	s.set(func(*script) { s.bindings[name] = r })
 	role, _ := r.kinds()
-	s.Put(role, r.namespace, name, map[string]any{"rules": []any{map[string]any{"verbs": verbs}}})
+	s.Put(role, r.namespace, name, r.asRole())
 }
 
 func (s *server) unbind(name string) {
@@ -184,26 +205,33 @@ func (s *server) intercept(r cachetest.Request) (*http.Response, error) {
 	case r.APIGroup != authorizationv1.GroupName:
 		return nil, nil
 	}
-	var review authorizationv1.SelfSubjectAccessReview
+	var review struct {
+		Spec struct {
+			Namespace          string
+			ResourceAttributes *authorizationv1.ResourceAttributes
+		}
+		Status authorizationv1.SubjectAccessReviewStatus `json:"status"`
+	}
 	if err := json.NewDecoder(r.HTTP.Body).Decode(&review); err != nil {
 		return nil, err
 	}
 	a, text := review.Spec.ResourceAttributes, "rules"
-	if a != nil {
+	if validation.IsDNS1123Label(review.Spec.Namespace) == nil {
+		text += " " + review.Spec.Namespace
+	} else if a != nil {
 		text = strings.TrimSpace(a.Verb + " " + a.Namespace + " " + a.Name)
 	}
 	s.reviews = append(s.reviews, text)
 	if err := s.delayLocked(r); err != nil {
 		return nil, err
 	}
-	if s.script.onReview != nil {
-		s.script.onReview(text)
-	}
 	switch {
 	case s.script.code != 0:
-		return cachetest.Reply(s.script.code, nil), nil
+		resp := cachetest.Reply(s.script.code, nil)
+		resp.Header.Set("Retry-After", s.script.retryAfter)
+		return resp, nil
 	case a == nil:
-		rules := authorizationv1.SelfSubjectRulesReview{Status: authorizationv1.SubjectRulesReviewStatus{Incomplete: s.script.webhook}}
+		rules := authorizationv1.SelfSubjectRulesReview{Status: s.rulesLocked(r.User, review.Spec.Namespace)}
 		return cachetest.Reply(cmp.Or(s.script.rulesCode, http.StatusCreated), rules), nil
 	}
 	review.Status.Allowed = s.allowsLocked(r.User, a)
@@ -211,6 +239,18 @@ func (s *server) intercept(r cachetest.Request) (*http.Response, error) {
 		review.Status.EvaluationError = "the webhook is down"
 	}
 	return cachetest.Reply(http.StatusCreated, review), nil
+}
+
+func (s *server) rulesLocked(caller, namespace string) authorizationv1.SubjectRulesReviewStatus {
+	status := authorizationv1.SubjectRulesReviewStatus{Incomplete: s.script.webhook, ResourceRules: []authorizationv1.ResourceRule{
+		{Verbs: []string{"create"}, APIGroups: []string{authorizationv1.GroupName}, Resources: []string{"selfsubjectrulesreviews"}},
+	}}
+	for _, r := range slices.AppendSeq(slices.Clone(s.script.grants), maps.Values(s.bindings)) {
+		if r.appliesTo(caller) && cmp.Or(r.namespace, namespace) == namespace {
+			status.ResourceRules = append(status.ResourceRules, r.asRBAC())
+		}
+	}
+	return status
 }
 
 // delayLocked gives up the lock until a review has taken the script's latency, which may change meanwhile.
@@ -232,7 +272,7 @@ func (s *server) delayLocked(r cachetest.Request) error {
 	return ctx.Err()
 }
 
-// takeReviews returns the reviews since its last call, sorted. Each is "rules", or a verb, namespace and name.
+// takeReviews returns the reviews since its last call, sorted. Each is "rules" or a verb, and then any namespace and name.
 func (s *server) takeReviews() []string {
 	synctest.Wait()
 	s.mu.Lock()
@@ -329,10 +369,16 @@ func (f *fixture) poll(attrs access.Attributes) *access.Permissions {
 // settle leaves a decision that is given at this moment, and is long after the last RBAC change.
 func (f *fixture) settle(attrs access.Attributes) {
 	f.ask(attrs)
-	cachetest.Advance(4 * time.Second)
+	cachetest.Advance(5 * time.Second)
 	f.ask(attrs)
 	f.east.takeReviews()
 	f.west.takeReviews()
+}
+
+// loadRBAC has the members' RBAC listed, which a caller's first reviews would otherwise wait for.
+func (f *fixture) loadRBAC() {
+	f.open(listPods("")).Peek(func() []*cache.Member { return nil })
+	cachetest.Advance(step)
 }
 
 // describeGrant gives "*" for all, "-" for nothing, and otherwise the namespaces.
@@ -351,7 +397,7 @@ func (f *fixture) describe(p *access.Permissions) string {
 	var parts []string
 	for _, m := range f.members() {
 		text := m.Name + "=" + describeGrant(p.Grant(m.Cluster))
-		for _, u := range p.Unknown {
+		for _, u := range p.Unknown() {
 			if u.Cluster == m.Cluster {
 				text += "!" + causes[u.Cause]
 			}

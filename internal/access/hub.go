@@ -18,6 +18,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 const (
@@ -25,6 +26,13 @@ const (
 	anyCluster = ""
 	// hubIdle is how long a caller's unused hub decisions are kept.
 	hubIdle = time.Minute
+	// A decision is renewed after hubRefresh, and expires after hubTTL.
+	hubRefresh, hubTTL = 4 * time.Second, 8 * time.Second
+	hubRetryPause      = time.Second
+	// hubPeriod is how often the decisions behind open watches are looked up, which renews them.
+	hubPeriod = 500 * time.Millisecond
+	// maxHubReviews bounds the hub's reviews that are under way.
+	maxHubReviews = 32
 )
 
 var errHubForbids = errors.New("one or more clusters in view need the hub's right to get clusters/proxy")
@@ -71,7 +79,7 @@ func (c *Checker) Usable(ctx context.Context, caller user.Info, verb string, mem
 	if !c.AsksHub(ctx, caller) {
 		return members, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, shortTTL)
+	ctx, cancel := context.WithTimeout(ctx, hubTTL)
 	defer cancel()
 	decisions := c.hub.decisionsOf(hubKey{IdentityOf(caller), verb}, caller)
 	for {
@@ -107,14 +115,45 @@ func (c *Checker) Usable(ctx context.Context, caller user.Info, verb string, mem
 }
 
 // hubAuthorizer caches the hub's decisions about who may use which cluster. They are renewed after
-// shortRefresh and expire after shortTTL, and get no grace.
+// hubRefresh and expire after hubTTL, and get no grace.
 type hubAuthorizer struct {
 	delegate authorizer.UnconditionalAuthorizer
-	spawn    func(func(context.Context))
+	queued   chan struct{}
 	slots    *semaphore.Weighted // bounds the reviews under way
 
-	mu      sync.Mutex // guards callers; taken after any decisionSet's, and before any hubDecisions'
+	mu      sync.Mutex // guards callers; taken after any caller's, and before any hubDecisions'
 	callers map[hubKey]*hubDecisions
+
+	queueMu sync.Mutex // guards queue; no other lock is taken under it
+	queue   []func(context.Context)
+}
+
+// run sends the reviews. It returns when ctx has ended and they have.
+func (h *hubAuthorizer) run(ctx context.Context) {
+	var reviews sync.WaitGroup
+	defer reviews.Wait()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-h.queued:
+		}
+		h.queueMu.Lock()
+		queue := h.queue
+		h.queue = nil
+		h.queueMu.Unlock()
+		for _, review := range queue {
+			reviews.Go(func() { review(ctx) })
+		}
+	}
+}
+
+// spawn has run send a review, so that it outlives the request that caused it. It never blocks.
+func (h *hubAuthorizer) spawn(review func(context.Context)) {
+	h.queueMu.Lock()
+	h.queue = append(h.queue, review)
+	h.queueMu.Unlock()
+	wakeup.Signal(h.queued)
 }
 
 type hubKey struct {
@@ -161,13 +200,10 @@ func (h *hubAuthorizer) evict() {
 }
 
 // lookup returns the decision about a cluster, and starts a review if one is due. It never waits. A decision
-// that is not valid allows nothing, and has a pending review or an error. A nil receiver allows everything.
+// that is not valid allows nothing, and has a pending review or an error.
 //
 // The hub is asked about a single cluster only after it has refused the right to all of them.
 func (ds *hubDecisions) lookup(cluster string, now time.Time) (_ hubDecision, valid bool) {
-	if ds == nil {
-		return hubDecision{allowed: true}, true
-	}
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
 	ds.lastUsed = now
@@ -184,18 +220,18 @@ func (ds *hubDecisions) lookupLocked(cluster string, now time.Time) (_ hubDecisi
 		ds.byCluster[cluster] = d
 	}
 	age := now.Sub(d.asked)
-	if age >= shortRefresh && d.pending == nil && !now.Before(d.retry) {
+	if age >= hubRefresh && d.pending == nil && !now.Before(d.retry) {
 		d.pending = make(chan struct{})
 		ds.hub.spawn(func(ctx context.Context) { ds.review(ctx, cluster, d) })
 	}
-	if age < shortTTL {
+	if age < hubTTL {
 		return *d, true
 	}
 	return hubDecision{pending: d.pending, err: d.err}, false
 }
 
 func (ds *hubDecisions) review(ctx context.Context, cluster string, d *hubDecision) {
-	ctx, cancel := context.WithTimeout(ctx, shortTTL)
+	ctx, cancel := context.WithTimeout(ctx, hubTTL)
 	defer cancel()
 	var result authorizer.Decision
 	err := ds.hub.slots.Acquire(ctx, 1)
@@ -209,8 +245,27 @@ func (ds *hubDecisions) review(ctx context.Context, cluster string, d *hubDecisi
 	close(d.pending)
 	d.pending, d.err = nil, err
 	if err != nil {
-		d.retry = time.Now().Add(retryPause)
+		d.retry = time.Now().Add(hubRetryPause)
 		return
 	}
 	d.allowed, d.asked = result == authorizer.DecisionAllow, asked
+}
+
+// hubVerdict says whether the hub lets a caller use a cluster.
+type hubVerdict uint8
+
+const (
+	hubAllows hubVerdict = iota
+	hubForbids
+	hubSilent
+)
+
+func (ds *hubDecisions) verdict(cluster string, now time.Time) hubVerdict {
+	switch d, valid := ds.lookup(cluster, now); {
+	case d.allowed:
+		return hubAllows
+	case valid:
+		return hubForbids
+	}
+	return hubSilent
 }

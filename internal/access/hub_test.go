@@ -124,13 +124,14 @@ func TestAWatchFollowsTheHub(t *testing.T) {
 		attrs := request(access.Watch, "a")
 		f.expect(attrs, "east=* west=*") // an admitted request, whose answers the others must not share
 		f.east.takeReviews()
+		f.west.takeReviews()
 		attrs.AskHub = true
 		f.expectUsable("get", "west")
 		watch := f.open(attrs)
 		p := f.wait(watch)
 		f.is(p, "east=- west=*")
 		f.east.expectReviews()
-		if p.Refusal == nil {
+		if p.Refusal() == nil {
 			f.Error("no refusal names the hub")
 		}
 		follow := func(want string) {
@@ -141,10 +142,12 @@ func TestAWatchFollowsTheHub(t *testing.T) {
 		}
 		h.set("east", nil)
 		follow("east=* west=-")
-		// What west said before does not come back with the hub's right.
-		f.west.set(func(s *script) { s.latency = forever })
+		since := p.Since
 		h.set("", nil)
-		follow("east=* west=-!Unreviewed")
+		follow("east=* west=*")
+		if p.Since <= since {
+			f.Error("a right that the hub has given counts as no change")
+		}
 		h.set("", errors.New("down"))
 		follow("east=-!Unreviewed west=-!Unreviewed")
 	})

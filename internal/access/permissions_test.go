@@ -36,7 +36,7 @@ func TestPermissionsAllowObjectsByClusterAndNamespace(t *testing.T) {
 			var shown []string
 			for _, m := range f.members() {
 				for _, e := range lease.Store.Entries(m.Cluster) {
-					if p.Allows(e) {
+					if p.Allows(e, access.Latest) {
 						shown = append(shown, m.Name+"/"+e.Namespace())
 					}
 				}
@@ -96,8 +96,8 @@ func TestAWatchLearnsOfALateAnswerAndOfAnExpiredOne(t *testing.T) {
 		watch, start := f.open(request(access.Watch, "a")), time.Now()
 		p := f.wait(watch)
 		f.is(p, "east=- west=-!Unreviewed")
-		if !p.Unknown[0].Since.Equal(start) {
-			f.Errorf("the gap is since %v, want %v", p.Unknown[0].Since, start)
+		if !p.Unknown()[0].Since.Equal(start) {
+			f.Errorf("the gap is since %v, want %v", p.Unknown()[0].Since, start)
 		}
 		for _, c := range []struct {
 			code int
@@ -105,11 +105,11 @@ func TestAWatchLearnsOfALateAnswerAndOfAnExpiredOne(t *testing.T) {
 		}{{0, "east=- west=*"}, {http.StatusInternalServerError, "east=- west=-!Unreviewed"}} {
 			f.west.set(func(s *script) { s.latency, s.code = 0, c.code })
 			f.expectChange(p, 10*time.Second)
-			since := p.Since
+			since, version := p.Since, f.Cache.Clock().Now()
 			p = watch.Peek(f.members)
 			f.is(p, c.want)
-			if p.Since <= since {
-				f.Errorf("Since stayed on the way to %q", c.want)
+			if late := c.code == 0; (p.Since == since) != late || p.LastChange(access.Latest) <= since || p.LastChange(access.Latest) > version {
+				f.Errorf("on the way to %q, Since went from %d to %d, with the additions %v", c.want, since, p.Since, p.Additions(0))
 			}
 		}
 	})
@@ -133,8 +133,8 @@ func TestMembersComeAndGo(t *testing.T) {
 			f.Helper()
 			next := f.wait(watch)
 			f.is(next, want)
-			if !p.Stale() || (next.Since > p.Since) != moves {
-				f.Errorf("%s: Stale is %t, and Since went from %d to %d", want, p.Stale(), p.Since, next.Since)
+			if (next.Since > p.Since) != moves {
+				f.Errorf("%s: Since went from %d to %d", want, p.Since, next.Since)
 			}
 			p = next
 		}
@@ -143,7 +143,7 @@ func TestMembersComeAndGo(t *testing.T) {
 		f.add("north")
 		after("east=* north=-", false)
 		f.add("south").bind("all", rule{})
-		after("east=* north=- south=*", true)
+		after("east=* north=- south=*", false)
 		f.remove("east")
 		after("north=- south=*", true)
 		f.add("east")
@@ -229,10 +229,10 @@ func TestAggregatingNamesTheMembersWithAnAggregatedAPI(t *testing.T) {
 
 func TestKeptAnswersAreBounded(t *testing.T) {
 	for name, pressure := range map[string]func(*fixture){
-		"by age": func(f *fixture) { cachetest.Advance(10*time.Minute + time.Second) },
+		"by age": func(f *fixture) { cachetest.Advance(12 * time.Minute) },
 		"by size": func(f *fixture) {
 			long := strings.Repeat("x", 1<<20)
-			for i := range 70 {
+			for i := range 200 {
 				check := f.checker.Open(listPods(long[i:]))
 				check.Peek(func() []*cache.Member { return nil })
 				check.Close()

@@ -8,19 +8,18 @@ import (
 	"testing"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
 )
 
-// These are the times of docs/access.md. The grace is short so that outages can outlast it.
+// These are the times of docs/reference/authorization.md. The grace is short so that outages can outlast it.
 const (
 	rbacPromise    = 10 * time.Second
 	webhookPromise = time.Minute
 	modelGrace     = 30 * time.Second
-	// recovery is how long the gateway may take to notice that a member is back.
-	recovery = 6 * time.Second
 )
 
 // right is ann's right to use a verb on the pods of a namespace.
@@ -83,6 +82,8 @@ const (
 	failing
 	hanging
 	stopped
+	// watchesRefused leaves the reviews alone.
+	watchesRefused
 )
 
 // fail replaces the member's fault by another.
@@ -106,18 +107,22 @@ func (m *model) fail(next fault) {
 	if next == stopped {
 		m.start = m.Stop()
 	}
+	if next == watchesRefused {
+		m.start = m.Fail(func(r cachetest.Request) bool { return r.APIGroup == rbacv1.GroupName }, http.StatusTooManyRequests)
+		m.CutWatches()
+	}
 }
 
 func (m *model) mayShow(r right) bool {
 	until := m.until[r]
-	if m.unreachable || time.Since(m.back) < recovery {
+	if m.unreachable || time.Since(m.back) < rbacPromise {
 		until = until.Add(modelGrace)
 	}
 	return m.allows(r.verb, r.namespace) || !time.Now().After(until)
 }
 
 func TestNoRightOutlastsItsPromise(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(8) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			simulateWith(t, access.Options{Grace: modelGrace}, func(f *fixture) {
 				f.remove("west")
@@ -137,8 +142,8 @@ func TestNoRightOutlastsItsPromise(t *testing.T) {
 				observe := func(judge func(r right, shown bool)) {
 					if watched.Stale() {
 						next := watch.Peek(f.members)
-						if describeGrant(next.Grant(cluster)) != describeGrant(watched.Grant(cluster)) && next.Since <= watched.Since {
-							f.Fatalf("%s became %s, and Since stayed", f.describe(watched), f.describe(next))
+						if describeGrant(next.Grant(cluster)) != describeGrant(watched.Grant(cluster)) && next.LastChange(access.Latest) <= watched.LastChange(access.Latest) {
+							f.Fatalf("%s became %s, without a version", f.describe(watched), f.describe(next))
 						}
 						watched = next
 					}
@@ -161,7 +166,7 @@ func TestNoRightOutlastsItsPromise(t *testing.T) {
 				for range 25 {
 					m.change(random)
 					run([]time.Duration{0, 0, time.Second, 5 * time.Second}[random.IntN(4)])
-					m.fail([]fault{healthy, healthy, slow, failing, failing, hanging, stopped}[random.IntN(7)])
+					m.fail([]fault{healthy, healthy, slow, failing, failing, hanging, stopped, watchesRefused}[random.IntN(8)])
 					run([]time.Duration{3 * time.Second, 12 * time.Second, 65 * time.Second}[random.IntN(3)])
 					if random.IntN(4) > 0 {
 						m.fail(healthy)
@@ -171,7 +176,7 @@ func TestNoRightOutlastsItsPromise(t *testing.T) {
 
 				// Allowing nothing would keep the promise too, so the answers must end up exact.
 				m.fail(healthy)
-				run(webhookPromise)
+				run(2 * webhookPromise)
 				observe(func(r right, shown bool) {
 					if shown != m.allows(r.verb, r.namespace) {
 						f.Errorf("in the end, %v is allowed: %t", r, shown)

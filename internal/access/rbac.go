@@ -10,10 +10,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unique"
 
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -25,112 +26,114 @@ import (
 )
 
 const (
-	// rbacPause is how often the RBAC events and sync states are read from the cache.
-	rbacPause = 50 * time.Millisecond
-	// firstListWait is how long an evaluation waits for a first list of bindings or namespaces.
-	firstListWait = 3 * time.Second
-	reopenPause   = 5 * time.Second
+	// rbacPause lets a burst of RBAC events and sync states share one pass.
+	rbacPause = 20 * time.Millisecond
+	// Reviews wait for a member's first lists of RBAC until no member's have advanced for firstListWait, and
+	// for longestListWait at most. Without the lists, each answer costs a renewal every few seconds.
+	firstListWait, longestListWait = 3 * time.Second, 2 * time.Minute
+	// reopenPause follows a failure to follow the types.
+	reopenPause = time.Second
+	// changeMemory is how long a change is remembered. No review is under way for as long.
+	changeMemory = time.Minute
 )
 
+// rbacChange is what has happened to one cluster's RBAC. The zero value is a change of its feed alone.
+type rbacChange struct {
+	// subjects are those whose bindings or roles have changed, and missed means that anybody's may have.
+	subjects sets.Set[subject]
+	missed   bool
+	// loaded means that the first lists have just come in.
+	loaded bool
+}
+
+func (c rbacChange) concerns(subjects []subject) bool {
+	return c.missed || c.subjects.HasAny(subjects...)
+}
+
 // rbacWatcher indexes the members' roles and bindings. It keeps the four RBAC types cached for as long
-// as the Checker holds any decision.
+// as the Checker knows any caller.
 type rbacWatcher struct {
-	cache  *cache.Cache
-	memory time.Duration // how long a change is remembered
+	cache    *cache.Cache
+	clock    clock
+	ruleSets ruleSets
+	// notify is told of each change once the index shows it. No lock is held.
+	notify func(*store.Cluster, rbacChange)
 	needed atomic.Bool
 	wake   chan struct{}
-	// changed receives a value after a change that may concern somebody.
-	changed chan struct{}
+	// began is the instant at which the indexes last began to be filled, and advanced when some first list last brought something.
+	began, advanced atomic.Int64
+	// failed means that the types could not be cached.
+	failed atomic.Bool
 
-	mu       sync.RWMutex // guards the fields below
+	mu       sync.Mutex // guards clusters; taken before any clusterRBAC's
 	clusters map[*store.Cluster]*clusterRBAC
-	failed   bool          // the types could not be cached
-	updated  chan struct{} // closed when a cluster's state or failed changes
-	// missedUntil is when the reading of events resumes after some were lost. Anybody's rights may have changed until then.
-	missedUntil time.Time
 }
 
 func (r *rbacWatcher) setNeeded(needed bool) {
-	if r.needed.Swap(needed) != needed && needed {
+	if r.needed.Swap(needed) != needed {
+		r.began.Store(int64(r.clock.now()))
 		wakeup.Signal(r.wake)
 	}
 }
 
-// lastChange returns since when a cluster's RBAC has been watched without a break, and when it last
-// changed for any of the subjects. It also returns until when changes may have been missed. Each can be zero.
-func (r *rbacWatcher) lastChange(cluster *store.Cluster, subjects []subject) (watchedSince, changedAt, missedUntil time.Time) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	if c := r.clusters[cluster]; c != nil {
-		watchedSince = c.watchedSince
-		for _, s := range subjects {
-			if at := c.changedAt[s]; at.After(changedAt) {
-				changedAt = at
+// of returns a cluster's index, which stays the same for as long as the cluster is a member.
+func (r *rbacWatcher) of(cluster *store.Cluster) *clusterRBAC {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.clusters[cluster] == nil {
+		c := &clusterRBAC{created: r.clock.now(), readRole: func(name role) *ruleSet { return r.readRole(cluster, name) }}
+		c.clearLocked()
+		r.clusters[cluster] = c
+	}
+	return r.clusters[cluster]
+}
+
+func (c *clusterRBAC) clearLocked() {
+	c.bound, c.rules, c.changedAt = map[subject][]unique.Handle[boundRole]{}, map[role]*ruleSet{}, map[subject]instant{}
+}
+
+// readRole returns the rules of a cached role. One that does not exist has none.
+func (r *rbacWatcher) readRole(cluster *store.Cluster, name role) *ruleSet {
+	kind := "ClusterRole"
+	if name.namespace != "" {
+		kind = "Role"
+	}
+	if t := r.cache.Find(rbacResource(kind)); t != nil {
+		for _, e := range t.Store.Named(name.namespace, name.name, cluster.Name) {
+			if e.Cluster == cluster {
+				return r.ruleSets.of(readRules(e))
 			}
 		}
 	}
-	return watchedSince, changedAt, r.missedUntil
+	return r.ruleSets.of(nil)
 }
 
-// boundNamespaces returns the namespaces in which a member has a RoleBinding for any of the subjects. It
-// waits briefly for the first lists, and returns false if the member's RBAC is not watched.
-func (r *rbacWatcher) boundNamespaces(ctx context.Context, m *cache.Member, subjects []subject) (namespaces []string, watched bool) {
-	ctx, cancel := context.WithTimeout(ctx, firstListWait)
-	defer cancel()
-	for {
-		r.mu.RLock()
-		c, updated := r.clusters[m.Cluster], r.updated
-		watched, pending := c != nil && !c.watchedSince.IsZero(), c == nil && !r.failed || c != nil && c.syncing
-		if watched {
-			for _, s := range subjects {
-				namespaces = slices.AppendSeq(namespaces, maps.Keys(c.namespaces[s]))
-			}
-		}
-		r.mu.RUnlock()
-		if watched || !pending || ctx.Err() != nil {
-			return namespaces, watched
-		}
-		select {
-		case <-updated:
-		case <-ctx.Done():
-		}
+// awaitedUntil returns until when a cluster's first lists are worth waiting for, if they began at a given moment.
+func (r *rbacWatcher) awaitedUntil(f feed, began instant) instant {
+	if f.loaded || f.failed || r.failed.Load() {
+		return 0
 	}
-}
-
-// allNamespaces returns a member's namespaces. If they cannot be listed, it returns those in which the
-// cache holds objects of a resource. The result is complete if no other namespace has such objects.
-func (r *rbacWatcher) allNamespaces(ctx context.Context, m *cache.Member, of member.Resource) (namespaces []string, complete bool) {
-	ctx, cancel := context.WithTimeout(ctx, firstListWait)
-	defer cancel()
-	if lease, err := r.cache.Open(watchable(corev1.SchemeGroupVersion, "Namespace", false), ""); err == nil {
-		defer lease.Release()
-		lease.AwaitSync(ctx, time.Now().Add(cache.FirstWait), func(cluster *store.Cluster) bool { return cluster == m.Cluster }, "")
-		complete = lease.Status(m, "").State == fleet.Synced
-		for _, e := range lease.Store.Entries(m.Cluster) {
-			namespaces = append(namespaces, e.Name())
-		}
-	}
-	if t := r.cache.Find(of); t != nil && !complete {
-		complete = t.Status(m, "").State.Complete()
-		namespaces = append(namespaces, t.Store.Namespaces(m.Cluster)...)
-	}
-	return namespaces, complete
+	began = max(began, instant(r.began.Load()))
+	return min(max(began, instant(r.advanced.Load()))+firstListWait, began+longestListWait)
 }
 
 func (r *rbacWatcher) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		var retry <-chan time.Time
 		if r.needed.Load() {
-			err := r.watch(ctx)
-			r.update(func() {
-				r.clusters, r.failed = map[*store.Cluster]*clusterRBAC{}, err != nil
-				if errors.Is(err, store.ErrExpired) {
-					r.missedUntil = time.Now().Add(reopenPause)
-				}
-			})
+			readUntil, err := r.watch(ctx)
+			if ctx.Err() != nil {
+				return
+			}
 			if err != nil {
-				klog.FromContext(ctx).Error(err, "Cannot follow the members' RBAC, so rights are reviewed on a timer")
+				if !r.failed.Swap(!errors.Is(err, store.ErrExpired)) {
+					klog.FromContext(ctx).Error(err, "Cannot follow the members' RBAC, so rights are reviewed on a timer")
+				}
 				retry = time.After(reopenPause)
+			}
+			r.reset(readUntil)
+			if err == nil {
+				continue // it may be needed again already
 			}
 		}
 		select {
@@ -141,11 +144,22 @@ func (r *rbacWatcher) run(ctx context.Context) {
 	}
 }
 
-func (r *rbacWatcher) update(change func()) {
+// reset empties the indexes, once events are no longer read. Those up to a moment have been.
+func (r *rbacWatcher) reset(readUntil instant) {
+	r.began.Store(int64(r.clock.now()))
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	change()
-	wakeup.Broadcast(&r.updated)
+	clusters := maps.Clone(r.clusters)
+	r.mu.Unlock()
+	for cluster, c := range clusters {
+		c.mu.Lock()
+		missed := c.feed.loaded
+		c.clearLocked()
+		c.feed = feed{watchedUntil: c.feed.knownUntil(readUntil)}
+		c.mu.Unlock()
+		if missed {
+			r.notify(cluster, rbacChange{missed: true})
+		}
+	}
 }
 
 // rbacType reads the events of one of the four RBAC types from the cache.
@@ -156,23 +170,22 @@ type rbacType struct {
 	changed <-chan struct{} // closed when the sync state of any member changes
 }
 
-// watch keeps the indexes up to date for as long as they are needed.
-func (r *rbacWatcher) watch(ctx context.Context) error {
-	var types []*rbacType
-	for _, kind := range []string{"RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole"} {
-		namespaced := !strings.HasPrefix(kind, "Cluster")
-		lease, err := r.cache.Open(watchable(rbacv1.SchemeGroupVersion, kind, namespaced), "")
+// watch keeps the indexes up to date for as long as they are needed. It returns until when it has read all events.
+func (r *rbacWatcher) watch(ctx context.Context) (readUntil instant, _ error) {
+	var types [4]*rbacType
+	for i, kind := range [...]string{"RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole"} {
+		lease, err := r.cache.Open(rbacResource(kind), "")
 		if err != nil {
-			return err
+			return 0, err
 		}
 		defer lease.Release()
 		snap := lease.Store.Snapshot(store.Selection{})
 		t := &rbacType{Lease: lease, binds: strings.HasSuffix(kind, "Binding")}
 		if t.watcher, err = lease.Store.Watch(snap.Version, store.Interest{}); err != nil {
-			return err
+			return 0, err
 		}
 		defer t.watcher.Close()
-		types = append(types, t)
+		types[i] = t
 		if t.binds {
 			var u object.Unpacked
 			for e := range snap.After("") {
@@ -180,46 +193,68 @@ func (r *rbacWatcher) watch(ctx context.Context) error {
 			}
 		}
 	}
-	for members, pruned := (*cache.MemberList)(nil), time.Now(); r.needed.Load(); {
-		// States are read before the events and published after, so that the bindings of a cluster
+	r.failed.Store(false)
+	prune := time.Tick(changeMemory)
+	for members := (*cache.MemberList)(nil); r.needed.Load(); {
+		// States are read before the events and recorded after, so that the bindings of a cluster
 		// that counts as watched hold its whole first list.
-		var states map[*store.Cluster]fleet.SyncState
-		if now := r.cache.Members(); now != members || slices.ContainsFunc(types, func(t *rbacType) bool { return wakeup.IsClosed(t.changed) }) {
-			members, states = now, readStates(now, types)
+		readUntil = r.clock.now()
+		var states map[*store.Cluster]cache.Status
+		if now := r.cache.Members(); now != members || slices.ContainsFunc(types[:], func(t *rbacType) bool { return wakeup.IsClosed(t.changed) }) {
+			members, states = now, readStates(now, types[:])
 		}
+		changes := map[*store.Cluster]rbacChange{}
 		for _, t := range types {
-			if err := r.drain(t); err != nil {
-				return err
+			if err := r.drain(t, changes); err != nil {
+				return readUntil - eventLag, err
 			}
 		}
-		if states != nil {
-			r.publish(states)
+		// Answers that the events have outdated must not be confirmed by a feed that is back.
+		for cluster, change := range changes {
+			r.notify(cluster, change)
+		}
+		for cluster, status := range states {
+			r.record(cluster, status)
 		}
 		if !wakeup.Sleep(ctx, rbacPause) {
-			return nil
+			break
 		}
-		if now := time.Now(); now.Sub(pruned) > time.Minute {
-			pruned, members = now, nil // publishing again drops what removed clusters left
-			r.prune(now.Add(-r.memory))
+		select {
+		case <-ctx.Done():
+		case <-r.wake:
+		case <-prune:
+			r.prune()
+		case <-members.Changed():
+		case <-types[0].changed:
+		case <-types[1].changed:
+		case <-types[2].changed:
+		case <-types[3].changed:
+		case <-types[0].watcher.Wake():
+		case <-types[1].watcher.Wake():
+		case <-types[2].watcher.Wake():
+		case <-types[3].watcher.Wake():
 		}
 	}
-	return nil
+	return readUntil, nil
 }
 
 // readStates returns for each member whether its four types together are Synced, Syncing or Unsynced.
-func readStates(members *cache.MemberList, types []*rbacType) map[*store.Cluster]fleet.SyncState {
+// Stale objects count as Syncing, since a restored cache starts with them.
+func readStates(members *cache.MemberList, types []*rbacType) map[*store.Cluster]cache.Status {
 	for _, t := range types {
 		_, t.changed = t.Gaps(func(*store.Cluster) bool { return false }, "")
 	}
-	states := make(map[*store.Cluster]fleet.SyncState, len(members.Items))
+	states := make(map[*store.Cluster]cache.Status, len(members.Items))
 	for _, m := range members.Items {
-		sum := fleet.Synced
+		sum := cache.Status{State: fleet.Synced}
 		for _, t := range types {
-			if state := t.Status(m, "").State; state == fleet.Syncing {
-				sum = state
-			} else if state != fleet.Synced {
-				sum = fleet.Unsynced
+			if status := t.Status(m, ""); status.State == fleet.Syncing || status.State == fleet.Stale {
+				sum.State = fleet.Syncing
+			} else if status.State != fleet.Synced {
+				sum.State = fleet.Unsynced
 				break
+			} else if status.Since.After(sum.Since) {
+				sum.Since = status.Since
 			}
 		}
 		states[m.Cluster] = sum
@@ -227,42 +262,42 @@ func readStates(members *cache.MemberList, types []*rbacType) map[*store.Cluster
 	return states
 }
 
-// publish records the states of the members, and drops the indexes of removed ones.
-func (r *rbacWatcher) publish(states map[*store.Cluster]fleet.SyncState) {
-	members := r.cache.Members()
-	r.update(func() {
-		maps.DeleteFunc(r.clusters, func(cluster *store.Cluster, _ *clusterRBAC) bool {
-			m := members.Get(cluster.Name)
-			return m == nil || m.Cluster != cluster
-		})
-		for cluster, state := range states {
-			c := r.clusterLocked(cluster)
-			c.syncing = state == fleet.Syncing
-			if state != fleet.Synced {
-				c.watchedSince = time.Time{}
-			} else if c.watchedSince.IsZero() {
-				c.watchedSince, c.loaded = time.Now(), true
-			}
-		}
-	})
-}
-
-func (r *rbacWatcher) clusterLocked(cluster *store.Cluster) *clusterRBAC {
-	if r.clusters[cluster] == nil {
-		r.clusters[cluster] = &clusterRBAC{namespaces: pairCounts[subject, string]{}, subjects: pairCounts[role, subject]{}, changedAt: map[subject]time.Time{}, syncing: true}
+// record takes in the state of a cluster's feed.
+func (r *rbacWatcher) record(cluster *store.Cluster, status cache.Status) {
+	c, now := r.of(cluster), r.clock.now()
+	c.mu.Lock()
+	before, f := c.feed, &c.feed
+	f.failed = status.State == fleet.Unsynced
+	// A feed can break and be back between two passes.
+	if since := r.clock.instantOf(status.Since); status.State != fleet.Synced || since > f.watchedSince {
+		f.watchedSince, f.watchedUntil = 0, f.knownUntil(now)
 	}
-	return r.clusters[cluster]
+	if status.State == fleet.Synced && f.watchedSince == 0 {
+		f.watchedSince, f.loaded = now, true
+	}
+	after := *f
+	c.mu.Unlock()
+	if after.loaded != before.loaded {
+		r.advanced.Store(int64(now))
+	}
+	if after != before {
+		r.notify(cluster, rbacChange{loaded: after.loaded != before.loaded})
+	}
 }
 
-func (r *rbacWatcher) drain(t *rbacType) error {
+// drain applies the events that are waiting, and adds whom they concern to changes.
+func (r *rbacWatcher) drain(t *rbacType, changes map[*store.Cluster]rbacChange) error {
 	var u object.Unpacked
 	for {
 		events, _, more, err := t.watcher.Read(nil)
 		for _, event := range events {
-			r.apply(t, event, &u)
-		}
-		if len(events) > 0 {
-			wakeup.Signal(r.changed)
+			if concerned := r.apply(t, event, &u); len(concerned) > 0 {
+				cluster := cmp.Or(event.Cur, event.Prev).Cluster
+				if changes[cluster].subjects == nil {
+					changes[cluster] = rbacChange{subjects: sets.New[subject]()}
+				}
+				changes[cluster].subjects.Insert(concerned...)
+			}
 		}
 		if err != nil || !more {
 			return err
@@ -270,35 +305,34 @@ func (r *rbacWatcher) drain(t *rbacType) error {
 	}
 }
 
-func (r *rbacWatcher) apply(t *rbacType, event store.Event, u *object.Unpacked) {
-	var before, after binding
-	if t.binds {
-		before, after = readBinding(event.Prev, u), readBinding(event.Cur, u)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	e := cmp.Or(event.Cur, event.Prev)
-	c := r.clusterLocked(e.Cluster)
-	var now time.Time
-	if c.loaded {
-		now = time.Now()
+func (r *rbacWatcher) apply(t *rbacType, event store.Event, u *object.Unpacked) []subject {
+	e, now := cmp.Or(event.Cur, event.Prev), r.clock.now()
+	c := r.of(e.Cluster)
+	if !c.state().loaded {
+		r.advanced.Store(int64(now))
 	}
 	if t.binds {
-		c.count(before, -1, now)
-		c.count(after, 1, now)
-	} else {
-		for s := range c.subjects[role{e.Namespace(), e.Name()}] {
-			c.changedAt[s] = now
-		}
+		return c.replaceBinding(readBinding(event.Prev, u), readBinding(event.Cur, u), now)
 	}
+	return c.changeRole(role{e.Namespace(), e.Name()}, now)
 }
 
-func (r *rbacWatcher) prune(cutoff time.Time) {
+// prune forgets old changes, and the indexes of removed clusters once their bindings have been deleted.
+func (r *rbacWatcher) prune() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, c := range r.clusters {
-		maps.DeleteFunc(c.changedAt, func(_ subject, at time.Time) bool { return at.Before(cutoff) })
-	}
+	members, cutoff := r.cache.Members(), r.clock.now()-changeMemory
+	maps.DeleteFunc(r.clusters, func(cluster *store.Cluster, c *clusterRBAC) bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		maps.DeleteFunc(c.changedAt, func(_ subject, at instant) bool { return at < cutoff })
+		m := members.Get(cluster.Name)
+		return (m == nil || m.Cluster != cluster) && len(c.bound) == 0
+	})
+}
+
+func rbacResource(kind string) member.Resource {
+	return watchable(rbacv1.SchemeGroupVersion, kind, !strings.HasPrefix(kind, "Cluster"))
 }
 
 func watchable(gv schema.GroupVersion, kind string, namespaced bool) member.Resource {

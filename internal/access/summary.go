@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -15,13 +16,14 @@ type memberSummary struct {
 	// masters is about the group system:masters, and named about the callers of member.AsAdministrator.
 	masters, named administrators
 	aggregating    map[schema.GroupVersion][]string
+	members        sets.Set[*member.Member]
 }
 
 // administrators says how the members treat one kind of administrator.
 type administrators struct {
 	// reviewedBy are the members in which they do not act as the stored credential, sorted by name.
 	reviewedBy []*member.Member
-	// everything is what they may read if reviewedBy is empty. Its Since is when reviewedBy last changed.
+	// everything is what they may read if reviewedBy is empty. Its Since is when a member last entered or left reviewedBy.
 	everything Permissions
 }
 
@@ -53,7 +55,7 @@ func (c *Checker) currentSummary() *memberSummary {
 	// The channel is taken first, so that a change while the members are read makes the summary stale.
 	changed := c.opts.Members.Changed()
 	members := c.opts.Members.List()
-	next := &memberSummary{aggregating: map[schema.GroupVersion][]string{}}
+	next := &memberSummary{aggregating: map[schema.GroupVersion][]string{}, members: sets.New(members...)}
 	for _, m := range members {
 		for _, gv := range m.State().APIs.Aggregated() {
 			next.aggregating[gv] = append(next.aggregating[gv], m.Name())
@@ -67,7 +69,8 @@ func (c *Checker) currentSummary() *memberSummary {
 				now.reviewedBy = append(now.reviewedBy, m)
 			}
 		}
-		if !slices.Equal(before.reviewedBy, now.reviewedBy) {
+		// Nothing of a new member has been shown, so it changes nothing that a client holds.
+		if !slices.Equal(before.reviewedBy, slices.DeleteFunc(slices.Clone(now.reviewedBy), func(m *member.Member) bool { return !last.members.Has(m) })) {
 			now.everything.Since = c.cache.Clock().Tick()
 		}
 	}

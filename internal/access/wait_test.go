@@ -31,6 +31,7 @@ func TestHowLongWaitWaits(t *testing.T) {
 			simulate(t, func(f *fixture) {
 				f.east.set(func(s *script) { *s = c.east })
 				f.west.set(func(s *script) { *s = c.west })
+				f.loadRBAC()
 				var notified []time.Duration
 				start := time.Now()
 				p := f.open(listPods("a")).Wait(f.Context(), start.Add(c.deadline), f.members, func() {
@@ -50,6 +51,7 @@ func TestASlowMemberDelaysOnlyTheFirstRequests(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.bind("all", rule{})
 		f.west.set(func(s *script) { s.grants, s.latency = []rule{{}}, forever })
+		f.loadRBAC()
 		f.peek(listPods("a"))
 		cachetest.Advance(1500 * time.Millisecond)
 		f.takes(500*time.Millisecond, func() { f.expect(listPods("a"), "east=* west=-!Unreviewed") })
@@ -64,6 +66,7 @@ func TestASlowMemberDelaysOnlyTheFirstRequests(t *testing.T) {
 
 func TestNoRequestWaitsForAMemberThatIsDown(t *testing.T) {
 	simulate(t, func(f *fixture) {
+		f.loadRBAC()
 		f.west.Stop()
 		cachetest.Advance(10 * time.Second)
 		f.takes(0, func() { f.expect(listPods("a"), "east=- west=-!Unreviewed") })

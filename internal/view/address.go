@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -137,7 +138,8 @@ func (x *exchange) memberVersion(text string, own bool) string {
 	r := x.request
 	for _, t := range r.view.cache.Versions(r.resource) {
 		for _, e := range t.Store.Named(r.query.Namespace, x.name, x.member.Name) {
-			if e.Version == version {
+			// A watch that got the object late has shown the same state under a later version.
+			if e.Version == version || e.Version < version && r.view.access.Added(access.IdentityOf(r.caller), x.member, version) {
 				return e.MemberVersion()
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
@@ -45,14 +46,14 @@ func (s *cachedSource) concerns(cluster *store.Cluster) bool {
 	return s.read.concerns(cluster) && (s.limit == nil || s.limit.Covers(cluster, s.namespace()))
 }
 
-// allows reports whether the caller may see a cached object.
-func (s *cachedSource) allows(e *store.Entry) bool {
-	return s.read.permissions.Allows(e) && !s.refused.Hides(e.Cluster)
+// allows reports whether the caller, being at a version, may see a cached object.
+func (s *cachedSource) allows(e *store.Entry, version int64) bool {
+	return s.read.permissions.Allows(e, version) && !s.refused.Hides(e.Cluster)
 }
 
-// shows reports whether an object is in the read's clusters and namespaces, and the caller may see it.
-func (s *cachedSource) shows(e *store.Entry) bool {
-	return s.read.clusters.selects(e.Cluster) && s.allows(e) && (s.limit == nil || s.limit.Covers(e.Cluster, e.Namespace()))
+// shows reports whether an object is in the read's clusters and namespaces, and the caller may see it at a version.
+func (s *cachedSource) shows(e *store.Entry, version int64) bool {
+	return s.read.clusters.selects(e.Cluster) && s.allows(e, version) && (s.limit == nil || s.limit.Covers(e.Cluster, e.Namespace()))
 }
 
 // gaps leaves out the clusters that allow the caller nothing. The channel is closed when the cache's part may differ.
@@ -100,7 +101,7 @@ func (s *cachedSource) relabelled(after int64) bool {
 	return q.ReadsClusterLabels() && s.read.view.cache.Relabelled(after, q.Moves)
 }
 
-// rightsSince returns the version at which what the caller can see last changed.
+// rightsSince returns the version at which what the caller can see last changed, other than by an addition.
 func (s *cachedSource) rightsSince() int64 {
 	return max(s.read.permissions.Since, s.refused.Since(s.concerns))
 }
@@ -129,10 +130,10 @@ func (s *cachedSource) validSince(version int64) error {
 	return nil
 }
 
-// selection returns the part of the query that the store judges. It keeps to the rights and the clusters'
-// labels of this moment, so that a list cannot hold a part of a cluster. A snapshot outlives its request,
+// selection returns the part of the query that the store judges. It keeps to the rights at a version and to the
+// clusters' labels of this moment, so that a list cannot hold a part of a cluster. A snapshot outlives its request,
 // so the selection refers to neither the source nor the read.
-func (s *cachedSource) selection(limit int) store.Selection {
+func (s *cachedSource) selection(limit int, version int64) store.Selection {
 	rd := s.read
 	q, permissions, refused, coverage := rd.query, rd.permissions, s.refused, s.limit
 	sel := store.Selection{Namespace: q.Namespace, Name: q.Name, Terms: q.Terms(), Limit: limit}
@@ -142,7 +143,7 @@ func (s *cachedSource) selection(limit int) store.Selection {
 	if !permissions.Everything() || !refused.Empty() || coverage != nil {
 		sel.Namespaces = permissions.Namespaces()
 		sel.Visible = func(e *store.Entry) bool {
-			return permissions.Allows(e) && !refused.Hides(e.Cluster) && (coverage == nil || coverage.Covers(e.Cluster, e.Namespace()))
+			return permissions.Allows(e, version) && !refused.Hides(e.Cluster) && (coverage == nil || coverage.Covers(e.Cluster, e.Namespace()))
 		}
 	}
 	if !q.SelectsClusters() {
@@ -172,7 +173,7 @@ func (s *cachedSource) snapshot(ctx context.Context, limit int) (snap *store.Sna
 	s.awaitSync(ctx)
 	for changed := true; changed; changed = s.renewLimit() {
 		s.consistently(func() {
-			sel := s.selection(limit)
+			sel := s.selection(limit, access.Latest)
 			gaps, _ = s.gaps()
 			// A cluster or a right may have come since the read chose the cache.
 			if live, visible := aggregating(s.read), sel.Visible; len(live) > 0 {
@@ -191,7 +192,7 @@ func (s *cachedSource) snapshot(ctx context.Context, limit int) (snap *store.Sna
 // checkPaths judges the query's paths by all cached objects that the caller may see.
 func (s *cachedSource) checkPaths(ctx context.Context) error {
 	return checkPaths(ctx, s.read, func(yield func(*store.Entry) bool) {
-		sel := store.Selection{Visible: s.allows}
+		sel := store.Selection{Visible: func(e *store.Entry) bool { return s.allows(e, access.Latest) }}
 		if !s.read.permissions.Everything() { // the caller's rights are known only for what the read asks
 			sel.Namespace, sel.Name, sel.Cluster = s.read.query.Namespace, s.read.query.Name, s.concerns
 		}
@@ -229,7 +230,7 @@ func (s *cachedSource) find(ctx context.Context) (found rows, gaps []Gap, _ erro
 	}
 	for _, e := range s.typ.Store.Named(q.Namespace, q.Name, q.Cluster) {
 		// The permissions say nothing of a cluster that has come since the read began.
-		if m := rd.clusters.all.Get(e.Cluster.Name); m != nil && m.Cluster == e.Cluster && s.shows(e) && !slices.Contains(ask, m) {
+		if m := rd.clusters.all.Get(e.Cluster.Name); m != nil && m.Cluster == e.Cluster && s.shows(e, access.Latest) && !slices.Contains(ask, m) {
 			found = append(found, e)
 		}
 	}

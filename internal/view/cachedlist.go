@@ -45,7 +45,7 @@ func (s *cachedSource) list(ctx context.Context, l listing) (*Page, error) {
 		entries = slices.Values(matches)
 	}
 	if l.Continue != "" && meta.Continue == "" {
-		rd.view.snapshots.finish(s.pinKey(l.token.Head))
+		rd.view.snapshots.finish(s.pinKey(l.token.Head, l.token.Version))
 	}
 	page, err := pageOf(ctx, rd, meta, entries)
 	if err == nil && l.Columns {
@@ -89,12 +89,14 @@ func (s *cachedSource) snapshotFor(ctx context.Context, l listing, limit int) (*
 		if clock := rd.view.cache.Clock(); !clock.SameRun(version) || version > clock.Now() {
 			return nil, apistatus.Expired("the continue token is from another replica or an earlier run of the gateway; list again")
 		}
-		snap = rd.view.snapshots.find(s.pinKey(l.token.Head))
+		snap = rd.view.snapshots.find(s.pinKey(l.token.Head, l.token.Version))
+	} else if len(rd.permissions.Additions(version)) > 0 {
+		return nil, errRightsChanged() // the list would lack a cluster that is no gap now
 	} else if err := rd.admit(gaps); err != nil {
 		return nil, err
 	}
 	if snap == nil {
-		rebuilt, err := s.typ.Store.SnapshotAt(s.selection(limit), version)
+		rebuilt, err := s.typ.Store.SnapshotAt(s.selection(limit, version), version)
 		if err != nil {
 			return nil, errTooOld(version)
 		}
@@ -103,11 +105,11 @@ func (s *cachedSource) snapshotFor(ctx context.Context, l listing, limit int) (*
 	return snap, s.validSince(version)
 }
 
-func (s *cachedSource) pinKey(head int64) pinKey {
+func (s *cachedSource) pinKey(head, version int64) pinKey {
 	caller := s.read.caller
 	return pinKey{
 		store: s.typ.Store, head: head, user: caller.GetName(), request: listKey(s.read.Request),
-		identity: access.IdentityOf(caller), rightsSince: s.rightsSince(),
+		identity: access.IdentityOf(caller), rightsSince: max(s.rightsSince(), s.read.permissions.LastChange(version)),
 	}
 }
 
@@ -115,7 +117,7 @@ func (s *cachedSource) pinKey(head int64) pinKey {
 func (s *cachedSource) nextPage(current token, snap *paged, page rows) string {
 	if current.Version == 0 {
 		current = token{Version: snap.Version, Head: snap.Head}
-		s.read.view.snapshots.keep(s.pinKey(snap.Head), snap)
+		s.read.view.snapshots.keep(s.pinKey(snap.Head, snap.Version), snap)
 	}
 	current.After, current.Sent = page[len(page)-1].Key(), current.Sent+len(page)
 	return current.String()

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -51,6 +52,9 @@ func (s *cachedSource) watch(ctx context.Context, opts WatchOptions, w *Watch) (
 			gaps, _ = s.gaps()
 			cw.position = cmp.Or(rd.from.own, rd.view.cache.Clock().Now())
 		})
+	}
+	if !initial && cw.position < rd.permissions.ResumeFrom {
+		return errRightsChanged()
 	}
 	if rd.from.own != 0 && !initial && !rd.Scope.needsWhole() {
 		rd.note(gaps)
@@ -117,6 +121,11 @@ func interestOf(q *query.Query) store.Interest {
 func (cw *cachedWatch) sendInitial(entries rows) error {
 	if cw.opts.SendInitialEvents == nil {
 		slices.SortFunc(entries, func(a, b *store.Entry) int { return cmp.Compare(a.Version, b.Version) })
+		p := cw.read.permissions
+		added := p.LastChange(cw.position)
+		if slices.ContainsFunc(entries, func(e *store.Entry) bool { return p.Since <= e.Version && e.Version < added }) {
+			cw.read.check.KeepFromResuming(added)
+		}
 	}
 	for _, e := range entries {
 		if err := cw.emit(Event{Type: watch.Added, Item: cw.read.item(e)}); err != nil {
@@ -164,7 +173,7 @@ func (cw *cachedWatch) run(ctx context.Context) error {
 			if s.refused.StatusChanged() {
 				s.refused = s.typ.RefusedClusters(s.namespace())
 			}
-			if cw.opts.GapEvents || len(rd.permissions.Unknown) > 0 {
+			if cw.opts.GapEvents || !rd.permissions.Complete() {
 				gapsChanged, err = cw.checkGaps()
 			}
 		case <-bookmarkDue:
@@ -198,7 +207,8 @@ func (cw *cachedWatch) sendChanges(buf []store.Event) (_ []store.Event, more boo
 	if err := s.validSince(cw.position); err != nil {
 		return nil, false, err
 	}
-	if len(events) > 0 && cw.read.query.SelectsContent() {
+	additions := cw.read.permissions.Additions(cw.position)
+	if len(events)+len(additions) > 0 && cw.read.query.SelectsContent() {
 		pool := &cw.read.view.unpacked
 		cw.unpacked = pool.Get().(*object.Unpacked)
 		defer func() {
@@ -207,17 +217,54 @@ func (cw *cachedWatch) sendChanges(buf []store.Event) (_ []store.Event, more boo
 		}()
 	}
 	for _, event := range events {
-		if err := cw.send(event); err != nil {
+		if additions, err = cw.sendAdditions(additions, event.Version); err == nil {
+			err = cw.send(event, event.Version)
+		}
+		if err != nil {
 			return nil, false, err
 		}
 	}
+	if additions, err = cw.sendAdditions(additions, through); err != nil {
+		return nil, false, err
+	}
 	cw.position = through
-	return events, more, nil
+	return events, more || len(additions) > 0, nil
 }
 
-// send turns a change into the event that it is for this watch's selectors, if any.
-func (cw *cachedWatch) send(change store.Event) error {
-	was, is, err := cw.judge(change)
+// sendAdditions sends those additions that come before a version, and returns the rest.
+func (cw *cachedWatch) sendAdditions(additions []*access.Addition, version int64) ([]*access.Addition, error) {
+	for ; len(additions) > 0 && additions[0].Last <= version; additions = additions[1:] {
+		if err := cw.sendAddition(additions[0]); err != nil {
+			return nil, err
+		}
+	}
+	return additions, nil
+}
+
+// sendAddition sends the objects of a cluster that has said late what the caller may see. They are numbered
+// before any selector is applied, so that each has the same version in every watch.
+func (cw *cachedWatch) sendAddition(a *access.Addition) error {
+	p, namespace, name := cw.read.permissions, cw.read.query.Namespace, cw.read.query.Name
+	entries, err := cw.source.typ.Store.EntriesAt(a.Cluster, a.First-1, func(e *store.Entry) bool {
+		return p.Allows(e, a.Last) && !p.Allows(e, a.First-1) && (namespace == "" || namespace == e.Namespace()) && (name == "" || name == e.Name())
+	})
+	if err != nil || int64(len(entries)) > a.Last-a.First+1 {
+		return errTooOld(cw.position)
+	}
+	slices.SortFunc(entries, func(a, b *store.Entry) int { return cmp.Compare(a.Key(), b.Key()) })
+	for i, e := range entries {
+		if version := a.First + int64(i); version > cw.position {
+			if err := cw.send(store.Event{Version: version, Cur: e}, a.Last); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// send turns a change into the event that it is for this watch's selectors and its rights at a version, if any.
+func (cw *cachedWatch) send(change store.Event, rightsAt int64) error {
+	was, is, err := cw.judge(change, rightsAt)
 	kind, shown := watch.Modified, change.Cur
 	switch {
 	case err != nil:
@@ -240,12 +287,12 @@ func (cw *cachedWatch) send(change store.Event) error {
 
 // judge reports whether the watch held an object before a change, and holds it afterwards. If the
 // expression fails on the new state, it says so in a bookmark, or as the error where the answer must be whole.
-func (cw *cachedWatch) judge(change store.Event) (was, is bool, err error) {
-	if was, err = cw.matches(change.Prev); err != nil {
+func (cw *cachedWatch) judge(change store.Event, rightsAt int64) (was, is bool, err error) {
+	if was, err = cw.matches(change.Prev, rightsAt); err != nil {
 		return false, false, err
 	}
 	cw.read.query.TakeFailures() // an earlier event or the list has told of that state
-	if is, err = cw.matches(change.Cur); err != nil {
+	if is, err = cw.matches(change.Cur, rightsAt); err != nil {
 		return false, false, err
 	}
 	failures, err := takeFailures(cw.read)
@@ -255,10 +302,10 @@ func (cw *cachedWatch) judge(change store.Event) (was, is bool, err error) {
 	return was, is, err
 }
 
-func (cw *cachedWatch) matches(e *store.Entry) (bool, error) {
+func (cw *cachedWatch) matches(e *store.Entry, rightsAt int64) (bool, error) {
 	q := cw.read.query
 	matches := e != nil && (q.Namespace == "" || q.Namespace == e.Namespace()) && (q.Name == "" || q.Name == e.Name()) &&
-		cw.source.shows(e) && q.MatchesLabels(e.Labels())
+		cw.source.shows(e, rightsAt) && q.MatchesLabels(e.Labels())
 	if !matches || !q.SelectsContent() {
 		return matches, nil
 	}
@@ -269,7 +316,7 @@ func (cw *cachedWatch) matches(e *store.Entry) (bool, error) {
 func (cw *cachedWatch) checkSole(e *store.Entry) error {
 	candidates := rows{e}
 	for _, other := range cw.source.typ.Store.Named(e.Namespace(), e.Name(), "") {
-		if matches, _ := cw.matches(other); matches && other.Cluster.Name != e.Cluster.Name {
+		if matches, _ := cw.matches(other, access.Latest); matches && other.Cluster.Name != e.Cluster.Name {
 			candidates = append(candidates, other)
 		}
 	}

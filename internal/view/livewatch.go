@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -101,7 +102,7 @@ func (s liveSource) relay(r *memberReader, body io.Reader, emit func(Event) erro
 // the read's only one, when the caller's rights change, or when the member is down. It also ends at
 // shutdown. Until stop has returned, it alone may use the read's permissions and clusters.
 func (s liveSource) whileSole(ctx context.Context, m *cache.Member) (_ context.Context, stop func()) {
-	rd, since := s.read, s.read.permissions.Since
+	rd, since := s.read, s.read.permissions.LastChange(access.Latest)
 	ctx, cancel := context.WithCancelCause(ctx)
 	var following sync.WaitGroup
 	following.Go(func() {
@@ -111,7 +112,7 @@ func (s liveSource) whileSole(ctx context.Context, m *cache.Member) (_ context.C
 			switch {
 			case s.soleMember() != m || state.Removed:
 				cancel(apistatus.Expired("the clusters of this view have changed; list again"))
-			case rd.permissions.Since != since:
+			case rd.permissions.LastChange(access.Latest) != since:
 				cancel(errRightsChanged())
 			case state.Health.Down():
 				cancel(rd.refuse("", rd.clusters.gaps([]Gap{unreachable(m)})))

@@ -67,7 +67,7 @@ func (rd *read) authorizeAs(ctx context.Context, attributes access.Attributes) e
 	switch {
 	case !rd.permissions.Nothing():
 	case rd.verb == access.List && rd.resuming && clusters.Len() == 0: // an informer learns that its last cluster has gone
-	case clusters.all.Synced && !slices.ContainsFunc(rd.permissions.Unknown, func(u access.Unknown) bool { return u.Cause != access.Refused }):
+	case clusters.all.Synced && !slices.ContainsFunc(rd.permissions.Unknown(), func(u access.Unknown) bool { return u.Cause != access.Refused }):
 		err = rd.forbidden(attributes)
 	case attributes.Verb != access.List:
 		err = rd.refuse("", clusters.gaps(rd.withUnreviewed(nil)))
@@ -81,7 +81,7 @@ func (rd *read) authorizeAs(ctx context.Context, attributes access.Attributes) e
 // forbidden answers a caller whom every member has refused, or has refused to review. Asking again will
 // not help, so the answer quotes such a member. It is worded as an API server words it.
 func (rd *read) forbidden(attributes access.Attributes) error {
-	gaps, refusal := rd.withUnreviewed(nil), rd.permissions.Refusal
+	gaps, refusal := rd.withUnreviewed(nil), rd.permissions.Refusal()
 	if len(gaps) > 0 && (rd.Scope.needsWhole() || member.IsImpersonationFault(refusal)) {
 		return apistatus.Unavailable("%s: %v", rd.clusters.gaps(gaps), refusal)
 	}
@@ -131,10 +131,10 @@ func (rd *read) readable() []*cache.Member {
 
 // withUnreviewed adds the clusters that have not said what the caller may see.
 func (rd *read) withUnreviewed(gaps []Gap) []Gap {
-	if len(rd.permissions.Unknown) == 0 {
+	if rd.permissions.Complete() {
 		return gaps
 	}
-	for _, u := range rd.permissions.Unknown {
+	for _, u := range rd.permissions.Unknown() {
 		gap := rd.clusters.gap(u.Cluster.Name, cache.Status{State: u.Cause, Since: u.Since})
 		gap.Partial = gap.State != access.Unreviewed && gap.State != fleet.Refused && rd.permissions.Reaches(u.Cluster)
 		gaps = append(gaps, gap)

@@ -205,11 +205,8 @@ func TestGapsAreValuesForLookingAndErrorsForDeciding(t *testing.T) {
 	})
 }
 
-// The caller is an administrator. Anybody else's grace ends when the cluster is back, so their watch
-// gets a 410 unless the cluster's new answer comes first.
 func TestAWatchIsToldThatAGapHasClosed(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
-		f.caller = &user.DefaultInfo{Name: "admin", Groups: []string{user.SystemPrivilegedGroup}}
 		events := f.watch(view.WatchOptions{GapEvents: true})
 		events()
 		start := f.west.Stop()

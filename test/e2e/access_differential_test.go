@@ -120,10 +120,11 @@ func newRBACWorld(t *testing.T, seed uint64, g *fleettest.Gateway, members ...*f
 			if ns == "" && random.IntN(3) > 0 {
 				continue
 			}
-			for range random.IntN(3) {
-				rule := readRule([]string{"configmaps", "configmaps", "*", "pods"}[random.IntN(4)])
+			for range random.IntN(4) {
+				rule := readRule([]string{"configmaps", "configmaps", "configmaps", "*", "*", "pods", "configmaps/*", "*/status"}[random.IntN(8)])
+				rule.APIGroups = [][]string{{""}, {""}, {""}, {"*"}, {"apps", ""}, {"apps"}}[random.IntN(6)]
 				rule.Verbs = [][]string{{"get"}, {"list"}, {"watch"}, {"get", "list"}, {"list", "watch"}, {"*"}}[random.IntN(6)]
-				rule.ResourceNames = [][]string{nil, nil, {"a"}}[random.IntN(3)]
+				rule.ResourceNames = [][]string{nil, nil, nil, {"a"}, {"a"}, {"*", "b"}}[random.IntN(6)]
 				grantRule(t, m, ns, subjects[random.IntN(len(subjects))], rule)
 			}
 		}

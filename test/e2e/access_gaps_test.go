@@ -96,7 +96,7 @@ func TestAccessNamesAMemberWhoseNamespacesCannotBeReviewed(t *testing.T) {
 	ns, user, front := newNamespace(t), lab.NewUser(), west.NewFront(t, "")
 	addConfigMap(t, west, ns, "flags", "")
 	grantConfigMaps(t, west, ns, user)
-	front.Handle(fleettest.Path("/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	front.Handle(fleettest.Path(rulesReviews), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, `{"status":{"incomplete":true}}`)
 	}))
 	front.Fail(fleettest.Path("/api/v1/namespaces"), http.StatusForbidden)

@@ -23,7 +23,10 @@ import (
 const (
 	everyConfigMap = "/api/v1/configmaps"
 	accessReviews  = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+	rulesReviews   = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
 )
+
+func anyReview(c fleettest.Call) bool { return c.Path == accessReviews || c.Path == rulesReviews }
 
 func readRule(resource string, verbs ...string) rbacv1.PolicyRule {
 	if len(verbs) == 0 {
@@ -226,7 +229,7 @@ func TestAccessShowsNothingOfAMemberThatFailsReviews(t *testing.T) {
 	view := ownGateway(t, eastAnd(front.Context())).Config("/fleet", user)
 	awaitWhole(t, view, configMapsPath(ns), "flags@west")
 	// The member is reachable, so no grace applies.
-	front.Fail(fleettest.Path(accessReviews), http.StatusTooManyRequests)
+	front.Fail(anyReview, http.StatusTooManyRequests)
 	awaitGap(t, view, configMapsPath(ns), "west")
 }
 
@@ -234,6 +237,7 @@ func TestAccessGrantedBetweenTheReviewsOfWatchAndList(t *testing.T) {
 	t.Parallel()
 	ns, front := newNamespace(t), west.NewFront(t, "")
 	var reviews atomic.Int32
+	front.Fail(fleettest.Path(rulesReviews), http.StatusNotFound)
 	front.Handle(fleettest.Path(accessReviews), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = fmt.Fprintf(w, `{"status":{"allowed":%t}}`, reviews.Add(1) > 1)
 	}))
@@ -243,17 +247,26 @@ func TestAccessGrantedBetweenTheReviewsOfWatchAndList(t *testing.T) {
 	expectEvent(t, w, watch.Added, "a@west")
 }
 
-func TestAccessWaitsNoLongerForASlowMemberWhenTheOthersRefuse(t *testing.T) {
+func TestAccessGoesOnAroundASlowMemberAndAddsItsObjectsLater(t *testing.T) {
 	t.Parallel()
 	ns, user, front := newNamespace(t), lab.NewUser(), west.NewFront(t, "")
 	addConfigMap(t, west, ns, "flags", "")
 	grantConfigMaps(t, west, ns, user)
 	g := ownGateway(t, eastAnd(front.Context()))
 	noError(t, g.AwaitClusters(t.Context(), "east", "west"))
-	release := front.Delay(fleettest.Path(accessReviews), 9*time.Second)
-	httpGet(t, g.Config("/fleet", user), configMapsPath(ns)).status(t, http.StatusServiceUnavailable, "west")
+	release := front.Delay(anyReview, time.Minute)
+	view := g.Config("/fleet", user)
+	httpGet(t, view, configMapsPath(ns)).status(t, http.StatusServiceUnavailable, "west")
+
+	// A watch starts without the slow member, and gets its objects once it answers.
+	addConfigMap(t, east, ns, "flags", "")
+	grantConfigMaps(t, east, ns, user)
+	awaitGap(t, view, configMapsPath(ns), "west", "flags@east")
+	w := watchConfigMaps(t, view, ns, metav1.ListOptions{})
+	expectEvent(t, w, watch.Added, "flags@east")
 	release()
-	awaitWhole(t, g.Config("/fleet", user), configMapsPath(ns), "flags@west")
+	expectEvent(t, w, watch.Added, "flags@west")
+	awaitWhole(t, view, configMapsPath(ns), "flags@east", "flags@west")
 }
 
 func TestAccessEndsWithTheStoredCredentialsRights(t *testing.T) {
@@ -300,7 +313,7 @@ func TestAccessReviewsFollowTheCallersNamespaces(t *testing.T) {
 	}
 	front := west.NewFront(t, "")
 	g := ownGateway(t, []fleettest.Context{front.Context()})
-	reviews := func() int { return len(front.Calls(fleettest.Path(accessReviews))) }
+	reviews := func() int { return len(front.Calls(anyReview)) }
 	awaitList(t, fleetView(g), configMapsPath(ns), want[allowed-1])
 	if calls := reviews() + len(front.Calls(rbacReads)); calls > 0 {
 		t.Fatalf("an administrator's list caused %d reviews or reads of RBAC", calls)
@@ -310,18 +323,30 @@ func TestAccessReviewsFollowTheCallersNamespaces(t *testing.T) {
 	if got := reviews(); got >= namespaces {
 		t.Fatalf("rights in %d namespaces took %d reviews", allowed, got)
 	}
-	// A first answer is confirmed once, so the reads are repeated until that is past.
+	// The same answers serve other verbs and types. One of them may be renewed meanwhile.
 	fleettest.Eventually(t, func() error {
 		before := reviews()
 		for i := range 20 {
 			noError(t, httpGet(t, view, everyConfigMap).lists(want...))
 			noError(t, httpGet(t, view, configMapsPath(ns)+"/"+uniqueName(fmt.Sprint("absent-", i))).expect(http.StatusNotFound))
+			noError(t, httpGet(t, view, "/api/v1/pods?fieldSelector=metadata.name%3D"+uniqueName("pod")).expect(http.StatusForbidden))
 		}
 		if more := reviews() - before; more > 0 {
 			return fmt.Errorf("repeated reads took %d reviews", more)
 		}
 		return nil
 	})
+
+	// The member's answers equal its RBAC objects, so a new binding has only its own namespace reviewed.
+	other := newNamespace(t)
+	want = append(want, addConfigMap(t, west, other, "later", "").Name+"@west")
+	before := reviews()
+	grantRule(t, west, ns, userSubject(user), readRule("pods", "delete"))
+	grantConfigMaps(t, west, other, user)
+	awaitWhole(t, view, everyConfigMap, want...)
+	if more := reviews() - before; more > allowed {
+		t.Errorf("a right in one more namespace took %d reviews", more)
+	}
 }
 
 func TestAccessSelfReviews(t *testing.T) {

@@ -32,11 +32,13 @@ func TestFleetKeepsTheObjectsOfAStartingMember(t *testing.T) {
 	defer front.Delay(func(c fleettest.Call) bool {
 		return c.Path == kubeSystemPath || strings.HasSuffix(c.Path, "/selfsubjectreviews")
 	}, 0)()
-	lists, reviews := fleettest.Lists("configmaps"), fleettest.Path(accessReviews)
+	lists, reviews := fleettest.Lists("configmaps"), anyReview
+	unknown := g.Config("/fleet", lab.NewUser()) // a member that starts is asked only about new callers
 	listed, reviewed := len(front.Calls(lists)), len(front.Calls(reviews))
 	fleettest.Eventually(t, func() error {
 		noError(t, httpGet(t, view, configMapsPath(ns)).lists("flags@west"))
 		noError(t, mentions(httpGet(t, restricted, configMapsPath(ns)).warnings(), "west"))
+		noError(t, httpGet(t, unknown, configMapsPath(ns)).expect(http.StatusServiceUnavailable))
 		if lists, reviews := len(front.Calls(lists))-listed, len(front.Calls(reviews))-reviewed; lists < 2 || reviews < 2 {
 			return fmt.Errorf("%d lists and %d reviews were refused", lists, reviews)
 		}
