@@ -73,6 +73,12 @@ type Cache struct {
 	relabels relabelLog
 	paced    paceCounts
 
+	workload            workload
+	rbacLane, otherLane comparisonLane
+
+	ctx   context.Context // that of Run
+	tasks sync.WaitGroup  // counts the clusterSyncs that have started and not ended, and the verifiers that run
+
 	mu              sync.Mutex // guards the fields below; taken before any Type's
 	registries      []*searchv1alpha1.ResourceRegistry
 	registriesKnown bool
@@ -88,6 +94,7 @@ func New(set *member.Set, opts Options) *Cache {
 	opts.MaxClusterBytes = cmp.Or(opts.MaxClusterBytes, 1<<30)
 	c := &Cache{
 		set: set, opts: opts, clock: store.NewClock(opts.Run), wake: make(chan struct{}, 1),
+		workload: newWorkload(), rbacLane: newComparisonLane(), otherLane: newComparisonLane(),
 		budget: store.NewBudget(cmp.Or(opts.HistoryBytes, 64<<20), cmp.Or(opts.TotalHistoryBytes, 1<<30)),
 	}
 	c.members.Store(&MemberList{changed: make(chan struct{})})
@@ -103,14 +110,14 @@ func (c *Cache) MaxObjectBytes() int { return c.opts.MaxObjectBytes }
 
 // Run follows the members until ctx ends, and returns when every reflector has stopped.
 func (c *Cache) Run(ctx context.Context) error {
-	var syncs sync.WaitGroup
-	defer syncs.Wait()
+	c.ctx = ctx
+	defer c.awaitSyncs()
 	sweep := time.Tick(min(max(c.opts.Idle/4, 100*time.Millisecond), 15*time.Second))
 	var ages ageMarks
 	for {
 		changed := c.set.Changed()
 		for _, s := range c.reconcile() {
-			syncs.Go(func() { s.run(ctx) })
+			s.start()
 		}
 		select {
 		case <-ctx.Done():
@@ -122,6 +129,15 @@ func (c *Cache) Run(ctx context.Context) error {
 			c.sweep(now, ages.add(now, c.clock.Now()))
 		}
 	}
+}
+
+// awaitSyncs has each clusterSync see that the cache stops, and waits for them. Those of closed types and
+// removed members have been woken already.
+func (c *Cache) awaitSyncs() {
+	for _, t := range *c.types.Load() {
+		t.wake(c.Members().Items)
+	}
+	c.tasks.Wait()
 }
 
 // reconcile brings the members and the warm types up to date, and returns the clusterSyncs to start.

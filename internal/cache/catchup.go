@@ -1,16 +1,13 @@
 package cache
 
 import (
-	"cmp"
 	"context"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
-	"github.com/fleetgate/fleetgate/internal/object"
 )
 
 const (
@@ -71,7 +68,7 @@ func (c *Cache) Versions(r member.Resource) (found []*Type) {
 //
 // Usually the member's watch brings the write within milliseconds. If it does not, the object is
 // fetched and stored ahead of the watch, whose older events for it are then passed over. If that
-// fails too, or no watch is open, the write is pending until a list has brought it.
+// fails too, or no watch is open, the write is pending until a later fetch, the watch or a list has brought it.
 func (c *Cache) CatchUp(ctx context.Context, r member.Resource, m *Member, namespace, name string, outcome Outcome) {
 	for _, t := range c.Versions(r) {
 		own := outcome
@@ -82,19 +79,13 @@ func (c *Cache) CatchUp(ctx context.Context, r member.Resource, m *Member, names
 	}
 }
 
-// atLeast reports whether a member's version is known to be no older than another.
-func atLeast(version, other string) bool {
-	order, err := resourceversion.CompareResourceVersion(version, other)
-	return err == nil && order >= 0 || version == other
-}
-
 func (t *Type) catchUp(ctx context.Context, m *Member, n objectName, outcome Outcome) {
 	r := t.reflectorOrPending(m, n)
 	if r == nil {
 		return
 	}
-	if r.polled {
-		r.owner.relistFor(n)
+	if r.polled.Load() {
+		r.leavePending(n, "")
 		return
 	}
 	if outcome != (Outcome{}) && r.awaitOutcome(n, outcome) {
@@ -116,7 +107,7 @@ func (t *Type) catchUp(ctx context.Context, m *Member, n objectName, outcome Out
 		err = r.storeAhead(n, current, version)
 	}
 	if err != nil {
-		r.owner.relistFor(n)
+		r.leavePending(n, outcome.Version)
 	}
 }
 
@@ -129,28 +120,37 @@ func (t *Type) reflectorOrPending(m *Member, n objectName) *reflector {
 	if s == nil || !t.wantedLocked(m.Name).covers(n.namespace) {
 		return nil // a reflector that starts later lists after the write
 	}
-	if r := cmp.Or(s.watching[""], s.watching[n.namespace]); r != nil {
+	if r := s.followingLocked(n); r != nil {
 		return r
 	}
 	if s.byNamespace && !t.namesLocked(m.Name, n.namespace) {
 		return nil
 	}
-	if s.unserved.State != "" {
+	if s.unserved != nil {
 		m.Link.Probe() // the member serves the type after all
 	}
-	s.pending.add(n)
+	s.pending.add(n, "")
 	t.statusChangedLocked(s)
 	return nil
 }
 
-// relistFor records a write as pending, and has its namespace listed again.
-func (s *clusterSync) relistFor(n objectName) {
+// followingLocked returns the reflector that follows an object's changes, or nil.
+func (s *clusterSync) followingLocked(n objectName) *reflector {
+	for _, namespace := range [...]string{"", n.namespace} {
+		if r := s.reflectorLocked(namespace); r != nil && r.follower != nil {
+			return r
+		}
+	}
+	return nil
+}
+
+// leavePending records a write as pending, with its version if that is known, and has it resolved.
+func (r *reflector) leavePending(n objectName, version string) {
+	s := r.owner
 	s.update(func() {
-		s.pending.add(n)
-		for namespace, r := range s.watching {
-			if n.in(namespace) {
-				r.interrupt(errBehind)
-			}
+		s.pending.add(n, version)
+		if following := s.followingLocked(n); following != nil {
+			following.follower.wake()
 		}
 	})
 }
@@ -190,32 +190,5 @@ func (r *reflector) shows(n objectName, outcome Outcome) bool {
 	if outcome.removed != nil {
 		return held == nil || held.Digest().UID != outcome.removed.Digest().UID
 	}
-	return held != nil && atLeast(held.MemberVersion(), outcome.Version) || r.current && atLeast(r.cursor, outcome.Version)
-}
-
-// storeAhead stores the result of fetch, unless the store has reached that version. It returns
-// errBehind if the reflector no longer watches, or cannot order the member's versions.
-func (r *reflector) storeAhead(n objectName, current *object.Object, version string) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	key := object.NewKey(n.namespace, n.name, r.member.Name)
-	if _, err := resourceversion.CompareResourceVersion(version, r.cursor); err != nil || !r.current {
-		return errBehind
-	}
-	if atLeast(r.cursor, version) || r.isAheadLocked(key, version) {
-		return nil
-	}
-	r.ahead[key] = version
-	if current == nil {
-		r.typ.Store.Delete(key)
-	} else {
-		r.putLocked(*current)
-	}
-	return nil
-}
-
-// isAheadLocked reports whether storeAhead has stored an object at a version, or at a later one.
-func (r *reflector) isAheadLocked(key object.Key, version string) bool {
-	ahead, ok := r.ahead[key]
-	return ok && atLeast(ahead, version)
+	return held != nil && atLeast(held.MemberVersion(), outcome.Version) || r.current && atLeast(r.position.Version, outcome.Version)
 }

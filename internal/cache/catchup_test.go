@@ -73,25 +73,62 @@ func TestAWriteThatTheWatchDoesNotBringIsFetched(t *testing.T) {
 	}
 }
 
-func TestAWriteThatCannotBeFetchedIsAGapInItsNamespaceUntilTheNextList(t *testing.T) {
-	simulate(t, cache.Options{}, func(r *rig) {
-		shop, bank := r.open(pods, "shop"), r.open(pods, "bank")
-		r.west.HoldWatches()
-		r.west.Fail(byName, http.StatusInternalServerError)
-		undo := r.west.Hang(pages)
-		r.catchUp("a", cache.Outcome{Version: put(r.west, "shop/a")}, 500*time.Millisecond)
-		shop.expect("", "west:Stale behind")
-		bank.await(cache.FirstWait, everyCluster, 0, "west:Stale")
-		shop.await(cache.FirstWait, everyCluster, cache.FirstWait, "west:Stale behind")
+func TestAWriteThatCannotBeFetchedIsAGapInItsNamespaceUntilItArrives(t *testing.T) {
+	for _, by := range []string{"watch", "fetch"} {
+		simulate(t, cache.Options{}, func(r *rig) {
+			shop, bank := r.open(pods, "shop"), r.open(pods, "bank")
+			undo := map[string]func(){"watch": r.west.HoldWatches(), "fetch": r.west.Throttle(byName, time.Second)}
+			r.catchUp("a", cache.Outcome{Version: put(r.west, "shop/a")}, 500*time.Millisecond)
+			shop.expect("", "west:Syncing behind")
+			bank.await(cache.FirstWait, everyCluster, 0, "")
+			shop.await(cache.FirstWait, everyCluster, cache.FirstWait, "west:Syncing behind")
 
-		// A write that comes after a request began does not hold it past its deadline.
+			undo[by]()
+			advance(map[string]time.Duration{"watch": time.Second, "fetch": retried}[by])
+			shop.expect("shop/a@west", "")
+			r.expectPages(1)
+		})
+	}
+}
+
+func TestALaterWriteHoldsNoRequestPastItsDeadline(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		shop := r.open(pods, "shop")
+		r.west.Throttle(watches, time.Minute)
+		r.west.CutWatches()
+		advance(time.Second)
 		time.AfterFunc(time.Second, func() { r.Cache.CatchUp(r.Context(), pods, r.member("west"), "shop", "a", cache.Outcome{}) })
 		r.catchUp("a", cache.Outcome{}, 0)
 		shop.await(cache.FirstWait, onlyWest, cache.FirstWait, "west:Stale behind")
+	})
+}
 
-		undo()
-		advance(time.Second)
+func TestAWriteWhileTheWatchIsCutShowsWithoutAList(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		shop := r.open(pods, "shop")
+		r.west.HoldWatches()
+		r.west.CutWatches()
+		advance(time.Millisecond)
+		r.catchUp("a", cache.Outcome{Version: put(r.west, "shop/a")}, 0)
+		shop.AwaitSync(r.Context(), time.Now().Add(cache.FirstWait), everyCluster, "shop")
 		shop.expect("shop/a@west", "")
+		r.expectPages(1)
+	})
+}
+
+func TestAListForAWriteDoesNotWaitForTheBackOff(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		shop := r.open(pods, "shop")
+		r.west.HoldWatches()
+		r.west.Fail(byName, http.StatusBadRequest)
+		for range 10 {
+			version := put(r.west, "shop/a")
+			r.catchUp("a", cache.Outcome{Version: version}, 500*time.Millisecond)
+			shop.expect("shop/a@west", "")
+			if got := shop.Store.Named("shop", "a", "west")[0].MemberVersion(); got != version {
+				r.Fatalf("got the version %s, want %s", got, version)
+			}
+		}
 	})
 }
 

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -12,91 +13,91 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
-	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // clusterSync keeps one member's objects of one type in the store. It runs one reflector for the
 // whole cluster, or one for each namespace. It waits for a reflector to end before it starts
 // another for the same objects, so a late event cannot overwrite a newer one.
 //
-// Its maps are by the reflector's namespace, which is "" for the whole cluster.
+// It has a goroutine only while there is something to reconcile. A namespace of "" is the whole cluster.
 type clusterSync struct {
-	typ    *Type
-	member *Member
-	// previous belongs to a removed member of the same name, whose objects must be deleted first.
-	previous  *clusterSync
-	wake      chan struct{}
-	done      chan struct{}
+	typ       *Type
+	member    *Member
 	progress  atomic.Int64 // when a list last brought data, in Unix nanoseconds
 	versioned atomic.Bool  // some list has had a resource version
+	columns   atomic.Pointer[object.Columns]
 
 	// Guarded by typ.mu.
-	removed bool
+	started, ended     bool
+	woken, reconciling bool
+	removed            bool
+	// previous belongs to a removed member of the same name, whose objects must be deleted first. next is the reverse.
+	previous, next *clusterSync
 	// byNamespace means that the member has refused a cluster-wide list. clusterWideAllowed means
 	// that it allows one again, which starts when the namespaces' reflectors have ended.
 	byNamespace, clusterWideAllowed bool
-	notFound                        bool // the member answered the last list with 404
-	health                          member.Health
-	unserved                        Status // not zero while the member does not serve the type
-	statuses                        map[string]Status
-	refusals                        map[string]bool       // the member has answered 403, and no list has succeeded since
-	watching                        map[string]*reflector // those that have stored their list
+	notFound                        bool            // the member answered the last list with 404
+	state                           *member.State   // as of the last reconcile
+	unserved                        *Status         // not nil while the member does not serve the type
+	reflectors                      []*reflector    // sorted by namespace; only reconcile changes it once s is started
+	refusals                        map[string]bool // the member has answered 403, and no list has succeeded since
 	pending                         pendingWrites
 	wantedAt                        time.Time // when the wanted namespaces last changed; a first wait counts from then
-	columns                         *object.Columns
 
-	// Only the goroutine of run uses these.
-	running map[string]task
-	conn    *member.Conn
-	kept    namespaceSet // the store holds none of the member's objects outside it
-}
-
-// task is a goroutine that runs reflectors.
-type task struct {
-	cancel context.CancelFunc
-	done   chan struct{}
+	// Only reconcile uses this.
+	kept namespaceSet // the store holds none of the member's objects outside it
 }
 
 func newClusterSync(t *Type, m *Member, previous *clusterSync) *clusterSync {
-	return &clusterSync{
-		typ: t, member: m, previous: previous, wake: make(chan struct{}, 1), done: make(chan struct{}),
-		health: m.Link.State().Health, wantedAt: time.Now(), pending: pendingWrites{byName: map[objectName]pendingWrite{}},
-		statuses: map[string]Status{}, refusals: map[string]bool{}, watching: map[string]*reflector{}, running: map[string]task{},
+	s := &clusterSync{typ: t, member: m, previous: previous, state: m.Link.State(), wantedAt: time.Now()}
+	if previous != nil {
+		previous.next = s
 	}
+	return s
 }
 
 // wantedChangedLocked tells s that other namespaces are to be cached.
 func (s *clusterSync) wantedChangedLocked(now time.Time) {
 	s.wantedAt = now
 	s.typ.statusChangedLocked(s)
-	wakeup.Signal(s.wake)
+	s.wakeLocked()
 }
 
-// run returns when ctx has ended, the member was removed or the type was closed, and no reflector runs.
-func (s *clusterSync) run(ctx context.Context) {
-	defer close(s.done)
-	defer s.typ.syncEnded(s)
-	defer s.stopExcept(nil)
-	if s.previous != nil {
-		<-s.previous.done
-		s.previous = nil
+// start has s run until the cache stops, the member is removed or the type is closed.
+func (s *clusterSync) start() {
+	s.typ.cache.tasks.Add(1)
+	s.typ.mu.Lock()
+	defer s.typ.mu.Unlock()
+	s.started = true
+	s.wakeLocked()
+}
+
+// wakeLocked has s reconcile soon.
+func (s *clusterSync) wakeLocked() {
+	s.woken = true
+	if s.started && !s.ended && !s.reconciling && s.previous == nil {
+		s.reconciling = true
+		go s.run()
 	}
-	for {
-		state := s.member.Link.State()
-		if !s.reconcile(ctx, state) {
+}
+
+// run reconciles until s has not been woken meanwhile.
+func (s *clusterSync) run() {
+	t := s.typ
+	for s.takeWakeup() {
+		if !s.reconcile(t.cache.ctx, s.member.Link.State()) {
+			t.syncEnded(s)
+			t.cache.tasks.Done()
 			return
 		}
-		changed := state.Changed
-		if state.Removed {
-			changed = nil // it stays closed, and the cache wakes s once it has seen the removal
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-changed:
-		case <-s.wake:
-		}
 	}
+}
+
+func (s *clusterSync) takeWakeup() bool {
+	s.typ.mu.Lock()
+	defer s.typ.mu.Unlock()
+	s.reconciling, s.woken = s.woken, false
+	return s.reconciling
 }
 
 // reconcile starts and stops reflectors to suit the member's state, and reports whether s goes on.
@@ -104,12 +105,16 @@ func (s *clusterSync) reconcile(ctx context.Context, state *member.State) bool {
 	t := s.typ
 	t.mu.Lock()
 	closed, removed, notFound, widen := t.closed, s.removed, s.notFound, s.clusterWideAllowed
-	recovered := state.Health.Ready && s.health.Down()
+	before := s.state
 	t.mu.Unlock()
-	if closed || removed || widen || recovered || state.Conn != s.conn {
-		// The storage of a member that was down may have been restored, so each reflector lists again.
+	// The watch of a member that was down may be open and yet dead.
+	recovered := state.Health.Ready && before.Health.Probed && !state.Health.Since.Equal(before.Health.Since)
+	if ctx.Err() != nil {
 		s.stopExcept(nil)
-		s.conn = state.Conn
+		return false
+	}
+	if closed || removed || widen || recovered || state.Conn != before.Conn {
+		s.stopExcept(nil)
 		s.markStopped()
 	}
 	if closed {
@@ -130,10 +135,13 @@ func (s *clusterSync) reconcile(ctx context.Context, state *member.State) bool {
 	if unserved.State == fleet.Absent {
 		want = namespaceSet{}
 	}
+	s.dropReflectors(state, unserved, want, reflected)
 	s.keepOnly(want)
-	s.publish(state.Health, unserved, want, reflected)
-	for _, namespace := range reflected {
-		s.start(ctx, namespace)
+	s.publish(state, unserved, want, reflected)
+	for _, r := range s.reflectors {
+		if r.cancel == nil && slices.Contains(reflected, r.namespace) {
+			r.start(ctx, state.Conn)
+		}
 	}
 	return true
 }
@@ -164,37 +172,50 @@ func (s *clusterSync) plan(state *member.State, unserved Status) (want namespace
 	case unserved.State != "" || state.Conn == nil || state.APIs == nil:
 		return want, nil
 	case s.byNamespace:
-		// The task for "" then only asks now and then whether it may list again.
+		// The reflector for "" then only asks now and then whether it may list again.
 		return want, slices.Concat([]string{""}, want.names, slices.Collect(maps.Keys(t.demanded)))
 	}
 	return want, want.list()
 }
 
-// publish shows readers the outcome of reconcile, and forgets what concerns only stopped reflectors.
-func (s *clusterSync) publish(health member.Health, unserved Status, want namespaceSet, reflected []string) {
+// dropReflectors forgets the stopped reflectors, and with them their positions.
+func (s *clusterSync) dropReflectors(state *member.State, unserved Status, want namespaceSet, reflected []string) {
+	s.typ.mu.Lock()
+	defer s.typ.mu.Unlock()
+	s.reflectors = slices.DeleteFunc(s.reflectors, func(r *reflector) bool {
+		// Without a connection no reflector runs, but the last status and position still describe the objects.
+		disconnected := (state.Conn == nil || state.APIs == nil) && want.covers(r.namespace)
+		return unserved.State != "" || !disconnected && !slices.Contains(reflected, r.namespace)
+	})
+	s.typ.statusChangedLocked(s)
+}
+
+// publish shows readers the outcome of reconcile, and adds the reflectors that are missing.
+func (s *clusterSync) publish(state *member.State, unserved Status, want namespaceSet, reflected []string) {
 	t := s.typ
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	unserved.Since = s.unserved.Since
-	if unserved.State != s.unserved.State {
+	before := cmp.Or(s.unserved, &Status{})
+	unserved.Since = before.Since
+	if unserved.State != before.State {
 		unserved.Since, s.wantedAt, s.notFound = time.Now(), time.Now(), false
 	}
-	s.health, s.unserved = health, unserved
 	served := unserved.State == ""
+	if s.state, s.unserved = state, nil; !served {
+		s.unserved = new(unserved)
+	}
 	if !served || want.empty() {
 		t.setWarningsLocked(s, nil)
 	}
-	maps.DeleteFunc(s.statuses, func(namespace string, _ Status) bool {
-		// Without a connection no reflector runs, but the last status still describes the objects.
-		disconnected := s.conn == nil && want.covers(namespace)
-		return !served || !disconnected && !slices.Contains(reflected, namespace)
-	})
+	for _, namespace := range reflected {
+		s.addReflectorLocked(namespace)
+	}
 	maps.DeleteFunc(s.refusals, func(namespace string, _ bool) bool {
 		// The namespace's objects are gone, or the refusal of the whole cluster hides them.
 		needless := !want.covers(namespace) || s.refusals[""]
 		return needless && namespace != "" && !slices.Contains(reflected, namespace)
 	})
-	maps.DeleteFunc(s.pending.byName, func(n objectName, w pendingWrite) bool {
+	s.pending.forget(func(n objectName, w pendingWrite) bool {
 		if !served {
 			return time.Since(w.at) > FirstWait // discovery has had its time to find the type
 		}
@@ -203,32 +224,38 @@ func (s *clusterSync) publish(health member.Health, unserved Status, want namesp
 	t.statusChangedLocked(s)
 }
 
-// start runs reflectors for a namespace, unless that is done already.
-func (s *clusterSync) start(ctx context.Context, namespace string) {
-	if _, running := s.running[namespace]; running {
-		return
+func (s *clusterSync) searchLocked(namespace string) (int, bool) {
+	return slices.BinarySearchFunc(s.reflectors, namespace, func(r *reflector, namespace string) int { return strings.Compare(r.namespace, namespace) })
+}
+
+// reflectorLocked returns the reflector of exactly that namespace, or nil.
+func (s *clusterSync) reflectorLocked(namespace string) *reflector {
+	if at, found := s.searchLocked(namespace); found {
+		return s.reflectors[at]
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	conn, done := s.conn, make(chan struct{})
-	s.running[namespace] = task{cancel, done}
-	go func() {
-		defer close(done)
-		s.runReflectors(ctx, conn, namespace)
-	}()
+	return nil
+}
+
+// addReflectorLocked returns the reflector of a namespace, making it if need be.
+func (s *clusterSync) addReflectorLocked(namespace string) *reflector {
+	at, found := s.searchLocked(namespace)
+	if !found {
+		s.reflectors = slices.Insert(s.reflectors, at, &reflector{owner: s, typ: s.typ, member: s.member, namespace: namespace})
+	}
+	return s.reflectors[at]
 }
 
 // stopExcept ends the reflectors of all namespaces but some, and waits for them.
 func (s *clusterSync) stopExcept(namespaces []string) {
-	var stopping []task
-	for namespace, running := range s.running {
-		if !slices.Contains(namespaces, namespace) {
-			running.cancel()
-			stopping = append(stopping, running)
-			delete(s.running, namespace)
+	var stopping []*reflector
+	for _, r := range s.reflectors {
+		if r.cancel != nil && !slices.Contains(namespaces, r.namespace) {
+			r.cancel()
+			r.cancel, stopping = nil, append(stopping, r)
 		}
 	}
-	for _, running := range stopping {
-		<-running.done
+	for _, r := range stopping {
+		r.running.Wait()
 	}
 }
 
@@ -236,17 +263,31 @@ func (s *clusterSync) stopExcept(namespaces []string) {
 func (s *clusterSync) markStopped() {
 	s.typ.mu.Lock()
 	defer s.typ.mu.Unlock()
-	for namespace, own := range s.statuses {
-		if shown := s.namespaceStatusLocked(namespace); shown.State == fleet.Stale {
-			s.statuses[namespace] = shown // keeps the cause and the age that the member's health gave it
-		} else if own.State == fleet.Synced || own.State == fleet.Partial {
-			s.statuses[namespace] = Status{State: fleet.Stale, Message: "the connection is being renewed", Since: time.Now()}
+	for _, r := range s.reflectors {
+		if shown := s.withHealthLocked(r.status); shown.State == fleet.Stale {
+			r.status = shown // keeps the cause and the age that the member's health gave it
+		} else if shown.State == fleet.Synced || shown.State == fleet.Partial {
+			r.status = Status{State: fleet.Stale, Message: "the connection is being renewed", Since: time.Now()}
 		}
 	}
 	if s.clusterWideAllowed {
 		s.byNamespace, s.clusterWideAllowed = false, false
 	}
 	s.typ.statusChangedLocked(s)
+}
+
+// refuseLocked records that the member refuses a namespace.
+func (s *clusterSync) refuseLocked(namespace string) {
+	if s.refusals == nil {
+		s.refusals = map[string]bool{}
+	}
+	if !s.refusals[namespace] {
+		s.typ.announceLocked(true) // watches must stop showing the cluster
+	}
+	s.refusals[namespace] = true
+	if namespace == "" {
+		s.byNamespace, s.wantedAt = true, time.Now()
+	}
 }
 
 // keepOnly deletes the member's objects outside some namespaces.

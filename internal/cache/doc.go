@@ -22,7 +22,10 @@
 //
 // A Type has one store for all clusters, and one clusterSync for each member. The clusterSync
 // decides which reflectors run: usually one for the whole cluster, or else one for each namespace.
-// A reflector lists, watches, and writes what it gets to the store.
+// A reflector lists, watches, and writes what it gets to the store. It keeps a Position, from which
+// it resumes after a failure. Its watches, for as long as none breaks, are a stream. The stream's
+// check finds out when it has caught up and whether it still works, and the member's verifier
+// whether a break has hidden a restore of etcd.
 //
 // Locks are taken in this order: Cache.mu, reflector.mu, Type.mu, the store's. None of them is
 // held during a request to a member.

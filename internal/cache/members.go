@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/labels"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
@@ -22,11 +23,14 @@ type Member struct {
 	// Link gives the connection, health and APIs.
 	Link *member.Member
 
-	paced paceCounts
+	paced    paceCounts
+	servers  apiServers
+	verifier verifier
 
 	// What the cache last took from Link. Guarded by Cache.mu.
-	spec *clusterv1alpha1.Cluster
-	apis *member.APIs
+	state *member.State
+	spec  *clusterv1alpha1.Cluster
+	apis  *member.APIs
 }
 
 // MemberList is the fleet's members at one moment. It is immutable.
@@ -56,24 +60,29 @@ func (c *Cache) updateMembersLocked() (differs bool) {
 	// Synced is read first: the members of a synced set are all in the list that follows.
 	next := &MemberList{Synced: c.set.Synced(), byName: map[string]*Member{}, changed: make(chan struct{})}
 	relabelled := false
+	var changed []*Member
 	for _, link := range c.set.List() {
 		state, m := link.State(), old.Get(link.Name())
 		if m == nil || m.Link != link {
 			m = &Member{Cluster: store.NewCluster(link.Name(), state.Cluster.Labels), Link: link}
-			m.MaxBytes = c.opts.MaxClusterBytes
+			m.MaxBytes, m.servers.turn = c.opts.MaxClusterBytes, semaphore.NewWeighted(1)
 		} else if !maps.Equal(m.Labels(), state.Cluster.Labels) {
 			c.relabels.apply(c.clock, m.Cluster, state.Cluster.Labels)
 			relabelled = true
 		}
 		differs = differs || m.spec != state.Cluster || m.apis != state.APIs
-		m.spec, m.apis = state.Cluster, state.APIs
+		if m.state != state {
+			changed = append(changed, m)
+		}
+		m.state, m.spec, m.apis = state, state.Cluster, state.APIs
 		next.Items, next.byName[m.Name] = append(next.Items, m), m
 	}
 	moved := !slices.Equal(old.Items, next.Items)
-	if moved {
-		for _, t := range *c.types.Load() {
+	for _, t := range *c.types.Load() {
+		if moved {
 			c.unstarted = append(c.unstarted, t.setMembers(next.Items)...)
 		}
+		t.wake(changed)
 	}
 	if moved || relabelled || old.Synced != next.Synced {
 		c.members.Store(next)

@@ -27,8 +27,9 @@ func TestAMemberThatIsDownKeepsItsLastKnownObjects(t *testing.T) {
 	for name, fail := range map[string]func(*rig) (undo func()){
 		"stopped": func(r *rig) func() { return r.west.Stop() },
 		"not ready, with a silent watch": func(r *rig) func() {
-			r.west.HoldWatches()
-			return r.west.Fail(func(r cachetest.Request) bool { return r.Path == "/readyz" }, http.StatusInternalServerError)
+			release := r.west.HoldWatches()
+			ready := r.west.Fail(func(r cachetest.Request) bool { return r.Path == "/readyz" }, http.StatusInternalServerError)
+			return func() { release(); ready() }
 		},
 		"without a connection": func(r *rig) func() {
 			r.Apply(r.west, func(spec *member.Spec) { spec.Err = errors.New("the Secret is gone") })
@@ -53,8 +54,11 @@ func TestAMemberThatIsDownKeepsItsLastKnownObjects(t *testing.T) {
 				}
 
 				undo()
-				all.expectAfter(2*time.Second, fleet.Synced) // without waiting for the back-off
+				all.expectAfter(2500*time.Millisecond, fleet.Synced) // without waiting for the back-off
 				expectEvents("-shop/b@west")
+				advance(time.Minute)
+				r.expectPages(2) // one of each type
+				r.expectRequests(comparisons, 0)
 			})
 		})
 	}
@@ -140,7 +144,7 @@ func holdARequest(m *cachetest.Member) (release func()) {
 		<-released
 		return nil
 	})
-	m.CutWatches()
+	m.ExpireWatches()
 	<-entered
 	undo()
 	return func() { close(released) }
@@ -164,7 +168,7 @@ func TestAReplacedMembersObjectsGoBeforeItsSuccessorsCome(t *testing.T) {
 	})
 }
 
-func TestANewConnectionListsAgainAndMakesNoEvent(t *testing.T) {
+func TestANewConnectionResumesAndMakesNoEvent(t *testing.T) {
 	simulate(t, cache.Options{}, func(r *rig) {
 		put(r.west, "shop/a")
 		all := r.open(pods, "")
@@ -172,7 +176,9 @@ func TestANewConnectionListsAgainAndMakesNoEvent(t *testing.T) {
 		r.Apply(r.west, func(spec *member.Spec) { spec.Fingerprint = "renewed" })
 		all.expect("shop/a@west", "")
 		expectEvents("")
-		r.expectPages(2)
+		advance(time.Minute)
+		r.expectPages(1)
+		r.expectRequests(comparisons, 0)
 	})
 }
 

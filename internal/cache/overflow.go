@@ -23,12 +23,13 @@ type overflow struct {
 	nextList time.Time
 }
 
-// listBegan forgets what was left out. The list calls ended when it is over.
-func (o *overflow) listBegan() (ended func()) {
+// listBegan forgets what was left out.
+func (o *overflow) listBegan() {
 	o.fullAt.Store(0)
-	began := time.Now()
-	return func() { o.nextList = time.Now().Add(relistFactor * time.Since(began)) }
+	o.shrunk.Store(false)
 }
+
+func (o *overflow) listEnded(took time.Duration) { o.nextList = time.Now().Add(relistFactor * took) }
 
 // add notes that an object did not fit, and reports whether it is the first.
 func (o *overflow) add(cluster *store.Cluster) (first bool) {

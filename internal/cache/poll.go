@@ -3,7 +3,6 @@ package cache
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -41,7 +40,7 @@ type pace struct{ inMember, inFleet *atomic.Int32 }
 // joinPace counts the reflector until leave is called.
 func joinPace(r *reflector) pace {
 	gvr, apis, class := r.typ.Resource.GVR, r.member.Link.State().APIs, inAPIServer
-	if r.polled || len(apis.Versions(gvr.GroupResource())) > 1 || apis.Aggregates(gvr.GroupVersion()) {
+	if r.polled.Load() || len(apis.Versions(gvr.GroupResource())) > 1 || apis.Aggregates(gvr.GroupVersion()) {
 		class = beyondAPIServer
 	}
 	p := pace{&r.member.paced[class], &r.typ.cache.paced[class]}
@@ -68,42 +67,50 @@ func (s *clusterSync) hasVersions() bool {
 	return s.versioned.Load() || scheme.Scheme.IsGroupRegistered(s.typ.Resource.GVR.Group)
 }
 
-// poll follows a type that has no version to watch from, by listing it again and again. The first
-// list is stored already, and began at that writeCount.
-func (r *reflector) poll(ctx context.Context, writes int) error {
-	pace := joinPace(r)
+// poller follows a type that has no version to watch from.
+type poller struct{ written chan struct{} }
+
+func (p poller) wake() { wakeup.Signal(p.written) }
+
+// poll lists a type again and again, and early after a write. The first list is stored already.
+func (r *reflector) poll(ctx context.Context) error {
+	pace, p, began := joinPace(r), poller{make(chan struct{}, 1)}, time.Now()
 	defer pace.leave()
+	defer r.markUnfollowed()
 	for {
-		r.markSynced()
-		r.markOverdue(nil)
-		// This wakes the readers that wait for a write, so it comes after the status is current.
-		if err := r.resolvePendingWrites(ctx, writes); err != nil {
-			return fmt.Errorf("list: %w", err)
+		r.markSynced(p)
+		if time.Since(began) > steadyAfter {
+			r.retry = backoff{}
 		}
 		pause := pace.interval()
 		if r.overflow.any() {
 			pause = max(pause, time.Until(r.overflow.nextList))
 		}
-		if !wakeup.Sleep(ctx, pause) {
+		if !wakeup.Sleep(ctx, firstPause) {
 			return ctx.Err()
 		}
+		if !r.hasPendingWrites() {
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-p.written:
+			case <-time.After(pause - firstPause):
+			}
+		}
+		select {
+		case <-p.written: // this list shows that write
+		default:
+		}
 
-		writes = r.owner.writeCount()
-		marked := make(chan struct{})
-		overdue := time.AfterFunc(listInterval, func() {
-			defer close(marked)
-			r.markOverdue(errListOverdue)
-		})
-		version, err := r.list(ctx)
-		inTime := overdue.Stop()
-		if !inTime {
-			<-marked
-		}
+		stop := r.markOverdueAfter(errListOverdue)
+		err := r.list(ctx)
+		stop()
 		if err != nil {
-			return fmt.Errorf("list: %w", err)
+			return err
 		}
-		if version != "" {
-			return errors.New("the type has gained resource versions")
+		if r.version() != "" {
+			r.polled.Store(false)
+			return relistError{errors.New("the type has gained resource versions")}
 		}
 	}
 }

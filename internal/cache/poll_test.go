@@ -43,7 +43,6 @@ func TestAReadAfterAWriteToATypeWithoutVersionsHasNoGap(t *testing.T) {
 		answer(r.west, pages, func() *http.Response { return listOf("", "", *items.Load()...) })
 		things := r.open(custom(0, "v1"), "")
 		for write := 1; write <= 400; write++ {
-			advance(promised) // writes that follow each other more closely meet the back-off
 			want := []object{{"metadata": object{"name": "a"}}}[:write%2]
 			items.Store(&want)
 			r.Cache.CatchUp(r.Context(), things.Resource, r.member("west"), "", "a", cache.Outcome{})
@@ -60,7 +59,7 @@ func TestAListThatLosesItsVersionDeletesNothing(t *testing.T) {
 		r.west.Put(custom(0, "v1"), "", "a", nil)
 		things := r.open(custom(0, "v1"), "")
 		answer(r.west, pages, func() *http.Response { return listOf("", "") })
-		r.west.CutWatches()
+		r.west.ExpireWatches()
 		advance(time.Minute)
 		things.expect("a@west", "west:Stale")
 	})

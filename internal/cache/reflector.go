@@ -5,22 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
-	"math"
-	"net/url"
-	"slices"
-	"strconv"
+	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/klog/v2"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -28,375 +22,319 @@ import (
 )
 
 const (
-	pageSize = 500
-	// storeBatch is how many objects go into the store under one hold of its lock.
-	storeBatch = 32
-	// partialRetry is when a reflector that has skipped objects lists again.
-	partialRetry = time.Minute
-	// steadyAfter is how long a reflector must last for the back-off to start over.
+	// steadyAfter is how long changes must have been followed for the back-off to start over.
 	steadyAfter = 10 * time.Second
 	// refusedRetry is the least time between two tests of a refused cluster-wide list, and half the most.
 	refusedRetry = 5 * time.Second
 )
 
-var errLookingAgain = errors.New("looking again for the objects that were left out")
+// relistError is a failure after which neither a watch nor a list can go on from where it was.
+type relistError struct{ error }
 
-// reflector lists one type in one member once, and then watches it, in one namespace or in all.
-// When it may have missed a change it ends, and a new one takes its place.
+func (e relistError) Unwrap() error { return e.error }
+
+// needsList reports whether a failure calls for a new list. After any other, the same request is worth another try.
+func needsList(err error) bool {
+	switch code := statusCode(err); {
+	case errors.As(err, new(relistError)), apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
+		return true
+	case code == http.StatusUnauthorized, code == http.StatusForbidden, code == http.StatusRequestTimeout, code == http.StatusTooManyRequests:
+		return false
+	default:
+		return code/100 == 4
+	}
+}
+
+// stage says how the stored objects relate to a reflector's position.
+type stage uint8
+
+const (
+	// listed means that a watch from the position brings all that the store lacks.
+	listed stage = iota
+	// listedSlowly is the same, but the list took so long that the member may have dropped its version. Another list
+	// would fare no better, so a 410 leads to outrun.
+	listedSlowly
+	// outrun means that the position must move to the member's current version, which leads to incomplete.
+	outrun
+	// incomplete means that the store lacks changes from before the position. A comparison finds them, and they are fetched.
+	incomplete
+)
+
+// reflector keeps one type of one member in the store, in one namespace or in all. It lists, and then
+// watches. It keeps its position across failures and connections, and lists again only if it must.
 type reflector struct {
 	owner     *clusterSync
 	typ       *Type
 	member    *Member
-	conn      *member.Conn
 	namespace string
 
-	interrupt context.CancelCauseFunc // ends the reflector; any goroutine may call it
-	polled    bool                    // the list has no version to watch from
-	overflow  overflow
+	conn     atomic.Pointer[member.Conn]
+	polled   atomic.Bool // the last list had no version to watch from
+	overflow overflow
 
-	// Only the goroutine of run uses these.
-	decoder    *object.Decoder
-	skipped    int      // malformed or oversized objects since the list began
-	skipReason error    // why the last one was skipped
-	warnings   []string // from the replies to the list and the watch
+	// Only the owner's reconcile uses these. cancel is nil while the reflector does not run.
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	// Only the goroutine of run uses these. shownWrites is also read by the check of its stream.
+	ctx         context.Context
+	layout      object.Layout
+	listing     *listing // nil unless a list is under way
+	listedAt    time.Time
+	shownWrites int // the last list shows the pending writes up to this count
+	retry       backoff
+	notBefore   time.Time // no request goes earlier, even if the reflector is started again
+	// throttledWhileReady means that the last failure was a 429 that no outage explains. Its back-off outlasts a new start.
+	throttledWhileReady bool
+	// refusedWhileReady means that the member has answered 403, and was then found ready.
+	refusedWhileReady bool
+	failedAt          string // the version at which the last watch ended with an error of its own
+
+	compareAt time.Time // the earliest time for another comparison; only the member's verifier uses it
 
 	// Guarded by typ.mu.
-	synced  Status // what the list and the watch alone show; zero until the watch has begun
-	overdue error  // why it is in doubt whether the member can still read the type
+	reflectorStatus
 
-	// mu orders the watch's changes to the store with those that CatchUp makes ahead of it.
-	mu      sync.Mutex
-	current bool                  // the list is stored, and the watch has not ended
-	cursor  string                // the member's version that the store has reached
-	ahead   map[object.Key]string // the objects that are stored at a later version than cursor
+	// mu orders the watch's changes to the store with those that are fetched, and with the position.
+	mu       sync.Mutex
+	position Position // has no Version unless a whole list is stored
+	stage    stage
+	skipped  skippedObjects      // since the list began
+	current  bool                // the watch has caught up, and has not ended
+	fetching map[object.Key]bool // the objects that refresh is fetching, and whether an event has come for each
 }
 
-// runReflectors runs one reflector after another for a namespace, until ctx ends.
-func (s *clusterSync) runReflectors(ctx context.Context, conn *member.Conn, namespace string) {
-	initial := wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 10 * time.Second, Steps: math.MaxInt}
-	backoff, refusedWhileReady := initial, false
-	for {
-		r := &reflector{owner: s, typ: s.typ, member: s.member, conn: conn, namespace: namespace, ahead: map[object.Key]string{}}
-		s.typ.mu.Lock()
-		forbidden := namespace == "" && s.byNamespace
-		s.typ.mu.Unlock()
-		if forbidden {
-			r.awaitPermission(ctx)
-			return
-		}
-		began := time.Now()
-		err := r.run(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		klog.FromContext(ctx).V(2).Info("Reflector ended", "cluster", s.member.Name, "resource", s.typ.Resource.GVR, "namespace", namespace, "err", err)
-
-		// A refusal hides the last known objects, but a starting API server refuses everything. So
-		// where there are objects, a refusal counts only if it comes again after the member was found ready.
-		refused := apierrors.IsForbidden(err)
-		if refused && !refusedWhileReady && s.typ.Holds(s.member.Cluster, namespace) {
-			r.markFailed(err, false)
-			refusedWhileReady = s.member.Link.AwaitProbe(ctx)
-		} else {
-			r.markFailed(err, refused)
-			s.member.Link.Probe()
-			refusedWhileReady = refusedWhileReady && refused
-		}
-		if time.Since(began) > steadyAfter {
-			backoff = initial
-		}
-		if !wakeup.Sleep(ctx, backoff.Step()) {
-			return
-		}
+// start runs the reflector over a connection until r.cancel is called.
+func (r *reflector) start(ctx context.Context, conn *member.Conn) {
+	r.ctx, r.cancel = context.WithCancel(ctx)
+	r.conn.Store(conn)
+	if !r.throttledWhileReady {
+		r.retry = backoff{}
 	}
+	r.refusedWhileReady = false
+	r.running.Go(func() {
+		r.noteBreak(nil)
+		r.run(nil, nil)
+	})
 }
 
-// run lists, and then watches for as long as it is sure to have missed nothing. It returns why it ended.
+// run lists and watches until r.ctx ends. If st is not nil, it goes on with that stream, whose await has returned err.
 //
-// Only a watch that ran out on schedule is resumed. Any other end may hide a restored etcd, whose
-// versions repeat with other content, or an edited CRD, whose defaults change content at the same
-// version. Listing again costs little, since only differences reach the store.
-func (r *reflector) run(ctx context.Context) (err error) {
-	ctx, r.interrupt = context.WithCancelCause(ctx)
-	defer func() {
-		err = cmp.Or(context.Cause(ctx), err)
-		r.interrupt(nil)
-	}()
-	r.decoder = r.newDecoder(ctx)
-	writes := r.owner.writeCount()
-	version, err := r.list(ctx)
-	if err != nil {
-		return fmt.Errorf("list: %w", err)
-	}
-	r.cursor, r.current, r.polled = version, version != "", version == ""
-	defer r.retire()
-	if r.polled {
-		return r.poll(ctx, writes)
-	}
-	if err := r.resolvePendingWrites(ctx, writes); err != nil {
-		return fmt.Errorf("list: %w", err)
-	}
-	check := startListCheck(ctx, r)
-	defer check.stop()
+// The wait for an event is left to a new goroutine, which then calls run again. Its stack has the least size, whereas
+// this one's has grown with the requests and the compression, and a gateway has tens of thousands of idle watches.
+func (r *reflector) run(st *stream, err error) {
 	for {
-		if err := r.watch(ctx, check); err != nil {
-			if ctx.Err() == nil {
-				r.conn.Reconfirm()
-			}
-			return fmt.Errorf("watch: %w", err)
+		if st == nil {
+			st, err = r.connect(r.ctx)
+		} else {
+			err = st.receive(err)
 		}
-		if r.skipped > 0 || r.overflow.any() {
-			return errLookingAgain
+		if err == nil {
+			r.running.Add(1)
+			go r.await(st)
+			return
 		}
-		current, err := r.currentVersion(ctx)
-		if err != nil {
-			return fmt.Errorf("list: %w", err)
+		if st != nil {
+			st, err = nil, st.close(err)
 		}
-		if order, err := resourceversion.CompareResourceVersion(current, r.cursor); err == nil && order < 0 {
-			return errors.New("the member's resource version went back")
+		if !r.pause(r.ctx, err) {
+			return
 		}
 	}
 }
 
-// retire keeps CatchUp from storing anything through a reflector that has ended.
-func (r *reflector) retire() {
-	r.mu.Lock()
-	r.current = false
-	r.mu.Unlock()
-	r.owner.update(func() { delete(r.owner.watching, r.namespace) })
+func (r *reflector) await(st *stream) {
+	defer r.running.Done()
+	r.run(st, st.await())
 }
 
-// list makes the store equal to a fresh list, and returns the list's version, which is empty for a
-// type that has none. Nothing is deleted before the last page has arrived.
-func (r *reflector) list(ctx context.Context) (version string, err error) {
-	slot, err := takeListSlot(ctx, r.typ.listSlots)
+// connect lists if there is no position, and opens the watch.
+func (r *reflector) connect(ctx context.Context) (*stream, error) {
+	if wait := time.Until(r.notBefore); wait > 0 && !wakeup.Sleep(ctx, wait) {
+		return nil, ctx.Err()
+	}
+	r.typ.mu.Lock()
+	forbidden := r.namespace == "" && r.owner.byNamespace
+	r.typ.mu.Unlock()
+	if forbidden {
+		r.awaitPermission(ctx)
+		<-ctx.Done() // the owner stops all its reflectors before it lists the whole cluster
+		return nil, ctx.Err()
+	}
+
+	switch position, stage := r.where(); {
+	case position.Version == "":
+		if err := r.list(ctx); err != nil {
+			return nil, err
+		}
+		r.polled.Store(r.version() == "")
+		if r.polled.Load() {
+			return nil, r.poll(ctx)
+		}
+	case stage == outrun:
+		if err := r.skipToPresent(ctx); err != nil {
+			return nil, fmt.Errorf("list: %w", err)
+		}
+	}
+	return openStream(ctx, r)
+}
+
+// skipToPresent moves the position to the member's current version, past changes that the store lacks.
+func (r *reflector) skipToPresent(ctx context.Context) error {
+	version, err := r.currentVersion(ctx, stallTimeout)
 	if err != nil {
-		return "", err
+		return err
 	}
-	defer slot.release()
-	r.skipped = 0
-	listEnded := r.overflow.listBegan()
-	defer listEnded()
-	cluster := r.member.Cluster
-	unseen := map[object.Key]*store.Entry{}
-	for _, e := range r.typ.Store.Entries(cluster) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !atLeast(version, r.position.newest()) {
+		return errWentBack
+	}
+	r.position.advance(version)
+	r.stage = incomplete
+	return nil
+}
+
+// pause takes a failure, and waits until the next attempt is due. It reports whether the reflector goes on.
+func (r *reflector) pause(ctx context.Context, err error) bool {
+	if ctx.Err() != nil {
+		return false
+	}
+	klog.FromContext(ctx).V(2).Info("Reflector failed", "cluster", r.member.Name, "resource", r.typ.Resource.GVR, "namespace", r.namespace, "err", err)
+	link, first, throttled := r.member.Link, r.retry == backoff{}, apierrors.IsTooManyRequests(err)
+	r.noteBreak(err)
+
+	// A refusal hides the last known objects, but a starting API server refuses everything. So
+	// where there are objects, a refusal counts only if it comes again after the member was found ready.
+	switch refused := apierrors.IsForbidden(err); {
+	case refused && !r.refusedWhileReady && r.typ.Holds(r.member.Cluster, r.namespace):
+		r.markFailed(err, false)
+		r.refusedWhileReady = link.AwaitProbe(ctx)
+	case refused:
+		r.listing = nil
+		r.forgetPosition()
+		r.markFailed(err, true)
+	case throttled && first && retryAfter(err) == firstThrottledPause && r.isSyncing():
+		// A watch cache says this while it starts, which that of a custom resource does at the first request.
+	default:
+		r.markFailed(err, false)
+		r.refusedWhileReady = false
+		if apierrors.IsNotFound(err) || first && !throttled && !needsList(err) {
+			link.Probe()
+		}
+	}
+	if errors.Is(err, errBehind) {
+		return true // a reader waits for the list
+	}
+
+	pause, hold := r.retry.after(err), retryAfter(err)
+	down := link.State().Health.Down()
+	if r.throttledWhileReady = throttled && !down; down && !throttled {
+		pause = max(pause, r.retry.long()) // the owner starts the reflector again as soon as the member is ready
+	} else if r.throttledWhileReady {
+		hold = pause
+	}
+	r.notBefore = time.Now().Add(hold)
+	return wakeup.Sleep(ctx, pause)
+}
+
+// noteBreak records that nothing is followed, because of a failure or, for nil, because the reflector has not run.
+// It drops the position unless a watch from there, and the checks that go with it, can make up for the break.
+func (r *reflector) noteBreak(err error) {
+	position, stage := r.where()
+	if position.Version == "" {
+		return
+	}
+	r.mu.Lock()
+	r.position.Unverified = true
+	partial := r.partialLocked()
+	outran := isExpired(err) && stage != listed && !r.aggregated() && orderable(position.Version)
+	if outran {
+		r.stage = outrun
+	}
+	r.mu.Unlock()
+	r.member.servers.doubt()
+
+	checkable := !partial && orderable(position.Version) && !r.aggregated() && (position.Definition != "" || !r.custom())
+	if !outran && (needsList(err) || !checkable && !apierrors.IsTooManyRequests(err)) {
+		r.forgetPosition()
+	}
+}
+
+// partialLocked reports whether objects were left out, which only a list can bring.
+func (r *reflector) partialLocked() bool { return r.skipped.count > 0 || r.overflow.any() }
+
+func (r *reflector) forgetPosition() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.position, r.stage = Position{}, listed
+}
+
+// where returns the position, whose Ahead the caller must not use, and the stage.
+func (r *reflector) where() (Position, stage) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.position, r.stage
+}
+
+// version returns the member's version that the store has reached.
+func (r *reflector) version() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.position.Version
+}
+
+// heldEntries returns what the store has of the reflector's objects.
+func (r *reflector) heldEntries() map[object.Key]*store.Entry {
+	held := map[object.Key]*store.Entry{}
+	for _, e := range r.typ.Store.Entries(r.member.Cluster) {
 		if r.namespace == "" || e.Namespace() == r.namespace {
-			unseen[e.Key()] = e
+			held[e.Key()] = e
 		}
 	}
-	batch := make([]object.Object, 0, storeBatch)
-	flush := func() {
-		// Readers need the member's table layout before the objects that use it.
-		r.typ.mu.Lock()
-		r.owner.columns = r.decoder.Origin().Columns
-		r.typ.mu.Unlock()
-		all := r.typ.Store.Put(cluster, batch...)
-		if !all {
-			r.overflow.add(cluster)
-		}
-		batch = batch[:0]
-	}
-	each := func(draft *object.Object, err error) error {
-		if err := r.validate(draft, err); err != nil {
-			r.skipped, r.skipReason = r.skipped+1, err
-			return nil
-		}
-		old := unseen[draft.Key()]
-		delete(unseen, draft.Key())
-		if old != nil && store.SameState(&old.Object, draft) && old.Digest() == draft.Digest() && old.Origin().Columns == draft.Origin().Columns {
-			return nil
-		}
-		batch = append(batch, r.decoder.Pack())
-		if len(batch) == storeBatch {
-			flush()
-		}
-		return nil
-	}
-	for query := (url.Values{"limit": {strconv.Itoa(pageSize)}}); ; {
-		meta, err := r.readPage(ctx, query, slot, each)
-		if err != nil {
-			return "", err
-		}
-		version = meta.ResourceVersion
-		// Once nothing fits, further pages can only show which of the stored objects still exist.
-		if meta.Continue == "" || r.overflow.any() && len(unseen) == 0 {
-			break
-		}
-		if meta.Continue == query.Get("continue") {
-			return "", errors.New("the member sends the same page again and again")
-		}
-		query.Set("continue", meta.Continue)
-	}
-	if version != "" {
-		r.owner.versioned.Store(true)
-	} else if r.owner.hasVersions() {
-		return "", errors.New("the list has no resource version")
-	}
-	flush()
-	r.owner.delete(slices.Collect(maps.Keys(unseen)))
-	return version, nil
+	return held
 }
 
 // validate takes the decoder's results, and returns why the object cannot be stored, or nil.
 func (r *reflector) validate(draft *object.Object, err error) error {
-	if err != nil {
-		return err
-	}
-	elsewhere := r.namespace != "" && draft.Namespace() != r.namespace
-	if draft.Name() == "" || elsewhere || (draft.Namespace() != "") != r.typ.Resource.Namespaced {
+	if err == nil && !r.mayHold(objectName{draft.Namespace(), draft.Name()}) {
 		return fmt.Errorf("%w: it has no name, or is in the wrong namespace", object.ErrMalformed)
 	}
-	return nil
+	return err
 }
 
-// watch applies events to the store. It returns nil only if the watch ran out on schedule.
-func (r *reflector) watch(ctx context.Context, check *listCheck) error {
-	timeout := wait.Jitter(r.typ.cache.opts.WatchTimeout, 1)
-	if r.skipped > 0 {
-		timeout = partialRetry
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout+stallTimeout)
-	defer cancel()
-	began := time.Now()
-	body, err := r.openWatch(ctx, r.cursor, timeout)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = body.Close() }()
-	r.markSynced()
-	events := r.decoder.Events(body)
-	for {
-		event, err := r.decoder.ReadEvent(events)
-		switch {
-		case errors.Is(err, io.EOF) && time.Since(began) > timeout-5*time.Second:
-			return nil
-		case errors.Is(err, io.EOF):
-			return errors.New("the member ended the watch")
-		case err != nil && !object.Skipped(err):
-			return err
-		case event.Type == watch.Bookmark && err == nil:
-			// This does not count for the list check: a watch cache that has lost its storage still sends bookmarks.
-			r.apply(event)
-			continue
-		}
-		if err := r.validate(event.Object, err); err != nil {
-			r.skipped, r.skipReason = r.skipped+1, err
-			if r.skipped == 1 || r.skipped%pageSize == 0 {
-				r.markSynced() // shows the new count
-			}
-			continue
-		}
-		check.sawChange()
-		r.apply(event)
-	}
-}
-
-// apply stores an event, unless CatchUp has stored a later state of its object.
-func (r *reflector) apply(event object.Event) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch {
-	case event.Type == watch.Bookmark:
-		maps.DeleteFunc(r.ahead, func(_ object.Key, version string) bool { return atLeast(event.Version, version) })
-	case r.isAheadLocked(event.Object.Key(), event.Version):
-	case event.Type == watch.Deleted:
-		if r.overflow.any() && r.typ.entry(r.member, event.Object.Namespace(), event.Object.Name()) == nil {
-			r.overflow.shrunk.Store(true)
-		}
-		r.typ.Store.DeleteAs(r.decoder.PackAside())
-	default:
-		r.putLocked(r.decoder.PackAside())
-	}
-	r.cursor = cmp.Or(event.Version, r.cursor)
-}
-
-// putLocked stores one object, or makes the cluster a gap if it does not fit.
-func (r *reflector) putLocked(o object.Object) {
-	stored := r.typ.Store.Put(r.member.Cluster, o)
-	if stored {
-		return
-	}
-	first := r.overflow.add(r.member.Cluster)
-	if first {
-		r.owner.update(r.publishLocked)
-	}
+func (r *reflector) mayHold(n objectName) bool {
+	return n.name != "" && n.namespace == cmp.Or(r.namespace, n.namespace) && (n.namespace != "") == r.typ.Resource.Namespaced
 }
 
 // awaitPermission returns when the member allows a cluster-wide list and watch again, and tells the owner.
 func (r *reflector) awaitPermission(ctx context.Context) {
-	for wakeup.Sleep(ctx, wait.Jitter(refusedRetry, 1)) {
-		version, err := r.currentVersion(ctx)
-		if err != nil {
-			continue
-		}
-		attempt, cancel := context.WithTimeout(ctx, stallTimeout)
-		body, err := r.openWatch(attempt, version, time.Second)
-		cancel()
+	var retry backoff
+	for pause := time.Duration(0); wakeup.Sleep(ctx, max(pause, wait.Jitter(refusedRetry, 1))); {
+		err := r.testPermission(ctx)
 		if err == nil {
-			_ = body.Close()
-			r.owner.update(func() { r.owner.clusterWideAllowed = true })
-			wakeup.Signal(r.owner.wake)
+			r.owner.update(func() {
+				r.owner.clusterWideAllowed = true
+				r.owner.wakeLocked()
+			})
 			return
 		}
+		if pause = retryAfter(err); apierrors.IsTooManyRequests(err) {
+			pause = retry.after(err)
+		}
 	}
 }
 
-// markSynced records that the list is stored and that changes are followed.
-func (r *reflector) markSynced() {
-	s := r.owner
-	s.update(func() {
-		s.notFound = false
-		maps.DeleteFunc(s.refusals, func(namespace string, _ bool) bool { return r.namespace == "" || namespace == r.namespace })
-		r.typ.setWarningsLocked(s, r.warnings)
-		r.synced = Status{State: fleet.Synced}
-		if r.skipped > 0 {
-			r.synced = Status{State: fleet.Partial, Message: fmt.Sprintf("%d left out: %v", r.skipped, r.skipReason)}
-		}
-		r.publishLocked()
-	})
-}
-
-// markOverdue makes the status Stale although the reflector goes on. A nil cause takes that back.
-func (r *reflector) markOverdue(cause error) {
-	r.typ.mu.Lock()
-	defer r.typ.mu.Unlock()
-	if cause != nil || r.overdue != nil {
-		r.overdue = cause
-		r.publishLocked()
-		r.typ.statusChangedLocked(r.owner)
+func (r *reflector) testPermission(ctx context.Context) error {
+	version, err := r.currentVersion(ctx, stallTimeout)
+	if err != nil {
+		return err
 	}
-}
-
-// markFailed records why the reflector has ended.
-func (r *reflector) markFailed(err error, refused bool) {
-	s := r.owner
-	s.update(func() {
-		status := Status{State: fleet.Unsynced, Message: err.Error()}
-		if refused {
-			status.State, s.refusals[r.namespace] = fleet.Refused, true
-		} else if s.listedLocked(r.namespace) {
-			status.State = fleet.Stale
-		}
-		if refused && r.namespace == "" {
-			s.byNamespace, s.wantedAt = true, time.Now()
-		}
-		s.notFound = apierrors.IsNotFound(err)
-		s.setStatusLocked(r.namespace, status)
-	})
-	wakeup.Signal(s.wake)
-}
-
-// publishLocked sets the status of a reflector that runs. The caller holds typ.mu.
-func (r *reflector) publishLocked() {
-	status := r.synced
-	switch {
-	case status.State == "":
-		return
-	case r.overdue != nil:
-		status = Status{State: fleet.Stale, Message: r.overdue.Error()}
-	case r.overflow.any():
-		status = Status{State: fleet.Partial, OverLimit: true, Message: fmt.Sprintf(
-			"some are left out: the cluster's objects of all types may take %d bytes (--max-cluster-bytes)", r.member.MaxBytes)}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	resp, err := r.openWatch(ctx, cancel, version, time.Second)
+	if err == nil {
+		_ = resp.Body.Close()
 	}
-	r.owner.setStatusLocked(r.namespace, status)
+	return err
 }

@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -52,25 +53,102 @@ func TestAWatchThatRanOutIsResumedUnlessTheVersionWentBack(t *testing.T) {
 	})
 }
 
-func TestABrokenWatchIsFollowedByAListOfWhichOnlyDifferencesShow(t *testing.T) {
-	for name, end := range map[string]func(*cachetest.Member){"cut": (*cachetest.Member).CutWatches, "410": (*cachetest.Member).ExpireWatches} {
-		t.Run(name, func(t *testing.T) {
-			simulate(t, cache.Options{}, func(r *rig) {
-				put(r.west, "shop/changed", "shop/deleted", "shop/reborn", "shop/same")
-				all := r.open(pods, "")
-				expectEvents := all.watch()
-				release := r.west.HoldWatches()
-				r.west.Delete(pods, "shop", "deleted")
-				r.west.Delete(pods, "shop", "reborn")
-				put(r.west, "shop/added", "shop/changed", "shop/reborn")
-				end(r.west)
-				release()
-				all.expect("shop/changed@west shop/deleted@west shop/reborn@west shop/same@west", "west:Stale")
+func TestAnExpiredWatchIsFollowedByAListOfWhichOnlyDifferencesShow(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		put(r.west, "shop/changed", "shop/deleted", "shop/reborn", "shop/same")
+		all := r.open(pods, "")
+		expectEvents := all.watch()
+		release := r.west.HoldWatches()
+		r.west.Delete(pods, "shop", "deleted")
+		r.west.Delete(pods, "shop", "reborn")
+		put(r.west, "shop/added", "shop/changed", "shop/reborn")
+		r.west.ExpireWatches()
+		release()
+		all.expect("shop/changed@west shop/deleted@west shop/reborn@west shop/same@west", "west:Stale")
 
-				all.expectAfter(time.Second, fleet.Synced)
-				expectEvents("+shop/added@west ~shop/changed@west -shop/reborn@west +shop/reborn@west -shop/deleted@west")
-				r.expectPages(2)
+		all.expectAfter(time.Second, fleet.Synced)
+		expectEvents("+shop/added@west ~shop/changed@west -shop/reborn@west +shop/reborn@west -shop/deleted@west")
+		r.expectPages(2)
+	})
+}
+
+func TestACutWatchIsResumedWithEveryEventAndNoList(t *testing.T) {
+	for _, roundTrip := range []time.Duration{0, 200 * time.Millisecond} {
+		simulate(t, cache.Options{}, func(r *rig) {
+			r.west.Intercept(func(cachetest.Request) (*http.Response, error) {
+				time.Sleep(roundTrip)
+				return nil, nil
 			})
+			put(r.west, "shop/a", "shop/b")
+			all := r.open(pods, "")
+			all.expectAfter(time.Second, fleet.Synced)
+			expectEvents := all.watch()
+			r.west.CutWatches()
+			put(r.west, "shop/a", "shop/a")
+			r.west.Delete(pods, "shop", "b")
+			r.west.Put(cachetest.ConfigMaps, "shop", "a", nil) // the watch cannot reach the member's version
+			all.expect("shop/a@west shop/b@west", "west:Stale")
+
+			all.expectAfter(500*time.Millisecond+4*roundTrip, fleet.Synced)
+			expectEvents("~shop/a@west ~shop/a@west -shop/b@west")
+			all.expectAfter(time.Minute, fleet.Synced)
+			r.expectPages(1)
+			r.expectRequests(comparisons, 0)
+		})
+	}
+}
+
+// watchOf answers a watch with some lines, one each tenth of a second, and then ends it or stays silent.
+func watchOf(r cachetest.Request, end bool, lines ...string) *http.Response {
+	body, w := io.Pipe()
+	go func() {
+		defer func() { _ = w.Close() }()
+		for _, line := range lines {
+			time.Sleep(100 * time.Millisecond)
+			_, _ = io.WriteString(w, line+"\n")
+		}
+		if !end {
+			<-r.HTTP.Context().Done()
+		}
+	}()
+	return &http.Response{StatusCode: http.StatusOK, Body: body}
+}
+
+func TestAResumedWatchIsAGapWhileMissedEventsArrive(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		all := r.open(pods, "")
+		r.west.CutWatches()
+		var lines []string
+		for range 20 {
+			lines = append(lines, fmt.Sprintf(`{"type":"ADDED","object":{"metadata":{"namespace":"shop","name":"a","resourceVersion":%q}}}`, put(r.west, "shop/a")))
+		}
+		r.west.Intercept(func(r cachetest.Request) (*http.Response, error) {
+			if !watches(r) {
+				return nil, nil
+			}
+			return watchOf(r, false, lines...), nil
+		})
+		for range 20 {
+			all.expectAfter(100*time.Millisecond, fleet.Stale)
+		}
+		all.expectAfter(250*time.Millisecond, fleet.Synced)
+	})
+}
+
+func TestAListGetsPastAnEventThatEndsEveryWatch(t *testing.T) {
+	for _, line := range []string{`{"type":"ERROR","object":{"kind":"Status","code":500}}`, `{"type":"ADDED"{"type":"ADDED"}`} {
+		simulate(t, cache.Options{}, func(r *rig) {
+			r.west.Intercept(func(r cachetest.Request) (*http.Response, error) {
+				if !watches(r) || r.HTTP.URL.Query().Get("resourceVersion") != "100" {
+					return nil, nil
+				}
+				return watchOf(r, true, line), nil
+			})
+			all := r.open(pods, "")
+			put(r.west, "shop/a")
+			advance(2 * time.Second)
+			all.expect("shop/a@west", "")
+			r.expectPages(2)
 		})
 	}
 }
@@ -87,7 +165,7 @@ func TestAListThatFailsHalfWayDeletesNothing(t *testing.T) {
 				all := r.open(pods, "")
 				answer(r.west, pages, func() *http.Response { return listOf("200", "next") })
 				answer(r.west, func(r cachetest.Request) bool { return r.HTTP.URL.Query().Has("continue") }, reply)
-				r.west.CutWatches()
+				r.west.ExpireWatches()
 				advance(retried)
 				all.expect("shop/a@west", "west:Stale")
 			})
@@ -121,12 +199,12 @@ func TestFailedListsAreRetriedEverLaterUntilAWatchHasLasted(t *testing.T) {
 			if pause := next.Sub(last); pause < least || pause > least*3/2 {
 				r.Fatalf("paused for %s, want %s and up to half more", pause, least)
 			}
-			last, least = next, min(2*least, 10*time.Second)
+			last, least = next, min(2*least, 20*time.Second)
 		}
 		all.expect("", "west:Unsynced")
 
 		undo()
-		all.expectAfter(2*retried, fleet.Synced)
+		all.expectAfter(retried+promised, fleet.Synced)
 		r.west.CutWatches()
 		all.expectAfter(0, fleet.Stale)
 		all.expectAfter(151*time.Millisecond, fleet.Synced)
@@ -140,29 +218,6 @@ func TestAListThatBringsNothingForAMinuteIsGivenUp(t *testing.T) {
 		all.expectAfter(59*time.Second, fleet.Syncing)
 		all.expectAfter(2*time.Second, fleet.Unsynced)
 		r.expectPages(2)
-	})
-}
-
-func TestSixteenListsRunAtOnceAndSilentOnesGiveWay(t *testing.T) {
-	simulate(t, cache.Options{}, func(r *rig) {
-		members := []*cachetest.Member{r.east, r.west}
-		for n := range 18 {
-			members = append(members, r.Add(fmt.Sprint("m", n)))
-		}
-		for _, m := range members {
-			m.Hang(pages)
-		}
-		r.open(pods, "")
-		for _, want := range []int{16, 20} {
-			got := 0
-			for _, m := range members {
-				got += len(m.Requests(pages))
-			}
-			if got != want {
-				r.Errorf("%d members have been asked, want %d", got, want)
-			}
-			advance(time.Second)
-		}
 	})
 }
 

@@ -2,26 +2,36 @@ package cache
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"math"
+	"net/http"
 	"net/url"
 	"strconv"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
-	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
-// stallTimeout ends a request that brings nothing for this long.
-const stallTimeout = time.Minute
+const (
+	// stallTimeout ends a request that brings nothing for this long.
+	stallTimeout = time.Minute
+	// maxSmallReply bounds a reply that should hold the metadata of a few objects.
+	maxSmallReply = 1 << 20
+	// never is a time to wait that does not end.
+	never = time.Duration(math.MaxInt64)
+
+	metadataAccept     = "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io,application/json"
+	metadataListAccept = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io,application/json"
+)
+
+var errNoAnswer = errors.New("the member does not answer in time")
 
 // request returns a list or watch of a type as the gateway. It asks for a table with whole
 // objects, so that one stream brings both the objects and their cells.
@@ -33,151 +43,99 @@ func (t *Type) request(verb, namespace string, query url.Values) member.Request 
 	return member.Request{AsGateway: true, Verb: verb, Resource: t.Resource.GVR, Namespace: namespace, Query: query, Accept: object.TableAccept}
 }
 
-// smallestList returns a list of one object's metadata. It names no version, so that the member
-// cannot answer from a watch cache that has fallen behind.
-func (t *Type) smallestList(namespace string) member.Request {
+// metadataList returns a list of the objects' metadata.
+func (t *Type) metadataList(namespace string, query url.Values) member.Request {
 	request := t.request("list", namespace, url.Values{})
-	request.Query, request.Accept = url.Values{"limit": {"1"}}, "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io,application/json"
+	request.Query, request.Accept = query, metadataListAccept
 	return request
 }
 
-// open sends the reflector's own list or watch, and notes the reply's warnings.
-func (r *reflector) open(ctx context.Context, verb string, query url.Values) (io.ReadCloser, error) {
-	resp, err := r.conn.Open(ctx, r.typ.request(verb, r.namespace, query))
-	if err != nil {
-		return nil, err
-	}
-	r.warnings = member.AppendWarnings(r.warnings, resp.Header)
-	return resp.Body, nil
+// timeRequest returns a timer that ends a request with errNoAnswer. It starts only when the gateway's own
+// limits have let the request go, because that wait is not the member's doing.
+func timeRequest(request *member.Request, timeout time.Duration, cancel context.CancelCauseFunc) *time.Timer {
+	timer := time.AfterFunc(never, func() { cancel(errNoAnswer) })
+	request.Admitted = func() { timer.Reset(timeout) }
+	return timer
 }
 
-func (r *reflector) openWatch(ctx context.Context, version string, timeout time.Duration) (io.ReadCloser, error) {
-	return r.open(ctx, "watch", url.Values{
-		"resourceVersion": {version}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(timeout.Seconds()))},
+// exchange sends a request, and has read take a successful reply. The member has timeout for all of it,
+// unless read resets the timer.
+func exchange(ctx context.Context, conn *member.Conn, request member.Request, timeout time.Duration, read func(*http.Response, *time.Timer) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := timeRequest(&request, timeout, cancel)
+	defer timer.Stop()
+	resp, err := conn.Open(ctx, request)
+	if err == nil {
+		defer func() { _ = resp.Body.Close() }()
+		err = read(resp, timer)
+	}
+	if err != nil && errors.Is(context.Cause(ctx), errNoAnswer) {
+		return errNoAnswer
+	}
+	return err
+}
+
+// errUnreadable marks a reply that is not the JSON that was asked for, or is too long.
+var errUnreadable = errors.New("the member's reply cannot be read")
+
+// readJSON is exchange for a reply of at most maxBytes, which it decodes into the value given.
+func readJSON(ctx context.Context, conn *member.Conn, request member.Request, timeout time.Duration, maxBytes int, into any) error {
+	return exchange(ctx, conn, request, timeout, func(resp *http.Response, _ *time.Timer) error {
+		text, err := io.ReadAll(io.LimitReader(resp.Body, int64(maxBytes)))
+		if err != nil {
+			return err
+		}
+		if err := json.Unmarshal(text, into); err != nil {
+			return fmt.Errorf("%w: %w", errUnreadable, err)
+		}
+		return nil
 	})
 }
 
-// readerFunc lets a function observe each read of a body.
-type readerFunc func([]byte) (int, error)
-
-func (r readerFunc) Read(p []byte) (int, error) { return r(p) }
-
-// readPage calls each for every object in one page of the list.
-func (r *reflector) readPage(ctx context.Context, query url.Values, slot *listSlot, each func(*object.Object, error) error) (metav1.ListMeta, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	stall := time.AfterFunc(stallTimeout, func() { cancel(errors.New("the member sent nothing for a minute")) })
-	defer stall.Stop()
-	body, err := r.open(ctx, "list", query)
+// openWatch sends a watch that lasts for timeout. It calls cancel, which must end ctx, if no reply begins.
+func (r *reflector) openWatch(ctx context.Context, cancel context.CancelCauseFunc, version string, timeout time.Duration) (*http.Response, error) {
+	request := r.typ.request("watch", r.namespace, url.Values{
+		"resourceVersion": {version}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(timeout.Seconds()))},
+	})
+	replied, err := r.typ.cache.workload.start(ctx)
 	if err != nil {
-		return metav1.ListMeta{}, err
+		return nil, err
 	}
-	defer func() { _ = body.Close() }()
-	return r.decoder.ReadList(readerFunc(func(p []byte) (int, error) {
-		n, err := body.Read(p)
-		stall.Reset(stallTimeout)
-		slot.bytes.Add(int64(n))
-		r.owner.progress.Store(time.Now().UnixNano())
-		return n, err
-	}), each)
+	defer replied()
+	defer timeRequest(&request, stallTimeout, cancel).Stop()
+	return r.conn.Load().Open(ctx, request)
 }
 
 // fetch returns an object, or nil if there is none, and the member's version at that instant. It
 // lists by name, because the credential may lack the right to get.
 func (r *reflector) fetch(ctx context.Context, n objectName) (current *object.Object, version string, err error) {
 	byName := url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", n.name).String()}}
-	resp, err := r.conn.Open(ctx, r.typ.request("list", n.namespace, byName))
-	if err != nil {
-		return nil, "", err
-	}
-	defer func() { _ = resp.Body.Close() }()
-	decoder := r.newDecoder(ctx)
-	meta, err := decoder.ReadList(resp.Body, func(draft *object.Object, err error) error {
-		if err == nil && draft.Key() == object.NewKey(n.namespace, n.name, r.member.Name) {
-			current = new(decoder.Pack())
-		}
+	err = exchange(ctx, r.conn.Load(), r.typ.request("list", n.namespace, byName), listInterval, func(resp *http.Response, _ *time.Timer) error {
+		decoder := r.newDecoder(func() map[string]string { return r.datePaths(ctx) })
+		meta, err := decoder.ReadList(resp.Body, func(draft *object.Object, err error) error {
+			if err == nil && draft.Key() == n.key(r.member) {
+				current = new(decoder.Pack())
+			}
+			return err
+		})
+		version = meta.ResourceVersion
 		return err
 	})
-	return current, meta.ResourceVersion, err
+	return current, version, err
 }
 
-// currentVersion returns the version at which the member would list now.
-func (r *reflector) currentVersion(ctx context.Context) (string, error) {
+// currentVersion lists one object's metadata, and returns the list's version, or "" if the reply does not tell.
+// The request names no version, so that the member cannot answer from a watch cache that has fallen behind.
+func (r *reflector) currentVersion(ctx context.Context, timeout time.Duration) (string, error) {
 	var list struct{ Metadata metav1.ListMeta }
-	err := r.readJSON(ctx, r.typ.smallestList(r.namespace), &list)
+	err := readJSON(ctx, r.conn.Load(), r.typ.metadataList(r.namespace, url.Values{"limit": {"1"}}), timeout, maxSmallReply, &list)
+	if errors.Is(err, errUnreadable) {
+		return "", nil // some servers ignore the limit
+	}
 	return list.Metadata.ResourceVersion, err
 }
 
-func (r *reflector) newDecoder(ctx context.Context) *object.Decoder {
-	return &object.Decoder{
-		Type: r.typ.objects, Cluster: r.member.Name, MaxBytes: r.typ.cache.opts.MaxObjectBytes,
-		DatePaths: func() map[string]string { return r.datePaths(ctx) },
-	}
-}
-
-// datePaths reads the paths of the type's date columns from its CRD. It returns none if the CRD
-// cannot be read. A column whose path is not otherwise known then keeps the member's text.
-func (r *reflector) datePaths(ctx context.Context) map[string]string {
-	var crd struct {
-		Spec struct {
-			Versions []struct {
-				Name                     string
-				AdditionalPrinterColumns []struct{ Name, Type, JSONPath string }
-			}
-		}
-	}
-	gvr, paths := r.typ.Resource.GVR, map[string]string{}
-	crds := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-	if err := r.readJSON(ctx, member.Request{AsGateway: true, Resource: crds, Name: gvr.GroupResource().String()}, &crd); err != nil {
-		return nil
-	}
-	for _, version := range crd.Spec.Versions {
-		for _, column := range version.AdditionalPrinterColumns {
-			if version.Name == gvr.Version && column.Type == "date" {
-				paths[column.Name] = column.JSONPath
-			}
-		}
-	}
-	return paths
-}
-
-func (r *reflector) readJSON(ctx context.Context, request member.Request, into any) error {
-	ctx, cancel := context.WithTimeout(ctx, stallTimeout)
-	defer cancel()
-	return r.conn.ReadJSON(ctx, request, int64(r.typ.cache.opts.MaxObjectBytes), into)
-}
-
-const (
-	// maxLists bounds the lists of one type that are under way, since each holds buffers.
-	maxLists = 16
-	// slotBytesPerSecond is the least that a list must bring to keep its slot. A slower one goes on
-	// without a slot, so that slow members keep no others waiting.
-	slotBytesPerSecond = 128 << 10
-)
-
-// listSlot is one list's place among maxLists.
-type listSlot struct {
-	release func()       // must be called when the list ends
-	bytes   atomic.Int64 // what the list has brought in the current second
-}
-
-// takeListSlot waits for a place in slots.
-func takeListSlot(ctx context.Context, slots *semaphore.Weighted) (*listSlot, error) {
-	if err := slots.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	s := &listSlot{}
-	ctx, cancel := context.WithCancel(ctx)
-	var meter sync.WaitGroup
-	meter.Go(func() {
-		defer slots.Release(1)
-		for fast := true; fast && wakeup.Sleep(ctx, time.Second); {
-			fast = s.bytes.Swap(0) >= slotBytesPerSecond
-		}
-	})
-	s.release = func() {
-		cancel()
-		meter.Wait()
-	}
-	return s, nil
+func (r *reflector) newDecoder(datePaths func() map[string]string) *object.Decoder {
+	return &object.Decoder{Type: r.typ.objects, Cluster: r.member.Name, MaxBytes: r.typ.cache.opts.MaxObjectBytes, DatePaths: datePaths}
 }

@@ -21,8 +21,8 @@ import (
 const (
 	// promised is the time within which a member that fails without breaking a connection is named.
 	promised = 11 * time.Second
-	// retried is enough for the longest pause between two attempts, or for a discovery.
-	retried = 20 * time.Second
+	// retried is enough for the longest pause between two attempts at a member that is ready and does not throttle, or for a discovery.
+	retried = 31 * time.Second
 )
 
 var (
@@ -39,8 +39,17 @@ func everyCluster(*store.Cluster) bool { return true }
 
 // pages selects the requests that list all objects, as opposed to one.
 func pages(r cachetest.Request) bool {
-	return r.Verb == "list" && r.HTTP.URL.Query().Get("limit") == "500"
+	return r.Verb == "list" && r.Name == "" && r.HTTP.URL.Query().Has("includeObject")
 }
+
+// comparisons selects the requests that list the metadata of all objects.
+func comparisons(r cachetest.Request) bool {
+	return r.HTTP.URL.Query().Get("limit") == "500" && strings.Contains(r.HTTP.Header.Get("Accept"), "as=PartialObjectMetadataList")
+}
+
+func watches(r cachetest.Request) bool { return r.Verb == "watch" }
+
+func startTimes(r cachetest.Request) bool { return r.Path == "/metrics/slis" }
 
 // checks selects the lists of one object, with which the cache tests a member.
 func checks(r cachetest.Request) bool {
@@ -96,8 +105,13 @@ func (r *rig) member(name string) *cache.Member { return r.Cache.Members().Get(n
 
 func (r *rig) expectPages(want int) {
 	r.Helper()
-	if got := len(r.west.Requests(pages)); got != want {
-		r.Fatalf("west was asked for %d pages, want %d", got, want)
+	r.expectRequests(pages, want)
+}
+
+func (r *rig) expectRequests(match func(cachetest.Request) bool, want int) {
+	r.Helper()
+	if got := len(r.west.Requests(match)); got != want {
+		r.Fatalf("west got %d such requests, want %d", got, want)
 	}
 }
 

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -26,7 +27,9 @@ type Status struct {
 }
 
 // HasData reports whether the store may hold a list of the cluster, be it current or the last known.
-func (s Status) HasData() bool { return s.State != fleet.Syncing && s.State != fleet.Unsynced }
+func (s Status) HasData() bool {
+	return s.State != "" && s.State != fleet.Syncing && s.State != fleet.Unsynced
+}
 
 // Gap is a cluster whose objects are missing from an answer, or may be out of date.
 type Gap struct {
@@ -79,37 +82,35 @@ func (s *clusterSync) namespaceStatusLocked(namespace string) Status {
 			since = latest(since, demand.first)
 		}
 	}
-	status, known := s.statuses[reflected]
-	if s.unserved.State != "" {
-		status = s.unserved
-	} else if !known {
-		status = Status{State: fleet.Syncing, Since: since}
+	switch r := s.reflectorLocked(reflected); {
+	case s.unserved != nil:
+		return *s.unserved
+	case r != nil && r.status.State != "":
+		return s.withHealthLocked(r.status)
+	case r != nil && !r.restored.IsZero() && (s.state.Health.Down() || s.state.Conn == nil):
+		return Status{State: fleet.Stale, Message: cmp.Or(s.state.Health.Message, "there is no connection"), Since: r.restored}
 	}
-	// A member whose storage is frozen keeps its watches open, so only its health tells.
-	if s.health.Down() {
+	return s.withHealthLocked(Status{State: fleet.Syncing, Since: since})
+}
+
+// withHealthLocked returns a reflector's status as readers see it. A member whose storage is frozen
+// keeps its watches open, so only its health tells.
+func (s *clusterSync) withHealthLocked(status Status) Status {
+	if health := s.state.Health; health.Down() {
 		switch status.State {
 		case fleet.Syncing, fleet.Unsynced:
-			return Status{State: fleet.Unsynced, Message: s.health.Message, Since: status.Since}
+			return Status{State: fleet.Unsynced, Message: health.Message, Since: status.Since}
 		case fleet.Synced, fleet.Partial:
-			return Status{State: fleet.Stale, Message: s.health.Message, Since: s.health.Since}
+			return Status{State: fleet.Stale, Message: health.Message, Since: health.Since}
 		}
 	}
 	return status
 }
 
-// listedLocked reports whether the reflectors of exactly that namespace have stored a list or been refused.
+// listedLocked reports whether the reflector of exactly that namespace has stored a list or been refused.
 func (s *clusterSync) listedLocked(namespace string) bool {
-	status, known := s.statuses[namespace]
-	return known && status.HasData()
-}
-
-// setStatusLocked records a reflector's status, and fills in Since.
-func (s *clusterSync) setStatusLocked(namespace string, status Status) {
-	status.Since = time.Now()
-	if old := s.statuses[namespace]; old.State == status.State {
-		status.Since = old.Since
-	}
-	s.statuses[namespace] = status
+	r := s.reflectorLocked(namespace)
+	return r != nil && r.status.HasData()
 }
 
 // Status returns one cluster's state in a namespace, or in all for "".

@@ -21,6 +21,9 @@ import (
 // namespaces, a cluster that refuses a cluster-wide list is a gap.
 const maxDemandedNamespaces = 512
 
+// Past fewGaps, each further gap adds to the least time between two announcements of a changed status.
+const fewGaps, announcePausePerGap = 32, 100 * time.Microsecond
+
 // Type is one cached resource type. Its methods are safe for concurrent use.
 type Type struct {
 	Resource member.Resource
@@ -40,6 +43,9 @@ type Type struct {
 	warnings   map[*clusterSync][]string
 	changed    chan struct{} // closed when a Status may have changed
 	closed     bool
+
+	announcedAt time.Time
+	announcing  bool // changed is about to be closed
 
 	hidden        map[string]map[*store.Cluster]visibility // by namespace; an inner map is replaced, never changed
 	hiddenChanged chan struct{}
@@ -104,7 +110,7 @@ func (t *Type) lease(namespace string) (Lease, bool) {
 		for s := range t.incomplete {
 			if s.byNamespace {
 				demand.since = t.cache.clock.Tick()
-				wakeup.Signal(s.wake)
+				s.wakeLocked()
 			}
 		}
 	}
@@ -149,7 +155,7 @@ func (t *Type) expire(cutoff time.Time) bool {
 	if t.closed || idle || demanded != len(t.demanded) {
 		for _, s := range t.syncs {
 			t.statusChangedLocked(s)
-			wakeup.Signal(s.wake)
+			s.wakeLocked()
 		}
 	}
 	if t.closed && t.running == 0 {
@@ -169,7 +175,7 @@ func (t *Type) setMembers(members []*Member) (added []*clusterSync) {
 			delete(t.incomplete, s)
 			t.leaving[m.Name], s.removed = s, true
 			t.setWarningsLocked(s, nil)
-			wakeup.Signal(s.wake)
+			s.wakeLocked()
 		}
 	}
 	for _, m := range members {
@@ -184,12 +190,28 @@ func (t *Type) setMembers(members []*Member) (added []*clusterSync) {
 	return added
 }
 
-// syncEnded closes the store once the last clusterSync of a closed type has ended.
+// wake has the clusterSyncs of some members reconcile.
+func (t *Type) wake(members []*Member) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, m := range members {
+		if s := t.syncs[m]; s != nil {
+			s.wakeLocked()
+		}
+	}
+}
+
+// syncEnded lets the successor of s begin, and closes the store once the last clusterSync of a closed type has ended.
 func (t *Type) syncEnded(s *clusterSync) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.leaving[s.member.Name] == s {
 		delete(t.leaving, s.member.Name)
+	}
+	s.ended = true
+	if s.next != nil {
+		s.next.previous = nil
+		s.next.wakeLocked()
 	}
 	t.running--
 	if t.closed && t.running == 0 {
@@ -219,7 +241,26 @@ func (t *Type) statusChangedLocked(s *clusterSync) {
 	} else {
 		t.incomplete[s] = struct{}{}
 	}
-	wakeup.Broadcast(&t.changed)
+	t.announceLocked(false)
+}
+
+// announceLocked closes t.changed. Each reader that this wakes looks at all gaps, so while there are many,
+// the changes that follow each other closely are announced together, unless one is urgent.
+func (t *Type) announceLocked(urgent bool) {
+	wait := time.Until(t.announcedAt.Add(time.Duration(len(t.incomplete)-fewGaps) * announcePausePerGap))
+	switch {
+	case wait <= 0 || urgent:
+		t.announcedAt = time.Now()
+		wakeup.Broadcast(&t.changed)
+	case !t.announcing:
+		t.announcing = true
+		time.AfterFunc(wait, func() {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			t.announcing = false
+			t.announceLocked(true)
+		})
+	}
 }
 
 // Columns returns the table layouts of the selected clusters, each once.
@@ -228,8 +269,9 @@ func (t *Type) Columns(selects func(*store.Cluster) bool) []*object.Columns {
 	defer t.mu.Unlock()
 	first := map[*object.Columns]string{} // the least cluster name, for an order that is the same on every page
 	for m, s := range t.syncs {
-		if name, seen := first[s.columns]; s.columns != nil && (!seen || m.Name < name) && selects(m.Cluster) {
-			first[s.columns] = m.Name
+		columns := s.columns.Load()
+		if name, seen := first[columns]; columns != nil && (!seen || m.Name < name) && selects(m.Cluster) {
+			first[columns] = m.Name
 		}
 	}
 	if len(first) == 0 {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cespare/xxhash/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -40,14 +41,26 @@ type Decoder struct {
 	MaxBytes int
 	// DatePaths, if set, is asked for the paths of a custom resource's date columns.
 	DatePaths func() map[string]string
+	Layout
+}
 
+// Layout is what a Decoder has learned from earlier tables. A watch sends its columns only once, so a Decoder
+// that takes over from another needs that one's Layout.
+type Layout struct {
 	origin *Origin
-	header []byte // the column definitions that origin was made from
+	header uint64 // a hash of the column definitions that origin was made from
 }
 
 // Skipped reports whether an error is about one object only, so that the stream can go on.
 func Skipped(err error) bool {
 	return errors.Is(err, ErrMalformed) || errors.Is(err, jsonscan.ErrSyntax) || errors.Is(err, jsonscan.ErrTooLarge)
+}
+
+var errColumns = errors.New("the table's columns cannot be used")
+
+// Unreadable reports whether a stream cannot go on because of what it has brought, and not because it broke off.
+func Unreadable(err error) bool {
+	return errors.Is(err, jsonscan.ErrNoEnd) || errors.Is(err, errColumns)
 }
 
 // value returns a stream's next value, which holds at most one object.
@@ -80,8 +93,15 @@ func (d *Decoder) Origin() *Origin {
 	return d.origin
 }
 
+// Tabular reports whether the objects came in a table.
+func (o *Origin) Tabular() bool { return !o.Columns.implied }
+
 func (d *Decoder) setColumns(header []byte) error {
-	if len(header) <= len("null") || bytes.Equal(header, d.header) {
+	if len(header) <= len("null") {
+		return nil
+	}
+	sum := xxhash.Sum64(header)
+	if sum == d.header {
 		return nil
 	}
 	width := 0
@@ -89,25 +109,46 @@ func (d *Decoder) setColumns(header []byte) error {
 		width++
 	}
 	if width > maxColumns || len(header) > envelopeBytes {
-		return fmt.Errorf("the table has %d columns in %d bytes, and the limits are %d and %d", width, len(header), maxColumns, envelopeBytes)
+		return fmt.Errorf("%w: there are %d in %d bytes, and the limits are %d and %d", errColumns, width, len(header), maxColumns, envelopeBytes)
 	}
 	var definitions []metav1.TableColumnDefinition
 	if err := json.Unmarshal(header, &definitions); err != nil {
-		return fmt.Errorf("read the table's columns: %w", err)
+		return fmt.Errorf("%w: %w", errColumns, err)
 	}
 	var paths map[string]string
 	if d.DatePaths != nil && slices.ContainsFunc(definitions, isDate) {
 		paths = d.DatePaths()
 	}
 	d.origin = &Origin{Type: d.Type, Cluster: d.Cluster, Columns: d.Type.Columns(definitions, paths)}
-	d.header = bytes.Clone(header)
+	d.header = sum
 	return nil
 }
 
 // ReadList calls each for every item of a list or row of a table, with either the object or the
 // reason that it was skipped. A reply that is not a whole list is an error, never an empty list.
-func (d *Decoder) ReadList(r io.Reader, each func(*Object, error) error) (meta metav1.ListMeta, err error) {
-	s := jsonscan.NewStream(r, listBufferBytes, d.MaxBytes+envelopeBytes)
+func (d *Decoder) ReadList(r io.Reader, each func(*Object, error) error) (metav1.ListMeta, error) {
+	return d.readList(r, func(s *jsonscan.Stream, isRow bool) error { return d.readItem(s, isRow, each) })
+}
+
+// ReadMetadataList is ReadList for a caller that wants only the JSON of each item's metadata, which is valid during
+// the call. The items may be whole objects. One that cannot be read is an error.
+func (d *Decoder) ReadMetadataList(r io.Reader, each func(metadata []byte) error) (metav1.ListMeta, error) {
+	return d.readList(r, func(s *jsonscan.Stream, _ bool) error {
+		item, err := d.value(s)
+		if err != nil {
+			return err
+		}
+		metadata := jsonscan.Find(item, "metadata")
+		if metadata == nil {
+			return fmt.Errorf("%w: it has no metadata", ErrMalformed)
+		}
+		return each(metadata)
+	})
+}
+
+func (d *Decoder) readList(r io.Reader, readItem func(s *jsonscan.Stream, isRow bool) error) (meta metav1.ListMeta, err error) {
+	s := jsonscan.NewPooledStream(r, listBufferBytes, d.MaxBytes+envelopeBytes, &d.Type.listBuffers)
+	defer s.Release()
 	var kind string
 	err = readSequence(s, '{', '}', func() error {
 		quoted, err := s.Value()
@@ -120,7 +161,7 @@ func (d *Decoder) ReadList(r io.Reader, each func(*Object, error) error) (meta m
 		}
 		holdsItems := key == "rows" || key == "items"
 		if next, _ := s.Peek(); next == '[' && holdsItems {
-			return readSequence(s, '[', ']', func() error { return d.readItem(s, key == "rows", each) })
+			return readSequence(s, '[', ']', func() error { return readItem(s, key == "rows") })
 		}
 		value, err := s.Value()
 		switch {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"unicode/utf8"
 	"unique"
@@ -117,15 +116,6 @@ func (p *Parser) Pack() Object {
 		o.origin.Type.workspaces.Put(p.workspace)
 	}
 	p.workspace = nil
-	return o
-}
-
-// PackAside is Pack for a goroutine that mostly waits, such as a watch's. The encoder would grow that goroutine's stack
-// to 128 KiB, so it runs in a coroutine, whose stack is freed at once.
-func (p *Parser) PackAside() (o Object) {
-	run, stop := iter.Pull(func(func(struct{}) bool) { o = p.Pack() })
-	defer stop()
-	run()
 	return o
 }
 

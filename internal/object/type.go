@@ -37,6 +37,7 @@ type Type struct {
 	neighbours   Neighbours // nil unless the objects are cached
 	workspaces   sync.Pool
 	watchBuffers sync.Pool
+	listBuffers  sync.Pool
 
 	mu      sync.Mutex // guards samples, columns and the making of a dictionary
 	samples []byte

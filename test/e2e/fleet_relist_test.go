@@ -110,7 +110,8 @@ func TestFleetListsMembersInPagesAndDeletesNothingBeforeTheLast(t *testing.T) {
 	undo := front.Handle(lists, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, `{"kind":"ConfigMapList","metadata":{"resourceVersion":"1","continue":"second"},"items":[]}`)
 	}))
-	front.Fail(secondPages, http.StatusGone)
+	front.Fail(secondPages, http.StatusInternalServerError)
+	expire := front.Fail(fleettest.Watches("configmaps"), http.StatusGone)
 	front.Cut()
 	fleettest.Eventually(t, func() error {
 		if n := len(front.Calls(secondPages)); n < 2 {
@@ -121,6 +122,7 @@ func TestFleetListsMembersInPagesAndDeletesNothingBeforeTheLast(t *testing.T) {
 	dropConfigMap(t, west, ns, "dropped")
 	awaitGap(t, view, configMapsPath(ns), "west", "dropped@west", "kept@west")
 
+	expire()
 	undo()
 	expectEvent(t, w, watch.Deleted, "dropped@west")
 	addConfigMap(t, west, ns, "end", "")

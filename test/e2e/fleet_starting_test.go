@@ -28,19 +28,19 @@ func TestFleetKeepsTheObjectsOfAStartingMember(t *testing.T) {
 	started := front.Fail(func(fleettest.Call) bool { return true }, http.StatusForbidden)
 	front.Cut()
 	awaitGap(t, view, configMapsPath(ns), "west", "flags@west")
-	// Lists and reviews are sent only to a member that says which cluster it is, and sees who asks.
+	// Watches and reviews are sent only to a member that says which cluster it is, and sees who asks.
 	defer front.Delay(func(c fleettest.Call) bool {
 		return c.Path == kubeSystemPath || strings.HasSuffix(c.Path, "/selfsubjectreviews")
 	}, 0)()
-	lists, reviews := fleettest.Lists("configmaps"), anyReview
+	watches, reviews := fleettest.Watches("configmaps"), anyReview
 	unknown := g.Config("/fleet", lab.NewUser()) // a member that starts is asked only about new callers
-	listed, reviewed := len(front.Calls(lists)), len(front.Calls(reviews))
+	watched, reviewed := len(front.Calls(watches)), len(front.Calls(reviews))
 	fleettest.Eventually(t, func() error {
 		noError(t, httpGet(t, view, configMapsPath(ns)).lists("flags@west"))
 		noError(t, mentions(httpGet(t, restricted, configMapsPath(ns)).warnings(), "west"))
 		noError(t, httpGet(t, unknown, configMapsPath(ns)).expect(http.StatusServiceUnavailable))
-		if lists, reviews := len(front.Calls(lists))-listed, len(front.Calls(reviews))-reviewed; lists < 2 || reviews < 2 {
-			return fmt.Errorf("%d lists and %d reviews were refused", lists, reviews)
+		if watches, reviews := len(front.Calls(watches))-watched, len(front.Calls(reviews))-reviewed; watches < 2 || reviews < 2 {
+			return fmt.Errorf("%d watches and %d reviews were refused", watches, reviews)
 		}
 		return nil
 	})

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -39,6 +41,20 @@ func (m *Member) Fail(match func(Request) bool, code int) (undo func()) {
 			return nil, nil
 		}
 		return failure(apierrors.NewGenericServerResponse(code, r.Verb, r.groupResource(), r.Name, "scripted failure", 0, false)), nil
+	})
+}
+
+// Throttle answers the matching requests with 429 until undo is called, and with a Retry-After unless that is zero.
+func (m *Member) Throttle(match func(Request) bool, retryAfter time.Duration) (undo func()) {
+	return m.Intercept(func(r Request) (*http.Response, error) {
+		if !match(r) {
+			return nil, nil
+		}
+		resp := failure(apierrors.NewTooManyRequests("scripted throttling", 0))
+		if retryAfter > 0 {
+			resp.Header.Set("Retry-After", strconv.Itoa(int(retryAfter.Seconds())))
+		}
+		return resp, nil
 	})
 }
 

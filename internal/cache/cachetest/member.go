@@ -29,9 +29,9 @@ import (
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
-// Member is an API server in memory. It serves health, discovery, self reviews, and the verbs get,
-// list, watch, create, update and delete. It sends JSON and no tables. Its methods are safe for
-// concurrent use.
+// Member is an API server in memory. It serves health, discovery, self reviews, its start time, the
+// identities of CRDs, and the verbs get, list, watch, create, update and delete. It sends JSON, with
+// whole objects and no tables. Its methods are safe for concurrent use.
 type Member struct {
 	Name string
 	uid  types.UID
@@ -47,6 +47,11 @@ type Member struct {
 	allows     func(Request) bool
 	hooks      []*Hook
 	requests   []Request
+
+	restarts int
+	edits    map[string]int64 // of each CRD, by name
+	// A page and a watch cannot be of a version with fewer events than these.
+	compacted, oldestWatch int
 }
 
 // Request is what a Member is asked to do, or is asked about in an access review.
@@ -63,6 +68,7 @@ func NewMember(name string) *Member {
 	return &Member{
 		Name: name, uid: uuid.NewUUID(), objects: map[objectKey]stored{}, changed: make(chan struct{}), watches: sets.New[*watchBody](),
 		served: []member.Resource{Pods, ConfigMaps, Secrets, Namespaces, Roles, RoleBindings, ClusterRoles, ClusterRoleBindings},
+		edits:  map[string]int64{},
 		allows: func(Request) bool { return false },
 	}
 }
@@ -132,6 +138,10 @@ func (m *Member) RoundTrip(req *http.Request) (*http.Response, error) {
 		return m.discovery(r.Path == "/api"), nil
 	case r.Resource == "apiservices":
 		return m.apiServices(), nil
+	case r.Path == "/metrics/slis":
+		return m.healthMetrics(), nil
+	case r.Resource == "customresourcedefinitions" && r.Verb == "get" && r.User == "":
+		return m.definition(r), nil
 	case r.Resource == "selfsubjectreviews":
 		return reviewSelf(r), nil
 	case r.Resource == "selfsubjectaccessreviews":

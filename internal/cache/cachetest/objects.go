@@ -143,16 +143,21 @@ func selector(r Request) (func(stored) bool, error) {
 	}, errors.Join(labelErr, fieldErr)
 }
 
-// listLocked serves each page from the current objects, under the version of the first page.
+// listLocked serves all pages as of the first. The token in the error of an expired page names no version.
 func (m *Member) listLocked(r Request, resource member.Resource, selects func(stored) bool) *http.Response {
 	query := r.HTTP.URL.Query()
 	limit, _ := strconv.Atoi(query.Get("limit"))
 	version, after, continued := strings.Cut(query.Get("continue"), " ")
-	if !continued {
+	if !continued || version == "" {
 		version = m.versionLocked()
 	}
+	if eventsUpTo(version) < m.compacted {
+		expired := apierrors.NewResourceExpired("the continue token is too old")
+		expired.ErrStatus.Continue = " " + after
+		return failure(expired)
+	}
 	found := map[string]stored{}
-	for key, s := range m.objects {
+	for key, s := range m.objectsAtLocked(eventsUpTo(version)) {
 		if place := key.namespace + "/" + key.name; place > after && selects(s) {
 			found[place] = s
 		}

@@ -51,8 +51,10 @@ type watchBody struct {
 // watchLocked starts a watch. One without a version replays all events.
 func (m *Member) watchLocked(r Request, resource member.Resource, selects func(stored) bool) *http.Response {
 	query := r.HTTP.URL.Query()
-	version, _ := strconv.Atoi(query.Get("resourceVersion"))
-	w := &watchBody{member: m, resource: resource, selects: selects, next: max(0, version-firstVersion)}
+	w := &watchBody{member: m, resource: resource, selects: selects, next: eventsUpTo(query.Get("resourceVersion"))}
+	if w.next < m.oldestWatch {
+		w.expireLocked()
+	}
 	w.ctx, w.cancel = context.WithCancel(r.HTTP.Context())
 	if seconds, err := strconv.Atoi(query.Get("timeoutSeconds")); err == nil {
 		w.timeout = time.After(time.Duration(seconds) * time.Second)
@@ -98,6 +100,11 @@ func (w *watchBody) sendLocked(kind watch.EventType, object any) {
 	w.unread.WriteByte('\n')
 }
 
+func (w *watchBody) expireLocked() {
+	w.sendLocked(watch.Error, statusOf(apierrors.NewResourceExpired("too old resource version")))
+	w.err = io.EOF
+}
+
 func (w *watchBody) Close() error {
 	w.cancel()
 	w.member.mu.Lock()
@@ -128,12 +135,20 @@ func (m *Member) CutWatches() {
 	})
 }
 
+// EndWatches ends the open watches early, without an error.
+func (m *Member) EndWatches() {
+	m.update(func() {
+		for w := range m.watches {
+			w.err = io.EOF
+		}
+	})
+}
+
 // ExpireWatches ends the open watches with the error 410.
 func (m *Member) ExpireWatches() {
 	m.update(func() {
 		for w := range m.watches {
-			w.sendLocked(watch.Error, statusOf(apierrors.NewResourceExpired("too old resource version")))
-			w.err = io.EOF
+			w.expireLocked()
 		}
 	})
 }

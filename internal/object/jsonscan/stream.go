@@ -58,6 +58,18 @@ func (s *Stream) Buffered() bool {
 	return s.pos < s.end
 }
 
+// Idle reports whether all that has arrived has been read. A pooled stream then holds no buffer.
+func (s *Stream) Idle() bool {
+	if s.Buffered() {
+		return false
+	}
+	s.shrink()
+	return true
+}
+
+// Release drops what has not been read, so that a pooled stream gives its buffer back.
+func (s *Stream) Release() { s.shrink() }
+
 // Peek returns the next byte that is no white space, without consuming it.
 func (s *Stream) Peek() (byte, error) {
 	for blank := 0; !s.Buffered(); blank += s.end {

@@ -21,14 +21,15 @@ func failLists(m *cachetest.Member, resource member.Resource, code int) (undo fu
 
 func TestASilentWatchIsNamedWhileListsFail(t *testing.T) {
 	for name, tc := range map[string]struct {
-		code    int
-		want    fleet.SyncState
-		relists bool
+		code int
+		want fleet.SyncState
+		// What the member is asked for to make up for the failure.
+		lists, comparisons int
 	}{
-		"an error":   {http.StatusInternalServerError, fleet.Stale, true},
-		"a refusal":  {http.StatusForbidden, fleet.Refused, true},
-		"no answer":  {0, fleet.Stale, false},
-		"throttling": {http.StatusTooManyRequests, fleet.Stale, false},
+		"an error":   {http.StatusInternalServerError, fleet.Stale, 0, 1},
+		"a refusal":  {http.StatusForbidden, fleet.Refused, 1, 0},
+		"no answer":  {0, fleet.Stale, 0, 0},
+		"throttling": {http.StatusTooManyRequests, fleet.Stale, 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, cache.Options{}, func(r *rig) {
@@ -42,13 +43,23 @@ func TestASilentWatchIsNamedWhileListsFail(t *testing.T) {
 				all.expectAfter(time.Minute, tc.want)
 
 				undo()
-				all.expectAfter(retried, fleet.Synced)
-				if lists := len(r.west.Requests(pages)); lists > 1 != tc.relists {
-					r.Errorf("the type was listed %d times", lists)
-				}
+				all.expectAfter(2*time.Minute, fleet.Synced)
+				r.expectPages(1 + tc.lists)
+				r.expectRequests(comparisons, tc.comparisons)
 			})
 		})
 	}
+}
+
+func TestASilentWatchWhoseVersionWentBackIsListedAgain(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		all := r.open(pods, "")
+		undo := answer(r.west, checks, func() *http.Response { return listOf("1", "") })
+		advance(7 * time.Second)
+		undo()
+		all.expectAfter(time.Second, fleet.Synced)
+		r.expectPages(2)
+	})
 }
 
 func TestOneFailedListIsNoGap(t *testing.T) {
