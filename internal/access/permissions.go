@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -212,22 +213,19 @@ func (p *Permissions) LastChange(version int64) int64 {
 }
 
 // Namespaces returns all namespaces in which something is allowed, or nil if that may be any.
-func (p *Permissions) Namespaces() (namespaces []string) {
+func (p *Permissions) Namespaces() []string {
 	if p.stored {
 		return nil
 	}
-	var last []string
+	namespaces := sets.New[string]()
 	for _, decided := range p.all() {
 		grant := decided.grant(p.verb)
 		if grant.All {
 			return nil
 		}
-		if !slices.Equal(last, grant.Namespaces) {
-			namespaces, last = append(namespaces, grant.Namespaces...), grant.Namespaces
-		}
+		namespaces.Insert(grant.Namespaces...)
 	}
-	slices.Sort(namespaces)
-	return slices.Compact(namespaces)
+	return slices.Sorted(maps.Keys(namespaces))
 }
 
 // Stale reports whether asking again may give other Permissions. It turns true before the cache's clock
