@@ -74,7 +74,9 @@ func TestKubectlDecidesNothingOnADeadCluster(t *testing.T) {
 	lastKnown := read.With("--server", g.URL()+"/fleet/last-known")
 	noError(t, hasLine(lastKnown.Run(t, "get", "deploy/web@west"), "web@west", "west(stale)"))
 	noError(t, httpGet(t, g.Config("/fleet/last-known", reader), configMapsPath(w.ns)+"/only@west").expect(http.StatusOK))
-	httpGet(t, g.Config("/fleet/last-known", reader), deployments+"/web@west").status(t, http.StatusServiceUnavailable, "west")
+	// West has listed all the reader's rules in this namespace, and none in another.
+	httpGet(t, g.Config("/fleet/last-known", reader), deployments+"/web@west").status(t, http.StatusForbidden, "deployments")
+	httpGet(t, g.Config("/fleet/last-known", reader), configMapsPath("default")+"/only@west").status(t, http.StatusServiceUnavailable, "west")
 	allFail(t, lastKnown, []string{"wait deploy/web@west --for=condition=Available"}, "west (")
 	write.Run(t, "wait", "deploy", "-l", "app=web,"+fleet.ClusterLabel+"!=west", "--for=condition=Available")
 	write.Input("{apiVersion: v1, kind: ConfigMap, metadata: {name: flags@east}}").Run(t, "apply", "-f", "-")
