@@ -112,6 +112,7 @@ func (c *Cache) MaxObjectBytes() int { return c.opts.MaxObjectBytes }
 func (c *Cache) Run(ctx context.Context) error {
 	c.ctx = ctx
 	defer c.awaitSyncs()
+	c.awaitRegistries(ctx)
 	sweep := time.Tick(min(max(c.opts.Idle/4, 100*time.Millisecond), 15*time.Second))
 	var ages ageMarks
 	for {

@@ -72,7 +72,7 @@ func (c *Cache) Versions(r member.Resource) (found []*Type) {
 func (c *Cache) CatchUp(ctx context.Context, r member.Resource, m *Member, namespace, name string, outcome Outcome) {
 	for _, t := range c.Versions(r) {
 		own := outcome
-		if own.removed != nil && own.removed.Origin().Type != t.objects {
+		if own.removed != nil && own.removed.Origin().Type != t.Objects {
 			own = Outcome{}
 		}
 		t.catchUp(ctx, m, objectName{namespace, name}, own)

@@ -84,6 +84,7 @@ func (s *clusterSync) wakeLocked() {
 // run reconciles until s has not been woken meanwhile.
 func (s *clusterSync) run() {
 	t := s.typ
+	s.claimSaved()
 	for s.takeWakeup() {
 		if !s.reconcile(t.cache.ctx, s.member.Link.State()) {
 			t.syncEnded(s)

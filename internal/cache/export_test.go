@@ -25,7 +25,7 @@ func (c *Cache) OpenAt(r member.Resource, m *Member, positions map[string]Positi
 	for _, e := range entries {
 		var u object.Unpacked
 		u.Unpack(&e.Object)
-		decoder := object.Decoder{Type: t.objects, Cluster: m.Name, MaxBytes: c.opts.MaxObjectBytes}
+		decoder := object.Decoder{Type: t.Objects, Cluster: m.Name, MaxBytes: c.opts.MaxObjectBytes}
 		if _, err := decoder.ReadObject(u.Whole()); err != nil {
 			panic(err)
 		}

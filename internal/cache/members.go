@@ -82,6 +82,9 @@ func (c *Cache) updateMembersLocked() (differs bool) {
 		if moved {
 			c.unstarted = append(c.unstarted, t.setMembers(next.Items)...)
 		}
+		if next.Synced && !old.Synced {
+			t.dropUnclaimed()
+		}
 		t.wake(changed)
 	}
 	if moved || relabelled || old.Synced != next.Synced {

@@ -137,5 +137,5 @@ func (r *reflector) currentVersion(ctx context.Context, timeout time.Duration) (
 }
 
 func (r *reflector) newDecoder(datePaths func() map[string]string) *object.Decoder {
-	return &object.Decoder{Type: r.typ.objects, Cluster: r.member.Name, MaxBytes: r.typ.cache.opts.MaxObjectBytes, DatePaths: datePaths}
+	return &object.Decoder{Type: r.typ.Objects, Cluster: r.member.Name, MaxBytes: r.typ.cache.opts.MaxObjectBytes, DatePaths: datePaths}
 }

@@ -29,9 +29,10 @@ type Type struct {
 	Resource member.Resource
 	// Store holds the objects of all clusters. Only the cache may change it.
 	Store *store.Store
+	// Objects is what they are parsed and compressed with.
+	Objects *object.Type
 
 	cache     *Cache
-	objects   *object.Type
 	listSlots *semaphore.Weighted
 	warned    atomic.Bool // warnings is not empty
 
@@ -46,6 +47,8 @@ type Type struct {
 
 	announcedAt time.Time
 	announcing  bool // changed is about to be closed
+
+	restoration *restoration // nil unless saved objects are on their way to the store
 
 	hidden        map[string]map[*store.Cluster]visibility // by namespace; an inner map is replaced, never changed
 	hiddenChanged chan struct{}
@@ -71,7 +74,7 @@ func newType(c *Cache, r member.Resource) *Type {
 	objects := store.New(c.clock, c.budget)
 	return &Type{
 		Resource: r, Store: objects, cache: c,
-		objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind), objects.Neighbours), listSlots: semaphore.NewWeighted(maxLists),
+		Objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind), objects.Neighbours), listSlots: semaphore.NewWeighted(maxLists),
 		syncs: map[*Member]*clusterSync{}, incomplete: map[*clusterSync]struct{}{}, leaving: map[string]*clusterSync{},
 		changed: make(chan struct{}), demanded: map[string]*namespaceDemand{}, warnings: map[*clusterSync][]string{},
 		hidden: map[string]map[*store.Cluster]visibility{}, hiddenChanged: make(chan struct{}),
@@ -275,7 +278,7 @@ func (t *Type) Columns(selects func(*store.Cluster) bool) []*object.Columns {
 		}
 	}
 	if len(first) == 0 {
-		return []*object.Columns{t.objects.Columns(nil, nil)}
+		return []*object.Columns{t.Objects.Columns(nil, nil)}
 	}
 	return slices.SortedFunc(maps.Keys(first), func(a, b *object.Columns) int { return strings.Compare(first[a], first[b]) })
 }

@@ -51,7 +51,7 @@ func (c *Cache) resolveLocked(selector searchv1alpha1.ResourceSelector) (member.
 	}
 	// A type that is cached stays warm while no member has it, so that its watches go on.
 	for _, t := range *c.types.Load() {
-		if t.objects.GVK == gvk {
+		if t.Objects.GVK == gvk {
 			return t.Resource, false
 		}
 	}

@@ -19,6 +19,8 @@ const (
 
 	// EtcdFolder is the embedded etcd's place in the folder.
 	EtcdFolder = "etcd"
+	// CheckpointFolder is the place of the cache's checkpoint, which has a format of its own.
+	CheckpointFolder = "checkpoint"
 
 	formatFile = "format"
 )

@@ -100,6 +100,7 @@ type State struct {
 // one that has come to stand for another cluster.
 type Member struct {
 	name  string
+	id    string
 	state atomic.Pointer[State]
 	// actual is the same as state, unless the member is withheld.
 	actual atomic.Pointer[State]
@@ -108,6 +109,7 @@ type Member struct {
 	changed  chan struct{}
 	spec     Spec
 	identity clusterIdentity
+	record   *Record // from an earlier run, until the member has told its APIs
 }
 
 // Name returns the name of the member's Cluster.

@@ -195,6 +195,7 @@ func (m *monitor) publish(found finding, message string) bool {
 		return false
 	}
 	next.Health, next.APIs, next.Version = next.Health.then(found.reason, message), found.apis, found.version
+	m.member.fillFromRecord(&next)
 	m.set.publishLocked(m.member, next)
 	return true
 }

@@ -3,6 +3,7 @@ package member
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"maps"
 	"slices"
@@ -66,6 +67,7 @@ type Set struct {
 	mu      sync.Mutex      // orders all changes; never held across I/O
 	running context.Context // nil before Run
 	stopped bool
+	records map[string]Record // of an earlier run, by name, until they are claimed or the set is synced
 }
 
 // NewSet returns an empty Set. Members are checked only while Run runs.
@@ -134,10 +136,14 @@ func (s *Set) applyLocked(spec Spec) (retire func()) {
 		}
 	}
 
-	m := &Member{name: spec.Cluster.Name, spec: spec}
+	m := &Member{name: spec.Cluster.Name, id: rand.Text(), spec: spec}
 	state := State{Cluster: spec.Cluster, Health: Health{Since: time.Now()}}
 	m.identity, _ = clusterIdentity{}.withSpec(spec)
+	s.claimRecordLocked(m)
 	s.connect(m, &state)
+	if state.Health.Down() {
+		m.fillFromRecord(&state)
+	}
 	m.replaceLocked(state)
 
 	var retired *Conn
@@ -236,6 +242,7 @@ func (s *Set) Remove(name string) {
 func (s *Set) MarkSynced() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.records = nil
 	if !s.synced.Swap(true) {
 		s.notifyLocked()
 	}

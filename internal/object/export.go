@@ -11,7 +11,7 @@ import (
 
 // The durable form of objects is a batch: a series of records, each of which is a tag, and fields that are bytes with a
 // length before them. A batch holds objects of one cluster, as compressed as they are in memory. It depends on
-// nothing else but the type's Dictionaries and Rules.
+// nothing else but the type's dictionaries and Rules.
 const (
 	tagColumns = 'c' // durableColumns in JSON, for the objects that follow
 	tagLabels  = 'l' // the labels of the objects that follow
@@ -38,12 +38,12 @@ func (t *Type) Rules() uint64 {
 	return xxhash.Sum64String(dump.ForHash([]any{splicesRevision, t.selector, t.fields}))
 }
 
-// Dictionaries returns all that the type's objects are compressed against so far. Later ones are only ever appended.
-func (t *Type) Dictionaries() (all [][]byte) {
-	for i := range t.learned.Load() {
-		all = append(all, t.dictionaries[i].Load().Bytes())
+// DictionariesAfter returns those that the type's objects are compressed against, but for the first few. New ones come last.
+func (t *Type) DictionariesAfter(skipped int) (later [][]byte) {
+	for i := skipped; i < int(t.learned.Load()); i++ {
+		later = append(later, t.dictionaries[i].Load().Bytes())
 	}
-	return all
+	return later
 }
 
 // Exporter makes a batch of objects of one type and cluster. The zero value is ready for use.

@@ -31,7 +31,7 @@ func NewImporter(t *Type, rules uint64) *Importer {
 	return &Importer{typ: t, reparse: rules != t.Rules(), whole: map[string]*Object{}, columns: map[string]*Columns{}}
 }
 
-// AddDictionary takes the next of the exporting type's Dictionaries. It must come before the objects that use it.
+// AddDictionary takes the next of the exporting type's dictionaries. It must come before the objects that use it.
 func (im *Importer) AddDictionary(data []byte) error {
 	dict, number := s2.NewDict(slices.Clone(data)), im.typ.learned.Load()
 	if dict == nil || number == maxDictionaries {

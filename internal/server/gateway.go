@@ -225,7 +225,8 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	fleetView := view.New(store, checker, types, limits.View)
 	fleetAPI := kubeapi.New(fleetView, types, kubeapi.Options{Own: own, MaxBodyBytes: limits.BodyBytes, StallTimeout: limits.StallTimeout})
 	karmadaAPI := &karmada.Handler{View: fleetView, API: fleetAPI, Cluster: cluster.Handler, Hub: toHub, Own: own, SharedIdentity: o.Hub.SharedIdentity}
-	g.serving = []worker{fleetView.Run}
+	runCache, saveCache := withCheckpoint(ctx, o, dir, members, store)
+	g.serving = append(saveCache, fleetView.Run)
 	resourceRegistries := &registries.Controller{
 		Registries: client.Registries.Informer, Writer: client.Registries, Cache: store, ClustersKnown: members.Synced,
 	}
@@ -292,7 +293,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	adminFile := &clientconfig.Admin{Path: g.KubeconfigPath, Authority: stored.authority, Endpoint: identity.endpoint, Members: members, Written: g.Started}
 	lead := func(ctx context.Context) error { return group.Lead(ctx, clusters.Lead, resourceRegistries.Lead) }
 	g.controllers = []worker{group.Run, lead, client.Run, clusters.Run, resourceRegistries.Run, adminFile.Run}
-	g.core = append(g.core, tunnels.Run, store.Run, checker.Run, members.Run, stored.awaitFailure)
+	g.core = append(g.core, tunnels.Run, runCache, checker.Run, members.Run, stored.awaitFailure)
 	g.api, g.members, g.Report = api, members, report
 	return g, nil
 }

@@ -48,6 +48,8 @@ type Options struct {
 	AgentIdentityTTL time.Duration
 	// CacheIdle is how long a type that no ResourceRegistry names stays cached after its last reader.
 	CacheIdle time.Duration
+	// CheckpointInterval is the time between saves of the cache to the data folder. Zero means none.
+	CheckpointInterval time.Duration
 	// ShutdownGrace is how long requests may take to finish before their connections are closed.
 	ShutdownGrace time.Duration
 	Limits        Limits
@@ -67,21 +69,22 @@ type Options struct {
 // NewOptions returns the defaults.
 func NewOptions() *Options {
 	o := &Options{
-		DataDir:           DefaultDataDir(),
-		Inventories:       hubsources.NewOptions(),
-		MetricsInterval:   time.Minute,
-		MaxCertificateTTL: 30 * 24 * time.Hour,
-		AgentIdentityTTL:  90 * 24 * time.Hour,
-		CacheIdle:         10 * time.Minute,
-		ShutdownGrace:     5 * time.Second,
-		Limits:            defaultLimits(),
-		Hub:               hub.NewOptions(),
-		ClusterStatus:     true,
-		Generic:           options.NewServerRunOptions(),
-		Serving:           options.NewSecureServingOptions(),
-		Etcd:              registry.NewEtcdOptions(),
-		Audit:             options.NewAuditOptions(),
-		Features:          &options.FeatureOptions{},
+		DataDir:            DefaultDataDir(),
+		Inventories:        hubsources.NewOptions(),
+		MetricsInterval:    time.Minute,
+		MaxCertificateTTL:  30 * 24 * time.Hour,
+		AgentIdentityTTL:   90 * 24 * time.Hour,
+		CacheIdle:          10 * time.Minute,
+		CheckpointInterval: 30 * time.Second,
+		ShutdownGrace:      5 * time.Second,
+		Limits:             defaultLimits(),
+		Hub:                hub.NewOptions(),
+		ClusterStatus:      true,
+		Generic:            options.NewServerRunOptions(),
+		Serving:            options.NewSecureServingOptions(),
+		Etcd:               registry.NewEtcdOptions(),
+		Audit:              options.NewAuditOptions(),
+		Features:           &options.FeatureOptions{},
 	}
 	o.Generic.ShutdownWatchTerminationGracePeriod = 2 * time.Second
 	o.Serving.BindAddress, o.Serving.BindPort = net.IPv4(127, 0, 0, 1), defaultPort
@@ -115,6 +118,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.BoolVar(&o.ClusterStatus, "cluster-status", o.ClusterStatus, "Write the status of Clusters. Turn it off where another controller does, such as Karmada's.")
 	fs.DurationVar(&o.MetricsInterval, "cluster-metrics-interval", o.MetricsInterval, "The time between reads of each cluster's nodes and their usage. 0 turns them off.")
 	fs.DurationVar(&o.CacheIdle, "cache-idle", o.CacheIdle, "How long a type that no ResourceRegistry names stays cached after its last reader.")
+	fs.DurationVar(&o.CheckpointInterval, "checkpoint-interval", o.CheckpointInterval, "How often the changes to the cache are saved in the data folder, for a restart to go on from. Secrets are never saved. 0 keeps no checkpoint, and deletes one that is there.")
 
 	fs = sets.FlagSet("authentication")
 	fs.StringVar(&o.ClientCAFile, "client-ca-file", o.ClientCAFile, "Authorities whose client certificates are accepted beside the gateway's own. The common name is the user; organizations are groups.")
@@ -166,6 +170,7 @@ func (o *Options) Validate() error {
 	}
 	cert, streams := o.Serving.ServerCert.CertKey, o.Serving.HTTP2MaxStreamsPerConnection
 	fail(o.DataDir == "" && o.embedsEtcd(), "--data-dir is empty; name a folder")
+	fail(o.CheckpointInterval < 0, "--checkpoint-interval is %v; it must be above zero, or 0 for no checkpoint", o.CheckpointInterval)
 	fail(o.CacheIdle <= 0, "--cache-idle is %v; it must be above zero", o.CacheIdle)
 	fail(o.MetricsInterval < 0, "--cluster-metrics-interval is %v; it must not be negative", o.MetricsInterval)
 	fail(o.MaxCertificateTTL < time.Second, "--max-certificate-ttl is %v; it must be at least 1s", o.MaxCertificateTTL)

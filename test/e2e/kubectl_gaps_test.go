@@ -3,6 +3,8 @@ package e2e
 import (
 	"errors"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -86,6 +88,7 @@ func TestKubectlDecidesNothingOnADeadCluster(t *testing.T) {
 
 	relay.Refuse()
 	g.Kill()
+	noError(t, os.RemoveAll(filepath.Join(g.DataDir, "checkpoint"))) // so that nothing is known of west
 	noError(t, g.Start(t.Context()))
 	noError(t, g.AwaitClusters(t.Context(), "east"))
 	fleettest.Eventually(t, func() error {

@@ -11,6 +11,7 @@ etcd:
   prefix: ""
   # A Secret with ca.crt, tls.crt and tls.key.
   tlsSecret: ""
+# The volume holds the embedded etcd, and the checkpoint of the cache as far as it fits.
 persistence:
   size: 2Gi
   storageClass: ""

@@ -113,7 +113,7 @@ func TestExportedObjectsAreImportedAsTheyWere(t *testing.T) {
 	for name, rules := range map[string]uint64{"the same rules": from.typ.Rules(), "other rules": 0} {
 		to := newPods(t)
 		importer := object.NewImporter(to.typ, rules)
-		for _, dictionary := range from.typ.Dictionaries() {
+		for _, dictionary := range from.typ.DictionariesAfter(0) {
 			if err := importer.AddDictionary(dictionary); err != nil {
 				t.Fatal(err)
 			}

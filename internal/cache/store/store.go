@@ -309,6 +309,16 @@ func (s *Store) Usage(cluster *Cluster) Usage {
 	return Usage{}
 }
 
+// Bytes returns what the current objects of all clusters take.
+func (s *Store) Bytes() (bytes int64) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, shard := range s.index.shards {
+		bytes += shard.Bytes
+	}
+	return bytes
+}
+
 // Activity returns the bytes that only the change log holds, and the number of open watchers.
 func (s *Store) Activity() (logBytes int64, watchers int) {
 	s.mu.RLock()
