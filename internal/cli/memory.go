@@ -14,7 +14,7 @@ import (
 // share of it, whichever is more. Go's default would double a large cache.
 const (
 	headroomBytes   = 64 << 20
-	headroomPercent = 35
+	headroomPercent = 20
 )
 
 // tuneGC adjusts the garbage collector's target to the size of the heap until ctx ends.

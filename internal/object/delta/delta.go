@@ -5,28 +5,33 @@
 // each base, which a general compressor with a dictionary does.
 //
 // Both directions work on a window, which is the base followed by the text. A delta is a series of steps. Each
-// has a count and that many literal bytes, and then, unless the delta ends, a copy from earlier in the window.
+// has a count and that many literal bytes, and then, unless the delta ends, a copy from earlier in the window or a run of hex digits.
 // Checkpoints hold deltas, so a change to this form needs a new format number there.
 package delta
 
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"math/bits"
 )
 
-// A copy is a varint of its length and, in the low bits, one of these. The first copy is in step with the base's start.
+// What follows the literal bytes is a varint of its length and, in the low bits, one of these. The first copy is in
+// step with the base's start.
 const (
 	inStep   = iota // from the base, at the distance of the last copy from there
 	shifted         // from the base; the change of that distance follows
 	repeated        // from the text itself; the distance follows
+	hexRun          // no copy, but lower-case digits such as a container's ID; half as many bytes follow
 	kindBits = 2
 )
 
 // A shorter copy than this would cost as much as its bytes. One that leaves the place in the base must be
 // much longer, since it is often a coincidence, and the way back costs more.
-const minInStep, minRepeated, minShifted = 4, 6, 12
+const minRepeated, minShifted = 6, 12
+
+const minHexRun = 24
 
 // ErrDamaged reports a delta that no Encoder has written for that base.
 var ErrDamaged = errors.New("damaged delta")
@@ -64,6 +69,8 @@ func (e *Encoder) Encode(dst, window []byte, baseEnd, limit int) ([]byte, bool) 
 			dst, distance = binary.AppendVarint(dst, int64(at-from-distance)), at-from
 		case repeated:
 			dst = binary.AppendUvarint(dst, uint64(at-from))
+		case hexRun:
+			dst, _ = hex.AppendDecode(dst, window[at:at+length]) // bestCopy has checked the digits
 		}
 		at += length
 		start = at
@@ -76,33 +83,49 @@ func (e *Encoder) Encode(dst, window []byte, baseEnd, limit int) ([]byte, bool) 
 // the place that is in step with at, and diverged is where the last copy ended.
 func (e *Encoder) bestCopy(window []byte, baseEnd, at, aligned, diverged int) (kind, from, length int) {
 	text := window[at:]
-	try := func(k, candidate, end, least int) {
-		if candidate < end && window[candidate] == text[0] {
-			if n := commonPrefix(window[candidate:end], text); n >= length+least {
-				kind, from, length = k, candidate, n
-			}
+	if length = matchAt(window, aligned, baseEnd, text); length >= minShifted {
+		return inStep, aligned, length
+	}
+	from = aligned
+	better := func(k, candidate, end, by int) {
+		if n := matchAt(window, candidate, end, text); n >= length+by {
+			kind, from, length = k, candidate, n
 		}
 	}
-	try(inStep, aligned, baseEnd, minInStep)
-	if length >= minShifted {
-		return kind, from, length
+	// A value of another length may end here.
+	if text[0] == '"' && diverged < baseEnd {
+		better(shifted, diverged+max(0, bytes.IndexByte(window[diverged:baseEnd], '"')), baseEnd, minRepeated)
 	}
-	if text[0] == '"' {
-		// A value of another length ends here. Failing that, a field was added or left out.
-		if diverged < baseEnd {
-			try(shifted, diverged+max(0, bytes.IndexByte(window[diverged:baseEnd], '"')), baseEnd, minRepeated)
-		}
-		if length < 4*minShifted {
-			e.index(window[:baseEnd])
-			try(shifted, int(e.quotes[quoteHash(text)]), baseEnd, minShifted)
-		}
+	// If a second quote is unmatched, a field was added or left out. Only that is worth an index of the base.
+	if text[0] == '"' && length == 0 && bytes.IndexByte(window[at-(aligned-diverged):at], '"') >= 0 {
+		e.index(window[:baseEnd])
+		better(shifted, int(e.quotes[quoteHash(text)]), baseEnd, minShifted)
 	}
 	last := &e.literals[binary.LittleEndian.Uint32(text)*2654435761>>24]
 	if *last != 0 {
-		try(repeated, int(*last), at, minRepeated)
+		better(repeated, int(*last), at, minRepeated)
 	}
-	*last = int32(at)
+	if *last = int32(at); length == 0 && aligned == diverged {
+		if digits := hexDigits(text); digits >= minHexRun {
+			return hexRun, 0, digits &^ 1
+		}
+	}
 	return kind, from, length
+}
+
+// matchAt returns how many bytes of a text are in window[from:end] too, or zero if they are fewer than four.
+func matchAt(window []byte, from, end int, text []byte) int {
+	if from+4 > end || binary.LittleEndian.Uint32(window[from:]) != binary.LittleEndian.Uint32(text) {
+		return 0
+	}
+	return commonPrefix(window[from:end], text)
+}
+
+func hexDigits(text []byte) (n int) {
+	for n < len(text) && (text[n]-'0' < 10 || text[n]-'a' < 6) {
+		n++
+	}
+	return n
 }
 
 func (e *Encoder) index(base []byte) {
@@ -126,6 +149,9 @@ func quoteHash(b []byte) uint64 {
 
 func commonPrefix(a, b []byte) (n int) {
 	most := min(len(a), len(b))
+	for n+64 <= most && [64]byte(a[n:]) == [64]byte(b[n:]) {
+		n += 64
+	}
 	for ; n+8 <= most; n += 8 {
 		if diff := binary.LittleEndian.Uint64(a[n:]) ^ binary.LittleEndian.Uint64(b[n:]); diff != 0 {
 			return n + bits.TrailingZeros64(diff)/8
@@ -154,18 +180,23 @@ func Apply(window, delta []byte) ([]byte, error) {
 			return nil, ErrDamaged
 		}
 		delta = delta[n:]
-		back := distance
+		back, length := distance, step>>kindBits
 		switch step & (1<<kindBits - 1) {
 		case inStep:
+		case hexRun:
+			if length/2 > uint64(len(delta)) {
+				return nil, ErrDamaged
+			}
+			window, delta = hex.AppendEncode(window, delta[:length/2]), delta[length/2:]
+			continue
 		case shifted:
 			change, n := binary.Varint(delta)
 			distance += int(change)
 			back, delta = distance, delta[max(n, 0):]
-		default:
+		case repeated:
 			far, n := binary.Uvarint(delta)
 			back, delta = int(far), delta[max(n, 0):]
 		}
-		length := step >> kindBits
 		if back < 0 || back > len(window) || length > uint64(back) {
 			return nil, ErrDamaged
 		}

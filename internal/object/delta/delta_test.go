@@ -11,12 +11,14 @@ import (
 const sample = `{"metadata":{"name":"web-5d78-x2k4p","uid":"0f8e2b1c-77aa-4c1e","creationTimestamp":"2026-03-01T10:00:00Z"},` +
 	`"spec":{"containers":[{"name":"web","image":"example.com/shop/web:1.2.3"}],"nodeName":"node-7"},"status":{"phase":"Running","podIP":"10.0.0.7"}}`
 
+const digits = "851d86b218527da2cce41d93d538e05aa1e933fafcf57fe2cf93096decc2800f"
+
 func encode(base, text []byte, limit int) ([]byte, bool) {
 	return new(Encoder).Encode(nil, slices.Concat(base, text), len(base), limit)
 }
 
 func FuzzATextComesBack(f *testing.F) {
-	for _, text := range []string{"", "{}", sample, sample[40:], sample + sample, strings.Repeat(`"a"`, 100), strings.ReplaceAll(sample, "7", "123")} {
+	for _, text := range []string{"", "{}", sample, sample[40:], sample + sample, strings.Repeat(`"a"`, 100), strings.ReplaceAll(sample, "7", "123"), strings.Replace(sample, "web", digits+"a", 2)} {
 		f.Add([]byte(sample), []byte(text))
 		f.Add([]byte(text), []byte(sample))
 	}
@@ -37,6 +39,7 @@ func TestADeltaIsLittleMoreThanWhatDiffers(t *testing.T) {
 		"nothing":           {strings.NewReplacer(), 4},
 		"values of a size":  {strings.NewReplacer("x2k4p", "9zzqw", "10:00:00", "10:00:07"), 16},
 		"a longer value":    {strings.NewReplacer("node-7", "node-1234"), 13},
+		"hex digits":        {strings.NewReplacer("Running", digits), 45},
 		"a field is added":  {strings.NewReplacer(`"spec":{`, `"spec":{"paused":true,`), 23},
 		"a field is absent": {strings.NewReplacer(`"uid":"0f8e2b1c-77aa-4c1e",`, ""), 12},
 	} {
