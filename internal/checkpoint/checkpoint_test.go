@@ -179,7 +179,7 @@ func TestALoweredLimitIsAGap(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.started()
 		r.stop()
-		r.options.MaxClusterBytes = 1
+		r.options.MaxClusterBytes = 50
 		r.start()
 		r.expect("east:Partial west:Partial")
 	})

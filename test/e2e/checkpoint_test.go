@@ -52,7 +52,7 @@ func TestARestartForgetsNothing(t *testing.T) {
 	})
 	noError(t, onlyEast.lists("new@east"))
 	fleettest.Eventually(t, func() error {
-		return mentions(httpGet(t, fleetView(g), maps).warnings(), "west (unreachable for")
+		return mentions(httpGet(t, fleetView(g), maps).warnings(), "west (stale, unreachable for")
 	})
 	noError(t, httpGet(t, fleetView(g), maps).lists("new@east", "old@west"))
 	if table := g.Kubectl(t, fleet.ReadContext).Run(t, "get", "cm", "-n", ns); hasLine(table, "old@west", "west(stale)") != nil {
