@@ -76,8 +76,9 @@ type Cache struct {
 	workload            workload
 	rbacLane, otherLane comparisonLane
 
-	ctx   context.Context // that of Run
-	tasks sync.WaitGroup  // counts the clusterSyncs that have started and not ended, and the verifiers that run
+	ctx    context.Context // that of Run
+	values context.Context // has the values of ctx, and never ends
+	tasks  sync.WaitGroup  // counts the clusterSyncs that have started and not ended, and the verifiers that run
 
 	mu              sync.Mutex // guards the fields below; taken before any Type's
 	registries      []*searchv1alpha1.ResourceRegistry
@@ -110,7 +111,7 @@ func (c *Cache) MaxObjectBytes() int { return c.opts.MaxObjectBytes }
 
 // Run follows the members until ctx ends, and returns when every reflector has stopped.
 func (c *Cache) Run(ctx context.Context) error {
-	c.ctx = ctx
+	c.ctx, c.values = ctx, context.WithoutCancel(ctx)
 	defer c.awaitSyncs()
 	c.awaitRegistries(ctx)
 	sweep := time.Tick(min(max(c.opts.Idle/4, 100*time.Millisecond), 15*time.Second))

@@ -140,8 +140,8 @@ func (s *clusterSync) reconcile(ctx context.Context, state *member.State) bool {
 	s.keepOnly(want)
 	s.publish(state, unserved, want, reflected)
 	for _, r := range s.reflectors {
-		if r.cancel == nil && slices.Contains(reflected, r.namespace) {
-			r.start(ctx, state.Conn)
+		if !r.started && slices.Contains(reflected, r.namespace) {
+			r.start(state.Conn)
 		}
 	}
 	return true
@@ -241,7 +241,7 @@ func (s *clusterSync) reflectorLocked(namespace string) *reflector {
 func (s *clusterSync) addReflectorLocked(namespace string) *reflector {
 	at, found := s.searchLocked(namespace)
 	if !found {
-		s.reflectors = slices.Insert(s.reflectors, at, &reflector{owner: s, typ: s.typ, member: s.member, namespace: namespace})
+		s.reflectors = slices.Insert(s.reflectors, at, &reflector{source: source{owner: s, typ: s.typ, member: s.member, namespace: namespace}})
 	}
 	return s.reflectors[at]
 }
@@ -250,9 +250,9 @@ func (s *clusterSync) addReflectorLocked(namespace string) *reflector {
 func (s *clusterSync) stopExcept(namespaces []string) {
 	var stopping []*reflector
 	for _, r := range s.reflectors {
-		if r.cancel != nil && !slices.Contains(namespaces, r.namespace) {
-			r.cancel()
-			r.cancel, stopping = nil, append(stopping, r)
+		if r.started && !slices.Contains(namespaces, r.namespace) {
+			r.stop()
+			stopping = append(stopping, r)
 		}
 	}
 	for _, r := range stopping {

@@ -15,14 +15,14 @@ import (
 const crdGroup = "apiextensions.k8s.io"
 
 // aggregated reports whether a server other than the member's API server has the type, or may have it.
-func (r *reflector) aggregated() bool {
-	return r.member.Link.State().APIs.Aggregates(r.typ.Resource.GVR.GroupVersion())
+func (src *source) aggregated() bool {
+	return src.member.Link.State().APIs.Aggregates(src.typ.Resource.GVR.GroupVersion())
 }
 
 // custom reports whether the type should have a CRD.
-func (r *reflector) custom() bool {
-	group := r.typ.Resource.GVR.Group
-	return !scheme.Scheme.IsGroupRegistered(group) && group != crdGroup && group != "apiregistration.k8s.io" && !r.aggregated()
+func (src *source) custom() bool {
+	group := src.typ.Resource.GVR.Group
+	return !scheme.Scheme.IsGroupRegistered(group) && group != crdGroup && group != "apiregistration.k8s.io" && !src.aggregated()
 }
 
 func (t *Type) definitionRequest(accept string) member.Request {
@@ -33,9 +33,9 @@ func (t *Type) definitionRequest(accept string) member.Request {
 }
 
 // readDefinition returns the identity of the type's CRD, as Position.Definition holds it.
-func (r *reflector) readDefinition(ctx context.Context) (string, error) {
+func (src *source) readDefinition(ctx context.Context) (string, error) {
 	var crd metav1.PartialObjectMetadata
-	if err := readJSON(ctx, r.conn.Load(), r.typ.definitionRequest(metadataAccept), listInterval, r.typ.cache.opts.MaxObjectBytes, &crd); err != nil {
+	if err := readJSON(ctx, src.conn.Load(), src.typ.definitionRequest(metadataAccept), listInterval, src.typ.cache.opts.MaxObjectBytes, &crd); err != nil {
 		return "", err
 	}
 	if crd.UID == "" {
@@ -46,8 +46,8 @@ func (r *reflector) readDefinition(ctx context.Context) (string, error) {
 
 // checkDefinition returns a relistError unless the CRD is still the one under which the objects were listed.
 // Another one can change their defaults and their columns, and leave their metadata as it is.
-func (r *reflector) checkDefinition(ctx context.Context, listedUnder string) error {
-	switch current, err := r.readDefinition(ctx); {
+func (src *source) checkDefinition(ctx context.Context, listedUnder string) error {
+	switch current, err := src.readDefinition(ctx); {
 	case isOverload(err), ctx.Err() != nil:
 		return err
 	case err != nil:
@@ -60,7 +60,7 @@ func (r *reflector) checkDefinition(ctx context.Context, listedUnder string) err
 
 // datePaths reads the paths of the type's date columns from its CRD. It returns none if the CRD
 // cannot be read. A column whose path is not otherwise known then keeps the member's text.
-func (r *reflector) datePaths(ctx context.Context) map[string]string {
+func (src *source) datePaths(ctx context.Context) map[string]string {
 	var crd struct {
 		Spec struct {
 			Versions []struct {
@@ -69,13 +69,13 @@ func (r *reflector) datePaths(ctx context.Context) map[string]string {
 			}
 		}
 	}
-	if err := readJSON(ctx, r.conn.Load(), r.typ.definitionRequest(""), stallTimeout, r.typ.cache.opts.MaxObjectBytes, &crd); err != nil {
+	if err := readJSON(ctx, src.conn.Load(), src.typ.definitionRequest(""), stallTimeout, src.typ.cache.opts.MaxObjectBytes, &crd); err != nil {
 		return nil
 	}
 	paths := map[string]string{}
 	for _, version := range crd.Spec.Versions {
 		for _, column := range version.AdditionalPrinterColumns {
-			if version.Name == r.typ.Resource.GVR.Version && column.Type == "date" {
+			if version.Name == src.typ.Resource.GVR.Version && column.Type == "date" {
 				paths[column.Name] = column.JSONPath
 			}
 		}

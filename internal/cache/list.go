@@ -91,14 +91,15 @@ func (l *listing) readPages(ctx context.Context) error {
 	r := l.r
 	// A member that throttles gets one request for each attempt. A polled type has no position to check.
 	identify := l.token == "" && !l.throttled && !r.polled.Load()
-	if identify && !r.aggregated() {
-		l.position.Servers = r.member.servers.known(ctx, r.conn.Load())
-	}
 	slot, err := r.typ.cache.workload.takeListSlot(ctx, r.typ.listSlots)
 	if err != nil {
 		return err
 	}
 	defer slot.release()
+	r.leaveQueue()
+	if identify && !r.aggregated() {
+		l.position.Servers = r.member.servers.known(ctx, r.conn.Load())
+	}
 	if identify && r.custom() {
 		l.position.Definition, _ = r.readDefinition(ctx) // without it, a broken watch is followed by a list
 	}

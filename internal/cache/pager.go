@@ -74,16 +74,16 @@ func statusCode(err error) int {
 
 // requestPage sends the request for a page, and has decode read the reply. The list keeps its time and its slot
 // while data arrives, and takes turns with other lists to decode it.
-func (r *reflector) requestPage(ctx context.Context, slot *listSlot, request member.Request, decode func(http.Header, io.Reader) error) error {
+func (src *source) requestPage(ctx context.Context, slot *listSlot, request member.Request, decode func(http.Header, io.Reader) error) error {
 	slot.busy.Store(true)
-	replied, err := r.typ.cache.workload.start(ctx)
+	replied, err := src.typ.cache.workload.start(ctx)
 	slot.busy.Store(false)
 	if err != nil {
 		return err
 	}
 	defer replied()
 	defer slot.endDecoding()
-	return exchange(ctx, r.conn.Load(), request, stallTimeout, func(resp *http.Response, stall *time.Timer) error {
+	return exchange(ctx, src.conn.Load(), request, stallTimeout, func(resp *http.Response, stall *time.Timer) error {
 		replied()
 		return decode(resp.Header, readerFunc(func(p []byte) (int, error) {
 			slot.endDecoding()
@@ -91,7 +91,7 @@ func (r *reflector) requestPage(ctx context.Context, slot *listSlot, request mem
 			n, err := resp.Body.Read(p)
 			stall.Stop()
 			slot.bytes.Add(int64(n))
-			r.owner.progress.Store(time.Now().UnixNano())
+			src.owner.progress.Store(time.Now().UnixNano())
 			return n, cmp.Or(slot.beginDecoding(ctx), err)
 		}))
 	})

@@ -95,10 +95,10 @@ func (s *clusterSync) writeCount() int {
 	return s.pending.count
 }
 
-func (r *reflector) hasPendingWrites() bool {
-	r.typ.mu.Lock()
-	defer r.typ.mu.Unlock()
-	return !r.owner.pending.last([]string{r.namespace}).IsZero()
+func (src *source) hasPendingWrites() bool {
+	src.typ.mu.Lock()
+	defer src.typ.mu.Unlock()
+	return !src.owner.pending.last([]string{src.namespace}).IsZero()
 }
 
 // resolveWrites fetches the written objects that the watch has not brought, and returns the time until it should be called again.

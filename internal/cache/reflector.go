@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,21 +11,15 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
-	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
-const (
-	// steadyAfter is how long changes must have been followed for the back-off to start over.
-	steadyAfter = 10 * time.Second
-	// refusedRetry is the least time between two tests of a refused cluster-wide list, and half the most.
-	refusedRetry = 5 * time.Second
-)
+// steadyAfter is how long changes must have been followed for the back-off to start over.
+const steadyAfter = 10 * time.Second
 
 // relistError is a failure after which neither a watch nor a list can go on from where it was.
 type relistError struct{ error }
@@ -63,21 +56,15 @@ const (
 // reflector keeps one type of one member in the store, in one namespace or in all. It lists, and then
 // watches. It keeps its position across failures and connections, and lists again only if it must.
 type reflector struct {
-	owner     *clusterSync
-	typ       *Type
-	member    *Member
-	namespace string
-
-	conn     atomic.Pointer[member.Conn]
+	source
 	polled   atomic.Bool // the last list had no version to watch from
 	overflow overflow
 
-	// Only the owner's reconcile uses these. cancel is nil while the reflector does not run.
-	cancel  context.CancelFunc
+	started bool // only the owner's reconcile uses it
 	running sync.WaitGroup
 
 	// Only the goroutine of run uses these. shownWrites is also read by the check of its stream.
-	ctx         context.Context
+	queued      bool // the reflector has a place in its type's queue
 	layout      object.Layout
 	listing     *listing // nil unless a list is under way
 	listedAt    time.Time
@@ -102,32 +89,61 @@ type reflector struct {
 	skipped  skippedObjects      // since the list began
 	current  bool                // the watch has caught up, and has not ended
 	fetching map[object.Key]bool // the objects that refresh is fetching, and whether an event has come for each
+	stopped  bool
+	cancel   context.CancelCauseFunc // ends the last result of newContext
 }
 
-// start runs the reflector over a connection until r.cancel is called.
-func (r *reflector) start(ctx context.Context, conn *member.Conn) {
-	r.ctx, r.cancel = context.WithCancel(ctx)
+// start runs the reflector over a connection until stop is called.
+func (r *reflector) start(conn *member.Conn) {
 	r.conn.Store(conn)
 	if !r.throttledWhileReady {
 		r.retry = backoff{}
 	}
-	r.refusedWhileReady = false
+	r.started, r.refusedWhileReady = true, false
+	r.mu.Lock()
+	r.stopped = false
+	r.mu.Unlock()
 	r.running.Go(func() {
+		ctx := r.newContext()
 		r.noteBreak(nil)
-		r.run(nil, nil)
+		r.run(ctx, nil, nil)
 	})
 }
 
-// run lists and watches until r.ctx ends. If st is not nil, it goes on with that stream, whose await has returned err.
+// stop ends the reflector. r.running tells when it has ended.
+func (r *reflector) stop() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.started, r.stopped = false, true; r.cancel != nil {
+		r.cancel(nil)
+	}
+}
+
+// newContext returns the context of the reflector's next step, in place of the last. It ends when stop is called.
+// No context here is another's parent for long, because a parent keeps a map of its children for as long as it lives.
+func (r *reflector) newContext() context.Context {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.cancel != nil {
+		r.cancel(nil)
+	}
+	ctx, cancel := context.WithCancelCause(r.typ.cache.values)
+	if r.cancel = cancel; r.stopped {
+		cancel(nil)
+	}
+	return ctx
+}
+
+// run lists and watches until the reflector is stopped. If st is not nil, it goes on with that stream, whose await has returned err.
 //
 // The wait for an event is left to a new goroutine, which then calls run again. Its stack has the least size, whereas
 // this one's has grown with the requests and the compression, and a gateway has tens of thousands of idle watches.
-func (r *reflector) run(st *stream, err error) {
+func (r *reflector) run(ctx context.Context, st *stream, err error) {
 	for {
-		if st == nil {
-			st, err = r.connect(r.ctx)
-		} else {
+		if st != nil {
 			err = st.receive(err)
+		} else if err = r.awaitTurn(ctx); err == nil {
+			st, err = r.connect(ctx)
 		}
 		if err == nil {
 			r.running.Add(1)
@@ -137,7 +153,7 @@ func (r *reflector) run(st *stream, err error) {
 		if st != nil {
 			st, err = nil, st.close(err)
 		}
-		if !r.pause(r.ctx, err) {
+		if ctx = r.newContext(); !r.pause(ctx, err) {
 			return
 		}
 	}
@@ -145,18 +161,36 @@ func (r *reflector) run(st *stream, err error) {
 
 func (r *reflector) await(st *stream) {
 	defer r.running.Done()
-	r.run(st, st.await())
+	r.run(st.ctx, st, st.await())
+}
+
+// awaitTurn returns when the next attempt may begin, with a place in the type's queue. The runtime sizes new stacks by
+// the average of those in use, so thousands of reflectors that begin at once wait here, and not deep inside a request.
+func (r *reflector) awaitTurn(ctx context.Context) error {
+	if wait := time.Until(r.notBefore); wait > 0 && !wakeup.Sleep(ctx, wait) {
+		return ctx.Err()
+	}
+	err := r.typ.queue.Acquire(ctx, 1)
+	r.queued = err == nil
+	return err
+}
+
+// leaveQueue lets the type's next reflector begin. It must come before any wait for the member.
+func (r *reflector) leaveQueue() {
+	if r.queued {
+		r.queued = false
+		r.typ.queue.Release(1)
+	}
 }
 
 // connect lists if there is no position, and opens the watch.
 func (r *reflector) connect(ctx context.Context) (*stream, error) {
-	if wait := time.Until(r.notBefore); wait > 0 && !wakeup.Sleep(ctx, wait) {
-		return nil, ctx.Err()
-	}
+	defer r.leaveQueue()
 	r.typ.mu.Lock()
 	forbidden := r.namespace == "" && r.owner.byNamespace
 	r.typ.mu.Unlock()
 	if forbidden {
+		r.leaveQueue()
 		r.awaitPermission(ctx)
 		<-ctx.Done() // the owner stops all its reflectors before it lists the whole cluster
 		return nil, ctx.Err()
@@ -172,11 +206,12 @@ func (r *reflector) connect(ctx context.Context) (*stream, error) {
 			return nil, r.poll(ctx)
 		}
 	case stage == outrun:
+		r.leaveQueue()
 		if err := r.skipToPresent(ctx); err != nil {
 			return nil, fmt.Errorf("list: %w", err)
 		}
 	}
-	return openStream(ctx, r)
+	return openStream(r)
 }
 
 // skipToPresent moves the position to the member's current version, past changes that the store lacks.
@@ -282,59 +317,4 @@ func (r *reflector) version() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.position.Version
-}
-
-// heldEntries returns what the store has of the reflector's objects.
-func (r *reflector) heldEntries() map[object.Key]*store.Entry {
-	held := map[object.Key]*store.Entry{}
-	for _, e := range r.typ.Store.Entries(r.member.Cluster) {
-		if r.namespace == "" || e.Namespace() == r.namespace {
-			held[e.Key()] = e
-		}
-	}
-	return held
-}
-
-// validate takes the decoder's results, and returns why the object cannot be stored, or nil.
-func (r *reflector) validate(draft *object.Object, err error) error {
-	if err == nil && !r.mayHold(objectName{draft.Namespace(), draft.Name()}) {
-		return fmt.Errorf("%w: it has no name, or is in the wrong namespace", object.ErrMalformed)
-	}
-	return err
-}
-
-func (r *reflector) mayHold(n objectName) bool {
-	return n.name != "" && n.namespace == cmp.Or(r.namespace, n.namespace) && (n.namespace != "") == r.typ.Resource.Namespaced
-}
-
-// awaitPermission returns when the member allows a cluster-wide list and watch again, and tells the owner.
-func (r *reflector) awaitPermission(ctx context.Context) {
-	var retry backoff
-	for pause := time.Duration(0); wakeup.Sleep(ctx, max(pause, wait.Jitter(refusedRetry, 1))); {
-		err := r.testPermission(ctx)
-		if err == nil {
-			r.owner.update(func() {
-				r.owner.clusterWideAllowed = true
-				r.owner.wakeLocked()
-			})
-			return
-		}
-		if pause = retryAfter(err); apierrors.IsTooManyRequests(err) {
-			pause = retry.after(err)
-		}
-	}
-}
-
-func (r *reflector) testPermission(ctx context.Context) error {
-	version, err := r.currentVersion(ctx, stallTimeout)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	resp, err := r.openWatch(ctx, cancel, version, time.Second)
-	if err == nil {
-		_ = resp.Body.Close()
-	}
-	return err
 }

@@ -9,11 +9,9 @@ import (
 	"math"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -91,51 +89,4 @@ func readJSON(ctx context.Context, conn *member.Conn, request member.Request, ti
 		}
 		return nil
 	})
-}
-
-// openWatch sends a watch that lasts for timeout. It calls cancel, which must end ctx, if no reply begins.
-func (r *reflector) openWatch(ctx context.Context, cancel context.CancelCauseFunc, version string, timeout time.Duration) (*http.Response, error) {
-	request := r.typ.request("watch", r.namespace, url.Values{
-		"resourceVersion": {version}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(timeout.Seconds()))},
-	})
-	replied, err := r.typ.cache.workload.start(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer replied()
-	defer timeRequest(&request, stallTimeout, cancel).Stop()
-	return r.conn.Load().Open(ctx, request)
-}
-
-// fetch returns an object, or nil if there is none, and the member's version at that instant. It
-// lists by name, because the credential may lack the right to get.
-func (r *reflector) fetch(ctx context.Context, n objectName) (current *object.Object, version string, err error) {
-	byName := url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", n.name).String()}}
-	err = exchange(ctx, r.conn.Load(), r.typ.request("list", n.namespace, byName), listInterval, func(resp *http.Response, _ *time.Timer) error {
-		decoder := r.newDecoder(func() map[string]string { return r.datePaths(ctx) })
-		meta, err := decoder.ReadList(resp.Body, func(draft *object.Object, err error) error {
-			if err == nil && draft.Key() == n.key(r.member) {
-				current = new(decoder.Pack())
-			}
-			return err
-		})
-		version = meta.ResourceVersion
-		return err
-	})
-	return current, version, err
-}
-
-// currentVersion lists one object's metadata, and returns the list's version, or "" if the reply does not tell.
-// The request names no version, so that the member cannot answer from a watch cache that has fallen behind.
-func (r *reflector) currentVersion(ctx context.Context, timeout time.Duration) (string, error) {
-	var list struct{ Metadata metav1.ListMeta }
-	err := readJSON(ctx, r.conn.Load(), r.typ.metadataList(r.namespace, url.Values{"limit": {"1"}}), timeout, maxSmallReply, &list)
-	if errors.Is(err, errUnreadable) {
-		return "", nil // some servers ignore the limit
-	}
-	return list.Metadata.ResourceVersion, err
-}
-
-func (r *reflector) newDecoder(datePaths func() map[string]string) *object.Decoder {
-	return &object.Decoder{Type: r.typ.Objects, Cluster: r.member.Name, MaxBytes: r.typ.cache.opts.MaxObjectBytes, DatePaths: datePaths}
 }

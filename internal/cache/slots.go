@@ -17,6 +17,8 @@ const (
 	// without a slot, so that slow members keep no others waiting.
 	slotBytesPerSecond = 128 << 10
 
+	// maxQueued bounds the reflectors of one type that wait for their turn inside a request. Further ones wait before it.
+	maxQueued = 4
 	// maxStarts bounds the lists and watches of all types that have just been sent. One that has no reply
 	// after startTime no longer counts, because waiting for a member costs the gateway little.
 	maxStarts, startTime = 128, 100 * time.Millisecond

@@ -48,11 +48,10 @@ type stream struct {
 }
 
 // openStream watches from the reflector's position. The stream must be closed.
-func openStream(ctx context.Context, r *reflector) (*stream, error) {
-	st := &stream{r: r, began: time.Now()}
-	st.ctx, st.interrupt = context.WithCancelCause(ctx)
+func openStream(r *reflector) (*stream, error) {
+	st := &stream{r: r, ctx: r.newContext(), began: time.Now()}
+	st.interrupt = r.cancel // only this goroutine changes it
 	if err := st.open(); err != nil {
-		defer st.interrupt(nil)
 		return nil, cmp.Or(context.Cause(st.ctx), err)
 	}
 	st.idleAt.Store(int64(st.age()))
@@ -72,7 +71,7 @@ func (st *stream) open() error {
 	}
 	version := r.position.Version
 	r.mu.Unlock()
-	resp, err := r.openWatch(st.ctx, st.interrupt, version, timeout) //nolint:bodyclose // see closeBody
+	resp, err := r.openWatch(st.ctx, st.interrupt, version, timeout, r.leaveQueue) //nolint:bodyclose // see closeBody
 	if err != nil {
 		return fmt.Errorf("watch: %w", err)
 	}

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -35,12 +36,14 @@ type streamCheck struct {
 	*stream
 	renewed atomic.Bool // a new watch has begun since the last list
 
-	mu          sync.Mutex // guards timer, busy and woken
+	mu          sync.Mutex         // guards timer, busy, woken and cancel
+	cancel      context.CancelFunc // ends ctx
 	timer       *time.Timer
 	busy, woken bool
 	running     sync.WaitGroup
 
 	// Only the one who has set busy uses the rest.
+	ctx  context.Context // that of the current run; see reflector.newContext for why it is not the stream's child
 	pace pace
 	// followedAt is the stream's age when the watch had caught up, or never.
 	followedAt time.Duration
@@ -86,6 +89,9 @@ func (c *streamCheck) start(st *stream) {
 func (c *streamCheck) stop() (followed time.Duration) {
 	c.mu.Lock()
 	c.timer.Stop()
+	if c.cancel != nil {
+		c.cancel()
+	}
 	c.mu.Unlock()
 	c.running.Wait()
 	c.pace.leave()
@@ -108,11 +114,12 @@ func (c *streamCheck) watchRenewed() {
 
 func (c *streamCheck) fire() {
 	c.mu.Lock()
-	if c.busy || c.ctx.Err() != nil {
+	if c.busy || c.stream.ctx.Err() != nil {
 		c.mu.Unlock()
 		return
 	}
 	c.busy, c.woken = true, false
+	c.ctx, c.cancel = context.WithCancel(c.r.typ.cache.values)
 	c.running.Add(1)
 	c.mu.Unlock()
 	defer c.running.Done()
@@ -126,7 +133,11 @@ func (c *streamCheck) rest(wait time.Duration) {
 	if c.busy = false; c.woken {
 		wait = 0
 	}
-	if c.ctx.Err() == nil {
+	if c.cancel != nil {
+		c.cancel()
+		c.ctx, c.cancel = nil, nil
+	}
+	if c.stream.ctx.Err() == nil {
 		c.timer.Reset(wait)
 	}
 }
@@ -145,7 +156,11 @@ func (c *streamCheck) run() time.Duration {
 			return wait
 		}
 	}
-	return min(c.resolveWrites(), c.testSilence())
+	wait := c.resolveWrites()
+	if c.stream.ctx.Err() != nil {
+		return never
+	}
+	return min(wait, c.testSilence())
 }
 
 func (c *streamCheck) follow() {

@@ -34,7 +34,8 @@ type Type struct {
 
 	cache     *Cache
 	listSlots *semaphore.Weighted
-	warned    atomic.Bool // warnings is not empty
+	queue     *semaphore.Weighted // of the reflectors that wait for a slot, or to send a watch
+	warned    atomic.Bool         // warnings is not empty
 
 	mu         sync.Mutex // guards the fields below, and those of clusterSync and reflector that say so
 	syncs      map[*Member]*clusterSync
@@ -74,7 +75,8 @@ func newType(c *Cache, r member.Resource) *Type {
 	objects := store.New(c.clock, c.budget)
 	return &Type{
 		Resource: r, Store: objects, cache: c,
-		Objects: object.NewType(r.GVR.GroupVersion().WithKind(r.Kind), objects.Neighbours), listSlots: semaphore.NewWeighted(maxLists),
+		Objects:   object.NewType(r.GVR.GroupVersion().WithKind(r.Kind), objects.Neighbours),
+		listSlots: semaphore.NewWeighted(maxLists), queue: semaphore.NewWeighted(maxQueued),
 		syncs: map[*Member]*clusterSync{}, incomplete: map[*clusterSync]struct{}{}, leaving: map[string]*clusterSync{},
 		changed: make(chan struct{}), demanded: map[string]*namespaceDemand{}, warnings: map[*clusterSync][]string{},
 		hidden: map[string]map[*store.Cluster]visibility{}, hiddenChanged: make(chan struct{}),
