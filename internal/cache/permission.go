@@ -16,7 +16,11 @@ const refusedRetry = 5 * time.Second
 // awaitPermission returns when the member allows a cluster-wide list and watch again, and tells the owner.
 func (r *reflector) awaitPermission(ctx context.Context) {
 	var retry backoff
-	for pause := time.Duration(0); wakeup.Sleep(ctx, max(pause, wait.Jitter(refusedRetry, 1))); {
+	pause := wait.Jitter(refusedRetry, 1)
+	if r.retry == retry {
+		pause = 0 // nothing has failed since the member came back, or got a new connection
+	}
+	for wakeup.Sleep(ctx, pause) {
 		err := r.testPermission(ctx)
 		if err == nil {
 			r.owner.update(func() {
@@ -25,8 +29,8 @@ func (r *reflector) awaitPermission(ctx context.Context) {
 			})
 			return
 		}
-		if pause = retryAfter(err); apierrors.IsTooManyRequests(err) {
-			pause = retry.after(err)
+		if pause = max(wait.Jitter(refusedRetry, 1), retryAfter(err)); apierrors.IsTooManyRequests(err) {
+			pause = max(pause, retry.after(err))
 		}
 	}
 }

@@ -239,10 +239,10 @@ func (r *reflector) pause(ctx context.Context, err error) bool {
 	link, first, throttled := r.member.Link, r.retry == backoff{}, apierrors.IsTooManyRequests(err)
 	r.noteBreak(err)
 
-	// A refusal hides the last known objects, but a starting API server refuses everything. So
-	// where there are objects, a refusal counts only if it comes again after the member was found ready.
+	// A refusal hides the last known objects and drops the position, but a starting API server refuses everything.
+	// So where there is either, a refusal counts only if it comes again after the member was found ready.
 	switch refused := apierrors.IsForbidden(err); {
-	case refused && !r.refusedWhileReady && r.typ.Holds(r.member.Cluster, r.namespace):
+	case refused && !r.refusedWhileReady && (r.version() != "" || r.typ.Holds(r.member.Cluster, r.namespace)):
 		r.markFailed(err, false)
 		r.refusedWhileReady = link.AwaitProbe(ctx)
 	case refused:

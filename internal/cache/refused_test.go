@@ -104,6 +104,24 @@ func TestOneRefusalOfAStartingServerHidesNothing(t *testing.T) {
 	})
 }
 
+func TestAnEmptyTypeOfAStartingServerIsBackAsSoonAsThatIsReady(t *testing.T) {
+	for _, listed := range []bool{true, false} {
+		simulate(t, cache.Options{}, func(r *rig) {
+			if listed {
+				r.open(pods, "")
+			}
+			started := r.west.Fail(everything, http.StatusForbidden)
+			r.west.CutWatches()
+			all := r.open(pods, "")
+			advance(time.Minute)
+			refused := len(r.west.Requests(pages))
+			started()
+			all.expectAfter(2500*time.Millisecond, fleet.Synced)
+			r.expectPages(refused + map[bool]int{false: 1}[listed])
+		})
+	}
+}
+
 func TestAClusterThatRefusesFromTheStartChangesNoView(t *testing.T) {
 	simulate(t, cache.Options{}, func(r *rig) {
 		r.refuse("")
