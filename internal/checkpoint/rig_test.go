@@ -41,6 +41,7 @@ type rig struct {
 	members    []*cachetest.Member
 	registries []*searchv1alpha1.ResourceRegistry
 	options    cache.Options
+	edit       func(*member.Spec)
 
 	folder string
 	stop   func()
@@ -53,7 +54,7 @@ func simulate(t *testing.T, test func(*rig)) {
 	folder := filepath.Join(t.TempDir(), "checkpoint")
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, east: cachetest.NewMember("east"), west: cachetest.NewMember("west"), folder: folder, stop: func() {}, free: 1 << 40}
-		r.members = []*cachetest.Member{r.east, r.west}
+		r.members, r.edit = []*cachetest.Member{r.east, r.west}, func(*member.Spec) {}
 		defer func() { r.stop() }()
 		test(r)
 	})
@@ -91,7 +92,7 @@ func (r *rig) start() {
 		cores.Wait()
 	}
 	for _, m := range r.members {
-		r.Apply(m)
+		r.Apply(m, r.edit)
 	}
 	set.MarkSynced()
 	cachetest.Advance(time.Second)
