@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"testing"
@@ -55,7 +56,7 @@ func TestAThrottlingMemberGetsNoMoreRequestsThanFromAnInformer(t *testing.T) {
 				// Health checks, and the confirmation of where the connection leads, are for all types together.
 				forType := func(r cachetest.Request) bool { return r.IsResourceRequest && r.Resource != "namespaces" }
 				discoveries := func(r cachetest.Request) bool { return r.Path == "/apis" }
-				sent, discovered := len(r.west.Requests(forType)), len(r.west.Requests(discoveries))
+				sent := len(r.west.Requests(forType))
 				r.reflect(twin)
 				r.west.CutWatches()
 				for _, d := range []time.Duration{30 * time.Second, 570 * time.Second} {
@@ -65,7 +66,7 @@ func TestAThrottlingMemberGetsNoMoreRequestsThanFromAnInformer(t *testing.T) {
 					}
 				}
 				if more := len(r.west.Requests(discoveries)) - len(r.east.Requests(discoveries)); more > 8 {
-					r.Errorf("west's APIs were read %d times more than east's, and %d times before", more, discovered)
+					r.Errorf("west's APIs were read %d times more than east's", more)
 				}
 				undo()
 				all.expectAfter(91*time.Second, fleet.Synced)
@@ -75,13 +76,30 @@ func TestAThrottlingMemberGetsNoMoreRequestsThanFromAnInformer(t *testing.T) {
 	}
 }
 
+func TestAMemberThatThrottlesEverythingIsAskedSeldom(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		all := r.open(pods, "")
+		sent := len(r.west.Requests(podsIn("")))
+		undo := r.west.Throttle(everything, 0)
+		r.west.CutWatches()
+		all.expectAfter(10*time.Minute, fleet.Stale)
+		if n := len(r.west.Requests(podsIn(""))) - sent; n > 15 {
+			r.Errorf("got %d requests, where an informer sends about 18", n)
+		}
+		undo()
+		all.expectAfter(91*time.Second, fleet.Synced)
+		r.expectPages(1)
+	})
+}
+
 func TestRetryAfterIsHonouredUpToABound(t *testing.T) {
 	for asked, waited := range map[time.Duration]time.Duration{45 * time.Second: 45 * time.Second, time.Hour: 2 * time.Minute} {
 		simulate(t, cache.Options{}, func(r *rig) {
 			undo := r.west.Throttle(pages, asked)
 			all := r.open(pods, "")
 			undo()
-			r.Apply(r.west, func(spec *member.Spec) { spec.Fingerprint = "renewed" }) // a new connection is no excuse
+			r.Apply(r.west, func(spec *member.Spec) { spec.Err = errors.New("the Secret is gone") })
+			r.Apply(r.west) // a new connection is no excuse
 			all.expectAfter(waited-time.Second, fleet.Unsynced)
 			all.expectAfter(2*time.Second, fleet.Synced)
 			r.expectPages(2)

@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"errors"
+	"io"
 	"net/http"
 	"testing"
 	"time"
@@ -179,6 +180,23 @@ func TestANewConnectionResumesAndMakesNoEvent(t *testing.T) {
 		advance(time.Minute)
 		r.expectPages(1)
 		r.expectRequests(comparisons, 0)
+	})
+}
+
+func TestAWatchThatEndsForARenewedCredentialIsResumedWithNoGap(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		body, w := io.Pipe()
+		undo := answer(r.west, watches, func() *http.Response { return &http.Response{StatusCode: http.StatusOK, Body: body} })
+		all := r.open(pods, "")
+		undo()
+		synced := all.expectAfter(time.Second, fleet.Synced)
+		put(r.west, "shop/a")
+		_ = w.CloseWithError(member.ErrRenewed)
+		all.expect("shop/a@west", "")
+		if now := all.expectAfter(time.Minute, fleet.Synced); now != synced {
+			r.Errorf("got %+v, want still %+v", now, synced)
+		}
+		r.expectPages(1)
 	})
 }
 

@@ -44,6 +44,22 @@ func sameJSON(t testing.TB, got []byte, want string) {
 	}
 }
 
+func TestAMetadataListGivesEachItemsMetadataOrFails(t *testing.T) {
+	for items, want := range map[string]string{
+		`{"metadata":{"name":"a"}},{"spec":{},"metadata":{"name":"b"}}`: `{"name":"a"}{"name":"b"}`,
+		`{"spec":{}}`: "", `7`: "", `{"metadata":nope}`: "",
+	} {
+		d, got := Decoder{Type: NewPassingType(kindOf("v1", "Pod")), MaxBytes: 1000}, ""
+		_, err := d.ReadMetadataList(strings.NewReader(`{"kind":"PartialObjectMetadataList","items":[`+items+`]}`), func(metadata []byte) error {
+			got += string(metadata)
+			return nil
+		})
+		if got != want || (err != nil) != (want == "") {
+			t.Errorf("%s: got %s and %v", items, got, err)
+		}
+	}
+}
+
 func TestNamings(t *testing.T) {
 	const shape = `{"kind":"Deployment","apiVersion":"apps/v1","metadata":{"name":"web%s","namespace":"shop%s","resourceVersion":"%s",` +
 		`"labels":{"app":"web"%s},"annotations":{%s"kubectl.kubernetes.io/last-applied-configuration":"{\"a\":\"\\\"\",\"metadata\":{\"name\":\"web%[1]s\",\"namespace\":\"shop%[2]s\"}}\n"},` +
