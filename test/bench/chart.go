@@ -32,7 +32,7 @@ func (r *report) chart() string {
 			if row.Target.AtLeast {
 				better = " (more is better)"
 			}
-			text(x, y+13, `font-weight="bold"`, row.Name+better)
+			text(x, y+13, `font-weight="bold"`, strings.ReplaceAll(row.Name, "`", "")+better)
 			for _, f := range row.Figures {
 				longest = max(longest, f.Value)
 			}
