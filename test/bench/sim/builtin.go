@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -110,25 +109,6 @@ func (l Layout) namespaces() *resource {
 		return r.fixed(c, len(own)+l.Namespaces, name, func(b []byte, _ int) []byte {
 			return append(b, `"spec":{"finalizers":["kubernetes"]},"status":{"phase":"Active"}`...)
 		})
-	}
-	return r
-}
-
-// leases holds the identity of each cluster's one API server. A restart keeps the name and changes the holder.
-func leases() *resource {
-	r := &resource{
-		group: coordinationv1.GroupName, plural: "leases", kind: "Lease", namespaced: true, columns: columns(),
-		selector: "apiserver.kubernetes.io/identity=kube-apiserver",
-	}
-	r.objects = func(c *cluster, _ int) objects {
-		s, own := c.now(), "apiserver-"+workload.UID(Name(c.number))[24:]
-		all := r.fixed(c, 1, func(int) (string, string) { return metav1.NamespaceSystem, own }, nil)
-		all.object = func(b []byte, _ int) []byte {
-			b = r.appendHead(b, c, metav1.NamespaceSystem, own, s.leaseVersion, `"labels":{"apiserver.kubernetes.io/identity":"kube-apiserver"},`)
-			return fmt.Appendf(b, `"spec":{"holderIdentity":"%s_%s","leaseDurationSeconds":3600,"renewTime":%q}}`,
-				own, workload.UID(fmt.Sprint(own, s.restarts)), s.leaseRenewed.UTC().Format(metav1.RFC3339Micro))
-		}
-		return all
 	}
 	return r
 }

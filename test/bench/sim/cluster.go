@@ -45,14 +45,13 @@ type state struct {
 	// changed is closed on the next change, and cut when the open watches are to end.
 	changed, cut chan struct{}
 
-	restarts     int
-	leaseVersion int
-	leaseRenewed time.Time
+	// started is when its API server did.
+	started, leaseRenewed time.Time
 }
 
 func newCluster(number int, now time.Time) *cluster {
 	return &cluster{number: number, state: state{
-		version: firstVersion, changed: make(chan struct{}), cut: make(chan struct{}), leaseVersion: firstVersion, leaseRenewed: now,
+		version: firstVersion, changed: make(chan struct{}), cut: make(chan struct{}), started: now, leaseRenewed: now,
 	}}
 }
 
@@ -68,7 +67,7 @@ func (c *cluster) renewLocked() {
 	s := &c.state
 	if due := time.Since(s.leaseRenewed) / leaseRenewal; due > 0 {
 		s.version += int(due)
-		s.leaseVersion, s.leaseRenewed = s.version, s.leaseRenewed.Add(due*leaseRenewal)
+		s.leaseRenewed = s.leaseRenewed.Add(due * leaseRenewal)
 	}
 }
 
@@ -86,10 +85,7 @@ func (c *cluster) change(t changingType, pod workload.Pod) {
 
 func (c *cluster) restart() {
 	c.mu.Lock()
-	c.renewLocked()
-	s := &c.state
-	s.restarts, s.version = s.restarts+1, s.version+1
-	s.leaseVersion, s.leaseRenewed = s.version, time.Now()
+	c.state.started = time.Now()
 	c.mu.Unlock()
 	c.cut()
 }

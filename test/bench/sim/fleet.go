@@ -1,6 +1,6 @@
 // Package sim simulates many member clusters behind one handler, each under the path prefix /NAME.
 // They answer as kube-apiserver does, as far as the gateway and informers need it to cache objects and
-// review rights. Objects are made on the fly, and only workloads and the API server's Lease change.
+// review rights. Objects are made on the fly, and only workloads change.
 //
 // Writes, protobuf, reads as a restricted user and most selectors are not simulated.
 package sim
@@ -35,7 +35,7 @@ func New(layout Layout, token string) (*Fleet, error) {
 	for n := range layout.Clusters {
 		f.clusters[Name(n)] = newCluster(n, time.Now())
 	}
-	all := slices.Concat([]*resource{pods, layout.services(), layout.namespaces(), leases()}, f.rbac.resources(), layout.customResources())
+	all := slices.Concat([]*resource{pods, layout.services(), layout.namespaces()}, f.rbac.resources(), layout.customResources())
 	if layout.Bulk {
 		if f.bulk, err = newBulk(); err != nil {
 			return nil, err
@@ -68,7 +68,7 @@ func (f *Fleet) ChangeWorkload(cluster, n int, stamp string) {
 	}
 }
 
-// Restart ends the watches of a cluster, and gives its API server a new identity.
+// Restart ends the watches of a cluster, and gives its API server a new start time.
 func (f *Fleet) Restart(cluster int) { f.clusters[Name(cluster)].restart() }
 
 // Throttle ends the watches of a cluster, and makes it refuse requests from now on. The zero Throttling ends that.

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -120,19 +119,19 @@ func TestAWatchResumesAndGetsBookmarks(t *testing.T) {
 	})
 }
 
-func TestTheLeaseIsRenewedAndShowsARestart(t *testing.T) {
+func TestOnlyARestartChangesTheStartTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFleet(t)
-		lease := func() coordinationv1.LeaseSpec {
-			const path = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases?labelSelector=apiserver.kubernetes.io/identity%3Dkube-apiserver"
-			return decode[coordinationv1.LeaseList](t, ask(t.Context(), f, path, "")).Items[0].Spec
+		started := func() string {
+			_, value, _ := strings.Cut(ask(t.Context(), f, "/metrics/slis", "").Body.String(), "\nprocess_start_time_seconds ")
+			return value
 		}
-		first := lease()
-		time.Sleep(leaseRenewal)
-		renewed := lease()
+		first := started()
+		time.Sleep(time.Minute)
+		later := started()
 		f.Restart(0)
-		if !first.RenewTime.Before(renewed.RenewTime) || *first.HolderIdentity != *renewed.HolderIdentity || *lease().HolderIdentity == *first.HolderIdentity {
-			t.Errorf("got %v, then %v, and after a restart %v", &first, &renewed, new(lease()))
+		if first != later || started() == first {
+			t.Errorf("got %q, then %q, and after a restart %q", first, later, started())
 		}
 	})
 }

@@ -32,7 +32,7 @@ func (r read) serve(w http.ResponseWriter, req *http.Request) {
 		r.target.name, fields = name, ""
 	}
 	switch {
-	case fields != "", labels != "" && labels != r.resource.selector:
+	case fields != "", labels != "":
 		refuse(w, apierrors.NewBadRequest("this selector is not simulated"))
 	case isGet:
 		r.get(w)

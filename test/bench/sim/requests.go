@@ -26,8 +26,8 @@ const (
 	MetadataList
 	// Probe is a list of one object.
 	Probe
-	// LeaseList is any list of Leases.
-	LeaseList
+	// Metrics is a read of the API server's own.
+	Metrics
 	// Get includes a list by name.
 	Get
 	Watch
@@ -39,7 +39,7 @@ const (
 func (k Kind) String() string {
 	return [kinds]string{
 		"health checks", "discovery", "reviews", "self reviews", "full lists", "further pages", "metadata lists", "lists of one",
-		"lists of Leases", "gets", "watches", "writes",
+		"metrics", "gets", "watches", "writes",
 	}[k]
 }
 
@@ -49,6 +49,8 @@ func KindOf(method, path string, query url.Values, header http.Header) Kind {
 	switch {
 	case strings.HasPrefix(path, "/readyz"), strings.HasPrefix(path, "/healthz"), strings.HasPrefix(path, "/livez"):
 		return Health
+	case strings.HasPrefix(path, "/metrics"):
+		return Metrics
 	case !isResource, strings.HasPrefix(path, "/apis/"+registrationGroup+"/"):
 		return Discovery
 	case strings.HasPrefix(path, "/apis/authorization.k8s.io/"):
@@ -61,8 +63,6 @@ func KindOf(method, path string, query url.Values, header http.Header) Kind {
 		return Watch
 	case target.name != "", strings.HasPrefix(query.Get("fieldSelector"), byName):
 		return Get
-	case strings.HasSuffix(path, "/leases"):
-		return LeaseList
 	case query.Get("continue") != "":
 		return Page
 	case query.Get("limit") == "1":

@@ -20,8 +20,6 @@ type resource struct {
 	objects func(c *cluster, version int) objects
 	// changes returns the objects of the changes after a version, in order. It is nil if watches show none.
 	changes func(c *cluster, s state, version int) objects
-	// selector is the only label selector that is understood. It matches every object.
-	selector string
 }
 
 // objects makes the objects of a list, by their index.

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -56,6 +57,9 @@ func (f *Fleet) describe(w http.ResponseWriter, req *http.Request, c *cluster, p
 	switch {
 	case path == "/version":
 		send(w, version.Info{Major: "1", Minor: "34", GitVersion: "v1.34.0-simulated"})
+	case path == "/metrics/slis":
+		w.Header().Set("Content-Type", "text/plain; version=0.0.4")
+		_, _ = fmt.Fprintf(w, "# TYPE process_start_time_seconds gauge\nprocess_start_time_seconds %g\n", float64(c.now().started.UnixMilli())/1000)
 	case path == "/api":
 		f.discovery.core.serve(w, req)
 	case path == "/apis" && f.bulk != nil:
