@@ -15,8 +15,9 @@ import (
 
 const (
 	idleReviewsBound, comebackBoundSeconds = 300, 120
-	// idleStep is the time over which the highest rate of reviews is taken.
-	idleStep = 10 * time.Second
+	// idleStep is the time over which the highest rate of reviews is taken. That rate is judged, because a
+	// mean would spread a slow check over the time before it begins.
+	idleStep = time.Minute
 )
 
 // manyClusters has the callers watch a large simulated fleet, idle, and come back after kill -9.
@@ -98,8 +99,8 @@ func (t *team) idleCallers(ctx context.Context, g *gateway, c *callers, s *simul
 	if err := errors.Join(err, usageErr, profiled()); err != nil {
 		return err
 	}
-	t.out.add(fmt.Sprintf("Reviews while they idle for %.0f s", seconds), "/s", figure{gatewayName, float64(got[sim.Review]) / seconds},
-		figure{"busiest 10 s", highest}, figure{"all requests", float64(got.Total()) / seconds}).within(atMost(idleReviewsBound))
+	t.out.add(fmt.Sprintf("Reviews in the busiest minute of %.0f idle seconds", seconds), "/s", figure{gatewayName, highest},
+		figure{"mean", float64(got[sim.Review]) / seconds}, figure{"mean of all requests", float64(got.Total()) / seconds}).within(atMost(idleReviewsBound))
 	progress("  the members got: %v", got)
 	t.out.add("Watches that ended meanwhile", "", figure{gatewayName, float64(c.ended() - ended)}).within(atMost(0))
 	t.out.add("Cores busy meanwhile", "", figure{gatewayName, (after.cpuSeconds - before.cpuSeconds) / seconds})

@@ -16,7 +16,7 @@ type teamOptions struct {
 
 func (o *teamOptions) addFlags(f *flag.FlagSet) {
 	f.IntVar(&o.callers, "callers", 50, "Team: restricted callers, who watch three types each")
-	f.DurationVar(&o.idleTime, "idle-time", 10*time.Minute, "Team: how long the reviews for idle callers are counted. It should cover the gateway's slowest periodic check")
+	f.DurationVar(&o.idleTime, "idle-time", 25*time.Minute, "Team: how long the reviews for idle callers are counted. It should reach into the gateway's slowest check, which begins after 20 minutes")
 	f.IntVar(&o.feedClusters, "feed-clusters", 300, "Team: simulated clusters for the cost of a feed")
 	f.IntVar(&o.feedTypes, "feed-types", 55, "Team: cached types for the cost of a feed")
 	f.DurationVar(&o.window, "window", time.Minute, "Team: how long requests are counted before and after a fault and under throttling, and how long feeds idle")
