@@ -21,11 +21,15 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/tunnel"
+	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
 // mirrorTimeout bounds a starting replica's wait for the mirrors of its sources. During a rollout,
 // the leader may not have those sources yet.
 const mirrorTimeout = time.Minute
+
+// pausePerMember spaces the connector's passes. Each looks at all members, and while a fleet connects each answer asks for another.
+const pausePerMember = 100 * time.Microsecond
 
 // ClusterWriter changes Clusters in the registry. It should have no client-side rate limit.
 type ClusterWriter interface {
@@ -139,9 +143,10 @@ func (inv *Inventory) Run(ctx context.Context) error {
 		c.timedOut.Store(true)
 		inv.connecting.Enqueue()
 	}).Stop()
-	inv.runController(ctx, &inv.connecting, "members", declarationChanged, func(context.Context) error {
+	inv.runController(ctx, &inv.connecting, "members", declarationChanged, func(ctx context.Context) error {
 		if secretsRead.Load() {
 			c.pass()
+			wakeup.Sleep(ctx, time.Duration(len(c.applied))*pausePerMember)
 		}
 		return nil
 	})

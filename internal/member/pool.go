@@ -53,7 +53,7 @@ func newPool(l *link, cred credential) (*pool, error) {
 		SendPingTimeout:           opts.PingInterval,
 		PingTimeout:               opts.PingInterval,
 		MaxReceiveBufferPerStream: streamWindow,
-		MaxReadFrameSize:          64 << 10, // each connection keeps a buffer as large as its largest frame
+		MaxReadFrameSize:          16 << 10, // each connection keeps a buffer as large as its largest frame
 	}
 	p.requests = l.wrap(p.transport)
 	p.unpooled = sync.OnceValue(func() http.RoundTripper {

@@ -22,6 +22,8 @@ import (
 const (
 	credentialLife = 365 * 24 * time.Hour
 	renewAfter     = 30 * 24 * time.Hour
+	// writePausePerCluster lengthens writePause in a large fleet, whose file takes long to write.
+	writePausePerCluster = 2 * time.Millisecond
 	// writePause gathers a burst of changes into one write.
 	writePause = 100 * time.Millisecond
 	// resync is how soon a replaced serving certificate, a removed file or a failed write is noticed.
@@ -62,7 +64,7 @@ func (a *Admin) Run(ctx context.Context) error {
 				first = false
 				close(a.Written)
 			}
-			wakeup.Sleep(ctx, writePause)
+			wakeup.Sleep(ctx, max(writePause, time.Duration(len(names))*writePausePerCluster))
 		}
 		select {
 		case <-ctx.Done():
