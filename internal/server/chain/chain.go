@@ -77,6 +77,7 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 }
 
 func (ch *chain) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	growStack(false)
 	r, err := ch.Routes.Parse(req)
 	if err == nil && r.Stream() {
 		var release func()
