@@ -154,6 +154,24 @@ func TestAWriteDuringAListIsNotLost(t *testing.T) {
 	}
 }
 
+func TestAFetchDoesNotAskForTheCRDOfColumnsThatAreKnown(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		things := custom(0, "v1")
+		r.serve(things)
+		answer(r.west, func(r cachetest.Request) bool { return pages(r) || byName(r) }, func() *http.Response {
+			return cachetest.Reply(http.StatusOK, object{
+				"kind": "Table", "metadata": object{"resourceVersion": "100"}, "columnDefinitions": []object{{"name": "Due", "type": "date"}},
+			})
+		})
+		r.open(things, "")
+		definitions := func(r cachetest.Request) bool { return r.Resource == "customresourcedefinitions" }
+		r.expectRequests(definitions, 2) // its identity, and the column's path
+		r.Cache.CatchUp(r.Context(), things, r.member("west"), "", "a", cache.Outcome{})
+		r.expectRequests(byName, 1)
+		r.expectRequests(definitions, 2)
+	})
+}
+
 func TestAWriteShowsInEveryCachedVersionOfItsType(t *testing.T) {
 	simulate(t, cache.Options{}, func(r *rig) {
 		r.serve(custom(0, "v1"), custom(0, "v2"))

@@ -129,7 +129,7 @@ func (l *listing) begin() {
 	l.position.Unverified, l.position.Warnings = false, nil
 	l.unseen = r.heldEntries()
 	r.overflow.listBegan()
-	r.layout = object.Layout{} // the CRD may give the same columns other paths
+	r.layout.Store(nil) // the CRD may give the same columns other paths
 }
 
 // fail decides where the list goes on.
@@ -157,7 +157,7 @@ func (l *listing) readPage(ctx context.Context, slot *listSlot) (meta metav1.Lis
 		slot.endDecoding()
 		return r.datePaths(ctx)
 	})
-	decoder.Layout, l.decoder = r.layout, decoder
+	l.decoder = decoder
 	err = r.requestPage(ctx, slot, r.typ.request("list", r.namespace, l.query()), func(header http.Header, body io.Reader) error {
 		l.position.Warnings = member.AppendWarnings(l.position.Warnings, header)
 		meta, err = decoder.ReadList(body, l.take)
@@ -166,7 +166,8 @@ func (l *listing) readPage(ctx context.Context, slot *listSlot) (meta metav1.Lis
 		}
 		return err
 	})
-	r.layout, l.decoder = decoder.Layout, nil
+	r.keepLayout(decoder)
+	l.decoder = nil
 	if err != nil {
 		l.skipped = skipped // the page will bring them again
 	}

@@ -64,8 +64,7 @@ type reflector struct {
 	running sync.WaitGroup
 
 	// Only the goroutine of run uses these. shownWrites is also read by the check of its stream.
-	queued      bool // the reflector has a place in its type's queue
-	layout      object.Layout
+	queued      bool     // the reflector has a place in its type's queue
 	listing     *listing // nil unless a list is under way
 	listedAt    time.Time
 	shownWrites int // the last list shows the pending writes up to this count

@@ -19,14 +19,16 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
-// source is one type in one member, in one namespace or in all, and the way to ask for it. It knows
-// nothing of what has been read so far, and its methods are safe for concurrent use.
+// source is one type in one member, in one namespace or in all, and the way to ask for it. Its methods
+// are safe for concurrent use.
 type source struct {
 	owner     *clusterSync
 	typ       *Type
 	member    *Member
 	namespace string
 	conn      atomic.Pointer[member.Conn]
+	// layout is that of the last table in a list or a watch, or nil. It saves each new decoder a request for the CRD.
+	layout atomic.Pointer[object.Layout]
 }
 
 // openWatch sends a watch that lasts for timeout. It calls sending when its turn has come, and cancel, which
@@ -75,7 +77,18 @@ func (src *source) currentVersion(ctx context.Context, timeout time.Duration) (s
 }
 
 func (src *source) newDecoder(datePaths func() map[string]string) *object.Decoder {
-	return &object.Decoder{Type: src.typ.Objects, Cluster: src.member.Name, MaxBytes: src.typ.cache.opts.MaxObjectBytes, DatePaths: datePaths}
+	decoder := &object.Decoder{Type: src.typ.Objects, Cluster: src.member.Name, MaxBytes: src.typ.cache.opts.MaxObjectBytes, DatePaths: datePaths}
+	if layout := src.layout.Load(); layout != nil {
+		decoder.Layout = *layout
+	}
+	return decoder
+}
+
+// keepLayout has later decoders go on from one that has read a list or a watch.
+func (src *source) keepLayout(decoder *object.Decoder) {
+	if old := src.layout.Load(); old == nil || *old != decoder.Layout {
+		src.layout.Store(new(decoder.Layout))
+	}
 }
 
 // heldEntries returns what the store has of the reflector's objects.

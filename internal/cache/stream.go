@@ -112,8 +112,7 @@ func (st *stream) drain() error {
 		return nil // the end of the last event's line
 	}
 	decoder := r.newDecoder(func() map[string]string { return r.datePaths(st.ctx) })
-	decoder.Layout = r.layout
-	defer func() { r.layout = decoder.Layout }()
+	defer r.keepLayout(decoder)
 	events := decoder.Events(io.MultiReader(head, st.body))
 	for head.Len() > 0 || !events.Idle() {
 		event, err := decoder.ReadEvent(events)
