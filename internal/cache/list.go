@@ -89,20 +89,18 @@ func (r *reflector) list(ctx context.Context) error {
 
 func (l *listing) readPages(ctx context.Context) error {
 	r := l.r
-	// A member that throttles gets one request for each attempt. A polled type has no position to check.
-	identify := l.token == "" && !l.throttled && !r.polled.Load()
 	slot, err := r.typ.cache.workload.takeListSlot(ctx, r.typ.listSlots)
 	if err != nil {
 		return err
 	}
 	defer slot.release()
+	// A member that throttles gets one request for each attempt. A polled type has no position to check.
+	if l.token == "" && !l.throttled && !r.polled.Load() && !r.aggregated() {
+		if err := l.identify(ctx, slot); err != nil {
+			return err
+		}
+	}
 	r.leaveQueue()
-	if identify && !r.aggregated() {
-		l.position.Servers = r.member.servers.known(ctx, r.conn.Load())
-	}
-	if identify && r.custom() {
-		l.position.Definition, _ = r.readDefinition(ctx) // without it, a broken watch is followed by a list
-	}
 	if l.token == "" {
 		l.begin()
 	}
@@ -120,6 +118,22 @@ func (l *listing) readPages(ctx context.Context) error {
 		}
 		l.failures = 0
 	}
+}
+
+// identify notes the member's servers and the type's CRD, as far as the member tells.
+func (l *listing) identify(ctx context.Context, slot *listSlot) error {
+	r := l.r
+	replied, err := r.typ.cache.workload.startWith(ctx, slot)
+	if err != nil {
+		return err
+	}
+	defer replied()
+	r.leaveQueue()
+	l.position.Servers = r.member.servers.known(ctx, r.conn.Load())
+	if r.custom() {
+		l.position.Definition, _ = r.readDefinition(ctx) // without it, a broken watch is followed by a list
+	}
+	return nil
 }
 
 // begin prepares for the first page.

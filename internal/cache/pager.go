@@ -75,9 +75,7 @@ func statusCode(err error) int {
 // requestPage sends the request for a page, and has decode read the reply. The list keeps its time and its slot
 // while data arrives, and takes turns with other lists to decode it.
 func (src *source) requestPage(ctx context.Context, slot *listSlot, request member.Request, decode func(http.Header, io.Reader) error) error {
-	slot.busy.Store(true)
-	replied, err := src.typ.cache.workload.start(ctx)
-	slot.busy.Store(false)
+	replied, err := src.typ.cache.workload.startWith(ctx, slot)
 	if err != nil {
 		return err
 	}

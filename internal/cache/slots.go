@@ -18,7 +18,7 @@ const (
 	slotBytesPerSecond = 128 << 10
 
 	// maxQueued bounds the reflectors of one type that wait for their turn inside a request. Further ones wait before it.
-	maxQueued = 4
+	maxQueued = 2
 	// maxStarts bounds the lists and watches of all types that have just been sent. One that has no reply
 	// after startTime no longer counts, because waiting for a member costs the gateway little.
 	maxStarts, startTime = 128, 100 * time.Millisecond
@@ -43,6 +43,13 @@ func (w workload) start(ctx context.Context) (replied func(), _ error) {
 			w.starts.Release(1)
 		}
 	}, nil
+}
+
+// startWith is start for a list, which keeps its slot while it waits.
+func (w workload) startWith(ctx context.Context, slot *listSlot) (replied func(), _ error) {
+	slot.busy.Store(true)
+	defer slot.busy.Store(false)
+	return w.start(ctx)
 }
 
 // listSlot is one list's place among a bounded number.
