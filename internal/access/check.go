@@ -233,7 +233,7 @@ func (c *Check) decideLocked(link *cache.Member, now instant, followed bool) *pu
 			return p
 		}
 		m := c.caller.answersLocked(link)
-		if m.isOverwhelmed(c.attrs.key(c.attrs.Verb)) && set.entries[link] == nil && c.attrs.Verb != Watch {
+		if m.isOverwhelmedLocked(c.attrs.key(c.attrs.Verb)) && set.entries[link] == nil && c.attrs.Verb != Watch {
 			set.replaceLocked(link, &publication{cause: Unreviewed, causeSince: now})
 			return set.entries[link]
 		}
@@ -253,7 +253,7 @@ func (c *Check) decideLocked(link *cache.Member, now instant, followed bool) *pu
 // decideGetLocked publishes nothing, because no later request continues a get.
 func (c *Check) decideGetLocked(link *cache.Member, now instant) *publication {
 	m := c.caller.answersLocked(link)
-	if m.isOverwhelmed(c.attrs.key(Get)) {
+	if m.isOverwhelmedLocked(c.attrs.key(Get)) {
 		return &publication{cause: Unreviewed, causeSince: now}
 	}
 	s := m.reviewer.standing(now)

@@ -179,9 +179,7 @@ func (c *Checker) followMembers() {
 			if health.Ready {
 				c.scheduler.resume(r.queue)
 			}
-			for _, who := range r.allCallers() {
-				who.refresh(link, rbacChange{})
-			}
+			r.refreshCallers()
 		}
 	}
 }

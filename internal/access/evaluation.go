@@ -21,6 +21,8 @@ type decision struct {
 	beyondRBAC bool
 	// awaited, unless it is zero, is when the earliest review began that is worth waiting for.
 	awaited instant
+	// awaitsLists means that the reviews have yet to begin, because the member's RBAC is still being listed.
+	awaitsLists bool
 }
 
 // dependsOnSelectors reports whether a request's selectors could add to the decision. RBAC ignores them.
@@ -66,7 +68,9 @@ func (e evaluation) run() decision {
 	default:
 		e.byAccessReviews()
 	}
-	e.wakeLocked(e.wake, e.now)
+	if e.shown != nil || e.awaited != 0 {
+		e.wakeLocked(e.wake, e.now)
+	}
 	if e.down || e.reviewer.queue.isPaused(e.now) {
 		e.awaited = 0
 	}
@@ -187,7 +191,7 @@ func (e *evaluation) grant(key answerKey, verb Verb, likely []string) (_ Grant, 
 			}
 		case e.allows(a, verb):
 			granted = append(granted, namespace)
-		case a.reply.equal(reply{rules: whole.rules}) && !a.outdated && !contains(bound, namespace) && !contains(likely, namespace):
+		case a.equal(reply{rules: whole.rules}) && !a.outdated && !contains(bound, namespace) && !contains(likely, namespace):
 			needless = append(needless, namespace)
 		}
 	}
@@ -274,7 +278,8 @@ func (e *evaluation) await(a *answer) {
 }
 
 func (e *evaluation) awaitLists() {
-	e.wake = min(e.wake, e.listsAwaited)
+	e.reviewer.awaitLists(e.listsAwaited)
+	e.awaitsLists = true
 	e.awaitSince(e.now)
 }
 

@@ -93,6 +93,7 @@ func (c *caller) evict(cutoff instant) (weight int) {
 		}
 	}
 	for _, m := range c.members {
+		m.dropOldDemandsLocked()
 		m.searches = slices.DeleteFunc(m.searches, func(s *search) bool { return !m.usedSince(s.usage, cutoff) })
 		for key, a := range m.answers {
 			if !m.usedSince(a.usage, cutoff) {

@@ -355,6 +355,17 @@ func TestOneCallersFloodHoldsUpNeitherOthersNorRevocations(t *testing.T) {
 	})
 }
 
+func TestAMemberWhoseRBACNeverArrivesIsSearchedAfterAWhile(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.bind("a", rule{namespace: "a"})
+		f.east.Hang(isRBAC)
+		watch := f.open(request(access.Watch, ""))
+		f.is(f.wait(watch), "east=-!Unreviewed west=-")
+		cachetest.Advance(2 * time.Second)
+		f.is(watch.Peek(f.members), "east=a west=-")
+	})
+}
+
 func TestNoNamespaceIsSearchedWhileRBACIsBeingListed(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.bind("a", rule{namespace: "a"})

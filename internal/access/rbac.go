@@ -28,9 +28,10 @@ import (
 const (
 	// rbacPause lets a burst of RBAC events and sync states share one pass.
 	rbacPause = 20 * time.Millisecond
-	// Reviews wait for a member's first lists of RBAC until no member's have advanced for firstListWait, and
-	// for longestListWait at most. Without the lists, each answer costs a renewal every few seconds.
-	firstListWait, longestListWait = 3 * time.Second, 2 * time.Minute
+	// Reviews wait for a member's first lists of RBAC, because without them each answer costs a search and a
+	// renewal every few seconds. The wait ends once no member's lists have advanced for firstListWait, and
+	// listWaitPerMember for each member, since a large fleet keeps the gateway busy. It lasts longestListWait at most.
+	firstListWait, listWaitPerMember, longestListWait = 3 * time.Second, 20 * time.Millisecond, 10 * time.Minute
 	// reopenPause follows a failure to follow the types.
 	reopenPause = time.Second
 	// changeMemory is how long a change is remembered. No review is under way for as long.
@@ -114,7 +115,8 @@ func (r *rbacWatcher) awaitedUntil(f feed, began instant) instant {
 		return 0
 	}
 	began = max(began, instant(r.began.Load()))
-	return min(max(began, instant(r.advanced.Load()))+firstListWait, began+longestListWait)
+	patience := firstListWait + time.Duration(len(r.cache.Members().Items))*listWaitPerMember
+	return min(max(began, instant(r.advanced.Load()))+patience, began+longestListWait)
 }
 
 func (r *rbacWatcher) run(ctx context.Context) {

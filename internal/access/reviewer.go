@@ -55,6 +55,11 @@ type reviewer struct {
 	// had no authorizer that could deny what RBAC allows.
 	checked, checkClaimed instant
 	checkTimer            *time.Timer
+
+	// awaitingLists means that a timer will tell the callers if the wait for the first lists of RBAC is given up.
+	awaitingLists bool
+	// namespaces are those that the last search began with.
+	namespaces []string
 }
 
 // standing is what holds for all answers of a member at one moment.
@@ -133,6 +138,42 @@ func (r *reviewer) allCallers() []*caller {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Keys(r.callers))
+}
+
+// awaitLists has the callers told when the wait for the first lists of RBAC has run out, which is not before a moment.
+func (r *reviewer) awaitLists(until instant) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.awaitingLists {
+		return
+	}
+	r.awaitingLists = true
+	time.AfterFunc(until-r.checker.clock.now(), func() {
+		r.mu.Lock()
+		r.awaitingLists = false
+		r.mu.Unlock()
+		if s := r.standing(r.checker.clock.now()); s.now < s.listsAwaited && !r.checker.stopped.Load() {
+			r.awaitLists(s.listsAwaited)
+		} else if !s.feed.loaded {
+			r.refreshCallers()
+		}
+	})
+}
+
+func (r *reviewer) refreshCallers() {
+	for _, c := range r.allCallers() {
+		c.refresh(r.member, rbacChange{})
+	}
+}
+
+// shareNamespaces returns an equal list, which the member's searches share. Nobody may change it.
+func (r *reviewer) shareNamespaces(all []string) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Equal(all, r.namespaces) {
+		r.namespaces = slices.Clip(all)
+	}
+	return r.namespaces
 }
 
 // noteComplete records that the member has listed some caller's rules completely.

@@ -164,7 +164,7 @@ func (e *evaluation) beginPass(s *search, pause time.Duration) {
 	s.next = s.finished + min(longestSearchPause, max(pause, time.Duration(len(all))*searchPausePerNamespace))
 	if !s.complete || e.now >= s.next || s.unenumerated && listed {
 		s.complete = s.complete && (!s.unenumerated || !listed)
-		s.began, s.todo, s.unenumerated, s.next = e.now, all, !listed, 0
+		s.began, s.todo, s.unenumerated, s.next = e.now, e.reviewer.shareNamespaces(all), !listed, 0
 	} else if s.unenumerated {
 		s.next = min(s.next, e.now+pause)
 	}
@@ -180,13 +180,15 @@ func (s *search) advanceLocked(now instant) {
 		p = repeating
 	}
 	for s.waiting < maxSearchReviews && len(s.todo) > 0 {
-		if namespace := shift(&s.todo); !contains(s.namespaces, namespace) {
+		namespace := s.todo[0]
+		s.todo = s.todo[1:]
+		if !contains(s.namespaces, namespace) {
 			s.waiting++
 			s.owner.queueLocked(&answer{answerKey: answerKey{s.question, namespace}, owner: s.owner, search: s}, p, now)
 		}
 	}
 	if s.waiting == 0 {
-		s.began, s.complete, s.finished, s.next = 0, true, now, now+shortTTL-renewalTime
+		s.began, s.todo, s.complete, s.finished, s.next = 0, nil, true, now, now+shortTTL-renewalTime
 	}
 }
 
@@ -219,7 +221,7 @@ func (s *search) finishLocked(a *answer, now instant) bool {
 	if whole := m.answers[answerKey{question: s.question}]; whole != nil {
 		nothing.rules = whole.rules
 	}
-	found := !a.reply.equal(nothing)
+	found := !a.equal(nothing)
 	if found {
 		a.search, a.used, s.halted = nil, now, s.halted || a.undecided
 		m.answers[a.answerKey] = a

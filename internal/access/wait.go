@@ -3,6 +3,7 @@ package access
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,12 +14,14 @@ import (
 const (
 	// longestWait bounds the wait for a decision while no member has given one.
 	longestWait = 10 * time.Second
+	// listsInterest replaces requestInterest while a member's RBAC is being listed. It outlasts an informer's pause between two attempts.
+	listsInterest = 90 * time.Second
 	// maxDemands bounds the distinct requests of one caller that wait for one member. Further ones get no new answer.
 	maxDemands = 1024
 )
 
 // demand stands for the equal requests that wait for one member. It has their reviews go on, one step
-// after the other, until the decision is made or requestInterest has passed. It is guarded by caller.mu.
+// after the other, until the decision is made or nobody has asked for a while. It is guarded by caller.mu.
 type demand struct {
 	reviewer          *reviewer
 	attrs             Attributes
@@ -39,8 +42,8 @@ type waiter struct {
 
 // progress says how far a member is with a demand.
 type progress struct {
-	answered, allows bool
-	awaited          instant
+	answered, allows, awaitsLists bool
+	awaited                       instant
 }
 
 func (d *demand) evaluateLocked(m *memberAnswers, s *standing) (p progress) {
@@ -52,6 +55,7 @@ func (d *demand) evaluateLocked(m *memberAnswers, s *standing) (p progress) {
 			grant, known = result.watch, result.watchKnown || result.cause == Refused
 		}
 		p.awaited, p.allows = cmp.Or(p.awaited, result.awaited), p.allows || !grant.empty()
+		p.awaitsLists = p.awaitsLists || result.awaitsLists
 		p.answered = known && p.awaited == 0 && result.hub == hubAllows
 		if !d.attrs.hasSelectors() || !result.dependsOnSelectors(d.withWatch) {
 			break
@@ -76,7 +80,6 @@ func (d *demand) refreshLocked(m *memberAnswers, s *standing) bool {
 		d.endLocked()
 		return false
 	}
-	m.wakeLocked(d.until, s.now)
 	return true
 }
 
@@ -105,7 +108,7 @@ func (c *Check) demandLocked(members []*cache.Member) *waiter {
 			continue
 		}
 		m := c.caller.answersLocked(link)
-		if m.isOverwhelmed(key) {
+		if m.isOverwhelmedLocked(key) {
 			continue
 		}
 		// One review is soon answered, and no watch will need it renewed in many members.
@@ -122,13 +125,15 @@ func (c *Check) demandLocked(members []*cache.Member) *waiter {
 		if m.demands == nil {
 			m.demands = map[attributesKey]*demand{}
 		}
-		if m.demands[key] == nil {
+		if last := m.demands[key]; last == nil || now >= last.until {
 			asked.began = p.awaited
 			m.demands[key] = new(asked)
 		}
 		d := m.demands[key]
-		d.until, d.waiters, w.pending = now+requestInterest, append(d.waiters, w), append(w.pending, d)
-		m.wakeLocked(d.until, now)
+		d.until, d.waiters, w.pending = max(d.until, now+requestInterest), append(d.waiters, w), append(w.pending, d)
+		if p.awaitsLists {
+			d.until = now + listsInterest
+		}
 	}
 	if len(w.pending) > 0 {
 		w.wake = make(chan struct{}, 1)
@@ -136,9 +141,18 @@ func (c *Check) demandLocked(members []*cache.Member) *waiter {
 	return w
 }
 
-// isOverwhelmed reports whether a further request of the caller must not cause reviews.
-func (m *memberAnswers) isOverwhelmed(key attributesKey) bool {
-	return len(m.demands) >= maxDemands && m.demands[key] == nil
+// isOverwhelmedLocked reports whether a further request of the caller must not cause reviews.
+func (m *memberAnswers) isOverwhelmedLocked(key attributesKey) bool {
+	if len(m.demands) < maxDemands || m.demands[key] != nil {
+		return false
+	}
+	m.dropOldDemandsLocked()
+	return len(m.demands) >= maxDemands
+}
+
+func (m *memberAnswers) dropOldDemandsLocked() {
+	now := m.caller.checker.clock.now()
+	maps.DeleteFunc(m.demands, func(_ attributesKey, d *demand) bool { return now >= d.until })
 }
 
 // leaveLocked ends a wait. Its demands go on for a while.
