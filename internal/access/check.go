@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"time"
+	"unique"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
@@ -15,7 +16,9 @@ import (
 type Check struct {
 	checker *Checker
 	attrs   Attributes
-	caller  *caller // nil until a member has to review it
+	// These are set once a member has to review the caller.
+	caller *caller
+	key    unique.Handle[attributesKey]
 	// A list or watch has the set general. It also has exact if it has selectors.
 	general, exact *decisionSet
 
@@ -115,7 +118,7 @@ func (c *Check) begin() (_ *Permissions, reviewed bool) {
 		base.reviewedBy = a.reviewedBy
 	}
 	if c.caller == nil {
-		c.caller = c.checker.acquire(info)
+		c.caller, c.key = c.checker.acquire(info), unique.Make(c.attrs.key(c.attrs.Verb))
 		if c.attrs.Verb != Get {
 			c.join()
 		}
@@ -233,7 +236,7 @@ func (c *Check) decideLocked(link *cache.Member, now instant, followed bool) *pu
 			return p
 		}
 		m := c.caller.answersLocked(link)
-		if m.isOverwhelmedLocked(c.attrs.key(c.attrs.Verb)) && set.entries[link] == nil && c.attrs.Verb != Watch {
+		if m.isOverwhelmedLocked(c.key) && set.entries[link] == nil && c.attrs.Verb != Watch {
 			set.replaceLocked(link, &publication{cause: Unreviewed, causeSince: now})
 			return set.entries[link]
 		}
@@ -253,11 +256,11 @@ func (c *Check) decideLocked(link *cache.Member, now instant, followed bool) *pu
 // decideGetLocked publishes nothing, because no later request continues a get.
 func (c *Check) decideGetLocked(link *cache.Member, now instant) *publication {
 	m := c.caller.answersLocked(link)
-	if m.isOverwhelmedLocked(c.attrs.key(Get)) {
+	if m.isOverwhelmedLocked(c.key) {
 		return &publication{cause: Unreviewed, causeSince: now}
 	}
 	s := m.reviewer.standing(now)
-	d := evaluation{memberAnswers: m, standing: &s, attrs: &c.attrs, urgent: true}.run()
+	d := evaluation{memberAnswers: m, standing: s, attrs: c.attrs, urgent: true}.run()
 	switch {
 	case d.cause != "" || d.refusal != nil:
 		return &publication{read: d.read, cause: d.cause, causeSince: d.since, refusal: d.refusal}

@@ -111,7 +111,7 @@ func (s *decisionSet) publishLocked(m *memberAnswers, now *standing, verb Verb) 
 		last = &publication{cause: Unreviewed}
 		s.caller.checker.grow(1)
 	}
-	e := evaluation{memberAnswers: m, standing: now, attrs: &s.attrs, withWatch: last.hasWatch || verb == Watch}
+	e := evaluation{memberAnswers: m, standing: *now, attrs: s.attrs, withWatch: last.hasWatch || verb == Watch}
 	if e.withWatch && s.watches > 0 {
 		e.shown = last
 	}

@@ -37,8 +37,8 @@ func (d *decision) dependsOnSelectors(withWatch bool) bool {
 // which the caller has a RoleBinding. If those are not known, or a webhook could allow more, a search covers the rest.
 type evaluation struct {
 	*memberAnswers
-	*standing
-	attrs *Attributes
+	standing
+	attrs Attributes
 	// withWatch asks for the grant for watch too.
 	withWatch bool
 	// shown is what open watches have been given, or nil if the evaluation is for a request.
@@ -144,7 +144,7 @@ func (e *evaluation) agree(list, watch answerKey, namespace string) bool {
 // addedBySelectors finds what the member allows only to a request that has the selectors.
 func (e *evaluation) addedBySelectors() {
 	general := *e
-	general.attrs, general.shown = new(e.attrs.withoutSelectors()), nil
+	general.attrs, general.shown = e.attrs.withoutSelectors(), nil
 	without := general.run()
 	if !without.dependsOnSelectors(e.withWatch) {
 		e.watchKnown = true
@@ -218,7 +218,7 @@ func (e *evaluation) allows(a *answer, verb Verb) bool {
 func (e *evaluation) unknown(a *answer) (Grant, bool) {
 	e.cause, e.since, e.refusal = Unreviewed, a.learned, a.refusal
 	if a.asked != 0 {
-		e.since = a.confirmedUntil(e.standing)
+		e.since = a.confirmedUntil(&e.standing)
 	}
 	if a.refusal != nil {
 		e.cause = Refused
@@ -229,12 +229,12 @@ func (e *evaluation) unknown(a *answer) (Grant, bool) {
 // use reports whether an answer is valid, and has it asked for or renewed in time.
 func (e *evaluation) use(a *answer) (valid bool) {
 	e.mark(&a.usage)
-	expiry := a.expiry(e.standing)
+	expiry := a.expiry(&e.standing)
 	valid = e.now < expiry
 	if a.basis == equalRBAC && valid && a.state != sending && e.now >= max(a.retry, e.quietUntil) && e.reviewer.claimCheck(e.now) {
 		a.again = true
 	}
-	due, p := a.due(e.standing)
+	due, p := a.due(&e.standing)
 	if !valid {
 		p = requested
 		if e.shown != nil {

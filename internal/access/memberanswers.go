@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"time"
+	"unique"
 
 	"k8s.io/klog/v2"
 )
@@ -41,7 +42,7 @@ type memberAnswers struct {
 	rulesForbidden bool
 
 	// demands are the requests that wait for answers, or did so lately.
-	demands map[attributesKey]*demand
+	demands map[unique.Handle[attributesKey]]*demand
 	// generation counts the refreshes. What the last one has used is behind an open watch.
 	generation uint32
 	timer      *time.Timer

@@ -186,7 +186,12 @@ func (s *scheduler) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		review, wait := s.next()
 		if review != nil {
-			reviews.Go(func() { review(ctx) })
+			reviews.Go(func() {
+				// It takes further turns, since its stack has grown to what a request needs.
+				for ; review != nil && ctx.Err() == nil; review, _ = s.next() {
+					review(ctx)
+				}
+			})
 			continue
 		}
 		var paced <-chan time.Time
@@ -203,11 +208,11 @@ func (s *scheduler) run(ctx context.Context) {
 
 // next returns the review whose turn it is. If there is none, it says whether time alone can change that.
 func (s *scheduler) next() (review func(context.Context), wait time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.all.Tokens() < 1 {
 		return nil, 10 * time.Millisecond
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	order := [...]priority{renewing, requested, watching, searching, repeating}
 	if s.turn%turnsWithoutRenewalsFirst == turnsWithoutRenewalsFirst-1 { // too many renewals must not shut new requests out
 		order[0], order[1] = requested, renewing

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"time"
+	"unique"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
@@ -24,7 +25,7 @@ const (
 // after the other, until the decision is made or nobody has asked for a while. It is guarded by caller.mu.
 type demand struct {
 	reviewer          *reviewer
-	attrs             Attributes
+	attrs             *Attributes
 	withWatch, urgent bool
 	// began is when the first of its reviews did, and until is when it is given up.
 	began, until instant
@@ -47,9 +48,8 @@ type progress struct {
 }
 
 func (d *demand) evaluateLocked(m *memberAnswers, s *standing) (p progress) {
-	general := d.attrs.withoutSelectors()
-	for _, attrs := range [...]*Attributes{&general, &d.attrs} {
-		result := evaluation{memberAnswers: m, standing: s, attrs: attrs, withWatch: d.withWatch, urgent: d.urgent}.run()
+	for attrs := d.attrs.withoutSelectors(); ; attrs = *d.attrs {
+		result := evaluation{memberAnswers: m, standing: *s, attrs: attrs, withWatch: d.withWatch, urgent: d.urgent}.run()
 		grant, known := result.read, result.cause != Unreviewed
 		if attrs.Verb == Watch {
 			grant, known = result.watch, result.watchKnown || result.cause == Refused
@@ -57,11 +57,10 @@ func (d *demand) evaluateLocked(m *memberAnswers, s *standing) (p progress) {
 		p.awaited, p.allows = cmp.Or(p.awaited, result.awaited), p.allows || !grant.empty()
 		p.awaitsLists = p.awaitsLists || result.awaitsLists
 		p.answered = known && p.awaited == 0 && result.hub == hubAllows
-		if !d.attrs.hasSelectors() || !result.dependsOnSelectors(d.withWatch) {
-			break
+		if attrs.hasSelectors() || !d.attrs.hasSelectors() || !result.dependsOnSelectors(d.withWatch) {
+			return p
 		}
 	}
-	return p
 }
 
 // refreshLocked tells the waiters how far the member is, and reports whether the demand goes on.
@@ -101,7 +100,7 @@ func (w *waiter) note(p progress) bool {
 
 // demandLocked starts the reviews that a Check needs of some members, and returns what it should wait for.
 func (c *Check) demandLocked(members []*cache.Member) *waiter {
-	w, now, key := &waiter{}, c.checker.clock.now(), c.attrs.key(c.attrs.Verb)
+	w, now, key, attrs := &waiter{}, c.checker.clock.now(), c.key, new(c.attrs)
 	for _, link := range members {
 		if actsAsStored(link.Link.State(), c.attrs.Caller) {
 			w.anyAllowed = true
@@ -112,7 +111,7 @@ func (c *Check) demandLocked(members []*cache.Member) *waiter {
 			continue
 		}
 		// One review is soon answered, and no watch will need it renewed in many members.
-		asked := demand{reviewer: m.reviewer, attrs: c.attrs, withWatch: c.attrs.Verb == Watch, urgent: c.attrs.Verb == Get || len(members) == 1}
+		asked := demand{reviewer: m.reviewer, attrs: attrs, withWatch: c.attrs.Verb == Watch, urgent: c.attrs.Verb == Get || len(members) == 1}
 		if c.general != nil && c.general.entries[link] != nil {
 			asked.withWatch = asked.withWatch || c.general.entries[link].hasWatch
 		}
@@ -123,7 +122,7 @@ func (c *Check) demandLocked(members []*cache.Member) *waiter {
 			continue
 		}
 		if m.demands == nil {
-			m.demands = map[attributesKey]*demand{}
+			m.demands = map[unique.Handle[attributesKey]]*demand{}
 		}
 		if last := m.demands[key]; last == nil || now >= last.until {
 			asked.began = p.awaited
@@ -142,7 +141,7 @@ func (c *Check) demandLocked(members []*cache.Member) *waiter {
 }
 
 // isOverwhelmedLocked reports whether a further request of the caller must not cause reviews.
-func (m *memberAnswers) isOverwhelmedLocked(key attributesKey) bool {
+func (m *memberAnswers) isOverwhelmedLocked(key unique.Handle[attributesKey]) bool {
 	if len(m.demands) < maxDemands || m.demands[key] != nil {
 		return false
 	}
@@ -152,7 +151,7 @@ func (m *memberAnswers) isOverwhelmedLocked(key attributesKey) bool {
 
 func (m *memberAnswers) dropOldDemandsLocked() {
 	now := m.caller.checker.clock.now()
-	maps.DeleteFunc(m.demands, func(_ attributesKey, d *demand) bool { return now >= d.until })
+	maps.DeleteFunc(m.demands, func(_ unique.Handle[attributesKey], d *demand) bool { return now >= d.until })
 }
 
 // leaveLocked ends a wait. Its demands go on for a while.

@@ -10,8 +10,9 @@ import (
 func (c *Clock) Reserve(count int) int64 { return c.last.Add(int64(count)) }
 
 // EntriesAt returns those of one cluster's objects at a past version that keep accepts, in no order, or ErrExpired.
+// keep runs under the store's lock, and must be quick.
 func (s *Store) EntriesAt(cluster *Cluster, version int64, keep func(*Entry) bool) ([]*Entry, error) {
-	current := slices.DeleteFunc(s.Entries(cluster), func(e *Entry) bool { return !keep(e) })
+	current := s.entries(cluster, keep)
 	// The log is read afterwards, so it has every change that those entries show.
 	var earlier []*Entry
 	changed := map[object.Key]bool{}

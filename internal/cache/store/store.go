@@ -259,12 +259,19 @@ func (s *Store) Neighbours(key, prefix object.Key) iter.Seq[*object.Object] {
 
 // Entries returns one cluster's objects, in no order.
 func (s *Store) Entries(cluster *Cluster) []*Entry {
+	return s.entries(cluster, func(*Entry) bool { return true })
+}
+
+func (s *Store) entries(cluster *Cluster, keep func(*Entry) bool) (found []*Entry) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	var found []*Entry
 	if shard := s.index.shards[cluster]; shard != nil {
 		for _, g := range shard.groups {
-			found = append(found, g.entries...)
+			for _, e := range g.entries {
+				if keep(e) {
+					found = append(found, e)
+				}
+			}
 		}
 	}
 	return found
