@@ -366,6 +366,18 @@ func TestAMemberWhoseRBACNeverArrivesIsSearchedAfterAWhile(t *testing.T) {
 	})
 }
 
+func TestBindingsThatTakeSeveralPassesAreAllFound(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.remove("west")
+		for i := range 5000 {
+			f.east.Put(cachetest.RoleBindings, "a", fmt.Sprint(i), nil)
+		}
+		f.east.bind("last", rule{namespace: "c"})
+		f.expect(listPods(""), "east=c")
+		f.east.expectReviews("rules", "rules c")
+	})
+}
+
 func TestNoNamespaceIsSearchedWhileRBACIsBeingListed(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.east.bind("a", rule{namespace: "a"})

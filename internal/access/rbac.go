@@ -28,6 +28,8 @@ import (
 const (
 	// rbacPause lets a burst of RBAC events and sync states share one pass.
 	rbacPause = 20 * time.Millisecond
+	// maxPassEvents bounds one type's events in a pass, so that a flood of them delays no revocation.
+	maxPassEvents = 4096
 	// Reviews wait for a member's first lists of RBAC, because without them each answer costs a search and a
 	// renewal every few seconds. The wait ends once no member's lists have advanced for firstListWait, and
 	// listWaitPerMember for each member, since a large fleet keeps the gateway busy. It lasts longestListWait at most.
@@ -196,27 +198,19 @@ func (r *rbacWatcher) watch(ctx context.Context) (readUntil instant, _ error) {
 		}
 	}
 	r.failed.Store(false)
-	prune := time.Tick(changeMemory)
-	for members := (*cache.MemberList)(nil); r.needed.Load(); {
-		// States are read before the events and recorded after, so that the bindings of a cluster
-		// that counts as watched hold its whole first list.
+	prune, states := time.Tick(changeMemory), map[*store.Cluster]feedState{}
+	for members := (*cache.MemberList)(nil); r.needed.Load() && ctx.Err() == nil; {
 		readUntil = r.clock.now()
-		var states map[*store.Cluster]cache.Status
 		if now := r.cache.Members(); now != members || slices.ContainsFunc(types[:], func(t *rbacType) bool { return wakeup.IsClosed(t.changed) }) {
-			members, states = now, readStates(now, types[:])
+			members = now
+			r.readStates(members, types[:], states)
 		}
-		changes := map[*store.Cluster]rbacChange{}
-		for _, t := range types {
-			if err := r.drain(t, changes); err != nil {
-				return readUntil - eventLag, err
-			}
+		behind, err := r.pass(types[:], states)
+		if err != nil {
+			return readUntil - eventLag, err
 		}
-		// Answers that the events have outdated must not be confirmed by a feed that is back.
-		for cluster, change := range changes {
-			r.notify(cluster, change)
-		}
-		for cluster, status := range states {
-			r.record(cluster, status)
+		if behind {
+			continue
 		}
 		if !wakeup.Sleep(ctx, rbacPause) {
 			break
@@ -240,13 +234,43 @@ func (r *rbacWatcher) watch(ctx context.Context) (readUntil instant, _ error) {
 	return readUntil, nil
 }
 
-// readStates returns for each member whether its four types together are Synced, Syncing or Unsynced.
-// Stale objects count as Syncing, since a restored cache starts with them.
-func readStates(members *cache.MemberList, types []*rbacType) map[*store.Cluster]cache.Status {
+// pass applies some events and then the states that follow from them. It reports whether more events wait.
+func (r *rbacWatcher) pass(types []*rbacType, states map[*store.Cluster]feedState) (behind bool, _ error) {
+	changes, applied := map[*store.Cluster]rbacChange{}, int64(Latest)
+	for _, t := range types {
+		through, more, err := r.drain(t, changes)
+		if err != nil {
+			return false, err
+		}
+		applied, behind = min(applied, through), behind || more
+	}
+	// Answers that the events have outdated must not be confirmed by a feed that is back.
+	for cluster, change := range changes {
+		r.notify(cluster, change)
+	}
+	for cluster, state := range states {
+		// The bindings of a cluster that counts as watched hold its whole list.
+		if state.State != fleet.Synced || state.version <= applied {
+			r.record(cluster, state.Status)
+			delete(states, cluster)
+		}
+	}
+	return behind, nil
+}
+
+// feedState says whether a cluster's four types together are Synced, Syncing or Unsynced.
+type feedState struct {
+	cache.Status
+	// version is one by which the store held all that the state speaks of.
+	version int64
+}
+
+// readStates puts each member's state into those that have yet to be recorded. Stale objects count as
+// Syncing, since a restored cache starts with them.
+func (r *rbacWatcher) readStates(members *cache.MemberList, types []*rbacType, states map[*store.Cluster]feedState) {
 	for _, t := range types {
 		_, t.changed = t.Gaps(func(*store.Cluster) bool { return false }, "")
 	}
-	states := make(map[*store.Cluster]cache.Status, len(members.Items))
 	for _, m := range members.Items {
 		sum := cache.Status{State: fleet.Synced}
 		for _, t := range types {
@@ -259,9 +283,10 @@ func readStates(members *cache.MemberList, types []*rbacType) map[*store.Cluster
 				sum.Since = status.Since
 			}
 		}
-		states[m.Cluster] = sum
+		if last := states[m.Cluster]; last.State != sum.State || !last.Since.Equal(sum.Since) {
+			states[m.Cluster] = feedState{sum, r.cache.Clock().Now()}
+		}
 	}
-	return states
 }
 
 // record takes in the state of a cluster's feed.
@@ -287,11 +312,12 @@ func (r *rbacWatcher) record(cluster *store.Cluster, status cache.Status) {
 	}
 }
 
-// drain applies the events that are waiting, and adds whom they concern to changes.
-func (r *rbacWatcher) drain(t *rbacType, changes map[*store.Cluster]rbacChange) error {
+// drain applies some of the events that are waiting, and adds whom they concern to changes. It returns the
+// version up to which it has applied all, and whether more wait.
+func (r *rbacWatcher) drain(t *rbacType, changes map[*store.Cluster]rbacChange) (through int64, more bool, _ error) {
 	var u object.Unpacked
-	for {
-		events, _, more, err := t.watcher.Read(nil)
+	for applied := 0; ; {
+		events, through, more, err := t.watcher.Read(nil)
 		for _, event := range events {
 			if concerned := r.apply(t, event, &u); len(concerned) > 0 {
 				cluster := cmp.Or(event.Cur, event.Prev).Cluster
@@ -301,8 +327,9 @@ func (r *rbacWatcher) drain(t *rbacType, changes map[*store.Cluster]rbacChange) 
 				changes[cluster].subjects.Insert(concerned...)
 			}
 		}
-		if err != nil || !more {
-			return err
+		applied += len(events)
+		if err != nil || !more || applied >= maxPassEvents {
+			return through, more, err
 		}
 	}
 }
