@@ -99,7 +99,8 @@ func (f *front) serve(w http.ResponseWriter, req *http.Request, member http.Hand
 func (f *front) questionOf(req *http.Request) history.Question {
 	parser := request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 	info, _ := parser.NewRequestInfo(req) // it returns what it could read
-	q, query, user := history.Question{Cluster: f.cluster, Resource: info.Resource}, req.URL.Query(), req.Header.Get(transport.ImpersonateUserHeader)
+	q, query := history.Question{Cluster: f.cluster, Resource: info.Resource, Custom: info.APIGroup == widgetGroup}, req.URL.Query()
+	user, metadata := req.Header.Get(transport.ImpersonateUserHeader), strings.Contains(req.Header.Get("Accept"), "PartialObjectMetadata")
 	switch {
 	case info.APIGroup == "authorization.k8s.io":
 		body, _ := io.ReadAll(req.Body) // the member refuses a part
@@ -111,11 +112,15 @@ func (f *front) questionOf(req *http.Request) history.Question {
 		return history.Question{}
 	case req.URL.Path == "/readyz":
 		q.Purpose, q.Resource = history.Probe, req.URL.Path
-	case !info.IsResourceRequest, info.Verb == "get":
+	case !info.IsResourceRequest:
 		q.Purpose, q.Resource = history.Check, req.URL.Path
+	case info.Verb == "get" && !metadata: // a whole CRD, for a caller's write
+		return history.Question{}
+	case info.Verb == "get":
+		q.Purpose, q.Detail = history.MetadataGet, " "+info.Name
 	case info.Verb == "watch":
 		q.Purpose = history.Watch
-	case strings.Contains(req.Header.Get("Accept"), "PartialObjectMetadata"):
+	case metadata:
 		q.Purpose, q.Detail = history.MetadataList, " with limit "+cmp.Or(query.Get("limit"), "0")
 	case query.Has("continue"):
 		q.Purpose = history.Page

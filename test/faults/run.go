@@ -82,7 +82,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	// Notice is a probe interval and its timeout, or the discovery interval and a probe.
 	r.history.Bounds = history.Bounds{Wait: 2 * time.Second, Notice: 14 * time.Second, Revocation: 10 * time.Second, Grace: 5 * time.Minute, Slack: o.Slack}
 	// The budget is below the default, so that these few clients can make the gateway reach it.
-	r.history.Bounds.Load = history.Load{Budget: history.Rate{PerSecond: 25, Burst: 50}, Checks: history.Rate{PerSecond: 5, Burst: 30}, Renewal: 30}
+	r.history.Bounds.Load = history.Load{Budget: history.Rate{PerSecond: 25, Burst: 50}, Checks: history.Rate{PerSecond: 5, Burst: 30}, Renewal: 10}
 	if err := r.start(ctx); err != nil {
 		return nil, err
 	}
@@ -118,7 +118,7 @@ func (r *run) start(ctx context.Context) (err error) {
 	r.gateway, err = r.lab.StartGateway(ctx, fleettest.GatewayOptions{
 		Members: []fleettest.Context{r.sites[1].context()},
 		Args: []string{
-			"--max-history-bytes=512Ki", "--etcd-compaction-interval=15s", "--stall-timeout=5s", "--snapshot-idle=20s", "--profiling",
+			"--max-history-bytes=512Ki", "--etcd-compaction-interval=15s", "--stall-timeout=5s", "--snapshot-idle=20s", "--checkpoint-interval=2s", "--profiling",
 			fmt.Sprint("--max-etcd-bytes=", etcdQuota), fmt.Sprint("--cluster-api-qps=", budget.PerSecond), fmt.Sprint("--cluster-api-burst=", budget.Burst),
 		},
 		MeasureMemory: r.Duration > 0,
@@ -141,8 +141,13 @@ func (r *run) start(ctx context.Context) (err error) {
 		return err
 	}
 	// Only an etcd that opens an existing database maps all of it in. Both footprints are to include that.
+	start := r.now()
 	r.gateway.Kill()
-	return r.gateway.Start(ctx)
+	err = r.gateway.Start(ctx)
+	r.record(func(h *history.History) {
+		h.Faults = append(h.Faults, history.Fault{Name: "gateway restarted", Effect: history.Downs, Span: r.since(start), Excuses: history.Everything})
+	})
+	return err
 }
 
 func (r *run) close() {
@@ -159,8 +164,6 @@ func (r *run) play(ctx context.Context, report *Report) (err error) {
 	if err := r.awaitRecovery(ctx); err != nil {
 		return err
 	}
-	// Until now clusters were joining the fleet, and a soak's gateway has started twice.
-	r.record(func(h *history.History) { h.Calls, h.Streams = nil, nil })
 	if r.Duration > 0 {
 		if report.Before, err = r.firstFootprint(ctx); err != nil {
 			return err

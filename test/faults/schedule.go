@@ -73,12 +73,17 @@ func newSchedule(seed uint64, sites []*site) *schedule {
 func (s *schedule) shuffle() {
 	s.pending, s.pass = catalogue(), s.pass+1
 	s.random.Shuffle(len(s.pending), func(i, j int) { s.pending[i], s.pending[j] = s.pending[j], s.pending[i] })
-	// What a fault excuses outlasts its round. In a single pass, the faults that excuse least must come first to be judged.
 	if s.pass == 1 {
-		slices.SortStableFunc(s.pending, func(a, b kind) int {
-			return cmp.Compare(min(a.excuses, history.Lists+1), min(b.excuses, history.Lists+1))
-		})
+		slices.SortStableFunc(s.pending, func(a, b kind) int { return cmp.Compare(a.turn(), b.turn()) })
 	}
+}
+
+// turn orders the first pass, which may be the only one. What a fault excuses outlasts its round, so those
+// that excuse least come first. A lasting fault is followed by a subtle one, which can share its long round.
+func (k kind) turn() int {
+	return slices.Index([]bool{
+		k.length != lasting && k.excuses == 0, k.excuses == history.Lists, k.length == lasting, k.length == subtle, true,
+	}, true)
 }
 
 // next returns two faults where they have different targets, and otherwise one. At least one

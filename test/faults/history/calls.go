@@ -16,6 +16,7 @@ const (
 	Page     Purpose = "page"
 	// MetadataList is any page of a list that brings only metadata.
 	MetadataList Purpose = "metadata list"
+	MetadataGet  Purpose = "metadata get"
 	Watch        Purpose = "watch"
 	// Probe asks whether a member is ready, and Check about its identity or APIs.
 	Probe Purpose = "probe"
@@ -39,6 +40,8 @@ type Question struct {
 	Purpose Purpose
 	// Resource is the path of a probe or check.
 	Resource string
+	// Custom means that the resource has a CRD.
+	Custom bool
 	// Detail tells a review, or a list with parameters, from the others of its resource.
 	Detail string
 }

@@ -27,12 +27,13 @@ func (v *Verdict) violate(format string, args ...any) {
 	}
 }
 
-// Judge returns the verdicts on promises 1 to 9.
+// Judge returns the verdicts on promises 1 to 10.
 func Judge(h *History) []Verdict {
 	c := newChecker(h)
 	return []Verdict{
 		c.checkWatch(), c.checkSnapshot(), c.checkReadYourWrites(), c.checkNoSilentGaps(),
 		c.checkIsolation(), c.checkRightObject(), c.checkNoWiderRights(), c.checkDurableRegistry(), c.checkNoFalseSuccess(),
+		c.checkBoundedLoad(),
 	}
 }
 

@@ -14,6 +14,8 @@ const (
 	leastThrottle, leastLoad = 15 * time.Second, 10
 	// followedFor is how long after its last watch a type still counts as cached.
 	followedFor = time.Minute
+	// editedWithin is how long after a list the end of a watch can mean that the list had an outdated CRD.
+	editedWithin = 10 * time.Second
 )
 
 // checkBoundedLoad judges promise 10: the gateway's own requests keep to the member's budget and to
@@ -133,9 +135,10 @@ func (c *checker) checkRetryAfter(v *Verdict, calls []Call) {
 }
 
 // checkLists wants a cause for each full list of a type that was being watched: a fault that excuses it,
-// a 410, or a page that failed. A 429 is none, since the page can be asked for again.
+// a 410, a page that failed, or the early end of a custom type's watch. A 429 is none, since the
+// request can be repeated.
 func (c *checker) checkLists(v *Verdict, calls []Call) {
-	watchedUntil, due := map[string]time.Duration{}, map[string]bool{}
+	listed, watchedUntil, due := map[string]time.Duration{}, map[string]time.Duration{}, map[string]bool{}
 	for _, call := range calls {
 		until, watched := watchedUntil[call.Resource]
 		followed := watched && call.Start < until+followedFor
@@ -145,8 +148,9 @@ func (c *checker) checkLists(v *Verdict, calls []Call) {
 			if !excused {
 				v.violate("the %s at %s had no cause", call.Question, call.Start)
 			}
-			due[call.Resource] = excused && call.Code != http.StatusOK
+			listed[call.Resource], due[call.Resource] = call.End, excused && call.Code != http.StatusOK
 		case Page:
+			listed[call.Resource] = call.End
 			due[call.Resource] = due[call.Resource] || call.Code != http.StatusOK && call.Code != http.StatusTooManyRequests
 		case Watch:
 			if followed {
@@ -154,7 +158,7 @@ func (c *checker) checkLists(v *Verdict, calls []Call) {
 			}
 			watchedUntil[call.Resource] = max(until, call.End)
 			if call.Code == http.StatusOK || call.Code == http.StatusGone {
-				due[call.Resource] = call.Code == http.StatusGone
+				due[call.Resource] = call.Code == http.StatusGone || call.Custom && call.End < listed[call.Resource]+editedWithin+c.Bounds.Wait
 			}
 		}
 	}
@@ -169,7 +173,7 @@ func (c *checker) checkThrottle(v *Verdict, t Throttle, calls []Call) {
 	v.Judged++
 	length := t.End - t.Start
 	ended := count(calls, Span{0, t.Start}, func(call Call) bool { return call.Purpose == Watch && t.overlaps(Span{call.End, call.End}) })
-	allowed := count(calls, t.before(), Call.budgeted) + ended*(1+int(length/t.RetryAfter)) + c.Bounds.Renewal
+	allowed := count(calls, t.before(), Call.budgeted) + ended*(1+int(length/t.RetryAfter)) + c.renewals(t.Span)
 	if n := count(calls, t.Span, Call.budgeted); n > allowed {
 		v.violate("the load on %s rose to %d requests in the %s for which it throttled from %s; %d were allowed", t.Cluster, n, length, t.Start, allowed)
 	}
@@ -179,7 +183,13 @@ func (c *checker) checkThrottle(v *Verdict, t Throttle, calls []Call) {
 	}
 }
 
-// checkReviews lets a fault that changes no right double the reviews, and renew each answer once.
+// renewals returns the reviews that promise 7 needs in a span in which RBAC cannot be watched: each
+// answer at both ends, and twice in the time that a revocation may take.
+func (c *checker) renewals(during Span) int {
+	return c.Bounds.Renewal * (2 + int(2*(during.End-during.Start)/c.Bounds.Revocation))
+}
+
+// checkReviews lets a fault that changes no right double the reviews, and renew the answers in use.
 func (c *checker) checkReviews(v *Verdict, f Fault, calls []Call) {
 	if f.Cluster == "" || c.excused(Reviews, f.Cluster, f.End) {
 		return
@@ -189,7 +199,7 @@ func (c *checker) checkReviews(v *Verdict, f Fault, calls []Call) {
 	answered := func(call Call) bool { return call.Purpose == Review && call.Code != 0 }
 	usual := count(calls, during.before(), answered)
 	n := count(calls, during, func(call Call) bool { return answered(call) && !c.excused(Reviews, f.Cluster, call.Start) })
-	if n > 2*usual+c.Bounds.Renewal {
+	if n > 2*usual+c.renewals(during) {
 		v.violate("the reviews in %s rose from %d to %d in %s, after %q at %s", f.Cluster, usual, n, during.End-during.Start, f.Name, f.Start)
 	}
 }

@@ -30,10 +30,17 @@ func watch(start, end time.Duration) Call {
 	return c
 }
 
+func widgets(calls ...Call) []Call {
+	for i := range calls {
+		calls[i].Resource, calls[i].Custom = "widgets", true
+	}
+	return calls
+}
+
 // addGentleLoad gives a history calls that keep promise 10. East is listed once, and its watch is cut
 // at 300 s. It throttles watches from 400 s to 430 s. A review is renewed every 10 s.
 func addGentleLoad(h *History) {
-	h.Bounds.Load = Load{Budget: Rate{PerSecond: 10, Burst: 20}, Checks: Rate{PerSecond: 1, Burst: 5}, Renewal: 4}
+	h.Bounds.Load = Load{Budget: Rate{PerSecond: 10, Burst: 20}, Checks: Rate{PerSecond: 1, Burst: 5}, Renewal: 1}
 	h.Faults = append(h.Faults, Fault{Name: "watches cut", Cluster: "east", Span: Span{300 * second, 308 * second}})
 	h.Throttles = []Throttle{{"east", Span{400 * second, 430 * second}, second}}
 	h.Calls = []Call{call(0, FullList, 200), call(0, Page, 200), watch(0, 300), call(300*second, MetadataList, 200), watch(301, 400), watch(431, 600)}
@@ -63,12 +70,15 @@ func TestLoadCheckerCatchesPlantedViolationsUnlessTheyAreExcused(t *testing.T) {
 		{"early watch", "after a Retry-After of 1s", 413, FreshStart, add(call(413*second+second/10, Watch, 429))},
 		{"early review", "after a Retry-After of 1s", 505, FreshStart, add(call(505*second, Review, 429), call(505*second+second/2, Review, 201))},
 		{"string of checks", "after a Retry-After of 1s", 505, FreshStart, func(h *History) { repeat(h, 4, second/10, call(505*second, Check, 429)) }},
-		{"load rises", "rose to", 410, FreshStart, func(h *History) { repeat(h, 30, second/3, call(403*second, MetadataList, 200)) }},
+		{"load rises", "rose to", 410, FreshStart, func(h *History) { repeat(h, 40, second/3, call(403*second, MetadataList, 200)) }},
 		{"load stays", "did not fall", 410, FreshStart, func(h *History) { repeat(h, 14, second, call(415*second, MetadataList, 429)) }},
 		{"list after a cut", "had no cause", 300, Lists, add(call(300*second, FullList, 200))},
 		{"list after a throttled watch", "had no cause", 425, Lists, add(call(425*second, FullList, 200))},
 		{"list after a throttled page", "had no cause", 505, Lists, add(
 			call(500*second, Watch, 410), call(501*second, FullList, 200), call(502*second, Page, 429), call(505*second, FullList, 200))},
+		{"list after a young watch of a built-in type", "had no cause", 505, Lists, add(
+			call(500*second, Watch, 410), call(501*second, FullList, 200), watch(501, 504), call(505*second, FullList, 200))},
+		{"list after an old watch of a custom type", "had no cause", 520, Lists, add(widgets(call(500*second, FullList, 200), watch(501, 519), call(520*second, FullList, 200))...)},
 		{"storm of reviews", "rose from 1 to 11", 300, Reviews, func(h *History) { repeat(h, 10, second/2, call(300*second, Review, 201)) }},
 		{"restricted watch ends", "although no right had changed", 320, Streams, func(h *History) { h.Streams[0].Cluster, h.Streams[0].Broken = "east", "410" }},
 	} {
@@ -99,6 +109,9 @@ func TestLoadCheckerAllowsWhatHasACause(t *testing.T) {
 		"a list after a 410, a refused first page and a failed later one": func(h *History) {
 			h.Calls = append(h.Calls, call(500*second, Watch, 410), call(501*second, FullList, 429), call(502*second, FullList, 200),
 				call(503*second, Page, 0), call(504*second, FullList, 200))
+		},
+		"a list after a young watch of a custom type": func(h *History) {
+			h.Calls = append(h.Calls, widgets(call(500*second, FullList, 200), watch(501, 504), call(505*second, FullList, 200))...)
 		},
 		"a list of a type that has left the cache": func(h *History) { h.Calls = append(h.Calls, call(700*second, FullList, 200)) },
 		"reviews that crossed a 429": func(h *History) {
