@@ -109,7 +109,7 @@ func TestTheQueueOfTheBudgetIsBoundedAndEndsWithTheMember(t *testing.T) {
 		var refused atomic.Int32
 		for range 4097 {
 			go func() {
-				if _, err := conn.Open(t.Context(), listOf("pods")); apierrors.IsTooManyRequests(err) {
+				if err := conn.ReadJSON(t.Context(), listOf("pods"), 0, nil); apierrors.IsTooManyRequests(err) {
 					refused.Add(1)
 				}
 			}()

@@ -66,7 +66,7 @@ func (m *renewable) spec(token string) member.Spec {
 // watch opens a watch, and returns the channel that gets the error with which it ends.
 func (m *renewable) watch(t *testing.T, r member.Request) <-chan error {
 	r.Verb, r.Resource = "watch", pods
-	resp, err := m.conn.Open(t.Context(), r)
+	resp, err := m.conn.Open(t.Context(), r) //nolint:bodyclose // the goroutine closes it
 	check(t, err)
 	ended := make(chan error, 1)
 	go func() {
