@@ -139,13 +139,15 @@ func (l *link) sendConfirmed(ctx context.Context, m *message, confirm func(ctx c
 
 	// net/http calls this before it writes to the connection.
 	var refusal error
+	sending, refuse := context.WithCancel(ctx) // otherwise it ends with ctx, since the reply's body needs it
 	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
 		refusal = confirm(ctx, false)
 		if refusal != nil {
+			refuse() // or HTTP/2 tries each new connection for a minute, and has each of them closed
 			_ = got.Conn.Close()
 		}
 	}}
-	resp, err := l.send(httptrace.WithClientTrace(ctx, trace), m)
+	resp, err := l.send(httptrace.WithClientTrace(sending, trace), m)
 	if err != nil && refusal != nil {
 		return nil, unconfirmedError{refusal}
 	}

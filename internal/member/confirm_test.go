@@ -2,6 +2,7 @@ package member_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -124,9 +125,12 @@ func TestAnUpgradeIsNotConfirmedByAnOlderConnection(t *testing.T) {
 		t.Errorf("got %v, and the other cluster has seen %d upgrades", err, second.changes.Load())
 	}
 	awaitReason(t, m, member.ReasonOtherCluster)
-	uid, err := m.ClusterUID(t.Context())
-	check(t, err)
-	check(t, equal(uid, "second"))
+	for try := 0; ; try++ { // a check that finds the other cluster closes all connections, and with them a read that is under way
+		if uid, err := m.ClusterUID(t.Context()); err == nil || try == 10 {
+			check(t, errors.Join(err, equal(uid, "second")))
+			return
+		}
+	}
 }
 
 func TestAMemberIsReadyOnlyAsTheClusterThatIsExpected(t *testing.T) {
