@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
@@ -39,7 +39,7 @@ type typeLog struct {
 type loggedCluster struct {
 	// entries keep states that the cache has replaced in memory until the next save. They are at most as many as it holds.
 	entries   []*store.Entry
-	positions []byte
+	positions uint64 // a hash of their JSON
 }
 
 // canAppend reports whether the file at a path is as the last save left it, and has not grown too long.
@@ -120,6 +120,7 @@ func (l *typeLog) writeCluster(w *frameWriter, m *cache.Member, positions cache.
 	if err != nil {
 		return err
 	}
+	hash := xxhash.Sum64(text)
 	gone, added := sets.New(logged.entries...), entries[:0:0]
 	for _, e := range entries {
 		if gone.Has(e) {
@@ -128,10 +129,10 @@ func (l *typeLog) writeCluster(w *frameWriter, m *cache.Member, positions cache.
 			added = append(added, e)
 		}
 	}
-	if len(gone) == 0 && len(added) == 0 && bytes.Equal(text, logged.positions) {
+	if len(gone) == 0 && len(added) == 0 && hash == logged.positions {
 		return nil
 	}
-	l.clusters[m] = loggedCluster{entries: entries, positions: text}
+	l.clusters[m] = loggedCluster{entries: entries, positions: hash}
 
 	// The dictionaries are read after the entries, and so include all that those use.
 	if len(added) > 0 {
