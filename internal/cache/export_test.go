@@ -9,14 +9,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
-// Positions returns what a checkpoint keeps of one member.
-func (t *Type) Positions(m *Member) (map[string]Position, []*store.Entry) {
-	t.mu.Lock()
-	s := t.syncs[m]
-	t.mu.Unlock()
-	return s.positions()
-}
-
 // OpenAt is Open for a type that is not cached yet, of which one member has objects and positions from earlier.
 func (c *Cache) OpenAt(r member.Resource, m *Member, positions map[string]Position, entries []*store.Entry, since time.Time) Lease {
 	c.mu.Lock()

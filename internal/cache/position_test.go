@@ -17,7 +17,7 @@ import (
 func (r reader) restart(meanwhile func(), edits ...func(*member.Spec)) (next reader, since time.Time) {
 	r.Helper()
 	since = time.Now()
-	taken, entries := r.Positions(r.member("west"))
+	taken, entries := r.Contents(r.member("west"))
 	var positions map[string]cache.Position
 	text, err := json.Marshal(taken)
 	if err := errors.Join(err, json.Unmarshal(text, &positions)); err != nil {
@@ -82,7 +82,7 @@ func TestRestoredObjectsOfAMemberThatIsDownAreStale(t *testing.T) {
 				r.Errorf("got %+v, want a cause and the age since %s", status, since)
 			}
 			all.expect("shop/a@west", "west:Stale")
-			if positions, entries := all.Positions(r.member("west")); !positions[""].StaleSince.Equal(since) || len(entries) != 1 {
+			if positions, entries := all.Contents(r.member("west")); !positions[""].StaleSince.Equal(since) || len(entries) != 1 {
 				r.Errorf("the next checkpoint would have %+v and %d objects", positions, len(entries))
 			}
 			start()
@@ -116,7 +116,7 @@ func TestWhatAPositionKeepsOfATypeThatIsNotWhole(t *testing.T) {
 					tc.after(r)
 				}
 				advance(time.Second)
-				positions, entries := all.Positions(r.member("west"))
+				positions, entries := all.Contents(r.member("west"))
 				if position, kept := positions[""]; kept != tc.lastKnown || position.Version != "" || len(entries) > 0 != tc.lastKnown {
 					r.Errorf("got %+v and %d objects", positions, len(entries))
 				}

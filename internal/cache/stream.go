@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
@@ -18,8 +19,16 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object"
 )
 
-// partialRetry is when a reflector that has skipped objects lists again.
-const partialRetry = time.Minute
+const (
+	// partialRetry is when a reflector that has skipped objects lists again.
+	partialRetry = time.Minute
+	// Callers' rights stand while the watches of RBAC bring no change, and a proxy can hold back one watch's events
+	// while all else works. So those watches last for rbacWatchTimeout and up to half more, and are broken off
+	// rbacWatchPatience after that. The next watch then brings a revocation within a minute.
+	rbacWatchTimeout, rbacWatchPatience = 30 * time.Second, 5 * time.Second
+)
+
+func (t *Type) isRBAC() bool { return t.Resource.GVR.Group == rbacv1.GroupName }
 
 var (
 	errLookingAgain = relistError{errors.New("looking again for the objects that were left out")}
@@ -61,6 +70,15 @@ func openStream(r *reflector) (*stream, error) {
 
 func (st *stream) age() time.Duration { return time.Since(st.began) }
 
+// untilOverdue returns how much longer the member may take to end the open watch.
+func (st *stream) untilOverdue() time.Duration {
+	patience := stallTimeout
+	if st.r.typ.isRBAC() {
+		patience = rbacWatchPatience
+	}
+	return time.Duration(st.runsOutAt.Load()) + patience - st.age()
+}
+
 // open sends the next watch.
 func (st *stream) open() error {
 	r := st.r
@@ -68,6 +86,9 @@ func (st *stream) open() error {
 	r.mu.Lock()
 	if r.skipped.count > 0 {
 		timeout = partialRetry
+	}
+	if r.typ.isRBAC() {
+		timeout = min(timeout, wait.Jitter(rbacWatchTimeout, 0.5))
 	}
 	version := r.position.Version
 	r.mu.Unlock()

@@ -138,7 +138,7 @@ func (c *streamCheck) rest(wait time.Duration) {
 		c.ctx, c.cancel = nil, nil
 	}
 	if c.stream.ctx.Err() == nil {
-		c.timer.Reset(wait)
+		c.timer.Reset(min(wait, c.untilOverdue()))
 	}
 }
 
@@ -148,7 +148,7 @@ func (c *streamCheck) run() time.Duration {
 	case c.r.overflow.worthAList(c.r.member.Cluster):
 		c.interrupt(errLookingAgain)
 		return never
-	case c.age() > time.Duration(c.runsOutAt.Load())+stallTimeout:
+	case c.untilOverdue() <= 0:
 		c.interrupt(errors.New("watch: the member did not end it in time"))
 		return never
 	case c.resuming != nil:

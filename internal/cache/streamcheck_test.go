@@ -1,6 +1,8 @@
 package cache_test
 
 import (
+	"context"
+	"io"
 	"net/http"
 	"testing"
 	"time"
@@ -111,5 +113,27 @@ func TestManySilentTypesCostLittleAndDelayNoConvertedOne(t *testing.T) {
 		}
 		failLists(r.west, converted.Resource, http.StatusInternalServerError)
 		converted.expectAfter(promised, fleet.Stale)
+	})
+}
+
+func TestAChangeThatAWatchOfRBACWithholdsArrivesWithinAMinute(t *testing.T) {
+	simulate(t, cache.Options{}, func(r *rig) {
+		r.west.Put(cachetest.RoleBindings, "shop", "readers", nil)
+		undo := r.west.Intercept(func(q cachetest.Request) (*http.Response, error) {
+			if !watches(q) {
+				return nil, nil
+			}
+			silent, w := io.Pipe()
+			context.AfterFunc(q.HTTP.Context(), func() { _ = w.CloseWithError(context.Canceled) })
+			return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: silent}, nil
+		})
+		bindings := r.open(cachetest.RoleBindings, "")
+		undo()
+		r.west.Delete(cachetest.RoleBindings, "shop", "readers")
+		advance(25 * time.Second)
+		bindings.expect("shop/readers@west", "")
+		advance(27 * time.Second)
+		bindings.expect("", "")
+		r.expectPages(1)
 	})
 }

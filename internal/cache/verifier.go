@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetgate/fleetgate/internal/wakeup"
@@ -136,14 +135,12 @@ func nextDue(all []*verification) (next *verification) {
 	now := time.Now()
 	for _, w := range all {
 		due := w.cause && !now.Before(w.due) && (w.comparison != nil || !now.Before(w.r.compareAt))
-		if due && (next == nil || w.isRBAC() && !next.isRBAC()) {
+		if due && (next == nil || w.r.typ.isRBAC() && !next.r.typ.isRBAC()) {
 			next = w
 		}
 	}
 	return next
 }
-
-func (w *verification) isRBAC() bool { return w.r.typ.Resource.GVR.Group == rbacv1.GroupName }
 
 // compare takes the comparison one page further. It ends the stream if that finds a difference, and returns the member's error.
 func (w *verification) compare() error {
@@ -180,7 +177,7 @@ func (w *verification) compare() error {
 func (w *verification) readPage() ([]objectName, error) {
 	r := w.r
 	lane := r.typ.cache.otherLane
-	if w.isRBAC() {
+	if r.typ.isRBAC() {
 		lane = r.typ.cache.rbacLane
 	}
 	if err := lane.pages.Wait(w.ctx); err != nil {

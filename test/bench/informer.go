@@ -95,7 +95,7 @@ func (in *informer) list(ctx context.Context, limit int) (version string, _ erro
 		parts.Buffer(make([]byte, 64<<10), 1<<20)
 		parts.Split(splitAtMetadata)
 		// What comes before the first metadata is of no use.
-		for parts.Scan(); parts.Scan(); {
+		for parts.Scan(); parts.Scan() && parts.Err() == nil; { // a part that an error has cut short is no JSON
 			if metadata := parts.Bytes(); jsonscan.Find(metadata, "name") != nil {
 				listed.Insert(in.admit(keyIn(metadata)))
 			} else {
