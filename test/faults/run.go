@@ -164,6 +164,10 @@ func (r *run) play(ctx context.Context, report *Report) (err error) {
 	if err := r.awaitRecovery(ctx); err != nil {
 		return err
 	}
+	// The load of the first lists and reviews is not to count against the first fault.
+	if err := r.settle(ctx, nil); err != nil {
+		return err
+	}
 	if r.Duration > 0 {
 		if report.Before, err = r.firstFootprint(ctx); err != nil {
 			return err

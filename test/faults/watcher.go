@@ -75,7 +75,8 @@ func (w *watcher) follow(ctx context.Context, random *rand.Rand, s *history.Sess
 	}
 	defer func() { _ = a.body.Close() }()
 	for cluster, state := range a.gaps() {
-		if state == unreviewed {
+		// A cluster that the list lacked too is added to the watch later, which then misses nothing and goes on.
+		if listed := s.Gaps[cluster] == "" || s.Gaps[cluster] == history.Stale; listed && state == unreviewed {
 			s.Unreviewed = append(s.Unreviewed, cluster)
 		}
 	}

@@ -147,7 +147,7 @@ type Session struct {
 	Events []Event
 	// Through is the version of the last event or bookmark.
 	Through int64
-	// Unreviewed are the clusters of which a watch warned that it did not know the user's rights.
+	// Unreviewed are the listed clusters of which a watch warned that it did not know the user's rights.
 	// It shows nothing of them, and ends with 410 once it does know.
 	Unreviewed []string
 	// Prompt means that the client read as fast as it could.
