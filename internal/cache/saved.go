@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -40,6 +41,8 @@ type Saved struct {
 type restoration struct {
 	members map[string]Saved // by ID; nil until they have been read
 	demand  Demand
+	// claiming lets one member at a time fill the store. Side by side, all would hold their saved objects to the end.
+	claiming sync.Mutex
 }
 
 // Types returns the cached types, in no order.
@@ -141,6 +144,8 @@ func (s *clusterSync) claimSaved() {
 	if len(saved.Positions) == 0 {
 		return
 	}
+	r.claiming.Lock()
+	defer r.claiming.Unlock()
 	all := true
 	for batch := range slices.Chunk(saved.Objects, restoreBatch) {
 		s.progress.Store(time.Now().UnixNano())

@@ -33,9 +33,8 @@ type Parser struct {
 	lastBase *Object
 
 	// What the walk of the current object has found. Offsets are in the member's text.
-	splices                       []splice
 	name, namespace, uid          []byte
-	version, created, pairs       []byte
+	version, created              []byte
 	metaStart, metaEnd, versionAt int
 }
 
@@ -43,7 +42,10 @@ type Parser struct {
 // idle watches would each hold their own, and find them gone from the processor's cache.
 type workspace struct {
 	payload, scratch []byte
-	deltas           *deltaSpace // nil until it is needed
+	// splices and pairs are those of the current object's names and labels.
+	splices []splice
+	pairs   []byte
+	deltas  *deltaSpace // nil until it is needed
 }
 
 // Parse reads one object and its table cells, which may be nil. Both must have passed jsonscan.Clean. The result is a

@@ -238,23 +238,34 @@ func (s *Store) Named(namespace, name, cluster string) []*Entry {
 
 // Neighbours yields the two objects at or after a key and the one before it, as far as their keys have a prefix.
 func (s *Store) Neighbours(key, prefix object.Key) iter.Seq[*object.Object] {
-	found, at := make([]*object.Object, 0, 3), probe(key)
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	s.tree.AscendGreaterOrEqual(at, func(e *Entry) bool {
-		near := e.Key().HasPrefix(prefix)
-		if near {
-			found = append(found, &e.Object)
+	return func(yield func(*object.Object) bool) {
+		var found [2]*object.Object
+		n, at := 0, probe(key)
+		s.mu.RLock()
+		s.tree.AscendGreaterOrEqual(at, func(e *Entry) bool {
+			near := e.Key().HasPrefix(prefix)
+			if near {
+				found[n], n = &e.Object, n+1
+			}
+			return near && n < len(found)
+		})
+		s.mu.RUnlock()
+		for _, o := range found[:n] {
+			if !yield(o) {
+				return
+			}
 		}
-		return near && len(found) < 2
-	})
-	s.tree.DescendLessOrEqual(at, func(e *Entry) bool {
-		if e.Key() != key && e.Key().HasPrefix(prefix) {
-			found = append(found, &e.Object)
+		var before *Entry
+		s.mu.RLock()
+		s.tree.DescendLessOrEqual(at, func(e *Entry) bool {
+			before = e
+			return e.Key() == key
+		})
+		s.mu.RUnlock()
+		if before != nil && before.Key() != key && before.Key().HasPrefix(prefix) {
+			yield(&before.Object)
 		}
-		return e.Key() == key
-	})
-	return slices.Values(found)
+	}
 }
 
 // Entries returns one cluster's objects, in no order.
