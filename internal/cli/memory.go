@@ -24,15 +24,20 @@ func tuneGC(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
 	current := 100
 	wait.UntilWithContext(ctx, func(context.Context) {
-		metrics.Read(live)
-		percent := max(headroomPercent, int(100*headroomBytes/max(live[0].Value.Uint64(), headroomBytes)))
-		percent -= percent % 5 // a change stops the world, so small ones are skipped
-		if percent != current {
+		metrics.Read(samples)
+		if percent := gcPercent(samples[0].Value.Uint64(), samples[1].Value.Uint64()); percent != current {
 			current = percent
 			debug.SetGCPercent(current)
 		}
 	}, time.Second)
+}
+
+// gcPercent returns the GOGC that leaves the headroom. The runtime takes that share of the stacks too.
+func gcPercent(live, stacks uint64) int {
+	headroom := max(headroomBytes, live*headroomPercent/100)
+	percent := int(100 * headroom / max(live+stacks, headroom))
+	return max(5, (percent+2)/5*5) // a change stops the world, so small ones are skipped
 }
