@@ -7,7 +7,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+	"k8s.io/client-go/tools/cache"
 )
 
 // quotaStorage asks for room before it stores what a caller sends. Two kinds of write need none: the
@@ -16,6 +20,16 @@ import (
 type quotaStorage struct {
 	storage.Interface
 	admit func(context.Context) error
+}
+
+// withQuota wraps the storage as it is made, because a store begins to use it from another goroutine at once.
+func withQuota(decorate generic.StorageDecorator, admit func(context.Context) error) generic.StorageDecorator {
+	return func(config *storagebackend.ConfigForResource, prefix string, keyOf func(runtime.Object) (string, error), newObject, newList func() runtime.Object,
+		attrs storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers,
+	) (storage.Interface, factory.DestroyFunc, error) {
+		s, destroy, err := decorate(config, prefix, keyOf, newObject, newList, attrs, triggers, indexers)
+		return quotaStorage{s, admit}, destroy, err
+	}
 }
 
 func (s quotaStorage) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {

@@ -69,6 +69,9 @@ func (l location) GetRESTOptions(resource schema.GroupResource, example runtime.
 	}
 	o.StorageConfig = &config
 	o.ResourcePrefix = l.prefix
+	if l.AdmitWrite != nil {
+		o.Decorator = withQuota(o.Decorator, l.AdmitWrite)
+	}
 	return o, nil
 }
 
@@ -89,9 +92,6 @@ func (l location) open(empty, emptyList runtime.Object, resource schema.GroupRes
 	}
 	if err := store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: l, AttrFunc: attrs}); err != nil {
 		return nil, fmt.Errorf("open the storage of %s: %w", resource, err)
-	}
-	if l.AdmitWrite != nil {
-		store.Storage.Storage = quotaStorage{store.Storage.Storage, l.AdmitWrite}
 	}
 	return store, nil
 }
