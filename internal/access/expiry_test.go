@@ -3,6 +3,7 @@ package access_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -193,8 +194,9 @@ func TestGraceIsForAMemberThatCannotBeReached(t *testing.T) {
 		stands time.Duration
 	}{
 		"down":              {func(f *fixture) { f.east.Stop() }, grace},
-		"reviews hang":      {func(f *fixture) { f.east.set(func(s *script) { s.latency = forever }) }, grace},
-		"bad gateway":       {answer(http.StatusBadGateway), grace},
+		"all hangs":         {func(f *fixture) { f.east.Hang(func(cachetest.Request) bool { return true }) }, grace},
+		"reviews hang":      {func(f *fixture) { f.east.set(func(s *script) { s.latency = forever }) }, 9 * time.Second},
+		"bad gateway":       {answer(http.StatusBadGateway), 9 * time.Second},
 		"internal error":    {answer(http.StatusInternalServerError), 9 * time.Second},
 		"too many requests": {answer(http.StatusTooManyRequests), 9 * time.Second},
 	} {
@@ -209,6 +211,28 @@ func TestGraceIsForAMemberThatCannotBeReached(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAReadyMemberGetsNoGraceHoweverItsReviewsFail(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.east.bind("all", rule{})
+		f.settle(request(access.Watch, "a"))
+		watch := f.open(request(access.Watch, "a"))
+		p := f.wait(watch)
+		ofRights := func(r cachetest.Request) bool { return strings.HasSuffix(r.APIGroup, "authorization.k8s.io") }
+		undo := f.east.Fail(ofRights, http.StatusServiceUnavailable)
+		f.east.CutWatches()
+		f.east.unbind("all")
+		const gap = "east=-!Unreviewed west=-"
+		for end := time.Now().Add(10 * time.Second); f.describe(p) != gap; p = watch.Peek(f.members) {
+			f.expectChange(p, time.Until(end))
+		}
+		for _, code := range []int{http.StatusBadGateway, http.StatusInternalServerError, http.StatusGatewayTimeout} {
+			undo()
+			undo = f.east.Fail(ofRights, code)
+			f.holds(listPods("a"), gap, 20*time.Second)
+		}
+	})
 }
 
 func TestAnAnswerFromBeforeAnRBACChangeGetsNoGrace(t *testing.T) {

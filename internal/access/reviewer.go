@@ -47,6 +47,9 @@ type reviewer struct {
 	replaces bool
 
 	slowUntil, unreachableUntil instant
+	// failing means that no review has succeeded since failingSince, when one was found to fail or to hang.
+	failing      bool
+	failingSince instant
 	// replies counts those of the member, and erring means that the last was an error.
 	replies int
 	erring  bool
@@ -92,8 +95,11 @@ func (r *reviewer) standing(now instant) standing {
 	s.rulesKnown = min(s.rbacKnown, r.checked+longTTL)
 	s.rbacCurrent = s.feed.isCurrent(now)
 	s.rulesCurrent = s.rbacCurrent && now <= r.checked+longTTL
-	s.down, s.recovering, s.unreached = health.Down(), health.Ready && now < since+recoveryTime, now < r.unreachableUntil
-	s.graceUntil = r.unreachableUntil
+	s.down, s.recovering = health.Down(), health.Ready && now < since+recoveryTime
+	// Failed reviews stand in for the next health check. A member that passes that one may go on sending new objects.
+	if s.unreached = now < r.unreachableUntil && !r.member.Link.AnsweredSince(r.checker.clock.timeOf(r.failingSince)); s.unreached {
+		s.graceUntil = r.unreachableUntil
+	}
 	switch {
 	case s.down && (health.Reason == member.ReasonNotReachable || health.Reason != r.health.Reason):
 		s.graceUntil, s.quietUntil = never, never
@@ -237,8 +243,8 @@ func (r *reviewer) checkAuthorizers() {
 // send posts a review. It returns when the member was asked, which is after any wait for the request budget.
 //
 // A member that takes longer than cache.FirstWait is marked as slow. If it has replied to nothing else meanwhile, it
-// is also marked as unreachable. Waiting at the gateway's own limits does not count, or a caller could
-// stretch a right to the whole grace by flooding them.
+// is also marked as unreachable until its next health check. Waiting at the gateway's own limits does not count, or
+// a caller could stretch a right by flooding them.
 func (r *reviewer) send(ctx context.Context, as user.Info, post func(context.Context, member.Request) error) (asked instant, result outcome, err error) {
 	attempt, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -259,6 +265,7 @@ func (r *reviewer) send(ctx context.Context, as user.Info, post func(context.Con
 			}
 			if !ended && r.replies == replies && !r.erring {
 				r.unreachableUntil = max(r.unreachableUntil, clock.now()+reviewTimeout)
+				r.noteFailureLocked(true)
 			}
 		})
 	}})
@@ -274,6 +281,9 @@ func (r *reviewer) send(ctx context.Context, as user.Info, post func(context.Con
 	defer r.mu.Unlock()
 	ended = true
 	now := clock.now()
+	if err != nil {
+		r.noteFailureLocked(silent)
+	}
 	if silent {
 		r.unreachableUntil, r.erring = now+unreachableFor, false
 		return asked, result, err
@@ -286,6 +296,19 @@ func (r *reviewer) send(ctx context.Context, as user.Info, post func(context.Con
 	r.unreachableUntil = min(r.unreachableUntil, now+renewalTime)
 	if r.erring {
 		r.unreachableUntil = 0
+	} else {
+		r.failing = false
 	}
 	return asked, result, err
+}
+
+// noteFailureLocked records the first failure in a row. If the member was silent, it has its health checked.
+func (r *reviewer) noteFailureLocked(silent bool) {
+	if r.failing {
+		return
+	}
+	r.failing, r.failingSince = true, r.checker.clock.now()
+	if silent {
+		r.member.Link.Probe()
+	}
 }

@@ -38,6 +38,7 @@ type Conn struct {
 	checks    checkRequests
 	refreshes chan chan struct{}        // each is closed after the check that it asks for
 	checking  atomic.Pointer[time.Time] // when the running check began
+	answered  atomic.Pointer[time.Time] // when the last check began that found the member ready or busy
 	served    atomic.Bool               // set by each reply, other than to a check, that shows the member at work
 }
 

@@ -129,6 +129,16 @@ func (m *Member) Probe() {
 	}
 }
 
+// AnsweredSince reports whether the member has passed a check, or answered it with a 429, that began at a time or later.
+func (m *Member) AnsweredSince(t time.Time) bool {
+	c := m.actual.Load().Conn
+	if c == nil {
+		return false
+	}
+	last := c.answered.Load()
+	return last != nil && !last.Before(t)
+}
+
 // AwaitProbe checks the member, unless that has asked for a pause with a 429, and reports whether it is ready.
 func (m *Member) AwaitProbe(ctx context.Context) bool {
 	c, done := m.State().Conn, make(chan struct{})

@@ -88,7 +88,8 @@ func (m *monitor) refresh(ctx context.Context, first chan struct{}) {
 
 // check probes the member and publishes its health. It also reads the APIs if they are due, or if discover is set.
 func (m *monitor) check(ctx context.Context, discover bool) {
-	m.conn.checking.Store(new(time.Now()))
+	began := time.Now()
+	m.conn.checking.Store(&began)
 	defer m.conn.checking.Store(nil)
 	discover = m.schedule.begin() || discover
 	m.links = m.conn.links.Load()
@@ -101,6 +102,9 @@ func (m *monitor) check(ctx context.Context, discover bool) {
 	found := finding{apis: before.APIs, version: before.Version}
 	found.reason, found.err = m.links.probe(ctx, before.Health.Ready)
 	throttled := m.schedule.probes.follow(found.err)
+	if found.err == nil || throttled {
+		m.conn.answered.Store(&began)
+	}
 	switch {
 	case errors.Is(found.err, errTooManyConnections):
 		return // says nothing about the member

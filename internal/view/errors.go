@@ -23,7 +23,7 @@ func errNameTooLong() error {
 }
 
 func errRightsChanged() error {
-	return apistatus.Expired("what you may see in this view has changed; list again")
+	return apistatus.Expired("what you may see in this view has changed, or a cluster no longer confirms it; list again")
 }
 
 func errTooOld(version int64) error {
