@@ -151,6 +151,7 @@ func (l *link) sendForGateway(ctx context.Context, m *message, isCheck bool) (re
 	if isCheck {
 		return l.send(ctx, m)
 	}
+	reloads := l.links.reloads.Load()
 	resp, err = l.sendConfirmed(ctx, m, l.confirmCluster)
 	switch {
 	case err != nil && ctx.Err() == nil && !apierrors.IsTooManyRequests(err) && !errors.Is(err, errTooManyConnections):
@@ -159,7 +160,7 @@ func (l *link) sendForGateway(ctx context.Context, m *message, isCheck bool) (re
 	case resp.StatusCode == http.StatusUnauthorized:
 		l.conn.checks.request(ofDoubt)
 	case resp.StatusCode == http.StatusOK && m.info.Verb == "watch":
-		resp.Body = l.links.track(resp.Body)
+		resp.Body = l.links.track(resp.Body, reloads)
 	}
 	return resp, err
 }

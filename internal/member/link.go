@@ -292,6 +292,13 @@ func (l *link) load() error {
 		return err
 	}
 	l.current.Store(next)
+	// A plugin's next token is the same user's, but a file can come to hold anybody's.
+	if old != nil && !usesPlugin(l.config) && (old.pool != next.pool || old.authorization != next.authorization) {
+		l.conn.Reconfirm()
+		if l == l.links.stored {
+			l.links.reloaded()
+		}
+	}
 	if old != nil && old.pool != next.pool {
 		old.pool.transport.CloseIdleConnections()
 	}

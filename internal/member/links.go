@@ -33,6 +33,9 @@ type links struct {
 	life context.Context // ends with the Conn, or when these links are replaced
 	end  context.CancelFunc
 
+	// reloads counts how often a file has given the stored credential other content.
+	reloads atomic.Uint64
+
 	mu      sync.Mutex
 	watches map[*ownWatch]struct{}
 }
@@ -99,14 +102,26 @@ func (ls *links) needOnlyNewCredentials(spec Spec) bool {
 // streams run on, and their network connections close when idle.
 func (ls *links) retire() {
 	ls.end()
+	ls.closeWatches()
+	ls.closeIdle()
+	ls.wait()
+}
+
+// reloaded ends the gateway's own watches once the stored credential's files have changed.
+func (ls *links) reloaded() {
+	ls.reloads.Add(1)
+	ls.closeWatches()
+}
+
+func (ls *links) closeWatches() {
 	ls.mu.Lock()
 	watches := slices.Collect(maps.Keys(ls.watches))
 	ls.mu.Unlock()
 	for _, w := range watches {
-		_ = w.Close()
+		if w.outdated() {
+			_ = w.Close()
+		}
 	}
-	ls.closeIdle()
-	ls.wait()
 }
 
 func (ls *links) closeIdle() {
@@ -124,24 +139,29 @@ func (ls *links) wait() {
 // the cache does not go on showing what only the old one may read.
 type ownWatch struct {
 	io.ReadCloser
-	links *links
+	links   *links
+	reloads uint64 // as of before its request
 }
 
-func (ls *links) track(body io.ReadCloser) io.ReadCloser {
-	w := &ownWatch{ReadCloser: body, links: ls}
+func (ls *links) track(body io.ReadCloser, reloads uint64) io.ReadCloser {
+	w := &ownWatch{ReadCloser: body, links: ls, reloads: reloads}
 	ls.mu.Lock()
 	ls.watches[w] = struct{}{}
 	ls.mu.Unlock()
-	// life ends before retire looks, so one of the two closes this watch.
-	if ls.life.Err() != nil {
+	// It is outdated before closeWatches looks, so one of the two closes this watch.
+	if w.outdated() {
 		_ = w.Close()
 	}
 	return w
 }
 
+func (w *ownWatch) outdated() bool {
+	return w.links.life.Err() != nil || w.reloads != w.links.reloads.Load()
+}
+
 func (w *ownWatch) Read(p []byte) (int, error) {
 	n, err := w.ReadCloser.Read(p)
-	if err != nil && w.links != w.links.conn.links.Load() {
+	if err != nil && (w.links != w.links.conn.links.Load() || w.reloads != w.links.reloads.Load()) {
 		err = ErrRenewed
 	}
 	return n, err

@@ -1,10 +1,13 @@
 package member_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -96,6 +99,29 @@ func TestARenewedCredentialEndsOnlyTheGatewaysOwnWatches(t *testing.T) {
 
 		m.set.Remove("east")
 		check(t, equal(<-callers != nil, true))
+	})
+}
+
+func TestATokenFileThatChangesEndsOnlyTheGatewaysOwnWatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, file := newRenewable(t), filepath.Join(t.TempDir(), "token")
+		rotate := func(token string) error {
+			check(t, os.WriteFile(file, []byte(token), 0o600))
+			time.Sleep(3 * time.Second)
+			_ = m.AwaitProbe(t.Context()) // any request has the file read again
+			synctest.Wait()
+			return m.conn.ReadJSON(t.Context(), member.Request{Caller: alice(), Path: "/echo"}, 1<<20, new(json.RawMessage))
+		}
+		spec := m.spec("")
+		spec.Config.BearerTokenFile = file
+		check(t, os.WriteFile(file, []byte("first"), 0o600))
+		m.set.Apply(spec)
+		check(t, rotate("first"))
+		own, callers := m.watch(t, member.Request{AsGateway: true}), m.watch(t, member.Request{Caller: alice()})
+		check(t, errors.Join(rotate("first"), equal(len(own), 0)))
+		check(t, errors.Join(rotate("second"), equal(len(own), 1), equal(len(callers), 0)))
+		check(t, equal(errors.Is(<-own, member.ErrRenewed), true))
+		check(t, equal(rotate("unimpersonated") != nil, true))
 	})
 }
 
