@@ -33,6 +33,8 @@ type Demand struct {
 type Saved struct {
 	Positions Positions
 	Objects   []object.Object
+	// Columns, unless it is nil, is the member's table layout if it has no objects.
+	Columns *object.Columns
 	// At is when the objects were last known to be current, unless a Position says otherwise.
 	At time.Time
 }
@@ -157,6 +159,7 @@ func (s *clusterSync) claimSaved() {
 			positions[namespace] = Position{StaleSince: position.StaleSince}
 		}
 	}
+	s.columns.Store(saved.Columns)
 	s.restore(positions, saved.At)
 
 	t.mu.Lock()

@@ -18,6 +18,7 @@ type typeReader struct {
 
 	clusters map[string]*readCluster // by the member's ID
 	demand   cache.Demand
+	columns  *object.Columns // nil unless a save has named some
 	// savedAt is the time of the last save that is whole, or else that of the file.
 	savedAt time.Time
 
@@ -58,7 +59,7 @@ func (r *typeReader) read(ctx context.Context) (map[string]cache.Saved, error) {
 				return nil, err
 			}
 		}
-		saved[id] = cache.Saved{Positions: c.positions, Objects: c.objects, At: r.savedAt}
+		saved[id] = cache.Saved{Positions: c.positions, Objects: c.objects, Columns: r.columns, At: r.savedAt}
 	}
 	return saved, nil
 }
@@ -69,7 +70,9 @@ func (r *typeReader) take(kind frameKind, content []byte) (err error) {
 		return r.importer.AddDictionary(content)
 	case kind == frameSave && !inCluster:
 		var moment savedMoment
-		err = json.Unmarshal(content, &moment)
+		if err = json.Unmarshal(content, &moment); err == nil && moment.Columns != nil {
+			r.columns, err = r.importer.ReadColumns(moment.Columns)
+		}
 		r.savedAt, r.demand = moment.Time, moment.Demand
 	case kind == frameCluster && !inCluster:
 		r.open = &savedCluster{}

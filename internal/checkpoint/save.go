@@ -88,7 +88,7 @@ func (k *Keeper) appendTo(ctx context.Context, l *typeLog, path string) error {
 }
 
 func (l *typeLog) writeChanges(w *frameWriter, members *cache.MemberList) error {
-	moment := savedMoment{Time: time.Now(), Demand: l.typ.Demand()}
+	moment := savedMoment{Time: time.Now(), Demand: l.typ.Demand(), Columns: l.typ.Columns(func(*store.Cluster) bool { return true })[0].Export()}
 	for m := range l.clusters {
 		if members.Get(m.Name) != m {
 			if err := l.writeCluster(w, m, nil, nil); err != nil {

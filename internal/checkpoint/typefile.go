@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -46,6 +47,8 @@ func (s savedType) resource() member.Resource {
 type savedMoment struct {
 	Time   time.Time    `json:"time"`
 	Demand cache.Demand `json:"demand"`
+	// Columns are those of some cluster's table. They serve the clusters that have no object to take theirs from.
+	Columns json.RawMessage `json:"columns,omitempty"`
 }
 
 type savedCluster struct {

@@ -32,6 +32,16 @@ type durableColumns struct {
 	DatePaths   map[string]string              `json:"datePaths,omitempty"`
 }
 
+// Export returns the columns in their durable form, which Importer.ReadColumns takes.
+func (c *Columns) Export() json.RawMessage {
+	durable := durableColumns{DatePaths: c.datePaths}
+	if !c.implied {
+		durable.Definitions = c.definitions
+	}
+	text, _ := json.Marshal(durable) // strings and numbers always encode
+	return text
+}
+
 // Rules identifies where this build puts the fleet's names in the type's objects. Objects that were
 // exported under other rules are parsed again when they are imported.
 func (t *Type) Rules() uint64 {
@@ -57,12 +67,7 @@ type Exporter struct {
 // Add appends an object to the batch. Those with equal labels take less room if they follow each other.
 func (e *Exporter) Add(o *Object) {
 	if columns := o.origin.Columns; columns != e.columns {
-		durable := durableColumns{DatePaths: columns.datePaths}
-		if !columns.implied {
-			durable.Definitions = columns.definitions
-		}
-		text, _ := json.Marshal(durable) // strings and numbers always encode
-		e.batch, e.columns = appendSized(append(e.batch, tagColumns), text), columns
+		e.batch, e.columns = appendSized(append(e.batch, tagColumns), []byte(columns.Export())), columns
 	}
 	if o.labels != e.labels {
 		e.batch, e.labels = appendSized(append(e.batch, tagLabels), o.labels.pairs.Value()), o.labels

@@ -53,7 +53,7 @@ func (im *Importer) Read(objects []Object, cluster string, batch []byte) ([]Obje
 		r.rest = r.rest[1:]
 		switch {
 		case tag == tagColumns:
-			columns, err := im.readColumns(r.field())
+			columns, err := im.ReadColumns(r.field())
 			if err != nil {
 				return nil, err
 			}
@@ -75,7 +75,8 @@ func (im *Importer) Read(objects []Object, cluster string, batch []byte) ([]Obje
 	return objects, nil
 }
 
-func (im *Importer) readColumns(text []byte) (*Columns, error) {
+// ReadColumns returns the columns that Columns.Export has written.
+func (im *Importer) ReadColumns(text []byte) (*Columns, error) {
 	if known := im.columns[string(text)]; known != nil {
 		return known, nil
 	}

@@ -29,6 +29,9 @@ func TestARestartForgetsNothing(t *testing.T) {
 	awaitRegistry(t, g, "keys", "east Secret Synced", "west Secret Synced")
 	maps := "/api/v1/namespaces/" + ns + "/configmaps"
 	fleettest.Eventually(t, func() error { return httpGet(t, g.Config("/fleet/strict", user), maps).lists("old@east", "old@west") })
+	// The clusters have none of these, so no object can tell the columns.
+	empty := "/api/v1/namespaces/" + ns + "/replicationcontrollers"
+	fleettest.Eventually(t, func() error { return httpGet(t, fleetView(g, "/strict"), empty).lists() })
 	fullLists := func() int {
 		return len(front.Calls(func(c fleettest.Call) bool { return fleettest.Lists("configmaps")(c) && c.Query.Has("includeObject") }))
 	}
@@ -58,6 +61,7 @@ func TestARestartForgetsNothing(t *testing.T) {
 	if table := g.Kubectl(t, fleet.ReadContext).Run(t, "get", "cm", "-n", ns); hasLine(table, "old@west", "west(stale)") != nil {
 		t.Errorf("west's last known object is not shown as stale:\n%s", table)
 	}
+	noError(t, mentions(string(httpGet(t, fleetView(g), empty, "Accept", acceptTable).body), `"Desired"`))
 	// West has not said in this run what the user may read.
 	fleettest.Eventually(t, func() error { return httpGet(t, g.Config("/fleet", user), maps).lists("new@east") })
 	noError(t, mentions(httpGet(t, g.Config("/fleet", user), maps).warnings(), "1 cluster"))
