@@ -231,6 +231,8 @@ func TestOpenNamesWhatIsAtFault(t *testing.T) {
 		{[]string{"--token-auth-file", broken}, broken},
 		{[]string{"--client-ca-file", broken}, broken},
 		{[]string{"--tls-cert-file", broken, "--tls-private-key-file", broken}, broken},
+		{[]string{"--checkpoint-interval=1ns", "--cluster-api-qps=NaN"}, "--checkpoint-interval is 1ns; it must be at least 1s, or 0 for no checkpoint, --cluster-api-qps is NaN"},
+		{[]string{"--cluster-api-burst=-1", "--max-etcd-bytes=1"}, "--cluster-api-burst is -1; it must not be negative, --max-etcd-bytes is 1"},
 		{[]string{"--max-body-bytes=0", "--stall-timeout=-1s"}, "--max-body-bytes is 0; it must be above zero, --stall-timeout is -1s"},
 	} {
 		o := testOptions(t)

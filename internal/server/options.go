@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
@@ -170,7 +171,11 @@ func (o *Options) Validate() error {
 	}
 	cert, streams := o.Serving.ServerCert.CertKey, o.Serving.HTTP2MaxStreamsPerConnection
 	fail(o.DataDir == "" && o.embedsEtcd(), "--data-dir is empty; name a folder")
-	fail(o.CheckpointInterval < 0, "--checkpoint-interval is %v; it must be above zero, or 0 for no checkpoint", o.CheckpointInterval)
+	fail(o.CheckpointInterval != 0 && o.CheckpointInterval < time.Second, "--checkpoint-interval is %v; it must be at least 1s, or 0 for no checkpoint", o.CheckpointInterval)
+	qps, burst := float64(o.Limits.Member.QPS), o.Limits.Member.Burst
+	fail(math.IsNaN(qps) || math.IsInf(qps, 0), "--cluster-api-qps is %v; give a number, or -1 for no limit", qps)
+	fail(burst < 0 && qps >= 0, "--cluster-api-burst is %d; it must not be negative", burst)
+	fail(o.Limits.EtcdBytes > 0 && o.Limits.EtcdBytes < 256<<10, "--max-etcd-bytes is %d; it must be at least 256Ki", o.Limits.EtcdBytes)
 	fail(o.CacheIdle <= 0, "--cache-idle is %v; it must be above zero", o.CacheIdle)
 	fail(o.MetricsInterval < 0, "--cluster-metrics-interval is %v; it must not be negative", o.MetricsInterval)
 	fail(o.MaxCertificateTTL < time.Second, "--max-certificate-ttl is %v; it must be at least 1s", o.MaxCertificateTTL)

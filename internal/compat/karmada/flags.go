@@ -31,8 +31,8 @@ func (o *Flags) AddFlags(fs *pflag.FlagSet, gates *pflag.Flag, members *member.O
 	fs.BoolVar(&o.DisableProxy, "disable-proxy", o.DisableProxy, "Do not serve proxying/karmada/proxy and proxying/fleet/proxy.")
 	fs.BoolVar(&o.Profiling, "enable-pprof", o.Profiling, "The same as --profiling.")
 	fs.String("profiling-bind-address", "", "Accepted for Karmada's manifests, without effect: profiles are served on the secure port only.")
-	fs.Float32Var(&members.QPS, "cluster-api-qps", member.DefaultQPS, "The most requests a second that the cache and the gateway's access reviews send to one member. A negative value means no limit.")
-	fs.IntVar(&members.Burst, "cluster-api-burst", member.DefaultBurst, "The most requests that may exceed --cluster-api-qps after a quiet time.")
+	fs.Float32Var(&members.QPS, "cluster-api-qps", member.DefaultQPS, "The most requests a second that the cache and the gateway's access reviews send to one member. 0 means the default, and a negative value no limit.")
+	fs.IntVar(&members.Burst, "cluster-api-burst", member.DefaultBurst, "The most requests that may exceed --cluster-api-qps after a quiet time. 0 means the default.")
 	gates.Value = &gateFilter{Value: gates.Value, flags: o}
 }
 
