@@ -129,7 +129,8 @@ func (t *team) aroundFault(ctx context.Context, name string, r route, c *callers
 		figures = append(figures, figure{base, leastReviews})
 	}
 	t.out.add(fmt.Sprintf("%s: reviews in %.0f s", name, t.window.Seconds()), "", figures...).against(base, atMost(2))
-	t.out.add(name+": full lists", "", figure{gatewayName, float64(after[sim.FullList])}, figure{"of metadata", float64(after[sim.MetadataList])})
+	t.out.add(name+": full lists", "", figure{gatewayName, float64(after[sim.FullList])}, figure{"before", float64(before[sim.FullList])},
+		figure{"of metadata", float64(after[sim.MetadataList])})
 	t.out.add(name+": until all deliver again", "s", figure{gatewayName, seconds}).missIf(err != nil)
 	progress("  the member got before: %v; and after: %v", before, after)
 	if err == nil && seconds > t.window.Seconds() {
