@@ -7,6 +7,8 @@ import (
 	"net/http/httptrace"
 	"sync/atomic"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 // A tunnel, a DNS name or a load balancer can come to lead elsewhere without an outage. So what a Conn
@@ -17,6 +19,8 @@ const (
 	confirmedFor = 15 * time.Second
 	// refutedFor is how long they are refused without a new question.
 	refutedFor = 2 * time.Second
+	// failedFor is the same once the question has twice in a row got no answer, so that callers do not set its pace.
+	failedFor = 500 * time.Millisecond
 )
 
 // unconfirmedError holds back a request before any of it is sent, or a read's reply.
@@ -49,6 +53,22 @@ type outcome struct {
 	generation
 	at  time.Time
 	err error
+	// failedBefore means that the outcome before this one was an error too.
+	failedBefore bool
+}
+
+// stands reports whether the outcome spares a new question. If recent is set, a success does so only for confirmedFor.
+func (o *outcome) stands(recent bool) bool {
+	switch age := time.Since(o.at); {
+	case o.err == nil:
+		return !recent || age < confirmedFor
+	case isRefuted(o.err):
+		return age < refutedFor
+	case apierrors.IsTooManyRequests(o.err):
+		return false // the pause that the member asked for sets the pace
+	default:
+		return o.failedBefore && age < failedFor
+	}
 }
 
 // generation holds the counters and the expectation under which a question was asked. The outcome
@@ -81,13 +101,11 @@ func (c *Conn) generation(want *expectation) generation {
 }
 
 // confirm returns the last outcome of ask while that stands, and otherwise calls ask again. Concurrent
-// callers share one call. If recent is set, a success that is older than confirmedFor does not stand.
+// callers share one call.
 func (c *Conn) confirm(ctx context.Context, state *confirmation, want *expectation, recent bool, ask func(context.Context) error) error {
 	now, before := c.generation(want), state.last.Load()
-	if before.covers(now) {
-		if before.err == nil && (!recent || time.Since(before.at) < confirmedFor) || before.err != nil && isRefuted(before.err) && time.Since(before.at) < refutedFor {
-			return before.err
-		}
+	if before.covers(now) && before.stands(recent) {
+		return before.err
 	}
 
 	select {
@@ -104,7 +122,7 @@ func (c *Conn) confirm(ctx context.Context, state *confirmation, want *expectati
 	asking, cancel := c.opts.lag.withTimeout(c.life, c.opts.ProbeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	next := &outcome{generation: c.generation(want)}
+	next := &outcome{generation: c.generation(want), failedBefore: last != nil && last.err != nil}
 	if c.sockets.count() > 1 && (last == nil || last.err != nil || last.dialled != next.dialled) {
 		// An older connection may still lead where the address used to.
 		asking = context.WithValue(asking, separateKey{}, true)

@@ -22,10 +22,10 @@ import (
 // renewable is a member behind a proxy that goes by the token.
 type renewable struct {
 	*member.Member
-	set    *member.Set
-	server *server
-	conn   *member.Conn
-	echoes atomic.Int32
+	set              *member.Set
+	server           *server
+	conn             *member.Conn
+	echoes, rejected atomic.Int32
 }
 
 func newRenewable(t *testing.T) *renewable {
@@ -34,6 +34,7 @@ func newRenewable(t *testing.T) *renewable {
 		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 		switch {
 		case token == "expired":
+			m.rejected.Add(1)
 			w.WriteHeader(http.StatusUnauthorized)
 		case r.URL.Path == kubeSystem && token == "blind":
 			w.WriteHeader(http.StatusForbidden)
@@ -122,6 +123,19 @@ func TestATokenFileThatChangesEndsOnlyTheGatewaysOwnWatches(t *testing.T) {
 		check(t, errors.Join(rotate("second"), equal(len(own), 1), equal(len(callers), 0)))
 		check(t, equal(errors.Is(<-own, member.ErrRenewed), true))
 		check(t, equal(rotate("unimpersonated") != nil, true))
+	})
+}
+
+func TestCallersDoNotSetThePaceOfAQuestionThatFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newRenewable(t)
+		m.set.Apply(m.spec("expired"))
+		for range 500 {
+			err := m.conn.ReadJSON(t.Context(), member.Request{Caller: alice(), Path: "/echo"}, 1<<20, new(json.RawMessage))
+			check(t, equal(err != nil, true))
+			time.Sleep(10 * time.Millisecond)
+		}
+		check(t, atMost("rejected requests", m.rejected.Load(), 25))
 	})
 }
 
