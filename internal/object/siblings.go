@@ -85,8 +85,9 @@ func (p *Parser) packAgainst(o, base *Object) (ok bool) {
 		d.baseEnd = len(d.window)
 	}
 	d.window = append(d.window[:d.baseEnd], p.payload...)
-	// The base's size says what the object would take by itself.
-	p.scratch, ok = d.encoder.Encode(p.scratch[:0], d.window, d.baseEnd, len(base.packed)*2/3)
+	// The base's size says what the object would take by itself: as much, or less if it is shorter.
+	alone := int(int64(len(base.packed)) * int64(min(len(p.payload), d.baseEnd)) / int64(max(d.baseEnd, 1)))
+	p.scratch, ok = d.encoder.Encode(p.scratch[:0], d.window, d.baseEnd, alone*2/3)
 	if ok {
 		o.base, o.packed = base, string(p.scratch)
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -75,6 +76,19 @@ func TestSiblingsShareTheirTextThroughChanges(t *testing.T) {
 		if t.Logf("%d bytes, and %d without siblings", got, without); got > without*2/3 {
 			t.Errorf("round %d: a pod takes %d bytes, and one without siblings %d", round, got, without)
 		}
+	}
+}
+
+func TestASmallObjectDoesNotKeepALargeSiblingThatIsUnlikeIt(t *testing.T) {
+	p, east := newPods(t), NewCluster("east", nil)
+	noise := rand.NewChaCha8([32]byte{})
+	for i, size := range []int{50_000, 5_000} {
+		data := make([]byte, size)
+		_, _ = noise.Read(data)
+		p.put(east, fmt.Appendf(nil, `{"metadata":{"name":"bundle-%d"},"data":%q}`, i, base64.StdEncoding.EncodeToString(data)))
+	}
+	if got, text := east.Bytes(), int64(55_000*4/3); got > text*11/10 {
+		t.Errorf("%d bytes of text are stored in %d", text, got)
 	}
 }
 
