@@ -3,6 +3,15 @@ package fleet
 // CheckPath is where an administrator gets the Check of the cluster that the query parameter "cluster" names.
 const CheckPath = "/fleetgate/check"
 
+// ChecksReport is the name of the report that gives a CheckList. It needs the same right as CheckPath.
+const ChecksReport = "checks"
+
+// CheckList holds the Check of each cluster, in order of name.
+type CheckList struct {
+	ReportHead `json:",inline"`
+	Items      []Check `json:"items"`
+}
+
 // Check is what a gateway finds when it tests its way to one cluster.
 type Check struct {
 	Cluster string    `json:"cluster"`
@@ -17,6 +26,14 @@ type Finding struct {
 	Message string  `json:"message"`
 	// Fix is the way out of a failure or a warning.
 	Fix string `json:"fix,omitempty"`
+}
+
+// Advice returns the message with its way out.
+func (f Finding) Advice() string {
+	if f.Fix == "" {
+		return f.Message
+	}
+	return f.Message + ". Fix: " + f.Fix
 }
 
 // Outcome says how a test went.

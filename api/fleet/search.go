@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // The query parameters that a list in the fleet view takes beside those of Kubernetes.
@@ -14,43 +12,25 @@ const (
 	WhereParameter = "where"
 	// OrderByParameter is a comma-separated list of keys. A leading "-" sorts by a key downward.
 	OrderByParameter = "orderBy"
-	// CountByParameter is one key. The reply is Counts in place of a list.
+	// CountByParameter is a list of keys, and SumParameter one of paths. With either, the reply is Counts in place of a list.
 	CountByParameter = "countBy"
+	SumParameter     = "sum"
+	// ColumnsParameter is a list of keys, which become the columns of a Table. Watches take it too.
+	ColumnsParameter = "columns"
 )
 
-// A key to sort or count by is the path of a field, or one of these.
-const (
-	ClusterKey   = "cluster"
-	NamespaceKey = "namespace"
-	NameKey      = "name"
-)
-
-// The type of a reply to CountByParameter.
-const (
-	CountsAPIVersion = "fleetgate.dev/v1"
-	CountsKind       = "Counts"
-)
-
-// Counts says how many of a list's objects have each value of a key.
-type Counts struct {
-	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata"`
-
-	// By is the key.
-	By string `json:"by"`
-	// Total is the number of objects. One with several values is in several Items.
-	Total int `json:"total"`
-	// Failed is the number of objects on which the expression failed. They are not in Total.
-	Failed int `json:"failed,omitempty"`
-	// Items are sorted by count, the largest first, and then by value.
-	Items []Count `json:"items"`
+// SearchParameters returns the names of all the parameters above, and ImageParameter.
+func SearchParameters() []string {
+	return []string{WhereParameter, OrderByParameter, CountByParameter, SumParameter, ColumnsParameter, ImageParameter}
 }
 
-// Count is one value of a key. Objects that lack the key have the empty value.
-type Count struct {
-	Value string `json:"value"`
-	Count int    `json:"count"`
-}
+// A key is the path of a field, ClusterLabelKeyPrefix before a label of the cluster, or one of the others.
+const (
+	ClusterKey            = "cluster"
+	NamespaceKey          = "namespace"
+	NameKey               = "name"
+	ClusterLabelKeyPrefix = "cluster.labels."
+)
 
 // FailuresHeader is on an answer that leaves out objects because the expression failed on them.
 // Its value is their number, a space, and the first cause as a quoted string.

@@ -64,6 +64,14 @@ func (b *Budget) Open(user string) *Account {
 	return &Account{budget: b, user: user, opened: time.Now()}
 }
 
+// Another opens a further account of the same user, for one of the many reads that a long request makes. The caller closes it.
+func (a *Account) Another() *Account {
+	if a == nil {
+		return nil
+	}
+	return a.budget.Open(a.user)
+}
+
 type contextKey struct{}
 
 // With returns a context that carries an account.

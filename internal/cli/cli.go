@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fleetgate/fleetgate/internal/cli/reports"
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
@@ -27,7 +28,9 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newServeCommand(), newAgentCommand(), newSearchCommand(), newDiffCommand(), newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newBackupCommand(), newRestoreCommand(), newVersionCommand())
+	root.AddCommand(newServeCommand(), newAgentCommand(),
+		newSearchCommand(), newImagesCommand(), newDiffCommand(), newUpgradeCheckCommand(), newCertsCommand(),
+		newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newBackupCommand(), newRestoreCommand(), newVersionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
@@ -44,11 +47,11 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	switch {
 	case err == nil:
 		return 0
-	case errors.Is(err, errDifferent):
+	case errors.Is(err, reports.ErrFindings):
 		return 1
 	}
 	_, _ = fmt.Fprintln(stderr, "fleetgate:", oneLine(redact.Text(err.Error())))
-	if cmd.Name() == "diff" { // its 1 means a difference
+	if _, finds := cmd.Annotations[findingsAnnotation]; finds {
 		return 2
 	}
 	return 1

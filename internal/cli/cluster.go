@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -255,15 +256,31 @@ func (c *clusterCommands) label() *cobra.Command {
 }
 
 func (c *clusterCommands) check() *cobra.Command {
-	var output string
-	return withOutput(c.command(&cobra.Command{
-		Use:   "check NAME",
-		Short: "Test the gateway's way to a cluster",
-		Long: `Test the gateway's way to a cluster: network, TLS, credential, and the rights to list and to
-impersonate. The gateway runs the tests with its own credential. They need an administrator, and
-the exit status is 1 if one fails.`,
-		Example: `  fleetgate cluster check east`,
-	}, func(cmd *cobra.Command, g *cluster.Gateway, args []string) error {
-		return g.Check(cmd.Context(), args[0], output)
-	}), &output, "table", "json", "yaml")
+	flags := reportFlags{gateway: &c.gateway}
+	return flags.addTo(&cobra.Command{
+		Use:   "check [NAME]",
+		Short: "Test the gateway's way to one cluster, or to all",
+		Long: `Test the gateway's way to one cluster, or to all: network, TLS, credential, and the rights to list
+and to impersonate. The gateway runs the tests with its own credential. They need an administrator,
+and the exit status is 1 if one fails.`,
+		Example: `  fleetgate cluster check
+  fleetgate cluster check east`,
+		ValidArgsFunction: c.completeName,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				command, _, err := flags.open(cmd)
+				if err != nil {
+					return err
+				}
+				return command.Checks(cmd.Context())
+			} else if len(args) > 1 || cmd.Flags().Changed("selector") || cmd.Flags().Changed("clusters") {
+				return errors.New(`the usage is "fleetgate cluster check [NAME]"; choose several clusters with --clusters or -l alone`)
+			}
+			g, err := c.gateway.connect(cmd)
+			if err != nil {
+				return err
+			}
+			return g.Check(cmd.Context(), args[0], flags.command.Output)
+		},
+	})
 }

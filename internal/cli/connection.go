@@ -41,7 +41,7 @@ func (c *connection) addFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&c.dataDir, "data-dir", "", "The gateway's data folder, whose admin.kubeconfig is used.")
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
-	names.Timeout.Description = fmt.Sprintf("How long to wait for one answer. 0 means %v, or %v for the fleet view.", defaultTimeout, viewTimeout)
+	names.Timeout.Description = fmt.Sprintf("How long to wait for one answer. 0 means %v, or %v for a search and %v for a report.", defaultTimeout, viewTimeout, reportTimeout)
 	names.ContextOverrideFlags.Namespace.LongName = "" // leaves the flag out
 	if fs.Lookup(clientcmd.FlagAuthInfoName) != nil {  // the command has a --user of its own
 		names.ContextOverrideFlags.AuthInfoName.LongName = ""

@@ -6,49 +6,51 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fleetgate/fleetgate/internal/cli/compare"
+	"github.com/fleetgate/fleetgate/internal/cli/reports"
 )
 
-// errDifferent ends the program with status 1 and no message.
-var errDifferent = errors.New("the clusters differ")
-
 func newDiffCommand() *cobra.Command {
-	var gateway connection
-	var o compare.Options
+	flags := reportFlags{gateway: new(connection)}
+	var o reports.DiffOptions
 	cmd := &cobra.Command{
-		Use:   "diff TYPE/NAME",
-		Short: "Show how one object differs between clusters",
-		Long: `Show how one object differs between clusters. Equal copies are grouped, and each group is
-compared with the largest. What a server chose is left out, and a Secret's values are hidden.
+		Use:   "diff [TYPE/NAME | TYPE[,TYPE]]",
+		Short: "Show how a namespace or one object differs between clusters",
+		Long: `Show how a namespace, some types in it, or one object differs between clusters. Equal copies are
+grouped, and each group is compared with the largest. What servers, controllers and autoscalers
+chose is left out, and a Secret's values are hidden.
 
-The exit status is 0 if all clusters have the same, 1 if one differs or lacks the object, and 2
+The exit status is 0 if all clusters have the same, 1 if one differs or lacks an object, and 2
 for trouble, such as a cluster that could not be read.`,
-		Example: `  fleetgate diff deploy/web -n shop
+		Example: `  fleetgate diff -n shop -l env=prod
+  fleetgate diff deploy,cm -n shop --ignore spec.replicas
+  fleetgate diff deploy/web -n shop
   fleetgate diff clusterrole/view --clusters east,west`,
-		Args: func(_ *cobra.Command, args []string) error {
+		Annotations: map[string]string{findingsAnnotation: ""},
+		Args: func(cmd *cobra.Command, args []string) error {
 			parts := strings.Split(strings.Join(args, "/"), "/")
-			if len(parts) != 2 || parts[0] == "" || parts[1] == "" {
-				return errors.New("name one object as TYPE/NAME, as in \"fleetgate diff deploy/web\"")
+			switch {
+			case len(args) == 0 && cmd.Flags().Changed("namespace"):
+			case len(parts) == 1 && parts[0] != "":
+				o.Types = strings.Split(parts[0], ",")
+			case len(parts) == 2 && parts[0] != "" && parts[1] != "":
+				o.Types, o.Name = parts[:1], parts[1]
+			default:
+				return errors.New(`name a namespace, as in "fleetgate diff -n shop", or one object as TYPE/NAME, as in "fleetgate diff deploy/web"`)
 			}
-			o.Type, o.Name = parts[0], parts[1]
 			return nil
 		},
-		ValidArgsFunction: gateway.completeObject,
+		ValidArgsFunction: flags.gateway.completeObject,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, namespace, err := gateway.viewClient()
+			command, namespace, err := flags.open(cmd)
 			if err != nil {
 				return err
 			}
 			o.Namespace = namespace
-			different, err := compare.Run(cmd.Context(), client, o, cmd.OutOrStdout(), cmd.ErrOrStderr())
-			if err == nil && different {
-				return errDifferent
-			}
-			return err
+			return command.Diff(cmd.Context(), o)
 		},
 	}
-	cmd.Flags().StringSliceVar(&o.Clusters, "clusters", nil, "The clusters to compare. The default is all in the context's view.")
-	gateway.addViewFlags(cmd)
-	completeFlag(cmd, "clusters", gateway.completeClusters)
-	return cmd
+	cmd.Flags().StringArrayVar(&o.Ignore, "ignore", nil, "Paths to leave out of every object, such as spec.replicas. It can be repeated.")
+	cmd.Flags().StringSliceVar(&o.Skip, "skip", nil, "Types and objects to leave out of a namespace, such as secrets,cm/settings.")
+	flags.gateway.addViewFlags(cmd)
+	return flags.addTo(cmd)
 }

@@ -1,12 +1,13 @@
 // Package diff compares copies of one Kubernetes object, such as those in several clusters.
 //
-// Decode each copy, call Group to find the distinct variants, and call Unified to see how two variants
-// differ. What an API server or its controllers chose does not count, and a Secret's values are hidden.
+// Decode each copy, and Normalize it, so that what an API server or its controllers chose does not count. Then call
+// Group to find the distinct variants, and Unified to see how two of them differ. A Secret's values are hidden.
 // The results hold text from the objects, which the caller must escape for wherever it is shown.
 package diff
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -16,76 +17,80 @@ import (
 	"go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/fleetgate/fleetgate/internal/object"
-	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
-	"github.com/fleetgate/fleetgate/internal/object/refs"
-	"github.com/fleetgate/fleetgate/internal/object/strip"
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
 // A Copy is one of the objects to compare.
 type Copy struct {
-	// Source says where the copy is from. Decode sets it to the cluster's name.
-	Source string
-	// Object is decoded JSON with the member's own names. Its numbers are json.Numbers.
-	Object map[string]any
+	// Clusters are those that have it.
+	Clusters []string
+	// JSON is the object after Normalize.
+	JSON string
 }
 
-// Decode returns the Copy for a cluster's object as the fleet view shows it. It takes the fleet's names off.
-func Decode(kind schema.GroupVersionKind, cluster string, data []byte) (Copy, error) {
-	data, err := jsonscan.Clean(data)
-	if err != nil {
-		return Copy{}, err
-	}
-	s := strip.Stripper{
-		Names:  object.Names{IsCluster: func(name string) bool { return name == cluster }},
-		Fields: refs.Of(kind), Cluster: cluster,
-	}
-	if data, err = s.Object(data); err != nil {
-		return Copy{}, err
-	}
-	c := Copy{Source: cluster}
+// maxShown bounds the variants that have their YAML.
+const maxShown = 20
+
+// Decode reads an object that has its member's own names. Its numbers become json.Numbers, and so keep every digit.
+func Decode(data []byte) (object map[string]any, _ error) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
-	err = decoder.Decode(&c.Object)
-	return c, err
+	err := decoder.Decode(&object)
+	return object, err
 }
 
-// A Variant is one form of the object, and the sources of the copies that have it.
-type Variant struct {
-	YAML    string
-	Sources []string
-}
-
-// Group returns the distinct variants among the copies, the most common first. Ties keep the order
-// of the copies. It changes their objects. resource is the plural name of the kind.
-func Group(kind schema.GroupVersionKind, resource string, copies []Copy) ([]Variant, error) {
-	var variants []Variant
-	var secrets redact.Secrets
-	for _, c := range copies {
-		normalize(kind, resource, c.Object)
-		if kind.Group == "" && resource == "secrets" {
-			secrets.Hide(c.Object)
+// Group returns the distinct variants among the copies without some paths, the most common first. Ties keep the order
+// of the copies. It holds at most two of them decoded.
+func Group(resource schema.GroupResource, copies []Copy, ignored ...query.Path) ([]fleet.Variant, error) {
+	decode := func(c Copy) map[string]any {
+		object, _ := Decode([]byte(c.JSON)) // it has been decoded before
+		for _, path := range ignored {
+			Ignore(object, path)
 		}
-		data, err := yaml.Marshal(c.Object)
-		if err != nil {
-			return nil, fmt.Errorf("write the object from %q as YAML: %w", c.Source, err)
-		}
-		i := slices.IndexFunc(variants, func(v Variant) bool { return v.YAML == string(data) })
-		if i < 0 {
-			i, variants = len(variants), append(variants, Variant{YAML: string(data)})
-		}
-		variants[i].Sources = append(variants[i].Sources, c.Source)
+		return object
 	}
-	slices.SortStableFunc(variants, func(a, b Variant) int { return len(b.Sources) - len(a.Sources) })
+	var distinct []Copy
+	places := map[[sha256.Size]byte]int{}
+	for _, c := range copies {
+		text, _ := json.Marshal(decode(c))
+		i, known := places[sha256.Sum256(text)]
+		if !known {
+			i, distinct = len(distinct), append(distinct, Copy{JSON: c.JSON})
+			places[sha256.Sum256(text)] = i
+		}
+		distinct[i].Clusters = append(distinct[i].Clusters, c.Clusters...)
+	}
+	slices.SortStableFunc(distinct, func(a, b Copy) int { return len(b.Clusters) - len(a.Clusters) })
+	variants := make([]fleet.Variant, len(distinct))
+	var secrets redact.Secrets
+	var first map[string]any
+	for i, c := range distinct {
+		object := decode(c)
+		if i == 0 {
+			first = decode(c)
+		}
+		variants[i] = fleet.Variant{Clusters: slices.Sorted(slices.Values(c.Clusters)), Paths: appendDifferences(nil, "", first, object)}
+		if len(distinct) == 1 || i >= maxShown {
+			continue
+		} else if resource.String() == "secrets" {
+			secrets.Hide(object)
+		}
+		text, err := yaml.Marshal(object)
+		if err != nil {
+			return nil, fmt.Errorf("write the object from %q as YAML: %w", c.Clusters[0], err)
+		}
+		variants[i].YAML = string(text)
+	}
 	return variants, nil
 }
 
-// Unified returns the unified diff of two variants, with their sources in place of file names.
-func Unified(from, to Variant) string {
+// Unified returns the unified diff of two variants, with their clusters in place of file names.
+func Unified(from, to fleet.Variant) string {
 	text, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{ // it fails only if writing to memory does
-		A: slices.Collect(strings.Lines(from.YAML)), FromFile: strings.Join(from.Sources, ", "),
-		B: slices.Collect(strings.Lines(to.YAML)), ToFile: strings.Join(to.Sources, ", "), Context: 3,
+		A: slices.Collect(strings.Lines(from.YAML)), FromFile: fleet.NameSome(from.Clusters),
+		B: slices.Collect(strings.Lines(to.YAML)), ToFile: fleet.NameSome(to.Clusters), Context: 3,
 	})
 	return text
 }

@@ -51,8 +51,10 @@ func (n node) dropFrom(name string, keys ...string) {
 	}
 }
 
-// normalize takes off what the API server and its controllers chose, and the records of who wrote what.
-func normalize(kind schema.GroupVersionKind, resource string, object node) {
+// Normalize takes off what the API server and its controllers chose, the stamps of restarts, and the records of who wrote what.
+// resource is the plural name of the kind.
+func Normalize(kind schema.GroupVersionKind, resource string, decoded map[string]any) {
+	object := node(decoded)
 	object["apiVersion"], object["kind"] = kind.ToAPIVersionAndKind()
 	meta, spec := object.at("metadata"), object.at("spec")
 	by, uid := writersOf(meta), meta.text("uid")
@@ -68,6 +70,10 @@ func normalize(kind schema.GroupVersionKind, resource string, object node) {
 		owner.drop("uid")
 	}
 	dropUnsetTimestamps(object)
+	if template := spec.at("template"); template != nil {
+		template.at("metadata").dropFrom("annotations", "kubectl.kubernetes.io/restartedAt")
+		template.dropFrom("metadata")
+	}
 
 	dropUnlessSentByUser := func(annotations ...string) {
 		meta.dropFrom("annotations", slices.DeleteFunc(annotations, func(key string) bool { return by.sentByUser("metadata", "annotations", key) })...)
@@ -75,6 +81,9 @@ func normalize(kind schema.GroupVersionKind, resource string, object node) {
 	switch (schema.GroupResource{Group: kind.Group, Resource: resource}).String() {
 	case "deployments.apps", "replicasets.apps": // the controllers overwrite what a client gives here
 		meta.dropFrom("annotations", "deployment.kubernetes.io/revision", "deployment.kubernetes.io/revision-history")
+	case "rollouts.argoproj.io":
+		spec.drop("restartAt")
+		meta.dropFrom("annotations", "rollout.argoproj.io/revision")
 	case "daemonsets.apps":
 		meta.dropFrom("annotations", "deprecated.daemonset.template.generation")
 	case "endpoints", "endpointslices.discovery.k8s.io":
@@ -82,6 +91,7 @@ func normalize(kind schema.GroupVersionKind, resource string, object node) {
 	case "secrets":
 		if object.text("type") == "kubernetes.io/service-account-token" {
 			meta.dropFrom("annotations", "kubernetes.io/service-account.uid")
+			object.dropFrom("data", slices.DeleteFunc([]string{"token", "ca.crt", "namespace"}, func(key string) bool { return by.sentByUser("data", key) })...)
 		}
 	case "services":
 		dropAllocated(spec, by)

@@ -37,9 +37,12 @@ func (all writers) sent(path ...any) bool {
 
 // sentByUser is like sent, but does not count Kubernetes' own controllers, which write as clients too.
 func (all writers) sentByUser(path ...any) bool {
-	return all == nil || slices.ContainsFunc(all, func(w writer) bool {
-		return w.manager != "kube-controller-manager" && w.manager != "kube-scheduler" && w.has(path)
-	})
+	return all == nil || slices.ContainsFunc(all, func(w writer) bool { return !w.isController() && w.has(path) })
+}
+
+// isController reports whether the writer is one of Kubernetes' own controllers. k3s has them all in one program.
+func (w writer) isController() bool {
+	return w.manager == "kube-controller-manager" || w.manager == "kube-scheduler" || w.manager == "k3s"
 }
 
 // sentStatus reports whether the status was sent with the object, as it is where a CRD has no subresource for it.

@@ -15,6 +15,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/kubeapi/reply"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
@@ -79,7 +80,11 @@ func (c *Call) resolve(cluster string) (err error) {
 	}
 	if info.Verb == "list" || info.Verb == "watch" || info.Verb == "deletecollection" || view.IsMetrics(info.APIGroup) {
 		q.LabelSelector, q.FieldSelector = c.params.Get("labelSelector"), c.params.Get("fieldSelector")
-		q.Where, q.OrderBy, q.CountBy = c.params.Get(fleet.WhereParameter), c.params.Get(fleet.OrderByParameter), c.params.Get(fleet.CountByParameter)
+		list := func(name string) string { return strings.Join(c.params[name], ",") }
+		q.Search = query.Search{
+			Where: c.params.Get(fleet.WhereParameter), Image: c.params.Get(fleet.ImageParameter),
+			OrderBy: list(fleet.OrderByParameter), CountBy: list(fleet.CountByParameter), Sum: list(fleet.SumParameter), Columns: list(fleet.ColumnsParameter),
+		}
 	}
 	if c.Request, err = c.handler.view.Resolve(c.req.Context(), c.caller, c.scope, q); err != nil {
 		return err
@@ -150,6 +155,9 @@ func (c *Call) negotiate(shape reply.Shape) (reply.Format, error) {
 	format.Account = budget.From(c.req.Context())
 	// kubectl takes the columns of --label-columns from the rows, and does not say which it wants.
 	format.ClusterLabels = format.IsTable() && c.scope.Naming == object.Qualified && isKubectl(c.req.Header)
+	if format.Cells = c.Request.Query().Cells(); err == nil && format.Cells != nil && !format.IsTable() {
+		err = apistatus.BadRequest("%s is for a table; ask for one with the header \"Accept: application/json;as=Table;g=meta.k8s.io;v=v1\"", fleet.ColumnsParameter)
+	}
 	return format, err
 }
 

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -138,7 +139,7 @@ func errOwnKindsReadOnly() error {
 
 // serveOwn hands the request to the gateway's own API.
 func (c *Call) serveOwn() error {
-	if params := c.route.Inner.Query(); params.Has(fleet.WhereParameter) || params.Has(fleet.OrderByParameter) || params.Has(fleet.CountByParameter) {
+	if slices.ContainsFunc(fleet.SearchParameters(), c.route.Inner.Query().Has) {
 		return apistatus.BadRequest("the gateway's own kinds cannot be searched; select them by label")
 	}
 	c.handler.opts.Own.ServeHTTP(c.w, c.route.InnerRequest(c.req))

@@ -4,13 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"net"
 	"net/http"
-	"strings"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -180,15 +178,8 @@ func (c credential) statedEnd() time.Time {
 			return cert.NotAfter
 		}
 	}
-	var claims struct {
-		Expiry float64 `json:"exp"`
-	}
-	if parts := strings.Split(c.authorization, "."); len(parts) == 3 {
-		if data, err := base64.RawURLEncoding.DecodeString(parts[1]); err == nil && json.Unmarshal(data, &claims) == nil && claims.Expiry > 0 {
-			return time.Unix(int64(claims.Expiry), 0)
-		}
-	}
-	return time.Time{}
+	_, end := c.tokenClaims()
+	return end
 }
 
 func unanswered(err error) fleet.Finding {

@@ -104,6 +104,9 @@ func (o *Object) Digest() Digest { return Digest{o.uid, o.content, o.cells} }
 // HasUID reports whether the object's metadata.uid is uid.
 func (o *Object) HasUID(uid types.UID) bool { return o.uid == xxhash.Sum64String(string(uid)) }
 
+// HashUID returns the Digest.UID of the object that has a UID.
+func HashUID(uid []byte) uint64 { return xxhash.Sum64(uid) }
+
 // Size returns the bytes that the object holds beyond its own struct and its Base.
 func (o *Object) Size() int { return len(o.packed) + len(o.names) }
 

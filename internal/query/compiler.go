@@ -9,6 +9,7 @@ import (
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/image"
 	"github.com/fleetgate/fleetgate/internal/query/shape"
 	"github.com/fleetgate/fleetgate/internal/query/where"
 )
@@ -29,6 +30,7 @@ type Compiler struct {
 	goTypes      shape.GoTypes
 	customShapes *utilcache.LRUExpireCache
 	cores        cores
+	images       image.Parser
 }
 
 // NewCompiler returns a Compiler.
@@ -90,6 +92,11 @@ func (q *Query) UseSchemas(source string, read func() (schemas []*apiextensionsv
 	}
 	for i := range q.fields {
 		q.fields[i].useShape(object)
+	}
+	for i := range q.sums {
+		if q.sums[i].field.useShape(object); q.sums[i].field.noAmount {
+			return errNoAmount(q.sums[i])
+		}
 	}
 	if q.where != nil {
 		q.run, err = q.where.For(object)

@@ -1,137 +1,110 @@
 package query
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"slices"
+	"encoding/binary"
+	"iter"
 	"strings"
 	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
-	"github.com/fleetgate/fleetgate/internal/object"
 )
 
-const (
-	// A distinct value costs a map entry, and several copies of its text while the reply is written.
-	valueOverhead, valueCopies = 256, 8
-	// A counter reserves memory in steps of this size.
-	reserveStep = 256 << 10
-)
+// A group costs a map entry and its sums, and several copies of its values while the reply is written.
+const groupOverhead, sumOverhead, valueCopies = 256, 256, 8
 
-// Counter counts the rows of one reply by the query's key. The memory that it reserves also covers the reply, so it
-// stays reserved until the request ends.
+// Counter counts the rows of one reply by the query's keys, and adds up its sums. The memory that it reserves also
+// covers the reply, so it stays reserved until the request ends.
 type Counter struct {
-	query *Query
-	total int
+	query  *Query
+	memory *budget.Tally
 
-	mu     sync.Mutex
-	values map[string]*tally
-	held   int64
-	// reserved is the memory reserved so far. held, the memory in use, may grow to it without another reservation.
-	reserved int64
+	mu    sync.Mutex // guards the rest
+	total group
+	// groups are by their values, each after its length.
+	groups map[string]*group
+	// formats has for each sum how its quantities were written. It is empty for plain numbers.
+	formats []resource.Format
 }
 
-type tally struct {
+// group is the rows that have the same value of each key.
+type group struct {
 	count int
-	// last is the number, from 1, of the row counted last. It keeps a row that repeats a value from counting twice.
-	last int
+	sums  []resource.Quantity
 }
 
 // NewCounter returns a Counter that has seen no row.
-func (q *Query) NewCounter() *Counter { return &Counter{query: q, values: map[string]*tally{}} }
-
-// Count counts rows by the query's key.
-func (q *Query) Count(ctx context.Context, rows Rows) (*fleet.Counts, error) {
-	counter := q.NewCounter()
-	if err := counter.Add(ctx, rows); err != nil {
-		return nil, err
-	}
-	return counter.Counts(), nil
-}
-
-// Add counts more rows. It is not for concurrent use.
-func (c *Counter) Add(ctx context.Context, rows Rows) error {
-	before := c.total
-	c.total += rows.Len()
-	return c.query.compiler.cores.scan(ctx, rows.Len(), func(i int, u *object.Unpacked) error {
-		return c.count(ctx, rows.Row(i).Object, before+i+1, u)
+func (q *Query) NewCounter(ctx context.Context) *Counter {
+	c := &Counter{query: q, groups: map[string]*group{}, formats: make([]resource.Format, len(q.sums))}
+	c.total.sums = make([]resource.Quantity, len(q.sums))
+	c.memory = budget.From(ctx).Tally(func(limit int64) error {
+		return apistatus.BadRequest("%s=%.300s has too many or too long values: their counts need over %d bytes, a quarter of --max-request-memory; count by another key, or select fewer objects",
+			fleet.CountByParameter, strings.Join(namesOf(q.countBy), ","), limit)
 	})
+	for i, k := range q.sums {
+		if k.field.quantity {
+			c.formats[i] = resource.DecimalSI
+		}
+	}
+	return c
 }
 
-// count adds one row's values. It holds the lock from the first value to the last, so that tally.last stays valid.
-func (c *Counter) count(ctx context.Context, o *object.Object, row int, u *object.Unpacked) (err error) {
-	locked := false
-	add := func(value []byte) bool {
-		if !locked {
-			c.mu.Lock()
-			locked = true
-		}
-		t := c.values[string(value)]
-		if t == nil {
-			if err = c.reserve(ctx, value); err != nil {
-				return false
-			}
-			t = &tally{}
-			c.values[string(value)] = t
-		}
-		if t.last != row {
-			t.count, t.last = t.count+1, row
-		}
-		return true
-	}
-	if by := c.query.countBy; by.name == fleet.ClusterKey {
-		add([]byte(o.Origin().Cluster))
-	} else {
-		by.field.Values(o, u, add)
-	}
-	if locked {
-		c.mu.Unlock()
-	}
-	return err
+// Add counts more rows.
+func (c *Counter) Add(ctx context.Context, rows iter.Seq[Row]) error {
+	return c.query.compiler.Scan(ctx, rows, func() Reader { return newCountReader(c) })
 }
 
-// reserve reserves memory for a new value, at the length that it may have once JSON has escaped it.
-func (c *Counter) reserve(ctx context.Context, value []byte) error {
-	written := len(value)
-	for _, b := range value {
+// groupOf returns the group of some values, in the form of a key of groups.
+func (c *Counter) groupOf(values []byte) (*group, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	g := c.groups[string(values)]
+	if g != nil {
+		return g, nil
+	}
+	written := len(values) // as long as JSON's escapes may make them
+	for _, b := range values {
 		if b < ' ' || b > '~' || b == '"' || b == '\\' || b == '<' || b == '>' || b == '&' {
 			written += len(`u0000`)
 		}
 	}
-	account := budget.From(ctx)
-	c.held += int64(valueOverhead + valueCopies*written)
-	if c.held > account.Limit() {
-		return apistatus.BadRequest("%s=%.300s has too many or too long values: their counts need over %d bytes, a quarter of --max-request-memory; count by another key, or select fewer objects",
-			fleet.CountByParameter, c.query.countBy.name, account.Limit())
+	if err := c.memory.Add(groupOverhead + sumOverhead*len(c.formats) + valueCopies*min(2, len(c.query.countBy))*written); err != nil {
+		return nil, err
 	}
-	if c.held <= c.reserved {
-		return nil
-	}
-	// Other scans are waiting for this core, so a cancelled context makes Reserve fail where it would wait.
-	step := min(c.held+reserveStep, account.Limit()) - c.reserved
-	now, cancel := context.WithCancel(ctx)
-	cancel()
-	if err := account.Reserve(now, step); errors.Is(err, context.Canceled) {
-		return apierrors.NewTooManyRequests("other requests hold the memory that these counts need (--max-request-memory); try again", 1)
-	} else if err != nil {
-		return err
-	}
-	c.reserved += step
-	return nil
+	g = &group{sums: make([]resource.Quantity, len(c.formats))}
+	c.groups[string(values)] = g
+	return g, nil
 }
 
 // Counts returns the counts so far.
 func (c *Counter) Counts() *fleet.Counts {
-	counts := &fleet.Counts{By: c.query.countBy.name, Total: c.total, Items: make([]fleet.Count, 0, len(c.values))}
-	counts.APIVersion, counts.Kind = fleet.CountsAPIVersion, fleet.CountsKind
-	for value, t := range c.values {
-		counts.Items = append(counts.Items, fleet.Count{Value: value, Count: t.count})
+	counts := &fleet.Counts{
+		By: strings.Join(namesOf(c.query.countBy), ","), Summed: namesOf(c.query.sums),
+		Total: c.total.count, Sums: c.sumsOf(&c.total), Items: make([]fleet.Count, 0, len(c.groups)),
 	}
-	slices.SortFunc(counts.Items, func(a, b fleet.Count) int { return cmp.Or(b.Count-a.Count, strings.Compare(a.Value, b.Value)) })
+	counts.APIVersion, counts.Kind = fleet.CountsAPIVersion, fleet.CountsKind
+	for packed, g := range c.groups {
+		item := fleet.Count{Count: g.count, Sums: c.sumsOf(g)}
+		for packed != "" {
+			length, n := binary.Uvarint([]byte(packed[:min(len(packed), binary.MaxVarintLen32)]))
+			item.Values, packed = append(item.Values, packed[n:n+int(length)]), packed[n+int(length):]
+		}
+		if item.Value = strings.Join(item.Values, ","); len(item.Values) == 1 {
+			item.Values = nil
+		}
+		counts.Items = append(counts.Items, item)
+	}
+	counts.Sort()
 	return counts
+}
+
+func (c *Counter) sumsOf(g *group) (sums []fleet.Sum) {
+	for i, amount := range g.sums {
+		sums = append(sums, fleet.NewSum(amount, c.formats[i]))
+	}
+	return sums
 }

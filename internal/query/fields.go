@@ -57,8 +57,12 @@ func (q *Query) parseFields(in Input) error {
 		return err
 	}
 	for _, term := range terms {
-		test := fieldTest{name: term.Field, negated: term.Operator == selection.NotEquals}
-		if test.Field, err = fieldOf(in, term.Field); err != nil {
+		spelled, err := ParsePath(term.Field)
+		test := fieldTest{name: string(spelled), negated: term.Operator == selection.NotEquals}
+		if err == nil {
+			test.Field, err = fieldOf(in, spelled)
+		}
+		if err != nil {
 			return apistatus.BadRequest("field label not supported: %.300s: %v", term.Field, err)
 		}
 		if err := q.splitValue(in, &test, term.Value); err != nil {
@@ -66,7 +70,7 @@ func (q *Query) parseFields(in Input) error {
 		}
 		named := test.cluster != ""
 		if test.cluster == fleet.AllClusters {
-			test.cluster, q.AllCopies = "", q.AllCopies || term.Field == nameField && !test.negated
+			test.cluster, q.AllCopies = "", q.AllCopies || test.name == nameField && !test.negated
 		}
 		if !test.negated && test.kinds == "" {
 			if err := q.limitTo(test.cluster); err != nil {
@@ -83,9 +87,9 @@ func (q *Query) parseFields(in Input) error {
 		q.terms, q.awaitsSchema = append(q.terms, test), q.awaitsSchema || test.custom && shape.HasUnit(test.value)
 		q.noteOpenPath(path, test.Field)
 		switch exact := !test.negated && test.value != ""; {
-		case exact && term.Field == nameField && q.Name == "":
+		case exact && test.name == nameField && q.Name == "":
 			q.Name, q.qualified = test.value, q.qualified || named
-		case exact && term.Field == namespaceField && q.Namespace == "" && in.Namespaced:
+		case exact && test.name == namespaceField && q.Namespace == "" && in.Namespaced:
 			q.Namespace = test.value
 		default:
 			q.fields = append(q.fields, test)
@@ -130,12 +134,11 @@ func (q *Query) splitValue(in Input, test *fieldTest, value string) (err error) 
 	return err
 }
 
-func fieldOf(in Input, name string) (Field, error) {
-	if paths := standardPaths(in.Names.Resource, name); paths != nil {
+func fieldOf(in Input, path Path) (Field, error) {
+	if paths := standardPaths(in.Names.Resource, string(path)); paths != nil {
 		end, _ := paths[0].check(in.GoType)
 		return Field{paths, end}, nil
 	}
-	path := Path(strings.NewReplacer("[*]", "", "[]", "").Replace(name))
 	t := in.GoType
 	if head, _, _ := strings.Cut(string(path), "."); t == nil && (head == "metadata" || head == "kind" || head == "apiVersion") {
 		t = reflect.TypeFor[metav1.PartialObjectMetadata]()
@@ -164,11 +167,12 @@ func standardPaths(resource schema.GroupResource, field string) []Path {
 	return nil
 }
 
-// useShape marks a field of a custom type as a quantity if the type's schema says so.
+// useShape notes what the schema of a custom type says about a field's values.
 func (f *Field) useShape(root *shape.Shape) {
 	if f.custom && !f.quantity {
-		steps, _, _ := f.paths[0].steps() // the query has parsed it
-		f.quantity = root.At(steps).Kind() == shape.Quantity
+		steps, _ := f.paths[0].steps()
+		kind := root.At(steps).Kind()
+		f.quantity, f.noAmount = kind == shape.Quantity, kind == shape.String || kind == shape.Boolean || kind == shape.Time
 	}
 }
 

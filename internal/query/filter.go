@@ -29,6 +29,9 @@ func (q *Query) evaluate(row Row, u *object.Unpacked) (Verdict, error) {
 			return Rejected, nil
 		}
 	}
+	if q.image != nil && !q.image.matches(row.Object, u) {
+		return Rejected, nil
+	}
 	if q.run == nil {
 		return Matched, nil
 	}
@@ -84,13 +87,16 @@ func (q *Query) TakeFailures() (f fleet.Failures) {
 // describeFailure returns a line that fits in a header. A cause may quote an object's values.
 func describeFailure(row Row, cause error) string {
 	const maxBytes = 800
-	o := row.Object
-	name := strings.TrimPrefix(o.Namespace()+"/", "/") + object.Join(o.Name(), o.Origin().Cluster)
-	line, _, _ := strings.Cut(fmt.Sprintf("%.300s: %.600v", name, cause), "\n")
+	line, _, _ := strings.Cut(fmt.Sprintf("%.300s: %.600v", nameInView(row.Object), cause), "\n")
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return unicode.ReplacementChar
 		}
 		return r
 	}, line[:min(len(line), maxBytes)])
+}
+
+// nameInView returns NAMESPACE/NAME@CLUSTER, for a message.
+func nameInView(o *object.Object) string {
+	return strings.TrimPrefix(o.Namespace()+"/", "/") + object.Join(o.Name(), o.Origin().Cluster)
 }

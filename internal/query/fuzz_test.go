@@ -96,7 +96,7 @@ func FuzzFieldSelectorsReachAMemberUnchanged(f *testing.F) {
 
 // A path gives values of the object, and each of them selects that object again.
 func FuzzPaths(f *testing.F) {
-	for _, seed := range []string{"spec.containers.image", "spec.containers[1].ports[*].containerPort", "metadata.labels.app.io/tier", "spec.priority", "spec[0", "kind", "a..b"} {
+	for _, seed := range []string{"spec.containers.image", "spec.containers[1].ports[*].containerPort", "metadata.labels.app.io/tier", "spec.priority", "spec[0", "kind", "a..b", "{.metadata.labels['app.io/tier']}"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, path string) {
@@ -105,8 +105,9 @@ func FuzzPaths(f *testing.F) {
 			if !typed {
 				in.GoType = nil
 			}
-			field, err := fieldOf(in, path)
-			if err != nil {
+			spelled, spellingErr := ParsePath(path)
+			field, err := fieldOf(in, spelled)
+			if spellingErr != nil || err != nil {
 				continue
 			}
 			for _, row := range allPods(t) {
@@ -154,7 +155,7 @@ func FuzzSearches(f *testing.F) {
 			t.Fatalf("sorted rows are reordered to %v, %v", again, err)
 		}
 		if q.Counts() {
-			counts, err := q.Count(t.Context(), rows)
+			counts, err := count(t.Context(), q, rows)
 			if err != nil {
 				t.Fatal(err)
 			}

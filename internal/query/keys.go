@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -8,65 +9,129 @@ import (
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
-// maxOrderKeys bounds the keys of one order, since each can take a pass over the rows.
-const maxOrderKeys = 8
+// maxKeys bounds the keys to sort by, to count by or to add up, since each can take a pass over the rows.
+const maxKeys, maxColumns = 8, 32
 
-// key is something to sort or count by.
+// key is something to sort by, count by, add up or show.
 type key struct {
-	name       string
+	// name is the key in the gateway's own spelling.
+	name string
+	// cluster is set in place of field for a fact of the object's cluster. It is a key of Cluster.Lookup.
+	cluster    string
 	field      Field
 	descending bool
 }
 
-func (k key) sameAs(other key) bool { return slices.Equal(k.field.paths, other.field.paths) }
+func (k key) sameAs(other key) bool {
+	return k.cluster == other.cluster && slices.Equal(k.field.paths, other.field.paths)
+}
 
-func (q *Query) parseKey(in Input, parameter, name string) (k key, err error) {
-	k.name = strings.TrimPrefix(name, ".")
-	switch path := k.name; path {
-	case fleet.ClusterKey:
-	case fleet.NamespaceKey, fleet.NameKey:
-		k.field.paths = []Path{Path("metadata." + path)}
-	default:
-		if k.field, err = fieldOf(in, path); err != nil {
-			return k, apistatus.BadRequest("%s cannot use %.300q: %v", parameter, name, err)
+func (k key) isClusterLabel() bool { return k.cluster != "" && !isNameKey(k.cluster) }
+
+func (k *key) ofCluster(row Row) (value string, ok bool) {
+	return Cluster{row.Object.Origin().Cluster, row.ClusterLabels}.Lookup(k.cluster)
+}
+
+func (q *Query) parseKey(in Input, parameter, text string) (k key, err error) {
+	path, err := ParsePath(text)
+	switch k.name = string(path); {
+	case err != nil:
+	case k.name == fleet.ClusterKey, k.name == "cluster.name", k.name == "metadata.labels."+fleet.ClusterLabel, isNameKey(k.name):
+		k.cluster = fleet.ClusterLabel
+	case strings.HasPrefix(k.name, fleet.ClusterLabelKeyPrefix), strings.HasPrefix(k.name, fleet.ClusterLabelPrefix):
+		k.cluster = strings.TrimPrefix(strings.TrimPrefix(k.name, fleet.ClusterLabelKeyPrefix), fleet.ClusterLabelPrefix)
+		if k.cluster == "" {
+			err = errSpelling
 		}
-		q.noteOpenPath(OpenPath{Name: name}, k.field)
-		q.awaitsSchema = q.awaitsSchema || k.field.custom && parameter == fleet.OrderByParameter
+	case k.name == fleet.NamespaceKey, k.name == fleet.NameKey:
+		k.field.paths, k.field.noAmount = []Path{"metadata." + path}, true
+	default:
+		k.field, err = fieldOf(in, path)
 	}
+	if err != nil {
+		return k, apistatus.BadRequest("%s cannot use %.300q: %v", parameter, text, err)
+	}
+	summed := parameter == fleet.SumParameter
+	if summed && (k.cluster != "" || k.field.noAmount) {
+		return k, errNoAmount(k)
+	}
+	q.noteOpenPath(OpenPath{Name: text, Parameter: parameter, Summed: summed && !isStandardResource(k)}, k.field)
+	q.awaitsSchema = q.awaitsSchema || k.field.custom && (summed || parameter == fleet.OrderByParameter)
 	return k, nil
 }
 
+// isStandardResource reports whether a key ends in a resource that every cluster knows. Its sum may rightly be zero.
+func isStandardResource(k key) bool {
+	last := k.name[strings.LastIndexByte(k.name, '.')+1:]
+	return k.field.quantity && slices.Contains([]string{"cpu", "memory", "storage", "ephemeral-storage", "pods"}, last)
+}
+
+func errNoAmount(k key) error {
+	return apistatus.BadRequest("%s cannot add up %.300q: it is neither a number nor a quantity; count by it instead", fleet.SumParameter, k.name)
+}
+
+// parseList reads the keys of one parameter.
+func (q *Query) parseList(in Input, parameter, list string, limit int) (keys []key, _ error) {
+	if err := in.Limits.checkSize("key", list); err != nil {
+		return nil, err
+	}
+	texts := SplitKeys(list)
+	if len(texts) > limit {
+		return nil, apistatus.BadRequest("%s has %d keys, and the limit is %d", parameter, len(texts), limit)
+	}
+	sorts := parameter == fleet.OrderByParameter
+	for _, text := range texts {
+		descending := sorts && strings.HasPrefix(text, "-")
+		if descending {
+			text = text[1:]
+		}
+		k, err := q.parseKey(in, parameter, text)
+		switch k.descending = descending; {
+		case err != nil:
+			return nil, err
+		case !slices.ContainsFunc(keys, k.sameAs):
+			keys = append(keys, k)
+		case !sorts: // there, a repeated key just breaks no tie
+			return nil, apistatus.BadRequest("%s has %.300q twice; give it once", parameter, text)
+		}
+	}
+	return keys, nil
+}
+
 func (q *Query) parseKeys(in Input) error {
-	if err := in.Limits.checkSize("key", in.OrderBy+in.CountBy); err != nil {
-		return err
-	}
-	names := strings.Split(in.OrderBy, ",")
-	switch {
-	case in.OrderBy != "" && in.CountBy != "":
+	switch counts := in.CountBy+in.Sum != ""; {
+	case counts && in.OrderBy != "":
 		return apistatus.BadRequest("counts come sorted by count, so leave %s out", fleet.OrderByParameter)
-	case in.CountBy != "":
-		k, err := q.parseKey(in, fleet.CountByParameter, in.CountBy)
-		q.countBy = &k
-		return err
-	case len(names) > maxOrderKeys:
-		return apistatus.BadRequest("%s has %d keys, and the limit is %d", fleet.OrderByParameter, len(names), maxOrderKeys)
+	case counts && in.Columns != "":
+		return apistatus.BadRequest("counts have their keys as columns, so leave %s out", fleet.ColumnsParameter)
 	}
-	for _, name := range names {
-		name, descending := strings.CutPrefix(strings.TrimSpace(name), "-")
-		k, err := q.parseKey(in, fleet.OrderByParameter, name)
-		if err != nil {
-			return err
-		}
-		k.descending = descending
-		if !slices.ContainsFunc(q.order, k.sameAs) { // a repeated key breaks no tie
-			q.order = append(q.order, k)
+	var errs [4]error
+	q.order, errs[0] = q.parseList(in, fleet.OrderByParameter, in.OrderBy, maxKeys)
+	q.countBy, errs[1] = q.parseList(in, fleet.CountByParameter, in.CountBy, maxKeys)
+	q.sums, errs[2] = q.parseList(in, fleet.SumParameter, in.Sum, maxKeys)
+	q.columns, errs[3] = q.parseList(in, fleet.ColumnsParameter, in.Columns, maxColumns)
+	return cmp.Or(errs[:]...)
+}
+
+// ClusterLabelKeys returns the labels of clusters that the query's keys name, as Cluster.Lookup takes them.
+func (q *Query) ClusterLabelKeys() (labels []string) {
+	for _, k := range slices.Concat(q.order, q.countBy, q.columns) {
+		if k.isClusterLabel() {
+			labels = append(labels, k.cluster)
 		}
 	}
-	return nil
+	return labels
+}
+
+func namesOf(keys []key) (names []string) {
+	for _, k := range keys {
+		names = append(names, k.name)
+	}
+	return names
 }
 
 // Sorts reports whether the query has an order of its own.
 func (q *Query) Sorts() bool { return len(q.order) > 0 }
 
-// Counts reports whether the query asks for counts in place of objects.
-func (q *Query) Counts() bool { return q.countBy != nil }
+// Counts reports whether the query asks for counts or sums in place of objects.
+func (q *Query) Counts() bool { return len(q.countBy)+len(q.sums) > 0 }

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"unsafe"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
@@ -83,8 +82,11 @@ func (e *sortEntry) truncated() bool { return e.rank == rankString && int(e.leng
 
 // sortValueOf returns a row's first value of the key.
 func (k *key) sortValueOf(row Row, u *object.Unpacked) (v sortValue) {
-	if k.name == fleet.ClusterKey {
-		return sortValue{rank: rankString, text: []byte(row.Object.Origin().Cluster)}
+	if k.cluster != "" {
+		if text, ok := k.ofCluster(row); ok {
+			v = sortValue{rank: rankString, text: []byte(text)}
+		}
+		return v
 	}
 	if k.name == versionField {
 		return numberValue([]byte(object.Style{Version: row.Version}.ResourceVersion(row.Object)))

@@ -1,17 +1,11 @@
 package query
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
-	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
-	"github.com/fleetgate/fleetgate/internal/query/shape"
 )
 
 // Path is a dotted path into an object. It passes through arrays to every element, unless it gives
@@ -21,37 +15,59 @@ type Path string
 // Walk calls visit with the JSON of each string, number or boolean at the path, as the member has
 // it, until visit returns false.
 func (p Path) Walk(o *object.Object, u *object.Unpacked, visit func(value []byte) bool) {
-	var known string
-	switch p {
-	case nameField:
-		known = o.Name()
-	case namespaceField:
-		known = o.Namespace()
-	case versionField:
-		known = o.MemberVersion()
-	case "kind":
-		known = o.Origin().Type.GVK.Kind
-	case "apiVersion":
-		known = o.Origin().Type.GVK.GroupVersion().String()
-	default:
-		u.Unpack(o)
-		end := strings.IndexAny(string(p)+".", ".[")
-		if c, ok := u.Field(string(p[:end])); ok {
-			walk(&c, strings.TrimPrefix(string(p[end:]), "."), false, visit)
+	if text, known := p.knownIn(o); known {
+		if text != "" {
+			visit(jsonscan.AppendString(nil, text))
 		}
 		return
 	}
-	if known != "" {
-		visit(jsonscan.AppendString(nil, known))
+	u.Unpack(o)
+	field, rest := p.cutFirst()
+	if c, ok := u.Field(field); ok {
+		walk(&c, rest, false, visit)
 	}
+}
+
+// knownIn returns the value at a path that can be read without unpacking the object.
+func (p Path) knownIn(o *object.Object) (text string, known bool) {
+	switch p {
+	case nameField:
+		return o.Name(), true
+	case namespaceField:
+		return o.Namespace(), true
+	case versionField:
+		return o.MemberVersion(), true
+	case "kind":
+		return o.Origin().Type.GVK.Kind, true
+	case "apiVersion":
+		return o.Origin().Type.GVK.GroupVersion().String(), true
+	}
+	return "", false
+}
+
+// cutFirst splits the path after its top-level field.
+func (p Path) cutFirst() (field string, rest Path) {
+	if end := strings.IndexAny(string(p), ".["); end >= 0 {
+		return string(p[:end]), Path(strings.TrimPrefix(string(p[end:]), "."))
+	}
+	return string(p), ""
+}
+
+// CutKey returns what follows a key at the start of the path, and whether the path starts with it.
+func (p Path) CutKey(key []byte) (rest Path, found bool) {
+	n := len(key)
+	if len(p) < n || string(p[:n]) != string(key) || len(p) > n && p[n] != '.' && p[n] != '[' {
+		return "", false
+	}
+	return Path(strings.TrimPrefix(string(p[n:]), ".")), true
 }
 
 // walk visits the values at path below the cursor, and reports whether the caller should continue. Outside an array a
 // path has only one value, so the walk stops at the first.
-func walk(c *jsonscan.Cursor, path string, inArray bool, visit func([]byte) bool) bool {
+func walk(c *jsonscan.Cursor, path Path, inArray bool, visit func([]byte) bool) bool {
 	switch first := c.Peek(); {
 	case first == '[':
-		want, path := cutIndex(path)
+		want, path := path.CutIndex()
 		c.EnterArray()
 		for i := 0; c.Item(); i++ {
 			if want >= 0 && i != want {
@@ -64,10 +80,9 @@ func walk(c *jsonscan.Cursor, path string, inArray bool, visit func([]byte) bool
 	case first == '{' && path != "":
 		c.EnterObject()
 		for key, ok := c.Key(); ok; key, ok = c.Key() {
-			n := len(key)
-			if len(path) < n || path[:n] != string(key) || len(path) > n && path[n] != '.' && path[n] != '[' {
+			if rest, found := path.CutKey(key); !found {
 				c.Skip()
-			} else if !walk(c, strings.TrimPrefix(path[n:], "."), inArray, visit) {
+			} else if !walk(c, rest, inArray, visit) {
 				return false
 			}
 		}
@@ -79,119 +94,14 @@ func walk(c *jsonscan.Cursor, path string, inArray bool, visit func([]byte) bool
 	return visit(c.Skip()) && inArray
 }
 
-// cutIndex takes a leading [N] off a path. Without one it returns -1.
-func cutIndex(path string) (int, string) {
-	if inner, ok := strings.CutPrefix(path, "["); ok {
+// CutIndex takes a leading [N] off the path. Without one it returns -1.
+func (p Path) CutIndex() (int, Path) {
+	if inner, ok := strings.CutPrefix(string(p), "["); ok {
 		if digits, rest, closed := strings.Cut(inner, "]"); closed {
 			if index, err := strconv.Atoi(digits); err == nil && index >= 0 {
-				return index, strings.TrimPrefix(rest, ".")
+				return index, Path(strings.TrimPrefix(rest, "."))
 			}
 		}
 	}
-	return -1, path
-}
-
-// leaf is what a Go API type says about the value at a path.
-type leaf struct {
-	// absent is the text of the zero value that API servers omit from the JSON at this path.
-	absent string
-	// quantity is set for a string that is an amount, such as 100m or 2Gi.
-	quantity bool
-	// open is set for a path into a map or embedded JSON, whose keys the type does not tell.
-	open bool
-	// custom is set where there is no Go type.
-	custom bool
-	// schemaType is "boolean" or "integer" for a value of that type, and otherwise empty.
-	schemaType string
-}
-
-// admits reports whether a value of a schema type can equal text. The empty text stands for an absent value.
-func admits(schemaType, text string) bool {
-	switch schemaType {
-	case "boolean":
-		return text == "" || text == "true" || text == "false"
-	case "integer", "number":
-		return text == "" || strings.Trim(text, "-+.eE0123456789") == "" && json.Valid([]byte(text))
-	}
-	return true
-}
-
-func errNeverEqual(schemaType, text string) error {
-	return fmt.Errorf("it is of type %s and never %.100q, so every object would match", schemaType, text)
-}
-
-var errNoList = errors.New("only a list takes an index")
-
-// steps returns the path's keys, split at every dot, and which of them had an index.
-func (p Path) steps() (steps []string, indexed []bool, _ error) {
-	steps = strings.Split(string(p), ".")
-	indexed = make([]bool, len(steps))
-	for i, step := range steps {
-		if at := strings.IndexByte(step, '['); at >= 0 {
-			if index, rest := cutIndex(step[at:]); index < 0 || rest != "" {
-				return nil, nil, errors.New("write an index as [0], or leave it out to mean every element")
-			}
-			steps[i], indexed[i] = step[:at], true
-		}
-	}
-	if slices.Contains(steps, "") {
-		return nil, nil, errors.New("write a path as keys with dots between them")
-	}
-	return steps, indexed, nil
-}
-
-// check makes sure that the path leads to a single value in a Go API type, which may be nil.
-func (p Path) check(t reflect.Type) (leaf, error) {
-	steps, indexed, err := p.steps()
-	if err != nil || t == nil {
-		return leaf{custom: true}, err
-	}
-	open := false
-	always := true // no pointer, list or map lies on the way
-	for i := 0; ; {
-		switch kind := t.Kind(); {
-		case kind == reflect.Pointer, kind == reflect.Slice && t.Elem().Kind() != reflect.Uint8:
-			// A Pod's hostNetwork is false when absent; an unset pointer is not.
-			t, always = t.Elem(), false
-			continue
-		case reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]()):
-			// A time, a quantity, or embedded JSON of any shape.
-			if name := t.Name(); i < len(steps) && !slices.Contains([]string{"RawExtension", "JSON", "FieldsV1"}, name) && !strings.HasPrefix(name, "JSONSchemaPropsOr") {
-				break
-			}
-			return leaf{quantity: t.Name() == "Quantity", open: open || i < len(steps)}, nil
-		case i == len(steps) && (kind == reflect.Struct || kind == reflect.Map):
-			return leaf{}, fmt.Errorf("it holds an object; name a value inside it%s", shape.Hint(shape.JSONFields(t)))
-		case i == len(steps):
-			return scalarLeaf(t, always, open), nil
-		case kind == reflect.Map:
-			if elem := t.Elem(); elem.Kind() != reflect.Struct || elem.Name() == "Quantity" {
-				return leaf{quantity: elem.Name() == "Quantity", open: true}, nil // the rest of the path is the key
-			}
-			t, always, open, i = t.Elem(), false, true, i+1
-			continue
-		case kind == reflect.Struct:
-			if field, ok := shape.JSONFields(t)[steps[i]]; ok && indexed[i] && field.Kind() != reflect.Slice {
-				return leaf{}, errNoList
-			} else if ok {
-				t, i = field, i+1
-				continue
-			}
-		}
-		return leaf{}, fmt.Errorf("%s has no field %.100q%s", t.Name(), steps[i], shape.Hint(shape.JSONFields(t)))
-	}
-}
-
-// scalarLeaf describes a string, number or boolean. An absent one counts as zero only if always is set.
-func scalarLeaf(t reflect.Type, always, open bool) leaf {
-	end := leaf{open: open}
-	if t.Kind() == reflect.Bool {
-		end.schemaType, end.absent = "boolean", "false"
-	} else if reflect.Zero(t).CanInt() {
-		end.schemaType, end.absent = "integer", "0"
-	}
-	if !always {
-		end.absent = ""
-	}
-	return end
+	return -1, p
 }

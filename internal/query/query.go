@@ -2,7 +2,7 @@
 // objects, and sorts and counts what passes them.
 //
 // Parse turns a request's Input into a Query. Narrow the objects with MatchesCluster and MatchesLabels, which
-// unpack nothing, and then call Filter, Sort or Count. A watch calls MatchesContent for each event.
+// unpack nothing, and then call Filter, Sort or NewCounter. A watch calls MatchesContent for each event.
 package query
 
 import (
@@ -27,14 +27,21 @@ type Limits struct {
 	Cost uint64
 }
 
+// Search holds the parameters of a list that Kubernetes does not have. See fleet.SearchParameters.
+type Search struct {
+	// Where is a CEL expression, and Image a pattern of images.
+	Where, Image string
+	// The others are lists of keys.
+	OrderBy, CountBy, Sum, Columns string
+}
+
 // Input is what a request asks for, as the client wrote it.
 type Input struct {
 	// Namespace and Name come from the path, and may be empty.
 	Namespace, Name string
 	LabelSelector   string
 	FieldSelector   string
-	// Where, OrderBy and CountBy are the parameters of a search.
-	Where, OrderBy, CountBy string
+	Search
 	// Only selects the clusters that the view is limited to.
 	Only ClusterSelector
 	// Definite excludes the clusters that match a negative term only because they lack its label.
@@ -74,8 +81,9 @@ type Query struct {
 	terms     []fieldTest // all terms of the field selector; fields omits those that set Name and Namespace
 	openPaths []OpenPath
 	where     *where.Expression
-	order     []key
-	countBy   *key
+	image     *imageTest
+
+	order, countBy, sums, columns []key
 
 	compiler *Compiler
 	// run evaluates the where expression on the request's type, and tracks the request's cost.
@@ -119,7 +127,10 @@ func Parse(in Input) (*Query, error) {
 	if err == nil && in.Where != "" {
 		err = q.parseWhere(in)
 	}
-	if err == nil && (in.OrderBy != "" || in.CountBy != "") {
+	if err == nil && in.Image != "" {
+		err = q.parseImage(in)
+	}
+	if err == nil && in.Search != (Search{}) {
 		err = q.parseKeys(in)
 	}
 	if err != nil {
@@ -171,13 +182,18 @@ func (q *Query) SelectsClusters() bool {
 
 // ReadsClusterLabels reports whether relabelling a cluster can change what the query holds.
 func (q *Query) ReadsClusterLabels() bool {
-	return slices.ContainsFunc(q.clusters, readsLabel) || q.where != nil && q.where.ReadsCluster
+	return slices.ContainsFunc(q.clusters, readsLabel) || q.dependsOnClusterLabels()
+}
+
+// dependsOnClusterLabels reports whether a selected cluster's labels have a part in its objects' verdicts, order or cells.
+func (q *Query) dependsOnClusterLabels() bool {
+	return q.where != nil && q.where.ReadsCluster || slices.ContainsFunc(q.order, key.isClusterLabel) || slices.ContainsFunc(q.columns, key.isClusterLabel)
 }
 
 // Moves reports whether a change of a cluster's labels may have changed what the query holds.
 func (q *Query) Moves(cluster string, before, after labels.Set) bool {
 	was, is := q.MatchesCluster(cluster, before), q.MatchesCluster(cluster, after)
-	return was != is || is && q.where != nil && q.where.ReadsCluster
+	return was != is || is && q.dependsOnClusterLabels()
 }
 
 // MatchesCluster reports whether a cluster is in the query.
@@ -192,10 +208,13 @@ func (q *Query) SelectsLabels() bool { return len(q.labels) > 0 }
 func (q *Query) MatchesLabels(set object.Labels) bool { return matchAll(q.labels, set) }
 
 // SelectsContent reports whether MatchesContent can be false.
-func (q *Query) SelectsContent() bool { return len(q.fields) > 0 || q.where != nil }
+func (q *Query) SelectsContent() bool { return len(q.fields) > 0 || q.where != nil || q.image != nil }
 
 // HasExpression reports whether the query has a where expression.
 func (q *Query) HasExpression() bool { return q.where != nil }
+
+// ReadsTime reports whether an object can come to match, or cease to, without a change.
+func (q *Query) ReadsTime() bool { return q.where != nil && q.where.ReadsTime }
 
 // RequiredField returns a field that must equal value in every match, if there is one, for a lookup in an index.
 func (q *Query) RequiredField() (name string, field Field, value string, ok bool) {

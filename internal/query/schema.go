@@ -1,7 +1,6 @@
 package query
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,6 +21,10 @@ type OpenPath struct {
 	Custom bool
 	// SelectsAbsent says that the query's term matches an object that lacks the path.
 	SelectsAbsent bool
+	// Summed says that the path is added up, which gives zero if it is mistyped.
+	Summed bool
+	// Parameter is the one that has the path as a key. It is empty for a field selector.
+	Parameter string
 	// Excluded is the value after a "!=", which the path must be able to have.
 	Excluded string
 	// Undeclared is set, and the other fields are not, if the where expression names a field that the type lacks.
@@ -41,7 +44,7 @@ func (q *Query) OpenPaths() []OpenPath {
 
 func (q *Query) noteOpenPath(p OpenPath, f Field) {
 	p.Custom, p.field = f.custom, f
-	if f.custom || f.open && p.SelectsAbsent {
+	if f.custom || f.open && (p.SelectsAbsent || p.Summed) {
 		q.openPaths = append(q.openPaths, p)
 	}
 }
@@ -69,7 +72,7 @@ func (p OpenPath) In(o *object.Object, u *object.Unpacked) (found bool) {
 // DeclaredBy reports whether a CRD's schema declares a single value at the path. It returns an error if the schema rules
 // that out, and false with no error if the schema does not say.
 func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, error) {
-	steps, indexed, _ := p.field.paths[0].steps() // the query has parsed it
+	steps, indexed := p.field.paths[0].steps()
 	for at := 0; schema != nil; {
 		preserves := schema.XPreserveUnknownFields != nil && *schema.XPreserveUnknownFields
 		switch {
@@ -77,7 +80,7 @@ func (p OpenPath) DeclaredBy(schema *apiextensionsv1.JSONSchemaProps) (bool, err
 			schema = schema.Items.Schema
 			continue
 		case at == len(steps) && schema.Type == "object":
-			return false, errors.New("it holds an object; name a value inside it" + shape.Hint(schema.Properties))
+			return false, fmt.Errorf("%w%s", errHoldsObject, shape.Hint(schema.Properties))
 		case at == len(steps) && !admits(schema.Type, p.Excluded):
 			return false, errNeverEqual(schema.Type, p.Excluded)
 		case at == len(steps):

@@ -101,18 +101,6 @@ func TestOrder(t *testing.T) {
 	}
 }
 
-func TestCounts(t *testing.T) {
-	rows := slices.Repeat(podRows(t), 100)
-	for countBy, want := range map[string]string{
-		"cluster":               "[{east 200} {west 100}]",
-		"spec.containers.image": "[{ 100} {envoy 100} {nginx@east 100} {postgres 100}]",
-	} {
-		if counts, err := search(t, "", "", countBy).Count(t.Context(), rows); err != nil || fmt.Sprint(counts.Items) != want || counts.Total != 300 {
-			t.Errorf("%s gives %v, %v; want %s", countBy, counts, err, want)
-		}
-	}
-}
-
 func TestACancelledScanStops(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var visited atomic.Int64
@@ -163,7 +151,7 @@ func TestCountsAreChargedForDistinctValues(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, err = q.Count(budget.With(t.Context(), budget.New(4<<20).Open("alice")), rows)
+		_, err = count(budget.With(t.Context(), budget.New(4<<20).Open("alice")), q, rows)
 		if (err != nil) != refused || refused && !apierrors.IsBadRequest(err) {
 			t.Errorf("%s: got %v, want a refusal: %t", by, err, refused)
 		}

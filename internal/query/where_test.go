@@ -20,7 +20,7 @@ import (
 
 // defaultInput has the limits of a gateway without flags.
 func defaultInput(compiler *Compiler, goType reflect.Type, where string) Input {
-	return Input{Where: where, GoType: goType, Compiler: compiler, Limits: Limits{Bytes: 64 << 10, Terms: 256, Cost: 100000}}
+	return Input{Search: Search{Where: where}, GoType: goType, Compiler: compiler, Limits: Limits{Bytes: 64 << 10, Terms: 256, Cost: 100000}}
 }
 
 // rowWith returns the object shop/NAME@east with more fields, which are JSON.

@@ -34,6 +34,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/proxy"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/replicas"
+	"github.com/fleetgate/fleetgate/internal/report"
+	"github.com/fleetgate/fleetgate/internal/reportapi"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/agents"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
@@ -247,10 +249,10 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	}
 
 	// The services, metrics and readiness.
-	report := func() fleet.Report {
-		report := store.Report()
-		report.Duplicates = clusters.Duplicates()
-		return report
+	status := func() fleet.Report {
+		status := store.Report()
+		status.Duplicates = clusters.Duplicates()
+		return status
 	}
 	signer := &clientconfig.Signer{
 		Authority: stored.authority, AdminGroups: o.AdminGroups, Authorizer: config.Authorization.Authorizer, MaxLife: o.MaxCertificateTTL, Log: log,
@@ -272,7 +274,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	requests := metrics.NewRequests()
 	api.Handler.NonGoRestfulMux.Unregister(metrics.Path)
 	api.Handler.NonGoRestfulMux.Handle(metrics.Path, metrics.Handler(metrics.Sources{
-		Requests: requests, Report: report, Clusters: clusters.Summaries, Leading: func() bool { return group.State().Leading }, Tunnels: tunnels.Count,
+		Requests: requests, Report: status, Clusters: clusters.Summaries, Leading: func() bool { return group.State().Leading }, Tunnels: tunnels.Count,
 		Members: members.List,
 	}))
 	if err := api.AddReadyzChecks(readiness(g.Started, members, group, store.Warm, delegate)); err != nil {
@@ -288,7 +290,8 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		karmadaAPI.Routes(o.Karmada, cluster, fleetAPI.Route()),
 		bcs.New(members, bcs.Options{Proxy: forwarding, MaxBodyBytes: limits.BodyBytes, SharedIdentity: o.Hub.SharedIdentity}).Routes(),
 		route.Table{
-			restricted(fleet.ReportPath, serveGet(func(*http.Request) (any, error) { return report(), nil })),
+			reportapi.Route(report.New(fleetView, mayCheck(config.Authorization.Authorizer)), limits.View.Limits),
+			restricted(fleet.ReportPath, serveGet(func(*http.Request) (any, error) { return status(), nil })),
 			restricted(fleet.CheckPath, serveCheck(members)),
 			restricted(fleet.CertificatePath, signer.Serve),
 			restricted(fleet.InvitationPath, agentServer.ServeInvitations),
@@ -309,7 +312,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	lead := func(ctx context.Context) error { return group.Lead(ctx, clusters.Lead, resourceRegistries.Lead) }
 	g.controllers = []worker{group.Run, lead, client.Run, clusters.Run, resourceRegistries.Run, adminFile.Run}
 	g.core = append(g.core, tunnels.Run, runCache, checker.Run, members.Run, stored.awaitFailure)
-	g.api, g.members, g.Report = api, members, report
+	g.api, g.members, g.Report = api, members, status
 	return g, nil
 }
 

@@ -1,11 +1,16 @@
 package server
 
 import (
+	"context"
 	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -22,6 +27,21 @@ func serveCheck(members *member.Set) route.HandlerFunc {
 		}
 		return m.Check(req.Context()), nil
 	})
+}
+
+// mayCheck returns a function that refuses the callers who may not get fleet.CheckPath.
+func mayCheck(rights authorizer.UnconditionalAuthorizer) func(context.Context, user.Info) error {
+	return func(ctx context.Context, caller user.Info) error {
+		attributes := authorizer.AttributesRecord{User: caller, Verb: "get", Path: fleet.CheckPath}
+		switch decision, reason, err := rights.Authorize(ctx, attributes); {
+		case decision == authorizer.DecisionAllow:
+			return nil
+		case err != nil:
+			return apistatus.Unavailable("the hub has not said whether you may do this; try again: %v", err)
+		default:
+			return responsewriters.ForbiddenStatusError(attributes, reason)
+		}
+	}
 }
 
 // serveGet answers a GET with the result of get as JSON, and refuses other methods.

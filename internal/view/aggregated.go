@@ -68,10 +68,10 @@ func soleAggregator(ctx context.Context, r *Request) (*cache.Member, error) {
 // foreignParameters returns those that are neither the view's nor Kubernetes' own options of a read.
 func foreignParameters(all url.Values) url.Values {
 	foreign := maps.Clone(all)
-	for _, name := range [...]string{
-		fleet.WhereParameter, fleet.OrderByParameter, fleet.CountByParameter, "labelSelector", "fieldSelector", "limit", "continue", "resourceVersion",
+	for _, name := range append(fleet.SearchParameters(),
+		"labelSelector", "fieldSelector", "limit", "continue", "resourceVersion",
 		"resourceVersionMatch", "watch", "allowWatchBookmarks", "sendInitialEvents", "timeout", "timeoutSeconds", "includeObject", "pretty",
-	} {
+	) {
 		delete(foreign, name)
 	}
 	return foreign

@@ -2,6 +2,7 @@ package view
 
 import (
 	"context"
+	"io"
 	"iter"
 	"slices"
 	"time"
@@ -85,6 +86,33 @@ func (c *Clusters) Members(ctx context.Context) []*member.Member {
 func (c *Clusters) Usable(ctx context.Context) ([]*member.Member, Gaps, error) {
 	members, err := c.usable(ctx, "get", c.inScope())
 	return links(members), Gaps{Items: undiscovered(members)}, err
+}
+
+// Known reports whether the gateway has read all its sources of clusters. Until then, any may be missing.
+func (c *Clusters) Known() bool { return c.all.Synced }
+
+// Down returns the gap of a cluster that cannot be asked now, and whether it is one.
+func (c *Clusters) Down(cluster string) (Gap, bool) {
+	m := c.all.Get(cluster)
+	if m == nil {
+		return Gap{}, false
+	}
+	state := m.Link.State()
+	return unreachable(m), state.Conn == nil || state.APIs == nil || state.Health.Down()
+}
+
+// Open reads a path that holds no objects, such as /metrics, from one of the Usable members, as the caller.
+// The caller closes the result.
+func (c *Clusters) Open(ctx context.Context, m *member.Member, path, accept string) (io.ReadCloser, error) {
+	conn := m.State().Conn
+	if conn == nil {
+		return nil, apistatus.Unavailable("cluster %s cannot be used now; \"fleetgate status\" tells more", m.Name())
+	}
+	resp, err := conn.Open(ctx, member.Request{Caller: c.caller, Path: path, Accept: accept})
+	if err != nil {
+		return nil, err
+	}
+	return resp.Body, nil
 }
 
 // Check refuses a selector of clusters that makes no sense in the fleet as it is. A mistyped key or

@@ -62,7 +62,7 @@ func (r *Request) DeleteCollection(ctx context.Context, change Change) (*Page, e
 func (x *exchange) addressCollection(ctx context.Context) (err error) {
 	r, q, c := x.request, x.request.query, &x.change
 	given := c.Parameters
-	for _, search := range []string{fleet.WhereParameter, fleet.OrderByParameter, fleet.CountByParameter} {
+	for _, search := range fleet.SearchParameters() {
 		if given.Has(search) {
 			return apistatus.BadRequest("a cluster does not know %s, and would delete more than that selects; select by labels or fields, or delete the objects by name", search)
 		}

@@ -64,10 +64,20 @@ func (r *Request) refuse(lead string, gaps Gaps) error {
 	message = lead + message + "; " + r.wayAround(gaps.Items)
 	isController := r.Scope.Strict && !named && !r.Scope.Intent.decides()
 	if isController || !slices.ContainsFunc(gaps.Items, Gap.lasts) {
-		return apistatus.Retry("%s", message)
+		return GapsError{gaps, apistatus.Retry("%s", message)}
 	}
-	return apistatus.Unavailable("%s", message)
+	return GapsError{gaps, apistatus.Unavailable("%s", message)}
 }
+
+// GapsError is the refusal of a request because of gaps.
+type GapsError struct {
+	Gaps Gaps
+	Err  error
+}
+
+func (e GapsError) Error() string { return e.Err.Error() }
+
+func (e GapsError) Unwrap() error { return e.Err }
 
 // wayAround says what a caller who is refused for some gaps can do instead.
 func (r *Request) wayAround(gaps []Gap) string {

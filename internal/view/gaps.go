@@ -21,6 +21,8 @@ const (
 	maxNamed = 20
 	// A gap of a ready member may still close by itself for this long, as after a cut watch.
 	transientFor = 5 * time.Second
+	// In a large fleet, the first reviews of a caller may take this long.
+	reviewsTakeUpTo = 30 * time.Second
 )
 
 // A Gap is a cluster whose objects an answer lacks, or may show out of date.
@@ -71,7 +73,10 @@ func (g Gaps) Describe() string {
 }
 
 // String returns the cluster with its cause, as in "east (syncing for 2s)".
-func (g Gap) String() string {
+func (g Gap) String() string { return fmt.Sprintf("%s (%s)", g.Cluster, g.Cause()) }
+
+// Cause says why the cluster is a gap, as in "syncing for 2s".
+func (g Gap) Cause() string {
 	what := describeState(g.Status) + " for " + duration.HumanDuration(time.Since(g.Since))
 	if g.Health.Down() {
 		what = fmt.Sprintf("unreachable for %s: %.80s", duration.HumanDuration(time.Since(g.Health.Since)), causeOf(g.Health))
@@ -79,7 +84,13 @@ func (g Gap) String() string {
 			what = "stale, " + what
 		}
 	}
-	return fmt.Sprintf("%s (%s)", g.Cluster, what)
+	return what
+}
+
+// MayClose reports whether it is worth waiting for the gap to close, as it is during a cluster's first list or reviews.
+func (g Gap) MayClose() bool {
+	reviewing := (g.State == access.Unreviewed || g.State == access.Unfinished) && time.Since(g.Since) < reviewsTakeUpTo
+	return !g.lasts() || reviewing && !g.Health.Down()
 }
 
 func (g Gap) isStale() bool { return g.State == fleet.Stale }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query"
 )
 
 // An Item is one object of an answer, and how the request's scope shows it. It points to the stored
@@ -24,6 +25,11 @@ func (i Item) Cluster() string { return i.Object.Origin().Cluster }
 
 // ClusterLabels returns the labels that the object's cluster has now. The caller must not change them.
 func (i Item) ClusterLabels() labels.Set { return i.cluster.Labels() }
+
+// Row returns the item as a query takes it.
+func (i Item) Row() query.Row {
+	return query.Row{Object: i.Object, ClusterLabels: i.ClusterLabels(), Version: i.Style.Version}
+}
 
 // JSON returns the whole object as the scope shows it.
 func (i Item) JSON() []byte {

@@ -40,12 +40,16 @@ type Page struct {
 	// Items yields the objects. A long list from the members is read while it is yielded, so an
 	// error can follow some objects. These are then not the whole list.
 	Items iter.Seq2[Item, error]
-	// Counts takes the place of Items if the query has a CountBy.
+	// Counts takes the place of Items if the query has a CountBy or a Sum.
 	Counts *fleet.Counts
 	// Columns are the members' table layouts, each once.
 	Columns []*object.Columns
 	// Kind is the list's own, if it was asked for and the type's CRD gives one.
 	Kind string
+
+	// Restricted says that the query names a cluster, and that only some of its namespaces were read, since the
+	// caller's rights or the cluster's entry reach no further.
+	Restricted bool
 
 	Gaps Gaps
 	// Failures are the objects on which the query's expression has failed.
@@ -77,6 +81,9 @@ func (r *Request) List(ctx context.Context, opts ListOptions) (*Page, error) {
 	}
 	if opts.Continue == "" {
 		r.view.relists.noteListed(rd)
+	}
+	if m := r.clusters.all.Get(r.query.Cluster); m != nil {
+		page.Restricted = !rd.liveGrant(m).All
 	}
 	if opts.Kind {
 		page.Kind = r.listKind(ctx, func() []*cache.Member { return definers(rd) })
@@ -128,6 +135,11 @@ func checkSelection(ctx context.Context, rd *read) error {
 	if err := rd.clusters.check(ctx, rd.resuming); err != nil || rd.resuming || !rd.Scope.hasFleetNames() {
 		return err
 	}
+	for _, key := range q.ClusterLabelKeys() {
+		if all := rd.clusters.all; all.Synced && !slices.ContainsFunc(all.Items, func(m *cache.Member) bool { return clusterOf(m).Has(key) }) {
+			return apistatus.BadRequest("no cluster has the label %.300q; \"kubectl get clusters --show-labels\" lists their labels", key)
+		}
+	}
 	var message string
 	switch {
 	case q.UnknownExcluded != "" && rd.Scope.Writable:
@@ -161,11 +173,11 @@ func listNothing(ctx context.Context, rd *read, l listing) (*Page, error) {
 // pageOf returns a Page of entries that have been judged, or of their counts.
 func pageOf(ctx context.Context, rd *read, meta metav1.ListMeta, entries iter.Seq[*store.Entry]) (*Page, error) {
 	if rd.query.Counts() {
-		counts, err := rd.query.Count(ctx, rows(slices.Collect(entries)))
-		if err != nil {
+		counter := rd.query.NewCounter(ctx)
+		if err := counter.Add(ctx, rowsOf(entries)); err != nil {
 			return nil, err
 		}
-		return countsPage(rd, meta, counts)
+		return countsPage(rd, meta, counter.Counts())
 	}
 	page, err := emptyPage(rd, meta)
 	page.Items = func(yield func(Item, error) bool) {

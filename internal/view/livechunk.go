@@ -160,6 +160,10 @@ func (ro *round) list(ctx context.Context, r *memberReader, ch *chunk, namespace
 	if name := cmp.Or(ro.scan.name, ro.scan.read.query.Name); name != "" {
 		params.Set("fieldSelector", fields.OneTermEqualSelector("metadata.name", name).String())
 	}
+	// Every member selects Secrets by type, and so keeps the others to itself. A path that is looked for may be in any.
+	if field, _, value, _ := ro.scan.read.query.RequiredField(); field == "type" && r.request.is("secrets") && len(ro.scan.read.query.OpenPaths()) == 0 {
+		params.Set("fieldSelector", strings.Trim(params.Get("fieldSelector")+","+fields.OneTermEqualSelector(field, value).String(), ","))
+	}
 	if ro.scan.read.permissions.Grant(r.member.Cluster).BySelectors { // its authorizer must see the selector that it has allowed
 		params.Set("fieldSelector", strings.Trim(params.Get("fieldSelector")+","+ro.scan.read.query.MemberFieldSelector(r.member.Name), ","))
 	}

@@ -72,11 +72,11 @@ func (l *liveList) checkPaths(ctx context.Context) error {
 }
 
 func (l *liveList) counts(ctx context.Context) (*Page, error) {
-	counter := l.read.query.NewCounter()
+	counter := l.read.query.NewCounter(ctx)
 	for !l.done() {
 		matches, err := l.nextMatches(ctx)
 		if err == nil {
-			err = counter.Add(ctx, matches)
+			err = counter.Add(ctx, rowsOf(slices.Values(matches)))
 		}
 		if err != nil {
 			return nil, err

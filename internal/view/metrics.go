@@ -18,6 +18,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/query"
 )
 
 // IsMetrics reports whether a group is that of custom or external metrics. Their lists hold values, and no objects.
@@ -38,7 +39,7 @@ func (r *Request) Metrics(ctx context.Context, opts MemberOptions) ([]byte, erro
 	if err := r.clusters.Check(ctx); err != nil {
 		return nil, err
 	}
-	if q := r.asked; q.FieldSelector+q.Where+q.OrderBy+q.CountBy != "" {
+	if q := r.asked; q.FieldSelector != "" || q.Search != (query.Search{}) {
 		return nil, apistatus.BadRequest("metrics are no objects, and cannot be searched; select them with labelSelector or metricLabelSelector")
 	}
 	members, err := r.clusters.usable(ctx, "get", r.clusters.selected())

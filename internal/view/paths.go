@@ -50,6 +50,9 @@ func checkPaths(ctx context.Context, rd *read, objects iter.Seq[*store.Entry]) e
 		err = apistatus.BadRequest("none of the %s has a field %.300s of that type, so the selector would match them all; check its spelling, or leave the term out",
 			rd.Resource(), unseen[i].Name)
 	}
+	if i := slices.IndexFunc(unseen, func(p query.OpenPath) bool { return p.Summed }); err == nil && i >= 0 && !empty {
+		err = apistatus.BadRequest("%s cannot use %.300q: none of the %s has it; check its spelling", unseen[i].Parameter, unseen[i].Name, rd.Resource())
+	}
 	return err
 }
 
@@ -76,6 +79,9 @@ func dropDeclared(ctx context.Context, rd *read, paths []query.OpenPath) ([]quer
 	}
 	for _, p := range paths {
 		if err := refusals[declaredPathOf(rd, p)]; err != nil && !possible[declaredPathOf(rd, p)] {
+			if p.Parameter != "" {
+				return nil, apistatus.BadRequest("%s cannot use %.300q: %v", p.Parameter, p.Name, err)
+			}
 			return nil, apistatus.BadRequest("field label not supported: %.300s: %v", p.Name, err)
 		}
 	}

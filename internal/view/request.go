@@ -76,8 +76,7 @@ func (r *Request) parseQuery() error {
 		return r.parse(query.Input{Namespace: q.Namespace, Name: q.Name, Naming: r.Scope.Naming})
 	}
 	return r.parse(query.Input{
-		Namespace: q.Namespace, Name: q.Name, LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector,
-		Where: q.Where, OrderBy: q.OrderBy, CountBy: q.CountBy,
+		Namespace: q.Namespace, Name: q.Name, LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector, Search: q.Search,
 		Definite: r.Scope.Writable, Namespaced: r.resource.Namespaced, Naming: r.Scope.Naming,
 		GoType: v.scheme.AllKnownTypes()[kind], Fields: refs.Of(kind), Limits: v.limits, Compiler: v.compiler,
 	})

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query"
 )
 
 // A Scope is the part of the fleet that a request is about, and how it is shown. The zero value is
@@ -85,9 +86,9 @@ type Query struct {
 	// Cluster limits the request to one cluster. It is for scopes whose names cannot do that.
 	Cluster string
 
-	// The rest is for List and Watch. Where is a CEL expression; OrderBy and CountBy are paths.
+	// The rest is for List and Watch.
 	LabelSelector, FieldSelector string
-	Where, OrderBy, CountBy      string
+	query.Search
 
 	// Parameters are those of the request's URL. An aggregated API gets the ones that mean nothing to the view.
 	Parameters url.Values

@@ -35,6 +35,25 @@ func rowOf(e *store.Entry) query.Row {
 	return query.Row{Object: &e.Object, ClusterLabels: e.Cluster.Labels(), Version: e.Version}
 }
 
+func rowsOf(entries iter.Seq[*store.Entry]) iter.Seq[query.Row] {
+	return func(yield func(query.Row) bool) {
+		entries(func(e *store.Entry) bool { return yield(rowOf(e)) })
+	}
+}
+
+// Scan gives the items of a page to readers, on all cores. It is for a service that looks into every object, and keeps little.
+func (v *View) Scan(ctx context.Context, page *Page, newReader func() query.Reader) error {
+	var broken error
+	err := v.compiler.Scan(ctx, func(yield func(query.Row) bool) {
+		for item, err := range page.Items {
+			if broken = err; err != nil || !yield(item.Row()) {
+				return
+			}
+		}
+	}, newReader)
+	return cmp.Or(broken, err)
+}
+
 // filter returns the first entries that pass the part of the query which a store cannot judge, and
 // notes those on which the expression fails. A limit of zero means all. Otherwise the last match
 // only shows that a page follows, so the failures that lead up to it are left to that page.

@@ -99,8 +99,10 @@ func (r *Request) Watch(ctx context.Context, opts WatchOptions) (*Watch, error) 
 }
 
 func (w *Watch) open(ctx context.Context, rd *read, opts WatchOptions) (err error) {
-	if rd.asked.OrderBy+rd.asked.CountBy != "" {
-		return apistatus.BadRequest("a watch sends changes as they come, so it takes neither %s nor %s", fleet.OrderByParameter, fleet.CountByParameter)
+	if rd.query.Sorts() || rd.query.Counts() {
+		return apistatus.BadRequest("a watch sends changes as they come, so it takes neither %s nor %s nor %s", fleet.OrderByParameter, fleet.CountByParameter, fleet.SumParameter)
+	} else if rd.query.ReadsTime() {
+		return apistatus.BadRequest("a watch cannot use now, since time passes without an event; write the time as timestamp(\"...\"), or list again and again")
 	}
 	if err := checkSelection(ctx, rd); err != nil {
 		return err

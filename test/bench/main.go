@@ -42,7 +42,7 @@ func parseFlags(args []string) (options, error) {
 	var o options
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
 	f.StringVar(&o.sections, "sections", "reference,scale,team,mix,agents,costs", "The sections to run")
-	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted. Scale: queries,rights,list,changes,kill,stop. Team: callers,feeds,cut,restart,far-cut,far-restart,throttled. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi")
+	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted,images. Scale: queries,rights,list,changes,kill,stop,reports. Team: callers,feeds,cut,restart,far-cut,far-restart,throttled. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi")
 	f.StringVar(&o.json, "json", "", "Write the report to this file as JSON")
 	f.StringVar(&o.chart, "chart", "", "Draw the report in this SVG file, such as docs/reference/performance.svg")
 	f.StringVar(&o.profiles, "profiles", "", "Write the gateway's CPU and heap profiles to this folder. Profiling costs time and memory")
@@ -85,7 +85,7 @@ func parseFlags(args []string) (options, error) {
 		}
 	})
 	var rows []string
-	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(scale).restarts(), new(team).measurements(), new(tunnels).measurements(), new(costs).measurements()) {
+	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(scale).lastMeasurements(), new(team).measurements(), new(tunnels).measurements(), new(costs).measurements()) {
 		rows = append(rows, m.name)
 	}
 	slices.Sort(rows)

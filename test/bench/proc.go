@@ -51,6 +51,11 @@ func readUsage(pids ...int) (usage, error) {
 	return u, nil
 }
 
+// resetPeak sets a process's peak back to its present size.
+func resetPeak(pid int) error {
+	return os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte("5"), 0)
+}
+
 // procNumbers returns the fields after the program's name, if there is one. Letters count as zero.
 func procNumbers(path string) ([]float64, error) {
 	data, err := os.ReadFile(path)

@@ -48,7 +48,7 @@ type reference struct {
 func (r *reference) measurements() []measurement {
 	return []measurement{
 		{"list", r.listAll}, {"label", r.listByLabel}, {"get", r.get}, {"proxy", r.proxy}, {"bcs", r.bcs},
-		{"scan", r.scan}, {"restricted", r.restricted},
+		{"scan", r.scan}, {"restricted", r.restricted}, {"images", r.images},
 	}
 }
 

@@ -37,9 +37,14 @@ func (s *scale) measurements() []measurement {
 	return []measurement{{"queries", s.queries}, {"rights", s.rights}, {"list", s.listAll}, {"changes", s.deliver}}
 }
 
+// lastMeasurements change what the gateway holds, so the peak is read before them.
+func (s *scale) lastMeasurements() []measurement {
+	return append(s.restarts(), measurement{"reports", s.reports})
+}
+
 func runScale(ctx context.Context, b *bench) error {
 	b.out.Title = fmt.Sprintf("Scale, simulated members: %d pods in %d clusters", b.clusters*b.clusterPods, b.clusters)
-	s := &scale{bench: b, layout: sim.Layout{Clusters: b.clusters, Pods: b.clusterPods, Namespaces: b.namespaces, Users: []string{fleettest.Bob}}}
+	s := &scale{bench: b, layout: sim.Layout{Clusters: b.clusters, Pods: b.clusterPods, Namespaces: b.namespaces, Users: []string{fleettest.Bob}, Workloads: true}}
 	if b.smallClusters < sim.Spread || b.smallClusters >= b.clusters {
 		return fmt.Errorf("-small-clusters is %d; it must be at least %d, and less than -clusters", b.smallClusters, sim.Spread)
 	}
@@ -77,7 +82,7 @@ func runScale(ctx context.Context, b *bench) error {
 	if err := s.large.heapProfile(ctx, "end"); err != nil {
 		return err
 	}
-	return b.measure(ctx, s.restarts())
+	return b.measure(ctx, s.lastMeasurements())
 }
 
 // firstWorkload returns a selector, escaped for a URL, and the number of its pods.

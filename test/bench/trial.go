@@ -9,7 +9,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"os"
 	"regexp"
 	"slices"
 	"sync"
@@ -86,8 +85,7 @@ func (c *costs) try(ctx context.Context, b burden, clients int) (*trial, error) 
 		return nil, err
 	}
 	before, err := c.settledUsage(ctx, g.PID())
-	// This sets the process's peak back to its present size.
-	if err := errors.Join(err, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", g.PID()), []byte("5"), 0)); err != nil {
+	if err := errors.Join(err, resetPeak(g.PID())); err != nil {
 		return nil, err
 	}
 

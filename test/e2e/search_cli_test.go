@@ -217,6 +217,6 @@ func TestCommandsNameAnUnreachableCluster(t *testing.T) {
 	noError(t, hasLine(awaitPrinted(t, diff, 2, "Group 1: east\nNot read: west\n").Stderr, "Cannot read west"))
 	noError(t, hasLine(awaitPrinted(t, search, 1, both).Stderr, "fleetgate:", "incomplete", "west"))
 	noError(t, mentions(awaitPrinted(t, search, 1, "configmap/flags@west\n", "-l", "fleetgate.dev/cluster=west").Stderr, "west"))
-	awaitPrinted(t, cmd, 1, "CLUSTER   COUNT\neast      1\nwest      1\n", "search", "cm", "-n", ns, "--count-by=cluster")
+	awaitPrinted(t, cmd, 1, "CLUSTER   COUNT\neast      1\nwest      1\nINCOMPLETE: west: missing or out of date\n", "search", "cm", "-n", ns, "--count-by=cluster")
 	awaitPrinted(t, search, 0, "configmap/flags@east\n", "-l", "fleetgate.dev/cluster notin (west)")
 }

@@ -102,16 +102,20 @@ func TestSearchCountsWhatTheCallerMaySee(t *testing.T) {
 	addConfigMap(t, west, ns, "b", "")
 	grantConfigMaps(t, east, ns, user)
 	for _, c := range [][3]string{
-		{fleettest.Admin, configMapsPath(ns) + "?countBy=cluster&limit=1", "3 [{west 2} {east 1}]"},
-		{user, "/api/v1/configmaps?countBy=data.home", "1 [{east 1}]"},
-		{fleettest.Admin, "/api/v1/namespaces/" + ns + "/secrets?countBy=type&where=cluster.name=='west'", "1 [{Opaque 1}]"},
+		{fleettest.Admin, configMapsPath(ns) + "?countBy=cluster&limit=1", "3 west=2 east=1"},
+		{user, "/api/v1/configmaps?countBy=data.home", "1 east=1"},
+		{fleettest.Admin, "/api/v1/namespaces/" + ns + "/secrets?countBy=type&where=cluster.name=='west'", "1 Opaque=1"},
 	} {
 		fleettest.Eventually(t, func() error {
 			var counts fleet.Counts
 			if err := httpGet(t, gateway.Config("/fleet", c[0]), c[1]).decode(&counts); err != nil {
 				return err
 			}
-			return sameNames([]string{fmt.Sprint(counts.Total, counts.Items)}, c[2])
+			got := fmt.Sprint(counts.Total)
+			for _, item := range counts.Items {
+				got += fmt.Sprint(" ", item.Value, "=", item.Count)
+			}
+			return sameNames([]string{got}, c[2])
 		})
 	}
 }

@@ -64,7 +64,7 @@ func TestSearchCountsTheObjectsOnWhichItFails(t *testing.T) {
 	for _, resource := range []string{"configmaps", "secrets"} {
 		for _, how := range [][]string{{"--chunk-size=0"}, {"--chunk-size=1"}, {"--chunk-size=3", "--sort-by=-name"}} {
 			r := search.With(how...).Try(t.Context(), resource, "--where="+where)
-			if exitStatusOf(r) != 1 || strings.Count(r.Stdout, "@") != 4 || mentions(r.Stderr, "failed on 6 objects", optional) != nil {
+			if exitStatusOf(r) != 1 || strings.Count(r.Stdout, "\no") != 4 || hasLine(r.Stdout, "INCOMPLETE", "failed on 6") != nil || mentions(r.Stderr, "failed on 6 objects", optional) != nil {
 				t.Errorf("%s %s: exit status %d, stderr %q, stdout:\n%s", resource, how, exitStatusOf(r), r.Stderr, r.Stdout)
 			}
 		}

@@ -27,8 +27,8 @@ type MemberOptions struct {
 	Args []string
 }
 
-// Member is a real kube-apiserver with RBAC. No controller or kubelet runs beside it, so pods
-// stay Pending, nothing is garbage collected, and a deleted namespace stays Terminating.
+// Member is a real kube-apiserver with RBAC. No kubelet runs beside it, so pods stay Pending. Without
+// RunControllers, nothing is garbage collected, and a deleted namespace stays Terminating.
 type Member struct {
 	// Name is the name of its kubeconfig context.
 	Name string

@@ -44,6 +44,11 @@ func NewAuthority(name string) (*Authority, error) {
 
 // Issue makes a certificate that identifies a user in groups, and also serves TLS on loopback.
 func (a *Authority) Issue(user string, groups ...string) (KeyPair, error) {
+	return a.IssueUntil(a.cert.NotAfter, user, groups...)
+}
+
+// IssueUntil is Issue for a certificate that expires at a given time.
+func (a *Authority) IssueUntil(end time.Time, user string, groups ...string) (KeyPair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return KeyPair{}, err
@@ -51,7 +56,7 @@ func (a *Authority) Issue(user string, groups ...string) (KeyPair, error) {
 	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
 		Subject:     pkix.Name{CommonName: user, Organization: groups},
 		NotBefore:   a.cert.NotBefore,
-		NotAfter:    a.cert.NotAfter,
+		NotAfter:    end,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
 		DNSNames:    []string{"localhost"},

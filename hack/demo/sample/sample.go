@@ -19,6 +19,11 @@ type cluster struct {
 	webReplicas int32
 	// crashing makes the database's pod fail.
 	crashing bool
+
+	// The rest is for the reports to find.
+	certificateDays         int
+	kubelet                 string
+	warmsCache, usesBetaAPI bool
 }
 
 const suggestions = `
@@ -34,8 +39,11 @@ The fleet is up. In another terminal:
   kubectl -n shop get pods --watch                       # and, meanwhile:
   kubectl --context west -n shop delete pod db-0         # one cluster, passed through
   kubectl get clusters --show-labels
-  fleetgate search pods -A --count-by spec.containers.image
-  fleetgate diff configmap/settings -n shop              # west differs
+  fleetgate images nginx
+  fleetgate search pods -A --count-by cluster --sum spec.containers.resources.requests.cpu
+  fleetgate diff -n shop                                 # west differs
+  fleetgate upgrade-check --to 1.37
+  fleetgate certs --expiring 30d
   fleetgate status
 
 docs/getting-started.md is a guided tour.
@@ -47,22 +55,24 @@ Ctrl-C stops everything and removes its files.
 // When it returns, the servers have stopped and their files are gone.
 func Run(ctx context.Context, out io.Writer) error {
 	clusters := []cluster{
-		{name: "east", env: "prod", webImage: "nginx:1.27", webReplicas: 3},
-		{name: "north", env: "prod", webImage: "nginx:1.27", webReplicas: 2},
-		{name: "west", env: "staging", webImage: "nginx:1.28", webReplicas: 1, crashing: true},
+		{name: "east", env: "prod", webImage: "nginx:1.27", webReplicas: 3, certificateDays: 80, kubelet: "v1.34.3", warmsCache: true},
+		{name: "north", env: "prod", webImage: "nginx:1.27", webReplicas: 2, certificateDays: 12, kubelet: "v1.33.5"},
+		{name: "west", env: "staging", webImage: "nginx:1.28", webReplicas: 1, crashing: true, certificateDays: 80, kubelet: "v1.34.3", usesBetaAPI: true},
 	}
 	var names []string
+	var servers []fleettest.MemberOptions
 	for _, c := range clusters {
-		names = append(names, c.name)
+		names, servers = append(names, c.name), append(servers, fleettest.MemberOptions{Name: c.name, Args: []string{betaAPI}})
 	}
 	_, _ = fmt.Fprintf(out, "Starting the API servers %v. The first run installs kube-apiserver and kubectl if they are missing.\n", names)
-	fleet, err := fleettest.Start(ctx, names...)
+	fleet, err := fleettest.StartWith(ctx, servers...)
 	if err != nil {
 		return err
 	}
 	defer fleet.Close()
 	for _, c := range clusters {
-		if err := addWorkloads(ctx, fleet.Member(c.name).Client, c); err != nil {
+		client := fleet.Member(c.name).Client
+		if err := errors.Join(addWorkloads(ctx, client, c), addFindings(ctx, client, fleet.CA, c)); err != nil {
 			return fmt.Errorf("add workloads to %s: %w", c.name, err)
 		}
 	}

@@ -4,6 +4,7 @@
 package cluster
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -19,6 +20,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/reports"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/registry"
 )
@@ -172,7 +174,7 @@ func (g *Gateway) patch(ctx context.Context, name, field string, values map[stri
 	return nil
 }
 
-// Check has the gateway test its connection to a cluster, and prints a line for each test, or json or yaml.
+// Check has the gateway test its connection to a cluster, and prints a line for each test, or another format.
 // It returns an error if a test failed.
 func (g *Gateway) Check(ctx context.Context, name, format string) error {
 	if _, err := g.Get(ctx, name); err != nil {
@@ -190,15 +192,15 @@ func (g *Gateway) Check(ctx context.Context, name, format string) error {
 	var rows [][]string
 	var failure error
 	for _, test := range check.Tests {
-		if test.Fix != "" {
-			test.Message += ". Fix: " + test.Fix
-		}
 		if test.Outcome == fleet.Failed {
 			failure = fmt.Errorf("cluster %q failed its check", name)
 		}
-		rows = append(rows, []string{string(test.Outcome), test.Test, test.Message})
+		rows = append(rows, []string{string(test.Outcome), test.Test, test.Advice()})
 	}
-	if format != "table" {
+	if format == "csv" {
+		out := bufio.NewWriter(g.out)
+		return cmp.Or(reports.CheckSheet(check).WriteCSV(out, nil), out.Flush(), failure)
+	} else if format != "table" {
 		return cmp.Or(safetext.Encode(g.out, format, check), failure)
 	}
 	return cmp.Or(write(g.out, table(rows)), failure)

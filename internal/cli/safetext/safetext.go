@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/netip"
 	"regexp"
 	"strconv"
 	"strings"
@@ -67,10 +68,10 @@ type Cells struct{ kept, converted *regexp.Regexp }
 // NewCells compiles the rules. Only a command that writes CSV pays for them.
 func NewCells() Cells {
 	return Cells{
-		// Integers that survive a round trip, and ages.
-		kept: regexp.MustCompile(`^(0|[1-9]\d{0,10}|(\d+[smhdy])+)$`),
-		// Words that are read as a truth value or a date.
-		converted: regexp.MustCompile(`(?i)^(true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]*\d[-/.,: \d]*)\s*$`),
+		// Integers that survive a round trip, ages, amounts of memory, times in UTC, and hosts whose names start with a digit.
+		kept: regexp.MustCompile(`^(0|[1-9]\d{0,10}|(\d+[smhdy])+|\d+[KMGTPE]i|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ|\d[\w-]*(\.[\w-]+)+\.[a-z]{2,}([:/][\w./:@-]*)?)$`),
+		// Words that are read as a date.
+		converted: regexp.MustCompile(`(?i)^(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]*\d[-/.,: \d]*\s*$`),
 	}
 }
 
@@ -79,8 +80,21 @@ func NewCells() Cells {
 func (c Cells) Text(text string) string {
 	text = Line(text)
 	first, _ := utf8.DecodeRuneInString(text)
-	if text == "" || c.kept.MatchString(text) || (first == '<' || unicode.IsLetter(first)) && !c.converted.MatchString(text) {
+	if text == "" || c.kept.MatchString(text) || isAddresses(text) || (first == '<' || unicode.IsLetter(first)) && !c.converted.MatchString(text) {
 		return text
 	}
 	return "'" + text
+}
+
+// isAddresses reports whether text is a list of IP addresses, each of which may have a port or the length of a prefix.
+func isAddresses(text string) bool {
+	for address := range strings.SplitSeq(text, ",") {
+		_, notPlain := netip.ParseAddr(address)
+		_, noPort := netip.ParseAddrPort(address)
+		_, noPrefix := netip.ParsePrefix(address)
+		if notPlain != nil && noPort != nil && noPrefix != nil {
+			return false
+		}
+	}
+	return true
 }

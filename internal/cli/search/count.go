@@ -1,16 +1,14 @@
 package search
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/output"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
@@ -18,56 +16,99 @@ import (
 // count prints the sum of the types' counts. Like listAll, it fails at the end if that is incomplete.
 func (s *search) count(ctx context.Context, types viewclient.Types) error {
 	params := s.filter()
-	params.Set(fleet.CountByParameter, keys(s.CountBy))
-	sum := fleet.Counts{By: keys(s.CountBy), Items: []fleet.Count{}}
-	byValue := map[string]int{}
+	for name, keys := range map[string]string{fleet.CountByParameter: s.CountBy, fleet.SumParameter: s.Sum} {
+		if keys != "" {
+			params.Set(name, keys)
+		}
+	}
+	var all []fleet.Counts
 	var omitted omissions
-	var refusals []error
 	for _, t := range types {
+		s.progress.Set("Counting " + t.String())
 		var counts fleet.Counts
 		notes, err := s.client.Get(ctx, viewclient.Request{Path: t.Path(s.Namespace), Params: params, Accept: viewclient.Objects}, &counts)
 		if concernsOneType(err) {
-			refusals = append(refusals, withGaps(err, notes))
+			omitted.refuse(t, withGaps(err, notes))
 			continue
 		} else if err != nil {
 			return withGaps(err, notes)
 		}
-		if counts.Kind != fleet.CountsKind {
-			return fmt.Errorf("the gateway sent a %q in place of counts; it may be older than this program", counts.Kind)
+		if counts.Kind != fleet.CountsKind || s.Sum != "" && len(counts.Summed) == 0 {
+			return errors.New("the gateway has not sent these counts; it may be older than this program")
 		}
 		s.warn(t, notes.Warnings...)
 		omitted.add(notes)
-		sum.TypeMeta, sum.Total, sum.Failed = counts.TypeMeta, sum.Total+counts.Total, sum.Failed+counts.Failed
-		for _, c := range counts.Items {
-			byValue[c.Value] += c.Count
-		}
+		all = append(all, counts)
 	}
-	if len(refusals) == len(types) {
-		return errors.Join(refusals...)
+	if len(all) == 0 {
+		return omitted.err()
 	}
-	for value, count := range byValue {
-		sum.Items = append(sum.Items, fleet.Count{Value: value, Count: count})
+	sum, err := addUp(all)
+	if err != nil {
+		return fmt.Errorf("read the gateway's answer: %w", err)
 	}
-	slices.SortFunc(sum.Items, func(a, b fleet.Count) int { return cmp.Or(b.Count-a.Count, cmp.Compare(a.Value, b.Value)) })
-	return errors.Join(append(refusals, s.flush(s.printCounts(sum)), omitted.err())...)
+	return errors.Join(s.flush(s.printCounts(sum, omitted.coverage())), omitted.err())
 }
 
-func (s *search) printCounts(counts fleet.Counts) error {
-	if s.wholeObjects() {
-		return safetext.Encode(s.out, s.Output, counts)
-	}
-	header := []string{strings.ToUpper(counts.By), "COUNT"}
-	var rows [][]any
-	for _, c := range counts.Items {
-		var value any
-		if c.Value != "" {
-			value = c.Value
+// addUp merges the counts of several types.
+func addUp(all []fleet.Counts) (_ fleet.Counts, err error) {
+	sum, places := all[0], map[string]int{}
+	sum.ResourceVersion, sum.Items = "", []fleet.Count{}
+	add := func(to, from []fleet.Sum) {
+		for i := 0; i < min(len(to), len(from)) && err == nil; i++ {
+			to[i], err = to[i].Plus(from[i])
 		}
-		rows = append(rows, []any{value, json.Number(strconv.Itoa(c.Count))})
+	}
+	for n, counts := range all {
+		if n > 0 {
+			sum.Total, sum.Failed = sum.Total+counts.Total, sum.Failed+counts.Failed
+			add(sum.Sums, counts.Sums)
+		}
+		for _, item := range counts.Items {
+			id := fmt.Sprintf("%q", item.KeyValues())
+			if i, known := places[id]; known {
+				sum.Items[i].Count += item.Count
+				add(sum.Items[i].Sums, item.Sums)
+			} else {
+				places[id], sum.Items = len(sum.Items), append(sum.Items, item)
+			}
+		}
+	}
+	sum.Sort()
+	return sum, err
+}
+
+func (s *search) printCounts(counts fleet.Counts, coverage fleet.Coverage) error {
+	if s.structured() {
+		return safetext.Encode(s.out, s.Output, struct {
+			fleet.Counts
+			fleet.Coverage
+		}{counts, coverage})
+	}
+	keys := counts.Keys()
+	var rows output.Rows
+	for _, name := range slices.Concat(keys, []string{"count"}, counts.Summed) {
+		rows.Header = append(rows.Header, strings.ToUpper(name))
+	}
+	for _, item := range counts.Rows() {
+		var row []any
+		for _, value := range item.KeyValues()[:min(len(keys), len(item.KeyValues()))] {
+			row = append(row, output.OrNone(value))
+		}
+		row = append(row, item.Count)
+		for _, sum := range item.Sums {
+			if s.Output == "csv" { // a spreadsheet can add up numbers, but no quantities
+				row = append(row, sum.Value)
+			} else {
+				row = append(row, sum.String())
+			}
+		}
+		rows.Add(row...)
 	}
 	if s.Output == "csv" {
-		return newSheet(s.out).write(header, rows)
+		return rows.WriteCSV(s.out, coverage.Gaps)
 	}
-	new(grid).write(s.out, header, rows)
+	new(output.Grid).Write(s.out, rows.Header, rows.Cells)
+	output.WriteGaps(s.out, coverage.Gaps)
 	return nil
 }

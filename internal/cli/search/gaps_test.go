@@ -109,16 +109,45 @@ func status(code int, reason string) string {
 
 func TestAnIncompleteListIsPrintedAndFails(t *testing.T) {
 	first := strings.Replace(table("1", "a@east"), `"metadata":{`, `"metadata":{"continue":"x",`, 1)
-	play(t, Options{}, "NAME\na@east\nb@east\n", "north, west may be missing", step{reply: first, gaps: "west"}, step{reply: table("1", "b@east"), gaps: "north"})
-	play(t, Options{}, "NAME\na@east\n", "where failed on 5 objects, which may match or not; the first is one",
+	play(t, Options{}, "NAME\na@east\nb@east\n\"INCOMPLETE: north, west: missing or out of date\"\n", "north, west may be missing", step{reply: first, gaps: "west"}, step{reply: table("1", "b@east"), gaps: "north"})
+	play(t, Options{}, "NAME\na@east\n\"INCOMPLETE: where failed on 5 objects, which may match or not; the first is one\"\n", "where failed on 5 objects, which may match or not; the first is one",
 		step{reply: first, failures: `2 "one"`}, step{reply: table("1"), failures: `3 "other"`})
 	play(t, Options{Types: "service,pod", Output: "name"}, "pod/a@east\n", "ServiceUnavailable",
 		step{code: 503, reply: status(503, "ServiceUnavailable")}, step{reply: table("1", "a@east")})
-	play(t, Options{CountBy: "cluster"}, "CLUSTER,COUNT\neast,1\n", "west may be missing",
-		step{reply: `{"kind":"Counts","items":[{"value":"east","count":1}]}`, gaps: "west"})
+	play(t, Options{CountBy: "cluster"}, "CLUSTER,COUNT\neast,1\nINCOMPLETE: west: missing or out of date,\n", "west may be missing",
+		step{reply: `{"kind":"Counts","by":"cluster","items":[{"value":"east","count":1}]}`, gaps: "west"})
 	if stderr := play(t, Options{Output: "table"}, "", "any cluster may be missing", step{reply: table("1"), gaps: "*"}); strings.Contains(stderr, "Nothing found") {
 		t.Errorf("got %q beside a gap", stderr)
 	}
+}
+
+func TestAnIncompleteListSaysSoInJSONAndYAML(t *testing.T) {
+	play(t, Options{Output: "yaml"}, "apiVersion: v1\nitems: []\ncomplete: false\ngaps:\n- clusters:\n  - west\n  message: missing or out of date\n  reason: Unavailable\nkind: List\n",
+		"west may be missing", step{reply: `{"items":[]}`, gaps: "west"})
+	play(t, Options{Output: "json"}, `{
+  "apiVersion": "v1",
+  "items": [],
+  "kind": "List",
+  "complete": false,
+  "gaps": [
+    {
+      "reason": "Unavailable",
+      "message": "any cluster may be missing or out of date"
+    }
+  ]
+}
+`, "any cluster may be missing", step{reply: `{"items":[]}`, gaps: "*"})
+}
+
+func TestSumsOfSeveralTypesAreAdded(t *testing.T) {
+	counts := func(value, quantity string) step {
+		sums := fmt.Sprintf(`"sums":[{"value":%s,"quantity":%q}]`, value, quantity)
+		return step{reply: `{"kind":"Counts","by":"a,b","summed":["c"],` + sums + `,"items":[{"values":["x","y"],"count":1,` + sums + `}]}`}
+	}
+	o := Options{Types: "pod,service", CountBy: "a,b", Sum: "c"}
+	play(t, o, "A,B,COUNT,C\nx,y,2,1610612736\n", "", counts("536870912", "512Mi"), counts("1073741824", "1Gi"))
+	o.Output = "table"
+	play(t, o, "A   B   COUNT   C\nx   y   2       1536Mi\n", "", counts("536870912", "512Mi"), counts("1073741824", "1Gi"))
 }
 
 func TestAnUnknownTypeNamesTheClustersThatMayHaveIt(t *testing.T) {

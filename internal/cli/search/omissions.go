@@ -7,14 +7,47 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
-// omissions are the missing clusters and the failures of --where in some replies.
+// omissions are the missing clusters, the failures of --where, and the types that were refused, in some replies.
 type omissions struct {
 	gaps     fleet.Gaps
 	failures fleet.Failures
+	refusals []refusal
+}
+
+type refusal struct {
+	resource string
+	err      error
+}
+
+func (o *omissions) refuse(t viewclient.Type, err error) {
+	o.refusals = append(o.refusals, refusal{t.String(), err})
+}
+
+// coverage returns the omissions as a report has them.
+func (o omissions) coverage() fleet.Coverage {
+	var gaps []fleet.ReportGap
+	if o.gaps.Unnamed {
+		gaps = append(gaps, fleet.ReportGap{Reason: fleet.GapUnavailable, Message: "any cluster may be missing or out of date"})
+	} else if len(o.gaps.Clusters) > 0 {
+		gaps = append(gaps, fleet.ReportGap{Clusters: o.gaps.Clusters, Reason: fleet.GapUnavailable, Message: "missing or out of date"})
+	}
+	if o.failures.Count > 0 {
+		gaps = append(gaps, fleet.ReportGap{Reason: fleet.GapUnavailable, Message: o.failures.String()})
+	}
+	for _, r := range o.refusals {
+		gap := fleet.ReportGap{Types: []string{r.resource}, Reason: fleet.GapUnavailable, Message: r.err.Error()}
+		if apierrors.IsForbidden(r.err) {
+			gap.Reason = fleet.GapForbidden
+		}
+		gaps = append(gaps, gap)
+	}
+	return fleet.Coverage{Complete: len(gaps) == 0, Gaps: gaps}
 }
 
 func (o *omissions) add(notes viewclient.Notes) {
@@ -35,10 +68,14 @@ func (o omissions) err() error {
 	if o.failures.Count > 0 {
 		causes = append(causes, o.failures.String())
 	}
-	if len(causes) == 0 {
-		return nil
+	var all []error
+	for _, r := range o.refusals {
+		all = append(all, r.err)
 	}
-	return fmt.Errorf("%w: %s", errIncomplete, strings.Join(causes, "; "))
+	if len(causes) > 0 {
+		all = append(all, fmt.Errorf("%w: %s", errIncomplete, strings.Join(causes, "; ")))
+	}
+	return errors.Join(all...)
 }
 
 var errIncomplete = errors.New("the result is incomplete")

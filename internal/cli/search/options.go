@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -19,56 +18,46 @@ type Options struct {
 	Namespace                    string
 	LabelSelector, FieldSelector string
 	// Name is a part of the object's own name or, if it has an "@", of NAME@CLUSTER.
-	Name            string
-	Where           string
-	SortBy, CountBy string
-	Watch           bool
+	Name         string
+	Where, Image string
+	// These are lists of keys.
+	SortBy, CountBy, Sum, Columns string
+	Watch                         bool
 	// Output is table, wide, json, yaml, name or csv.
 	Output string
 	// ChunkSize is the number of objects in a page. Zero asks for all at once.
 	ChunkSize uint
 }
 
-func (o Options) wholeObjects() bool { return o.Output == "json" || o.Output == "yaml" }
+func (o Options) structured() bool { return o.Output == "json" || o.Output == "yaml" }
+
+// wholeObjects reports whether the gateway is asked for objects, and not for a table.
+func (o Options) wholeObjects() bool { return o.structured() && o.Columns == "" }
+
+func (o Options) counts() bool { return o.CountBy+o.Sum != "" }
 
 // Validate checks what can be checked without asking the gateway.
 func (o Options) Validate() error {
 	switch {
 	case strings.Contains(o.Types, "/"):
 		return fmt.Errorf("%q is not a type; give TYPE, and the name with --name", o.Types)
-	case o.SortBy != "" && slices.Contains(strings.Split(keys(o.SortBy), ","), ""):
-		return fmt.Errorf("--sort-by is %q; give cluster, namespace, name or a path such as .spec.replicas", o.SortBy)
-	case o.CountBy == "":
+	case o.Columns != "" && o.Output == "name":
+		return errors.New("names have no columns; give another --output")
+	case !o.counts():
 		return nil
-	case keys(o.CountBy) == "":
-		return fmt.Errorf("--count-by is %q; give cluster, namespace or a path such as .status.phase", o.CountBy)
 	case o.Watch:
-		return errors.New("counts cannot be watched; drop --watch or --count-by")
+		return errors.New("counts and sums cannot be watched; drop --watch")
 	case o.SortBy != "":
-		return errors.New("counts are sorted by size; drop --sort-by or --count-by")
+		return errors.New("counts and sums are sorted by size; drop --sort-by")
+	case o.Columns != "":
+		return errors.New("counts and sums have their keys as columns; drop --columns")
 	case o.Output == "name":
 		return errors.New("counts have no names; give another --output")
 	}
 	return nil
 }
 
-// keys turns kubectl's forms of a path, .a.b and {.a.b}, into the gateway's.
-func keys(list string) string {
-	parts := strings.Split(list, ",")
-	for i, part := range parts {
-		key, down := strings.CutPrefix(strings.TrimSpace(part), "-")
-		if strings.HasPrefix(key, "{") && strings.HasSuffix(key, "}") {
-			key = key[1 : len(key)-1]
-		}
-		parts[i] = strings.TrimPrefix(strings.TrimPrefix(key, "$"), ".")
-		if down {
-			parts[i] = "-" + parts[i]
-		}
-	}
-	return strings.Join(parts, ",")
-}
-
-// filter returns the parameters that choose objects, for lists, counts and watches alike.
+// filter returns the parameters that choose objects and columns, for lists, counts and watches alike.
 func (o Options) filter() url.Values {
 	where := o.Where
 	if o.Name != "" {
@@ -82,7 +71,10 @@ func (o Options) filter() url.Values {
 		}
 	}
 	params := url.Values{}
-	for name, value := range map[string]string{"labelSelector": o.LabelSelector, "fieldSelector": o.FieldSelector, fleet.WhereParameter: where} {
+	for name, value := range map[string]string{
+		"labelSelector": o.LabelSelector, "fieldSelector": o.FieldSelector, fleet.WhereParameter: where,
+		fleet.ImageParameter: o.Image, fleet.ColumnsParameter: keysOf(parseColumns(o.Columns)),
+	} {
 		if value != "" {
 			params.Set(name, value)
 		}

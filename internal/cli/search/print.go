@@ -11,7 +11,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	"github.com/fleetgate/fleetgate/internal/cli/output"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 	"github.com/fleetgate/fleetgate/internal/redact"
@@ -20,23 +22,24 @@ import (
 // printer is an output format. It writes to a bufio.Writer, whose Flush reports a failed write.
 type printer interface {
 	print(t viewclient.Type, items []item) error
-	// listed is called once, after every type's first list. Only a watch prints after it.
-	listed() error
+	// listed is called once, after every type's first list, with what those lack. Only a watch prints after it.
+	listed(gaps []fleet.ReportGap) error
 }
 
 func newPrinter(out *bufio.Writer, o Options, severalTypes bool) printer {
-	l := layout{wide: o.Output != "table", namespace: o.Namespace == "", event: o.Watch}
+	l := layout{wide: o.Output != "table", namespace: o.Namespace == "", event: o.Watch, columns: parseColumns(o.Columns)}
 	switch o.Output {
 	case "json", "yaml":
-		return &objectPrinter{out: out, yaml: o.Output == "yaml", watch: o.Watch}
+		l.kind = severalTypes
+		return &objectPrinter{layout: l, out: out, yaml: o.Output == "yaml", watch: o.Watch}
 	case "name":
 		return namePrinter{out}
 	case "csv":
 		l.kind = severalTypes
-		return &csvPrinter{layout: l, sheet: newSheet(out), holding: severalTypes}
+		return &csvPrinter{layout: l, sheet: output.NewSheet(out), holding: severalTypes}
 	}
 	l.prefix = severalTypes
-	return &tablePrinter{layout: l, out: out, grids: map[string]*grid{}}
+	return &tablePrinter{layout: l, out: out, grids: map[string]*output.Grid{}}
 }
 
 type namePrinter struct{ out *bufio.Writer }
@@ -48,10 +51,11 @@ func (p namePrinter) print(t viewclient.Type, items []item) error {
 	return nil
 }
 
-func (namePrinter) listed() error { return nil }
+func (namePrinter) listed([]fleet.ReportGap) error { return nil }
 
 // objectPrinter writes one List, or for a watch one document per event.
 type objectPrinter struct {
+	layout
 	out         *bufio.Writer
 	yaml, watch bool
 	begun       bool
@@ -65,6 +69,8 @@ func (p *objectPrinter) print(t viewclient.Type, items []item) error {
 		}
 		if err != nil {
 			return err
+		} else if len(p.columns) > 0 {
+			data = p.asObject(t, it)
 		}
 		before, indent := "", ""
 		switch {
@@ -94,20 +100,30 @@ func (p *objectPrinter) print(t viewclient.Type, items []item) error {
 	return nil
 }
 
-func (p *objectPrinter) listed() error {
+func (p *objectPrinter) listed(gaps []fleet.ReportGap) error {
+	// The List of an incomplete answer says so, as a report does.
+	rest := []byte(`{"kind":"List"}`)
+	if len(gaps) > 0 {
+		rest, _ = json.Marshal(struct { // these types always encode
+			Kind string `json:"kind"`
+			fleet.Coverage
+		}{"List", fleet.Coverage{Gaps: gaps}})
+	}
+	rest, err := p.render(rest, "")
 	var end string
 	switch {
-	case p.watch:
+	case p.watch, err != nil:
+		return err
 	case p.yaml && p.begun:
-		end = "kind: List\n"
+		end = string(rest)
 	case p.yaml:
-		end = "apiVersion: v1\nitems: []\nkind: List\n"
+		end = "apiVersion: v1\nitems: []\n" + string(rest)
 	case p.begun:
-		end = "\n  ],\n  \"kind\": \"List\"\n}\n"
+		end = "\n  ]," + string(rest[1:]) + "\n"
 	default:
-		end = "{\n  \"apiVersion\": \"v1\",\n  \"items\": [],\n  \"kind\": \"List\"\n}\n"
+		end = "{\n  \"apiVersion\": \"v1\",\n  \"items\": []," + string(rest[1:]) + "\n"
 	}
-	_, err := p.out.WriteString(end)
+	_, err = p.out.WriteString(end)
 	return err
 }
 

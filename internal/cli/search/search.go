@@ -9,18 +9,22 @@ import (
 	"io"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/output"
 	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
+	"github.com/fleetgate/fleetgate/internal/image"
 )
 
 type item struct {
@@ -74,8 +78,9 @@ var errOutput = errors.New("write the result")
 
 type search struct {
 	Options
-	client *viewclient.Client
-	gapAge *regexp.Regexp
+	client   *viewclient.Client
+	gapAge   *regexp.Regexp
+	progress *output.Progress
 
 	mu      sync.Mutex // guards what follows; each type has its own watch
 	out     *bufio.Writer
@@ -97,23 +102,33 @@ func Run(ctx context.Context, client *viewclient.Client, o Options, stdout, stde
 	if err != nil {
 		return client.WithDiscoveryWarnings(ctx, err)
 	}
+	// Of a category such as "all", --image is about the types that have containers.
+	if having := slices.DeleteFunc(slices.Clone(types), lacksContainers); o.Image != "" && len(having) > 0 && !strings.Contains(o.Types, ",") {
+		types = having
+	}
 	for _, t := range types {
-		if t.Own() && o.Name+o.Where+o.SortBy+o.CountBy != "" {
-			return fmt.Errorf("%s are the gateway's own, and take no --name, --where, --sort-by or --count-by; select them with -l", t)
+		if t.Own() && o.Name+o.Where+o.Image+o.SortBy+o.CountBy+o.Sum+o.Columns != "" {
+			return fmt.Errorf("%s are the gateway's own, and can only be listed and watched; select them with -l", t)
 		}
-		if t.String() == "secrets" && (o.wholeObjects() || o.CountBy != "") { // a count's values may be a Secret's
+		if t.String() == "secrets" && (o.wholeObjects() || o.CountBy+o.Columns != "") { // a key's values may be a Secret's
 			if err := privatefile.Restrict(stdout); err != nil {
 				return err
 			}
 		}
 	}
+	progress := new(output.Progress)
+	if !o.Watch {
+		var stop func()
+		progress, stop = output.ShowProgress(stderr, "Searching")
+		defer stop()
+	}
 	s := &search{
-		Options: o, client: client.LastKnown(), gapAge: regexp.MustCompile(`\b(\d+[smhdy])+\b`),
-		out: bufio.NewWriter(stdout), stderr: stderr, warned: map[string]string{},
+		Options: o, client: client.LastKnown(), gapAge: regexp.MustCompile(`\b(\d+[smhdy])+\b`), progress: progress,
+		out: bufio.NewWriter(progress.Beside(stdout)), stderr: progress.Beside(stderr), warned: map[string]string{},
 	}
 	s.printer = newPrinter(s.out, o, len(types) > 1)
 	switch {
-	case o.CountBy != "":
+	case o.counts():
 		return s.count(ctx, types)
 	case o.Watch:
 		return s.watch(ctx, types)
@@ -121,36 +136,40 @@ func Run(ctx context.Context, client *viewclient.Client, o Options, stdout, stde
 	return s.listAll(ctx, types)
 }
 
+func lacksContainers(t viewclient.Type) bool {
+	_, has := image.PodSpecPath(schema.GroupResource{Group: t.Group, Resource: t.Name})
+	return !has
+}
+
 // listAll prints the objects of every type. It continues after a gap, and after a type that cannot be listed,
 // and returns those errors at the end.
 func (s *search) listAll(ctx context.Context, types viewclient.Types) error {
-	var refusals []error
 	var omitted omissions
 	for _, t := range types {
 		before := s.printed
 		_, err := s.list(ctx, t, &omitted, func(items []item) error { return s.print(t, items) })
 		switch {
 		case concernsOneType(err) && s.printed == before:
-			refusals = append(refusals, err)
+			omitted.refuse(t, err)
 		case expired(err):
 			return fmt.Errorf("the list of %s broke off, so the output is incomplete; search again: %w", t, err)
 		case err != nil:
 			return err
 		}
 	}
-	if len(refusals) < len(types) {
-		if err := s.listed(); err != nil {
+	if len(omitted.refusals) < len(types) {
+		if err := s.listed(omitted.coverage().Gaps); err != nil {
 			return err
 		}
 	}
-	if s.printed == 0 && len(refusals) == 0 && omitted.err() == nil && (s.Output == "table" || s.Output == "wide") {
+	if s.printed == 0 && omitted.err() == nil && (s.Output == "table" || s.Output == "wide") {
 		where := ""
 		if s.Namespace != "" && types[0].Namespaced {
 			where = fmt.Sprintf(" in the namespace %q", s.Namespace)
 		}
 		_, _ = fmt.Fprintf(s.stderr, "Nothing found%s.\n", where)
 	}
-	return errors.Join(append(refusals, omitted.err())...)
+	return omitted.err()
 }
 
 // concernsOneType reports whether the other types of a search may still be answered after an error.
@@ -168,7 +187,7 @@ func (s *search) list(ctx context.Context, t viewclient.Type, omitted *omissions
 		params.Set("limit", strconv.FormatUint(uint64(s.ChunkSize), 10))
 	}
 	if s.SortBy != "" {
-		params.Set(fleet.OrderByParameter, keys(s.SortBy))
+		params.Set(fleet.OrderByParameter, s.SortBy)
 	}
 	for {
 		var p page
@@ -203,11 +222,12 @@ func (s *search) print(t viewclient.Type, items []item) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.printed += len(items)
+	s.progress.Set(fmt.Sprintf("Searching %s: %d found so far", t, s.printed))
 	return s.flush(s.printer.print(t, items))
 }
 
-// listed tells the printer that the first list of every type has ended.
-func (s *search) listed() error { return s.flush(s.printer.listed()) }
+// listed tells the printer that the first list of every type has ended, and what those lack.
+func (s *search) listed(gaps []fleet.ReportGap) error { return s.flush(s.printer.listed(gaps)) }
 
 func (s *search) flush(err error) error {
 	if err = errors.Join(err, s.out.Flush()); err != nil {

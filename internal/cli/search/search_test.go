@@ -3,6 +3,7 @@ package search
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -42,7 +43,7 @@ func printSamples(t *testing.T, o Options, services bool) string {
 	if services {
 		check(p.print(coreType("Service"), sample("web@east", "Port", nil)))
 	}
-	check(p.listed())
+	check(p.listed(nil))
 	check(out.Flush())
 	return text.String()
 }
@@ -87,9 +88,22 @@ func TestPagesMakeOneList(t *testing.T) {
 	}
 }
 
-func TestKubectlPaths(t *testing.T) {
-	if got, want := keys(`{.a.b},-.c[0],-{$.d},cluster`), `a.b,-c[0],-d,cluster`; got != want {
-		t.Errorf("got %q, want %q", got, want)
+func TestColumns(t *testing.T) {
+	for _, tc := range []struct {
+		Options
+		want string
+	}{
+		{Options{Output: "table", Columns: "{.a.b},Ports:c,d"}, "NAMESPACE   NAME         A.B   Ports       D\nshop        web-0@east   =x    80,<none>   <none>\n"},
+		{Options{Output: "csv", Columns: "name,c"}, "NAME,C\n'=x,\"'80,\"\n"},
+		{Options{Output: "yaml", Columns: "a,c", Namespace: "shop"}, "apiVersion: v1\nitems:\n- a: =x\n  c:\n  - 80\n  - null\n  name: web-0@east\nkind: List\n"},
+	} {
+		var text strings.Builder
+		out, rows := bufio.NewWriter(&text), sample("web-0@east", "", nil)
+		rows[0].cells = []any{"=x", []any{json.Number("80"), nil}, nil}
+		p := newPrinter(out, tc.Options, false)
+		if err := errors.Join(p.print(coreType("Pod"), rows), p.listed(nil), out.Flush()); err != nil || text.String() != tc.want {
+			t.Errorf("%s: got %v and\n%s\nwant\n%s", tc.Columns, err, &text, tc.want)
+		}
 	}
 }
 

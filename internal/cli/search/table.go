@@ -2,14 +2,12 @@ package search
 
 import (
 	"bufio"
-	"encoding/csv"
-	"encoding/json"
-	"io"
+	"cmp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/fleetgate/fleetgate/internal/cli/safetext"
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/output"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
@@ -18,51 +16,55 @@ type layout struct {
 	wide, namespace, event bool
 	// The type is a column of its own, or a prefix of the name.
 	kind, prefix bool
+	// columns, if set, are those that the gateway was asked for.
+	columns []column
+	// keepsCase leaves the headings as the keys of an object.
+	keepsCase bool
 }
 
 // row returns an item's cells, which are JSON values, and their headings.
 func (l layout) row(t viewclient.Type, it item) (header []string, cells []any) {
-	add := func(heading string, cell any) { header, cells = append(header, heading), append(cells, cell) }
-	if l.event {
-		add("EVENT", string(it.event))
-	}
-	if l.kind {
-		add("TYPE", t.String())
-	}
-	if l.namespace && t.Namespaced {
-		add("NAMESPACE", it.meta.Namespace)
-	}
-	name := it.meta.Name
-	if l.prefix {
-		name = t.Prefix() + name
-	}
-	add("NAME", name)
-	for i, column := range it.columns {
-		heading := strings.ToUpper(column.Name)
-		if heading == "NAME" && column.Format == "name" || column.Priority > 0 && !l.wide {
-			continue
+	add := func(heading string, named bool, cell any) {
+		if !named && !l.keepsCase {
+			heading = strings.ToUpper(heading)
 		}
 		for slices.Contains(header, heading) { // CSV finds cells by their headings
 			heading += "_"
 		}
+		header, cells = append(header, heading), append(cells, cell)
+	}
+	cell := func(i int) any {
 		if i < len(it.cells) {
-			add(heading, it.cells[i])
-		} else {
-			add(heading, nil)
+			return it.cells[i]
+		}
+		return nil
+	}
+	if l.event {
+		add("event", false, string(it.event))
+	}
+	ownName := haveName(l.columns)
+	if l.kind || l.prefix && ownName {
+		add("type", false, t.String())
+	}
+	if l.namespace && t.Namespaced && !ownName {
+		add("namespace", false, it.meta.Namespace)
+	}
+	if l.prefix && !ownName {
+		add("name", false, t.Prefix()+it.meta.Name)
+	} else if !ownName {
+		add("name", false, it.meta.Name)
+	}
+	for i, column := range l.columns {
+		if column.heading != fleet.NamespaceKey || !slices.ContainsFunc(header, func(h string) bool { return strings.EqualFold(h, column.heading) }) {
+			add(column.heading, column.named, cell(i))
+		}
+	}
+	for i, column := range it.columns {
+		if isName := strings.EqualFold(column.Name, "name") && column.Format == "name"; len(l.columns) == 0 && !isName && (column.Priority <= 0 || l.wide) {
+			add(column.Name, false, cell(i))
 		}
 	}
 	return header, cells
-}
-
-func cellText(cell any) string {
-	switch cell := cell.(type) {
-	case nil:
-		return ""
-	case string:
-		return cell
-	}
-	data, _ := json.Marshal(cell) // it came from JSON
-	return string(data)
 }
 
 // tablePrinter starts a new table whenever the headings change.
@@ -70,8 +72,8 @@ type tablePrinter struct {
 	layout
 	out    *bufio.Writer
 	header []string
-	last   *grid
-	grids  map[string]*grid
+	last   *output.Grid
+	grids  map[string]*output.Grid
 }
 
 func (p *tablePrinter) print(t viewclient.Type, items []item) error {
@@ -85,7 +87,7 @@ func (p *tablePrinter) print(t viewclient.Type, items []item) error {
 	}
 	g := p.grids[t.String()]
 	if g == nil {
-		g = &grid{}
+		g = &output.Grid{}
 		p.grids[t.String()] = g
 	}
 	if g == p.last && slices.Equal(header, p.header) {
@@ -96,56 +98,22 @@ func (p *tablePrinter) print(t viewclient.Type, items []item) error {
 		}
 		p.last, p.header = g, header
 	}
-	g.write(p.out, header, rows)
+	g.Write(p.out, header, rows)
 	return nil
 }
 
-func (*tablePrinter) listed() error { return nil }
-
-// grid aligns rows that come in batches. A column widens when it must, and never narrows.
-type grid struct{ widths []int }
-
-func (g *grid) write(out *bufio.Writer, header []string, rows [][]any) {
-	const gap = 3
-	var lines [][]string
-	if header != nil {
-		lines = append(lines, slices.Clone(header))
+// listed leaves a type's own table as kubectl prints it.
+func (p *tablePrinter) listed(gaps []fleet.ReportGap) error {
+	if len(p.columns) > 0 {
+		output.WriteGaps(p.out, gaps)
 	}
-	for _, row := range rows {
-		line := make([]string, len(row))
-		for i, cell := range row {
-			line[i] = cellText(cell)
-			if cell == nil {
-				line[i] = "<none>"
-			}
-		}
-		lines = append(lines, line)
-	}
-	if len(g.widths) == 0 && len(header) > 0 && header[0] == "EVENT" {
-		g.widths = []int{len("MODIFIED")}
-	}
-	for _, line := range lines {
-		for i := range line {
-			line[i] = safetext.Line(line[i])
-			if i == len(g.widths) {
-				g.widths = append(g.widths, 0)
-			}
-			g.widths[i] = max(g.widths[i], utf8.RuneCountInString(line[i]))
-		}
-	}
-	for _, line := range lines {
-		var text strings.Builder
-		for i, cell := range line {
-			text.WriteString(cell + strings.Repeat(" ", g.widths[i]+gap-utf8.RuneCountInString(cell)))
-		}
-		_, _ = out.WriteString(strings.TrimRight(text.String(), " ") + "\n")
-	}
+	return nil
 }
 
 // csvPrinter writes one header. It holds the first lists of several types back, to know all their columns.
 type csvPrinter struct {
 	layout
-	sheet   sheet
+	sheet   output.Sheet
 	holding bool
 	header  []string
 	begun   bool
@@ -170,10 +138,10 @@ func (p *csvPrinter) print(t viewclient.Type, items []item) error {
 	if p.holding {
 		return nil
 	}
-	return p.listed()
+	return p.listed(nil)
 }
 
-func (p *csvPrinter) listed() error {
+func (p *csvPrinter) listed(gaps []fleet.ReportGap) error {
 	header, rows := p.header, p.rows
 	if p.begun {
 		header = nil
@@ -182,36 +150,5 @@ func (p *csvPrinter) listed() error {
 		rows[i] = append(row, make([]any, len(p.header)-len(row))...)
 	}
 	p.holding, p.begun, p.rows = false, true, nil
-	return p.sheet.write(header, rows)
-}
-
-// sheet writes CSV whose text stays text in a spreadsheet.
-type sheet struct {
-	csv   *csv.Writer
-	cells safetext.Cells
-}
-
-func newSheet(out io.Writer) sheet { return sheet{csv.NewWriter(out), safetext.NewCells()} }
-
-func (s sheet) write(header []string, rows [][]any) error {
-	var records [][]string
-	if header != nil {
-		records = append(records, nil)
-		for _, heading := range header {
-			records[0] = append(records[0], s.cells.Text(heading))
-		}
-	}
-	for _, row := range rows {
-		record := make([]string, len(row))
-		for i, cell := range row {
-			record[i] = cellText(cell)
-			switch cell.(type) {
-			case json.Number, bool:
-			default:
-				record[i] = s.cells.Text(record[i])
-			}
-		}
-		records = append(records, record)
-	}
-	return s.csv.WriteAll(records)
+	return cmp.Or(p.sheet.Write(header, rows), p.sheet.WriteGaps(len(p.header), gaps))
 }

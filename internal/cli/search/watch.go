@@ -81,7 +81,7 @@ func (s *search) watchAll(ctx context.Context, watchers []*typeWatcher) error {
 			return err
 		}
 	}
-	if err := cmp.Or(s.listed(), failed); err != nil {
+	if err := cmp.Or(s.listed(nil), failed); err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)

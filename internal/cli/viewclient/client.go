@@ -60,13 +60,9 @@ func New(config *rest.Config) (*Client, error) {
 	return c, nil
 }
 
-// Strict returns a client of the same clusters that gets an error in place of an incomplete answer.
-func (c *Client) Strict() *Client { return c.with("strict") }
-
 // LastKnown returns a client that gets a stale cluster's objects, with the gap, even if it asks for no others.
-func (c *Client) LastKnown() *Client { return c.with("last-known") }
-
-func (c *Client) with(option string) *Client {
+func (c *Client) LastKnown() *Client {
+	const option = "last-known"
 	other := *c
 	if !slices.Contains(strings.Split(c.base.EscapedPath(), "/"), option) {
 		other.base = c.base.JoinPath(option)
@@ -85,8 +81,6 @@ type Request struct {
 	Path   string
 	Params url.Values
 	Accept string
-	// Live asks for the member's own answer to a get, in place of the cache's.
-	Live bool
 }
 
 // Notes are what a reply's headers say about how complete it is.
@@ -119,9 +113,6 @@ func (c *Client) Open(ctx context.Context, r Request) (_ io.ReadCloser, notes No
 		return nil, notes, err
 	}
 	request.Header.Set("Accept", r.Accept)
-	if r.Live {
-		request.Header.Set("Cache-Control", "no-cache")
-	}
 	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, notes, unreachable(err)

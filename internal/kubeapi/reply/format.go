@@ -13,6 +13,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/query"
 )
 
 // Shape is what a request returns.
@@ -39,6 +40,8 @@ type Format struct {
 	Account *budget.Account
 	// ClusterLabels adds the labels of its cluster to the object in each row of a table.
 	ClusterLabels bool
+	// Cells, if set, gives the columns of a table in place of the members.
+	Cells *query.Cells
 
 	as          projection
 	mediaType   string

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"iter"
 	"net/http"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -54,7 +55,11 @@ func (w *Writer) appendListHead(dst []byte, meta metav1.ListMeta) []byte {
 		return dst
 	}
 	var definitions []metav1.TableColumnDefinition
-	if !w.headerSent && w.table != nil { // a watch sends them once
+	switch {
+	case w.headerSent: // a watch sends them once
+	case w.format.Cells != nil:
+		definitions, w.headerSent = w.format.Cells.Definitions(), true
+	case w.table != nil:
 		definitions, w.headerSent = w.table.Definitions(), true
 	}
 	return appendJSON(append(dst, `,"columnDefinitions":`...), definitions)
@@ -113,12 +118,24 @@ func (w *Writer) Counts(counts *fleet.Counts) error {
 	if w.format.as != asTable {
 		return w.sendWhole(appendJSON(w.buf, counts))
 	}
-	table := metav1.Table{
-		TypeMeta: metav1.TypeMeta{APIVersion: w.format.metaVersion, Kind: "Table"}, ListMeta: counts.ListMeta, Rows: []metav1.TableRow{},
-		ColumnDefinitions: []metav1.TableColumnDefinition{{Name: counts.By, Type: "string"}, {Name: "Count", Type: "integer"}},
+	table := metav1.Table{TypeMeta: metav1.TypeMeta{APIVersion: w.format.metaVersion, Kind: "Table"}, ListMeta: counts.ListMeta, Rows: []metav1.TableRow{}}
+	keys := counts.Keys()
+	for i, name := range slices.Concat(keys, []string{"Count"}, counts.Summed) {
+		table.ColumnDefinitions = append(table.ColumnDefinitions, metav1.TableColumnDefinition{Name: name, Type: "string"})
+		if i == len(keys) {
+			table.ColumnDefinitions[i].Type = "integer"
+		}
 	}
-	for _, item := range counts.Items {
-		table.Rows = append(table.Rows, metav1.TableRow{Cells: []any{item.Value, item.Count}})
+	for _, item := range counts.Rows() {
+		var cells []any
+		for _, value := range item.KeyValues()[:len(keys)] {
+			cells = append(cells, value)
+		}
+		cells = append(cells, item.Count)
+		for _, sum := range item.Sums {
+			cells = append(cells, sum.String())
+		}
+		table.Rows = append(table.Rows, metav1.TableRow{Cells: cells})
 	}
 	return w.sendWhole(appendJSON(w.buf, &table))
 }

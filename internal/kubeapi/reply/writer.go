@@ -103,7 +103,9 @@ func (w *Writer) release() {
 		w.buf = w.buf[:0]
 		w.factory.scratch.Put(w.scratch)
 	}
-	w.scratch = nil
+	if w.scratch = nil; w.format.Cells != nil {
+		w.format.Cells.Release()
+	}
 }
 
 // spill sends the buffer if it is full, and reports whether the client is still there.
@@ -195,7 +197,12 @@ func (w *Writer) appendItem(dst []byte, item view.Item) []byte {
 	case asMetadata:
 		return w.appendMetadata(dst, item)
 	}
-	dst = append(w.table.AppendCells(append(dst, `{"cells":`...), u, item.Style.Naming, item.Stale, w.now), `,"object":`...)
+	if dst = append(dst, `{"cells":`...); w.format.Cells != nil {
+		dst = w.format.Cells.Append(dst, item.Row(), u)
+	} else {
+		dst = w.table.AppendCells(dst, u, item.Style.Naming, item.Stale, w.now)
+	}
+	dst = append(dst, `,"object":`...)
 	start := len(dst)
 	switch w.format.include {
 	case metav1.IncludeNone:

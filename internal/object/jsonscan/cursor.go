@@ -10,6 +10,8 @@ type Cursor struct {
 	Pos int
 
 	tail *tail
+	// passed, if set, gets the place of each value that Pass moves over.
+	passed *[]span
 }
 
 // At returns a cursor at the start of text.
@@ -102,6 +104,15 @@ func (c *Cursor) Skip() []byte {
 	return b[start:i]
 }
 
+// Pass is Skip for a value that the caller has not looked at, not even with Peek. See Memo.
+func (c *Cursor) Pass() {
+	start := c.Pos
+	c.Skip()
+	if c.passed != nil {
+		*c.passed = append(*c.passed, span{start, c.Pos})
+	}
+}
+
 // Seek moves to the value under a path of keys. If there is none, it returns false and the cursor
 // is of no further use.
 func (c *Cursor) Seek(path ...string) bool {
@@ -111,7 +122,7 @@ func (c *Cursor) Seek(path ...string) bool {
 		}
 		key, ok := c.Key()
 		for ; ok && string(key) != want; key, ok = c.Key() {
-			c.Skip()
+			c.Pass()
 		}
 		if !ok {
 			return false

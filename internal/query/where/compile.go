@@ -11,10 +11,13 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/checker"
+	"github.com/google/cel-go/common/ast"
 	"github.com/google/cel-go/common/functions"
+	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/ext"
 	"k8s.io/apiserver/pkg/cel/library"
 
@@ -25,6 +28,7 @@ import (
 const (
 	objectVariable  = "object"
 	clusterVariable = "cluster"
+	nowVariable     = "now"
 	// assumedSize is the length that an estimate of cost gives to an object's lists and strings.
 	assumedSize = 10
 	// bytesPerNode is the memory of a node of a compiled expression.
@@ -49,6 +53,7 @@ type clusterFields struct {
 func NewCompiler() (*Compiler, error) {
 	anyMap := cel.MapType(cel.StringType, cel.DynType)
 	env, err := cel.NewEnv(cel.Variable(objectVariable, anyMap), cel.Variable(clusterVariable, anyMap),
+		cel.Variable(nowVariable, cel.TimestampType), cel.Macros(cel.GlobalMacro(nowVariable, 0, expandNow)),
 		cel.OptionalTypes(), cel.CrossTypeNumericComparisons(true), cel.EagerlyValidateDeclarations(true),
 		ext.Strings(), ext.Sets(), ext.Lists(ext.ListsVersion(3)), ext.TwoVarComprehensions(),
 		library.Quantity(), library.SemverLib(library.SemverVersion(1)), library.Lists(library.ListsVersion(1)),
@@ -72,10 +77,17 @@ func NewCompiler() (*Compiler, error) {
 	return c, nil
 }
 
+// expandNow lets now() stand for the variable, since other users of CEL have it as a function.
+func expandNow(f cel.MacroExprFactory, _ ast.Expr, _ []ast.Expr) (ast.Expr, *cel.Error) {
+	return f.NewIdent(nowVariable), nil
+}
+
 // Expression is a compiled expression. It is immutable.
 type Expression struct {
 	// ReadsCluster is set if the result can depend on the cluster's labels.
 	ReadsCluster bool
+	// ReadsTime is set if it can depend on the present time.
+	ReadsTime bool
 	// NeedsSchema is set if it reads more of the object than the metadata, which is alike in all types.
 	NeedsSchema bool
 	// Bytes is about how much memory it holds.
@@ -112,7 +124,7 @@ func (c *Compiler) Compile(text string, maxTerms int, maxCost uint64) (_ *Expres
 		return nil, errTooCostly(maxCost, "a small object")
 	}
 	e := &Expression{limit: maxCost, cluster: c.cluster, plan: newPlan(checked.NativeRep(), c.bindings, maxCost)}
-	e.ReadsCluster, e.NeedsSchema = e.plan.readsCluster, e.plan.objectReads > e.plan.metadataReads
+	e.ReadsCluster, e.ReadsTime, e.NeedsSchema = e.plan.readsCluster, e.plan.readsTime, e.plan.objectReads > e.plan.metadataReads
 	if e.program, err = c.env.Program(checked, cel.CustomDecoratorV2(e.plan.decorate), cel.EvalOptions(cel.OptOptimize)); err != nil {
 		return nil, apistatus.BadRequest("where does not compile: %.300v", err)
 	}
@@ -156,7 +168,7 @@ func (e *Expression) For(object *shape.Shape) (*Run, error) {
 		return nil, a.err
 	}
 	a.undeclared = slices.DeleteFunc(a.undeclared, func(f UndeclaredField) bool { return slices.ContainsFunc(a.tested, f.sameAs) })
-	r := &Run{Expression: e, Undeclared: a.undeclared, object: object, comparesQuantities: a.compared}
+	r := &Run{Expression: e, Undeclared: a.undeclared, object: object, comparesQuantities: a.compared, now: types.Timestamp{Time: time.Now().UTC()}}
 	r.credit.Store(int64(startingObjects * e.limit))
 	return r, nil
 }

@@ -41,6 +41,7 @@ type plan struct {
 	patternCost uint64
 
 	readsCluster               bool
+	readsTime                  bool
 	objectReads, metadataReads int
 }
 
@@ -78,6 +79,7 @@ func (p *plan) rewrite(node, source ast.Expr) (steps uint64) {
 		return 0
 	case ast.IdentKind:
 		p.readsCluster = p.readsCluster || node.AsIdent() == clusterVariable
+		p.readsTime = p.readsTime || node.AsIdent() == nowVariable
 		if node.AsIdent() == objectVariable {
 			p.objectReads++
 		}

@@ -39,6 +39,8 @@ type Run struct {
 	// comparesQuantities holds the IDs of the equalities that have a quantity field on one side.
 	comparesQuantities map[int64]bool
 	credit             atomic.Int64
+	// now is the same for all objects of the request.
+	now ref.Val
 }
 
 // Failure is the error of an expression on one object, which then neither matches nor is rejected.
@@ -77,7 +79,7 @@ func (r *Run) Matches(o *object.Object, clusterLabels map[string]string, u *obje
 
 // Cause evaluates an object again, ignoring the request's credit, and returns the Failure that Matches gave for it.
 func (r *Run) Cause(o *object.Object, clusterLabels map[string]string) error {
-	again := &Run{Expression: r.Expression, object: r.object, comparesQuantities: r.comparesQuantities}
+	again := &Run{Expression: r.Expression, object: r.object, comparesQuantities: r.comparesQuantities, now: r.now}
 	again.credit.Store(math.MaxInt64 / 2)
 	_, err := again.Matches(o, clusterLabels, &object.Unpacked{})
 	return err
@@ -114,6 +116,8 @@ func (m *meter) ResolveName(name string) (any, bool) {
 			m.earned += int64(len(m.object.text) / bytesPerEarning)
 		}
 		return m.object, true
+	case nowVariable:
+		return m.run.now, true
 	case clusterVariable:
 		return map[string]any{"name": m.stored.Origin().Cluster, "labels": m.clusterLabels}, true
 	}

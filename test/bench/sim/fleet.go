@@ -44,6 +44,9 @@ func New(layout Layout, token string) (*Fleet, error) {
 	} else {
 		all = append(all, layout.configMaps())
 	}
+	if layout.Workloads {
+		all = append(all, layout.workloadTypes()...)
+	}
 	all = append(all, apiServices(all))
 	for _, r := range all {
 		f.resources[r.path()] = r

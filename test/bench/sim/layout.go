@@ -29,6 +29,8 @@ type Layout struct {
 	Users []string
 	// CustomTypes is the number of CRDs in each cluster. Each has CustomObjects objects there.
 	CustomTypes int
+	// Workloads adds Kubernetes' types of workloads, and a Deployment and a ReplicaSet for each workload.
+	Workloads bool
 	// Bulk adds large Secrets, puts large ConfigMaps in place of the workloads', and gives each cluster
 	// a type of its own and OpenAPI v2.
 	Bulk bool

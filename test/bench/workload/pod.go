@@ -18,6 +18,8 @@ const (
 	Replicas = 50
 	// StampAnnotation holds a pod's Stamp.
 	StampAnnotation = "example.com/stamp"
+	// ProxyImage is that of every pod's second container.
+	ProxyImage = "nginx:1.27.2"
 	// Marker occurs exactly once in the compact JSON of a pod, so counting it counts pods.
 	Marker = `"dnsPolicy":"`
 )
@@ -57,6 +59,24 @@ func (p Pod) Name() string {
 	// The factor shares no divisor with the number of suffixes, so no two indexes get the same one.
 	return string(appendSuffix(append(b, '-'), p.ofReplicaSet(13)>>32+uint64(p.Index)*8_868_113))
 }
+
+// ReplicaSet returns the name of the pod's controller.
+func (p Pod) ReplicaSet() string {
+	return string(appendHex([]byte(p.App()+"-"), p.ofReplicaSet(0), 10))
+}
+
+// ReplicaSetUID returns the UID of the pod's controller.
+func (p Pod) ReplicaSetUID() string { return string(appendUID(nil, p.ofReplicaSet(10))) }
+
+// Image returns that of the pod's first container.
+func (p Pod) Image() string {
+	return "registry.example.com/shop/" + p.App() + ":v1." + strconv.Itoa(p.Workload%40) + "." + strconv.Itoa(p.Workload%7)
+}
+
+// MilliCPU returns what the pod's containers request together.
+func (p Pod) MilliCPU() int { return p.appMilliCPU() + 10 }
+
+func (p Pod) appMilliCPU() int { return 50 + p.Workload%9*50 }
 
 // Node returns the name of the pod's node, one of 200 in its cluster.
 func (p Pod) Node() string { return string(appendHex([]byte(p.Cluster+"-node-"), p.ofNode(0), 8)) }
@@ -185,10 +205,9 @@ func slots() map[string]slot {
 		"tier":     text(func(p Pod) string { return [...]string{"web", "api", "batch"}[p.Workload%3] }),
 		"version":  number(func(p Pod) int { return p.Version }),
 		"restarts": number(Pod.restarts),
-		"minor":    number(func(p Pod) int { return p.Workload % 40 }),
-		"patch":    number(func(p Pod) int { return p.Workload % 7 }),
+		"image":    text(Pod.Image),
 		"delay":    number(func(p Pod) int { return 5 + p.Workload%20 }),
-		"cpu":      number(func(p Pod) int { return 50 + p.Workload%9*50 }),
+		"cpu":      number(Pod.appMilliCPU),
 		"hostIP":   func(b []byte, p Pod) []byte { return appendAddress(b, p.ofNode(1)%1024, p.ofNode(2)) },
 		"podIP":    func(b []byte, p Pod) []byte { return appendAddress(b, p.ofNode(3), p.ofPod(3)) },
 		"token":    func(b []byte, p Pod) []byte { return appendSuffix(b, p.ofPod(6)) },

@@ -1,0 +1,154 @@
+// Package reports runs the commands that print one of the gateway's reports. Each is a method of Command, which
+// asks for the report and prints it. The gateway does the work.
+package reports
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/output"
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
+	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
+)
+
+// ErrFindings says that a complete report has found what its command looks for. The report has said what.
+var ErrFindings = errors.New("the report has findings")
+
+// Command is what all reports are run with.
+type Command struct {
+	Client *viewclient.Client
+	// Selector is on the clusters' labels. Clusters is a list of their names, or another selector.
+	Selector string
+	Clusters []string
+	// Output is table, json, yaml or csv.
+	Output         string
+	Stdout, Stderr io.Writer
+}
+
+// namesClusters reports whether Clusters has names, and is no selector.
+func (c Command) namesClusters() bool {
+	return len(c.Clusters) > 0 && !strings.ContainsAny(strings.Join(c.Clusters, ","), "=!(")
+}
+
+// get leaves out the parameters that are empty.
+func (c Command) get(ctx context.Context, report string, params url.Values, reply any) error {
+	client := c.Client
+	if c.Selector != "" {
+		client = client.Only(c.Selector)
+	}
+	if c.namesClusters() {
+		params[fleet.ClustersParameter] = c.Clusters
+	} else if len(c.Clusters) > 0 {
+		client = client.Only(strings.Join(c.Clusters, ","))
+	}
+	for name, values := range params {
+		if len(values) == 0 || name != fleet.ClustersParameter && slices.Equal(values, []string{""}) {
+			delete(params, name)
+		}
+	}
+	progress, stop := output.ShowProgress(c.Stderr, "Waiting for the gateway")
+	defer stop()
+	return client.Report(ctx, report, params, func(p fleet.Progress) {
+		if p.Total == 0 {
+			progress.Set("The gateway is " + p.Step)
+		} else {
+			progress.Set(fmt.Sprintf("The gateway is %s: %d of %d", p.Step, p.Done, p.Total))
+		}
+	}, reply)
+}
+
+// typeNames turns a list of types as kubectl takes them into the names that reports take.
+func (c Command) typeNames(ctx context.Context, lists ...[]string) (names [][]string, err error) {
+	var all viewclient.Types
+	if len(slices.Concat(lists...)) > 0 {
+		if all, err = c.Client.Types(ctx); err != nil {
+			return nil, err
+		}
+	}
+	names = make([][]string, len(lists))
+	for i, words := range lists {
+		for _, word := range words {
+			word, name, hasName := strings.Cut(word, "/")
+			types, err := all.Expand(word)
+			if err != nil {
+				return nil, c.Client.WithDiscoveryWarnings(ctx, err)
+			}
+			for _, t := range types {
+				if names[i] = append(names[i], t.String()); hasName {
+					names[i][len(names[i])-1] += "/" + name
+				}
+			}
+		}
+	}
+	return names, nil
+}
+
+// printout is a report with its forms.
+type printout struct {
+	report   any
+	coverage fleet.Coverage
+	table    func(*bufio.Writer)
+	csv      func() *output.Rows
+	// empty is said, beside a table, of a complete report without rows.
+	empty string
+	// narrower says how to leave out the types that the caller may not read.
+	narrower string
+	// gapsOnStderr is for a table that itself names the clusters that it lacks.
+	gapsOnStderr bool
+}
+
+// print returns an error if the report is incomplete.
+func (c Command) print(p printout) (err error) {
+	out := bufio.NewWriter(c.Stdout)
+	switch c.Output {
+	case "table":
+		if p.table(out); !p.gapsOnStderr {
+			output.WriteGaps(out, p.coverage.Gaps)
+		}
+	case "csv":
+		err = p.csv().WriteCSV(out, p.coverage.Gaps)
+	default:
+		err = safetext.Encode(out, c.Output, p.report)
+	}
+	if err := cmp.Or(err, out.Flush()); err != nil {
+		return fmt.Errorf("write the result: %w", err)
+	}
+	if c.Output == "table" && p.coverage.Complete && p.empty != "" {
+		_, _ = fmt.Fprintln(c.Stderr, p.empty)
+	}
+	for _, gap := range p.coverage.Gaps {
+		if p.gapsOnStderr {
+			_, _ = fmt.Fprintln(c.Stderr, safetext.Line(fmt.Sprintf("Cannot read %s: %s", cmp.Or(fleet.NameSome(gap.Clusters), "all clusters"), gap.Message)))
+		}
+	}
+	for _, note := range p.coverage.Notes {
+		_, _ = fmt.Fprintf(c.Stderr, "Note: %s.\n", safetext.Line(note))
+	}
+	if p.coverage.Complete {
+		return nil
+	}
+	return errIncomplete(p.coverage.Gaps, p.narrower)
+}
+
+func errIncomplete(gaps []fleet.ReportGap, narrower string) error {
+	var clusters, ways []string
+	for _, gap := range gaps {
+		clusters = append(clusters, gap.Clusters...)
+		if gap.Reason == fleet.GapForbidden && narrower != "" {
+			ways = []string{narrower}
+		}
+	}
+	where := ""
+	if len(clusters) > 0 {
+		where, ways = " for "+fleet.NameSome(slices.Compact(slices.Sorted(slices.Values(clusters)))), append(ways, "--clusters leaves clusters out")
+	}
+	return errors.New(strings.Join(append([]string{"the report is incomplete" + where}, ways...), "; "))
+}

@@ -1,0 +1,85 @@
+package report
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/diff"
+	"github.com/fleetgate/fleetgate/internal/discovery"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/view"
+)
+
+// servedTypes returns the types of the report's members by RESOURCE.GROUP, each in the version that most of them serve.
+func (r *run) servedTypes() map[string]member.Resource {
+	sharing, order := map[*member.APIs]int{}, []*member.APIs{}
+	for _, m := range r.members {
+		if apis := m.State().APIs; apis != nil {
+			if sharing[apis]++; sharing[apis] == 1 {
+				order = append(order, apis)
+			}
+		}
+	}
+	var versions []member.Resource // the preferred ones first
+	servers := map[schema.GroupVersionResource]int{}
+	for _, apis := range order {
+		for _, group := range apis.Groups {
+			for _, version := range group.Versions {
+				gv := schema.GroupVersion{Group: group.Name, Version: version.Version}
+				if apis.Unknown(gv) && len(version.Resources) == 0 && !view.IsMetrics(gv.Group) && gv.Group != "metrics.k8s.io" {
+					r.addNote("some cluster does not say which types %.200s has", gv)
+				}
+				for _, listed := range version.Resources {
+					if served, ok := apis.Find(gv.WithResource(listed.Resource)); ok {
+						versions, servers[served.GVR] = append(versions, served), servers[served.GVR]+sharing[apis]
+					}
+				}
+			}
+		}
+	}
+	types := map[string]member.Resource{}
+	for _, served := range versions {
+		if name := served.GVR.GroupResource().String(); servers[served.GVR] > servers[types[name].GVR] {
+			types[name] = served
+		}
+	}
+	return types
+}
+
+// chooseTypes returns the types to compare, in order of name.
+func (o DiffOptions) chooseTypes(served map[string]member.Resource) (types []member.Resource, _ error) {
+	for _, named := range slices.Concat(o.Types, o.Skip) {
+		name, _, _ := strings.Cut(named, "/")
+		if discovery.IsOwnGroup(schema.ParseGroupResource(name).Group) {
+			return nil, apistatus.BadRequest("%.300s are the gateway's own, so no cluster has a copy to compare", name)
+		} else if _, known := served[name]; !known || slices.Contains(o.Types, named) && name != named {
+			return nil, apistatus.BadRequest("none of these clusters is known to have the type %.300q; write it as RESOURCE.GROUP, as in deployments.apps", named)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(served)) {
+		t, named := served[name], slices.Contains(o.Types, name)
+		switch inNamespace := t.Namespaced || name == "namespaces"; {
+		case slices.Contains(o.Skip, name), len(o.Types) > 0 && !named:
+		case o.Name != "" && t.Namespaced && o.Namespace == "":
+			return nil, apistatus.BadRequest("%s are in namespaces; give the parameter %s", name, fleet.NamespaceParameter)
+		case o.Name != "":
+			types = append(types, t)
+		case named && (!inNamespace || !slices.Contains(t.Verbs, "list")):
+			return nil, apistatus.BadRequest("%s cannot be listed in a namespace; compare one of them as TYPE/NAME", name)
+		// What cannot be created, such as metrics, is nobody's setting.
+		case named, inNamespace && slices.Contains(t.Verbs, "list") && slices.Contains(t.Verbs, "create") && !diff.IsRecord(t.GVR.GroupResource()):
+			types = append(types, t)
+		}
+	}
+	if len(types) == 0 && len(served) > 0 {
+		return nil, apistatus.BadRequest("%s leaves no type to compare", fleet.SkipParameter)
+	}
+	slices.SortStableFunc(types, func(a, b member.Resource) int { return cmp.Compare(strings.ToLower(a.Kind), strings.ToLower(b.Kind)) })
+	return types, nil
+}
