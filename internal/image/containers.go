@@ -9,8 +9,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
-// The readers here move over what they do not need with Pass, so they can be used with an object.Memo. A nil cursor
-// stands for a field that is absent. The texts that they give are valid while the cursor's is.
+// The readers here move over what they do not need with Pass, so they can be used with an object.Memo.
+// The texts that they give are valid while the cursor's is.
 
 // Types returns the built-in types whose objects have containers. Pods come first.
 func Types() []schema.GroupVersionResource {
@@ -40,7 +40,7 @@ func PodSpecPath(resource schema.GroupResource) (path []string, hasContainers bo
 
 // ReadContainers calls visit for each container in the spec at a cursor. path is that of PodSpecPath.
 func ReadContainers(c *jsonscan.Cursor, path []string, visit func(kind fleet.ContainerType, name, image []byte)) {
-	if c == nil || !c.Seek(path...) || !c.EnterObject() {
+	if !c.Seek(path...) || !c.EnterObject() {
 		return
 	}
 	for key, ok := c.Key(); ok; key, ok = c.Key() {
@@ -63,7 +63,7 @@ func ReadContainers(c *jsonscan.Cursor, path []string, visit func(kind fleet.Con
 // ReadDigests calls visit with the digest that each container runs, by the status of a pod at a cursor.
 // A pod's containers have different names, whatever their types.
 func ReadDigests(c *jsonscan.Cursor, visit func(container, digest []byte)) {
-	if c == nil || !c.EnterObject() {
+	if !c.EnterObject() {
 		return
 	}
 	for key, ok := c.Key(); ok; key, ok = c.Key() {

@@ -151,6 +151,8 @@ type Unpacked struct {
 	buf     []byte
 	base    *Object
 	baseEnd int
+	// prefetched keeps the compiler from dropping the reads of Prefetch.
+	prefetched byte
 
 	// typeless is set if text lacks kind and apiVersion, as the items of a built-in type's list do.
 	typeless           bool
@@ -173,6 +175,16 @@ func (u *Unpacked) Unpack(o *Object) {
 	textEnd, splicesEnd := field(0), field(1)
 	u.object, u.metaStart, u.metaEnd, u.typeless = o, field(2), field(3), trailer[16] == 1
 	u.text, u.splices, u.cells = payload[:textEnd], payload[textEnd:splicesEnd], payload[splicesEnd:len(payload)-trailerBytes]
+}
+
+// Prefetch reads a byte of each cache line that a reader of an object will need. Done for several objects in a row, it lets
+// the processor wait for all their memory at once.
+func (u *Unpacked) Prefetch(o *Object) {
+	const cacheLine, most = 64, 2048
+	u.prefetched += o.Key()[0]
+	for i := 0; i < min(len(o.packed), most); i += cacheLine {
+		u.prefetched += o.packed[i]
+	}
 }
 
 // payloadOf decompresses a base only if the last object had another, since siblings follow each other in a list.

@@ -12,8 +12,8 @@ import (
 const (
 	// A reader gets this many neighbouring rows at a time, so that it meets siblings one after another.
 	blockRows = 1024
-	// It looks at the clock after this many.
-	rowsPerLook = 8
+	// It fetches this many from memory at once, and looks at the clock after them.
+	stepRows = 16
 )
 
 // A Reader takes in some of the rows of a scan. It belongs to one goroutine.
@@ -75,12 +75,9 @@ func (c cores) read(ctx context.Context, stop context.CancelCauseFunc, rows []Ro
 	for len(rows) > 0 && ctx.Err() == nil {
 		select {
 		case u := <-c:
-			for start := time.Now(); len(rows) > 0; {
-				if err := reader.Read(rows[0], u); err != nil {
+			for start := time.Now(); len(rows) > 0 && time.Since(start) < scanTurn; rows = rows[min(stepRows, len(rows)):] {
+				if err := readStep(rows[:min(stepRows, len(rows))], reader, u); err != nil {
 					stop(err)
-					break
-				}
-				if rows = rows[1:]; len(rows)%rowsPerLook == 0 && time.Since(start) > scanTurn {
 					break
 				}
 			}
@@ -88,4 +85,16 @@ func (c cores) read(ctx context.Context, stop context.CancelCauseFunc, rows []Ro
 		case <-ctx.Done():
 		}
 	}
+}
+
+func readStep(rows []Row, reader Reader, u *object.Unpacked) error {
+	for _, row := range rows {
+		u.Prefetch(row.Object)
+	}
+	for _, row := range rows {
+		if err := reader.Read(row, u); err != nil {
+			return err
+		}
+	}
+	return nil
 }

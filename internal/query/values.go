@@ -66,14 +66,18 @@ func (v *values) read(row Row, u *object.Unpacked) (changed bool) {
 	}
 	u.Unpack(row.Object)
 	field, rest := f.paths[0].cutFirst()
-	return v.memo.Read(u, field, func(c *jsonscan.Cursor) {
-		if v.reset(); c != nil {
-			v.walk(c, rest, false)
-		}
-		if len(v.all) == 0 {
-			v.add([]byte(f.absent), value{absent: f.absent == ""})
-		}
-	})
+	if v.memo.Same(u, field) {
+		return false
+	}
+	v.reset()
+	v.memo.Read(u, func(_ string, c *jsonscan.Cursor) bool {
+		v.walk(c, rest, false)
+		return false
+	}, field)
+	if len(v.all) == 0 {
+		v.add([]byte(f.absent), value{absent: f.absent == ""})
+	}
+	return true
 }
 
 func (v *values) setOne(text string, present bool) (changed bool) {

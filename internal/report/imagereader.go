@@ -28,7 +28,7 @@ type containerReader struct {
 	found   *imageUses
 	podSpec []string
 
-	spec, metadata object.Memo
+	body, metadata object.Memo
 	containers     []container
 	// controller is TYPE/NAME, or empty.
 	controller    string
@@ -42,37 +42,38 @@ type container struct {
 	unversioned bool
 }
 
-func (r *containerReader) readSpec(u *object.Unpacked) (changed bool) {
-	return r.spec.Read(u, "spec", func(c *jsonscan.Cursor) {
-		r.containers = r.containers[:0]
-		image.ReadContainers(c, r.podSpec, func(kind fleet.ContainerType, name, text []byte) {
-			ref := r.found.parser.Parse(text)
-			if selected, unversioned := r.found.selects(ref); selected {
-				r.containers = append(r.containers, container{string(name), kind, ref, unversioned})
-			}
-		})
+func (r *containerReader) readSpec(c *jsonscan.Cursor) {
+	image.ReadContainers(c, r.podSpec, func(kind fleet.ContainerType, name, text []byte) {
+		ref := r.found.parser.Parse(text)
+		if selected, unversioned := r.found.selects(ref); selected {
+			r.containers = append(r.containers, container{string(name), kind, ref, unversioned})
+		}
 	})
 }
 
 func (r *containerReader) readController(u *object.Unpacked) (changed bool) {
-	return r.metadata.Read(u, "metadata", func(c *jsonscan.Cursor) {
-		r.controller, r.controllerUID = "", 0
-		if c == nil || !c.Seek("ownerReferences") {
-			return
+	if r.metadata.Same(u, "metadata") {
+		return false
+	}
+	r.controller, r.controllerUID = "", 0
+	r.metadata.Read(u, func(_ string, c *jsonscan.Cursor) bool {
+		if c.Seek("ownerReferences") {
+			r.controller, r.controllerUID = controllerOf(c.Skip())
 		}
-		for owner := range jsonscan.Elements(c.Skip()) {
-			group, _, hasGroup := strings.Cut(jsonscan.FindString(owner, "apiVersion"), "/")
-			kind := schema.GroupKind{Kind: jsonscan.FindString(owner, "kind")}
-			if hasGroup {
-				kind.Group = group
-			}
-			// A Node is the controller of its static pods, which are workloads by themselves.
-			if string(jsonscan.Find(owner, "controller")) == "true" && kind != (schema.GroupKind{Kind: "Node"}) {
-				r.controller, r.controllerUID = objectName(kind, jsonscan.FindString(owner, "name")), object.HashUID(jsonscan.Text(jsonscan.Find(owner, "uid")))
-				return
-			}
+		return false
+	}, "metadata")
+	return true
+}
+
+func controllerOf(ownerReferences []byte) (name string, uid uint64) {
+	for owner := range jsonscan.Elements(ownerReferences) {
+		kind := schema.FromAPIVersionAndKind(jsonscan.FindString(owner, "apiVersion"), jsonscan.FindString(owner, "kind")).GroupKind()
+		// A Node is the controller of its static pods, which are workloads by themselves.
+		if string(jsonscan.Find(owner, "controller")) == "true" && kind != (schema.GroupKind{Kind: "Node"}) {
+			return objectName(kind, jsonscan.FindString(owner, "name")), object.HashUID(jsonscan.Text(jsonscan.Find(owner, "uid")))
 		}
-	})
+	}
+	return "", 0
 }
 
 func (c container) useIn(o *object.Object, workload string) use {
@@ -82,7 +83,6 @@ func (c container) useIn(o *object.Object, workload string) use {
 // podReader counts pods. It works out the uses of one, and only counts the pods after it that have the same.
 type podReader struct {
 	containerReader
-	status  object.Memo
 	digests []runningDigest
 
 	// uses are those of the last pod, and pods how many have yet to be added for them.
@@ -95,12 +95,11 @@ type runningDigest struct{ container, digest string }
 func (r *podReader) Read(row query.Row, u *object.Unpacked) error {
 	pod := row.Object
 	u.Unpack(pod)
-	changed := r.readSpec(u)
+	changed := r.readBody(u)
 	if len(r.containers) == 0 {
 		return r.Flush()
 	}
 	changed = r.readController(u) || changed
-	changed = r.readDigests(u) || changed
 	if !changed && r.controller != "" && len(r.uses) > 0 && r.uses[0].cluster == pod.Origin().Cluster && r.uses[0].namespace == pod.Namespace() {
 		r.pods++
 		return nil
@@ -124,14 +123,23 @@ func (r *podReader) Read(row query.Row, u *object.Unpacked) error {
 	return nil
 }
 
-func (r *podReader) readDigests(u *object.Unpacked) (changed bool) {
-	return r.status.Read(u, "status", func(c *jsonscan.Cursor) {
-		r.digests = r.digests[:0]
+func (r *podReader) readBody(u *object.Unpacked) (changed bool) {
+	if r.body.Same(u, "spec", "status") {
+		return false
+	}
+	r.containers, r.digests = r.containers[:0], r.digests[:0]
+	r.body.Read(u, func(field string, c *jsonscan.Cursor) bool {
+		if field == "spec" {
+			r.readSpec(c)
+			return len(r.containers) > 0
+		}
 		image.ReadDigests(c, func(container, digest []byte) {
 			r.digests = append(r.digests, runningDigest{string(container), string(digest)})
 		})
-		slices.SortFunc(r.digests, func(a, b runningDigest) int { return strings.Compare(a.container, b.container) })
-	})
+		return true
+	}, "spec", "status")
+	slices.SortFunc(r.digests, func(a, b runningDigest) int { return strings.Compare(a.container, b.container) })
+	return true
 }
 
 func (r *podReader) Flush() (err error) {
@@ -151,7 +159,13 @@ type workloadReader struct {
 func (r *workloadReader) Read(row query.Row, u *object.Unpacked) error {
 	o := row.Object
 	u.Unpack(o)
-	r.readSpec(u)
+	if !r.body.Same(u, "spec") {
+		r.containers = r.containers[:0]
+		r.body.Read(u, func(_ string, c *jsonscan.Cursor) bool {
+			r.readSpec(c)
+			return false
+		}, "spec")
+	}
 	// Other types are workloads by themselves, even if an operator has made them.
 	mayBelong := r.resource == "replicasets" || r.resource == "replicationcontrollers" || r.resource == "jobs"
 	id := ownerID{o.Origin().Cluster, o.Digest().UID}

@@ -211,9 +211,10 @@ func (f *imageUses) list() *fleet.ImageList {
 
 // compareContainers orders uses by all but their digests and counts.
 func compareContainers(a, b *fleet.ImageUse) int {
-	if order := strings.Compare(a.Cluster, b.Cluster); order != 0 {
-		return order
+	if a.Cluster != b.Cluster {
+		return strings.Compare(a.Cluster, b.Cluster)
+	} else if a.Namespace != b.Namespace {
+		return strings.Compare(a.Namespace, b.Namespace)
 	}
-	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Workload, b.Workload),
-		strings.Compare(a.Container, b.Container), cmp.Compare(a.ContainerType, b.ContainerType), strings.Compare(a.Image, b.Image))
+	return cmp.Or(strings.Compare(a.Workload, b.Workload), strings.Compare(a.Container, b.Container), cmp.Compare(a.ContainerType, b.ContainerType), strings.Compare(a.Image, b.Image))
 }

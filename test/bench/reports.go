@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/test/bench/workload"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
@@ -28,6 +27,13 @@ const (
 // reports comes last, because the first report of images has more types cached.
 func (s *scale) reports(ctx context.Context) error {
 	g, pods := s.large.gateway, s.large.pods
+	withNginx, milliCPU := 0, 0
+	for i := range pods {
+		pod := s.layout.Pod(i/s.layout.Pods, i%s.layout.Pods)
+		if milliCPU += pod.MilliCPU(); pod.RunsNginx() {
+			withNginx++
+		}
+	}
 	images := func(pattern string, containers int) func() error {
 		return func() error {
 			var list fleet.ImageList
@@ -41,20 +47,14 @@ func (s *scale) reports(ctx context.Context) error {
 	}
 	sum := func() error {
 		var counts fleet.Counts
-		want := 0
-		for cluster := range s.layout.Clusters {
-			for index := 0; index < s.layout.Pods; index += workload.Replicas {
-				want += s.layout.Pod(cluster, index).MilliCPU() * min(workload.Replicas, s.layout.Pods-index)
-			}
-		}
 		if err := g.decode(ctx, http.MethodGet, cpuByNamespace, &counts); err != nil {
 			return err
-		} else if got, _ := counts.Sums[0].Value.Float64(); counts.Total != pods || got != float64(want)/1000 {
-			return fmt.Errorf("%d pods request %v cores, want %d and %dm", counts.Total, got, pods, want)
+		} else if got, _ := counts.Sums[0].Value.Float64(); counts.Total != pods || got != float64(milliCPU)/1000 {
+			return fmt.Errorf("%d pods request %v cores, want %d and %dm", counts.Total, got, pods, milliCPU)
 		}
 		return nil
 	}
-	first, addedMB, err := s.costOf(ctx, 1, images("nginx", pods))
+	first, addedMB, err := s.costOf(ctx, 1, images("nginx", withNginx))
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (s *scale) reports(ctx context.Context) error {
 		run         func() error
 		time, added *target
 	}{
-		{"`images nginx`", "images", images("nginx", pods), atMost(0.1), atMost(addedBoundMB)},
+		{"`images nginx`", "images", images("nginx", withNginx), atMost(0.1), atMost(addedBoundMB)},
 		{"`images`", "all-images", images("", 2*pods), nil, nil},
 		{"CPU requests by namespace", "sum", sum, atMost(0.1), atMost(addedBoundMB)},
 	} {

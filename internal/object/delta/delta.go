@@ -167,15 +167,15 @@ func commonPrefix(a, b []byte) (n int) {
 func Apply(window, delta []byte) ([]byte, error) {
 	distance := len(window)
 	for {
-		count, n := binary.Uvarint(delta)
+		count, n := uvarint(delta)
 		if n <= 0 || count > uint64(len(delta)-n) {
 			return nil, ErrDamaged
 		}
-		window, delta = append(window, delta[n:n+int(count)]...), delta[n+int(count):]
+		window, delta = appendShort(window, delta[n:], int(count)), delta[n+int(count):]
 		if len(delta) == 0 {
 			return window, nil
 		}
-		step, n := binary.Uvarint(delta)
+		step, n := uvarint(delta)
 		if n <= 0 {
 			return nil, ErrDamaged
 		}
@@ -194,12 +194,35 @@ func Apply(window, delta []byte) ([]byte, error) {
 			distance += int(change)
 			back, delta = distance, delta[max(n, 0):]
 		case repeated:
-			far, n := binary.Uvarint(delta)
+			far, n := uvarint(delta)
 			back, delta = int(far), delta[max(n, 0):]
 		}
 		if back < 0 || back > len(window) || length > uint64(back) {
 			return nil, ErrDamaged
 		}
-		window = append(window, window[len(window)-back:][:length]...)
+		window = appendShort(window, window[len(window)-back:], int(length))
 	}
+}
+
+// uvarint is binary.Uvarint, with a short way for the numbers of up to two bytes that nearly all are.
+func uvarint(b []byte) (uint64, int) {
+	if len(b) >= 2 {
+		if b[0] < 0x80 {
+			return uint64(b[0]), 1
+		} else if b[1] < 0x80 {
+			return uint64(b[0]&0x7f) | uint64(b[1])<<7, 2
+		}
+	}
+	return binary.Uvarint(b)
+}
+
+// appendShort appends the first n bytes of src. Most pieces are short, and a copy of a fixed size needs no call.
+func appendShort(dst, src []byte, n int) []byte {
+	const fixed = 32
+	if end := len(dst); n <= fixed && len(src) >= fixed && cap(dst)-end >= fixed {
+		piece := [fixed]byte(src)
+		*(*[fixed]byte)(dst[end : end+fixed]) = piece
+		return dst[:end+n]
+	}
+	return append(dst, src[:n]...)
 }

@@ -46,5 +46,5 @@ func (l Layout) appendWorkload(b []byte, kind string, p workload.Pod) []byte {
 	b = fmt.Appendf(b, `{"kind":%q,"apiVersion":"apps/v1","metadata":{"name":%q,"namespace":%q,"uid":%q,"resourceVersion":"%d",`+
 		`"creationTimestamp":"2025-01-01T00:00:00Z","labels":{"app":%q}%s},`, kind, name, p.Namespace(), uid, p.Version, p.App(), owner)
 	return fmt.Appendf(b, `"spec":{"replicas":%d,"selector":{"matchLabels":{"app":%q}},"template":{"metadata":{"labels":{"app":%[2]q}},`+
-		`"spec":{"containers":[{"name":"app","image":%q},{"name":"proxy","image":%q}]}}},"status":{"replicas":%[1]d}}`, l.replicas(), p.App(), p.Image(), workload.ProxyImage)
+		`"spec":{"containers":[{"name":"app","image":%q},{"name":"proxy","image":%q}]}}},"status":{"replicas":%[1]d}}`, l.replicas(), p.App(), p.Image(), p.ProxyImage())
 }

@@ -18,8 +18,6 @@ const (
 	Replicas = 50
 	// StampAnnotation holds a pod's Stamp.
 	StampAnnotation = "example.com/stamp"
-	// ProxyImage is that of every pod's second container.
-	ProxyImage = "nginx:1.27.2"
 	// Marker occurs exactly once in the compact JSON of a pod, so counting it counts pods.
 	Marker = `"dnsPolicy":"`
 )
@@ -71,6 +69,17 @@ func (p Pod) ReplicaSetUID() string { return string(appendUID(nil, p.ofReplicaSe
 // Image returns that of the pod's first container.
 func (p Pod) Image() string {
 	return "registry.example.com/shop/" + p.App() + ":v1." + strconv.Itoa(p.Workload%40) + "." + strconv.Itoa(p.Workload%7)
+}
+
+// RunsNginx reports whether the pod's second container does, as in one workload of four.
+func (p Pod) RunsNginx() bool { return p.Workload%4 == 0 }
+
+// ProxyImage returns that of the pod's second container.
+func (p Pod) ProxyImage() string {
+	if p.RunsNginx() {
+		return "docker.io/library/nginx:1.27.2"
+	}
+	return "registry.example.com/mesh/proxy:1.24.2"
 }
 
 // MilliCPU returns what the pod's containers request together.
@@ -205,7 +214,7 @@ func slots() map[string]slot {
 		"tier":     text(func(p Pod) string { return [...]string{"web", "api", "batch"}[p.Workload%3] }),
 		"version":  number(func(p Pod) int { return p.Version }),
 		"restarts": number(Pod.restarts),
-		"image":    text(Pod.Image),
+		"image":    text(Pod.Image), "proxyImage": text(Pod.ProxyImage),
 		"delay":    number(func(p Pod) int { return 5 + p.Workload%20 }),
 		"cpu":      number(Pod.appMilliCPU),
 		"hostIP":   func(b []byte, p Pod) []byte { return appendAddress(b, p.ofNode(1)%1024, p.ofNode(2)) },
