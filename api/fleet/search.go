@@ -24,6 +24,9 @@ func SearchParameters() []string {
 	return []string{WhereParameter, OrderByParameter, CountByParameter, SumParameter, ColumnsParameter, ImageParameter}
 }
 
+// SearchHeader lists those of a request's SearchParameters that the gateway has applied. A server that does not know one ignores it.
+const SearchHeader = "Fleetgate-Search"
+
 // A key is the path of a field, ClusterLabelKeyPrefix before a label of the cluster, or one of the others.
 const (
 	ClusterKey            = "cluster"

@@ -130,6 +130,13 @@ func (c *Call) Announce() {
 		c.w.Header().Add(fleet.GapsHeader, named.String())
 		c.Warn(gaps.String())
 	}
+	if len(c.params) > 0 {
+		for _, name := range fleet.SearchParameters() {
+			if c.params.Has(name) {
+				c.w.Header().Add(fleet.SearchHeader, name)
+			}
+		}
+	}
 	for _, message := range c.Request.Warnings() {
 		c.Warn(message)
 	}

@@ -23,14 +23,13 @@ func ParseImagePattern(text string) (image.Pattern, error) {
 	return pattern, nil
 }
 
-func (q *Query) parseImage(in Input) (err error) {
+func newImageTest(in Input) (*imageTest, error) {
 	podSpec, ok := image.PodSpecPath(in.Names.Resource)
 	if !ok {
-		return apistatus.BadRequest("%s selects pods and Kubernetes' own workloads, and not %s; select those by the path of their image", fleet.ImageParameter, in.Names.Resource)
+		return nil, apistatus.BadRequest("%s selects pods and Kubernetes' own workloads, and not %s; select those by the path of their image", fleet.ImageParameter, in.Names.Resource)
 	}
-	q.image = &imageTest{podSpec: podSpec, parser: &q.compiler.images}
-	q.image.pattern, err = ParseImagePattern(in.Image)
-	return err
+	pattern, err := ParseImagePattern(in.Image)
+	return &imageTest{pattern: pattern, podSpec: podSpec, parser: &in.Compiler.images}, err
 }
 
 func (t *imageTest) matches(o *object.Object, u *object.Unpacked) (found bool) {

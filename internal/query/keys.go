@@ -1,7 +1,6 @@
 package query
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -32,7 +31,7 @@ func (k *key) ofCluster(row Row) (value string, ok bool) {
 	return Cluster{row.Object.Origin().Cluster, row.ClusterLabels}.Lookup(k.cluster)
 }
 
-func (q *Query) parseKey(in Input, parameter, text string) (k key, err error) {
+func parseKey(in Input, parameter, text string) (k key, err error) {
 	path, err := ParsePath(text)
 	switch k.name = string(path); {
 	case err != nil:
@@ -51,12 +50,9 @@ func (q *Query) parseKey(in Input, parameter, text string) (k key, err error) {
 	if err != nil {
 		return k, apistatus.BadRequest("%s cannot use %.300q: %v", parameter, text, err)
 	}
-	summed := parameter == fleet.SumParameter
-	if summed && (k.cluster != "" || k.field.noAmount) {
+	if parameter == fleet.SumParameter && (k.cluster != "" || k.field.noAmount) {
 		return k, errNoAmount(k)
 	}
-	q.noteOpenPath(OpenPath{Name: text, Parameter: parameter, Summed: summed && !isStandardResource(k)}, k.field)
-	q.awaitsSchema = q.awaitsSchema || k.field.custom && (summed || parameter == fleet.OrderByParameter)
 	return k, nil
 }
 
@@ -71,7 +67,7 @@ func errNoAmount(k key) error {
 }
 
 // parseList reads the keys of one parameter.
-func (q *Query) parseList(in Input, parameter, list string, limit int) (keys []key, _ error) {
+func parseList(in Input, parameter, list string, limit int) (keys []key, _ error) {
 	if err := in.Limits.checkSize("key", list); err != nil {
 		return nil, err
 	}
@@ -85,7 +81,7 @@ func (q *Query) parseList(in Input, parameter, list string, limit int) (keys []k
 		if descending {
 			text = text[1:]
 		}
-		k, err := q.parseKey(in, parameter, text)
+		k, err := parseKey(in, parameter, text)
 		switch k.descending = descending; {
 		case err != nil:
 			return nil, err
@@ -105,12 +101,26 @@ func (q *Query) parseKeys(in Input) error {
 	case counts && in.Columns != "":
 		return apistatus.BadRequest("counts have their keys as columns, so leave %s out", fleet.ColumnsParameter)
 	}
-	var errs [4]error
-	q.order, errs[0] = q.parseList(in, fleet.OrderByParameter, in.OrderBy, maxKeys)
-	q.countBy, errs[1] = q.parseList(in, fleet.CountByParameter, in.CountBy, maxKeys)
-	q.sums, errs[2] = q.parseList(in, fleet.SumParameter, in.Sum, maxKeys)
-	q.columns, errs[3] = q.parseList(in, fleet.ColumnsParameter, in.Columns, maxColumns)
-	return cmp.Or(errs[:]...)
+	for _, p := range []struct {
+		name, list string
+		limit      int
+		keys       *[]key
+	}{
+		{fleet.OrderByParameter, in.OrderBy, maxKeys, &q.order}, {fleet.CountByParameter, in.CountBy, maxKeys, &q.countBy},
+		{fleet.SumParameter, in.Sum, maxKeys, &q.sums}, {fleet.ColumnsParameter, in.Columns, maxColumns, &q.columns},
+	} {
+		keys, err := parseList(in, p.name, p.list, p.limit)
+		if err != nil {
+			return err
+		}
+		*p.keys = keys
+		summed := p.name == fleet.SumParameter
+		for _, k := range keys {
+			q.noteOpenPath(OpenPath{Name: k.name, Parameter: p.name, Summed: summed && !isStandardResource(k)}, k.field)
+			q.awaitsSchema = q.awaitsSchema || k.field.custom && (summed || p.name == fleet.OrderByParameter)
+		}
+	}
+	return nil
 }
 
 // ClusterLabelKeys returns the labels of clusters that the query's keys name, as Cluster.Lookup takes them.

@@ -128,7 +128,7 @@ func Parse(in Input) (*Query, error) {
 		err = q.parseWhere(in)
 	}
 	if err == nil && in.Image != "" {
-		err = q.parseImage(in)
+		q.image, err = newImageTest(in)
 	}
 	if err == nil && in.Search != (Search{}) {
 		err = q.parseKeys(in)

@@ -1,4 +1,4 @@
-// Package manual runs the commands of docs/getting-started.md against the demo, and compares their output with the page.
+// Package manual runs the commands of docs/getting-started.md and of some guides against the demo, and compares their output with the pages.
 package manual
 
 import (
@@ -16,14 +16,8 @@ import (
 )
 
 func TestGettingStarted(t *testing.T) {
-	page, err := os.ReadFile("../../docs/getting-started.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	steps, err := parse(string(page))
-	if err != nil {
-		t.Fatal(err)
-	}
+	// The guides only read, and come first because the tour changes the demo.
+	steps, guides := stepsOf(t, "getting-started"), stepsOf(t, "guides/images", "guides/sums", "guides/drift", "guides/upgrade-check", "guides/certs")
 	if len(steps) < 2 || steps[0].command != "make demo" {
 		t.Fatalf("the page must start with \"make demo\" and go on to use it, but its commands are %q", steps)
 	}
@@ -36,7 +30,7 @@ func TestGettingStarted(t *testing.T) {
 	pasted := strings.Join(regexp.MustCompile(`(?m)^ *(export|alias) .*\n`).FindAllString(greeting, -1), "")
 	shell := fleettest.Command{Program: "sh", Env: []string{"KUBECACHEDIR=" + t.TempDir(), "KUBERC=off"}}
 	t.Chdir(t.TempDir())
-	for _, s := range steps[1:] {
+	for _, s := range append(guides, steps[1:]...) {
 		run := func() error {
 			// The page shows both streams, and also shows commands that are meant to fail.
 			return s.check(shell.Try(t.Context(), "-c", "exec 2>&1\n"+pasted+s.command).Stdout)
@@ -48,6 +42,22 @@ func TestGettingStarted(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+}
+
+func stepsOf(t *testing.T, pages ...string) (all []step) {
+	t.Helper()
+	for _, name := range pages {
+		page, err := os.ReadFile("../../docs/" + name + ".md")
+		if err != nil {
+			t.Fatal(err)
+		}
+		steps, err := parse(string(page))
+		if err != nil || len(steps) == 0 {
+			t.Fatalf("%s has %d commands: %v", name, len(steps), err)
+		}
+		all = append(all, steps...)
+	}
+	return all
 }
 
 func TestOutputIsCompared(t *testing.T) {
@@ -127,7 +137,7 @@ func parse(page string) (steps []step, err error) {
 
 // onlyReads reports whether the command can be repeated without effect.
 func (s step) onlyReads() bool {
-	return regexp.MustCompile(` (get|search|diff|list)( |$)`).MatchString(s.command)
+	return regexp.MustCompile(` (get|search|diff|list|images|upgrade-check|certs)( |$)`).MatchString(s.command)
 }
 
 // check returns an error unless got is the output that the page shows, in which "..." matches any text.
@@ -139,8 +149,8 @@ func (s step) check(got string) error {
 	return nil
 }
 
-// stable takes out what differs between runs: ages, ports, the Kubernetes version, and the widths of columns.
+// stable takes out what differs between runs: ages, dates, ports, the Kubernetes version, and the widths of columns.
 func stable(output string) string {
-	output = regexp.MustCompile(`\b(\d+[smh])+\b|127\.0\.0\.1:\d+|\bv1\.\d+\.\d+\S*`).ReplaceAllString(output, "*")
+	output = regexp.MustCompile(`\b(\d{1,3}[smh])+\b|\b\d{4}-\d\d-\d\d\b|127\.0\.0\.1:\d+|\bv1\.\d+\.\d+\S*`).ReplaceAllString(output, "*")
 	return strings.TrimSpace(regexp.MustCompile(` +`).ReplaceAllString(output, " "))
 }

@@ -150,6 +150,10 @@ func TestSumsOfSeveralTypesAreAdded(t *testing.T) {
 	play(t, o, "A   B   COUNT   C\nx   y   2       1536Mi\n", "", counts("536870912", "512Mi"), counts("1073741824", "1Gi"))
 }
 
+func TestAGatewayThatIgnoresAnImageIsNotBelieved(t *testing.T) {
+	play(t, Options{Image: "nginx"}, "", "does not know the parameter image", step{reply: table("1", "a@east")})
+}
+
 func TestAnUnknownTypeNamesTheClustersThatMayHaveIt(t *testing.T) {
 	play(t, Options{Types: "gadgets,pod"}, "", "the types of north are not known")
 }

@@ -118,10 +118,18 @@ func (c *Client) Open(ctx context.Context, r Request) (_ io.ReadCloser, notes No
 		return nil, notes, unreachable(err)
 	}
 	notes = notesOf(response.Header)
-	if response.StatusCode == http.StatusOK {
+	// A list that is not selected by its image would look like one that is.
+	mustBeApplied := []string{fleet.ImageParameter, fleet.ColumnsParameter}
+	ignored := slices.IndexFunc(mustBeApplied, func(name string) bool {
+		return strings.HasPrefix(r.Path, "/api") && r.Params.Has(name) && !slices.Contains(response.Header.Values(fleet.SearchHeader), name)
+	})
+	if response.StatusCode == http.StatusOK && ignored < 0 {
 		return response.Body, notes, nil
 	}
 	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode == http.StatusOK {
+		return nil, notes, apierrors.NewBadRequest(fmt.Sprintf("the gateway does not know the parameter %s; it may be older than this program", mustBeApplied[ignored]))
+	}
 	var status metav1.Status
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxErrorBytes)).Decode(&status); err != nil || status.Kind != "Status" {
 		return nil, notes, fmt.Errorf("%s did not answer like a gateway: %s", c.base.Redacted(), response.Status)
