@@ -1,5 +1,10 @@
 package fleet
 
+import (
+	"encoding/json"
+	"strconv"
+)
+
 // ImagesReport is the name of the report that gives an ImageList.
 const ImagesReport = "images"
 
@@ -32,7 +37,27 @@ type ImageUse struct {
 	// Digest is what the pods run. It is empty until they have pulled the image.
 	Digest string `json:"digest"`
 	// Pods is zero for a container that is only in a template.
-	Pods int `json:"pods"`
+	Pods PodCount `json:"pods"`
+}
+
+// PodCount is a number of pods, or UnknownPods.
+type PodCount int
+
+// UnknownPods says that a template's pods were not read. In JSON it is null.
+const UnknownPods PodCount = -1
+
+// MarshalJSON implements json.Marshaler.
+func (c PodCount) MarshalJSON() ([]byte, error) {
+	if c == UnknownPods {
+		return []byte("null"), nil
+	}
+	return strconv.AppendInt(nil, int64(c), 10), nil
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (c *PodCount) UnmarshalJSON(text []byte) error {
+	*c = UnknownPods // null leaves it as it is
+	return json.Unmarshal(text, (*int)(c))
 }
 
 // ContainerType says in which list of a pod's spec a container is.

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -84,8 +85,8 @@ list is incomplete.`,
   fleetgate images nginx --below 1.27.3
   fleetgate images 'registry.example.com/shop/*' -l env=prod -o csv`,
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 1 {
-				return errors.New("give one pattern, in quotes if it has a *")
+			if len(args) > 1 || slices.Contains(args, "") {
+				return errors.New("give one pattern or none, in quotes if it has a *")
 			}
 			return nil
 		},

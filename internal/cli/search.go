@@ -37,7 +37,7 @@ A key is cluster, namespace, name, cluster.labels.KEY, or a path such as .spec.n
 		ValidArgsFunction: gateway.completeTypes,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			o.Types, o.CountBy, o.Sum, o.Columns = append(args, "pods")[0], strings.Join(countBy, ","), strings.Join(sum, ","), strings.Join(columns, ",")
-			if err := cmp.Or(refuseEmpty(cmd, "image", "sum", "columns"), o.Validate()); err != nil {
+			if err := cmp.Or(refuseEmpty(cmd, "image", "count-by", "sum", "columns"), o.Validate()); err != nil {
 				return err
 			}
 			client, namespace, err := gateway.viewClient()

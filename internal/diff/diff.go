@@ -11,9 +11,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/pmezard/go-difflib/difflib"
 	"go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -84,13 +82,4 @@ func Group(resource schema.GroupResource, copies []Copy, ignored ...query.Path) 
 		variants[i].YAML = string(text)
 	}
 	return variants, nil
-}
-
-// Unified returns the unified diff of two variants, with their clusters in place of file names.
-func Unified(from, to fleet.Variant) string {
-	text, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{ // it fails only if writing to memory does
-		A: slices.Collect(strings.Lines(from.YAML)), FromFile: fleet.NameSome(from.Clusters),
-		B: slices.Collect(strings.Lines(to.YAML)), ToFile: fleet.NameSome(to.Clusters), Context: 3,
-	})
-	return text
 }

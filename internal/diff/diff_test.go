@@ -119,11 +119,11 @@ func TestValuesKeepTheirTypeAndEveryCharacter(t *testing.T) {
 		t.Fatalf("got %q (error: %v), want %d variants", variants, err, len(values))
 	}
 	for _, v := range variants[1:] {
-		if Unified(variants[0], v) == "" || !slices.Equal(v.Paths, []string{"spec"}) {
+		if text, _ := Unified(variants[0], v); !strings.Contains(text, "\n+spec") || !slices.Equal(v.Paths, []string{"spec"}) {
 			t.Errorf("no difference shows in %q", v)
 		}
 	}
-	if got := Unified(variants[0], variants[1]); !strings.HasSuffix(got, "-spec: 1\n+spec: \"1\"\n") {
+	if got, _ := Unified(variants[0], variants[1]); !strings.HasSuffix(got, "-spec: 1\n+spec: \"1\"\n") {
 		t.Errorf("got\n%s", got)
 	}
 }
@@ -156,7 +156,9 @@ func TestWhatControllersHaveMade(t *testing.T) {
 		resource, object string
 		generated        bool
 	}{
-		{"pods", `{metadata: {ownerReferences: [{name: web}]}}`, true},
+		{"pods", `{metadata: {ownerReferences: [{name: web, controller: true}]}}`, true},
+		{"configmaps", `{metadata: {ownerReferences: [{name: web, kind: Deployment}]}}`, false},
+		{"ciliumendpoints", `{metadata: {ownerReferences: [{name: web, kind: Pod}]}}`, true},
 		{"pods", `{metadata: {` + sent("kubectl", ``) + `}}`, false},
 		{"pods", `{metadata: {name: no-managed-fields}}`, false},
 		{"configmaps", `{metadata: {` + sent("kube-controller-manager", ``) + `}}`, true},
@@ -170,5 +172,16 @@ func TestWhatControllersHaveMade(t *testing.T) {
 		if got := IsGenerated(schema.GroupResource{Resource: tc.resource}, read(t, "east", tc.object)); got != tc.generated {
 			t.Errorf("%s %s: got %t", tc.resource, tc.object, got)
 		}
+	}
+}
+
+func TestLongTextsCostOnlyWhereTheyDiffer(t *testing.T) {
+	long := strings.Repeat("1\n2\n", 100000)
+	got, ok := Unified(fleet.Variant{Clusters: []string{"a"}, YAML: long + "x\n" + long}, fleet.Variant{Clusters: []string{"b"}, YAML: long + "y\n" + long})
+	if want := "--- a\n+++ b\n@@ -199998,7 +199998,7 @@\n 2\n 1\n 2\n-x\n+y\n 1\n 2\n 1\n"; !ok || got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+	if _, ok := Unified(fleet.Variant{YAML: "x\n" + long + "x\n"}, fleet.Variant{YAML: "y\n" + long + "y\n"}); ok {
+		t.Error("the lines between differences that far apart were matched")
 	}
 }

@@ -8,13 +8,17 @@ import (
 
 // IsRecord reports whether all objects of a type are records of what a cluster is doing, and nobody's settings.
 func IsRecord(resource schema.GroupResource) bool {
-	return slices.Contains([]string{"events", "events.events.k8s.io", "leases.coordination.k8s.io", "controllerrevisions.apps"}, resource.String())
+	return slices.Contains([]string{
+		"events", "events.events.k8s.io", "leases.coordination.k8s.io", "leasecandidates.coordination.k8s.io", "controllerrevisions.apps",
+		"csistoragecapacities.storage.k8s.io",
+	}, resource.String())
 }
 
 // IsGenerated reports whether a controller has made an object, which Normalize has not yet changed.
 func IsGenerated(resource schema.GroupResource, object map[string]any) bool {
 	meta := node(object).at("metadata")
-	if len(meta.each("ownerReferences")) > 0 {
+	// Agents on nodes tie what they make to a pod, without calling that its controller.
+	if slices.ContainsFunc(meta.each("ownerReferences"), func(owner node) bool { return owner["controller"] == true || owner.text("kind") == "Pod" }) {
 		return true
 	}
 	// Kubernetes' own controllers make some objects without an owner, such as Endpoints and the claims of a StatefulSet.

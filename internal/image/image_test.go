@@ -22,6 +22,10 @@ func TestPatterns(t *testing.T) {
 		"nginx:1.27*":                 ".xxxx.....",
 		"*/nginx":                     "xxxxxxxx..",
 		"nginx*":                      "xxxxxx..x.",
+		"library/*":                   "xxxxxx..x.",
+		"docker.io/nginx*":            "xxxxxx..x.",
+		"index.docker.io/library/n*x": "xxxxxx....",
+		digest[7:19]:                  "....xx....",
 		"bitnami/*":                   "......x...",
 		"localhost:5000/*":            ".......x..",
 		"localhost:5000/nginx:latest": ".......x..",
@@ -42,7 +46,7 @@ func TestPatterns(t *testing.T) {
 	if pattern, _ := ParsePattern("nginx@" + digest); !pattern.MatchesDigest(parse("nginx"), []byte(digest)) {
 		t.Error("a digest does not match the one that runs")
 	}
-	for _, text := range []string{"NGINX", "nginx:", "a b", "nginx@", "nginx@sha256:abc", ":1.27", "https://docker.io/nginx", strings.Repeat("a", 2000)} {
+	for _, text := range []string{"NGINX", "nginx:", "a b", "nginx@", "nginx@foo:aaaaaaaaaaaa", "localhost:5000", "mirror.example.com", "nginx@sha256:abc", ":1.27", "https://docker.io/nginx", strings.Repeat("a", 2000)} {
 		if _, err := ParsePattern(text); err == nil {
 			t.Errorf("%.20q is accepted", text)
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
@@ -29,8 +30,10 @@ func ParsePattern(text string) (p Pattern, _ error) {
 	name, digest, hasDigest := strings.Cut(text, "@")
 	if strings.HasPrefix(text, "sha256:") || strings.HasPrefix(text, "sha512:") {
 		name, digest, hasDigest = "", text, true
+	} else if isDigits(text) {
+		name, digest, hasDigest = "", "sha256:"+text, true
 	}
-	if algorithm, digits, _ := strings.Cut(digest, ":"); hasDigest && (algorithm == "" || len(digits) < leastDigits || strings.Trim(digits, "0123456789abcdef") != "") {
+	if algorithm, digits, _ := strings.Cut(digest, ":"); hasDigest && (algorithm != "sha256" && algorithm != "sha512" || !isDigits(digits)) {
 		return p, fmt.Errorf("write a digest as sha256: and at least %d of its digits", leastDigits)
 	}
 	if p.digest = digest; name == "" {
@@ -45,12 +48,22 @@ func ParsePattern(text string) (p Pattern, _ error) {
 		}
 		name = name[:colon]
 	}
-	if strings.Contains(name, "*") {
+	switch {
+	case strings.Contains(name, "*"):
+		if rest, ok := strings.CutPrefix(name, "index."+hub); ok {
+			name = hub + rest
+		}
 		p.glob = compileGlob(name)
-	} else {
+	case !strings.Contains(name, "/") && (name == "localhost" || strings.Contains(name, ".")):
+		return p, fmt.Errorf("that is a registry; write %s/* for all its images, or library/%s for one of Docker Hub's", strings.TrimSuffix(text, "@"+digest), name)
+	default:
 		p.repository = parse(name).Repository
 	}
 	return p, nil
+}
+
+func isDigits(text string) bool {
+	return len(text) >= leastDigits && strings.Trim(text, "0123456789abcdef") == ""
 }
 
 func compileGlob(glob string) *regexp.Regexp {
@@ -62,7 +75,7 @@ func (p Pattern) MatchesName(ref *Reference) bool {
 	switch {
 	case p.repository != "" && p.repository != ref.Repository:
 		return false
-	case p.glob != nil && !p.glob.MatchString(ref.Repository) && !p.glob.MatchString(ref.Familiar):
+	case p.glob != nil && !slices.ContainsFunc(ref.spellings, p.glob.MatchString):
 		return false
 	}
 	return p.tag == nil || p.tag.MatchString(ref.Tag)

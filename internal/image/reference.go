@@ -16,14 +16,20 @@ import (
 // A Parser remembers up to maxParsed texts. No valid reference is longer than maxReferenceBytes.
 const maxParsed, maxReferenceBytes = 4096, 1024
 
+// hub starts the repositories of Docker Hub.
+const hub = "docker.io/"
+
 // Reference is an image as a container runtime understands it.
 type Reference struct {
 	// Full is the whole of it, as in docker.io/library/nginx:latest.
 	Full string
-	// Repository includes the registry. Familiar is its short form, as in nginx.
-	Repository, Familiar string
+	// Repository includes the registry.
+	Repository string
 	// Tag is empty only if there is a Digest, or if the text is no valid reference.
 	Tag, Digest string
+
+	// spellings are the ways to write the repository.
+	spellings []string
 }
 
 // parse keeps a text that is no valid reference as it is. An API server accepts any.
@@ -31,7 +37,10 @@ func parse(text string) *Reference {
 	if len(text) <= maxReferenceBytes {
 		if named, err := reference.ParseNormalizedNamed(text); err == nil {
 			named = reference.TagNameOnly(named)
-			ref := &Reference{Full: named.String(), Repository: named.Name(), Familiar: reference.FamiliarName(named)}
+			ref := &Reference{Full: named.String(), Repository: named.Name(), spellings: []string{named.Name()}}
+			if familiar := reference.FamiliarName(named); familiar != named.Name() {
+				ref.spellings = append(ref.spellings, familiar, hub+familiar, reference.Path(named))
+			}
 			if tagged, ok := named.(reference.Tagged); ok {
 				ref.Tag = tagged.Tag()
 			}
@@ -41,7 +50,7 @@ func parse(text string) *Reference {
 			return ref
 		}
 	}
-	return &Reference{Full: text, Repository: text, Familiar: text}
+	return &Reference{Full: text, Repository: text, spellings: []string{text}}
 }
 
 // Parser parses images, and remembers the results, since a fleet has few images and many pods. The zero value is

@@ -80,6 +80,9 @@ func (c *Call) resolve(cluster string) (err error) {
 	}
 	if info.Verb == "list" || info.Verb == "watch" || info.Verb == "deletecollection" || view.IsMetrics(info.APIGroup) {
 		q.LabelSelector, q.FieldSelector = c.params.Get("labelSelector"), c.params.Get("fieldSelector")
+		if len(c.params[fleet.WhereParameter]) > 1 || len(c.params[fleet.ImageParameter]) > 1 {
+			return apistatus.BadRequest("%s and %s can each be given only once", fleet.WhereParameter, fleet.ImageParameter)
+		}
 		list := func(name string) string { return strings.Join(c.params[name], ",") }
 		q.Search = query.Search{
 			Where: c.params.Get(fleet.WhereParameter), Image: c.params.Get(fleet.ImageParameter),

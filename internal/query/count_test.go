@@ -146,7 +146,7 @@ func TestSpellingsOfAPath(t *testing.T) {
 			}
 		}
 	}
-	for _, text := range []string{"", ".", "a.", "a..b", "a[", "a['b", "a['']", "a[-1]", "a[0][1]", "a[0]b", "[0]", "a['b']c", `a[?(@.type=="Ready")]`, "a[1:2]"} {
+	for _, text := range []string{"", ".", "a.", "a..b", "a[", "a['b", "a['']", "a[-1]", "a[0][1]", "a[0]b", "[0]", "a['b']c", `a[?(@.type=="Ready")]`, "a[1:2]", "a.*"} {
 		if got, err := ParsePath(text); err == nil {
 			t.Errorf("%s gives %q, want an error", text, got)
 		}
@@ -178,6 +178,18 @@ func TestExpressionsGetThePresentTime(t *testing.T) {
 		}
 		if got, err := q.MatchesContent(row, &object.Unpacked{}); got != want || err != nil || !q.ReadsTime() || q.TakeFailures().Count > 0 {
 			t.Errorf("%s gives %t, %v; want %t", where, got, err, want)
+		}
+	}
+}
+
+func TestMistakesWithTimesAreRefused(t *testing.T) {
+	for where, advice := range map[string]string{
+		`now - timestamp(object.status.startTime) > duration("7d")`: "168h",
+		`now - object.status.startTime > duration("1h")`:            "timestamp()",
+		`object.status.startTime != now`:                            "timestamp()",
+	} {
+		if _, err := Parse(defaultInput(NewCompiler(), reflect.TypeFor[corev1.Pod](), where)); !apierrors.IsBadRequest(err) || !strings.Contains(err.Error(), advice) {
+			t.Errorf("%s: got %v, want a 400 with %s", where, err, advice)
 		}
 	}
 }

@@ -116,7 +116,10 @@ func (q *Query) parseKeys(in Input) error {
 		*p.keys = keys
 		summed := p.name == fleet.SumParameter
 		for _, k := range keys {
-			q.noteOpenPath(OpenPath{Name: k.name, Parameter: p.name, Summed: summed && !isStandardResource(k)}, k.field)
+			// A label, for one, may rightly be on no object.
+			required := summed || p.name != fleet.OrderByParameter && (k.field.quantity || k.field.custom)
+			required = required && !isStandardResource(k)
+			q.noteOpenPath(OpenPath{Name: k.name, Parameter: p.name, Required: required}, k.field)
 			q.awaitsSchema = q.awaitsSchema || k.field.custom && (summed || p.name == fleet.OrderByParameter)
 		}
 	}

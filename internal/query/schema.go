@@ -21,8 +21,8 @@ type OpenPath struct {
 	Custom bool
 	// SelectsAbsent says that the query's term matches an object that lacks the path.
 	SelectsAbsent bool
-	// Summed says that the path is added up, which gives zero if it is mistyped.
-	Summed bool
+	// Required says that the path is a key which, if it is mistyped, would only show as zero or as absent.
+	Required bool
 	// Parameter is the one that has the path as a key. It is empty for a field selector.
 	Parameter string
 	// Excluded is the value after a "!=", which the path must be able to have.
@@ -44,7 +44,7 @@ func (q *Query) OpenPaths() []OpenPath {
 
 func (q *Query) noteOpenPath(p OpenPath, f Field) {
 	p.Custom, p.field = f.custom, f
-	if f.custom || f.open && (p.SelectsAbsent || p.Summed) {
+	if f.custom || f.open && (p.SelectsAbsent || p.Required) {
 		q.openPaths = append(q.openPaths, p)
 	}
 }

@@ -34,7 +34,7 @@ func ParsePath(text string) (Path, error) {
 				return "", errSpelling
 			}
 		}
-		if key == "" {
+		if key == "" || key == "*" {
 			return "", errSpelling
 		}
 		path = append(append(path, '.'), key...)

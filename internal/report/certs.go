@@ -64,7 +64,7 @@ func (s *Service) Certs(ctx context.Context, req Request, o CertOptions) (*fleet
 	if err != nil {
 		return nil, err
 	}
-	c := &certSearch{run: r, list: fleet.ExpiryList{Time: time.Now().UTC().Truncate(time.Second), Items: []fleet.Expiry{}}, forbidden: map[string][]string{}}
+	c := &certSearch{run: r, list: fleet.ExpiryList{Time: time.Now().UTC().Truncate(time.Second), Items: []fleet.Expiry{}}}
 	if o.Expiring != "" {
 		c.until = c.list.Time.Add(within)
 	}
@@ -76,6 +76,11 @@ func (s *Service) Certs(ctx context.Context, req Request, o CertOptions) (*fleet
 	}
 	if len(types) > 0 {
 		if err := c.readMembers(ctx, types, o.Namespace); err != nil {
+			return nil, err
+		}
+	}
+	if len(c.list.Items) == 0 {
+		if err := r.checkNamespaceExists(ctx, o.Namespace); err != nil {
 			return nil, err
 		}
 	}
@@ -109,8 +114,6 @@ type certSearch struct {
 
 	mu   sync.Mutex // guards the rest
 	list fleet.ExpiryList
-	// forbidden has for each type the clusters that allow the caller none of it.
-	forbidden map[string][]string
 }
 
 func (c *certSearch) addCredentials(ctx context.Context, refusal error, resource string) error {
@@ -143,11 +146,12 @@ func (c *certSearch) addCredentials(ctx context.Context, refusal error, resource
 	return nil
 }
 
-// readMembers follows the view's rule: what one cluster does not allow a caller is no gap, but a type that none allows is.
+// readMembers follows the view's rule: a cluster that allows the caller nothing is no gap, unless all do.
 func (c *certSearch) readMembers(ctx context.Context, types []schema.GroupVersionResource, namespace string) error {
-	allowed := map[string]bool{}
+	var closed []string
 	err := c.eachMember(ctx, "reading clusters", func(ctx context.Context, m *memberReader) error {
-		return eachType(ctx, types, func(ctx context.Context, t schema.GroupVersionResource) error {
+		var forbidden []string
+		err := eachType(ctx, types, func(ctx context.Context, t schema.GroupVersionResource) error {
 			name, q := t.GroupResource().String(), view.Query{Resource: t}
 			if t.Resource == "secrets" {
 				q.Namespace, q.FieldSelector = namespace, "type=kubernetes.io/tls"
@@ -156,22 +160,30 @@ func (c *certSearch) readMembers(ctx context.Context, types []schema.GroupVersio
 			if restricted {
 				c.addNote("in some clusters, you may list %s only in some namespaces", name)
 			}
+			if !m.refusesCaller(err) {
+				return m.noteFailure(name, err)
+			}
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			if m.refusesCaller(err) {
-				c.forbidden[name] = append(c.forbidden[name], m.member.Name())
-				return nil
-			}
-			allowed[name] = allowed[name] || err == nil
-			return m.noteFailure(name, err)
+			forbidden = append(forbidden, name)
+			return nil
 		})
-	})
-	for name, clusters := range c.forbidden {
-		if slices.Sort(clusters); allowed[name] {
-			c.addNote("you may not list %s in %s", name, fleet.NameSome(clusters))
-		} else {
-			c.addGap("", name, fleet.GapForbidden, forbiddenToYou)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if len(forbidden) == len(types) {
+			closed, forbidden = append(closed, m.member.Name()), nil
 		}
+		for _, name := range forbidden {
+			c.addGap(m.member.Name(), name, fleet.GapForbidden, forbiddenToYou)
+		}
+		return err
+	})
+	if slices.Sort(closed); len(closed) == len(c.members) {
+		for _, t := range types {
+			c.addGap("", t.GroupResource().String(), fleet.GapForbidden, forbiddenToYou)
+		}
+	} else if len(closed) > 0 {
+		c.addNote("you may list none of these types in %s", fleet.NameSome(closed))
 	}
 	return err
 }

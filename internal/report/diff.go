@@ -59,8 +59,11 @@ func (s *Service) Diff(ctx context.Context, req Request, o DiffOptions) (_ *flee
 	if c.run, err = s.begin(ctx, req, "compare fewer types or clusters"); err != nil {
 		return nil, err
 	}
+	if o.Name == "" { // a type may have been installed a moment ago
+		c.clusters.RefreshTypes(ctx)
+	}
 	served := c.servedTypes()
-	chosen, err := o.chooseTypes(served)
+	chosen, err := c.chooseTypes(served)
 	if err != nil && len(served) > 0 { // without any, every cluster is a gap
 		return nil, err
 	}
@@ -114,21 +117,38 @@ func (c *comparison) read(ctx context.Context, step string, scalers member.Resou
 			if !wanted(t, cluster) {
 				return nil
 			}
-			q := view.Query{Resource: t.GVR, Name: c.Name}
-			if t.Namespaced {
-				q.Namespace = c.Namespace
-			} else {
-				q.Name = cmp.Or(c.Name, c.Namespace)
-			}
-			_, err := m.list(ctx, q, func(item view.Item) error { return t.add(ctx, item, targets) })
-			// A cluster that lacks a type has given nobody a right to it.
-			if apis := m.member.State().APIs; m.refusesCaller(err) && len(apis.Versions(t.GVR.GroupResource())) == 0 && !apis.Unknown(t.GVR.GroupVersion()) {
-				err = nil
-			}
-			t.setRead(cluster, err == nil)
-			return m.noteFailure(t.GVR.GroupResource().String(), err)
+			return c.readType(ctx, m, t, targets)
 		})
 	})
+}
+
+func (c *comparison) readType(ctx context.Context, m *memberReader, t *comparedType, targets func() map[scaleTarget]bool) error {
+	q := view.Query{Resource: t.GVR, Name: c.Name}
+	if t.Namespaced {
+		q.Namespace = c.Namespace
+	} else {
+		q.Name = cmp.Or(c.Name, c.Namespace)
+	}
+	cluster, apis, resource := m.member.Name(), m.member.State().APIs, t.GVR.GroupResource()
+	// Objects of another version cannot be compared, but that matters only if there are any.
+	versions, incomparable := apis.Versions(resource), false
+	if len(versions) > 0 && !slices.Contains(versions, t.GVR.Version) {
+		q.Resource.Version = versions[0]
+	}
+	_, err := m.list(ctx, q, func(item view.Item) error {
+		if incomparable = q.Resource != t.GVR; incomparable {
+			return nil
+		}
+		return t.add(ctx, item, targets)
+	})
+	switch {
+	case incomparable && err == nil:
+		err = fmt.Errorf("served as %s, and not as %s", fleet.NameSome(versions), t.GVR.Version)
+	case m.refusesCaller(err) && len(versions) == 0 && !apis.Unknown(t.GVR.GroupVersion()):
+		err = nil // a cluster that lacks a type has given nobody a right to it
+	}
+	t.setRead(cluster, err == nil)
+	return m.noteFailure(resource.String(), err)
 }
 
 // scaleTarget is what a HorizontalPodAutoscaler scales.
@@ -137,16 +157,19 @@ type scaleTarget struct {
 	name string
 }
 
-// readScaleTargets returns nil if the member's autoscalers cannot be read.
+// readScaleTargets tells for each target whether it may be scaled to zero. It returns nil if the member's autoscalers cannot be read.
 func (c *comparison) readScaleTargets(ctx context.Context, m *memberReader, scalers member.Resource) map[scaleTarget]bool {
 	targets := map[scaleTarget]bool{}
 	if scalers.Kind == "" || c.Namespace == "" {
 		return targets
 	}
 	_, err := m.list(ctx, view.Query{Resource: scalers.GVR, Namespace: c.Namespace}, func(item view.Item) error {
-		ref := jsonscan.Find(item.JSON(), "spec", "scaleTargetRef")
+		text := item.JSON()
+		ref := jsonscan.Find(text, "spec", "scaleTargetRef")
+		// The owner of an autoscaler, such as KEDA, may itself take the last step.
+		reachesZero := string(jsonscan.Find(text, "spec", "minReplicas")) == "0" || jsonscan.Find(text, "metadata", "ownerReferences") != nil
 		kind := schema.FromAPIVersionAndKind(jsonscan.FindString(ref, "apiVersion"), jsonscan.FindString(ref, "kind"))
-		targets[scaleTarget{kind.GroupKind(), jsonscan.FindString(ref, "name")}] = true
+		targets[scaleTarget{kind.GroupKind(), jsonscan.FindString(ref, "name")}] = reachesZero
 		return c.hold(ctx, len(ref))
 	})
 	if err != nil {
@@ -186,7 +209,9 @@ func (c *comparison) result(ctx context.Context) (_ *fleet.Comparison, err error
 
 // errNothing keeps a mistyped name from passing for an agreement.
 func (c *comparison) errNothing(namespace string) error {
-	if c.Name == "" {
+	if slices.ContainsFunc(c.types, func(t *comparedType) bool { return t.generated.Len() > 0 }) {
+		return apistatus.NotFound("controllers have made all these objects in the namespace %q, so none is compared; compare their workloads, or one of them as TYPE/NAME", namespace)
+	} else if c.Name == "" {
 		return apistatus.NotFound("no cluster has anything to compare in the namespace %q; check its name", namespace)
 	}
 	where := ""

@@ -95,7 +95,8 @@ func (t *comparedType) add(ctx context.Context, item view.Item, scaleTargets fun
 	spec, _ := object["spec"].(map[string]any)
 	if replicas, ok := spec["replicas"].(json.Number); ok {
 		if targets := scaleTargets(); targets != nil {
-			f.scaled = targets[scaleTarget{t.kind().GroupKind(), name}]
+			reachesZero, isTarget := targets[scaleTarget{t.kind().GroupKind(), name}]
+			f.scaled = isTarget && (replicas != "0" || reachesZero) // an autoscaler leaves alone what somebody has scaled to zero
 		}
 		if f.scaled {
 			delete(spec, "replicas")
@@ -186,7 +187,7 @@ func (t *comparedType) compare(ctx context.Context, clusters []string) (items []
 	return items, nil
 }
 
-// variants compares replicas only among the copies that no autoscaler scales.
+// variants compares replicas only among the copies that no autoscaler scales. Zero differs from any that one does.
 func (t *comparedType) variants(ctx context.Context, forms map[form][]string) ([]fleet.Variant, error) {
 	fixed, scaled := sets.New[json.Number](), false
 	for f, clusters := range forms {
@@ -205,7 +206,7 @@ func (t *comparedType) variants(ctx context.Context, forms map[form][]string) ([
 		copies, largest = append(copies, diff.Copy{Clusters: forms[f], JSON: f.text}), max(largest, decoding.JSON([]byte(f.text), decoding.ToYAML()))
 	}
 	var ignored []query.Path
-	if scaled && fixed.Len() <= 1 {
+	if scaled && fixed.Len() <= 1 && !fixed.Has("0") {
 		ignored = []query.Path{"spec.replicas"}
 	}
 	release, err := borrow(ctx, min(largest, budget.From(ctx).Limit()))

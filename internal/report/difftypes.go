@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
@@ -32,9 +33,6 @@ func (r *run) servedTypes() map[string]member.Resource {
 		for _, group := range apis.Groups {
 			for _, version := range group.Versions {
 				gv := schema.GroupVersion{Group: group.Name, Version: version.Version}
-				if apis.Unknown(gv) && len(version.Resources) == 0 && !view.IsMetrics(gv.Group) && gv.Group != "metrics.k8s.io" {
-					r.addNote("some cluster does not say which types %.200s has", gv)
-				}
 				for _, listed := range version.Resources {
 					if served, ok := apis.Find(gv.WithResource(listed.Resource)); ok {
 						versions, servers[served.GVR] = append(versions, served), servers[served.GVR]+sharing[apis]
@@ -53,14 +51,22 @@ func (r *run) servedTypes() map[string]member.Resource {
 }
 
 // chooseTypes returns the types to compare, in order of name.
-func (o DiffOptions) chooseTypes(served map[string]member.Resource) (types []member.Resource, _ error) {
-	for _, named := range slices.Concat(o.Types, o.Skip) {
-		name, _, _ := strings.Cut(named, "/")
+func (c *comparison) chooseTypes(served map[string]member.Resource) (types []member.Resource, _ error) {
+	o := c.DiffOptions
+	for _, name := range o.Types {
 		if discovery.IsOwnGroup(schema.ParseGroupResource(name).Group) {
 			return nil, apistatus.BadRequest("%.300s are the gateway's own, so no cluster has a copy to compare", name)
-		} else if _, known := served[name]; !known || slices.Contains(o.Types, named) && name != named {
-			return nil, apistatus.BadRequest("none of these clusters is known to have the type %.300q; write it as RESOURCE.GROUP, as in deployments.apps", named)
+		} else if _, known := served[name]; !known {
+			return nil, apistatus.BadRequest("none of these clusters is known to have the type %.300q; a type is RESOURCE.GROUP, as in deployments.apps", name)
 		}
+	}
+	for _, skipped := range o.Skip {
+		if name, _, _ := strings.Cut(skipped, "/"); served[name].Kind == "" {
+			c.addNote("none of these clusters has the skipped type %.300s", name)
+		}
+	}
+	if len(o.Types) == 0 {
+		c.noteUnknownGroups(served)
 	}
 	for _, name := range slices.Sorted(maps.Keys(served)) {
 		t, named := served[name], slices.Contains(o.Types, name)
@@ -82,4 +88,25 @@ func (o DiffOptions) chooseTypes(served map[string]member.Resource) (types []mem
 	}
 	slices.SortStableFunc(types, func(a, b member.Resource) int { return cmp.Compare(strings.ToLower(a.Kind), strings.ToLower(b.Kind)) })
 	return types, nil
+}
+
+// noteUnknownGroups makes a gap of each group whose types no cluster has told. Metrics are never compared.
+func (c *comparison) noteUnknownGroups(served map[string]member.Resource) {
+	known := sets.New("metrics.k8s.io")
+	for _, t := range served {
+		known.Insert(t.GVR.Group)
+	}
+	for _, m := range c.members {
+		apis := m.State().APIs
+		if apis == nil {
+			continue
+		}
+		for _, group := range apis.Groups {
+			for _, version := range group.Versions {
+				if gv := (schema.GroupVersion{Group: group.Name, Version: version.Version}); apis.Unknown(gv) && !known.Has(gv.Group) && !view.IsMetrics(gv.Group) {
+					c.addGap(m.Name(), gv.String(), fleet.GapUnavailable, "its types are not known")
+				}
+			}
+		}
+	}
 }

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/view"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
@@ -72,7 +74,54 @@ func (r *run) listFleet(ctx context.Context, types []schema.GroupVersionResource
 			r.addGap("", name, fleet.GapUnavailable, l.err.Error())
 		}
 	}
+	r.noteUnequalRights(lists)
 	return lists, nil
+}
+
+// noteUnequalRights makes a gap of each type that the caller may not list where they may list another.
+func (r *run) noteUnequalRights(lists []fleetList) {
+	for _, m := range r.members {
+		var widest access.Grant
+		for _, l := range lists {
+			grant := l.grant(m.Name())
+			widest.All, widest.Namespaces = widest.All || grant.All, append(widest.Namespaces, grant.Namespaces...)
+		}
+		for _, l := range lists {
+			grant := l.grant(m.Name())
+			if l.page == nil || grant.All || slices.ContainsFunc(l.gaps.Items, func(g view.Gap) bool { return g.Cluster == m.Name() }) {
+				continue
+			}
+			if widest.All || slices.ContainsFunc(widest.Namespaces, func(namespace string) bool { return !covers(grant, namespace) }) {
+				r.addGap(m.Name(), l.resource.GroupResource().String(), fleet.GapForbidden, "forbidden to you in some namespaces where you may list other types")
+			}
+		}
+	}
+}
+
+func (l fleetList) grant(cluster string) access.Grant {
+	if l.page == nil {
+		return access.Grant{}
+	}
+	return l.page.Grant(cluster)
+}
+
+func covers(grant access.Grant, namespace string) bool {
+	_, found := slices.BinarySearch(grant.Namespaces, namespace)
+	return grant.All || found
+}
+
+// checkNamespaceExists keeps a mistyped namespace from passing for an empty one. It says nothing to a caller who may not look.
+func (r *run) checkNamespaceExists(ctx context.Context, namespace string) error {
+	if namespace == "" || !r.summary().Complete {
+		return nil
+	}
+	request, err := r.view.Resolve(ctx, r.Caller, r.scope, view.Query{Resource: schema.GroupVersionResource{Version: "v1", Resource: "namespaces"}, Name: namespace})
+	if err == nil {
+		if copies, err := request.Find(ctx, view.GetOptions{}); err == nil && apierrors.IsNotFound(copies.NotFound) {
+			return apistatus.NotFound("none of these clusters has the namespace %q; check its name", namespace)
+		}
+	}
+	return nil
 }
 
 func (r *run) listType(ctx context.Context, resource schema.GroupVersionResource, namespace string) fleetList {

@@ -95,7 +95,7 @@ func (m *memberReader) list(ctx context.Context, q view.Query, visit func(view.I
 		case err != nil:
 			return false, err
 		case page.Continue == "":
-			return page.Restricted, nil
+			return page.Grant != nil && !page.Grant(q.Cluster).All, nil
 		default:
 			token, tries = page.Continue, 1
 		}

@@ -48,6 +48,8 @@ type removal struct {
 	exact bool
 	// replacement is an apiVersion, or empty.
 	replacement string
+	// deprecated is the first release whose API servers count requests for it, or zero if that is not known.
+	deprecated release
 }
 
 // removalOf asks the Go type of a kind, into which Kubernetes generates its life cycle. served is the release
@@ -67,6 +69,10 @@ func removalOf(scheme *runtime.Scheme, kind schema.GroupVersionKind, served rele
 	if lifecycle, ok := object.(interface{ APILifecycleRemoved() (major, minor int) }); ok {
 		_, minor := lifecycle.APILifecycleRemoved()
 		found.in = release(minor)
+	}
+	if lifecycle, ok := object.(interface{ APILifecycleDeprecated() (major, minor int) }); ok {
+		_, minor := lifecycle.APILifecycleDeprecated()
+		found.deprecated = release(minor)
 	}
 	if lifecycle, ok := object.(interface {
 		APILifecycleReplacement() schema.GroupVersionKind

@@ -19,6 +19,9 @@ import (
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
+// plannedReleases is how long after its introduction a beta API is removed.
+const plannedReleases = 6
+
 const removedUseBytes, nodeBytes = 1024, 64
 
 // UpgradeCheck says for each cluster which APIs are in use that a release no longer serves, and which nodes it does not support.
@@ -26,6 +29,9 @@ func (s *Service) UpgradeCheck(ctx context.Context, req Request, to string) (*fl
 	target, err := parseRelease(to)
 	if err != nil {
 		return nil, apistatus.BadRequest("%s: %v; write the release to upgrade to as %s", fleet.ToParameter, err, libraryRelease())
+	}
+	if target > libraryRelease()+plannedReleases {
+		return nil, apistatus.BadRequest("%s is %s, and no removal is planned beyond %s; check the release", fleet.ToParameter, target, libraryRelease()+plannedReleases)
 	}
 	r, err := s.begin(ctx, req, "check fewer clusters")
 	if err != nil {
@@ -41,6 +47,9 @@ func (s *Service) UpgradeCheck(ctx context.Context, req Request, to string) (*fl
 		if v := m.State().Version; v != nil {
 			check.Items[i].Version = fmt.Sprintf("%.100s", v.GitVersion)
 		}
+	}
+	if !slices.ContainsFunc(check.Items, func(c fleet.ClusterUpgrade) bool { current, _ := parseRelease(c.Version); return current <= target }) {
+		return nil, apistatus.BadRequest("%s is %s, and all these clusters are past that; give a later release", fleet.ToParameter, target)
 	}
 	err = r.eachMember(ctx, "reading clusters", func(ctx context.Context, m *memberReader) error {
 		return (&upgrade{memberReader: m, target: target, found: items[m.member]}).check(ctx)
@@ -173,31 +182,47 @@ func (u *upgrade) affectedTypes() (types []schema.GroupResource) {
 // findWriters looks through the managed fields of a type's objects.
 func (u *upgrade) findWriters(ctx context.Context, resource schema.GroupResource) error {
 	through := u.longestServed(resource)
-	// Asking through a version that is removed would be a use of it, which the next report would find.
-	if _, requested := u.metrics.requested[through]; u.isRemoved(u.removalOf(through)) && !requested && u.metrics.empty[resource] {
+	// Asking through a deprecated version is a use of it, which the next report would find. The count of objects can
+	// be minutes old, but the write of a newer one would be among the requests.
+	gone := u.removalOf(through)
+	if _, requested := u.metrics.requested[through]; u.isRemoved(gone) && gone.deprecated != 0 && gone.deprecated <= u.current && !requested && u.metrics.empty[resource] {
 		return nil
 	}
-	restricted, err := u.list(ctx, view.Query{Resource: through}, func(item view.Item) error {
-		uses := map[[2]string]fleet.RemovedAPIUse{}
-		for entry := range jsonscan.Elements(jsonscan.Find(item.JSON(), "metadata", "managedFields")) {
-			manager, apiVersion := jsonscan.FindString(entry, "manager"), jsonscan.FindString(entry, "apiVersion")
-			written := resource.WithVersion(strings.TrimPrefix(apiVersion, resource.Group+"/"))
-			// Nobody can still be using a version that the member does not serve.
-			if _, served := u.apis.Find(written); !served || isControlPlane(manager) || !u.isRemoved(u.removalOf(written)) {
-				continue
-			}
-			use, id := u.useOf(written, u.removalOf(written), fleet.InManagedFields), [2]string{apiVersion, manager}
-			use.Namespace, use.Name, use.Manager = strings.Clone(item.Object.Namespace()), strings.Clone(item.Object.Name()), fmt.Sprintf("%.200s", manager)
-			if use.Time, _ = time.Parse(time.RFC3339, jsonscan.FindString(entry, "time")); !use.Time.Before(uses[id].Time) {
-				uses[id] = use
-			}
-		}
-		return u.add(ctx, slices.Collect(maps.Values(uses))...)
-	})
+	restricted, err := u.list(ctx, view.Query{Resource: through}, func(item view.Item) error { return u.add(ctx, u.writersOf(resource, item)...) })
 	if restricted {
 		u.addGap(u.member.Name(), resource.String(), fleet.GapForbidden, forbiddenToYou)
 	}
 	return u.noteFailure(resource.String(), err)
+}
+
+// writersOf returns the managers whose last write of an object went through a version that is removed.
+func (u *upgrade) writersOf(resource schema.GroupResource, item view.Item) (uses []fleet.RemovedAPIUse) {
+	removed, lasting := map[string]fleet.RemovedAPIUse{}, map[string]time.Time{}
+	for entry := range jsonscan.Elements(jsonscan.Find(item.JSON(), "metadata", "managedFields")) {
+		manager := jsonscan.FindString(entry, "manager")
+		written := resource.WithVersion(strings.TrimPrefix(jsonscan.FindString(entry, "apiVersion"), resource.Group+"/"))
+		at, _ := time.Parse(time.RFC3339, jsonscan.FindString(entry, "time"))
+		// Nobody can still be using a version that the member does not serve.
+		if _, served := u.apis.Find(written); !served || isControlPlane(manager) {
+			continue
+		}
+		if gone := u.removalOf(written); !u.isRemoved(gone) {
+			if at.After(lasting[manager]) {
+				lasting[manager] = at
+			}
+		} else if !at.Before(removed[manager].Time) {
+			use := u.useOf(written, gone, fleet.InManagedFields)
+			use.Namespace, use.Name, use.Manager, use.Time = strings.Clone(item.Object.Namespace()), strings.Clone(item.Object.Name()), fmt.Sprintf("%.200s", manager), at
+			removed[manager] = use
+		}
+	}
+	// A manager that has moved on keeps its old entry for the fields that it has not changed since.
+	for manager, use := range removed {
+		if !lasting[manager].After(use.Time) {
+			uses = append(uses, use)
+		}
+	}
+	return uses
 }
 
 // isControlPlane reports whether a field manager is a part of what is upgraded.

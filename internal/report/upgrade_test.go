@@ -24,8 +24,8 @@ func TestReleases(t *testing.T) {
 
 func TestRemovalsComeFromTheLibraries(t *testing.T) {
 	for kind, want := range map[schema.GroupVersionKind]removal{
-		{Group: "flowcontrol.apiserver.k8s.io", Version: "v1beta3", Kind: "FlowSchema"}: {32, true, "flowcontrol.apiserver.k8s.io/v1"},
-		{Group: "apps", Version: "v1", Kind: "Deployment"}:                              {never, true, ""},
+		{Group: "flowcontrol.apiserver.k8s.io", Version: "v1beta3", Kind: "FlowSchema"}: {32, true, "flowcontrol.apiserver.k8s.io/v1", 29},
+		{Group: "apps", Version: "v1", Kind: "Deployment"}:                              {never, true, "", 0},
 		{Group: "autoscaling", Version: "v2beta2", Kind: "HorizontalPodAutoscaler"}:     {in: libraryRelease()},
 		{Group: "example.com", Version: "v1beta1", Kind: "Widget"}:                      {in: never},
 	} {

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -71,7 +70,7 @@ func (h *handler) serve(w http.ResponseWriter, req *http.Request) error {
 	e, known := h.endpoints[name]
 	switch {
 	case !known:
-		return apistatus.NotFound("there is no report %.100q; the reports are %s", path.Base(name), fleet.NameSome(slices.Sorted(maps.Keys(h.endpoints))))
+		return apistatus.NotFound("there is no report %.100q; the reports are %s", strings.TrimPrefix(name, fleet.ReportsPath), fleet.NameSome(slices.Sorted(maps.Keys(h.endpoints))))
 	case req.Method != http.MethodGet:
 		return apistatus.NotAllowed("a report can only be read; use GET")
 	}
@@ -130,6 +129,10 @@ func (h *handler) parse(raw string, e endpoint) (p parameters, err error) {
 		case name == "timeout": // client-go adds it
 		case !slices.Contains(taken, name):
 			return p, apistatus.BadRequest("this report has no parameter %.100q; it takes %s", name, fleet.NameSome(taken))
+		case slices.Contains(values, ""):
+			return p, apistatus.BadRequest("the parameter %s is empty; give it a value, or leave it out", name)
+		case name == fleet.ProgressParameter && values[0] != "true" && values[0] != "false":
+			return p, apistatus.BadRequest("%s is %.100q; it must be true or false", name, values[0])
 		case len(values) > 1 && !slices.Contains(lists, name):
 			return p, apistatus.BadRequest("the parameter %s is given twice; give it once", name)
 		}

@@ -88,6 +88,9 @@ func (c *Clusters) Usable(ctx context.Context) ([]*member.Member, Gaps, error) {
 	return links(members), Gaps{Items: undiscovered(members)}, err
 }
 
+// RefreshTypes has the members' types read again.
+func (c *Clusters) RefreshTypes(ctx context.Context) { c.view.types.Refresh(ctx) }
+
 // Known reports whether the gateway has read all its sources of clusters. Until then, any may be missing.
 func (c *Clusters) Known() bool { return c.all.Synced }
 

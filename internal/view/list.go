@@ -47,9 +47,8 @@ type Page struct {
 	// Kind is the list's own, if it was asked for and the type's CRD gives one.
 	Kind string
 
-	// Restricted says that the query names a cluster, and that only some of its namespaces were read, since the
-	// caller's rights or the cluster's entry reach no further.
-	Restricted bool
+	// Grant returns the namespaces of a cluster that the list covers, by the caller's rights and the cluster's entry.
+	Grant func(cluster string) access.Grant
 
 	Gaps Gaps
 	// Failures are the objects on which the query's expression has failed.
@@ -82,9 +81,7 @@ func (r *Request) List(ctx context.Context, opts ListOptions) (*Page, error) {
 	if opts.Continue == "" {
 		r.view.relists.noteListed(rd)
 	}
-	if m := r.clusters.all.Get(r.query.Cluster); m != nil {
-		page.Restricted = !rd.liveGrant(m).All
-	}
+	page.Grant = rd.grantOf
 	if opts.Kind {
 		page.Kind = r.listKind(ctx, func() []*cache.Member { return definers(rd) })
 	}

@@ -45,3 +45,11 @@ func (rd *read) liveGrant(m *cache.Member) access.Grant {
 	}
 	return grant
 }
+
+// grantOf is liveGrant by a cluster's name.
+func (rd *read) grantOf(cluster string) access.Grant {
+	if m := rd.judged.Get(cluster); m != nil && !rd.outOfReach(m) {
+		return rd.liveGrant(m)
+	}
+	return access.Grant{}
+}

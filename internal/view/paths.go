@@ -50,8 +50,8 @@ func checkPaths(ctx context.Context, rd *read, objects iter.Seq[*store.Entry]) e
 		err = apistatus.BadRequest("none of the %s has a field %.300s of that type, so the selector would match them all; check its spelling, or leave the term out",
 			rd.Resource(), unseen[i].Name)
 	}
-	if i := slices.IndexFunc(unseen, func(p query.OpenPath) bool { return p.Summed }); err == nil && i >= 0 && !empty {
-		err = apistatus.BadRequest("%s cannot use %.300q: none of the %s has it; check its spelling", unseen[i].Parameter, unseen[i].Name, rd.Resource())
+	if i := slices.IndexFunc(unseen, func(p query.OpenPath) bool { return p.Required }); err == nil && i >= 0 && !empty {
+		err = apistatus.BadRequest("%s cannot use %.300q: none of the %s has a string, a number or a boolean there; check its spelling", unseen[i].Parameter, unseen[i].Name, rd.Resource())
 	}
 	return err
 }

@@ -113,7 +113,7 @@ func (s *scale) costOf(ctx context.Context, runs int, run func() error) (seconds
 func checkContainers(list fleet.ImageList, want int) error {
 	got := 0
 	for _, use := range list.Items {
-		got += use.Pods
+		got += int(use.Pods)
 	}
 	if got != want || !list.Complete {
 		return fmt.Errorf("the images are of %d containers, want %d; the gaps are %v", got, want, list.Gaps)

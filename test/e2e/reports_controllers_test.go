@@ -58,6 +58,11 @@ func newControlledFleet(t *testing.T) *controlledFleet {
 	old.Run(t, "patch", "configmap", "settings", "-p", `{"data":{"pool":"2"}}`)
 	noError(t, httpSend(t, f.members[0].Config(fleettest.Admin), "POST", "/apis/storage.k8s.io/v1beta1/volumeattributesclasses?fieldManager=old-chart",
 		`{"metadata":{"name":"fast"},"driverName":"example.com","parameters":{"iops":"1"}}`).expect(201))
+	// A writer of another object has moved on, which the times of its entries show a second later.
+	classes := "/apis/storage.k8s.io/%s/volumeattributesclasses%s?fieldManager=new-chart"
+	noError(t, httpSend(t, f.members[0].Config(fleettest.Admin), "POST", fmt.Sprintf(classes, "v1beta1", ""),
+		`{"metadata":{"name":"moved"},"driverName":"example.com","parameters":{"iops":"1"}}`).expect(201))
+	created := time.Now()
 	for i, version := range []string{"v2", "v2beta2"} {
 		noError(t, httpSend(t, f.members[i].Config(fleettest.Admin), "POST", "/apis/autoscaling/"+version+"/namespaces/shop/horizontalpodautoscalers?fieldManager=old-chart",
 			`{"metadata":{"name":"web"},"spec":{"scaleTargetRef":{"apiVersion":"apps/v1","kind":"Deployment","name":"web"},"minReplicas":3,"maxReplicas":9}}`).expect(201))
@@ -70,6 +75,8 @@ func newControlledFleet(t *testing.T) *controlledFleet {
 	for i, m := range f.members {
 		fleettest.Eventually(t, func() error { return runPods(t, m, []int{5, 3}[i]) })
 	}
+	time.Sleep(time.Until(created.Add(time.Second)))
+	current.Run(t, "label", "volumeattributesclasses.v1.storage.k8s.io", "moved", "chart=2", "--field-manager=new-chart")
 	f.gateway = ownGateway(t, []fleettest.Context{f.members[0].Context(), f.members[1].Context()})
 	return f
 }

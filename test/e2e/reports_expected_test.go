@@ -133,7 +133,7 @@ func (f *controlledFleet) expectedImages(t *testing.T, user string) (rows []flee
 			}
 		}
 		for use, count := range pods {
-			use.Pods = count
+			use.Pods = fleet.PodCount(count)
 			rows = append(rows, use)
 		}
 	}
@@ -173,7 +173,7 @@ func (f *controlledFleet) expectedMatrix(t *testing.T, user string) (rows []stri
 		}
 		for _, o := range objects {
 			name := typeAndName(&o)
-			if o.GetNamespace() != "shop" || len(o.GetOwnerReferences()) > 0 || name == "configmap/kube-root-ca.crt" {
+			if o.GetNamespace() != "shop" || metav1.GetControllerOf(&o) != nil || o.GetKind() == "Job" || name == "configmap/kube-root-ca.crt" {
 				continue
 			}
 			for _, path := range []string{
@@ -217,7 +217,7 @@ func (f *controlledFleet) expectedBlockers(t *testing.T, user string) (rows []st
 			}
 			for _, o := range objects {
 				for _, entry := range o.GetManagedFields() {
-					if strings.Contains(entry.APIVersion, "beta") && !strings.HasPrefix(entry.Manager, "kube-") {
+					if strings.Contains(entry.APIVersion, "beta") && !strings.HasPrefix(entry.Manager, "kube-") && o.GetName() != "moved" {
 						rows = append(rows, strings.Join([]string{m.Name, entry.APIVersion, strings.Split(resource, ".")[0], o.GetName(), entry.Manager}, " "))
 					}
 				}

@@ -42,6 +42,11 @@ func TestReportsRefuseBadInputAndNameIt(t *testing.T) {
 		pods + "columns=spec.nodeNam":                                              "spec.nodeNam",
 		pods + "columns=spec.nodeName":                                             "Table",
 		pods + "watch=1&where=now>timestamp(0)":                                    "now",
+		pods + "countBy=spec.containers.resources.limits.cpus":                     "limits.cpus",
+		pods + "image=a&image=b":                                                   "image",
+		fleet.ReportsPath + "/upgrade-check?to=1.3":                                "1.3",
+		fleet.ReportsPath + "/upgrade-check?to=1.360":                              "1.360",
+		fleet.ReportsPath + "/images?below=":                                       "below",
 		"/fleet/api/v1/services?image=nginx":                                       "services",
 	} {
 		fleettest.Eventually(t, func() error {
@@ -56,8 +61,11 @@ func TestReportsRefuseBadInputAndNameIt(t *testing.T) {
 		noError(t, httpGet(t, gateway.Config("", lab.NewUser()), fleet.ReportsPath+report).expect(http.StatusForbidden))
 	}
 	cmd := commandIn(t, gateway)
-	for _, args := range [][]string{{"diff"}, {"diff", "-n", ns + "x"}, {"diff", "-n", ns, "--clusters="}, {"upgrade-check"}, {"upgrade-check", "--to=next"}} {
+	for _, args := range [][]string{{"diff"}, {"diff", "cm,ns", "-n", ns + "x"}, {"diff", "-n", ns, "--clusters="}, {"upgrade-check"}, {"upgrade-check", "--to=next"}} {
 		awaitPrinted(t, cmd, 2, "", args...)
+	}
+	for _, report := range []string{"images", "certs"} {
+		noError(t, mentions(awaitPrinted(t, cmd, 1, "", report, "-n", ns+"x").Stderr, "namespace", ns+"x"))
 	}
 }
 
@@ -134,9 +142,9 @@ func TestDiffOfANamespace(t *testing.T) {
 		name string
 	}{{east, "made"}, {west, "made"}, {east, "adopted"}} {
 		addConfigMap(t, made.in, ns, made.name, "")
-		editConfigMap(t, made.in, ns, made.name, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"ConfigMap","name":"flags","uid":"`+string(owner.UID)+`"}]}}`)
+		editConfigMap(t, made.in, ns, made.name, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"ConfigMap","name":"flags","controller":true,"uid":"`+string(owner.UID)+`"}]}}`)
 	}
-	diff := commandIn(t, gateway).With("diff", "-n", ns, "-o", "csv")
+	diff := commandIn(t, gateway).With("diff", "cm,ns", "-n", ns, "-o", "csv") // other tests break other types
 	rows := func(clusters, adopted, flags, namespace string) string {
 		return "OBJECT," + clusters + "\nconfigmap/adopted," + adopted + "\nconfigmap/flags," + flags + "\nnamespace/" + ns + "," + namespace + "\n"
 	}
@@ -192,4 +200,75 @@ func TestSearchColumns(t *testing.T) {
 	watch.AwaitOutput(t, "web@west")
 	addPod(t, east, objectMeta(t, ns, "later", ""), "")
 	watch.AwaitOutput(t, "later@east   prod")
+}
+
+const idleDeployment = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 2, selector: {matchLabels: {app: web}},
+  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: main, image: "shop/web:1"}]}}}}`
+
+func TestImagesDoNotCountPodsThatTheCallerMayNotList(t *testing.T) {
+	t.Parallel()
+	ns, user := newNamespace(t), lab.NewUser()
+	for m, resources := range map[*fleettest.Member]string{east: "deployments.apps,replicasets.apps,pods", west: "deployments.apps"} {
+		kubectl := lab.Kubectl(t, m.Config(fleettest.Admin)).With("-n", ns)
+		kubectl.Input("---\n"+idleDeployment).Run(t, "create", "--validate=false", "-f", "-")
+		kubectl.Run(t, "create", "role", "list", "--verb=list", "--resource="+resources)
+		kubectl.Run(t, "create", "rolebinding", "list", "--role=list", "--user="+user)
+	}
+	fleettest.Eventually(t, func() error {
+		r := commandAs(t, "/fleet", user).Try(t.Context(), "images", "--types", "deploy,rs,pods")
+		return errors.Join(hasLine(r.Stdout, "east", "deployment/web", " 0"), hasLine(r.Stdout, "west", "deployment/web", "unknown"),
+			hasLine(r.Stdout, "INCOMPLETE: pods, replicasets.apps in west"), mentions(r.Stderr, "incomplete for west", "--types"))
+	})
+}
+
+func TestDiffShowsAWorkloadThatIsScaledToZero(t *testing.T) {
+	t.Parallel()
+	ns := newNamespace(t)
+	in := func(m *fleettest.Member) fleettest.Command {
+		return lab.Kubectl(t, m.Config(fleettest.Admin)).With("-n", ns)
+	}
+	autoscale := func(m *fleettest.Member) {
+		noError(t, httpSend(t, m.Config(fleettest.Admin), "POST", "/apis/autoscaling/v2/namespaces/"+ns+"/horizontalpodautoscalers",
+			`{"metadata":{"name":"web"},"spec":{"scaleTargetRef":{"apiVersion":"apps/v1","kind":"Deployment","name":"web"},"maxReplicas":9}}`).expect(http.StatusCreated))
+	}
+	for _, m := range []*fleettest.Member{east, west} {
+		in(m).Input("---\n"+idleDeployment).Run(t, "create", "--validate=false", "-f", "-")
+	}
+	autoscale(east)
+	in(east).Run(t, "scale", "deploy/web", "--replicas=7")
+	diff := commandIn(t, gateway).With("diff", "deploy", "-n", ns, "-o", "csv")
+	awaitPrinted(t, diff, 0, "OBJECT,east,west\ndeployment/web,same,same\n")
+	in(west).Run(t, "scale", "deploy/web", "--replicas=0")
+	awaitPrinted(t, diff, 1, "OBJECT,east,west\ndeployment/web,same,differs\n")
+	autoscale(west)
+	awaitPrinted(t, diff, 1, "OBJECT,east,west\ndeployment/web,same,differs\n")
+}
+
+func TestDiffSeesATypeThatWasJustInstalled(t *testing.T) {
+	t.Parallel()
+	ns, group := newNamespace(t), uniqueName("new")+".example.test"
+	cmd := commandIn(t, ownGateway(t, lab.Contexts()))
+	addWidgetType(t, east, group, "v1")
+	addWidget(t, east, group+"/v1", ns, "w", "{}")
+	fleettest.Eventually(t, func() error { return mentions(string(httpGet(t, east.Config(fleettest.Admin), "/apis").body), group) })
+	noError(t, hasLine(cmd.Try(t.Context(), "diff", "-n", ns, "--skip", "nosuchtype").Stdout, "widget."+group+"/w", "same", "missing"))
+
+	// Another version of the type is a gap only once it has objects.
+	addWidgetType(t, west, group, "v2")
+	fleettest.Eventually(t, func() error {
+		return mentions(string(httpGet(t, gateway.Config("/fleet", fleettest.Admin), "/apis").body), group+"/v2")
+	})
+	diff := commandIn(t, gateway).With("diff", "widgets."+group, "-n", ns, "-o", "csv")
+	awaitPrinted(t, diff, 1, "OBJECT,east,west\nwidget."+group+"/w,same,missing\n")
+	addWidget(t, west, group+"/v2", ns, "w", "{}")
+	awaitPrinted(t, diff, 2, "OBJECT,east,west\nwidget."+group+"/w,same,unknown\n\"INCOMPLETE: widgets."+group+" in west: served as v2, and not as v1\",,\n")
+}
+
+func TestImagesWaitForAClusterThatIsStillSyncing(t *testing.T) {
+	t.Parallel()
+	ns, front := newNamespace(t), west.NewFront(t, "")
+	addPod(t, west, objectMeta(t, ns, "web", ""), "")
+	cmd := commandIn(t, ownGateway(t, eastAnd(front.Context())))
+	front.Delay(fleettest.Lists("pods"), 3*time.Second) // longer than a list waits
+	noError(t, hasLine(cmd.Run(t, "images", "-n", ns), "west", "pod/web"))
 }

@@ -41,7 +41,11 @@ func terminalWidth(w io.Writer) int {
 
 // ShowProgress shows text on stderr, if that is a terminal, until stop is called.
 func ShowProgress(stderr io.Writer, text string) (_ *Progress, stop func()) {
-	p, width := &Progress{text: text}, terminalWidth(stderr)
+	return showProgress(stderr, terminalWidth(stderr), text)
+}
+
+func showProgress(stderr io.Writer, width int, text string) (_ *Progress, stop func()) {
+	p := &Progress{text: text}
 	if width == 0 {
 		return p, func() {}
 	}

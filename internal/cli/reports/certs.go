@@ -23,12 +23,12 @@ type CertOptions struct {
 
 // Certs prints when certificates and the gateway's credentials expire.
 func (c Command) Certs(ctx context.Context, o CertOptions) error {
-	types, err := c.typeNames(ctx, o.Types)
+	types, err := c.typeNames(ctx, o.Types, false)
 	if err != nil {
 		return err
 	}
 	var list fleet.ExpiryList
-	err = c.get(ctx, fleet.CertsReport, url.Values{fleet.ExpiringParameter: {o.Expiring}, fleet.NamespaceParameter: {o.Namespace}, fleet.TypesParameter: types[0]}, &list)
+	err = c.get(ctx, fleet.CertsReport, url.Values{fleet.ExpiringParameter: {o.Expiring}, fleet.NamespaceParameter: {o.Namespace}, fleet.TypesParameter: types}, &list)
 	if err != nil {
 		return err
 	}

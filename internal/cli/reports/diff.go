@@ -2,6 +2,7 @@ package reports
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -30,22 +31,23 @@ func (c Command) Diff(ctx context.Context, o DiffOptions) error {
 	if c.Client.OfOneCluster() && len(c.Clusters) == 0 {
 		return fmt.Errorf("this context means one cluster alone, so there is nothing to compare; use --context %s", fleet.ReadContext)
 	}
-	names, err := c.typeNames(ctx, o.Types, o.Skip)
-	if err != nil {
+	types, err := c.typeNames(ctx, o.Types, false)
+	skip, skipErr := c.typeNames(ctx, o.Skip, true)
+	if err := cmp.Or(err, skipErr); err != nil {
 		return err
 	}
-	if o.Name != "" && len(names[0]) != 1 {
+	if o.Name != "" && len(types) != 1 {
 		return fmt.Errorf("%q is several types; name one", o.Types[0])
 	}
 	var result fleet.Comparison
 	err = c.get(ctx, fleet.DiffReport, url.Values{
-		fleet.NamespaceParameter: {o.Namespace}, fleet.NameParameter: {o.Name}, fleet.TypesParameter: names[0], fleet.SkipParameter: names[1], fleet.IgnoreParameter: o.Ignore,
+		fleet.NamespaceParameter: {o.Namespace}, fleet.NameParameter: {o.Name}, fleet.TypesParameter: types, fleet.SkipParameter: skip, fleet.IgnoreParameter: o.Ignore,
 	}, &result)
 	if err != nil {
 		return err
 	}
 	p := printout{
-		report: result, coverage: result.Coverage, narrower: "--skip leaves types out",
+		report: result, coverage: result.Coverage, narrower: "name the types to compare, or leave some out with --skip",
 		table: func(out *bufio.Writer) { writeNamespace(out, result) }, csv: func() *output.Rows { return matrix(result) },
 	}
 	if o.Name != "" {
@@ -126,11 +128,11 @@ func writeClusters(out *bufio.Writer, what string, clusters []string) {
 	}
 }
 
-// writeDifference names only the paths of a variant that has come without its YAML.
+// writeDifference names only the paths of a variant that has come without its YAML, or differs in too much.
 func writeDifference(out *bufio.Writer, first, other fleet.Variant) {
-	text := fmt.Sprintf("Other values in %s: %s\n", fleet.NameSome(other.Clusters), strings.Join(other.Paths, ", "))
-	if other.YAML != "" {
-		text = diff.Unified(first, other)
+	text, ok := diff.Unified(first, other)
+	if !ok {
+		text = fmt.Sprintf("Other values in %s: %s\n", fleet.NameSome(other.Clusters), strings.Join(other.Paths, ", "))
 	}
 	for line := range strings.Lines(text) {
 		_, _ = fmt.Fprintln(out, safetext.Line(strings.TrimSuffix(line, "\n")))

@@ -19,20 +19,20 @@ type ImageOptions struct {
 
 // Images prints where images are used.
 func (c Command) Images(ctx context.Context, o ImageOptions) error {
-	types, err := c.typeNames(ctx, o.Types)
+	types, err := c.typeNames(ctx, o.Types, false)
 	if err != nil {
 		return err
 	}
 	var list fleet.ImageList
 	err = c.get(ctx, fleet.ImagesReport, url.Values{
-		fleet.ImageParameter: {o.Pattern}, fleet.BelowParameter: {o.Below}, fleet.NamespaceParameter: {o.Namespace}, fleet.TypesParameter: types[0],
+		fleet.ImageParameter: {o.Pattern}, fleet.BelowParameter: {o.Below}, fleet.NamespaceParameter: {o.Namespace}, fleet.TypesParameter: types,
 	}, &list)
 	if err != nil {
 		return err
 	}
 	p := printout{report: list, coverage: list.Coverage, narrower: "--types leaves types out"}
 	if len(list.Items)+len(list.Unversioned) == 0 {
-		p.empty = "No container that you may see has such an image."
+		p.empty = "Nothing found."
 	}
 	p.table = func(out *bufio.Writer) {
 		imageTable(list.Items).WriteTable(out)
@@ -48,6 +48,13 @@ func (c Command) Images(ctx context.Context, o ImageOptions) error {
 	return c.print(p)
 }
 
+func podsCell(u fleet.ImageUse) any {
+	if u.Pods == fleet.UnknownPods {
+		return "unknown"
+	}
+	return int(u.Pods)
+}
+
 func imageTable(uses []fleet.ImageUse) *output.Rows {
 	rows := &output.Rows{Header: []string{"CLUSTER", "NAMESPACE", "WORKLOAD", "CONTAINER", "IMAGE", "DIGEST", "PODS"}}
 	for _, u := range uses {
@@ -57,7 +64,7 @@ func imageTable(uses []fleet.ImageUse) *output.Rows {
 		if algorithm, digits, ok := strings.Cut(u.Digest, ":"); ok {
 			u.Digest = fmt.Sprintf("%s:%.12s", algorithm, digits)
 		}
-		rows.Add(u.Cluster, u.Namespace, u.Workload, u.Container, u.Image, output.OrNone(u.Digest), u.Pods)
+		rows.Add(u.Cluster, u.Namespace, u.Workload, u.Container, u.Image, output.OrNone(u.Digest), podsCell(u))
 	}
 	return rows
 }
@@ -69,7 +76,7 @@ func imageSheet(list fleet.ImageList, compared bool) *output.Rows {
 	}
 	for i, uses := range [][]fleet.ImageUse{list.Items, list.Unversioned} {
 		for _, u := range uses {
-			row := []any{u.Cluster, u.Namespace, u.Workload, u.Container, string(u.ContainerType), u.Image, u.Digest, u.Pods, []string{"yes", "unknown"}[i]}
+			row := []any{u.Cluster, u.Namespace, u.Workload, u.Container, string(u.ContainerType), u.Image, u.Digest, podsCell(u), []string{"yes", "unknown"}[i]}
 			rows.Add(row[:len(rows.Header)]...)
 		}
 	}

@@ -65,27 +65,26 @@ func (c Command) get(ctx context.Context, report string, params url.Values, repl
 	}, reply)
 }
 
-// typeNames turns a list of types as kubectl takes them into the names that reports take.
-func (c Command) typeNames(ctx context.Context, lists ...[]string) (names [][]string, err error) {
-	var all viewclient.Types
-	if len(slices.Concat(lists...)) > 0 {
-		if all, err = c.Client.Types(ctx); err != nil {
-			return nil, err
-		}
+// typeNames turns types as kubectl takes them into the names that reports take. Each may have /NAME after it.
+// With mayLack, one that no cluster has stays as it is.
+func (c Command) typeNames(ctx context.Context, words []string, mayLack bool) (names []string, _ error) {
+	if len(words) == 0 {
+		return nil, nil
 	}
-	names = make([][]string, len(lists))
-	for i, words := range lists {
-		for _, word := range words {
-			word, name, hasName := strings.Cut(word, "/")
-			types, err := all.Expand(word)
-			if err != nil {
-				return nil, c.Client.WithDiscoveryWarnings(ctx, err)
-			}
-			for _, t := range types {
-				if names[i] = append(names[i], t.String()); hasName {
-					names[i][len(names[i])-1] += "/" + name
-				}
-			}
+	all, err := c.Client.Types(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, word := range words {
+		resource, _, _ := strings.Cut(word, "/")
+		types, err := all.Expand(resource)
+		if err != nil && !mayLack {
+			return nil, c.Client.WithDiscoveryWarnings(ctx, err)
+		} else if err != nil {
+			names = append(names, word)
+		}
+		for _, t := range types {
+			names = append(names, t.String()+word[len(resource):])
 		}
 	}
 	return names, nil
@@ -99,7 +98,7 @@ type printout struct {
 	csv      func() *output.Rows
 	// empty is said, beside a table, of a complete report without rows.
 	empty string
-	// narrower says how to leave out the types that the caller may not read.
+	// narrower says how to leave out the types that cannot be read.
 	narrower string
 	// gapsOnStderr is for a table that itself names the clusters that it lacks.
 	gapsOnStderr bool
@@ -142,7 +141,7 @@ func errIncomplete(gaps []fleet.ReportGap, narrower string) error {
 	var clusters, ways []string
 	for _, gap := range gaps {
 		clusters = append(clusters, gap.Clusters...)
-		if gap.Reason == fleet.GapForbidden && narrower != "" {
+		if len(gap.Types) > 0 && narrower != "" {
 			ways = []string{narrower}
 		}
 	}

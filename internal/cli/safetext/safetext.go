@@ -63,13 +63,15 @@ func Encode(out io.Writer, format string, value any) error {
 }
 
 // Cells escapes the cells of a CSV file.
-type Cells struct{ kept, converted *regexp.Regexp }
+type Cells struct{ kept, converted, inner *regexp.Regexp }
 
 // NewCells compiles the rules. Only a command that writes CSV pays for them.
 func NewCells() Cells {
 	return Cells{
 		// Integers that survive a round trip, ages, amounts of memory, times in UTC, and hosts whose names start with a digit.
 		kept: regexp.MustCompile(`^(0|[1-9]\d{0,10}|(\d+[smhdy])+|\d+[KMGTPE]i|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ|\d[\w-]*(\.[\w-]+)+\.[a-z]{2,}([:/][\w./:@-]*)?)$`),
+		// Where the comma is the decimal sign, a spreadsheet starts a new cell at a semicolon.
+		inner: regexp.MustCompile(`;([ "]*[-=+@])`),
 		// Words that are read as a date.
 		converted: regexp.MustCompile(`(?i)^(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]*\d[-/.,: \d]*\s*$`),
 	}
@@ -78,7 +80,7 @@ func NewCells() Cells {
 // Text returns text as a cell that a spreadsheet neither runs nor converts: with a leading
 // apostrophe unless it is known to be left alone.
 func (c Cells) Text(text string) string {
-	text = Line(text)
+	text = c.inner.ReplaceAllString(Line(text), ";'$1")
 	first, _ := utf8.DecodeRuneInString(text)
 	if text == "" || c.kept.MatchString(text) || isAddresses(text) || (first == '<' || unicode.IsLetter(first)) && !c.converted.MatchString(text) {
 		return text

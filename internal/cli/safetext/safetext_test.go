@@ -29,6 +29,9 @@ func TestCellsStayText(t *testing.T) {
 			t.Errorf("%q became %q", text, got)
 		}
 	}
+	if got := cells.Text("a;=1;b"); got != "a;'=1;b" {
+		t.Errorf("a formula after a semicolon became %q", got)
+	}
 	if got := cells.Text("\t=1"); got != `'\t=1` {
 		t.Errorf("a leading tab became %q", got)
 	}

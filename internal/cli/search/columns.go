@@ -2,7 +2,6 @@ package search
 
 import (
 	"encoding/json"
-	"slices"
 	"strings"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -16,6 +15,8 @@ type column struct {
 	// heading is the key, unless one was given as in kubectl's HEADING:PATH.
 	heading, key string
 	named        bool
+	// path is empty if the key does not parse. The gateway says what is wrong with it.
+	path query.Path
 }
 
 func parseColumns(list string) (columns []column) {
@@ -23,8 +24,9 @@ func parseColumns(list string) (columns []column) {
 		c := column{heading: text, key: text}
 		if heading, key, ok := strings.Cut(text, ":"); ok && heading != "" && !strings.Contains(heading, "[") {
 			c = column{heading: heading, key: key, named: true}
-		} else if path, err := query.ParsePath(text); err == nil { // the gateway says what is wrong with one
-			c.heading = string(path)
+		}
+		if c.path, _ = query.ParsePath(c.key); c.path != "" && !c.named {
+			c.heading = string(c.path)
 		}
 		columns = append(columns, c)
 	}
@@ -39,13 +41,9 @@ func keysOf(columns []column) string {
 	return strings.Join(keys, ",")
 }
 
-// haveName reports whether the columns show the object's name, and so stand for the whole row.
-func haveName(columns []column) bool {
-	return slices.ContainsFunc(columns, func(c column) bool {
-		path, _ := query.ParsePath(c.key)
-		return path == fleet.NameKey || path == "metadata.name"
-	})
-}
+func (c column) isName() bool { return c.path == fleet.NameKey || c.path == "metadata.name" }
+
+func (c column) isCluster() bool { return c.path == fleet.ClusterKey || c.path == "cluster.name" }
 
 // asObject returns a row of columns as a JSON object, by their headings.
 func (l layout) asObject(t viewclient.Type, it item) []byte {

@@ -78,6 +78,21 @@ func addUp(all []fleet.Counts) (_ fleet.Counts, err error) {
 	return sum, err
 }
 
+// readable rounds a quantity that has too many digits to take in, as sums of memory do.
+func readable(sum fleet.Sum) string {
+	const mostDigits, units = 5, "KMGTPE"
+	digits := strings.TrimRight(sum.Quantity, units+"ik")
+	amount, _ := sum.Value.Float64()
+	if len(digits) <= mostDigits || strings.Trim(digits, "0123456789") != "" {
+		return sum.String()
+	}
+	unit := 0
+	for amount /= 1024; amount >= 1024 && unit < len(units)-1; unit++ {
+		amount /= 1024
+	}
+	return fmt.Sprintf("~%.1f%ci", amount, units[unit])
+}
+
 func (s *search) printCounts(counts fleet.Counts, coverage fleet.Coverage) error {
 	if s.structured() {
 		return safetext.Encode(s.out, s.Output, struct {
@@ -100,7 +115,7 @@ func (s *search) printCounts(counts fleet.Counts, coverage fleet.Coverage) error
 			if s.Output == "csv" { // a spreadsheet can add up numbers, but no quantities
 				row = append(row, sum.Value)
 			} else {
-				row = append(row, sum.String())
+				row = append(row, readable(sum))
 			}
 		}
 		rows.Add(row...)

@@ -148,6 +148,7 @@ func TestSumsOfSeveralTypesAreAdded(t *testing.T) {
 	play(t, o, "A,B,COUNT,C\nx,y,2,1610612736\n", "", counts("536870912", "512Mi"), counts("1073741824", "1Gi"))
 	o.Output = "table"
 	play(t, o, "A   B   COUNT   C\nx   y   2       1536Mi\n", "", counts("536870912", "512Mi"), counts("1073741824", "1Gi"))
+	play(t, o, "A   B   COUNT   C\nx   y   2       ~1.9Gi\n", "", counts("1000000000", "1G"), counts("1073741824", "1Gi"))
 }
 
 func TestAGatewayThatIgnoresAnImageIsNotBelieved(t *testing.T) {

@@ -94,7 +94,8 @@ func TestColumns(t *testing.T) {
 		want string
 	}{
 		{Options{Output: "table", Columns: "{.a.b},Ports:c,d"}, "NAMESPACE   NAME         A.B   Ports       D\nshop        web-0@east   =x    80,<none>   <none>\n"},
-		{Options{Output: "csv", Columns: "name,c"}, "NAME,C\n'=x,\"'80,\"\n"},
+		{Options{Output: "csv", Columns: "name,c"}, "NAME,C\nweb-0@east,\"'80,\"\n"},
+		{Options{Output: "csv", Columns: "name,cluster"}, "NAME,CLUSTER\n'=x,\"'80,\"\n"},
 		{Options{Output: "yaml", Columns: "a,c", Namespace: "shop"}, "apiVersion: v1\nitems:\n- a: =x\n  c:\n  - 80\n  - null\n  name: web-0@east\nkind: List\n"},
 	} {
 		var text strings.Builder

@@ -42,7 +42,7 @@ func (l layout) row(t viewclient.Type, it item) (header []string, cells []any) {
 	if l.event {
 		add("event", false, string(it.event))
 	}
-	ownName := haveName(l.columns)
+	ownName := slices.ContainsFunc(l.columns, column.isName)
 	if l.kind || l.prefix && ownName {
 		add("type", false, t.String())
 	}
@@ -54,8 +54,11 @@ func (l layout) row(t viewclient.Type, it item) (header []string, cells []any) {
 	} else if !ownName {
 		add("name", false, it.meta.Name)
 	}
+	ownCluster := slices.ContainsFunc(l.columns, column.isCluster)
 	for i, column := range l.columns {
-		if column.heading != fleet.NamespaceKey || !slices.ContainsFunc(header, func(h string) bool { return strings.EqualFold(h, column.heading) }) {
+		if column.isName() && !ownCluster { // only the full name tells the copies apart
+			add(column.heading, column.named, it.meta.Name)
+		} else if column.heading != fleet.NamespaceKey || !slices.ContainsFunc(header, func(h string) bool { return strings.EqualFold(h, column.heading) }) {
 			add(column.heading, column.named, cell(i))
 		}
 	}

@@ -87,6 +87,7 @@ func (a *analysis) shapeOfLoop(loop ast.ComprehensionExpr, vars *scope) *shape.S
 
 func (a *analysis) shapeOfCall(node ast.Expr, args []ast.Expr, shapes []*shape.Shape) *shape.Shape {
 	isAmount := func(s *shape.Shape) bool { return s.Kind() == shape.Quantity }
+	a.checkTimes(node, args, shapes)
 	switch node.AsCall().FunctionName() {
 	case operators.Index, operators.OptIndex, operators.OptSelect:
 		if key := stringOf(args[1].AsLiteral()); key != "" {

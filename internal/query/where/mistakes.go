@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/google/cel-go/common/ast"
+	"github.com/google/cel-go/common/operators"
+	"github.com/google/cel-go/common/overloads"
 	"github.com/google/cel-go/common/types"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -109,5 +112,23 @@ func (a *analysis) checkOrder(node, operand ast.Expr, s, other *shape.Shape) {
 		a.refuse(node, `orders the time %.200s as text; put each time in timestamp(), as in timestamp(object.metadata.creationTimestamp) < timestamp("2030-01-01T00:00:00Z")`, a.quote(operand))
 	case s.Kind() == shape.IntOrString && (other.Kind() == shape.String || other.Kind() == shape.IntOrString):
 		a.refuse(node, `orders %.200s as text, which puts 25%% after 100%%; compare it with a number, and a percentage as in int(a.replace("%%", "")) > 50`, a.quote(operand))
+	}
+}
+
+// checkTimes refuses a duration that does not parse, and a time as text beside the present time.
+func (a *analysis) checkTimes(node ast.Expr, args []ast.Expr, shapes []*shape.Shape) {
+	switch node.AsCall().FunctionName() {
+	case overloads.TypeConvertDuration:
+		if text := stringOf(args[0].AsLiteral()); text != "" {
+			if _, err := time.ParseDuration(text); err != nil {
+				a.refuse(node, `has the duration %.100q, which does not parse; the largest unit is the hour, so a week is "168h"`, text)
+			}
+		}
+	case operators.Equals, operators.NotEquals, operators.Subtract, operators.Add:
+		for i, arg := range args {
+			if shapes[i].Kind() == shape.Time && (args[1-i].AsIdent() == nowVariable || node.AsCall().FunctionName() == operators.Subtract) {
+				a.refuse(node, "uses the time %.200s as text; put it in timestamp()", a.quote(arg))
+			}
+		}
 	}
 }
