@@ -57,7 +57,7 @@ func TestTeamIsServed(t *testing.T) {
 }
 
 func TestScaleCounts(t *testing.T) {
-	r, figures := runSmall(t, "-sections=scale -rows=queries,rights,list,changes,stop -clusters=8 -small-clusters=4 -cluster-pods=260 -namespaces=40 "+
+	r, figures := runSmall(t, "-sections=scale -rows=queries,rights,list,changes,stop,reports -clusters=8 -small-clusters=4 -cluster-pods=260 -namespaces=40 "+
 		"-watchers=20 -changes=300 -change-rate=1000 -samples=2 -settle=0s")
 	if r == nil {
 		return
@@ -76,8 +76,8 @@ func TestScaleCounts(t *testing.T) {
 	var chart struct {
 		Bars []struct{} `xml:"rect"`
 	}
-	if err := xml.Unmarshal([]byte(r.chart()), &chart); err != nil || len(chart.Bars) != 13 {
-		t.Errorf("got a chart with %d rectangles and the error %v, want a background and six pairs of bars", len(chart.Bars), err)
+	if err := xml.Unmarshal([]byte(r.chart()), &chart); err != nil || len(chart.Bars) != 17 {
+		t.Errorf("got a chart with %d rectangles and the error %v, want a background and eight pairs of bars", len(chart.Bars), err)
 	}
 }
 

@@ -70,7 +70,7 @@ func (s *scale) reports(ctx context.Context) error {
 		time, added *target
 	}{
 		{"`images nginx`", "images", images("nginx", withNginx), atMost(0.1), atMost(addedBoundMB)},
-		{"`images`", "all-images", images("", 2*pods), nil, nil},
+		{"`images '*'`", "all-images", images("*", 2*pods), nil, nil},
 		{"CPU requests by namespace", "sum", sum, atMost(0.1), atMost(addedBoundMB)},
 	} {
 		seconds, addedMB, err := s.costOf(ctx, s.runs, r.run)
