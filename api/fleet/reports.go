@@ -73,7 +73,7 @@ func (g ReportGap) String() string {
 	return subject + ": " + g.Message
 }
 
-// NameSome lists the first names of a list, and counts the rest.
+// NameSome lists the first names of a list, and counts the rest. Clients and proxies cut long messages.
 func NameSome(names []string) string {
 	const most = 20
 	if len(names) <= most {

@@ -33,7 +33,7 @@ type lookup func(ctx context.Context, client *viewclient.Client, namespace strin
 
 // complete offers the candidates that, put after head, continue what was typed.
 func (c *connection) complete(cmd *cobra.Command, head, typed string, find lookup) ([]string, cobra.ShellCompDirective) {
-	client, namespace, err := c.viewClient()
+	client, namespace, err := c.viewClient(viewTimeout)
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}

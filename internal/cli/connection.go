@@ -77,8 +77,8 @@ func (c *connection) load(address func(string) string, timeout time.Duration) (_
 
 // viewClient returns a client of the part of the fleet that the context stands for: its view, its one
 // cluster, or else all.
-func (c *connection) viewClient() (_ *viewclient.Client, namespace string, _ error) {
-	config, namespace, err := c.load(viewAddress, viewTimeout)
+func (c *connection) viewClient(timeout time.Duration) (_ *viewclient.Client, namespace string, _ error) {
+	config, namespace, err := c.load(viewAddress, timeout)
 	if err != nil {
 		return nil, "", err
 	}

@@ -11,7 +11,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/fleetgate/fleetgate/internal/cli/reports"
-	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 )
 
 // reportTimeout is above the gateway's own limit, whose error says more.
@@ -45,17 +44,13 @@ func (f *reportFlags) addNamespace(cmd *cobra.Command, namespace *string, usage 
 }
 
 // open returns the command, ready to run, and the namespace that the flags or the context give.
-func (f *reportFlags) open(cmd *cobra.Command) (_ reports.Command, namespace string, _ error) {
+func (f *reportFlags) open(cmd *cobra.Command) (_ reports.Command, namespace string, err error) {
 	if err := refuseEmpty(cmd, "selector", "clusters", "namespace", "types", "below", "expiring"); err != nil {
-		return reports.Command{}, "", err
-	}
-	config, namespace, err := f.gateway.load(viewAddress, reportTimeout)
-	if err != nil {
 		return reports.Command{}, "", err
 	}
 	c := f.command
 	c.Stdout, c.Stderr = cmd.OutOrStdout(), cmd.ErrOrStderr()
-	c.Client, err = viewclient.New(config)
+	c.Client, namespace, err = f.gateway.viewClient(reportTimeout)
 	return c, namespace, err
 }
 

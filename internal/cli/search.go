@@ -40,7 +40,7 @@ A key is cluster, namespace, name, cluster.labels.KEY, or a path such as .spec.n
 			if err := cmp.Or(refuseEmpty(cmd, "image", "count-by", "sum", "columns"), o.Validate()); err != nil {
 				return err
 			}
-			client, namespace, err := gateway.viewClient()
+			client, namespace, err := gateway.viewClient(viewTimeout)
 			if err != nil {
 				return err
 			}

@@ -53,10 +53,11 @@ func Group(resource schema.GroupResource, copies []Copy, ignored ...query.Path) 
 	places := map[[sha256.Size]byte]int{}
 	for _, c := range copies {
 		text, _ := json.Marshal(decode(c))
-		i, known := places[sha256.Sum256(text)]
+		sum := sha256.Sum256(text)
+		i, known := places[sum]
 		if !known {
 			i, distinct = len(distinct), append(distinct, Copy{JSON: c.JSON})
-			places[sha256.Sum256(text)] = i
+			places[sum] = i
 		}
 		distinct[i].Clusters = append(distinct[i].Clusters, c.Clusters...)
 	}

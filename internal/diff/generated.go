@@ -43,7 +43,12 @@ func IsGenerated(resource schema.GroupResource, object map[string]any) bool {
 
 // IsScaledByController reports whether the autoscaler has last set an object's replicas, by its managedFields.
 func IsScaledByController(object map[string]any) bool {
-	return slices.ContainsFunc(writersOf(node(object).at("metadata")), func(w writer) bool {
+	meta := node(object).at("metadata")
+	// Few objects have such an entry, and the others' fields need not be parsed.
+	if !slices.ContainsFunc(meta.each("managedFields"), func(entry node) bool { return entry.text("subresource") == "scale" }) {
+		return false
+	}
+	return slices.ContainsFunc(writersOf(meta), func(w writer) bool {
 		return w.isController() && w.subresource == "scale" && w.has([]any{"spec", "replicas"})
 	})
 }

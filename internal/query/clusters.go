@@ -1,7 +1,6 @@
 package query
 
 import (
-	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -13,9 +12,6 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
-
-// maxListed bounds the keys, values or clusters that one message lists.
-const maxListed = 20
 
 // Cluster is what a ClusterSelector tests. It implements labels.Labels under the keys that
 // selectors use: with or without fleet.ClusterLabelPrefix, and with "_" for a key's "/". The key
@@ -162,12 +158,8 @@ func errNoClusterHas(key string, missing sets.Set[string], clusters iter.Seq[Clu
 }
 
 func listOf(words sets.Set[string]) string {
-	switch sorted := sets.List(words); {
-	case len(sorted) == 0:
+	if len(words) == 0 {
 		return "none"
-	case len(sorted) > maxListed:
-		return fmt.Sprintf("%s and %d more", strings.Join(sorted[:maxListed], ", "), len(sorted)-maxListed)
-	default:
-		return strings.Join(sorted, ", ")
 	}
+	return fleet.NameSome(sets.List(words))
 }

@@ -53,6 +53,13 @@ func (c *coverage) addGap(cluster, resource string, reason fleet.GapReason, mess
 	g.types.Insert(resource)
 }
 
+// complete reports whether there is no gap so far.
+func (c *coverage) complete() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.gaps) == 0
+}
+
 // lacks reports whether a gap names a cluster.
 func (c *coverage) lacks(cluster string) bool {
 	c.mu.Lock()

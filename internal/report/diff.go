@@ -197,7 +197,7 @@ func (c *comparison) result(ctx context.Context) (_ *fleet.Comparison, err error
 		}
 	}
 	found := slices.ContainsFunc(result.Items, func(o fleet.ComparedObject) bool { return len(o.Variants) > 0 })
-	if complete := c.summary().Complete; complete && !found && ctx.Err() == nil {
+	if complete := c.complete(); complete && !found && ctx.Err() == nil {
 		return nil, c.errNothing(result.Namespace)
 	} else if complete {
 		err = c.checkIgnored()

@@ -88,7 +88,7 @@ func (r *run) noteUnequalRights(lists []fleetList) {
 		}
 		for _, l := range lists {
 			grant := l.grant(m.Name())
-			if l.page == nil || grant.All || slices.ContainsFunc(l.gaps.Items, func(g view.Gap) bool { return g.Cluster == m.Name() }) {
+			if l.page == nil || grant.All || l.hasGap(m.Name()) {
 				continue
 			}
 			if widest.All || slices.ContainsFunc(widest.Namespaces, func(namespace string) bool { return !covers(grant, namespace) }) {
@@ -105,6 +105,10 @@ func (l fleetList) grant(cluster string) access.Grant {
 	return l.page.Grant(cluster)
 }
 
+func (l fleetList) hasGap(cluster string) bool {
+	return slices.ContainsFunc(l.gaps.Items, func(g view.Gap) bool { return g.Cluster == cluster })
+}
+
 func covers(grant access.Grant, namespace string) bool {
 	_, found := slices.BinarySearch(grant.Namespaces, namespace)
 	return grant.All || found
@@ -112,7 +116,7 @@ func covers(grant access.Grant, namespace string) bool {
 
 // checkNamespaceExists keeps a mistyped namespace from passing for an empty one. It says nothing to a caller who may not look.
 func (r *run) checkNamespaceExists(ctx context.Context, namespace string) error {
-	if namespace == "" || !r.summary().Complete {
+	if namespace == "" || !r.complete() {
 		return nil
 	}
 	request, err := r.view.Resolve(ctx, r.Caller, r.scope, view.Query{Resource: schema.GroupVersionResource{Version: "v1", Resource: "namespaces"}, Name: namespace})

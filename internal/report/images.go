@@ -11,7 +11,6 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/image"
 	"github.com/fleetgate/fleetgate/internal/query"
-	"github.com/fleetgate/fleetgate/internal/view"
 )
 
 // ImageOptions say which images to list. The zero value means all.
@@ -70,8 +69,7 @@ func (s *Service) Images(ctx context.Context, req Request, o ImageOptions) (*fle
 func markUnknownPods(lists []fleetList, all ...[]fleet.ImageUse) {
 	read := func(resource string, u *fleet.ImageUse) bool {
 		i := slices.IndexFunc(lists, func(l fleetList) bool { return l.resource.Resource == resource })
-		return i >= 0 && covers(lists[i].grant(u.Cluster), u.Namespace) &&
-			!slices.ContainsFunc(lists[i].gaps.Items, func(g view.Gap) bool { return g.Cluster == u.Cluster })
+		return i >= 0 && covers(lists[i].grant(u.Cluster), u.Namespace) && !lists[i].hasGap(u.Cluster)
 	}
 	for _, uses := range all {
 		for i := range uses {

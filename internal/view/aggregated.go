@@ -62,7 +62,7 @@ func soleAggregator(ctx context.Context, r *Request) (*cache.Member, error) {
 		clusters = append(clusters, m.Name)
 	}
 	return nil, apistatus.BadRequest("%s is served by %s, and their answers cannot be merged; name one as in %s, or use a view of one cluster (/fleet/only/%s=CLUSTER)",
-		r.resource.GVR.GroupVersion(), nameSome(clusters), object.Join("NAME", "CLUSTER"), fleet.ClusterNameKey)
+		r.resource.GVR.GroupVersion(), fleet.NameSome(clusters), object.Join("NAME", "CLUSTER"), fleet.ClusterNameKey)
 }
 
 // foreignParameters returns those that are neither the view's nor Kubernetes' own options of a read.

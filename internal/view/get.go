@@ -163,7 +163,7 @@ func ambiguous(r *Request, objects rows) error {
 		if len(names) < 2 {
 			continue
 		}
-		advice, gvr := nameSome(names), r.resource.GVR
+		advice, gvr := fleet.NameSome(names), r.resource.GVR
 		if !r.Scope.NeedsOne && !r.Scope.Intent.decides() {
 			advice += fmt.Sprintf(", or read them all as '%s'", object.Join(o.Name(), fleet.AllClusters))
 		}

@@ -76,26 +76,18 @@ func (r *Request) ReviewAccess(ctx context.Context, spec authorizationv1.SelfSub
 }
 
 func describeAllowed(allowing, refusing []string, gaps []Gap) string {
-	text := "allowed in " + nameSome(allowing)
+	text := "allowed in " + fleet.NameSome(allowing)
 	if len(refusing) > 0 {
-		text += "; not allowed in " + nameSome(refusing)
+		text += "; not allowed in " + fleet.NameSome(refusing)
 	}
 	var unknown []string
 	for _, gap := range gaps {
 		unknown = append(unknown, gap.Cluster)
 	}
 	if len(unknown) > 0 {
-		text += "; no answer from " + nameSome(unknown)
+		text += "; no answer from " + fleet.NameSome(unknown)
 	}
 	return text
-}
-
-// nameSome lists names for a message, or the first of many.
-func nameSome(names []string) string {
-	if len(names) > maxNamed {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
-	}
-	return strings.Join(names, ", ")
 }
 
 // ReviewRules returns the union of the caller's rules in the query's namespace.
@@ -135,7 +127,7 @@ func (r *Request) ReviewRules(ctx context.Context) (union authorizationv1.Subjec
 		return len(own) < len(seen)
 	}) {
 		r.warn(fmt.Sprintf("these are the rules of %s together, and some hold only in some of them; for one cluster's, use the namespace %.300s",
-			nameSome(clusters), object.Join(r.query.Namespace, "CLUSTER")))
+			fleet.NameSome(clusters), object.Join(r.query.Namespace, "CLUSTER")))
 	}
 	return union, nil
 }

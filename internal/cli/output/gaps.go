@@ -17,14 +17,14 @@ const (
 // gapLines returns a line for each of the first gaps.
 func gapLines(gaps []fleet.ReportGap) (lines []string) {
 	for _, gap := range gaps[:min(len(gaps), maxGapLines)] {
-		lines = append(lines, incomplete+gap.String())
+		lines = append(lines, gap.String())
 	}
 	if len(gaps) > maxGapLines {
 		var clusters []string
 		for _, gap := range gaps[maxGapLines:] {
 			clusters = append(clusters, gap.Clusters...)
 		}
-		lines = append(lines, incomplete+"-o json has further gaps, in "+fleet.NameSome(clusters))
+		lines = append(lines, "-o json has further gaps, in "+fleet.NameSome(clusters))
 	}
 	return lines
 }
@@ -32,7 +32,7 @@ func gapLines(gaps []fleet.ReportGap) (lines []string) {
 // WriteGaps ends a table with what it lacks, so that a saved copy says so too.
 func WriteGaps(out *bufio.Writer, gaps []fleet.ReportGap) {
 	for _, line := range gapLines(gaps) {
-		_, _ = out.WriteString(safetext.Line(line) + "\n")
+		_, _ = out.WriteString(incomplete + safetext.Line(line) + "\n")
 	}
 }
 
@@ -42,6 +42,6 @@ func (s Sheet) WriteGaps(columns int, gaps []fleet.ReportGap) error {
 		return nil
 	}
 	row := make([]any, max(columns, 1))
-	row[0] = incomplete + strings.ReplaceAll(strings.Join(gapLines(gaps), "; "), incomplete, "")
+	row[0] = incomplete + strings.Join(gapLines(gaps), "; ")
 	return s.Write(nil, [][]any{row})
 }

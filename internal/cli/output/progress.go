@@ -55,7 +55,8 @@ func showProgress(stderr io.Writer, width int, text string) (_ *Progress, stop f
 	drawing.Go(func() {
 		for start := time.Now(); wakeup.Sleep(ctx, time.Second); {
 			p.mu.Lock()
-			if !p.midLine { // a line that wraps could not be erased
+			if !p.midLine {
+				// The text is cut, since a line that wraps could not be erased.
 				_, _ = fmt.Fprintf(p.terminal, "%s%.*s", eraseLine, width-1, fmt.Sprintf("%s (%v)", p.text, time.Since(start).Round(time.Second)))
 				p.shown = true
 			}

@@ -23,7 +23,7 @@ type CertOptions struct {
 
 // Certs prints when certificates and the gateway's credentials expire.
 func (c Command) Certs(ctx context.Context, o CertOptions) error {
-	types, err := c.typeNames(ctx, o.Types, false)
+	types, _, err := c.typeNames(ctx, o.Types, nil)
 	if err != nil {
 		return err
 	}

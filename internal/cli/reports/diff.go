@@ -2,7 +2,6 @@ package reports
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -31,9 +30,8 @@ func (c Command) Diff(ctx context.Context, o DiffOptions) error {
 	if c.Client.OfOneCluster() && len(c.Clusters) == 0 {
 		return fmt.Errorf("this context means one cluster alone, so there is nothing to compare; use --context %s", fleet.ReadContext)
 	}
-	types, err := c.typeNames(ctx, o.Types, false)
-	skip, skipErr := c.typeNames(ctx, o.Skip, true)
-	if err := cmp.Or(err, skipErr); err != nil {
+	types, skip, err := c.typeNames(ctx, o.Types, o.Skip)
+	if err != nil {
 		return err
 	}
 	if o.Name != "" && len(types) != 1 {

@@ -19,7 +19,7 @@ type ImageOptions struct {
 
 // Images prints where images are used.
 func (c Command) Images(ctx context.Context, o ImageOptions) error {
-	types, err := c.typeNames(ctx, o.Types, false)
+	types, _, err := c.typeNames(ctx, o.Types, nil)
 	if err != nil {
 		return err
 	}

@@ -66,28 +66,39 @@ func (c Command) get(ctx context.Context, report string, params url.Values, repl
 }
 
 // typeNames turns types as kubectl takes them into the names that reports take. Each may have /NAME after it.
-// With mayLack, one that no cluster has stays as it is.
-func (c Command) typeNames(ctx context.Context, words []string, mayLack bool) (names []string, _ error) {
-	if len(words) == 0 {
-		return nil, nil
+// One of skip that no cluster has stays as it is.
+func (c Command) typeNames(ctx context.Context, wanted, skip []string) (names, skipped []string, _ error) {
+	if len(wanted)+len(skip) == 0 {
+		return nil, nil, nil
 	}
 	all, err := c.Client.Types(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	for _, word := range words {
-		resource, _, _ := strings.Cut(word, "/")
-		types, err := all.Expand(resource)
-		if err != nil && !mayLack {
-			return nil, c.Client.WithDiscoveryWarnings(ctx, err)
-		} else if err != nil {
-			names = append(names, word)
+	for _, word := range wanted {
+		expanded, err := expandType(all, word)
+		if err != nil {
+			return nil, nil, c.Client.WithDiscoveryWarnings(ctx, err)
 		}
-		for _, t := range types {
-			names = append(names, t.String()+word[len(resource):])
-		}
+		names = append(names, expanded...)
 	}
-	return names, nil
+	for _, word := range skip {
+		expanded, err := expandType(all, word)
+		if err != nil {
+			expanded = []string{word}
+		}
+		skipped = append(skipped, expanded...)
+	}
+	return names, skipped, nil
+}
+
+func expandType(all viewclient.Types, word string) (names []string, _ error) {
+	resource, _, _ := strings.Cut(word, "/")
+	types, err := all.Expand(resource)
+	for _, t := range types {
+		names = append(names, t.String()+word[len(resource):])
+	}
+	return names, err
 }
 
 // printout is a report with its forms.

@@ -118,7 +118,7 @@ func matchAt(window []byte, from, end int, text []byte) int {
 	if from+4 > end || binary.LittleEndian.Uint32(window[from:]) != binary.LittleEndian.Uint32(text) {
 		return 0
 	}
-	return commonPrefix(window[from:end], text)
+	return CommonPrefix(window[from:end], text)
 }
 
 func hexDigits(text []byte) (n int) {
@@ -147,7 +147,8 @@ func quoteHash(b []byte) uint64 {
 	return (binary.LittleEndian.Uint64(b)*prime + binary.LittleEndian.Uint64(b[8:])) * prime >> 53
 }
 
-func commonPrefix(a, b []byte) (n int) {
+// CommonPrefix returns the number of bytes with which two texts both begin.
+func CommonPrefix(a, b []byte) (n int) {
 	most := min(len(a), len(b))
 	for n+64 <= most && [64]byte(a[n:]) == [64]byte(b[n:]) {
 		n += 64

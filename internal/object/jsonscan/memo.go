@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 	"sort"
+
+	"github.com/fleetgate/fleetgate/internal/object/delta"
 )
 
 // maxMemoBytes and maxHoles bound what a Memo holds, and what a comparison can cost beyond the text's length.
@@ -47,7 +49,7 @@ func (m *Memo) Same(text []byte) bool {
 			end = m.holes[i].start
 		}
 		if !bytes.HasPrefix(text[at:], m.model[from:end]) {
-			hole, ok := m.holeAt(from, from+sharedBytes(text[at:], m.model[from:end]))
+			hole, ok := m.holeAt(from, from+delta.CommonPrefix(text[at:], m.model[from:end]))
 			if !ok || m.learned == maxHoles {
 				return false
 			}
@@ -96,15 +98,4 @@ func (m *Memo) holeAt(from, offset int) (span, bool) {
 		}
 	}
 	return m.passed[i], true
-}
-
-func sharedBytes(a, b []byte) (n int) {
-	most := min(len(a), len(b))
-	for n+16 <= most && [16]byte(a[n:]) == [16]byte(b[n:]) {
-		n += 16
-	}
-	for n < most && a[n] == b[n] {
-		n++
-	}
-	return n
 }
