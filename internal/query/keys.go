@@ -6,6 +6,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/clusterselector"
 )
 
 // maxKeys bounds the keys to sort by, to count by or to add up, since each can take a pass over the rows.
@@ -25,17 +26,17 @@ func (k key) sameAs(other key) bool {
 	return k.cluster == other.cluster && slices.Equal(k.field.paths, other.field.paths)
 }
 
-func (k key) isClusterLabel() bool { return k.cluster != "" && !isNameKey(k.cluster) }
+func (k key) isClusterLabel() bool { return k.cluster != "" && !clusterselector.IsNameKey(k.cluster) }
 
 func (k *key) ofCluster(row Row) (value string, ok bool) {
-	return Cluster{row.Object.Origin().Cluster, row.ClusterLabels}.Lookup(k.cluster)
+	return clusterselector.Cluster{Name: row.Object.Origin().Cluster, Labels: row.ClusterLabels}.Lookup(k.cluster)
 }
 
 func parseKey(in Input, parameter, text string) (k key, err error) {
 	path, err := ParsePath(text)
 	switch k.name = string(path); {
 	case err != nil:
-	case k.name == fleet.ClusterKey, k.name == "cluster.name", k.name == "metadata.labels."+fleet.ClusterLabel, isNameKey(k.name):
+	case k.name == fleet.ClusterKey, k.name == "cluster.name", k.name == "metadata.labels."+fleet.ClusterLabel, clusterselector.IsNameKey(k.name):
 		k.cluster = fleet.ClusterLabel
 	case strings.HasPrefix(k.name, fleet.ClusterLabelKeyPrefix), strings.HasPrefix(k.name, fleet.ClusterLabelPrefix):
 		k.cluster = strings.TrimPrefix(strings.TrimPrefix(k.name, fleet.ClusterLabelKeyPrefix), fleet.ClusterLabelPrefix)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/clusterselector"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
@@ -31,7 +32,7 @@ func (q *Query) parseLabels(in Input) error {
 	for _, term := range terms {
 		key := term.Key()
 		if key != fleet.ClusterLabel && !strings.HasPrefix(key, fleet.ClusterLabelPrefix) {
-			if domain, _, _ := strings.Cut(key, "/"); isNegative(term) && !refs.IsClusterLabel(key) && strings.HasSuffix("."+domain, ".fleetgate.dev") {
+			if domain, _, _ := strings.Cut(key, "/"); clusterselector.IsNegative(term) && !refs.IsClusterLabel(key) && strings.HasSuffix("."+domain, ".fleetgate.dev") {
 				return apistatus.BadRequest("%s would select everything; a cluster's label is tested as %sKEY, and its name as %s", term.String(), fleet.ClusterLabelPrefix, fleet.ClusterLabel)
 			}
 			if memberKey := refs.MemberKey(key); memberKey != key && !in.Names.Plain {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/clusterselector"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 	"github.com/fleetgate/fleetgate/internal/query/where"
@@ -43,7 +44,7 @@ type Input struct {
 	FieldSelector   string
 	Search
 	// Only selects the clusters that the view is limited to.
-	Only ClusterSelector
+	Only clusterselector.Selector
 	// Definite excludes the clusters that match a negative term only because they lack its label.
 	Definite bool
 
@@ -70,12 +71,12 @@ type Query struct {
 	// Naming is how to show objects, so that they have the names that the request used.
 	Naming object.Naming
 	// Selector is Input.Only plus the label selector's terms on clusters, before Input.Definite is applied.
-	Selector ClusterSelector
+	Selector clusterselector.Selector
 	// UnknownExcluded is the first @CLUSTER in a "!=" term that names no cluster of the fleet.
 	UnknownExcluded string
 
 	qualified bool // Name came with its cluster
-	clusters  ClusterSelector
+	clusters  clusterselector.Selector
 	labels    labels.Requirements
 	fields    []fieldTest
 	terms     []fieldTest // all terms of the field selector; fields omits those that set Name and Namespace
@@ -182,7 +183,7 @@ func (q *Query) SelectsClusters() bool {
 
 // ReadsClusterLabels reports whether relabelling a cluster can change what the query holds.
 func (q *Query) ReadsClusterLabels() bool {
-	return slices.ContainsFunc(q.clusters, readsLabel) || q.dependsOnClusterLabels()
+	return q.clusters.ReadsLabels() || q.dependsOnClusterLabels()
 }
 
 // dependsOnClusterLabels reports whether a selected cluster's labels have a part in its objects' verdicts, order or cells.
@@ -198,7 +199,7 @@ func (q *Query) Moves(cluster string, before, after labels.Set) bool {
 
 // MatchesCluster reports whether a cluster is in the query.
 func (q *Query) MatchesCluster(name string, set labels.Set) bool {
-	return (q.Cluster == "" || q.Cluster == name) && q.clusters.Matches(Cluster{name, set})
+	return (q.Cluster == "" || q.Cluster == name) && q.clusters.Matches(clusterselector.Cluster{Name: name, Labels: set})
 }
 
 // SelectsLabels reports whether the query tests objects' own labels.

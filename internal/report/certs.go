@@ -9,7 +9,6 @@ import (
 	"encoding/pem"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -21,6 +20,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/timespan"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
@@ -56,7 +56,10 @@ func (s *Service) Certs(ctx context.Context, req Request, o CertOptions) (*fleet
 		all = all[:1]
 	}
 	types, err := chooseTypes(all, o.Types)
-	within, spanErr := parseSpan(o.Expiring)
+	within, spanErr := timespan.Parse(cmp.Or(o.Expiring, "0"))
+	if spanErr != nil {
+		spanErr = apistatus.BadRequest("%s is %.100q, which is %v", fleet.ExpiringParameter, o.Expiring, spanErr)
+	}
 	if err := cmp.Or(err, spanErr, checkNamespace(o.Namespace)); err != nil {
 		return nil, err
 	}
@@ -90,21 +93,6 @@ func (s *Service) Certs(ctx context.Context, req Request, o CertOptions) (*fleet
 	})
 	c.list.ReportHead, err = r.finish(ctx, "ExpiryList")
 	return &c.list, err
-}
-
-// parseSpan reads a duration of Go's, which may start with days.
-func parseSpan(text string) (span time.Duration, err error) {
-	rest := text
-	if digits, after, hasDays := strings.Cut(text, "d"); hasDays {
-		var days uint64
-		days, err = strconv.ParseUint(digits, 10, 16)
-		span, rest = time.Duration(days)*24*time.Hour, after
-	}
-	more, restErr := time.ParseDuration(cmp.Or(rest, "0"))
-	if err != nil || restErr != nil || more < 0 || span+more < 0 {
-		return 0, apistatus.BadRequest("%s is %.100q, which is no span of time; write it as 30d or 12h", fleet.ExpiringParameter, text)
-	}
-	return span + more, nil
 }
 
 type certSearch struct {

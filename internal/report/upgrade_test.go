@@ -3,7 +3,6 @@ package report
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -56,19 +55,6 @@ func TestOnlyAnAPIServersMetricsSayThatNothingWasRequested(t *testing.T) {
 	for _, text := range []string{"", "<html>Sign in</html>", requests + "apiserver_requested_deprecated_apis{group=", requests + strings.Repeat("apiserver_storage_objects{} 1\n", 1e5)} {
 		if _, err := parseMetrics(strings.NewReader(text)); err == nil {
 			t.Errorf("%.80q is accepted", text)
-		}
-	}
-}
-
-func TestSpans(t *testing.T) {
-	for text, want := range map[string]time.Duration{"30d": 720 * time.Hour, "1d12h": 36 * time.Hour, "90m": 90 * time.Minute, "0": 0} {
-		if got, err := parseSpan(text); got != want || err != nil {
-			t.Errorf("%s gives %v, %v", text, got, err)
-		}
-	}
-	for _, text := range []string{"30", "d", "-1d", "-1h", "1.5d", "soon", "999999d", "30 days"} {
-		if got, err := parseSpan(text); err == nil {
-			t.Errorf("%s gives %v", text, got)
 		}
 	}
 }

@@ -296,6 +296,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 			restricted(fleet.CertificatePath, signer.Serve),
 			restricted(fleet.InvitationPath, agentServer.ServeInvitations),
 			agentServer.Route(),
+			o.Login.Route(authenticators.issuers),
 			{Name: "own", Path: "/...", Handler: genericserver.DefaultBuildHandlerChain(unfiltered, config), Unfiltered: true},
 		})
 	api.Handler.FullHandlerChain = chain.New(streams, config, chain.Options{

@@ -41,6 +41,8 @@ type Options struct {
 	MetricsInterval time.Duration
 	// ClientCAFile, TokenAuthFile and AuthenticationConfig admit further callers. Each may be empty.
 	ClientCAFile, TokenAuthFile, AuthenticationConfig string
+	// Login is what "fleetgate login" is told.
+	Login auth.LoginOptions
 	// MetricsTokenFile holds a token that only reads the metrics. Empty means that there is none.
 	MetricsTokenFile string
 	// AdminGroups are further groups of administrators.
@@ -128,6 +130,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.StringVar(&o.TokenAuthFile, "token-auth-file", o.TokenAuthFile, `A file of bearer tokens, read at start. Each line is token,user,uid,"group1,group2".`)
 	fs.StringVar(&o.MetricsTokenFile, "metrics-token-file", o.MetricsTokenFile, "A file with one bearer token that may read /metrics and nothing else. It is followed live.")
 	fs.StringVar(&o.AuthenticationConfig, "authentication-config", o.AuthenticationConfig, "A Kubernetes AuthenticationConfiguration file that names OIDC issuers. It is followed live.")
+	o.Login.AddFlags(fs)
 	fs.StringSliceVar((*[]string)(&o.AdminGroups), "admin-groups", o.AdminGroups, "Groups whose callers administer the gateway, beside system:masters. Give them as \"kubectl auth whoami\" shows them, with their prefix.")
 	fs.DurationVar(&o.MaxCertificateTTL, "max-certificate-ttl", o.MaxCertificateTTL, `The longest life of a certificate from "fleetgate kubeconfig --user".`)
 	fs.DurationVar(&o.AgentIdentityTTL, "agent-identity-ttl", o.AgentIdentityTTL, "The life of an agent's identity, which is renewed while the agent is connected.")

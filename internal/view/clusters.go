@@ -13,6 +13,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/clusterselector"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/query"
 )
@@ -34,7 +35,7 @@ type Clusters struct {
 	// all is the whole fleet. A watch renews it.
 	all *cache.MemberList
 	// only is the scope's selector, and definite says that the scope takes writes.
-	only     query.ClusterSelector
+	only     clusterselector.Selector
 	definite bool
 	// query selects among the clusters, by the scope's selector and more. It is nil until one is parsed.
 	query *query.Query
@@ -45,7 +46,7 @@ func (v *View) Clusters(ctx context.Context, caller user.Info, scope Scope) Clus
 	now := time.Now()
 	c := Clusters{
 		view: v, caller: caller, deadline: now.Add(cache.FirstWait), all: v.cache.Members(),
-		only: query.NewClusterSelector(scope.Clusters), definite: scope.Writable,
+		only: clusterselector.New(scope.Clusters), definite: scope.Writable,
 	}
 	if c.all.Synced || now.Sub(v.created) > startupWait {
 		return c
@@ -229,10 +230,12 @@ func (c *Clusters) gaps(items []Gap) Gaps {
 	return Gaps{Items: items, Unnamed: !c.all.Synced && c.all.Get(c.named()) == nil}
 }
 
-func clusterOf(m *cache.Member) query.Cluster { return query.Cluster{Name: m.Name, Labels: m.Labels()} }
+func clusterOf(m *cache.Member) clusterselector.Cluster {
+	return clusterselector.Cluster{Name: m.Name, Labels: m.Labels()}
+}
 
-func clustersIn(members []*cache.Member) iter.Seq[query.Cluster] {
-	return func(yield func(query.Cluster) bool) {
+func clustersIn(members []*cache.Member) iter.Seq[clusterselector.Cluster] {
+	return func(yield func(clusterselector.Cluster) bool) {
 		for _, m := range members {
 			if !yield(clusterOf(m)) {
 				return

@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/query"
+	"github.com/fleetgate/fleetgate/internal/clusterselector"
 )
 
 // The forms in which a reply can be asked for.
@@ -170,7 +170,7 @@ func (c *Client) Clusters(ctx context.Context) ([]string, error) {
 	}
 	var names []string
 	for _, cluster := range list.Items {
-		if only.Matches(query.Cluster{Name: cluster.Name, Labels: cluster.Labels}) {
+		if only.Matches(clusterselector.Cluster{Name: cluster.Name, Labels: cluster.Labels}) {
 			names = append(names, cluster.Name)
 		}
 	}

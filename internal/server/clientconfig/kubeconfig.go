@@ -15,7 +15,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/query"
+	"github.com/fleetgate/fleetgate/internal/clusterselector"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
@@ -162,7 +162,7 @@ func pathOf(context string) string {
 
 // Selection picks the same clusters as the fleet view's /only does. The zero value picks all.
 type Selection struct {
-	terms query.ClusterSelector
+	terms clusterselector.Selector
 }
 
 // ParseSelection reads a label selector for Clusters.
@@ -184,10 +184,10 @@ func (s Selection) String() string { return labels.NewSelector().Add(s.terms...)
 
 // Match returns the names of the selected clusters. A selector that matches none is an error.
 func (s Selection) Match(clusters []clusterv1alpha1.Cluster) ([]string, error) {
-	all := make([]query.Cluster, len(clusters))
+	all := make([]clusterselector.Cluster, len(clusters))
 	var names []string
 	for i := range clusters {
-		all[i] = query.Cluster{Name: clusters[i].Name, Labels: clusters[i].Labels}
+		all[i] = clusterselector.Cluster{Name: clusters[i].Name, Labels: clusters[i].Labels}
 		if s.terms.Matches(all[i]) {
 			names = append(names, clusters[i].Name)
 		}

@@ -1,4 +1,5 @@
-package query
+// Package clusterselector selects clusters by their labels and names, as /only and a credential's --clusters do.
+package clusterselector
 
 import (
 	"iter"
@@ -13,7 +14,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
-// Cluster is what a ClusterSelector tests. It implements labels.Labels under the keys that
+// Cluster is what a Selector tests. It implements labels.Labels under the keys that
 // selectors use: with or without fleet.ClusterLabelPrefix, and with "_" for a key's "/". The key
 // fleet.ClusterLabel gives its name.
 type Cluster struct {
@@ -23,7 +24,7 @@ type Cluster struct {
 
 // Lookup returns the value of a label, and whether it is set.
 func (c Cluster) Lookup(key string) (string, bool) {
-	if isNameKey(key) {
+	if IsNameKey(key) {
 		return c.Name, true
 	}
 	key = strings.TrimPrefix(key, fleet.ClusterLabelPrefix)
@@ -46,44 +47,60 @@ func (c Cluster) Get(key string) string {
 	return value
 }
 
-func isNameKey(key string) bool {
+// IsNameKey reports whether a selector's key stands for the cluster's name.
+func IsNameKey(key string) bool {
 	key = strings.TrimPrefix(key, fleet.ClusterLabelPrefix)
 	return key == fleet.ClusterLabel || key == fleet.ClusterNameKey
 }
 
-// ClusterSelector selects the clusters that match all its terms. The zero value selects every cluster.
-type ClusterSelector labels.Requirements
+// Selector selects the clusters that match all its terms. The zero value selects every cluster.
+type Selector labels.Requirements
 
-// NewClusterSelector returns the terms of a selector, which may be nil.
-func NewClusterSelector(selector labels.Selector) ClusterSelector {
+// New returns the terms of a selector, which may be nil.
+func New(selector labels.Selector) Selector {
 	if selector == nil {
 		return nil
 	}
 	terms, _ := selector.Requirements()
-	return slices.Clip(ClusterSelector(terms))
+	return slices.Clip(Selector(terms))
 }
 
 // Matches reports whether a cluster is selected.
-func (s ClusterSelector) Matches(c Cluster) bool {
-	return len(s) == 0 || matchAll(labels.Requirements(s), c)
+func (s Selector) Matches(c Cluster) bool {
+	for i := range s {
+		if !s[i].Matches(c) {
+			return false
+		}
+	}
+	return true
 }
 
 // NamesOne reports whether a term gives the name of the only cluster that can ever be selected.
-func (s ClusterSelector) NamesOne() bool {
-	return slices.ContainsFunc(s, func(term labels.Requirement) bool { return isNameKey(term.Key()) && len(equalValues(term)) == 1 })
+func (s Selector) NamesOne() bool {
+	return slices.ContainsFunc(s, func(term labels.Requirement) bool {
+		return IsNameKey(term.Key()) && !IsNegative(term) && term.Values().Len() == 1 && !isComparison(term)
+	})
 }
 
-func readsLabel(term labels.Requirement) bool { return !isNameKey(term.Key()) }
+// ReadsLabels reports whether a term is about more than the cluster's name.
+func (s Selector) ReadsLabels() bool { return slices.ContainsFunc(s, readsLabel) }
 
-func isNegative(term labels.Requirement) bool {
+func isComparison(term labels.Requirement) bool {
+	return term.Operator() == selection.GreaterThan || term.Operator() == selection.LessThan
+}
+
+func readsLabel(term labels.Requirement) bool { return !IsNameKey(term.Key()) }
+
+// IsNegative reports whether a term also matches whatever lacks its label.
+func IsNegative(term labels.Requirement) bool {
 	return slices.Contains([]selection.Operator{selection.NotEquals, selection.NotIn, selection.DoesNotExist}, term.Operator())
 }
 
 // Definite returns a selector that also requires the label of each negative term, such as env!=prod, to be set.
-func (s ClusterSelector) Definite() ClusterSelector {
+func (s Selector) Definite() Selector {
 	definite := slices.Clip(s)
 	for _, term := range s {
-		if isNegative(term) {
+		if IsNegative(term) {
 			has, _ := labels.NewRequirement(term.Key(), selection.Exists, nil) // the key has passed this check before
 			definite = append(definite, *has)
 		}
@@ -92,14 +109,14 @@ func (s ClusterSelector) Definite() ClusterSelector {
 }
 
 // CheckDefinite returns a 400 if some cluster matches a negative term only because it lacks the label.
-func (s ClusterSelector) CheckDefinite(clusters iter.Seq[Cluster]) error {
-	if !slices.ContainsFunc(s, isNegative) {
+func (s Selector) CheckDefinite(clusters iter.Seq[Cluster]) error {
+	if !slices.ContainsFunc(s, IsNegative) {
 		return nil
 	}
 	var term *labels.Requirement
 	lacking := sets.New[string]()
 	for c := range clusters {
-		i := slices.IndexFunc(s, func(term labels.Requirement) bool { return isNegative(term) && !c.Has(term.Key()) })
+		i := slices.IndexFunc(s, func(term labels.Requirement) bool { return IsNegative(term) && !c.Has(term.Key()) })
 		if i >= 0 && (term == nil || term == &s[i]) && s.Matches(c) {
 			term = &s[i]
 			lacking.Insert(c.Name)
@@ -115,10 +132,10 @@ func (s ClusterSelector) CheckDefinite(clusters iter.Seq[Cluster]) error {
 
 // Check returns a 400 for a key or a value that no cluster has. It is most likely a typing
 // mistake, which would select no cluster, or every one.
-func (s ClusterSelector) Check(clusters iter.Seq[Cluster]) error {
+func (s Selector) Check(clusters iter.Seq[Cluster]) error {
 	for _, term := range s {
 		missing, found := sets.New[string](), false
-		if op := term.Operator(); op != selection.GreaterThan && op != selection.LessThan {
+		if !isComparison(term) {
 			missing.Insert(term.ValuesUnsorted()...)
 		}
 		for c := range clusters {
@@ -148,7 +165,7 @@ func errNoClusterHas(key string, missing sets.Set[string], clusters iter.Seq[Clu
 		}
 	}
 	switch short := strings.TrimPrefix(key, fleet.ClusterLabelPrefix); {
-	case isNameKey(key):
+	case IsNameKey(key):
 		return apistatus.BadRequest("the fleet has no cluster %q; its clusters are %s", sets.List(missing)[0], listOf(values))
 	case len(values) == 0:
 		return apistatus.BadRequest("no cluster has the label %q; the keys in use are %s", short, listOf(keys))

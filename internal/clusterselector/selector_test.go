@@ -1,4 +1,4 @@
-package query
+package clusterselector
 
 import (
 	"slices"
@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-func TestClusterSelectorsMustFitTheFleet(t *testing.T) {
+func TestSelectorsMustFitTheFleet(t *testing.T) {
 	fleet := slices.Values([]Cluster{{"east", labels.Set{"env": "prod", "x.io/zone": "a"}}, {"west", labels.Set{"env": "staging"}}, {Name: "new"}})
 	for _, c := range []struct{ selector, always, forWrites string }{
 		{selector: "env=prod"},
@@ -26,7 +26,7 @@ func TestClusterSelectorsMustFitTheFleet(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		s := ClusterSelector(terms)
+		s := Selector(terms)
 		for _, check := range []struct {
 			err  error
 			want string
