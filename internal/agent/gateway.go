@@ -34,7 +34,7 @@ func (a *agent) join(ctx context.Context, invitation tunnel.Claims, claim string
 	case trust.Gateway != invitation.Gateway:
 		return notice, permanentError{fmt.Errorf("the token is from another gateway than %s; check --gateway, or get a token there", a.Gateway)}
 	case trust.Pin() != invitation.Pin:
-		return notice, permanentError{fmt.Errorf("%s has another CA than the token pins; if its certificate was replaced, get a new token", a.Gateway)}
+		return notice, permanentError{fmt.Errorf("%s has another CA than the token pins; if its certificate or authority was replaced, get a new token", a.Gateway)}
 	}
 	header := http.Header{"Authorization": {"Bearer " + a.Token}, tunnel.ClaimHeader: {claim}, tunnel.MemberHeader: {a.memberID}}
 	err = a.fetch(ctx, &trust, http.MethodPost, tunnel.JoinPath, header, &notice)

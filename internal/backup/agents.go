@@ -14,15 +14,16 @@ import (
 	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
-// Agents says, by the names of their Clusters, what a restore does with the backup's agents.
-type Agents struct {
+// Outcome says what a restore does with credentials and, by the names of their Clusters, with the backup's agents.
+type Outcome struct {
+	Credentials Credentials
 	// Admitted may connect after the restore.
 	Admitted []string
 	// Removed were removed in the state that was replaced. Their Clusters are left out.
 	Removed []string
 	// Encrypted are Clusters that are restored, and that may have agents.
 	Encrypted []string
-	// Unchecked, if set, is why removals that the backup does not know of may have been missed.
+	// Unchecked, if set, is why removals and revocations that the backup does not know of may have been missed.
 	Unchecked error
 }
 
@@ -69,7 +70,7 @@ func (b *Backup) hasLost(c *clusterv1alpha1.Cluster) bool {
 
 // replacing returns the values that a restore of b stores in place of old, which is empty if there is no state.
 // A removed agent stays removed and a used invitation stays used, through this restore and all later ones.
-func (b *Backup) replacing(old *Backup) (map[string][]byte, Agents) {
+func (b *Backup) replacing(old *Backup) (map[string][]byte, Outcome) {
 	values, removed := maps.Clone(b.Values), b.removals()
 	maps.Copy(removed, old.removals())
 	removedSince := map[string]bool{}
@@ -79,7 +80,7 @@ func (b *Backup) replacing(old *Backup) (map[string][]byte, Agents) {
 		}
 	}
 
-	var agents Agents
+	outcome := Outcome{Credentials: b.keepCredentials(values, old)}
 	for _, key := range slices.Sorted(maps.Keys(b.Values)) {
 		name, isCluster := strings.CutPrefix(key, etcd.ClustersKey+"/")
 		if !isCluster {
@@ -91,12 +92,12 @@ func (b *Backup) replacing(old *Backup) (map[string][]byte, Agents) {
 		}
 		switch {
 		case c == nil && removedSince[name], c != nil && c.UsesAgent() && removed[c.UID] != "":
-			agents.Removed = append(agents.Removed, name)
+			outcome.Removed = append(outcome.Removed, name)
 			delete(values, key)
 		case c == nil:
-			agents.Encrypted = append(agents.Encrypted, name)
+			outcome.Encrypted = append(outcome.Encrypted, name)
 		case c.UsesAgent():
-			agents.Admitted = append(agents.Admitted, name)
+			outcome.Admitted = append(outcome.Admitted, name)
 		}
 	}
 
@@ -109,7 +110,7 @@ func (b *Backup) replacing(old *Backup) (map[string][]byte, Agents) {
 		}
 	}
 	values[etcd.RestoredKey] = []byte(b.Taken.Format(time.RFC3339))
-	return values, agents
+	return values, outcome
 }
 
 // fromValues returns the state that etcd's values amount to, and takes them over.

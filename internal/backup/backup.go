@@ -40,6 +40,7 @@ func valueKeys() []string {
 		etcd.AuthorityKey, etcd.RunKey,
 		etcd.ClustersKey + "/", etcd.AbsentClustersKey + "/",
 		etcd.ResourceRegistriesKey + "/", etcd.SecretsKey + "/", etcd.RedeemedKey + "/",
+		etcd.RotationsKey + "/", etcd.CredentialsKey + "/",
 	}
 }
 

@@ -22,8 +22,9 @@ import (
 // A file is the line "fleetgate-backup FORMAT SHA256", and then a Backup as gzipped JSON, which the sum covers.
 // Later formats must keep the line's first two words.
 const (
-	// Format is the version of the file that this build writes. Format 1 is the same without AbsentClusters.
-	Format = 2
+	// Format is the version of the file that this build writes. Format 2 is the same without credentials,
+	// revocations, rotations and guards, and format 1 also without AbsentClusters.
+	Format = 3
 
 	magic = "fleetgate-backup "
 )

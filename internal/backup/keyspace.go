@@ -143,46 +143,46 @@ func (k keyspace) dropStaged() clientv3.Op {
 }
 
 // restoreShared restores into an etcd that others can reach meanwhile.
-func (b *Backup) restoreShared(ctx context.Context, kv clientv3.KV, prefix string, force bool) (Agents, error) {
+func (b *Backup) restoreShared(ctx context.Context, kv clientv3.KV, prefix string, force bool) (Outcome, error) {
 	k := keyspace{kv, rootOf(prefix)}
 	running, err := k.get(ctx, etcd.ReplicasKey+"/", clientv3.WithPrefix())
 	if err != nil {
-		return Agents{}, err
+		return Outcome{}, err
 	}
 	if len(running.Kvs) > 0 {
-		return Agents{}, fmt.Errorf("the gateway at %s is running on this etcd; stop every replica first (a killed one counts for 10 s more)", running.Kvs[0].Value)
+		return Outcome{}, fmt.Errorf("the gateway at %s is running on this etcd; stop every replica first (a killed one counts for 10 s more)", running.Kvs[0].Value)
 	}
 	if err := Finish(ctx, kv, prefix); err != nil {
-		return Agents{}, err
+		return Outcome{}, err
 	}
 	old, revision, err := k.read(ctx, stateKeys()...)
 	if err != nil {
-		return Agents{}, err
+		return Outcome{}, err
 	}
 	if len(old) > 0 && !force {
-		return Agents{}, fmt.Errorf("etcd already holds a gateway's state under the prefix %s; add --force to replace it, or choose another --etcd-prefix", prefix)
+		return Outcome{}, fmt.Errorf("etcd already holds a gateway's state under the prefix %s; add --force to replace it, or choose another --etcd-prefix", prefix)
 	}
 
-	values, agents := b.replacing(fromValues(old))
+	values, outcome := b.replacing(fromValues(old))
 	if len(old) == 0 {
-		agents.Unchecked = errNoState
+		outcome.Unchecked = errNoState
 	}
 	values[etcd.RunKey] = b.nextRun(old[etcd.RunKey])
 	undisturbed := []clientv3.Cmp{k.unchangedSince(etcd.RunKey, revision), k.unchangedSince(restoreKey, revision)}
 	begun, err := k.transact(ctx, undisturbed, k.dropStaged(), clientv3.OpPut(k.root+restoreKey, staging))
 	if err != nil {
-		return Agents{}, err
+		return Outcome{}, err
 	}
 	undisturbed[1] = k.restoreAt(begun)
 	if err := k.inBatches(ctx, undisturbed, append(k.puts(stagedFolder, values), clientv3.OpPut(k.root+restoreKey, committed))); err != nil {
 		// Should this fail too, the next restore drops them.
 		_, _ = k.transact(context.WithoutCancel(ctx), []clientv3.Cmp{k.restoreAt(begun)}, k.dropStaged(), clientv3.OpDelete(k.root+restoreKey))
-		return Agents{}, err
+		return Outcome{}, err
 	}
 	if err := Finish(ctx, kv, prefix); err != nil {
-		return Agents{}, fmt.Errorf("etcd has the whole backup, and the next start of a gateway puts it in place: %w", err)
+		return Outcome{}, fmt.Errorf("etcd has the whole backup, and the next start of a gateway puts it in place: %w", err)
 	}
-	return agents, nil
+	return outcome, nil
 }
 
 // Finish completes a restore that was interrupted after its commit, if there is one. A gateway calls it

@@ -59,24 +59,24 @@ var errNoState = errors.New("there was no state to replace")
 
 // Restore gives the place the state in b, less the agents that the state there has removed. It refuses a
 // place that is in use and, without Force, one that has a state.
-func (p Place) Restore(ctx context.Context, b *Backup, o RestoreOptions) (agents Agents, err error) {
+func (p Place) Restore(ctx context.Context, b *Backup, o RestoreOptions) (outcome Outcome, err error) {
 	if err := b.checkPrefix(p.Prefix); err != nil {
-		return Agents{}, err
+		return Outcome{}, err
 	}
 	if len(p.Etcd.ServerList) == 0 {
 		return p.restoreEmbedded(ctx, b, o)
 	}
 	err = useOutside(p.Etcd, func(client *clientv3.Client) (err error) {
-		agents, err = b.restoreShared(ctx, client, p.Prefix, o.Force)
+		outcome, err = b.restoreShared(ctx, client, p.Prefix, o.Force)
 		return err
 	})
-	return agents, err
+	return outcome, err
 }
 
-func (p Place) restoreEmbedded(ctx context.Context, b *Backup, o RestoreOptions) (Agents, error) {
+func (p Place) restoreEmbedded(ctx context.Context, b *Backup, o RestoreOptions) (Outcome, error) {
 	dir, taken, err := p.lockForRestore(o.Force)
 	if err != nil {
-		return Agents{}, err
+		return Outcome{}, err
 	}
 	old, unchecked := &Backup{}, errNoState
 	if taken {
@@ -84,18 +84,18 @@ func (p Place) restoreEmbedded(ctx context.Context, b *Backup, o RestoreOptions)
 		if found, err := o.TakeReplaced(ctx, p); err == nil {
 			old, unchecked = found, nil
 		} else if ctx.Err() != nil {
-			return Agents{}, context.Cause(ctx)
+			return Outcome{}, context.Cause(ctx)
 		} else {
 			unchecked = fmt.Errorf("the replaced state could not be read (%w)", err)
 		}
 		if dir, _, err = p.lockForRestore(o.Force); err != nil {
-			return Agents{}, err
+			return Outcome{}, err
 		}
 	}
 	defer func() { _ = dir.Close() }()
 
-	values, agents := b.replacing(old)
-	agents.Unchecked = unchecked
+	values, outcome := b.replacing(old)
+	outcome.Unchecked = unchecked
 	last, _ := os.ReadFile(dir.Path(restoredRunFile)) // only a folder that was restored before has it
 	values[etcd.RunKey] = b.nextRun(last)
 	// The gateway's own objects have etcd's revisions as their versions. No etcd makes a million a second,
@@ -109,9 +109,9 @@ func (p Place) restoreEmbedded(ctx context.Context, b *Backup, o RestoreOptions)
 		return datadir.WriteFile(dir.Path(restoredRunFile), values[etcd.RunKey])
 	})
 	if err != nil {
-		return Agents{}, fmt.Errorf("restore into %s: %w; it holds its old state or the backup's, whole, and the command can be run again", p.DataDir, err)
+		return Outcome{}, fmt.Errorf("restore into %s: %w; it holds its old state or the backup's, whole, and the command can be run again", p.DataDir, err)
 	}
-	return agents, nil
+	return outcome, nil
 }
 
 // lockForRestore opens the data folder, and reports whether it has a state.

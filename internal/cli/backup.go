@@ -15,6 +15,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/backup"
 	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
+	"github.com/fleetgate/fleetgate/internal/datadir"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/server"
 )
@@ -26,7 +27,7 @@ func newBackupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Save the gateway's state to a file",
-		Long: `Save the gateway's Clusters, ResourceRegistries, Secrets and certificate authority to a private file,
+		Long: `Save the gateway's Clusters, ResourceRegistries, Secrets, credentials and certificate authority to a private file,
 or with - to standard output. The gateway may be running or stopped. What is encrypted stays encrypted.`,
 		Example: `  fleetgate backup fleet.backup --data-dir data
   fleetgate backup fleet.backup --etcd-servers https://etcd:2379 --etcd-cafile ca.crt`,
@@ -102,7 +103,7 @@ func newRestoreCommand() *cobra.Command {
 		Use:   "restore FILE",
 		Short: "Give a stopped gateway the state in a backup",
 		Long: `Give a stopped gateway, or a new data folder, the state in a backup; - reads it from standard input.
-Kubeconfigs and agents from before the backup go on working, except the agents that were removed in the state
+Kubeconfigs and agents from before the backup go on working, except what was revoked or removed in the state
 that it replaces. It prints whose agents it admits.`,
 		Example: `  fleetgate restore fleet.backup --data-dir data
   fleetgate restore fleet.backup --etcd-servers https://etcd:2379 --etcd-cafile ca.crt --force`,
@@ -123,11 +124,12 @@ that it replaces. It prints whose agents it admits.`,
 		if err != nil {
 			return err
 		}
-		agents, err := place.Restore(cmd.Context(), b, backup.RestoreOptions{Force: *force, TakeReplaced: takeInChild})
+		outcome, err := place.Restore(cmd.Context(), b, backup.RestoreOptions{Force: *force, TakeReplaced: takeInChild})
 		if err != nil {
 			return err
 		}
-		report := fmt.Sprintf("Restored %s, as of %s.\n%s", b.Without(agents.Removed).Summary(), b.Taken.Format(time.RFC3339), describeAgents(agents))
+		report := fmt.Sprintf("Restored %s, as of %s.\n%s", b.Without(outcome.Removed).Summary(), b.Taken.Format(time.RFC3339), describeAgents(outcome))
+		report += describeCredentials(outcome)
 		if b.Encrypted() {
 			report += "Start the gateway with the --encryption-provider-config that it had then.\n"
 		}
@@ -155,21 +157,41 @@ func takeInChild(ctx context.Context, place backup.Place) (*backup.Backup, error
 	return backup.Decode(bytes.NewReader(data), "its copy")
 }
 
-func describeAgents(agents backup.Agents) string {
+func describeAgents(outcome backup.Outcome) string {
 	var out strings.Builder
 	list := func(format string, names []string) {
 		if len(names) > 0 {
 			out.WriteString(oneLine(fmt.Sprintf(format, strings.Join(names, ", "))) + "\n")
 		}
 	}
-	list(`Left out, since they were removed after the backup: %s. To add one again, use "fleetgate cluster invite".`, agents.Removed)
-	list("The agents of these clusters are admitted: %s.", agents.Admitted)
-	list("These Clusters are encrypted, and any agents that they have are admitted: %s.", agents.Encrypted)
+	list(`Left out, since they were removed after the backup: %s. To add one again, use "fleetgate cluster invite".`, outcome.Removed)
+	list("The agents of these clusters are admitted: %s.", outcome.Admitted)
+	list("These Clusters are encrypted, and any agents that they have are admitted: %s.", outcome.Encrypted)
 	switch {
-	case len(agents.Admitted)+len(agents.Encrypted) == 0:
+	case len(outcome.Admitted)+len(outcome.Encrypted) == 0:
 		out.WriteString("No agent is admitted.\n")
-	case agents.Unchecked != nil:
-		fmt.Fprintf(&out, "Removals after the backup are not known, since %s. Repeat any with \"fleetgate cluster remove\".\n", oneLine(agents.Unchecked.Error()))
+	case outcome.Unchecked != nil:
+		fmt.Fprintf(&out, "Removals after the backup are not known, since %s. Repeat any with \"fleetgate cluster remove\".\n", oneLine(outcome.Unchecked.Error()))
 	}
 	return out.String()
+}
+
+func describeCredentials(outcome backup.Outcome) (text string) {
+	kept := outcome.Credentials
+	if kept.Revocations > 0 {
+		text += fmt.Sprintf("Revocations that were made after the backup stay in force: %d.\n", kept.Revocations)
+	}
+	if kept.Tokens > 0 {
+		text += fmt.Sprintf("Tokens that were created after the backup no longer work: %d.\n", kept.Tokens)
+	}
+	if kept.KeptRotation {
+		text += "The authority was rotated after the backup, and the new one stays in force.\n"
+	} else if kept.LostRotation {
+		text += "The replaced state had rotated its authority. If that was this gateway, run \"fleetgate ca rotate\" again.\n"
+	}
+	if outcome.Unchecked != nil {
+		text += "Revocations after the backup hold only if the gateway's data folder still has its " + datadir.RevocationsFile +
+			", and rotations are undone. Check \"fleetgate credentials list\" and \"fleetgate ca status\".\n"
+	}
+	return text
 }

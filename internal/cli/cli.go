@@ -30,7 +30,8 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(newServeCommand(), newAgentCommand(),
 		newSearchCommand(), newImagesCommand(), newDiffCommand(), newUpgradeCheckCommand(), newCertsCommand(),
-		newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newBackupCommand(), newRestoreCommand(), newVersionCommand())
+		newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newBackupCommand(), newRestoreCommand(), newVersionCommand(),
+		newCredentialsCommand(), newTokenCommand(), newUserCommand(), newCACommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

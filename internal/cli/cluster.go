@@ -35,7 +35,8 @@ gateway, and otherwise admin.kubeconfig in the default data folder.`,
 	}
 	c.gateway.addFlags(cmd.PersistentFlags())
 	completeFlag(cmd, clientcmd.FlagContext, c.gateway.completeContexts)
-	cmd.AddCommand(c.list(), c.show(), c.add(), c.invite(), c.remove(), c.rename(), c.alias(), c.label(), c.check())
+	cmd.AddCommand(c.list(), c.show(), c.add(), c.invite(), c.remove(), c.rename(), c.alias(), c.label(), c.check(),
+		c.freeze(), c.unfreeze(), c.protect(), c.unprotect())
 	return cmd
 }
 
@@ -114,8 +115,8 @@ func (c *clusterCommands) list() *cobra.Command {
 		Use:     "list",
 		Aliases: []string{"ls"},
 		Short:   "List the clusters",
-		Long: `List the clusters. The table is followed by the entries that are duplicates of a cluster, and by
-the absent clusters, whose labels are kept until they return or you remove them.`,
+		Long: `List the clusters. The table is followed by their guards, by the entries that are duplicates of a cluster,
+and by the absent clusters, whose labels are kept until they return or you remove them.`,
 		Example: `  fleetgate cluster list
   fleetgate cluster list -l env=prod -o name
   fleetgate cluster list --absent -o yaml`,

@@ -1,46 +1,54 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/cluster"
 	"github.com/fleetgate/fleetgate/internal/cli/privatefile"
 	"github.com/fleetgate/fleetgate/internal/pki"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 	"github.com/fleetgate/fleetgate/internal/server/clientconfig"
+	"github.com/fleetgate/fleetgate/internal/timespan"
 )
 
 // ownUser starts the name of the caller's own credential in a printed kubeconfig.
 const ownUser = "fleetgate"
 
 type kubeconfigOptions struct {
-	gateway  connection
-	user     string
-	groups   []string
-	ttl      time.Duration
-	selector string
-	prefix   string
-	merge    bool
+	gateway      connection
+	user         string
+	groups       []string
+	ttl          time.Duration
+	restrictions fleet.Restrictions
+	selector     string
+	prefix       string
+	merge        bool
 }
 
 func newKubeconfigCommand() *cobra.Command {
-	var o kubeconfigOptions
+	o := kubeconfigOptions{ttl: 24 * time.Hour}
 	cmd := &cobra.Command{
 		Use:   "kubeconfig",
 		Short: "Print a kubeconfig for a running gateway, or add it to yours",
 		Long: `Print a kubeconfig with the contexts fleet, fleet-write, gateway and one for each cluster.
 
 With --user it holds a new key, which the gateway certifies for that user; this needs an
-administrator's credential. Without --user it holds your own credential.
+administrator's credential. --read-only and --clusters are then part of the certificate, so editing
+the file does not lift them. Without --user it holds your own credential.
 
 With --merge it adds the contexts to your own kubeconfig: the file of --kubeconfig, or else the one
 that kubectl uses. It changes no entry that is there, nor the current context. If a name is taken
@@ -49,6 +57,9 @@ it adds nothing; --prefix gives the contexts other names.
 It finds the gateway as "fleetgate status" does.`,
 		Example: `  # For a colleague, whose rights are those that each cluster gives her
   fleetgate kubeconfig --user ann --group dev --ttl 8h > ann.kubeconfig
+
+  # For an auditor, who can change nothing and sees only production
+  fleetgate kubeconfig --user eve --group audit --read-only --clusters env=prod > eve.kubeconfig
 
   # For yourself, with the staging clusters only
   fleetgate kubeconfig -l env=staging > staging.kubeconfig
@@ -63,10 +74,13 @@ It finds the gateway as "fleetgate status" does.`,
 			case o.user != "":
 			case given("user"):
 				return errors.New("--user is empty; name a user, or leave the flag out to use your own credential")
-			case given("group"), given("ttl"):
-				return errors.New("--group and --ttl describe a new certificate; add --user NAME")
+			case given("group"), given("ttl"), given("read-only"), given("clusters"):
+				return errors.New("--group, --ttl, --read-only and --clusters describe a new certificate; add --user NAME")
 			case given("as"), given("as-group"), given("as-uid"):
 				return errors.New("with --as the kubeconfig would still hold your own credential; use --user NAME")
+			}
+			if err := checkRestrictions(cmd, o.restrictions); err != nil {
+				return err
 			}
 			if given("prefix") {
 				var err error
@@ -94,8 +108,9 @@ It finds the gateway as "fleetgate status" does.`,
 	fs := cmd.Flags()
 	fs.StringVar(&o.user, "user", "", "The user to issue a client certificate for.")
 	fs.StringArrayVar(&o.groups, "group", nil, "A group of that user. Repeatable. system:masters, or one of the gateway's --admin-groups, makes an administrator.")
-	fs.DurationVar(&o.ttl, "ttl", 24*time.Hour, "How long the certificate lasts. It cannot be revoked.")
-	fs.StringVarP(&o.selector, "selector", "l", "", "A label selector for the clusters. It shapes the contexts and takes no rights away.")
+	fs.Var((*timespan.Flag)(&o.ttl), "ttl", "How long the certificate lasts.")
+	addRestrictionFlags(cmd, &o.restrictions)
+	fs.StringVarP(&o.selector, "selector", "l", "", "A label selector for the clusters. It shapes the contexts and, unlike --clusters, takes no rights away.")
 	fs.StringVar(&o.prefix, "prefix", "", `Start the name of each context with this: "work" makes work-fleet.`)
 	fs.BoolVar(&o.merge, "merge", false, "Add the contexts to your own kubeconfig instead of printing them.")
 	o.gateway.addFlags(fs)
@@ -152,10 +167,13 @@ func (o *kubeconfigOptions) build(ctx context.Context) (*clientconfig.Contents, 
 		return nil, err
 	}
 
+	if contents.Endpoint.Trusted, err = followRotation(ctx, g, config.CAData); err != nil {
+		return nil, err
+	}
+
 	if o.user != "" {
 		contents.User = o.user
-		contents.Credential, err = o.certify(ctx, g)
-		return contents, err
+		return contents, o.certify(ctx, g, contents, clusters)
 	}
 	if config.AuthProvider != nil { // the request above may have spent its refresh token
 		saved, _, err := o.gateway.load(gatewayRoot, defaultTimeout)
@@ -173,18 +191,37 @@ func (o *kubeconfigOptions) build(ctx context.Context) (*clientconfig.Contents, 
 	return contents, nil
 }
 
-// certify makes a key and has the gateway sign its public half.
-func (o *kubeconfigOptions) certify(ctx context.Context, g *cluster.Gateway) (*clientcmdapi.AuthInfo, error) {
+// followRotation returns the gateway's new authority in place of its former, which will not last. Any other stays.
+func followRotation(ctx context.Context, g *cluster.Gateway, trusted []byte) ([]byte, error) {
+	var authority fleet.Authority
+	if err := g.Call(ctx, fleet.AuthorityPath, "", nil, &authority); errors.Is(err, cluster.ErrNoGateway) || apierrors.IsForbidden(err) {
+		return trusted, nil // a hub passes only the gateway's kinds on
+	} else if err != nil {
+		return nil, err
+	}
+	if authority.Former != nil && bytes.Equal(bytes.TrimSpace(trusted), bytes.TrimSpace([]byte(authority.Former.Certificate))) {
+		return []byte(authority.Certificate), nil
+	}
+	return trusted, nil
+}
+
+// certify makes a key, has the gateway sign its public half, and leaves contents only the clusters that it can use.
+func (o *kubeconfigOptions) certify(ctx context.Context, g *cluster.Gateway, contents *clientconfig.Contents, clusters []clusterv1alpha1.Cluster) error {
 	request, key, err := pki.NewRequest(o.user, o.groups)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	body := fleet.CertificateRequest{Request: string(request), ExpirationSeconds: int64(o.ttl / time.Second)}
+	body := fleet.CertificateRequest{Request: string(request), ExpirationSeconds: int64(o.ttl / time.Second), Restrictions: o.restrictions}
 	var signed fleet.Certificate
 	if err := g.Call(ctx, fleet.CertificatePath, "", body, &signed); err != nil {
-		return nil, err
+		return err
 	}
-	return &clientcmdapi.AuthInfo{ClientCertificateData: []byte(signed.Certificate), ClientKeyData: key}, nil
+	contents.Credential = &clientcmdapi.AuthInfo{ClientCertificateData: []byte(signed.Certificate), ClientKeyData: key}
+	limit := restriction.Parse(signed.Credential.Restrictions)
+	contents.Clusters = slices.DeleteFunc(contents.Clusters, func(name string) bool {
+		return slices.ContainsFunc(clusters, func(c clusterv1alpha1.Cluster) bool { return c.Name == name && !limit.Reaches(name, c.Labels) })
+	})
+	return nil
 }
 
 // ownCredential returns the credential of config as a kubeconfig's user. A plugin or a token file stays as it

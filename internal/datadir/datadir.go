@@ -14,13 +14,17 @@ import (
 )
 
 const (
-	// Format is the version of the folder's layout that this build reads and writes.
-	Format = 1
+	// Format is the version of the folder's layout that this build writes. Format 1 is the same without revocations, restricted
+	// credentials and guards. It needs no conversion, but a program that would ignore those must not open the folder again.
+	Format = 2
 
 	// EtcdFolder is the embedded etcd's place in the folder.
 	EtcdFolder = "etcd"
 	// CheckpointFolder is the place of the cache's checkpoint, which has a format of its own.
 	CheckpointFolder = "checkpoint"
+
+	// RevocationsFile holds a copy of the revocations.
+	RevocationsFile = "revocations.json"
 
 	formatFile = "format"
 )
@@ -67,7 +71,7 @@ func (d *Dir) claim() error {
 	case err != nil:
 		return fmt.Errorf("lock data folder %s: %w", d.path, err)
 	}
-	marked, err := CheckFormat(d.path)
+	format, err := CheckFormat(d.path)
 	if err != nil {
 		return err
 	}
@@ -87,30 +91,30 @@ func (d *Dir) claim() error {
 	if err := removePartial(d.path); err != nil {
 		return fmt.Errorf("clear unfinished files from the data folder: %w; delete that file by hand", err)
 	}
-	if marked {
+	if format == Format {
 		return nil
 	}
 	return WriteFile(d.Path(formatFile), []byte(strconv.Itoa(Format)+"\n"))
 }
 
-// CheckFormat reports whether the folder at path has a format file, and fails if this build cannot use it.
-func CheckFormat(path string) (bool, error) {
+// CheckFormat returns the format of the folder at path, or 0 if it has none yet. It fails if this build cannot use it.
+func CheckFormat(path string) (int, error) {
 	file := filepath.Join(path, formatFile)
 	text, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+		return 0, nil
 	}
 	if err != nil {
-		return false, fmt.Errorf("read the data folder's format: %w", err)
+		return 0, fmt.Errorf("read the data folder's format: %w", err)
 	}
 	format, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	if err != nil || format < 1 {
-		return false, fmt.Errorf("%s holds no format number; restore it or choose another --data-dir", file)
+		return 0, fmt.Errorf("%s holds no format number; restore it or choose another --data-dir", file)
 	}
 	if format > Format {
-		return false, fmt.Errorf("data folder %s has format %d, but this fleetgate knows only format %d; upgrade it or choose another --data-dir", path, format, Format)
+		return 0, fmt.Errorf("data folder %s has format %d, but this fleetgate knows only format %d; upgrade it or choose another --data-dir", path, format, Format)
 	}
-	return true, nil
+	return format, nil
 }
 
 // Path returns the absolute path of the folder, or of something in it.

@@ -9,6 +9,8 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 )
 
@@ -16,6 +18,10 @@ import (
 // and a call waits for the connection until its context ends. The caller closes the client.
 func NewClient(t storagebackend.TransportConfig) (*clientv3.Client, error) {
 	config := clientv3.Config{Endpoints: t.ServerList, Logger: zap.NewNop(), DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 5 * time.Second}
+	// After a long outage, gRPC would wait for up to two minutes before it tries again.
+	retries := backoff.DefaultConfig
+	retries.BaseDelay, retries.MaxDelay = 100*time.Millisecond, time.Second
+	config.DialOptions = []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: retries, MinConnectTimeout: 5 * time.Second})}
 	if t.CertFile != "" || t.KeyFile != "" || t.TrustedCAFile != "" {
 		files := transport.TLSInfo{CertFile: t.CertFile, KeyFile: t.KeyFile, TrustedCAFile: t.TrustedCAFile}
 		var err error

@@ -10,6 +10,8 @@ const (
 	RemovedKey            = "fleetgate.dev/removed"
 	RestoredKey           = "fleetgate.dev/restored"
 	AuthorityKey          = "fleetgate.dev/authority"
+	RotationsKey          = "fleetgate.dev/rotations"
+	CredentialsKey        = "fleetgate.dev/credentials"
 	RunKey                = "fleetgate.dev/run"
 	ReplicasKey           = "fleetgate.dev/replicas"
 )

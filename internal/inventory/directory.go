@@ -193,6 +193,7 @@ func (w ways) to(c *candidate) *Listed {
 	}
 	if cluster != nil {
 		l.Cluster, l.described.CreationTimestamp = cluster.Name, cluster.CreationTimestamp
+		spec.GuardedBy, _ = w.fleet.Get(cluster.Name)
 	}
 	w.duplicates.Apply(spec)
 	w.used.Insert(l.described.Name)

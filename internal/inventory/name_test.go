@@ -54,7 +54,7 @@ func TestSelf(t *testing.T) {
 		{"127.0.0.1:8443", rest.Config{Host: "https://127.0.0.1:6443"}, false},
 		{"127.0.0.1:8443", rest.Config{Host: "https://minikube.test:8443"}, false},
 	} {
-		self := Self{Address: netip.MustParseAddrPort(tc.listens), Hosts: []string{"gateway.test", "127.0.0.1"}, CA: []byte("own")}.withLocalHosts()
+		self := Self{Address: netip.MustParseAddrPort(tc.listens), Hosts: []string{"gateway.test", "127.0.0.1"}, IsOwnCA: func(text []byte) bool { return strings.TrimSpace(string(text)) == "own" }}.withLocalHosts()
 		if got := self.reachedBy(&tc.config); got != tc.want {
 			t.Errorf("listening on %s, %s: got %t", tc.listens, tc.config.Host, got)
 		}

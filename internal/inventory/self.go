@@ -1,7 +1,6 @@
 package inventory
 
 import (
-	"bytes"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -20,10 +19,9 @@ type Self struct {
 	// Hosts are further names and addresses that lead to that port, with all of this machine's if it listens on all.
 	Hosts []string
 
-	// CA is the PEM certificate of the CA that the gateway made for itself. A connection that
-	// trusts just this CA can lead nowhere else, whatever its address. Leave out a CA that also
-	// signs for other servers.
-	CA []byte
+	// IsOwnCA, if set, reports whether some PEM text is just the certificate of a CA that the gateway made for
+	// itself. A connection that trusts just that CA can lead nowhere else, whatever its address.
+	IsOwnCA func([]byte) bool
 }
 
 // withLocalHosts adds the names under which this machine reaches Address.
@@ -38,7 +36,7 @@ func (s Self) withLocalHosts() Self {
 
 // reachedBy reports whether config leads to this gateway.
 func (s Self) reachedBy(config *rest.Config) bool {
-	if len(s.CA) > 0 && bytes.Equal(bytes.TrimSpace(config.CAData), bytes.TrimSpace(s.CA)) {
+	if s.IsOwnCA != nil && s.IsOwnCA(config.CAData) {
 		return true
 	}
 	server, err := url.Parse(config.Host)

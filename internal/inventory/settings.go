@@ -59,6 +59,9 @@ func (s settings) fill(c *clusterv1alpha1.Cluster) {
 			metav1.SetMetaDataAnnotation(&c.ObjectMeta, key, value)
 		}
 	}
+	if theirs, ours := fleet.GuardsOf(s.annotations).Freeze, fleet.GuardsOf(own.annotations).Freeze; theirs != nil && ours != nil && theirs.Until.After(ours.Until) {
+		c.Annotations[fleet.FreezeAnnotation] = s.annotations[fleet.FreezeAnnotation]
+	}
 	spec := &c.Spec
 	spec.Provider, spec.Region = cmp.Or(spec.Provider, s.spec.Provider), cmp.Or(spec.Region, s.spec.Region)
 	if !c.UsesAgent() { // there, the ID says which agents are admitted

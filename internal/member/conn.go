@@ -28,8 +28,10 @@ type Conn struct {
 	budget              *budget       // nil if Options.QPS is negative
 
 	scope *Scope
-	// apis returns the member's last known APIs. It is set wherever scope is.
+	// apis returns the member's last known APIs.
 	apis func() *APIs
+	// guardedBy is the member whose guards and labels callers' requests are judged by.
+	guardedBy atomic.Pointer[Member]
 
 	server   server
 	expected atomic.Pointer[expectation] // nil if any cluster will do

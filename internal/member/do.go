@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 )
 
 // slotWait lets a burst queue for the in-flight limit before it is refused.
@@ -32,6 +33,11 @@ type attributes struct {
 	stream bool
 	// budgeted marks what the gateway sends of its own accord, other than checks.
 	budgeted bool
+	// direct is Request.Direct. The rest is set for a caller's request.
+	direct      bool
+	restriction restriction.Restriction
+	effect      effect
+	isDryRun    func() (bool, error)
 }
 
 func (a attributes) resource() schema.GroupResource {
@@ -42,7 +48,7 @@ func (a attributes) resource() schema.GroupResource {
 // package's own checks included. It follows no redirect and never sends a write twice. Any reply
 // is returned, and its body must be closed. That of an accepted upgrade is an io.ReadWriteCloser.
 //
-// For a caller, every error is a StatusError: 400 for a name that no path can hold, 403 outside the scope, 429 past the
+// For a caller, every error is a StatusError: 400 for a name that no path can hold, 403 outside the scope or against a guard, 429 past the
 // in-flight limit or the request budget, 502 if the member rejects the gateway's credential, 503 if it
 // cannot be reached, is another cluster or would not see who the caller is, and 504 past the deadline
 // of ctx. It is also a 429 if the member is too busy to say which cluster it is. Only a 429 invites a retry,
@@ -52,7 +58,7 @@ func (a attributes) resource() schema.GroupResource {
 //
 // From a remote member, replies to the gateway and to callers' lists are compressed on the way, and the
 // body undoes that. Watches are not, nor is a request that is passed through or sets Accept-Encoding.
-func (c *Conn) Do(ctx context.Context, r Request) (resp *http.Response, err error) {
+func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
 	m := r.message()
 	named, err := c.setIdentity(m, &r)
 	if err != nil {
@@ -61,9 +67,21 @@ func (c *Conn) Do(ctx context.Context, r Request) (resp *http.Response, err erro
 	}
 	a := attributes{RequestInfo: m.info, caller: r.Caller, check: r.via != nil, stream: m.isStream()}
 	a.budgeted = r.Budgeted || r.AsGateway && !a.check && (a.Verb == "list" || a.Verb == "watch")
-	if resp, err := c.reviewPastScope(m, a); resp != nil || err != nil {
+	if r.Caller != nil {
+		a.direct, a.restriction, a.effect = r.Direct, restriction.Of(r.Caller), effectOf(m.info, m.isUpgrade())
+		a.isDryRun = func() (bool, error) { return c.isDryRun(m) }
+	}
+	if resp, err := c.answerReview(m, a, r.passed != nil); resp != nil || err != nil {
 		return resp, err
 	}
+	if a.stream && (a.effect > entersWorkload || len(a.restriction.Clusters) > 0) {
+		return c.whileGuardsAllow(ctx, a, func(ctx context.Context) (*http.Response, error) { return c.send(ctx, &r, m, a, named) })
+	}
+	return c.send(ctx, &r, m, a, named)
+}
+
+// send admits the message of a request, and chooses its link. named is the result of setIdentity.
+func (c *Conn) send(ctx context.Context, r *Request, m *message, a attributes, named *user.DefaultInfo) (resp *http.Response, err error) {
 	holdsSlot, err := c.admit(ctx, a)
 	if err != nil {
 		m.discard()
@@ -111,6 +129,9 @@ func (c *Conn) admit(ctx context.Context, a attributes) (holdsSlot bool, err err
 		c.opts.observe(a)
 	}
 	if err := c.checkScope(a); err != nil {
+		return false, err
+	}
+	if err := c.checkGuards(a); err != nil {
 		return false, err
 	}
 	if a.budgeted && c.budget != nil {

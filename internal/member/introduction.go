@@ -9,6 +9,8 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/fleetgate/fleetgate/internal/restriction"
 )
 
 // Members and their proxies differ in how much of an identity they take. What only describes a caller is left
@@ -49,6 +51,7 @@ func (c *Conn) statedIdentity(caller user.Info) *user.DefaultInfo {
 	for key, values := range caller.GetExtra() {
 		switch {
 		case key == user.CredentialIDKey: // it names a login to the gateway, which the member has never seen
+		case restriction.IsExtra(key): // the gateway applies it
 		case key == OpenShiftScopes && slices.Contains(values, fullScope):
 		case c.hasImpersonator && (isOrigin(key) || isMaster && key != OpenShiftScopes): // its grants need not cover these
 		case who.Extra == nil:

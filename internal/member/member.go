@@ -9,6 +9,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
 // The values of Health.Reason.
@@ -43,6 +45,8 @@ type Spec struct {
 	ImpersonateMasters bool
 	// Scope, if set, limits what anybody can reach of the member. Another one rebuilds the connection.
 	Scope *Scope
+	// GuardedBy, if set, is the fleet's member for the same cluster. Its guards and labels then count in place of those of Cluster.
+	GuardedBy *Member
 	// CredentialFix, if set, says in the terms of the member's source what to do about a credential that fails.
 	CredentialFix string
 	// Err, if set, says why the member is unusable. It is shown to users.
@@ -104,6 +108,8 @@ type State struct {
 	Removed bool
 	// Changed is closed when this State is replaced or the member is removed.
 	Changed <-chan struct{}
+
+	guards fleet.Guards // of Cluster
 }
 
 // Member is one cluster. A Cluster that is deleted and made again is a new Member, and so is

@@ -32,6 +32,8 @@ type Request struct {
 	// makes up. It waits for the member's request budget, and takes no part in the in-flight limit, so its
 	// sender must bound how many it has under way. Lists and watches AsGateway are budgeted without it.
 	Budgeted bool
+	// Direct says that the caller has addressed this very cluster, and not the fleet. Only such a change passes a protection.
+	Direct bool
 	// Admitted, if set, is called when the gateway's own limits have let the request go. The time from then on is the member's.
 	Admitted func()
 

@@ -21,10 +21,12 @@ const (
 	maxQuestionBytes = 16 << 10
 )
 
-// reviewPastScope answers a caller's review of something outside the scope, to which the member might say yes.
-// It returns nil for any other request, which can then still be sent.
-func (c *Conn) reviewPastScope(m *message, a attributes) (*http.Response, error) {
-	if c.scope == nil || a.caller == nil || a.budgeted || m.body == nil || a.Verb != "create" || a.APIGroup != authorizationv1.GroupName || !reviewsCaller(a.RequestInfo) {
+// answerReview answers a caller's review of something that the gateway refuses, and to which the member might say yes: what is
+// outside the scope and, if a client has passed the review, what its read-only credential forbids. It returns nil for
+// any other request, which can then still be sent.
+func (c *Conn) answerReview(m *message, a attributes, passed bool) (*http.Response, error) {
+	readOnly := passed && a.restriction.ReadOnly
+	if c.scope == nil && !readOnly || a.caller == nil || a.budgeted || m.body == nil || a.Verb != "create" || a.APIGroup != authorizationv1.GroupName || !reviewsCaller(a.RequestInfo) {
 		return nil, nil
 	}
 	review, err := m.peekReview()
@@ -34,11 +36,17 @@ func (c *Conn) reviewPastScope(m *message, a attributes) (*http.Response, error)
 	var refusal error
 	switch review := review.(type) {
 	case *authorizationv1.SelfSubjectAccessReview:
-		if refusal = c.judgeQuestion(review.Spec); refusal != nil {
+		if readOnly {
+			refusal = Restricts(a.restriction, review.Spec)
+		}
+		if refusal == nil && c.scope != nil {
+			refusal = c.judgeQuestion(review.Spec)
+		}
+		if refusal != nil {
 			review.Status = authorizationv1.SubjectAccessReviewStatus{Denied: true, Reason: refusal.Error()}
 		}
 	case *authorizationv1.SelfSubjectRulesReview:
-		if namespace := review.Spec.Namespace; namespace != "" && !c.scope.Has(namespace) {
+		if namespace := review.Spec.Namespace; namespace != "" && c.scope != nil && !c.scope.Has(namespace) {
 			refusal = c.scope.Refusal(c.name, Resource{Namespaced: true}, namespace)
 			review.Status = authorizationv1.SubjectRulesReviewStatus{
 				ResourceRules: []authorizationv1.ResourceRule{}, NonResourceRules: []authorizationv1.NonResourceRule{},
@@ -56,24 +64,34 @@ func (c *Conn) reviewPastScope(m *message, a attributes) (*http.Response, error)
 	}, nil
 }
 
-// judgeQuestion is judgeScope for the request that an access review is about.
-func (c *Conn) judgeQuestion(spec authorizationv1.SelfSubjectAccessReviewSpec) error {
+// infoOf returns the request that an access review is about, or nil if it names none.
+func infoOf(spec authorizationv1.SelfSubjectAccessReviewSpec) *request.RequestInfo {
 	if asked := spec.NonResourceAttributes; asked != nil {
-		return c.judgeScope(&request.RequestInfo{Verb: asked.Verb, Path: asked.Path}, false)
+		return &request.RequestInfo{Verb: asked.Verb, Path: asked.Path}
 	}
 	asked := spec.ResourceAttributes
 	if asked == nil {
-		return nil // the member says what is missing
+		return nil
 	}
-	info := &request.RequestInfo{
+	return &request.RequestInfo{
 		IsResourceRequest: true, Verb: asked.Verb, APIGroup: asked.Group, APIVersion: asked.Version,
 		Resource: asked.Resource, Subresource: asked.Subresource, Namespace: asked.Namespace, Name: asked.Name,
 	}
+}
+
+// judgeQuestion is judgeScope for the request that an access review is about.
+func (c *Conn) judgeQuestion(spec authorizationv1.SelfSubjectAccessReviewSpec) error {
+	info := infoOf(spec)
+	if info == nil {
+		return nil // the member says what is missing
+	} else if !info.IsResourceRequest {
+		return c.judgeScope(info, false)
+	}
 	// kubectl names its current namespace even for a type that has none.
-	if r, known := c.apis().findAnyVersion(schema.GroupVersionResource{Group: asked.Group, Resource: asked.Resource}); known && !r.Namespaced {
+	if r, known := c.apis().findAnyVersion(schema.GroupVersionResource{Group: info.APIGroup, Resource: info.Resource}); known && !r.Namespaced {
 		info.Namespace = ""
 	}
-	if asked.Resource == "*" && asked.Namespace == "" {
+	if info.Resource == "*" && info.Namespace == "" {
 		return c.scope.Refusal(c.name, Resource{GVR: schema.GroupVersionResource{Resource: "*"}, Namespaced: true}, "")
 	}
 	return c.judgeScope(info, false)

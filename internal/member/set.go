@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
 // refreshWait is how long RefreshAPIs waits for members.
@@ -170,6 +172,7 @@ func (s *Set) updateLocked(m *Member, spec Spec) (retire func()) {
 	retire, kept := func() {}, old.Conn != nil && old.Conn.fits(spec)
 	if kept {
 		old.Conn.expect(m.identity, spec)
+		old.Conn.guardedBy.Store(cmp.Or(spec.GuardedBy, m))
 	}
 	if kept && spec.Fingerprint != before.Fingerprint {
 		replaced := old.Conn.renew(spec)
@@ -227,6 +230,7 @@ func (s *Set) connect(m *Member, state *State) {
 		conn.rebuild = func() { s.rebuild(m, conn) }
 		conn.apis = func() *APIs { return m.actual.Load().APIs }
 		conn.expect(m.identity, spec)
+		conn.guardedBy.Store(cmp.Or(spec.GuardedBy, m))
 	}
 }
 
@@ -341,7 +345,7 @@ func (s *Set) notifyLocked() { close(*s.changed.Swap(new(make(chan struct{})))) 
 func (m *Member) replaceLocked(next State) {
 	old := m.changed
 	m.changed = make(chan struct{})
-	next.Changed = m.changed
+	next.Changed, next.guards = m.changed, fleet.GuardsOf(next.Cluster.Annotations)
 	m.actual.Store(&next)
 	if m.spec.Withheld {
 		m.state.Store(next.withheld(m.spec.WithheldReason))

@@ -1,7 +1,7 @@
 // Package pki is the gateway's own certificate authority.
 //
-// Load returns the Authority that the replicas share through etcd. It signs serving and client certificates. A
-// client that keeps its own key sends the result of NewRequest, which Certify signs.
+// Load returns the Store that the replicas share through etcd. Its current Authority signs serving and client
+// certificates, and Rotate replaces that. A client that keeps its own key sends the result of NewRequest, which Certify signs.
 package pki
 
 import (
@@ -24,6 +24,7 @@ import (
 )
 
 const (
+	authorityName = "fleetgate-ca"
 	authorityLife = 20 * 365 * 24 * time.Hour
 	// clockSkew backdates certificates for peers whose clock is behind.
 	clockSkew = time.Hour
@@ -38,12 +39,15 @@ type Pair struct {
 type Authority struct {
 	pair   Pair
 	signer tls.Certificate
+	id     string
 }
 
 // NewAuthority makes an authority with a new key.
-func NewAuthority() (*Authority, error) {
+func NewAuthority() (*Authority, error) { return newAuthority(authorityName) }
+
+func newAuthority(name string) (*Authority, error) {
 	pair, err := sign(&x509.Certificate{
-		Subject:               pkix.Name{CommonName: "fleetgate-ca"},
+		Subject:               pkix.Name{CommonName: name},
 		NotAfter:              time.Now().Add(authorityLife),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		IsCA:                  true,
@@ -65,7 +69,21 @@ func parseAuthority(data []byte) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Authority{pair: Pair{Cert: encodeCert(signer.Leaf.Raw), Key: key}, signer: signer}, nil
+	return &Authority{pair: Pair{Cert: encodeCert(signer.Leaf.Raw), Key: key}, signer: signer, id: AuthorityID(signer.Leaf)}, nil
+}
+
+// encode returns what parseAuthority reads.
+func (a *Authority) encode() []byte { return slices.Concat(a.pair.Cert, a.pair.Key) }
+
+// ID tells the authority from all others.
+func (a *Authority) ID() string { return a.id }
+
+// Created returns when the authority was made.
+func (a *Authority) Created() time.Time { return IssuedAt(a.signer.Leaf) }
+
+// Signed reports whether the authority has signed c.
+func (a *Authority) Signed(c *x509.Certificate) bool {
+	return c.CheckSignatureFrom(a.signer.Leaf) == nil
 }
 
 // Bundle returns the certificate that the authority's clients trust.

@@ -15,6 +15,8 @@ import (
 
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
 // NewRequest makes a private key and a request to certify it for a user, both PEM-encoded.
@@ -57,9 +59,12 @@ func ParseRequest(data []byte) (*x509.CertificateRequest, error) {
 
 // Certify issues a client certificate for the key, common name and organizations of request.
 // Whatever else the request asks for is left out.
-func (a *Authority) Certify(request *x509.CertificateRequest, life time.Duration) (*x509.Certificate, error) {
+func (a *Authority) Certify(request *x509.CertificateRequest, life time.Duration, r fleet.Restrictions) (*x509.Certificate, error) {
 	template := clientTemplate(request.Subject.CommonName, request.Subject.Organization, life)
 	template.NotBefore = time.Now().Add(-clockSkew)
+	if r != (fleet.Restrictions{}) {
+		template.ExtraExtensions = []pkix.Extension{restrictionsExtension(r)}
+	}
 	der, err := x509.CreateCertificate(rand.Reader, template, a.signer.Leaf, request.PublicKey, a.signer.PrivateKey)
 	if err != nil {
 		return nil, fmt.Errorf("sign the certificate of %q: %w", template.Subject.CommonName, err)

@@ -31,6 +31,8 @@ type Options struct {
 	StallTimeout time.Duration
 	// Base, if set, is applied to the redirects and pages of a proxied workload.
 	Base Base
+	// Direct says that callers address this very member, although their route names no cluster.
+	Direct bool
 }
 
 // Route returns the route of /clusters/NAME.
@@ -76,7 +78,8 @@ func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Mem
 			io.Closer
 		}{io.LimitReader(req.Body, req.ContentLength), req.Body}
 	}
-	passed := member.Passthrough(caller, &out)
+	r, passed := route.From(req.Context()), member.Passthrough(caller, &out)
+	passed.Direct = o.Direct || r != nil && r.Route.NamesCluster()
 	resp, err := state.Conn.Do(req.Context(), passed)
 	if err != nil {
 		route.WriteError(w, err)
@@ -88,7 +91,6 @@ func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Mem
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		err = c.upgrade(resp, req.Header.Get("Upgrade"))
 	} else {
-		r := route.From(req.Context())
 		c.isWatch = r != nil && r.Info.Verb == "watch"
 		keepUnderPrefix(resp.Header, r)
 		o.Base.apply(resp)

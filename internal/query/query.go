@@ -45,6 +45,8 @@ type Input struct {
 	Search
 	// Only selects the clusters that the view is limited to.
 	Only clusterselector.Selector
+	// Within selects those that the caller's credential is limited to. Unlike Only, it is nothing that the caller has asked for.
+	Within clusterselector.Selector
 	// Definite excludes the clusters that match a negative term only because they lack its label.
 	Definite bool
 
@@ -141,6 +143,7 @@ func Parse(in Input) (*Query, error) {
 	if in.Definite {
 		q.clusters = q.Selector.Definite()
 	}
+	q.clusters = append(slices.Clip(q.clusters), in.Within...)
 	if in.Names.Plain {
 		q.Naming = in.Naming
 	} else if q.Naming == object.Qualified && q.Name != "" && !q.qualified {

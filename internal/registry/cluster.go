@@ -22,16 +22,16 @@ func newClusterStorage(o Options) (map[string]rest.Storage, error) {
 	version := clusterv1alpha1.SchemeGroupVersion
 	strategy := clusterStrategy{baseStrategy{o.Scheme}, o.NoDefaultModels}
 	store, err := location{o, version, etcd.ClustersKey}.open(&clusterv1alpha1.Cluster{}, &clusterv1alpha1.ClusterList{},
-		clusterv1alpha1.Resource(plural), clusterv1alpha1.ResourceSingularCluster, strategy, clusterTable(), nil)
+		clusterv1alpha1.Resource(plural), clusterv1alpha1.ResourceSingularCluster, strategy, clusterTable(), selectableByName)
 	if err != nil {
 		return nil, err
 	}
 	store.ResetFieldsStrategy = resetFields{version, []string{"status"}}
 	limit := int64(cmp.Or(o.MaxClusters, DefaultMaxClusters))
-	guard := clusterGuard{store: store, authorizer: o.Authorizer, limit: limit, creates: semaphore.NewWeighted(maxCreates)}
-	store.BeginCreate, store.BeginUpdate = guard.beginCreate, guard.beginUpdate
+	admission := clusterAdmission{store: store, authorizer: o.Authorizer, limit: limit, creates: semaphore.NewWeighted(maxCreates)}
+	store.BeginCreate, store.BeginUpdate = admission.beginCreate, admission.beginUpdate
 	return map[string]rest.Storage{
-		plural:             clusterStore{redactingStore{store, o.Authorizer}, o.RecordRemoval},
+		plural:             clusterStore{redactingStore{store, o.Authorizer}, o},
 		plural + "/status": newStatusREST(redactingStore{store, o.Authorizer}, version, statusStrategy{strategy.baseStrategy, keepClusterSpec}),
 	}, nil
 }

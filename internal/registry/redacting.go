@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
@@ -16,6 +17,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/redact"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 )
 
 // redactingStore hides the credentials in the objects that it returns from callers who may not see them.
@@ -26,11 +28,15 @@ type redactingStore struct {
 	authorizer authorizer.UnconditionalAuthorizer
 }
 
+func seesLogins(caller user.Info) bool {
+	return member.IsAdministrator(caller) && !restriction.Of(caller).Any()
+}
+
 // forCaller returns an object as the caller may see it. A proxy's login is a credential, so it is for
 // those who may get every Secret.
 func (s redactingStore) forCaller(ctx context.Context, object runtime.Object) (runtime.Object, error) {
 	caller, known := request.UserFrom(ctx)
-	if member.IsAdministrator(caller) {
+	if seesLogins(caller) {
 		return object, nil
 	}
 	redacted := redact.Object(object)
@@ -76,7 +82,7 @@ func (s redactingStore) List(ctx context.Context, options *metainternalversion.L
 
 func (s redactingStore) Watch(ctx context.Context, options *metainternalversion.ListOptions) (watch.Interface, error) {
 	source, err := s.Store.Watch(ctx, options)
-	if caller, _ := request.UserFrom(ctx); err != nil || member.IsAdministrator(caller) {
+	if caller, _ := request.UserFrom(ctx); err != nil || seesLogins(caller) {
 		return source, err
 	}
 	events := make(chan watch.Event)

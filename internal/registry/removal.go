@@ -5,10 +5,6 @@ import (
 	"path"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apiserver/pkg/registry/rest"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
@@ -22,36 +18,6 @@ func Removals(kv clientv3.KV, prefix string) func(context.Context, *clusterv1alp
 	return func(ctx context.Context, c *clusterv1alpha1.Cluster) error {
 		if _, err := kv.Put(ctx, path.Join("/", prefix, etcd.RemovedKey, string(c.UID)), c.Name); err != nil {
 			return apistatus.Unavailable("record the removal of cluster %q in etcd: %v; try again", c.Name, err)
-		}
-		return nil
-	}
-}
-
-// clusterStore records the removal of an agent's Cluster before it takes effect.
-type clusterStore struct {
-	redactingStore
-	record func(context.Context, *clusterv1alpha1.Cluster) error
-}
-
-func (s clusterStore) Delete(ctx context.Context, name string, check rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
-	return s.redactingStore.Delete(ctx, name, s.recording(check, options), options)
-}
-
-func (s clusterStore) DeleteCollection(ctx context.Context, check rest.ValidateObjectFunc, options *metav1.DeleteOptions, selection *metainternalversion.ListOptions) (runtime.Object, error) {
-	return s.redactingStore.DeleteCollection(ctx, s.recording(check, options), options, selection)
-}
-
-// recording extends the check that the store makes last, after the request's preconditions.
-func (s clusterStore) recording(check rest.ValidateObjectFunc, options *metav1.DeleteOptions) rest.ValidateObjectFunc {
-	if s.record == nil || options != nil && len(options.DryRun) > 0 {
-		return check
-	}
-	return func(ctx context.Context, object runtime.Object) error {
-		if err := check(ctx, object); err != nil {
-			return err
-		}
-		if c := object.(*clusterv1alpha1.Cluster); c.UsesAgent() {
-			return s.record(ctx, c)
 		}
 		return nil
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/redact"
@@ -107,6 +108,9 @@ func clusterTable() Table[*clusterv1alpha1.Cluster] {
 		{Name: "API-Endpoint", Description: "The URL of the member's API server.", Wide: true, Cell: func(c row) any { return redact.Address(c.Spec.APIEndpoint) }},
 		{Name: "Proxy-URL", Description: "The proxy on the way, without its login.", Wide: true, Cell: func(c row) any {
 			return cmp.Or(redact.Address(c.Spec.ProxyURL), none)
+		}},
+		{Name: "Guards", Description: "Whether the gateway refuses changes to the member.", Wide: true, Cell: func(c row) any {
+			return cmp.Or(fleet.GuardsOf(c.Annotations).Summary(time.Now()), none)
 		}},
 	}
 }

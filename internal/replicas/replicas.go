@@ -98,6 +98,9 @@ func (g *Group) runSession(ctx context.Context) error {
 		if err := change.Err(); err != nil {
 			return fmt.Errorf("watch the replicas: %w", err)
 		}
+		if change.IsProgressNotify() { // another user of the client has asked for it
+			continue
+		}
 		if err := g.read(ctx); err != nil {
 			return err
 		}

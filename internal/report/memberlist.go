@@ -14,6 +14,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 	"github.com/fleetgate/fleetgate/internal/view"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
@@ -147,7 +148,7 @@ func ending(err error) error {
 // member's entry, and not because the member refuses the gateway.
 func (m *memberReader) refusesCaller(err error) bool {
 	state := m.member.State()
-	return apierrors.IsForbidden(err) && !access.RefusesGateway(err) && (state.Scope != nil || state.Conn != nil && !state.Conn.ActsAsStored(m.Caller))
+	return restriction.IsRefusal(err) || apierrors.IsForbidden(err) && !access.RefusesGateway(err) && (state.Scope != nil || state.Conn != nil && !state.Conn.ActsAsStored(m.Caller))
 }
 
 // noteFailure makes a gap of what a read of the member has lacked. It returns the errors that end the report.

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 )
 
 // A Route is a set of paths, their handler, and all that the chain must know of them. Only Name,
@@ -54,6 +56,11 @@ type Route struct {
 	Audited func(*Request) (info *request.RequestInfo, cluster string)
 }
 
+// NamesCluster reports whether the route's caller addresses one cluster, and does not leave it to the gateway to find one.
+func (r *Route) NamesCluster() bool {
+	return r.ClusterOf != nil || strings.Contains(r.Path, "{cluster}")
+}
+
 // Admission is the question that a hub is asked about a request. A gateway without a hub asks none.
 type Admission int
 
@@ -77,4 +84,17 @@ func Service(path string, handler http.Handler) Route {
 		Name: "service", Path: path, Base: strings.TrimSuffix(path, anyRest), Handler: handler,
 		Admission: AdmitByHandler, IsStream: func(*Request) bool { return false },
 	}
+}
+
+// Public returns the route of a path that answers anybody's GET with a value as JSON.
+func Public[T any](path string, get func() T) Route {
+	r := Service(path, HandlerFunc(func(w http.ResponseWriter, req *http.Request) error {
+		if req.Method != http.MethodGet {
+			return apistatus.NotAllowed("%s can only be read; use GET", path)
+		}
+		WriteJSON(w, http.StatusOK, get())
+		return nil
+	}))
+	r.Unfiltered = true
+	return r
 }

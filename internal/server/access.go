@@ -8,7 +8,6 @@ import (
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 
-	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
 	"github.com/fleetgate/fleetgate/internal/server/metrics"
@@ -18,8 +17,11 @@ import (
 type authenticators struct {
 	authorities []dynamiccertificates.CAContentProvider
 	tokens      []authenticator.Token
+	tokenFile   *auth.TokenFile    // nil without --token-auth-file
 	issuers     *auth.Issuers      // nil without --authentication-config
 	scraper     *metrics.TokenFile // nil without --metrics-token-file
+	// workers follow the files.
+	workers []worker
 }
 
 func readAuthenticators(o *Options) (a authenticators, err error) {
@@ -31,17 +33,16 @@ func readAuthenticators(o *Options) (a authenticators, err error) {
 		a.authorities = append(a.authorities, authorities)
 	}
 	if o.TokenAuthFile != "" {
-		tokens, err := auth.ReadTokenFile(o.TokenAuthFile)
-		if err != nil {
+		if a.tokenFile, err = auth.ReadTokenFile(o.TokenAuthFile); err != nil {
 			return authenticators{}, fmt.Errorf("--token-auth-file: %w", err)
 		}
-		a.tokens = append(a.tokens, tokens)
+		a.tokens, a.workers = append(a.tokens, a.tokenFile), append(a.workers, a.tokenFile.Run)
 	}
 	if o.AuthenticationConfig != "" {
 		if a.issuers, err = auth.ReadIssuers(o.AuthenticationConfig); err != nil {
 			return authenticators{}, fmt.Errorf("--authentication-config: %w", err)
 		}
-		a.tokens = append(a.tokens, a.issuers)
+		a.tokens, a.workers = append(a.tokens, a.issuers), append(a.workers, a.issuers.Run)
 	}
 	if o.MetricsTokenFile != "" {
 		if a.scraper, err = metrics.OpenTokenFile(o.MetricsTokenFile); err != nil {
@@ -51,20 +52,17 @@ func readAuthenticators(o *Options) (a authenticators, err error) {
 	return a, nil
 }
 
-// applyTo makes config authenticate callers in these ways, by the gateway's own authority, and by
+// applyTo makes config authenticate callers in these ways, by the gateway's own authorities and tokens, and by
 // the hub if delegate is not nil.
-func (a authenticators) applyTo(config *genericserver.Config, authority *pki.Authority, delegate *hub.Delegate) error {
-	own, err := dynamiccertificates.NewStaticCAContent("fleetgate-ca", authority.Bundle())
-	if err != nil {
-		return err
-	}
+func (a authenticators) applyTo(config *genericserver.Config, own *rotatingTLS, issued authenticator.Token, delegate *hub.Delegate) error {
 	authorities := dynamiccertificates.NewUnionCAContentProvider(append(a.authorities, own)...)
 	config.SecureServing.ClientCA = authorities
 	open := auth.IsHealthPath
 	if a.issuers != nil {
 		open = a.issuers.AdmitsAnonymous
 	}
-	config.Authentication.Authenticator = auth.NewAuthenticator(authorities.VerifyOptions, open, a.tokens...)
+	certificates := auth.Certificates{Authorities: authorities.VerifyOptions, IsOwn: own.isOwn}
+	config.Authentication.Authenticator = auth.NewAuthenticator(certificates, open, append([]authenticator.Token{issued}, a.tokens...)...)
 	if delegate == nil {
 		return nil
 	}

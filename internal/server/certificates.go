@@ -20,45 +20,57 @@ import (
 	"github.com/fleetgate/fleetgate/internal/tunnel"
 )
 
-// peerTimeout bounds the dial and the TLS handshake to another replica.
-const peerTimeout = 3 * time.Second
+const (
+	// peerTimeout bounds the dial and the TLS handshake to another replica.
+	peerTimeout = 3 * time.Second
+	// peerName is the name in the certificate that replicas know each other by, and selfName in that for the gateway's own requests.
+	peerName, selfName = genericserver.LoopbackClientServerNameOverride, "fleetgate-loopback"
+)
 
 // servingIdentity is what clients and agents recognise the gateway by.
 type servingIdentity struct {
-	url       *url.URL
-	authority *pki.Authority
+	url         *url.URL
+	authorities *pki.Store
 	// operators is the certificate of --tls-cert-file, or nil. It can be replaced while the gateway runs.
 	operators dynamiccertificates.CertKeyContentProvider
 }
 
 // issueServingCertificates gives config the certificate for clients, unless the operator gave
-// one, and the one for the gateway's connection to itself.
-func issueServingCertificates(config *genericserver.Config, at address, authority *pki.Authority) (servingIdentity, error) {
+// one, and those for other replicas and for the gateway's connection to itself.
+func issueServingCertificates(config *genericserver.Config, at address, rotating *rotatingTLS) (servingIdentity, error) {
 	serving := config.SecureServing
-	identity := servingIdentity{url: at.url, authority: authority, operators: serving.Cert}
+	identity := servingIdentity{url: at.url, authorities: rotating.authorities, operators: serving.Cert}
 	if serving.Cert == nil {
-		pair, err := authority.Serving(slices.Concat(at.hosts, []string{"localhost", "127.0.0.1", "::1"})...)
+		forClients, err := rotating.serving(slices.Concat(at.hosts, []string{"localhost", "127.0.0.1", "::1"})...)
 		if err != nil {
 			return identity, err
 		}
-		if serving.Cert, err = dynamiccertificates.NewStaticCertKeyContent("serving", pair.Cert, pair.Key); err != nil {
-			return identity, err
-		}
+		serving.Cert = forClients
+	}
+	forPeers, err := rotating.serving(peerName)
+	if err != nil {
+		return identity, err
 	}
 
-	// The library would make two RSA keys for this, which takes longer than all the rest of a start.
-	pair, err := authority.Serving(genericserver.LoopbackClientServerNameOverride)
+	// This authority is never rotated, and never leaves the process. The library would make two RSA keys for it, which
+	// takes longer than all the rest of a start.
+	own, err := pki.NewAuthority()
 	if err != nil {
 		return identity, err
 	}
-	loopback, err := dynamiccertificates.NewStaticSNICertKeyContent("loopback", pair.Cert, pair.Key, genericserver.LoopbackClientServerNameOverride)
+	pair, err := own.Serving(selfName)
 	if err != nil {
 		return identity, err
 	}
-	serving.SNICerts = append([]dynamiccertificates.SNICertKeyContentProvider{loopback}, serving.SNICerts...)
-	if config.LoopbackClientConfig, err = serving.NewLoopbackClientConfig(rand.Text(), authority.Bundle()); err != nil {
+	loopback, err := dynamiccertificates.NewStaticSNICertKeyContent("loopback", pair.Cert, pair.Key, selfName)
+	if err != nil {
 		return identity, err
 	}
+	serving.SNICerts = append([]dynamiccertificates.SNICertKeyContentProvider{loopback, forPeers}, serving.SNICerts...)
+	if config.LoopbackClientConfig, err = serving.NewLoopbackClientConfig(rand.Text(), own.Bundle()); err != nil {
+		return identity, err
+	}
+	config.LoopbackClientConfig.ServerName = selfName
 	// HTTPS_PROXY must not apply when the gateway is bound to an address other than loopback.
 	config.LoopbackClientConfig.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	return identity, nil
@@ -67,7 +79,7 @@ func issueServingCertificates(config *genericserver.Config, at address, authorit
 // endpoint returns how clients reach and recognise the gateway now.
 func (s servingIdentity) endpoint() (clientconfig.Endpoint, error) {
 	if s.operators == nil {
-		return clientconfig.Endpoint{URL: s.url.String(), Trusted: s.authority.Bundle()}, nil
+		return clientconfig.Endpoint{URL: s.url.String(), Trusted: s.authorities.Authorities().Current.Bundle()}, nil
 	}
 	chain, _ := s.operators.CurrentCertKeyContent()
 	return clientconfig.EndpointFor(s.url, chain)
@@ -76,25 +88,30 @@ func (s servingIdentity) endpoint() (clientconfig.Endpoint, error) {
 // trust returns how agents recognise the gateway now.
 func (s servingIdentity) trust() (tunnel.Trust, error) {
 	endpoint, err := s.endpoint()
-	id := sha256.Sum256(s.authority.Bundle())
+	id := sha256.Sum256(s.authorities.First.Bundle())
 	trust := tunnel.Trust{Gateway: fmt.Sprintf("%x", id[:8]), Certificates: string(endpoint.Trusted), ServerName: endpoint.ServerName}
 	switch {
 	case s.operators == nil:
-		trust.ServerName = "localhost" // in every replica's certificate, and this authority certifies no other server
+		// The name is in every replica's certificate, and these authorities certify no other server. A replica that
+		// has yet to learn of a rotation still has a certificate of the former one.
+		trust.ServerName, trust.Certificates = "localhost", string(s.authorities.Authorities().Bundle())
 	case trust.ServerName == "":
 		trust.ServerName = s.url.Hostname()
 	}
 	return trust, err
 }
 
-// peerTransport reaches the other replicas, which it recognises by their loopback certificates.
-func peerTransport(authority *pki.Authority) *http.Transport {
+// peerTransport reaches the other replicas.
+type peerTransport struct{ authorities *pki.Store }
+
+// RoundTrip makes a connection for each request, which is verified by the authorities of that moment.
+func (p peerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(authority.Bundle())
-	return &http.Transport{
+	roots.AppendCertsFromPEM(p.authorities.Authorities().Bundle())
+	return (&http.Transport{
 		DialContext:         (&net.Dialer{Timeout: peerTimeout}).DialContext,
-		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots, ServerName: genericserver.LoopbackClientServerNameOverride},
+		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots, ServerName: peerName},
 		TLSHandshakeTimeout: peerTimeout,
 		DisableKeepAlives:   true,
-	}
+	}).RoundTrip(req)
 }

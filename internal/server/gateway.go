@@ -41,6 +41,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/server/chain"
 	"github.com/fleetgate/fleetgate/internal/server/clientconfig"
+	"github.com/fleetgate/fleetgate/internal/server/credentialapi"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
 	"github.com/fleetgate/fleetgate/internal/server/listener"
 	"github.com/fleetgate/fleetgate/internal/server/metrics"
@@ -58,6 +59,8 @@ type Gateway struct {
 	Started chan struct{}
 	// Report describes the clusters, their duplicates, and what the cache holds of them.
 	Report func() fleet.Report
+	// Routes are all that the gateway serves.
+	Routes route.Table
 
 	members       *member.Set
 	api           *genericserver.GenericAPIServer
@@ -140,16 +143,21 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	group := replicas.New(stored.shared, prefix, replicas.Replica{ID: fmt.Sprint(stored.run), Address: address.forPeers})
 
 	// Who the gateway is, and who its callers are.
-	identity, err := issueServingCertificates(config, address, stored.authority)
+	rotating, peers := &rotatingTLS{authorities: stored.authorities}, peerTransport{stored.authorities}
+	identity, err := issueServingCertificates(config, address, rotating)
 	if err != nil {
 		return nil, fmt.Errorf("issue the serving certificate: %w", err)
 	}
-	if err := authenticators.applyTo(config, stored.authority, delegate); err != nil {
+	isolation := &replicas.Isolation{Group: group, Peers: peers}
+	credentials, err := stored.openCredentials(ctx, prefix, authenticators.tokenFile, isolation.Isolated)
+	if err != nil {
 		return nil, err
 	}
-	if authenticators.issuers != nil {
-		g.core = append(g.core, authenticators.issuers.Run)
+	isolation.Silence = credentials.Silence
+	if err := authenticators.applyTo(config, rotating, credentials, delegate); err != nil {
+		return nil, err
 	}
+	g.core = append(append(g.core, authenticators.workers...), stored.authorities.Run, rotating.followRotations(), credentials.Run, isolation.Run)
 	config.Authorization.Authorizer = newAuthorizer(o.AdminGroups, delegate)
 	if scraper := authenticators.scraper; scraper != nil {
 		config.Authentication.Authenticator = scraper.Admit(config.Authentication.Authenticator)
@@ -159,6 +167,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	if delegate != nil {
 		hubCached, hubUncached = config.Authorization.Authorizer, delegate.Reviewer
 	}
+	config.Authorization.Authorizer = auth.WithinRestrictions(config.Authorization.Authorizer)
 
 	// The members, from the sources and the stored Clusters.
 	client, err := registry.NewClient(config.LoopbackClientConfig)
@@ -185,7 +194,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		Tunnels:         tunnels,
 		Sources:         sources,
 		Directory:       velaNames,
-		Self:            inventory.Self{Address: address.bound, Hosts: address.hosts, CA: stored.authority.Bundle()},
+		Self:            inventory.Self{Address: address.bound, Hosts: address.hosts, IsOwnCA: rotating.isOwnBundle},
 	})
 
 	// The gateway's own API.
@@ -209,6 +218,8 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		RESTOptions:     config.RESTOptionsGetter,
 		Authorizer:      config.Authorization.Authorizer,
 		RecordRemoval:   registry.Removals(stored.client, prefix),
+		Members:         members,
+		Log:             log,
 		AdmitWrite:      stored.admitWrite,
 		Secrets:         hubConfig == nil,
 		NoDefaultModels: o.Karmada.DisableModeling,
@@ -229,7 +240,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	cluster := forwarding.Route(members)
 	var toHub http.Handler
 	if hubConfig != nil {
-		forwarder, run := hub.NewForwarder(hubConfig, limits.Member, forwarding)
+		forwarder, run := hub.NewForwarder(hubConfig, limits.Member, forwarding, hubInFleet(hubConfig, members, velaNames))
 		toHub, g.core = forwarder, append(g.core, run)
 	}
 
@@ -254,11 +265,14 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		status.Duplicates = clusters.Duplicates()
 		return status
 	}
-	signer := &clientconfig.Signer{
-		Authority: stored.authority, AdminGroups: o.AdminGroups, Authorizer: config.Authorization.Authorizer, MaxLife: o.MaxCertificateTTL, Log: log,
+	adminFile := &clientconfig.Admin{Path: g.KubeconfigPath, Gateway: stored.authorities.First.Bundle(), Endpoint: identity.endpoint, Members: members, Written: g.Started}
+	issuing := &credentialapi.Service{
+		Credentials: credentials, Authorities: stored.authorities, Members: members, AdminGroups: o.AdminGroups, Authorizer: config.Authorization.Authorizer,
+		MaxCertificateLife: o.MaxCertificateTTL, MaxTokenLife: o.MaxTokenTTL, RenewAdmin: adminFile.Renew, Log: log, AuditOwn: auditOwn(config),
 	}
+	adminFile.Issuer = issuing
 	agentServer := &agents.Server{
-		Key:          stored.authority.Secret("agents"),
+		Authorities:  stored.authorities,
 		Trust:        identity.trust,
 		URL:          address.url.String(),
 		IdentityLife: o.AgentIdentityTTL,
@@ -268,7 +282,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		Members:      members,
 		Tunnels:      tunnels,
 		Replicas:     group,
-		Peers:        peerTransport(stored.authority),
+		Peers:        peers,
 		Log:          log,
 	}
 	requests := metrics.NewRequests()
@@ -277,7 +291,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		Requests: requests, Report: status, Clusters: clusters.Summaries, Leading: func() bool { return group.State().Leading }, Tunnels: tunnels.Count,
 		Members: members.List,
 	}))
-	if err := api.AddReadyzChecks(readiness(g.Started, members, group, store.Warm, delegate)); err != nil {
+	if err := api.AddReadyzChecks(readiness(g.Started, members, group, store.Warm, delegate), inTouch(isolation)); err != nil {
 		return nil, err
 	}
 
@@ -285,7 +299,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	restricted := func(path string, service route.HandlerFunc) route.Route {
 		return chain.Restricted(path, limits.enforce(service), config)
 	}
-	routes := slices.Concat(
+	g.Routes = slices.Concat(
 		route.Table{fleetAPI.Route(), cluster, vela.Route(cluster, forwarding)},
 		karmadaAPI.Routes(o.Karmada, cluster, fleetAPI.Route()),
 		bcs.New(members, bcs.Options{Proxy: forwarding, MaxBodyBytes: limits.BodyBytes, SharedIdentity: o.Hub.SharedIdentity}).Routes(),
@@ -293,23 +307,29 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 			reportapi.Route(report.New(fleetView, mayCheck(config.Authorization.Authorizer)), limits.View.Limits),
 			restricted(fleet.ReportPath, serveGet(func(*http.Request) (any, error) { return status(), nil })),
 			restricted(fleet.CheckPath, serveCheck(members)),
-			restricted(fleet.CertificatePath, signer.Serve),
+			restricted(fleet.CredentialsPath, issuing.ServeList),
+			restricted(fleet.CertificatePath, issuing.ServeCertificates),
+			restricted(fleet.TokenPath, issuing.ServeTokens),
+			restricted(fleet.RevocationsPath, issuing.ServeRevocations),
+			restricted(fleet.RotationPath, issuing.ServeRotations),
 			restricted(fleet.InvitationPath, agentServer.ServeInvitations),
 			agentServer.Route(),
 			o.Login.Route(authenticators.issuers),
-			{Name: "own", Path: "/...", Handler: genericserver.DefaultBuildHandlerChain(unfiltered, config), Unfiltered: true},
+			route.Public(fleet.AuthorityPath, issuing.Authority),
+			route.Public(replicas.SilencePath, isolation.Report),
+			chain.Library(unfiltered, config, credentials),
 		})
 	api.Handler.FullHandlerChain = chain.New(streams, config, chain.Options{
-		Routes:    routes,
-		Hub:       hubCached,
-		Budget:    memory,
-		Recognize: o.AdminGroups.Recognize,
-		Observe:   requests.Observe,
-		Selectors: limits.View.Limits,
+		Routes:      g.Routes,
+		Credentials: credentials,
+		Hub:         hubCached,
+		Budget:      memory,
+		Recognize:   o.AdminGroups.Recognize,
+		Observe:     requests.Observe,
+		Selectors:   limits.View.Limits,
 	})
 
 	// What Run starts.
-	adminFile := &clientconfig.Admin{Path: g.KubeconfigPath, Authority: stored.authority, Endpoint: identity.endpoint, Members: members, Written: g.Started}
 	lead := func(ctx context.Context) error { return group.Lead(ctx, clusters.Lead, resourceRegistries.Lead) }
 	g.controllers = []worker{group.Run, lead, client.Run, clusters.Run, resourceRegistries.Run, adminFile.Run}
 	g.core = append(g.core, tunnels.Run, runCache, checker.Run, members.Run, stored.awaitFailure)

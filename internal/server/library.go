@@ -1,14 +1,19 @@
 package server
 
 import (
+	"context"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/version"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/component-base/compatibility"
 
@@ -64,4 +69,18 @@ func (b redactingBackend) ProcessEvents(events ...*auditinternal.Event) bool {
 		cleaned[i] = redact.AuditEvent(event)
 	}
 	return b.Backend.ProcessEvents(cleaned...)
+}
+
+// auditOwn returns the function that audits what the gateway does of its own accord, as if it had posted to a path.
+func auditOwn(config *genericserver.Config) func(path string, annotations map[string]string) {
+	return func(path string, annotations map[string]string) {
+		self := &user.DefaultInfo{Name: user.APIServerUser, Groups: []string{user.SystemPrivilegedGroup}}
+		ctx := request.WithRequestInfo(request.WithUser(context.Background(), self), &request.RequestInfo{Verb: "post", Path: path})
+		req, _ := http.NewRequestWithContext(ctx, http.MethodPost, path, nil) // the path is a constant
+		done := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			audit.AddAuditAnnotationsMap(req.Context(), annotations)
+			w.WriteHeader(http.StatusCreated)
+		})
+		filters.WithAuditInit(filters.WithAudit(done, config.AuditBackend, config.AuditPolicyRuleEvaluator, nil)).ServeHTTP(httptest.NewRecorder(), req)
+	}
 }

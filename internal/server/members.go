@@ -7,11 +7,13 @@ import (
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/inventory"
 	"github.com/fleetgate/fleetgate/internal/inventory/filesource"
 	"github.com/fleetgate/fleetgate/internal/inventory/hubsources"
 	"github.com/fleetgate/fleetgate/internal/inventory/source"
 	"github.com/fleetgate/fleetgate/internal/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
 )
 
@@ -41,4 +43,21 @@ func newSecrets(hubConfig, loopback *rest.Config, clusters toolscache.SharedInfo
 	}
 	all := toolscache.NewListWatchFromClient(core.RESTClient(), "secrets", corev1.NamespaceAll, fields.Everything())
 	return inventory.InformerSecrets{Informer: toolscache.NewSharedInformer(all, &corev1.Secret{}, 0)}, nil
+}
+
+// hubInFleet returns the function that finds the fleet's member for the hub: that of the inventory local, or else one at the same address.
+func hubInFleet(hubConfig *rest.Config, members *member.Set, directory *inventory.Directory) func() *member.Member {
+	address := fleet.Address(hubConfig.Host, "")
+	return func() *member.Member {
+		if local := directory.Listing().Entries[fleet.LocalCluster]; local != nil {
+			m, _ := members.Get(local.Cluster)
+			return m
+		}
+		for _, m := range members.List() {
+			if fleet.Address(m.State().Cluster.Spec.APIEndpoint, "") == address {
+				return m
+			}
+		}
+		return nil
+	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
+	"github.com/fleetgate/fleetgate/internal/timespan"
 )
 
 const (
@@ -47,8 +48,8 @@ type Options struct {
 	MetricsTokenFile string
 	// AdminGroups are further groups of administrators.
 	AdminGroups auth.AdminGroups
-	// MaxCertificateTTL bounds the life of the certificates that administrators ask for.
-	MaxCertificateTTL time.Duration
+	// MaxCertificateTTL and MaxTokenTTL bound the life of the credentials that administrators ask for.
+	MaxCertificateTTL, MaxTokenTTL time.Duration
 	// AgentIdentityTTL is how long an agent may be away before it needs a new invitation.
 	AgentIdentityTTL time.Duration
 	// CacheIdle is how long a type that no ResourceRegistry names stays cached after its last reader.
@@ -78,6 +79,7 @@ func NewOptions() *Options {
 		Inventories:        hubsources.NewOptions(),
 		MetricsInterval:    time.Minute,
 		MaxCertificateTTL:  30 * 24 * time.Hour,
+		MaxTokenTTL:        365 * 24 * time.Hour,
 		AgentIdentityTTL:   90 * 24 * time.Hour,
 		CacheIdle:          10 * time.Minute,
 		CheckpointInterval: 30 * time.Second,
@@ -127,12 +129,13 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 
 	fs = sets.FlagSet("authentication")
 	fs.StringVar(&o.ClientCAFile, "client-ca-file", o.ClientCAFile, "Authorities whose client certificates are accepted beside the gateway's own. The common name is the user; organizations are groups.")
-	fs.StringVar(&o.TokenAuthFile, "token-auth-file", o.TokenAuthFile, `A file of bearer tokens, read at start. Each line is token,user,uid,"group1,group2".`)
+	fs.StringVar(&o.TokenAuthFile, "token-auth-file", o.TokenAuthFile, `A file of bearer tokens. It is followed live. Each line is token,user,uid,"group1,group2".`)
 	fs.StringVar(&o.MetricsTokenFile, "metrics-token-file", o.MetricsTokenFile, "A file with one bearer token that may read /metrics and nothing else. It is followed live.")
 	fs.StringVar(&o.AuthenticationConfig, "authentication-config", o.AuthenticationConfig, "A Kubernetes AuthenticationConfiguration file that names OIDC issuers. It is followed live.")
 	o.Login.AddFlags(fs)
 	fs.StringSliceVar((*[]string)(&o.AdminGroups), "admin-groups", o.AdminGroups, "Groups whose callers administer the gateway, beside system:masters. Give them as \"kubectl auth whoami\" shows them, with their prefix.")
-	fs.DurationVar(&o.MaxCertificateTTL, "max-certificate-ttl", o.MaxCertificateTTL, `The longest life of a certificate from "fleetgate kubeconfig --user".`)
+	fs.Var((*timespan.Flag)(&o.MaxCertificateTTL), "max-certificate-ttl", `The longest life of a certificate from "fleetgate kubeconfig --user".`)
+	fs.Var((*timespan.Flag)(&o.MaxTokenTTL), "max-token-ttl", `The longest life of a token from "fleetgate token create".`)
 	fs.DurationVar(&o.AgentIdentityTTL, "agent-identity-ttl", o.AgentIdentityTTL, "The life of an agent's identity, which is renewed while the agent is connected.")
 
 	o.Hub.AddFlags(sets.FlagSet("hub"))
@@ -185,6 +188,7 @@ func (o *Options) Validate() error {
 	fail(o.CacheIdle <= 0, "--cache-idle is %v; it must be above zero", o.CacheIdle)
 	fail(o.MetricsInterval < 0, "--cluster-metrics-interval is %v; it must not be negative", o.MetricsInterval)
 	fail(o.MaxCertificateTTL < time.Second, "--max-certificate-ttl is %v; it must be at least 1s", o.MaxCertificateTTL)
+	fail(o.MaxTokenTTL < time.Second, "--max-token-ttl is %v; it must be at least 1s", o.MaxTokenTTL)
 	fail(o.AgentIdentityTTL < 5*time.Second, "--agent-identity-ttl is %v; it must be at least 5s", o.AgentIdentityTTL)
 	fail(o.ShutdownGrace < 0, "--shutdown-grace is %v; it must not be negative", o.ShutdownGrace)
 	fail(o.Generic.RequestTimeout == 0, "--request-timeout is 0; it must be above zero")

@@ -52,3 +52,13 @@ func awaitsAgent(m *member.Member) bool {
 	state := m.State()
 	return state.Cluster.UsesAgent() && !state.Health.Ready && meta.IsStatusConditionTrue(state.Cluster.Status.Conditions, clusterv1alpha1.ClusterConditionReady)
 }
+
+// inTouch fails while a replica refuses its callers for lack of etcd, so that a balancer sends them to another.
+func inTouch(isolation *replicas.Isolation) healthz.HealthChecker {
+	return healthz.NamedCheck("revocations", func(*http.Request) error {
+		if isolation.Isolated() {
+			return errors.New("this replica has lost etcd, and may have missed a revocation or a guard")
+		}
+		return nil
+	})
+}

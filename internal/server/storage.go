@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"strings"
 	"time"
 
@@ -15,9 +14,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/internal/backup"
+	"github.com/fleetgate/fleetgate/internal/credential"
 	"github.com/fleetgate/fleetgate/internal/datadir"
 	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/pki"
+	"github.com/fleetgate/fleetgate/internal/server/auth"
 )
 
 // etcdTimeout is how long a start waits for etcd's answers.
@@ -35,13 +36,13 @@ func openDataDir(o *Options) (*datadir.Dir, error) {
 
 // storage is the gateway's etcd, and what a start takes from it.
 type storage struct {
-	dir       *datadir.Dir
-	embedded  *etcd.Server // nil with an outside etcd
-	quota     *etcd.Quota  // nil with an outside etcd, whose size and alarms are its operator's
-	client    *clientv3.Client
-	shared    *clientv3.Client // client, if other replicas can use its etcd too
-	run       uint32           // the number of this start
-	authority *pki.Authority
+	dir         *datadir.Dir
+	embedded    *etcd.Server // nil with an outside etcd
+	quota       *etcd.Quota  // nil with an outside etcd, whose size and alarms are its operator's
+	client      *clientv3.Client
+	shared      *clientv3.Client // client, if other replicas can use its etcd too
+	run         uint32           // the number of this start
+	authorities *pki.Store
 }
 
 // openStorage starts or reaches etcd, and makes it the storage of config.
@@ -92,10 +93,22 @@ func openStorage(ctx context.Context, o *Options, dir *datadir.Dir, config *gene
 	if config.ResourceTransformers != nil {
 		transformer = config.ResourceTransformers.TransformerForResource(corev1.Resource("secrets"))
 	}
-	if s.authority, err = pki.Load(ctx, s.client, path.Join("/", prefix, etcd.AuthorityKey), transformer); err != nil {
+	if s.authorities, err = pki.Load(ctx, s.client, prefix, transformer); err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+// openCredentials reads the record of credentials. tokenFile may be nil.
+func (s *storage) openCredentials(ctx context.Context, prefix string, tokenFile *auth.TokenFile, isolated func() bool) (*credential.Store, error) {
+	o := credential.Options{
+		Client: s.client, Prefix: prefix, Gateway: s.authorities.First.ID(), TokenFile: tokenFile.Credentials, AdmitWrite: s.admitWrite, Isolated: isolated,
+		AuthorityEnd: func(id string) time.Time { return s.authorities.Authorities().End(id) },
+	}
+	if s.dir != nil {
+		o.File = s.dir.Path(datadir.RevocationsFile)
+	}
+	return credential.Open(ctx, o)
 }
 
 // admitWrite returns an error if the embedded etcd has no room for a caller's write.

@@ -197,6 +197,8 @@ func (s *cachedSource) checkPaths(ctx context.Context) error {
 		sel := store.Selection{Visible: func(e *store.Entry) bool { return s.allows(e, access.Latest) }}
 		if !s.read.permissions.Everything() { // the caller's rights are known only for what the read asks
 			sel.Namespace, sel.Name, sel.Cluster = s.read.query.Namespace, s.read.query.Name, s.concerns
+		} else if r := s.read.clusters.restriction; len(r.Clusters) > 0 {
+			sel.Cluster = func(c *store.Cluster) bool { return r.Reaches(c.Name, c.Labels()) }
 		}
 		s.typ.Store.Snapshot(sel).After("")(yield)
 	})

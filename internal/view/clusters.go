@@ -16,6 +16,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/clusterselector"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/query"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 )
 
 const (
@@ -37,6 +38,8 @@ type Clusters struct {
 	// only is the scope's selector, and definite says that the scope takes writes.
 	only     clusterselector.Selector
 	definite bool
+	// restriction is that of the caller's credential. No cluster outside it is ever in scope or usable.
+	restriction restriction.Restriction
 	// query selects among the clusters, by the scope's selector and more. It is nil until one is parsed.
 	query *query.Query
 }
@@ -46,7 +49,7 @@ func (v *View) Clusters(ctx context.Context, caller user.Info, scope Scope) Clus
 	now := time.Now()
 	c := Clusters{
 		view: v, caller: caller, deadline: now.Add(cache.FirstWait), all: v.cache.Members(),
-		only: clusterselector.New(scope.Clusters), definite: scope.Writable,
+		only: clusterselector.New(scope.Clusters), definite: scope.Writable, restriction: restriction.Of(caller),
 	}
 	if c.all.Synced || now.Sub(v.created) > startupWait {
 		return c
@@ -69,7 +72,7 @@ func (c *Clusters) waitUntil() time.Time {
 
 // Unscoped returns the whole fleet, within the same first wait.
 func (c *Clusters) Unscoped() Clusters {
-	return Clusters{view: c.view, caller: c.caller, deadline: c.deadline, all: c.all}
+	return Clusters{view: c.view, caller: c.caller, deadline: c.deadline, all: c.all, restriction: c.restriction}
 }
 
 // Len returns the number of clusters that a Request's query selects.
@@ -141,7 +144,7 @@ func (c *Clusters) check(ctx context.Context, resuming bool) error {
 		}
 		return err
 	}
-	if check(c.all.Items) == nil {
+	if check(c.reached(c.all.Items)) == nil {
 		return nil
 	}
 	if !c.all.Synced {
@@ -173,7 +176,25 @@ func (c *Clusters) Sole() (string, error) {
 }
 
 func (c *Clusters) inScope() []*cache.Member {
-	return slices.DeleteFunc(slices.Clone(c.all.Items), func(m *cache.Member) bool { return !c.only.Matches(clusterOf(m)) })
+	return slices.DeleteFunc(slices.Clone(c.all.Items), func(m *cache.Member) bool { return !c.only.Matches(clusterOf(m)) || !c.reaches(m) })
+}
+
+func (c *Clusters) reaches(m *cache.Member) bool { return c.restriction.Reaches(m.Name, m.Labels()) }
+
+// reached leaves out the members that the caller's credential cannot use. It does not change its argument.
+func (c *Clusters) reached(members []*cache.Member) []*cache.Member {
+	if len(c.restriction.Clusters) == 0 {
+		return members
+	}
+	return slices.DeleteFunc(slices.Clone(members), func(m *cache.Member) bool { return !c.reaches(m) })
+}
+
+// checkReach returns a 403 for the name of a cluster that the caller's credential cannot use. An empty answer would say that it has no such objects.
+func (c *Clusters) checkReach(cluster string) error {
+	if m := c.all.Get(cluster); m != nil && !c.reaches(m) {
+		return c.restriction.RefuseCluster(cluster)
+	}
+	return nil
 }
 
 // selects reports whether the query is about a cluster, by its labels as they are now.
@@ -209,7 +230,7 @@ func (c *Clusters) isFixed() bool { return c.named() != "" || c.only.NamesOne() 
 
 // usable returns the members to which a hub, if there is one, lets the caller send a verb of clusters/proxy.
 func (c *Clusters) usable(ctx context.Context, verb string, members []*cache.Member) ([]*cache.Member, error) {
-	return c.view.access.Usable(ctx, c.caller, verb, members)
+	return c.view.access.Usable(ctx, c.caller, verb, c.reached(members))
 }
 
 // health returns a cluster's health. That of an unknown cluster is the zero value, which is not down.

@@ -145,6 +145,8 @@ func checkSelection(ctx context.Context, rd *read) error {
 		return nil
 	case q.Cluster != "":
 		message = noSuchCluster(q.Cluster)
+	case len(q.Selector) == 0:
+		return rd.clusters.restriction.Refuse("use any cluster that there is")
 	default:
 		message = fmt.Sprintf("no cluster matches all of %.400s, so there is nothing to act on", labels.NewSelector().Add(q.Selector...))
 	}

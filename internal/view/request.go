@@ -14,6 +14,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 	"github.com/fleetgate/fleetgate/internal/query"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 )
 
 // maxNameBytes bounds the names that answers about rights are kept under.
@@ -51,6 +52,10 @@ type Target struct {
 // caller's rights, and starts the request's first wait.
 func (v *View) Resolve(ctx context.Context, caller user.Info, scope Scope, q Query) (*Request, error) {
 	r := v.newRequest(ctx, caller, scope, q)
+	// The cache may hold Secrets, so the refusal at the door to a member is not enough.
+	if r.clusters.restriction.ReadOnly && q.Resource.GroupResource() == (schema.GroupResource{Resource: "secrets"}) {
+		return nil, restriction.RefuseReadOnly("read or change Secrets")
+	}
 	if err := r.findResource(ctx); err != nil {
 		return nil, err
 	}
@@ -87,13 +92,13 @@ func (v *View) newRequest(ctx context.Context, caller user.Info, scope Scope, q 
 }
 
 func (r *Request) parse(in query.Input) (err error) {
-	in.Only, in.Names = r.clusters.only, r.names()
+	in.Only, in.Within, in.Names = r.clusters.only, r.clusters.restriction.Clusters, r.names()
 	if r.query, err = query.Parse(in); err != nil {
 		return err
 	}
 	r.query.Cluster = cmp.Or(r.asked.Cluster, r.query.Cluster)
 	r.clusters.query, r.target.Cluster = r.query, r.query.Cluster
-	return nil
+	return r.clusters.checkReach(r.query.Cluster)
 }
 
 // findResource fails with a 404 only if no member may serve the type, since clients take that for

@@ -38,6 +38,9 @@ func (r *Request) ReviewAccess(ctx context.Context, spec authorizationv1.SelfSub
 	if asked := spec.ResourceAttributes; asked != nil {
 		asked.Namespace, asked.Name = r.query.Namespace, r.query.Name
 	}
+	if refusal := member.Restricts(r.clusters.restriction, spec); refusal != nil {
+		return authorizationv1.SubjectAccessReviewStatus{Denied: true, Reason: refusal.Error()}, nil //nolint:nilerr // the refusal is the answer
+	}
 	replies, gaps, refusal, err := reviewAll(ctx, r, outerVerbOf(spec), "SelfSubjectAccessReview",
 		func(ctx context.Context, conn *member.Conn) (authorizationv1.SubjectAccessReviewStatus, bool, error) {
 			reply, err := access.ReviewAccess(ctx, conn, r.caller, spec)

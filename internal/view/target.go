@@ -53,6 +53,9 @@ func target(ctx context.Context, r *Request, verb, cluster string) (*cache.Membe
 		return nil, apistatus.BadRequest("the cluster %q is not in this view, which has only %s; use another context", cluster, r.Scope.Clusters)
 	}
 	r.target.Cluster = cluster
+	if err := r.clusters.checkReach(cluster); err != nil {
+		return nil, err
+	}
 	if usable, err := r.clusters.usable(ctx, verb, []*cache.Member{m}); err != nil {
 		return nil, err
 	} else if len(usable) == 0 {

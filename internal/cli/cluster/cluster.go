@@ -105,13 +105,14 @@ func (g *Gateway) Call(ctx context.Context, path, cluster string, body, reply an
 	return nil
 }
 
-var errNoGateway = errors.New("is not a gateway; name one with --data-dir or --kubeconfig")
+// ErrNoGateway means that the server lacks a path that every gateway serves.
+var ErrNoGateway = errors.New("is not a gateway; name one with --data-dir or --kubeconfig")
 
 // explain turns the failure of a request that every gateway serves into a message for the user.
 func (g *Gateway) explain(err error) error {
 	switch host := g.config.Host; {
 	case apierrors.IsNotFound(err):
-		return fmt.Errorf("%s %w", host, errNoGateway)
+		return fmt.Errorf("%s %w", host, ErrNoGateway)
 	case apierrors.ReasonForError(err) != "":
 		return fmt.Errorf("%s answered: %w", host, err)
 	}
@@ -182,7 +183,7 @@ func (g *Gateway) Check(ctx context.Context, name, format string) error {
 	}
 	var check fleet.Check
 	switch err := g.Call(ctx, fleet.CheckPath, name, nil, &check); {
-	case errors.Is(err, errNoGateway):
+	case errors.Is(err, ErrNoGateway):
 		return fmt.Errorf("%s has Clusters but runs no checks, as a hub does; give --kubeconfig or --server the gateway's own address", g.config.Host)
 	case err != nil:
 		return err

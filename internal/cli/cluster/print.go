@@ -22,7 +22,7 @@ import (
 )
 
 // List prints the Clusters that a label selector matches, as a table, name, json or yaml. A table is
-// followed by their duplicates, and by the absent clusters that match.
+// followed by their guards and duplicates, and by the absent clusters that match.
 func (g *Gateway) List(ctx context.Context, selector, format string) error {
 	found, err := g.Find(ctx, selector)
 	if err != nil {
@@ -50,7 +50,7 @@ func (g *Gateway) List(ctx context.Context, selector, format string) error {
 		_, values := columns(&c)
 		rows = append(rows, values)
 	}
-	if err := write(g.out, table(rows)+scopesTable(found)+listedDuplicates(found...)); err != nil {
+	if err := write(g.out, table(rows)+guardsTable(found...)+scopesTable(found)+listedDuplicates(found...)); err != nil {
 		return err
 	}
 	absent, err := g.visibleAbsent(ctx, selector)
@@ -94,8 +94,9 @@ func section(rows [][]string) string {
 // columns returns the headings of a cluster's summary, and its values.
 func columns(c *clusterv1alpha1.Cluster) (headings, values []string) {
 	s := redact.Cluster(c).Summary()
-	return []string{"Name", "Source", "Credential", "Endpoint", "Accepted", "Ready", "Version", "Labels"},
-		[]string{s.DisplayName(), s.Source, s.CredentialType, s.Endpoint, strconv.FormatBool(s.Accepted), strconv.FormatBool(s.Ready), s.Version, labels.Set(s.Labels).String()}
+	return []string{"Name", "Source", "Credential", "Endpoint", "Accepted", "Ready", "Version", "Guards", "Labels"},
+		[]string{s.DisplayName(), s.Source, s.CredentialType, s.Endpoint, strconv.FormatBool(s.Accepted), strconv.FormatBool(s.Ready), s.Version,
+			fleet.GuardsOf(c.Annotations).Summary(time.Now()), labels.Set(s.Labels).String()}
 }
 
 func printable(c clusterv1alpha1.Cluster) clusterv1alpha1.Cluster {
@@ -122,7 +123,7 @@ func Print(out io.Writer, format string, c *clusterv1alpha1.Cluster) error {
 	for _, cond := range c.Status.Conditions {
 		conditions = append(conditions, []string{cond.Type, string(cond.Status), cond.Reason, cond.LastTransitionTime.UTC().Format(time.RFC3339), cond.Message})
 	}
-	return write(out, table(facts)+section(resources)+section(conditions)+listedDuplicates(*c))
+	return write(out, table(facts)+guardsTable(*c)+section(resources)+section(conditions)+listedDuplicates(*c))
 }
 
 // DuplicatesTable returns an empty line and a table of the duplicates, or nothing if there are none.

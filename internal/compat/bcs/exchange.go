@@ -74,6 +74,7 @@ func (c *call) request(verb string, resource schema.GroupVersionResource, name s
 // send returns the member's whole reply. A refusal comes back as an error with the member's Status.
 func (c *call) send(r member.Request) (reply, error) {
 	ctx, account := c.req.Context(), budget.From(c.req.Context())
+	r.Direct = true
 	resp, err := c.state.Conn.Open(ctx, r)
 	if err != nil {
 		return reply{}, err

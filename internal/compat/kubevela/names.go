@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
@@ -17,6 +18,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory"
 	"github.com/fleetgate/fleetgate/internal/inventory/identify"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 )
 
 // On these routes a name means what it means to KubeVela, which reads the Secrets and ManagedClusters itself and
@@ -133,6 +135,17 @@ type shown struct {
 // clusters returns the clusters sorted by name, or else the one that a name given leads to, if any. The Clusters are
 // the informer's own.
 func (a *Adapter) clusters(ctx context.Context, name string) ([]shown, error) {
+	caller, _ := request.UserFrom(ctx)
+	r := restriction.Of(caller)
+	found, err := a.lookUp(ctx, name)
+	return slices.DeleteFunc(found, func(s shown) bool {
+		c := cmp.Or(a.cluster(s.inFleetAs), s.Cluster)
+		return !r.Reaches(c.Name, c.Labels)
+	}), err
+}
+
+// lookUp is clusters for a credential that is not limited to some.
+func (a *Adapter) lookUp(ctx context.Context, name string) ([]shown, error) {
 	listing := a.Directory.Listing()
 	if !a.Clusters.HasSynced() || !listing.Settled {
 		return nil, apistatus.Unavailable("the gateway is still reading its list of clusters; try again")

@@ -5,6 +5,7 @@ package agents
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/registry"
 	"github.com/fleetgate/fleetgate/internal/replicas"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -33,7 +35,8 @@ const (
 
 // Server serves the paths of agents. All fields are required.
 type Server struct {
-	Key tunnel.Key
+	// Authorities give the keys of the tokens.
+	Authorities *pki.Store
 	// Trust returns how the gateway is recognised now.
 	Trust func() (tunnel.Trust, error)
 	// URL is where agents are told to find the gateway.
@@ -85,12 +88,23 @@ func unauthorized(format string, args ...any) error {
 type agent struct {
 	tunnel.Claims
 	memberID string
+	// signer is the ID of the authority whose key has signed the token.
+	signer string
 }
 
 func (s *Server) authenticate(req *http.Request, kind tunnel.Kind) (agent, error) {
-	claims, err := s.Key.Verify(kind, strings.TrimPrefix(req.Header.Get("Authorization"), "Bearer "))
-	a := agent{Claims: claims, memberID: req.Header.Get(tunnel.MemberHeader)}
+	token := strings.TrimPrefix(req.Header.Get("Authorization"), "Bearer ")
+	a, err := s.verify(kind, token)
+	if errors.Is(err, tunnel.ErrForeign) { // another replica may have just rotated the authority, and a refusal ends the agent
+		if err := s.Authorities.CatchUp(req.Context()); err != nil {
+			return a, unavailable(err)
+		}
+		a, err = s.verify(kind, token)
+	}
+	a.memberID = req.Header.Get(tunnel.MemberHeader)
 	switch {
+	case errors.Is(err, tunnel.ErrForeign) && !s.Authorities.Authorities().Until.IsZero():
+		return a, unauthorized(`%v, or was by an authority that it has replaced; get a new token with "fleetgate cluster invite"`, err)
 	case err != nil:
 		return a, unauthorized("%v", err)
 	case time.Now().After(a.Expiry()):
@@ -103,6 +117,19 @@ func (s *Server) authenticate(req *http.Request, kind tunnel.Kind) (agent, error
 		return a, apistatus.BadRequest("the header %s must have 1 to %d bytes", tunnel.MemberHeader, maxMemberID)
 	}
 	return a, nil
+}
+
+func keyOf(authority *pki.Authority) tunnel.Key { return authority.Secret("agents") }
+
+// verify accepts a token of any authority in force.
+func (s *Server) verify(kind tunnel.Kind, token string) (a agent, err error) {
+	for _, authority := range s.Authorities.Authorities().All() {
+		a.signer = authority.ID()
+		if a.Claims, err = keyOf(authority).Verify(kind, token); err == nil {
+			break
+		}
+	}
+	return a, err
 }
 
 // mayServe returns why the agent is not one for c, or nil.
@@ -133,7 +160,9 @@ func unavailable(err error) error {
 	return apistatus.Unavailable("the gateway's registry has failed; try again: %v", err)
 }
 
-func (s *Server) identity(a agent) (string, time.Time) {
-	claims := tunnel.Claims{Cluster: a.Cluster, UID: a.UID, Expires: time.Now().Add(s.IdentityLife).Unix()}
-	return s.Key.Sign(tunnel.Identity, claims), claims.Expiry()
+// identity returns a new token for an agent, and the agent as that describes it.
+func (s *Server) identity(a agent) (string, agent) {
+	authority := s.Authorities.Authorities().Current
+	a.Claims, a.signer = tunnel.Claims{Cluster: a.Cluster, UID: a.UID, Expires: time.Now().Add(s.IdentityLife).Unix()}, authority.ID()
+	return keyOf(authority).Sign(tunnel.Identity, a.Claims), a
 }

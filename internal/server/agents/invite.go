@@ -62,7 +62,7 @@ func (s *Server) ServeInvitations(w http.ResponseWriter, req *http.Request) erro
 	}
 	audit.AddAuditAnnotation(req.Context(), fleet.ClusterLabel, c.Name)
 	s.Log.Info("Invited an agent", "by", caller.GetName(), "cluster", c.Name, "expires", claims.Expiry())
-	route.WriteJSON(w, http.StatusCreated, fleet.Invitation{Token: s.Key.Sign(tunnel.Invitation, claims), Expires: claims.Expiry(), Gateway: s.URL})
+	route.WriteJSON(w, http.StatusCreated, fleet.Invitation{Token: keyOf(s.Authorities.Authorities().Current).Sign(tunnel.Invitation, claims), Expires: claims.Expiry(), Gateway: s.URL})
 	return nil
 }
 

@@ -93,11 +93,11 @@ func (s *Server) admit(ctx context.Context, a agent) (*member.Member, error) {
 }
 
 // sendNotices keeps the agent up to date for as long as it may serve its member, and renews its identity
-// each time a tenth of its life has passed.
+// each time a tenth of its life has passed, or the authority was replaced.
 func (s *Server) sendNotices(ctx context.Context, to net.Conn, a agent, m *member.Member) error {
 	next := time.NewTimer(0)
-	expires, group := a.Expiry(), s.Replicas.State()
-	renewal := func() time.Duration { return time.Until(expires) - s.IdentityLife*9/10 }
+	group, authorities := s.Replicas.State(), s.Authorities.Authorities()
+	renewal := func() time.Duration { return time.Until(a.Expiry()) - s.IdentityLife*9/10 }
 	for {
 		state := m.State()
 		if state.Removed || a.mayServe(state.Cluster) != nil {
@@ -109,15 +109,17 @@ func (s *Server) sendNotices(ctx context.Context, to net.Conn, a agent, m *membe
 		case <-state.Changed:
 			continue
 		case <-group.Changed:
+		case <-authorities.Changed:
 		case <-next.C:
 		}
+		authorities = s.Authorities.Authorities()
 		trust, err := s.Trust()
 		if err != nil {
 			return err
 		}
 		notice := tunnel.Notice{Trust: trust}
-		if renewal() <= 0 {
-			notice.Identity, expires = s.identity(a)
+		if renewal() <= 0 || a.signer != authorities.Current.ID() {
+			notice.Identity, a = s.identity(a)
 		}
 		group = s.Replicas.State()
 		for _, r := range group.Replicas {

@@ -22,11 +22,10 @@ import (
 	"k8s.io/client-go/transport"
 )
 
-// NewAuthenticator accepts client certificates that verify under authorities, and bearer
+// NewAuthenticator accepts client certificates as certificates says, and bearer
 // tokens that one of tokens knows. Without either, it admits only the paths that
 // are open, as IsHealthPath or Issuers.AdmitsAnonymous says.
-func NewAuthenticator(authorities x509.VerifyOptionFunc, open func(path string) bool, tokens ...authenticator.Token) authenticator.Request {
-	certificates := group.NewAuthenticatedGroupAdder(x509.NewDynamic(authorities, x509.UserConversionFunc(certifiedUser)))
+func NewAuthenticator(certificates Certificates, open func(path string) bool, tokens ...authenticator.Token) authenticator.Request {
 	methods := []authenticator.Request{&connectionCache{verify: certificates}}
 	for _, t := range tokens {
 		methods = append(methods, group.NewAuthenticatedGroupAdder(union.New(bearertoken.New(t), websocket.NewProtocolAuthenticator(t))))
@@ -48,6 +47,10 @@ func IsHealthPath(path string) bool {
 // WithHub admits a hub's callers beside the gateway's own, but never its anonymous ones. The
 // gateway's own come first, so that their tokens are not sent to the hub.
 func WithHub(own authenticator.Request, hub genericserver.AuthenticationInfo) authenticator.Request {
+	return ofHub(withHub(own, hub))
+}
+
+func withHub(own authenticator.Request, hub genericserver.AuthenticationInfo) authenticator.Request {
 	direct := union.New(own, withoutMastersGroup(withoutAnonymous(hub.Authenticator)))
 	headers := hub.RequestHeaderConfig
 	if headers == nil {

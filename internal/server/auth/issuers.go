@@ -98,6 +98,10 @@ func (s *Issuers) AdmitsAnonymous(path string) bool {
 	}
 }
 
+func (s *Issuers) accepts(url string) bool {
+	return slices.ContainsFunc(s.current.Load().config.JWT, func(entry apiserver.JWTAuthenticator) bool { return entry.Issuer.URL == url })
+}
+
 // Run discovers the issuers and applies changes to the file until ctx ends. A change that
 // cannot be used is logged once, and the last good version stays in force.
 func (s *Issuers) Run(ctx context.Context) error {
@@ -144,7 +148,7 @@ func (s *Issuers) apply(ctx context.Context, config *apiserver.AuthenticationCon
 			}
 			added = append(added, one)
 		}
-		next.issuers, tokens = append(next.issuers, one), append(tokens, one)
+		next.issuers, tokens = append(next.issuers, one), append(tokens, signedIn(one, entry.Issuer.URL, func() bool { return !s.accepts(entry.Issuer.URL) }))
 	}
 	// The library keeps trying an issuer that has not answered by then, and logs why.
 	_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, discoveryTimeout, true, func(context.Context) (bool, error) {

@@ -19,6 +19,8 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
@@ -30,7 +32,7 @@ func SelfReviews(hub authorizer.UnconditionalAuthorizer) map[string]http.Handler
 		rights, rules = authorizer.AuthorizerFunc(AdminGroups{}.Standalone), listRules
 	}
 	access := func(ctx context.Context, caller user.Info, r *authorizationv1.SelfSubjectAccessReview) error {
-		return canI(ctx, rights, caller, r)
+		return canI(ctx, WithinRestrictions(rights), caller, r)
 	}
 	authn, authz := authenticationv1.SchemeGroupVersion, authorizationv1.SchemeGroupVersion
 	return map[string]http.Handler{
@@ -79,7 +81,9 @@ func canI(ctx context.Context, rights authorizer.UnconditionalAuthorizer, caller
 
 func listRules(_ context.Context, caller user.Info, r *authorizationv1.SelfSubjectRulesReview) error {
 	resources, paths := Rules(caller)
-	r.Status = authorizationv1.SubjectRulesReviewStatus{ResourceRules: resources, NonResourceRules: paths}
+	r.Status = authorizationv1.SubjectRulesReviewStatus{
+		ResourceRules: resources, NonResourceRules: paths, Incomplete: member.IsAdministrator(caller) && restriction.Of(caller).ReadOnly,
+	}
 	return nil
 }
 

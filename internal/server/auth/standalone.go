@@ -13,6 +13,7 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/compat/kubevela"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 )
 
 // Standalone is the authorizer.AuthorizerFunc of a gateway without a hub. Administrators
@@ -32,34 +33,39 @@ func (g AdminGroups) Standalone(_ context.Context, a authorizer.Attributes) (aut
 		return authorizer.DecisionDeny, "only " + administrators + " may impersonate", nil
 	}
 
-	resources, paths := Rules(caller)
-	if a.IsResourceRequest() {
-		for _, rule := range resources {
-			if a.GetSubresource() == "" && slices.Contains(rule.Verbs, a.GetVerb()) &&
-				slices.Contains(rule.APIGroups, a.GetAPIGroup()) && slices.Contains(rule.Resources, a.GetResource()) {
-				return authorizer.DecisionAllow, "", nil
-			}
-		}
-	} else {
-		for _, rule := range paths {
-			if slices.Contains(rule.Verbs, a.GetVerb()) && slices.ContainsFunc(rule.NonResourceURLs, func(pattern string) bool {
-				prefix, wildcard := strings.CutSuffix(pattern, "*")
-				return a.GetPath() == pattern || wildcard && strings.HasPrefix(a.GetPath(), prefix)
-			}) {
-				return authorizer.DecisionAllow, "", nil
-			}
-		}
+	if everybodyMay(a) {
+		return authorizer.DecisionAllow, "", nil
 	}
 	return authorizer.DecisionDeny, "the gateway's own API is for " + administrators + "; others may only read Clusters", nil
 }
 
-// Rules lists all that Standalone lets caller do.
+// everybodyMay reports whether Standalone allows a request even to a caller who is no administrator.
+func everybodyMay(a authorizer.Attributes) bool {
+	resources, paths := commonRules(a.GetUser())
+	if a.IsResourceRequest() {
+		return a.GetSubresource() == "" && slices.ContainsFunc(resources, func(rule authorizationv1.ResourceRule) bool {
+			return slices.Contains(rule.Verbs, a.GetVerb()) && slices.Contains(rule.APIGroups, a.GetAPIGroup()) && slices.Contains(rule.Resources, a.GetResource())
+		})
+	}
+	return slices.ContainsFunc(paths, func(rule authorizationv1.NonResourceRule) bool {
+		return slices.Contains(rule.Verbs, a.GetVerb()) && slices.ContainsFunc(rule.NonResourceURLs, func(pattern string) bool {
+			prefix, wildcard := strings.CutSuffix(pattern, "*")
+			return a.GetPath() == pattern || wildcard && strings.HasPrefix(a.GetPath(), prefix)
+		})
+	})
+}
+
+// Rules lists all that Standalone lets caller do, but for what a read-only administrator may read beyond others.
 func Rules(caller user.Info) ([]authorizationv1.ResourceRule, []authorizationv1.NonResourceRule) {
-	if member.IsAdministrator(caller) {
+	if member.IsAdministrator(caller) && !restriction.Of(caller).Any() {
 		all := []string{"*"}
 		return []authorizationv1.ResourceRule{{Verbs: all, APIGroups: all, Resources: all}},
 			[]authorizationv1.NonResourceRule{{Verbs: all, NonResourceURLs: all}}
 	}
+	return commonRules(caller)
+}
+
+func commonRules(caller user.Info) ([]authorizationv1.ResourceRule, []authorizationv1.NonResourceRule) {
 	paths := []authorizationv1.NonResourceRule{{
 		Verbs:           []string{"get", "head"},
 		NonResourceURLs: []string{"/healthz", "/healthz/*", "/livez", "/livez/*", "/readyz", "/readyz/*"},

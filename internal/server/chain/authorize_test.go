@@ -54,7 +54,7 @@ func serviceConfig(rights authorizer.AuthorizerFunc, log io.Writer) *genericserv
 	c := genericserver.NewConfig(scheme.Codecs)
 	c.FeatureGate, c.RequestInfoResolver = feature.DefaultFeatureGate, genericserver.NewRequestInfoResolver(c)
 	c.Authorization.Authorizer = rights
-	c.Authentication.Authenticator = auth.NewAuthenticator(nil, auth.IsHealthPath, tokenfile.New(map[string]*user.DefaultInfo{
+	c.Authentication.Authenticator = auth.NewAuthenticator(auth.Certificates{}, auth.IsHealthPath, tokenfile.New(map[string]*user.DefaultInfo{
 		"ann": {Name: "ann"}, "bot": {Name: "bot"}, "eve": {Name: "eve"},
 		"ops":  {Name: "ops", Groups: []string{"ops"}},
 		"root": {Name: "root", Groups: []string{user.SystemPrivilegedGroup}},

@@ -3,7 +3,7 @@
 // New returns the lean chain, which finds a request's route and applies what that asks for. Unlike
 // the API server library's chain, it starts no goroutine for a request, has no in-flight slots that
 // one hung member could fill, and keeps a ResponseWriter that http.ResponseController can unwrap.
-// Authorized and Restricted add the library's authorization behind it.
+// Authorized and Restricted add the library's authorization behind it, and Library is for the gateway's own API.
 package chain
 
 import (
@@ -29,12 +29,15 @@ import (
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/query"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
 // Options configure a chain. Only Hub may be nil.
 type Options struct {
 	Routes route.Table
+	// Credentials refuses those that are revoked or have expired.
+	Credentials Credentials
 	// Hub answers the question of each route.Admission. Nil lets every authenticated caller pass.
 	Hub authorizer.UnconditionalAuthorizer
 	// Budget gives an account to each request of a metered route.
@@ -60,6 +63,7 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 	ch := &chain{Options: o, config: c, streams: streams}
 
 	handler := withImpersonation(o.Recognize(route.HandlerFunc(ch.admit)), c)
+	handler = whileAdmitted(handler, o.Credentials)
 	handler = filters.WithAudit(handler, c.AuditBackend, c.AuditPolicyRuleEvaluator, func(req *http.Request, _ *request.RequestInfo) bool {
 		return route.From(req.Context()).Stream()
 	})
@@ -79,11 +83,6 @@ func New(streams context.Context, c *genericserver.Config, o Options) http.Handl
 func (ch *chain) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	growStack(false)
 	r, err := ch.Routes.Parse(req)
-	if err == nil && r.Stream() {
-		var release func()
-		req, release = untilExpiry(req)
-		defer release()
-	}
 	switch {
 	case err != nil:
 		route.WriteError(w, err)
@@ -154,20 +153,35 @@ func (ch *chain) dispatch(w http.ResponseWriter, req *http.Request) error {
 	return nil
 }
 
-// withImpersonation spares the requests that ask for no other identity the library's filter.
+type restrictionKey struct{}
+
+// withImpersonation spares the requests that ask for no other identity the library's filter. Whoever is
+// impersonated gets the restriction of the credential.
 func withImpersonation(next http.Handler, c *genericserver.Config) http.Handler {
-	unconstrained := impersonation.WithImpersonation(next, c.Authorization.Authorizer, c.Serializer)
+	restricted := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if r, ok := req.Context().Value(restrictionKey{}).(restriction.Restriction); ok {
+			caller, _ := request.UserFrom(req.Context())
+			req = req.WithContext(request.WithUser(req.Context(), r.Apply(caller)))
+		}
+		next.ServeHTTP(w, req)
+	})
+	unconstrained := impersonation.WithImpersonation(restricted, c.Authorization.Authorizer, c.Serializer)
 	constrained := unconstrained
 	if c.FeatureGate != nil && c.FeatureGate.Enabled(features.ConstrainedImpersonation) {
-		constrained = impersonation.WithConstrainedImpersonation(next, c.Authorization.Authorizer, c.Serializer)
+		constrained = impersonation.WithConstrainedImpersonation(restricted, c.Authorization.Authorizer, c.Serializer)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		switch {
-		case !impersonates(req.Header):
+		if !impersonates(req.Header) {
 			next.ServeHTTP(w, req)
-		case route.From(req.Context()).Route.ConstrainedImpersonation:
+			return
+		}
+		caller, _ := request.UserFrom(req.Context())
+		if r := restriction.Of(caller); r.Any() {
+			req = req.WithContext(context.WithValue(req.Context(), restrictionKey{}, r))
+		}
+		if route.From(req.Context()).Route.ConstrainedImpersonation {
 			constrained.ServeHTTP(w, req)
-		default:
+		} else {
 			unconstrained.ServeHTTP(w, req)
 		}
 	})

@@ -38,7 +38,7 @@ func start(t *testing.T, handler http.HandlerFunc) *fixture {
 	f := &fixture{events: make(chan *auditinternal.Event, 100)}
 	c := genericserver.NewConfig(scheme.Codecs)
 	c.Authorization.Authorizer = authorizer.AuthorizerFunc((auth.AdminGroups{}).Standalone)
-	c.Authentication.Authenticator = auth.NewAuthenticator(nil, auth.IsHealthPath, tokenfile.New(map[string]*user.DefaultInfo{
+	c.Authentication.Authenticator = auth.NewAuthenticator(auth.Certificates{}, auth.IsHealthPath, tokenfile.New(map[string]*user.DefaultInfo{
 		"ann":  {Name: "ann"},
 		"root": {Name: "root", Groups: []string{user.SystemPrivilegedGroup}},
 	}))

@@ -2,14 +2,16 @@ package clientconfig
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"reflect"
+	"sync"
 	"time"
 
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/klog/v2"
@@ -23,8 +25,6 @@ import (
 )
 
 const (
-	credentialLife = 365 * 24 * time.Hour
-	renewAfter     = 30 * 24 * time.Hour
 	// writePausePerCluster lengthens writePause in a large fleet, whose file takes long to write.
 	writePausePerCluster = 2 * time.Millisecond
 	// writePause gathers a burst of changes into one write.
@@ -33,19 +33,27 @@ const (
 	resync = 5 * time.Second
 )
 
+// AdminIssuer gives admin.kubeconfig its credential.
+type AdminIssuer interface {
+	IssueAdmin(context.Context) (pki.Pair, error)
+	// KeepsAdmin reports whether a certificate is still good, and not due for renewal.
+	KeepsAdmin(*x509.Certificate) bool
+}
+
 // Admin keeps the administrator's kubeconfig file up to date. Fill in its exported fields, and call Run.
 type Admin struct {
 	// Path is empty without a data folder. Nothing is written then, but Written is still closed.
-	Path      string
-	Authority *pki.Authority
-	Endpoint  func() (Endpoint, error)
-	Members   *member.Set
+	Path string
+	// Gateway is the certificate of the gateway's first authority, which the names in the file are made from.
+	Gateway  []byte
+	Issuer   AdminIssuer
+	Endpoint func() (Endpoint, error)
+	Members  *member.Set
 	// Written is closed after the first write.
 	Written chan<- struct{}
 
-	credential pki.Pair
-	issued     time.Time
-	stored     Contents // what the file holds
+	mu     sync.Mutex // orders the updates, and guards stored
+	stored Contents   // what the file holds
 }
 
 // Run writes the file once the clusters are known, and again when they change.
@@ -54,10 +62,7 @@ func (a *Admin) Run(ctx context.Context) error {
 	for first := true; ; {
 		changed := a.Members.Changed()
 		if a.Members.Synced() {
-			var names []string
-			for _, m := range a.Members.List() {
-				names = append(names, m.Name())
-			}
+			names := a.clusters()
 			switch err := a.update(ctx, names); {
 			case err != nil && first:
 				return err
@@ -78,6 +83,29 @@ func (a *Admin) Run(ctx context.Context) error {
 	}
 }
 
+func (a *Admin) clusters() (names []string) {
+	for _, m := range a.Members.List() {
+		names = append(names, m.Name())
+	}
+	return names
+}
+
+// Renew updates the file now, if the clusters are known. After a failure, Run tries again.
+func (a *Admin) Renew(ctx context.Context) {
+	if a.Members.Synced() {
+		_ = a.update(ctx, a.clusters())
+	}
+}
+
+// keeps reports whether a user's entry, which may be nil, holds a credential that needs no renewal.
+func (a *Admin) keeps(entry *clientcmdapi.AuthInfo) bool {
+	if entry == nil {
+		return false
+	}
+	pair, err := tls.X509KeyPair(entry.ClientCertificateData, entry.ClientKeyData)
+	return err == nil && a.Issuer.KeepsAdmin(pair.Leaf)
+}
+
 // update writes the file if it is missing, if the endpoint or the clusters have changed,
 // or if its credential is due for renewal.
 func (a *Admin) update(ctx context.Context, clusters []string) error {
@@ -88,20 +116,14 @@ func (a *Admin) update(ctx context.Context, clusters []string) error {
 	if err != nil {
 		return err
 	}
-	if time.Since(a.issued) > renewAfter {
-		credential, err := a.Authority.Client(auth.AdminName, []string{user.SystemPrivilegedGroup}, credentialLife)
-		if err != nil {
-			return err
-		}
-		// Round drops the monotonic reading, which stands still while a laptop sleeps.
-		a.credential, a.issued = credential, time.Now().Round(0)
-	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	contents := Contents{
-		Endpoint: endpoint, User: auth.AdminName, Clusters: clusters,
-		ID:         digest(a.Authority.Bundle())[:idDigits], // the same after a restart, for the user's contexts that name these entries
-		Credential: &clientcmdapi.AuthInfo{ClientCertificateData: a.credential.Cert, ClientKeyData: a.credential.Key},
+		Endpoint: endpoint, User: auth.AdminName, Clusters: clusters, Credential: a.stored.Credential,
+		ID: digest(a.Gateway)[:idDigits], // the same after a restart, for the user's contexts that name these entries
 	}
-	if _, err := os.Stat(a.Path); err == nil && reflect.DeepEqual(contents, a.stored) {
+	keeps := a.keeps(contents.Credential)
+	if _, err := os.Stat(a.Path); err == nil && keeps && reflect.DeepEqual(contents, a.stored) {
 		return nil
 	}
 	unlock, err := kubeconfig.Lock(ctx, a.Path)
@@ -113,6 +135,16 @@ func (a *Admin) update(ctx context.Context, clusters []string) error {
 	config, err := a.read(ctx)
 	if err != nil {
 		return err
+	}
+	if found := config.AuthInfos[contents.userEntry()]; !keeps && a.keeps(found) { // so that a restart adds no credential
+		contents.Credential = &clientcmdapi.AuthInfo{ClientCertificateData: found.ClientCertificateData, ClientKeyData: found.ClientKeyData}
+	} else if !keeps {
+		pair, err := a.Issuer.IssueAdmin(ctx)
+		if err != nil {
+			return fmt.Errorf("issue the certificate of %s: %w", a.Path, err)
+		}
+		contents.Credential = &clientcmdapi.AuthInfo{ClientCertificateData: pair.Cert, ClientKeyData: pair.Key}
+		a.stored = Contents{Credential: contents.Credential} // a write that fails is tried again with the same
 	}
 	replaceIssued(config, contents)
 	data, err := clientcmd.Write(*config)

@@ -1,18 +1,24 @@
 package clientconfig
 
 import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/fleetgate/fleetgate/internal/pki"
+	"github.com/fleetgate/fleetgate/internal/server/auth"
 )
 
 func must(t *testing.T, err error) {
@@ -28,9 +34,23 @@ func newAuthority(t *testing.T) *pki.Authority {
 	return authority
 }
 
+// issuer keeps each certificate of its authority until that is revoked.
+type issuer struct {
+	*pki.Authority
+	revoked []byte
+}
+
+func (i *issuer) IssueAdmin(context.Context) (pki.Pair, error) {
+	return i.Client(auth.AdminName, nil, time.Hour)
+}
+
+func (i *issuer) KeepsAdmin(c *x509.Certificate) bool {
+	return i.Signed(c) && !bytes.Equal(i.revoked, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.Raw}))
+}
+
 // start writes the file as a gateway that has just started does.
 func start(t *testing.T, path string, authority *pki.Authority, url string, clusters ...string) *clientcmdapi.Config {
-	admin := &Admin{Path: path, Authority: authority, Endpoint: func() (Endpoint, error) { return Endpoint{URL: url}, nil }}
+	admin := &Admin{Path: path, Gateway: authority.Bundle(), Issuer: &issuer{Authority: authority}, Endpoint: func() (Endpoint, error) { return Endpoint{URL: url}, nil }}
 	must(t, admin.update(t.Context(), clusters))
 	config, err := clientcmd.LoadFromFile(path)
 	must(t, err)

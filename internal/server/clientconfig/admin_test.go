@@ -19,7 +19,8 @@ func TestAdminFollowsTheClusters(t *testing.T) {
 		t.Fatal(err)
 	}
 	path := filepath.Join(t.TempDir(), AdminFile)
-	admin := &Admin{Path: path, Authority: authority, Endpoint: func() (Endpoint, error) {
+	issuing := &issuer{Authority: authority}
+	admin := &Admin{Path: path, Issuer: issuing, Endpoint: func() (Endpoint, error) {
 		return Endpoint{URL: "https://g", Trusted: authority.Bundle()}, nil
 	}}
 	update := func(clusters ...string) *clientcmdapi.Config {
@@ -63,8 +64,12 @@ func TestAdminFollowsTheClusters(t *testing.T) {
 		t.Fatal(err)
 	}
 	before := update("west").AuthInfos[admin.stored.userEntry()].ClientCertificateData
-	admin.issued = admin.issued.Add(-2 * renewAfter)
+	admin.stored = Contents{} // as after a restart
+	if !bytes.Equal(before, update("west").AuthInfos[admin.stored.userEntry()].ClientCertificateData) {
+		t.Error("a restart has issued another credential")
+	}
+	issuing.revoked = before
 	if bytes.Equal(before, update("west").AuthInfos[admin.stored.userEntry()].ClientCertificateData) {
-		t.Error("an old credential was not renewed")
+		t.Error("a revoked credential was not renewed")
 	}
 }

@@ -1,5 +1,5 @@
 // Package clientconfig issues what a client needs to reach a gateway. Contents builds a kubeconfig,
-// Admin keeps the administrator's file up to date, and Signer certifies the keys of other users.
+// and Admin keeps the administrator's file up to date.
 package clientconfig
 
 import (

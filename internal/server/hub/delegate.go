@@ -88,11 +88,13 @@ func (d *Delegate) KnowsAggregator() bool {
 
 // NewForwarder returns a handler that sends a route's inner request to the hub. It impersonates every caller,
 // administrators too. Its connection pool is like a member's, and run keeps that until its context ends.
-func NewForwarder(config *rest.Config, pool member.Options, forwarding proxy.Options) (_ http.Handler, run func(context.Context) error) {
-	pool.AlwaysImpersonate = true
-	set := member.NewSet(pool)
-	set.Apply(member.Spec{Cluster: &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "(hub)"}}, Config: config})
+// inFleet returns the fleet's member for the hub, whose guards then hold here too, or nil.
+func NewForwarder(config *rest.Config, pool member.Options, forwarding proxy.Options, inFleet func() *member.Member) (_ http.Handler, run func(context.Context) error) {
+	pool.AlwaysImpersonate, forwarding.Direct = true, true
+	set, cluster := member.NewSet(pool), &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "(hub)"}}
+	set.Apply(member.Spec{Cluster: cluster, Config: config})
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		set.Apply(member.Spec{Cluster: cluster, Config: config, GuardedBy: inFleet()})
 		caller, _ := request.UserFrom(req.Context())
 		forwarding.Forward(w, req, set.List()[0], route.From(req.Context()).Inner, caller)
 	}), set.Run

@@ -22,9 +22,9 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// clusterGuard holds the checks on a Cluster write that depend on more than the object.
+// clusterAdmission holds the checks on a Cluster write that depend on more than the object.
 // The store calls them for every verb, a create by server-side apply included.
-type clusterGuard struct {
+type clusterAdmission struct {
 	store      *genericregistry.Store
 	authorizer authorizer.UnconditionalAuthorizer
 	limit      int64
@@ -36,9 +36,12 @@ const maxCreates = 64
 
 func nothingToFinish(context.Context, bool) {}
 
-func (g clusterGuard) beginCreate(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
+func (g clusterAdmission) beginCreate(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
 	c := obj.(*clusterv1alpha1.Cluster)
 	if err := g.checkMirror(ctx, c, &clusterv1alpha1.Cluster{}); err != nil {
+		return nil, err
+	}
+	if err := admitGuards(ctx, c, nil); err != nil {
 		return nil, err
 	}
 	if err := g.checkSecrets(ctx, c); err != nil {
@@ -47,9 +50,12 @@ func (g clusterGuard) beginCreate(ctx context.Context, obj runtime.Object, _ *me
 	return g.checkLimit(ctx, c.Name)
 }
 
-func (g clusterGuard) beginUpdate(ctx context.Context, obj, old runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
+func (g clusterAdmission) beginUpdate(ctx context.Context, obj, old runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
 	c := obj.(*clusterv1alpha1.Cluster)
 	if err := g.checkMirror(ctx, c, old.(*clusterv1alpha1.Cluster)); err != nil {
+		return nil, err
+	}
+	if err := admitGuards(ctx, c, old.(*clusterv1alpha1.Cluster)); err != nil {
 		return nil, err
 	}
 	if sameConnection(&c.Spec, &old.(*clusterv1alpha1.Cluster).Spec) {
@@ -60,7 +66,7 @@ func (g clusterGuard) beginUpdate(ctx context.Context, obj, old runtime.Object, 
 
 // checkMirror lets only administrators change what ties a Cluster to an entry of a source. Whoever writes that
 // can give the entry's credential to a name on which they have rights.
-func (g clusterGuard) checkMirror(ctx context.Context, c, old *clusterv1alpha1.Cluster) error {
+func (g clusterAdmission) checkMirror(ctx context.Context, c, old *clusterv1alpha1.Cluster) error {
 	const mirror, entry, identity = fleet.MirrorAnnotation, fleet.EntryAnnotation, fleet.IdentityAnnotation
 	if caller, _ := request.UserFrom(ctx); member.IsAdministrator(caller) {
 		return nil
@@ -99,7 +105,7 @@ func sameConnection(a, b *clusterv1alpha1.ClusterSpec) bool {
 
 // checkSecrets refuses a writer who may not get the Cluster's Secrets. Whoever chooses the
 // endpoint receives their contents.
-func (g clusterGuard) checkSecrets(ctx context.Context, c *clusterv1alpha1.Cluster) error {
+func (g clusterAdmission) checkSecrets(ctx context.Context, c *clusterv1alpha1.Cluster) error {
 	for _, ref := range []*clusterv1alpha1.LocalSecretReference{c.Spec.SecretRef, c.Spec.ImpersonatorSecretRef} {
 		if ref == nil || ref.Namespace == "" || ref.Name == "" {
 			continue // validation refuses half a reference
@@ -127,7 +133,7 @@ func (g clusterGuard) checkSecrets(ctx context.Context, c *clusterv1alpha1.Clust
 
 // checkLimit refuses a new name at the limit. Far from it, creates run side by side; near it, one at a
 // time. It counts in etcd, so only creates on different replicas can both take the last place.
-func (g clusterGuard) checkLimit(ctx context.Context, name string) (genericregistry.FinishFunc, error) {
+func (g clusterAdmission) checkLimit(ctx context.Context, name string) (genericregistry.FinishFunc, error) {
 	for _, attempt := range []struct{ slots, room int64 }{{1, maxCreates}, {maxCreates, 1}} {
 		if err := g.creates.Acquire(ctx, attempt.slots); err != nil {
 			return nil, err
@@ -150,7 +156,7 @@ func (g clusterGuard) checkLimit(ctx context.Context, name string) (genericregis
 		"cannot create Cluster %q: the limit of %d Clusters is reached; delete one or raise --max-clusters", name, g.limit)
 }
 
-func (g clusterGuard) count(ctx context.Context) (int64, error) {
+func (g clusterAdmission) count(ctx context.Context) (int64, error) {
 	obj, err := g.store.List(ctx, &metainternalversion.ListOptions{Limit: 1})
 	if err != nil {
 		return 0, err

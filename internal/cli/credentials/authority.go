@@ -1,0 +1,69 @@
+package credentials
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/output"
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
+)
+
+// Rotate replaces the authority or ends an overlap, and says what is left to do.
+func (c Client) Rotate(ctx context.Context, asked fleet.RotationRequest) error {
+	var now fleet.Authority
+	if err := c.Gateway.Call(ctx, fleet.RotationPath, "", asked, &now); err != nil {
+		return err
+	}
+	if now.Former == nil {
+		say(c.Out, "The gateway now accepts only the authority %s. Kubeconfigs of the former one no longer work.", now.ID)
+		say(c.Out, `Connected agents and admin.kubeconfig have followed. An agent that was away for the whole overlap needs "fleetgate cluster invite".`)
+		return nil
+	}
+	say(c.Out, "The authority %s has replaced %s, which is accepted until %s.", now.ID, now.Former.ID, stamp(now.Former.Until))
+	say(c.Out, `Agents and admin.kubeconfig follow by themselves. Everybody else needs a new kubeconfig, or "fleetgate login", by then.`)
+	say(c.Out, `"fleetgate ca status" lists the certificates that are left.`)
+	return nil
+}
+
+// AuthorityStatus prints the authorities as a table, json or yaml, or the current one as pem.
+func (c Client) AuthorityStatus(ctx context.Context, format string) error {
+	var now fleet.Authority
+	if err := c.Gateway.Call(ctx, fleet.AuthorityPath, "", nil, &now); err != nil {
+		return err
+	}
+	switch format {
+	case "json", "yaml":
+		return safetext.Encode(c.Out, format, now)
+	case "pem":
+		var text strings.Builder
+		for line := range strings.Lines(now.Certificate) {
+			text.WriteString(safetext.Line(strings.TrimSpace(line)) + "\n")
+		}
+		_, err := io.WriteString(c.Out, text.String())
+		return err
+	}
+	rows, out := output.Rows{Header: []string{"AUTHORITY", "ROLE", "CREATED", "ACCEPTED UNTIL"}}, bufio.NewWriter(c.Out)
+	rows.Add(now.ID, "current", stamp(now.Created), nil)
+	if now.Former != nil {
+		rows.Add(now.Former.ID, "former", stamp(now.Former.Created), stamp(now.Former.Until))
+	}
+	rows.WriteTable(out)
+	if err := out.Flush(); err != nil || now.Former == nil {
+		return err
+	}
+	list, err := c.list(ctx)
+	if err != nil {
+		return err
+	}
+	left := slices.DeleteFunc(list.Items, func(c fleet.Credential) bool {
+		return c.Authority != now.Former.ID || c.State != fleet.CredentialActive
+	})
+	say(c.Out, "")
+	say(c.Out, "Active certificates of the former authority: %d.", len(left))
+	c.printRows(left)
+	return nil
+}

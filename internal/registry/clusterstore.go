@@ -1,0 +1,156 @@
+package registry
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/rest"
+
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
+	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/restriction"
+)
+
+// clusterStore shows a restricted credential only its own Clusters, reports changes to guards, and records the removal
+// of an agent's Cluster before it takes effect.
+type clusterStore struct {
+	redactingStore
+	opts Options
+}
+
+func (s clusterStore) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	object, err := s.redactingStore.Get(ctx, name, options)
+	caller, _ := request.UserFrom(ctx)
+	if r := restriction.Of(caller); err == nil && !r.Reaches(name, object.(*clusterv1alpha1.Cluster).Labels) {
+		return nil, r.RefuseCluster(name)
+	}
+	return object, err
+}
+
+func (s clusterStore) List(ctx context.Context, options *metainternalversion.ListOptions) (runtime.Object, error) {
+	return s.redactingStore.List(ctx, withinRestriction(ctx, options))
+}
+
+func (s clusterStore) Watch(ctx context.Context, options *metainternalversion.ListOptions) (watch.Interface, error) {
+	return s.redactingStore.Watch(ctx, withinRestriction(ctx, options))
+}
+
+// selectableByName gives selectors a Cluster's labels, and its name under fleet.ClusterLabel.
+func selectableByName(object runtime.Object) (labels.Set, fields.Set, error) {
+	c := object.(*clusterv1alpha1.Cluster)
+	set := labels.Set{}
+	maps.Copy(set, c.Labels)
+	set[fleet.ClusterLabel] = c.Name
+	return set, fields.Set{"metadata.name": c.Name}, nil
+}
+
+// restrictedSelector also tests what selectableByName gives against a restriction.
+type restrictedSelector struct {
+	labels.Selector
+	restriction restriction.Restriction
+}
+
+func (restrictedSelector) Empty() bool { return false }
+
+func (s restrictedSelector) Matches(l labels.Labels) bool {
+	set, _ := l.(labels.Set)
+	return s.Selector.Matches(l) && s.restriction.Reaches(set[fleet.ClusterLabel], set)
+}
+
+func withinRestriction(ctx context.Context, options *metainternalversion.ListOptions) *metainternalversion.ListOptions {
+	caller, _ := request.UserFrom(ctx)
+	r := restriction.Of(caller)
+	if len(r.Clusters) == 0 {
+		return options
+	}
+	narrowed, selector := *options, restrictedSelector{labels.Everything(), r}
+	if options.LabelSelector != nil {
+		selector.Selector = options.LabelSelector
+	}
+	narrowed.LabelSelector = selector
+	return &narrowed
+}
+
+func (s clusterStore) Create(ctx context.Context, object runtime.Object, check rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+	stored, err := s.redactingStore.Create(ctx, object, check, options)
+	if err == nil && len(options.DryRun) == 0 {
+		reportGuards(ctx, s.opts.Log, stored.(*clusterv1alpha1.Cluster), &clusterv1alpha1.Cluster{})
+	}
+	return stored, err
+}
+
+// Update answers a change to a guard only once this replica applies it.
+func (s clusterStore) Update(ctx context.Context, name string, update rest.UpdatedObjectInfo, onCreate rest.ValidateObjectFunc,
+	onUpdate rest.ValidateObjectUpdateFunc, mayCreate bool, options *metav1.UpdateOptions,
+) (runtime.Object, bool, error) {
+	old := &clusterv1alpha1.Cluster{}
+	noteOld := rest.WrapUpdatedObjectInfo(update, func(_ context.Context, updated, stored runtime.Object) (runtime.Object, error) {
+		old = stored.(*clusterv1alpha1.Cluster)
+		return updated, nil
+	})
+	stored, created, err := s.redactingStore.Update(ctx, name, noteOld, onCreate, onUpdate, mayCreate, options)
+	c, isCluster := stored.(*clusterv1alpha1.Cluster)
+	if err != nil || !isCluster || len(options.DryRun) > 0 {
+		return stored, created, err
+	}
+	reportGuards(ctx, s.opts.Log, c, old)
+	if s.opts.Members != nil && !created && len(changedGuards(c, old)) > 0 {
+		err = awaitGuards(ctx, s.opts.Members, c, old)
+	}
+	return stored, created, err
+}
+
+// awaitGuards returns once the member of c no longer has the guards of old.
+func awaitGuards(ctx context.Context, members *member.Set, c, old *clusterv1alpha1.Cluster) error {
+	if caller, _ := request.UserFrom(ctx); caller.GetName() == user.APIServerUser { // it may be the one who has to apply them
+		return nil
+	}
+	for timeout := time.After(10 * time.Second); ; {
+		changed := members.Changed()
+		if m, found := members.Get(c.Name); !found || len(changedGuards(m.State().Cluster, old)) > 0 {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-timeout:
+			return apistatus.Unavailable("the guard of cluster %q is stored, but the gateway has not applied it yet; repeat the command", c.Name)
+		}
+	}
+}
+
+func (s clusterStore) Delete(ctx context.Context, name string, check rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+	return s.redactingStore.Delete(ctx, name, s.beforeRemoval(check, options), options)
+}
+
+func (s clusterStore) DeleteCollection(ctx context.Context, check rest.ValidateObjectFunc, options *metav1.DeleteOptions, selection *metainternalversion.ListOptions) (runtime.Object, error) {
+	return s.redactingStore.DeleteCollection(ctx, s.beforeRemoval(check, options), options, selection)
+}
+
+// beforeRemoval extends the check that the store makes last, after the request's preconditions.
+func (s clusterStore) beforeRemoval(check rest.ValidateObjectFunc, options *metav1.DeleteOptions) rest.ValidateObjectFunc {
+	return func(ctx context.Context, object runtime.Object) error {
+		if err := check(ctx, object); err != nil {
+			return err
+		}
+		c := object.(*clusterv1alpha1.Cluster)
+		// It would come back without its guards.
+		if caller, _ := request.UserFrom(ctx); !member.IsAdministrator(caller) && fleet.GuardsOf(c.Annotations).Summary(time.Now()) != "" {
+			return errGuardIsAdministrators(c.Name, "delete a Cluster that is frozen or protected")
+		}
+		if s.opts.RecordRemoval != nil && c.UsesAgent() && (options == nil || len(options.DryRun) == 0) {
+			return s.opts.RecordRemoval(ctx, c)
+		}
+		return nil
+	}
+}
