@@ -1,16 +1,11 @@
 package e2e
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"maps"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	jose "gopkg.in/go-jose/go-jose.v2"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -27,52 +21,28 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/test/fleettest"
+	"github.com/fleetgate/fleetgate/test/oidctest"
 )
 
 const authenticationHead = "apiVersion: apiserver.config.k8s.io/v1\nkind: AuthenticationConfiguration\n"
 
-// oidcIssuer serves OIDC discovery and one key, and signs tokens with it.
-type oidcIssuer struct {
-	*httptest.Server
-	key *ecdsa.PrivateKey
-}
+// oidcIssuer is an issuer whose tokens are for the audience "fleet".
+type oidcIssuer struct{ *oidctest.Provider }
 
 func startIssuer(t *testing.T) *oidcIssuer {
 	t.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	noError(t, err)
-	mux := http.NewServeMux()
-	mux.HandleFunc("/.well-known/openid-configuration", func(w http.ResponseWriter, req *http.Request) {
-		_ = json.NewEncoder(w).Encode(map[string]string{"issuer": "https://" + req.Host, "jwks_uri": "https://" + req.Host + "/keys"})
-	})
-	mux.HandleFunc("/keys", func(w http.ResponseWriter, _ *http.Request) {
-		_ = json.NewEncoder(w).Encode(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{Key: key.Public(), Algorithm: "ES256", Use: "sig"}}})
-	})
-	issuer := &oidcIssuer{Server: httptest.NewTLSServer(mux), key: key}
-	t.Cleanup(issuer.Close)
-	return issuer
+	return &oidcIssuer{oidctest.NewProvider(t)}
 }
 
 // entry returns the issuer as an item of the file's jwt list, with further fields in YAML's flow style.
 func (i *oidcIssuer) entry(fields string) string {
-	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: i.Certificate().Raw})
-	return fmt.Sprintf("- {issuer: {url: %q, audiences: [fleet], certificateAuthority: %q}, %s}\n", i.URL, authority, fields)
+	return fmt.Sprintf("- {issuer: {url: %q, audiences: [%s], certificateAuthority: %q}, %s}\n", i.URL, oidctest.ClientID, i.Authority(), fields)
 }
 
 // token signs a valid token for subject, with the claims in changes laid over it.
 func (i *oidcIssuer) token(t *testing.T, subject string, changes map[string]any) string {
 	t.Helper()
-	claims := map[string]any{"iss": i.URL, "aud": "fleet", "sub": subject, "exp": time.Now().Add(time.Hour).Unix()}
-	maps.Copy(claims, changes)
-	payload, err := json.Marshal(claims)
-	noError(t, err)
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: i.key}, nil)
-	noError(t, err)
-	signed, err := signer.Sign(payload)
-	noError(t, err)
-	token, err := signed.CompactSerialize()
-	noError(t, err)
-	return token
+	return i.Sign(subject, changes)
 }
 
 func bearing(g *fleettest.Gateway, path, token string) *rest.Config {

@@ -1,4 +1,5 @@
-// Package oidctest simulates an OIDC issuer that follows Dex's rule: a refresh token works once.
+// Package oidctest simulates OIDC issuers that follow Dex's rule: a refresh token works once. An Issuer only
+// renews the logins in members' kubeconfigs. A Provider signs people in, with tokens that a gateway can verify.
 package oidctest
 
 import (
