@@ -31,7 +31,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newServeCommand(), newAgentCommand(),
 		newSearchCommand(), newImagesCommand(), newDiffCommand(), newUpgradeCheckCommand(), newCertsCommand(),
 		newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newBackupCommand(), newRestoreCommand(), newVersionCommand(),
-		newCredentialsCommand(), newTokenCommand(), newUserCommand(), newCACommand())
+		newCredentialsCommand(), newTokenCommand(), newUserCommand(), newCACommand(), newLoginCommand(), newLogoutCommand(), newGetTokenCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

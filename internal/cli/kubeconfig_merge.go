@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/server/clientconfig"
 )
 
-// mergeTarget is the kubeconfig that --merge adds to.
+// mergeTarget is the kubeconfig that --merge or a login adds to.
 type mergeTarget struct {
 	// files are all that kubectl would read, and path is the one to which it would add an entry.
 	files []string
@@ -30,11 +31,19 @@ type mergeTarget struct {
 // takeMergeTarget returns the target. The gateway is looked for in a file that --kubeconfig names only if
 // that leads to one, and nothing else names it.
 func (c *connection) takeMergeTarget() (mergeTarget, error) {
-	if path := c.kubeconfig; path != "" {
+	path := c.kubeconfig
+	if path != "" {
 		_, err := os.Stat(path)
 		if err != nil || c.dataDir != "" || c.overrides.ClusterInfo.Server == "" && !c.meansGateway(&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}) {
 			c.kubeconfig = ""
 		}
+	}
+	return newMergeTarget(path)
+}
+
+// newMergeTarget returns the file at path, or kubectl's own kubeconfig if that is empty.
+func newMergeTarget(path string) (mergeTarget, error) {
+	if path != "" {
 		return mergeTarget{files: []string{path}, path: path, kubectl: "kubectl --kubeconfig " + shellWord(path)}, nil
 	}
 	files := slices.DeleteFunc(clientcmd.NewDefaultPathOptions().GetLoadingPrecedence(), func(path string) bool { return path == "" })
@@ -51,23 +60,62 @@ func (c *connection) takeMergeTarget() (mergeTarget, error) {
 	return mergeTarget{files: files, path: files[first], kubectl: "kubectl"}, nil
 }
 
-// merge adds what the target lacks of contents, in one write, and says what it has done.
+// load returns the entries of all the files. A name in any of them is taken: one of two entries would hide the other.
+func (t mergeTarget) load() (*clientcmdapi.Config, error) {
+	return kubeconfig.Load(&clientcmd.ClientConfigLoadingRules{Precedence: t.files})
+}
+
+func (t mergeTarget) missing(contents clientconfig.Contents) (clientconfig.Addition, error) {
+	all, err := t.load()
+	if err != nil {
+		return clientconfig.Addition{}, err
+	}
+	return contents.Missing(all, time.Now())
+}
+
+// check returns the error that merge would, as far as that is known without writing.
+func (t mergeTarget) check(contents clientconfig.Contents) error {
+	_, err := t.missing(contents)
+	return t.explain(err)
+}
+
+// merge adds what the target lacks of contents, in one write, and says what it has done. For a login it also
+// renews the entries of earlier ones, in whichever of the files they are.
 func (t mergeTarget) merge(ctx context.Context, contents clientconfig.Contents, out, warnings io.Writer) error {
 	var add clientconfig.Addition
-	err := kubeconfig.Update(ctx, t.path, func(file *clientcmdapi.Config) error {
-		// A name in any of the files is taken: one of the two entries would hide the other.
-		all, err := kubeconfig.Load(&clientcmd.ClientConfigLoadingRules{Precedence: t.files})
-		if err != nil {
+	err := kubeconfig.Update(ctx, t.path, func(file *clientcmdapi.Config) (err error) {
+		if add, err = t.missing(contents); err != nil {
 			return err
 		}
-		if add, err = contents.Missing(all, time.Now()); err != nil {
-			return err
-		}
+		contents.Renew(file)
 		maps.Copy(file.Clusters, add.Entries.Clusters)
 		maps.Copy(file.AuthInfos, add.Entries.AuthInfos)
 		maps.Copy(file.Contexts, add.Entries.Contexts)
+		file.CurrentContext = cmp.Or(file.CurrentContext, add.Entries.CurrentContext)
 		return nil
 	})
+	if err != nil {
+		return t.explain(err)
+	}
+	for _, path := range t.files {
+		if file, err := clientcmd.LoadFromFile(path); err != nil || path == t.path || !contents.Renew(file) {
+			continue // all that exist have just been read
+		}
+		if err := kubeconfig.Update(ctx, path, func(file *clientcmdapi.Config) error { contents.Renew(file); return nil }); err != nil {
+			return fmt.Errorf("update the entries of an earlier login in %s: %w", path, err)
+		}
+	}
+
+	newSecret := len(add.Entries.AuthInfos) > 0 && !contents.IsLogin()
+	if info, err := os.Stat(t.path); newSecret && err == nil && info.Mode()&0o044 != 0 {
+		_, _ = fmt.Fprintf(warnings, "Warning: other users can read the credential in %s; run: chmod go-r %s\n", t.path, shellWord(t.path))
+	}
+	_, err = io.WriteString(out, t.describe(contents, add))
+	return err
+}
+
+// explain adds the way out to the error of a merge, which may be nil.
+func (t mergeTarget) explain(err error) error {
 	if clash, ok := errors.AsType[*clientconfig.ClashError](err); ok && len(clash.Contexts) > 0 {
 		return fmt.Errorf("nothing was changed: %w; choose other names with --prefix, or remove each with: %s config delete-context NAME", err, t.kubectl)
 	} else if ok && clash.Expired.IsZero() {
@@ -77,13 +125,7 @@ func (t mergeTarget) merge(ctx context.Context, contents clientconfig.Contents, 
 	} else if err != nil {
 		return fmt.Errorf("nothing was added to %s: %w", t.path, err)
 	}
-
-	newUser := len(add.Entries.AuthInfos) > 0
-	if info, err := os.Stat(t.path); newUser && err == nil && info.Mode()&0o044 != 0 {
-		_, _ = fmt.Fprintf(warnings, "Warning: other users can read the credential in %s; run: chmod go-r %s\n", t.path, shellWord(t.path))
-	}
-	_, err = io.WriteString(out, t.describe(contents, add))
-	return err
+	return nil
 }
 
 func (t mergeTarget) renewal(user string) string {
@@ -100,6 +142,9 @@ func (t mergeTarget) describe(contents clientconfig.Contents, add clientconfig.A
 		fmt.Fprintf(&text, "Added the user %q to %s. Its contexts were there.\n", add.User, t.path)
 	default:
 		fmt.Fprintf(&text, "Nothing to add: the contexts for %s are in %s.\n", contents.Endpoint.URL, strings.Join(t.files, " or "))
+	}
+	if add.Retrusted {
+		text.WriteString("The contexts from before now trust the gateway's present authority.\n")
 	}
 	if end := add.Expires.Format(time.RFC3339); !add.Expires.IsZero() && newUser {
 		fmt.Fprintf(&text, "The certificate lasts until %s.\n", end)

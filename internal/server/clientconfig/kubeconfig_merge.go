@@ -18,11 +18,13 @@ import (
 
 // Addition is what a user's kubeconfig lacks of an issued one.
 type Addition struct {
-	// Entries have names that the user's kubeconfig does not.
+	// Entries have names that the user's kubeconfig does not. They have a current context only for a login into an empty one.
 	Entries *clientcmdapi.Config
 	// User names the entry that the new contexts use. Expires is when its certificate does, or zero.
 	User    string
 	Expires time.Time
+	// Retrusted says that Renew changes the authority of a cluster that is there.
+	Retrusted bool
 }
 
 // ClashError means that an issued kubeconfig cannot be merged without changing an entry.
@@ -50,10 +52,21 @@ func (e *ClashError) Error() string {
 
 // Missing returns the entries that a user's kubeconfig needs to have the contexts of c. A context that is there counts if it
 // leads to the same place as the same person, and new contexts then get its user. If that user was deleted, it is put back
-// with the credential of c: that is how one is renewed.
+// with the credential of c: that is how one is renewed. The entries of an earlier login count as Renew leaves them.
 func (c Contents) Missing(own *clientcmdapi.Config, now time.Time) (Addition, error) {
-	issued := c.Config()
 	add := Addition{Entries: clientcmdapi.NewConfig()}
+	if c.IsLogin() {
+		add.Retrusted = slices.ContainsFunc(c.ownClusters(own), func(name string) bool {
+			return !bytes.Equal(own.Clusters[name].CertificateAuthorityData, c.Endpoint.Trusted)
+		})
+		if len(own.Contexts) == 0 && own.CurrentContext == "" {
+			add.Entries.CurrentContext = c.ReadContext()
+		}
+		own = own.DeepCopy()
+		c.Renew(own)
+		c.Credential = cmp.Or(own.AuthInfos[c.userEntry()], c.Credential) // with what its owner has added, such as "as"
+	}
+	issued := c.Config()
 	var clashes []string
 	var ofUser error
 	for _, name := range slices.Sorted(maps.Keys(issued.Contexts)) {
