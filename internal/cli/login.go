@@ -123,7 +123,10 @@ func (o *loginOptions) run(cmd *cobra.Command, typed string) error {
 	} else if err != nil {
 		return fmt.Errorf("no context was added: %w", err)
 	}
-	return target.merge(ctx, contents, out, warnings)
+	if err := target.merge(ctx, contents, out, warnings); err != nil {
+		return fmt.Errorf("update your kubeconfig: %w", err)
+	}
+	return nil
 }
 
 // contents returns the entries of this login, with the prefix and the authority of an earlier one.
