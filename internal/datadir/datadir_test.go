@@ -52,7 +52,7 @@ func TestOpenLocksAndMakesPrivate(t *testing.T) {
 }
 
 func TestUnknownFormatIsRefusedUntouched(t *testing.T) {
-	for content, want := range map[string]string{"2\n": "has format 2", "junk": "no format number"} {
+	for content, want := range map[string]string{"3\n": "has format 3", "junk": "no format number"} {
 		path := t.TempDir()
 		must(t, os.Chmod(path, 0o750))
 		must(t, os.WriteFile(filepath.Join(path, formatFile), []byte(content), 0o600))

@@ -40,6 +40,19 @@ type attributes struct {
 	isDryRun    func() (bool, error)
 }
 
+func (c *Conn) attributesOf(r *Request, m *message) attributes {
+	a := attributes{RequestInfo: m.info, caller: r.Caller, check: r.via != nil, stream: m.isStream()}
+	a.budgeted = r.Budgeted || r.AsGateway && !a.check && (a.Verb == "list" || a.Verb == "watch")
+	if r.Caller != nil {
+		a.direct, a.restriction, a.effect = r.Direct, restriction.Of(r.Caller), effectOf(m.info, m.isUpgrade())
+		if a.effect < opensSession && !m.isRead() && a.Verb != "create" { // a path that starts with watch/ has that verb whatever the method
+			a.effect = changes
+		}
+		a.isDryRun = func() (bool, error) { return c.isDryRun(m) }
+	}
+	return a
+}
+
 func (a attributes) resource() schema.GroupResource {
 	return schema.GroupResource{Group: a.APIGroup, Resource: a.Resource}
 }
@@ -65,12 +78,7 @@ func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
 		m.discard()
 		return nil, err
 	}
-	a := attributes{RequestInfo: m.info, caller: r.Caller, check: r.via != nil, stream: m.isStream()}
-	a.budgeted = r.Budgeted || r.AsGateway && !a.check && (a.Verb == "list" || a.Verb == "watch")
-	if r.Caller != nil {
-		a.direct, a.restriction, a.effect = r.Direct, restriction.Of(r.Caller), effectOf(m.info, m.isUpgrade())
-		a.isDryRun = func() (bool, error) { return c.isDryRun(m) }
-	}
+	a := c.attributesOf(&r, m)
 	if resp, err := c.answerReview(m, a, r.passed != nil); resp != nil || err != nil {
 		return resp, err
 	}

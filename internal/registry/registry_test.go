@@ -45,8 +45,8 @@ func TestTables(t *testing.T) {
 	s.do(201, "POST", secretsPath, `{metadata: {name: s}, stringData: {a: b}}`)
 
 	for path, want := range map[string]string{
-		clustersPath + "?limit=1": "Name=east Version=v1.34.3 Mode=Push Ready=True Age +Zones=a,b +Region=<none> +Provider=<none> +API-Endpoint=https://127.0.0.1:1 +Proxy-URL=http://127.0.0.1:2 (more)",
-		clustersPath + "/west":    "Name=west Version= Mode=Push Ready=Unknown Age +Zones=<none> +Region=<none> +Provider=<none> +API-Endpoint= +Proxy-URL=<none> ",
+		clustersPath + "?limit=1": "Name=east Version=v1.34.3 Mode=Push Ready=True Age +Zones=a,b +Region=<none> +Provider=<none> +API-Endpoint=https://127.0.0.1:1 +Proxy-URL=http://127.0.0.1:2 +Guards=<none> (more)",
+		clustersPath + "/west":    "Name=west Version= Mode=Push Ready=Unknown Age +Zones=<none> +Region=<none> +Provider=<none> +API-Endpoint= +Proxy-URL=<none> +Guards=<none> ",
 		registriesPath:            "Name=pods Created At ",
 		secretsPath:               "Name=s Type=Opaque Data=1 Age ",
 	} {

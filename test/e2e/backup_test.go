@@ -15,8 +15,10 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/backup"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
@@ -41,6 +43,17 @@ func checksums(t *testing.T, root string) map[string][sha256.Size]byte {
 }
 
 // refusedInOneLine runs a command that must fail with one line that has the words, and returns that.
+// storedValues returns what a backup holds.
+func storedValues(t *testing.T, text string) (values []string) {
+	t.Helper()
+	b, err := backup.Decode(strings.NewReader(text), "the backup")
+	noError(t, err)
+	for _, value := range b.Values {
+		values = append(values, string(value))
+	}
+	return values
+}
+
 func refusedInOneLine(t *testing.T, cmd fleettest.Command, words ...string) string {
 	t.Helper()
 	said := strings.TrimSpace(cmd.Fail(t))
@@ -162,7 +175,7 @@ func TestRestoreKeepsARemovedAgentOut(t *testing.T) {
 }
 
 // Each folder testdata/formatN holds a backup, and a data folder if that has the format too, as its release wrote them.
-// They are never written again. The authority in them lasts 20 years, and no other certificate is stored.
+// They are never written again. The authority and the certificates in them last until 2045.
 func TestStoredFormatsStillOpen(t *testing.T) {
 	t.Parallel()
 	const sample = "testdata/format1/"
@@ -176,7 +189,10 @@ func TestStoredFormatsStillOpen(t *testing.T) {
 		noError(t, os.Mkdir(g.DataDir, 0o700))
 		fill.Run(t)
 		noError(t, g.Start(t.Context()))
-		t.Run(source, func(t *testing.T) { expectSample(t, g, sample) })
+		t.Run(source, func(t *testing.T) {
+			expectSample(t, g, sample)
+			expectOldCertificatesToBeRevocable(t, g, sample)
+		})
 		g.Kill()
 	}
 
@@ -190,17 +206,37 @@ func TestStoredFormatsStillOpen(t *testing.T) {
 	t.Run("a newer format is refused untouched", func(t *testing.T) {
 		stored, err := os.ReadFile(sample + "fleet.backup")
 		noError(t, err)
-		newer := tempFile(t, "newer.backup", strings.Replace(string(stored), "fleetgate-backup 1 ", "fleetgate-backup 3 ", 1))
-		noError(t, os.WriteFile(filepath.Join(g.DataDir, "format"), []byte("2\n"), 0o600))
+		newer := tempFile(t, "newer.backup", strings.Replace(string(stored), "fleetgate-backup 1 ", "fleetgate-backup 4 ", 1))
+		noError(t, os.WriteFile(filepath.Join(g.DataDir, "format"), []byte("3\n"), 0o600))
 		before, folder := checksums(t, g.DataDir), "--data-dir="+g.DataDir
 		for _, args := range [][]string{g.Args, {"backup", "-", folder}, {"restore", sample + "fleet.backup", "--force", folder}} {
-			refusedInOneLine(t, cli.With(args...), g.DataDir, "format 2", "upgrade")
+			refusedInOneLine(t, cli.With(args...), g.DataDir, "format 3", "upgrade")
 		}
-		refusedInOneLine(t, cli.With("restore", newer, "--force", folder), newer, "format 3", "newer fleetgate")
+		refusedInOneLine(t, cli.With("restore", newer, "--force", folder), newer, "format 4", "newer fleetgate")
 		if !maps.Equal(before, checksums(t, g.DataDir)) {
 			t.Error("the data folder has changed")
 		}
 	})
+}
+
+// expectOldCertificatesToBeRevocable uses two certificates from the release of a sample, which kept no record of them.
+func expectOldCertificatesToBeRevocable(t *testing.T, g *fleettest.Gateway, sample string) {
+	if format, err := os.ReadFile(filepath.Join(g.DataDir, "format")); string(format) != "2\n" {
+		t.Errorf("the folder has the format %q (%v), so the old release would open it and ignore its revocations", format, err)
+	}
+	issued := map[string]*rest.Config{}
+	for _, name := range []string{"used", "unused"} {
+		issued[name] = rest.AnonymousClientConfig(g.Config("", fleettest.Admin))
+		issued[name].CertFile, issued[name].KeyFile = sample+name+".pem", sample+name+".pem"
+	}
+	cli := adminCLI(t, g)
+	noError(t, httpGet(t, issued["used"], clustersAPI).expect(http.StatusOK))
+	cli.Run(t, "credentials", "revoke", credentialsOf(t, g, "used")[0].ID)
+	refusedInOneLine(t, cli.With("user", "revoke", "unused"), "--force")
+	cli.Run(t, "user", "revoke", "unused", "--force")
+	for _, cfg := range issued {
+		httpGet(t, cfg, clustersAPI).status(t, http.StatusUnauthorized, "revoked")
+	}
 }
 
 func expectSample(t *testing.T, g *fleettest.Gateway, sample string) {

@@ -97,6 +97,14 @@ func (h velaHub) testNames(t *testing.T) {
 		}
 	})
 
+	t.Run("a duplicate has the guards of its Cluster", func(t *testing.T) {
+		adminCLI(t, g).Run(t, "cluster", "freeze", "east", "--for=1h", "--reason=the sale")
+		defer adminCLI(t, g).Run(t, "cluster", "unfreeze", "east")
+		httpSend(t, admin, "DELETE", velaProxy("again")+configMapsPath("default")+"/absent", "").status(t, http.StatusForbidden, "the sale")
+		limited := bearing(g, "", newToken(t, g, "root", "--group=system:masters", "--clusters=clash"))
+		httpGet(t, limited, velaProxy("again")+"/version").status(t, http.StatusForbidden, "limited to")
+	})
+
 	t.Run("the hub's RBAC and the audit log", func(t *testing.T) {
 		inFleet := velaMetadata(t, admin, "/virtualclusters/"+dotted).Annotations[fleet.ClusterLabel]
 		grantRule(t, h.Member, "", userSubject(reader), velaProxyRule(dotted))

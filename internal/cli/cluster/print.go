@@ -45,12 +45,19 @@ func (g *Gateway) List(ctx context.Context, selector, format string) error {
 	}
 
 	headings, _ := columns(&clusterv1alpha1.Cluster{})
+	guards := guardsTable(found...)
+	if guards != "" {
+		headings = append(headings, "Guards")
+	}
 	rows = append(rows, strings.Fields(strings.ToUpper(strings.Join(headings, " "))))
 	for _, c := range found {
 		_, values := columns(&c)
+		if guards != "" {
+			values = append(values, fleet.GuardsOf(c.Annotations).Summary(time.Now()))
+		}
 		rows = append(rows, values)
 	}
-	if err := write(g.out, table(rows)+guardsTable(found...)+scopesTable(found)+listedDuplicates(found...)); err != nil {
+	if err := write(g.out, table(rows)+guards+scopesTable(found)+listedDuplicates(found...)); err != nil {
 		return err
 	}
 	absent, err := g.visibleAbsent(ctx, selector)
@@ -94,9 +101,8 @@ func section(rows [][]string) string {
 // columns returns the headings of a cluster's summary, and its values.
 func columns(c *clusterv1alpha1.Cluster) (headings, values []string) {
 	s := redact.Cluster(c).Summary()
-	return []string{"Name", "Source", "Credential", "Endpoint", "Accepted", "Ready", "Version", "Guards", "Labels"},
-		[]string{s.DisplayName(), s.Source, s.CredentialType, s.Endpoint, strconv.FormatBool(s.Accepted), strconv.FormatBool(s.Ready), s.Version,
-			fleet.GuardsOf(c.Annotations).Summary(time.Now()), labels.Set(s.Labels).String()}
+	return []string{"Name", "Source", "Credential", "Endpoint", "Accepted", "Ready", "Version", "Labels"},
+		[]string{s.DisplayName(), s.Source, s.CredentialType, s.Endpoint, strconv.FormatBool(s.Accepted), strconv.FormatBool(s.Ready), s.Version, labels.Set(s.Labels).String()}
 }
 
 func printable(c clusterv1alpha1.Cluster) clusterv1alpha1.Cluster {

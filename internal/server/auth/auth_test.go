@@ -20,6 +20,8 @@ import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	"github.com/fleetgate/fleetgate/internal/credential"
 )
 
 func readTokens(t *testing.T, content string) (authenticator.Token, error) {
@@ -50,7 +52,7 @@ func TestTokenFileAsPeopleSaveIt(t *testing.T) {
 		for token, want := range map[string][]string{"t1": {"ann", "dev", "ops"}, "t2": {"bob"}, "#t3": nil, "t3": nil, "token": nil, "": nil} {
 			var got []string
 			if response, ok, _ := tokens.AuthenticateToken(t.Context(), token); ok {
-				got = append([]string{response.User.GetName()}, response.User.GetGroups()...)
+				got = append([]string{response.User.GetName()}, response.User.(*credential.Caller).Credential.Groups...)
 			}
 			if !slices.Equal(got, want) {
 				t.Errorf("%s: token %q is %q, want %q", form, token, got, want)

@@ -2,7 +2,6 @@ package auth
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -10,7 +9,6 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
 
@@ -37,19 +35,12 @@ func (o *LoginOptions) AddFlags(fs *pflag.FlagSet) {
 
 // Route returns the route of fleet.LoginPath, which needs no credential. issuers is nil without --authentication-config.
 func (o *LoginOptions) Route(issuers *Issuers) route.Route {
-	r := route.Service(fleet.LoginPath, route.HandlerFunc(func(w http.ResponseWriter, req *http.Request) error {
-		if req.Method != http.MethodGet {
-			return apistatus.NotAllowed("%s can only be read; use GET", fleet.LoginPath)
+	return route.Public(fleet.LoginPath, func() fleet.Login {
+		if issuers == nil {
+			return o.describe(nil)
 		}
-		var entries []apiserver.JWTAuthenticator
-		if issuers != nil {
-			entries = issuers.current.Load().config.JWT
-		}
-		route.WriteJSON(w, http.StatusOK, o.describe(entries))
-		return nil
-	}))
-	r.Unfiltered = true
-	return r
+		return o.describe(issuers.current.Load().config.JWT)
+	})
 }
 
 // describe chooses anew for each request, since the file is followed live. Anyone can read the result, so it

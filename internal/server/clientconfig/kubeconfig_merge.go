@@ -14,6 +14,8 @@ import (
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
+
+	"github.com/fleetgate/fleetgate/internal/pki"
 )
 
 // Addition is what a user's kubeconfig lacks of an issued one.
@@ -140,12 +142,13 @@ func sameServer(a, b *clientcmdapi.Cluster) bool {
 		a.CertificateAuthority == b.CertificateAuthority && bytes.Equal(a.CertificateAuthorityData, b.CertificateAuthorityData)
 }
 
-// samePerson reports whether two credentials are equal, but for certificates that one authority has given to one user and groups.
+// samePerson reports whether two credentials are equal, but for certificates that one authority has given to one user, groups and restrictions.
 func samePerson(a, b *clientcmdapi.AuthInfo) bool {
 	describe := func(user clientcmdapi.AuthInfo) string {
 		var identity []any
 		if c := certificateOf(&user); c != nil {
-			identity = []any{c.RawIssuer, c.AuthorityKeyId, c.Subject.CommonName, slices.Sorted(slices.Values(c.Subject.Organization))}
+			restrictions, _ := pki.RestrictionsOf(c) // the gateway refuses a certificate whose restrictions it cannot read
+			identity = []any{restrictions, c.RawIssuer, c.AuthorityKeyId, c.Subject.CommonName, slices.Sorted(slices.Values(c.Subject.Organization))}
 			user.ClientCertificateData, user.ClientKeyData = nil, nil
 		}
 		user.Extensions = nil

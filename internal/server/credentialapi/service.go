@@ -85,7 +85,7 @@ func post[Asked, Result any](w http.ResponseWriter, req *http.Request, action st
 	if err := decoder.Decode(&asked); errors.As(err, new(*http.MaxBytesError)) {
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("a request to %s may have at most %d bytes", path, maxRequestBytes))
 	} else if err != nil {
-		return apistatus.BadRequest("decode the request: %.300v", err)
+		return apistatus.BadRequest("decode the request to %s: %.300v", path, err)
 	}
 	result, err := serve(req.Context(), caller, asked)
 	if err == nil {
