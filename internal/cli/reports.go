@@ -160,3 +160,41 @@ cluster that could not be read.`,
 	completeFlag(cmd, clientcmd.FlagContext, flags.gateway.completeContexts)
 	return flags.addTo(cmd)
 }
+
+func newAccessCommand() *cobra.Command {
+	flags := reportFlags{gateway: new(connection)}
+	var o reports.AccessOptions
+	cmd := &cobra.Command{
+		Use:   "access USER",
+		Short: "Show what a user may do in each cluster, and their credentials",
+		Long: `Show the bindings that give a user rights in each cluster, and the credentials that the user holds.
+Where the bindings are not the whole truth, as for an administrator, the report says so. It is for
+the gateway's administrators.
+
+The exit status is 1 if the report is incomplete, or if no credential and no binding has the name.`,
+		Example: `  fleetgate access ann
+  fleetgate access oidc:ann --group oidc:dev -n shop
+  fleetgate access system:serviceaccount:ci:deployer -l env=prod -o yaml`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 || args[0] == "" {
+				return errors.New("give the name of one user, as in: fleetgate access ann")
+			}
+			return nil
+		},
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if slices.Contains(o.Groups, "") {
+				return errors.New("--group is empty; give it a value, or leave it out")
+			}
+			command, _, err := flags.open(cmd)
+			if err != nil {
+				return err
+			}
+			o.User = args[0]
+			return command.Access(cmd.Context(), o)
+		},
+	}
+	cmd.Flags().StringArrayVar(&o.Groups, "group", nil, "A group of the user. Repeatable. The default is the groups of the user's active credentials.")
+	flags.addNamespace(cmd, &o.Namespace, "Show only what holds in this namespace.")
+	return flags.addTo(cmd)
+}

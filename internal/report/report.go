@@ -1,5 +1,6 @@
 // Package report answers questions about the whole fleet: which images run where, how a namespace differs between
-// clusters, what stands in the way of an upgrade, what expires, and whether each cluster can be reached.
+// clusters, what stands in the way of an upgrade, what expires, what a user may do, and whether each cluster
+// can be reached.
 //
 // Each report is a method of Service. It reads through the view, as its caller, and goes on around what it cannot read.
 // That is then among the report's gaps. An error means that there is no report, and carries a Kubernetes Status.
@@ -39,12 +40,13 @@ type Service struct {
 	view *view.View
 	// mayCheck returns a Status unless a caller may learn about the gateway's own credentials.
 	mayCheck func(context.Context, user.Info) error
+	people   People
 	images   image.Parser
 }
 
 // New returns a Service that reads a view. mayCheck guards what is about the gateway's own credentials.
-func New(v *view.View, mayCheck func(context.Context, user.Info) error) *Service {
-	return &Service{view: v, mayCheck: mayCheck}
+func New(v *view.View, mayCheck func(context.Context, user.Info) error, people People) *Service {
+	return &Service{view: v, mayCheck: mayCheck, people: people}
 }
 
 // Request is what all reports are asked with.
@@ -68,6 +70,8 @@ type run struct {
 	// members are those that the report is about, in order of name.
 	members []*member.Member
 	memory  *budget.Tally
+	// tooLarge is the refusal of a report that needs more memory than a limit.
+	tooLarge func(limit int64) error
 	coverage
 }
 
@@ -78,9 +82,10 @@ func (s *Service) begin(ctx context.Context, req Request, narrower string) (*run
 		r.Progress = func(string, int, int) {}
 	}
 	account := budget.From(ctx)
-	r.memory = account.Tally(func(limit int64) error {
+	r.tooLarge = func(limit int64) error {
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the report needs over %d bytes, a quarter of --max-request-memory; %s", limit, narrower))
-	})
+	}
+	r.memory = account.Tally(r.tooLarge)
 	if err := account.Reserve(ctx, min(baseBytes, account.Limit()/4)); err != nil {
 		return nil, err
 	}
@@ -146,10 +151,12 @@ func (r *run) finish(ctx context.Context, kind string) (head fleet.ReportHead, _
 }
 
 // hold counts memory of the report's answer, outside a scan. It waits a while for the report's other reads to give theirs back.
-func (r *run) hold(ctx context.Context, bytes int) error {
-	err := r.memory.Add(bytes)
+func (r *run) hold(ctx context.Context, bytes int) error { return holdIn(ctx, r.memory, bytes) }
+
+func holdIn(ctx context.Context, memory *budget.Tally, bytes int) error {
+	err := memory.Add(bytes)
 	for try := 1; try < maxTries && apierrors.IsTooManyRequests(err) && wakeup.Sleep(ctx, time.Second); try++ {
-		err = r.memory.Add(0)
+		err = memory.Add(0)
 	}
 	return err
 }

@@ -60,6 +60,9 @@ func endpoints(s *report.Service) map[string]endpoint {
 		fleet.CertsReport: {[]string{namespace, types, fleet.ExpiringParameter}, func(ctx context.Context, r report.Request, p parameters) (any, error) {
 			return s.Certs(ctx, r, report.CertOptions{Expiring: p.Get(fleet.ExpiringParameter), Namespace: p.Get(namespace), Types: p.list(types)})
 		}},
+		fleet.AccessReport: {[]string{namespace, fleet.UserParameter, fleet.GroupParameter}, func(ctx context.Context, r report.Request, p parameters) (any, error) {
+			return s.Access(ctx, r, report.AccessOptions{User: p.Get(fleet.UserParameter), Groups: p.Values[fleet.GroupParameter], Namespace: p.Get(namespace)})
+		}},
 		fleet.ChecksReport: {nil, func(ctx context.Context, r report.Request, _ parameters) (any, error) { return s.Checks(ctx, r) }},
 	}
 }
@@ -123,7 +126,7 @@ func (h *handler) parse(raw string, e endpoint) (p parameters, err error) {
 		return p, apistatus.BadRequest("the query string does not parse: %.200v", err)
 	}
 	taken := slices.Concat(e.parameters, []string{fleet.ClustersParameter, fleet.ProgressParameter})
-	lists := []string{fleet.ClustersParameter, fleet.TypesParameter, fleet.SkipParameter, fleet.IgnoreParameter}
+	lists := []string{fleet.ClustersParameter, fleet.TypesParameter, fleet.SkipParameter, fleet.IgnoreParameter, fleet.GroupParameter}
 	for name, values := range p.Values {
 		switch {
 		case name == "timeout": // client-go adds it

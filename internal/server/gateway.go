@@ -304,7 +304,10 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		karmadaAPI.Routes(o.Karmada, cluster, fleetAPI.Route()),
 		bcs.New(members, bcs.Options{Proxy: forwarding, MaxBodyBytes: limits.BodyBytes, SharedIdentity: o.Hub.SharedIdentity}).Routes(),
 		route.Table{
-			reportapi.Route(report.New(fleetView, mayCheck(config.Authorization.Authorizer)), limits.View.Limits),
+			reportapi.Route(report.New(fleetView, mayGet(config.Authorization.Authorizer, fleet.CheckPath), report.People{
+				MayReview: mayGet(config.Authorization.Authorizer, fleet.CredentialsPath), Credentials: credentials.List,
+				MakesAdministrator: o.AdminGroups.MakesAdministrator, Hub: hubCached, SharedIdentity: o.Hub.SharedIdentity,
+			}), limits.View.Limits),
 			restricted(fleet.ReportPath, serveGet(func(*http.Request) (any, error) { return status(), nil })),
 			restricted(fleet.CheckPath, serveCheck(members)),
 			restricted(fleet.CredentialsPath, issuing.ServeList),

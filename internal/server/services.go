@@ -10,7 +10,6 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -29,10 +28,10 @@ func serveCheck(members *member.Set) route.HandlerFunc {
 	})
 }
 
-// mayCheck returns a function that refuses the callers who may not get fleet.CheckPath.
-func mayCheck(rights authorizer.UnconditionalAuthorizer) func(context.Context, user.Info) error {
+// mayGet returns a function that refuses the callers who may not get a path of the gateway's.
+func mayGet(rights authorizer.UnconditionalAuthorizer, path string) func(context.Context, user.Info) error {
 	return func(ctx context.Context, caller user.Info) error {
-		attributes := authorizer.AttributesRecord{User: caller, Verb: "get", Path: fleet.CheckPath}
+		attributes := authorizer.AttributesRecord{User: caller, Verb: "get", Path: path}
 		switch decision, reason, err := rights.Authorize(ctx, attributes); {
 		case decision == authorizer.DecisionAllow:
 			return nil
