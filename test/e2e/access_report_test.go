@@ -3,6 +3,7 @@ package e2e
 import (
 	"cmp"
 	"encoding/csv"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
@@ -311,4 +312,59 @@ func TestAccessReportWithAHubAndAScope(t *testing.T) {
 	fleettest.Eventually(t, func() error {
 		return mentions(cmd.Try(t.Context()).Stdout, "INCOMPLETE: clusterrolebindings", "keeps the gateway from cluster-scoped types", inside)
 	})
+}
+
+func TestAccessReportGoesByCredentials(t *testing.T) {
+	t.Parallel()
+	ns, ann, dev, ops, lost := newNamespace(t), uniqueName("ann"), uniqueName("dev"), uniqueName("ops"), uniqueName("lost")
+	for _, m := range []*fleettest.Member{east, west} {
+		addRole(t, m, ns, "reader", readRule("configmaps"))
+		for _, group := range []string{dev, ops, lost} {
+			bindRole(t, m, ns, group, "Role/reader", groupSubject(group))
+		}
+	}
+	g := ownGateway(t, lab.Contexts())
+	post := func(path string, request, reply any) {
+		t.Helper()
+		body, _ := json.Marshal(request)
+		r := httpSend(t, g.Config("", fleettest.Admin), http.MethodPost, path, string(body))
+		if err := json.Unmarshal(r.body, reply); err != nil || r.expect(http.StatusOK) != nil && r.expect(http.StatusCreated) != nil {
+			t.Fatalf("%s: got %s", path, r.body)
+		}
+	}
+	issue := func(group string, limits fleet.Restrictions) (token fleet.Token) {
+		post(fleet.TokenPath, fleet.TokenRequest{User: ann, Groups: []string{group}, ExpirationSeconds: 3600, Restrictions: limits}, &token)
+		return token
+	}
+	onlyWest := fleet.Restrictions{ReadOnly: true, Clusters: fleet.ClusterLabel + "=west"}
+	full, narrow, revoked := issue(dev, fleet.Restrictions{}), issue(ops, onlyWest), issue(lost, fleet.Restrictions{})
+	post(fleet.RevocationsPath, fleet.RevocationRequest{ID: revoked.Credential.ID}, new(fleet.RevocationResult))
+	for cluster, code := range map[string]int{"west": http.StatusOK, "east": http.StatusForbidden} {
+		config := g.Config("/clusters/"+cluster, fleettest.Admin)
+		config.BearerToken = narrow.Token
+		awaitCode(t, config, configMapsPath(ns), code)
+	}
+
+	cmd := accessCommand(t, g, fleettest.Admin)
+	table := cmd.Run(t, ann)
+	expectLines(t, table,
+		`^Going by their active credentials, `+ann+` is in the groups `+dev+`, `+ops+`\.$`,
+		`^east,west .* group `+dev+` +read configmaps$`,
+		`^west .* group `+ops+` +read configmaps \(held only with read-only credentials\)$`,
+		`^east +some +only credentials for other clusters have these groups, so they do not count: `+ops+`$`,
+		`^`+full.Credential.ID+` +token +`+dev+` +Active +20\S+ +<none> +<none>$`,
+		`^`+narrow.Credential.ID+` +token +`+ops+` +Active +20\S+ +20\S+ +read-only, clusters \S+=west$`,
+		`^`+revoked.Credential.ID+` +token +`+lost+` +Revoked `)
+	if strings.Contains(table, "rolebinding/"+lost) || strings.Contains(table+cmd.Run(t, ann, "-o", "yaml"), full.Token) {
+		t.Errorf("the report has a revoked credential's group, or a token:\n%s", table)
+	}
+	noError(t, mentions(cmd.Try(t.Context(), ann, "--group", dev).Stderr, "also have the groups "+ops))
+	noError(t, mentions(cmd.Fail(t, ann+"x"), "probably mistyped", `you may mean "`+ann+`"`))
+
+	post(fleet.RevocationsPath, fleet.RevocationRequest{User: ann, Reason: "has left"}, new(fleet.RevocationResult))
+	if table := cmd.Run(t, ann); !strings.HasPrefix(table, "REVOKED: admin revoked "+ann) || !strings.Contains(table, "(has left)") {
+		t.Errorf("the report does not start with the revocation:\n%s", table)
+	}
+	expectStandings(t, userAccess(t, cmd, 0, ann), "east: Unknown UnknownGroups, west: Unknown UnknownGroups")
+	expectLines(t, cmd.Run(t, ann, "-o", "csv"), `^revocation,`+ann+`,.*has left`, `^credential,.*`+narrow.Credential.ID)
 }
