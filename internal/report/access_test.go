@@ -93,7 +93,7 @@ func TestGroupsCountWhereTheirCredentialDoes(t *testing.T) {
 	known := fleet.CredentialList{
 		Items: []fleet.Credential{
 			{Groups: []string{"dev"}, State: fleet.CredentialActive},
-			{Groups: []string{"ops"}, State: fleet.CredentialActive, Restrictions: fleet.Restrictions{ReadOnly: true, Clusters: "env=staging"}},
+			{Groups: []string{"ops"}, State: fleet.CredentialActive, Restrictions: fleet.Restrictions{ReadOnly: true, Clusters: "env!=prod"}},
 			{Groups: []string{"old"}, State: fleet.CredentialExpired},
 			{Groups: []string{"lost"}, State: fleet.CredentialRevoked},
 		},
@@ -101,14 +101,16 @@ func TestGroupsCountWhereTheirCredentialDoes(t *testing.T) {
 	}
 	in := func(p *person, env string) standing {
 		cluster := &clusterv1alpha1.Cluster{}
-		cluster.Labels = map[string]string{"env": env}
+		if env != "" {
+			cluster.Labels = map[string]string{"env": env}
+		}
 		return p.in("east", &member.State{Cluster: cluster})
 	}
 	ann := newPerson("ann", nil, known)
 	if ann.revocation != nil {
 		t.Errorf("a user who was reinstated has %v", ann.revocation)
 	}
-	for env, want := range map[string]string{"prod": "[dev system:authenticated]", "staging": "[dev ops system:authenticated]"} {
+	for env, want := range map[string]string{"": "[dev system:authenticated]", "prod": "[dev system:authenticated]", "staging": "[dev ops system:authenticated]"} {
 		if got := fmt.Sprint(sets.List(in(ann, env).groupsHere)); got != want {
 			t.Errorf("%s: got %s, want %s", env, got, want)
 		}

@@ -49,7 +49,7 @@ func (a *accessReview) widenings(ctx context.Context, m *memberReader, state *me
 		case conn.StandsInFor(identity):
 			add(fleet.CaveatStoredCredential, "as an administrator"+limit+", acts as the gateway's stored credential and has its rights, whatever the bindings say")
 		case member.IsNamedAdministrator(identity):
-			add(fleet.CaveatAdministrator, "is seen under their own name, but also administers the gateway"+limit+", and so its credentials")
+			add(fleet.CaveatAdministrator, "is seen under their own name, but is also in a group that administers the gateway"+limit)
 		case conn.UsesMastersGroup():
 			add(fleet.CaveatAdministrator, "as an administrator"+limit+", is seen in the group "+member.MastersGroup+" in place of "+user.SystemPrivilegedGroup)
 		default:

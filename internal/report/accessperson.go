@@ -8,15 +8,14 @@ import (
 	"unicode/utf8"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
-	"github.com/fleetgate/fleetgate/internal/clusterselector"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/restriction"
 )
 
 const (
@@ -48,7 +47,6 @@ type person struct {
 	groupsFrom             fleet.GroupSource
 	credentials, active    []fleet.Credential
 	revocation             *fleet.Revocation
-	wasRevoked             bool
 }
 
 func newPerson(name string, given []string, known fleet.CredentialList) *person {
@@ -59,7 +57,7 @@ func newPerson(name string, given []string, known fleet.CredentialList) *person 
 		}
 	}
 	for _, r := range known.RevokedUsers {
-		if p.wasRevoked = p.wasRevoked || r.User == name; r.User == name && r.Reinstated.IsZero() {
+		if r.User == name && r.Reinstated.IsZero() {
 			p.revocation = &r
 		}
 	}
@@ -90,7 +88,7 @@ func groupsOf(credentials []fleet.Credential) sets.Set[string] {
 }
 
 // isKnown reports whether the gateway has any record of the name.
-func (p *person) isKnown() bool { return len(p.credentials) > 0 || p.wasRevoked }
+func (p *person) isKnown() bool { return len(p.credentials) > 0 || p.revocation != nil }
 
 // groupsLeftOut returns those of the active credentials that the request's have displaced.
 func (p *person) groupsLeftOut() []string {
@@ -110,10 +108,8 @@ type standing struct {
 func (p *person) in(cluster string, state *member.State) standing {
 	s := standing{person: p, groupsHere: sets.New(p.groups...)}
 	if p.groupsFrom == fleet.GroupsOfCredentials {
-		here := clusterselector.Cluster{Name: cluster, Labels: state.Cluster.Labels}
 		s.usable = slices.DeleteFunc(slices.Clone(p.active), func(c fleet.Credential) bool {
-			selector, err := labels.Parse(c.Clusters)
-			return err == nil && !clusterselector.New(selector).Matches(here) // in doubt, no right is hidden
+			return !restriction.Of(&user.DefaultInfo{Extra: restriction.AddTo(nil, c.Restrictions)}).Reaches(cluster, state.Cluster.Labels)
 		})
 		s.groupsHere = groupsOf(s.usable).Insert(p.implied...)
 	}

@@ -352,14 +352,26 @@ func TestAccessReportGoesByCredentials(t *testing.T) {
 		`^east,west .* group `+dev+` +read configmaps$`,
 		`^west .* group `+ops+` +read configmaps \(held only with read-only credentials\)$`,
 		`^east +some +only credentials for other clusters have these groups, so they do not count: `+ops+`$`,
-		`^`+full.Credential.ID+` +token +`+dev+` +Active +20\S+ +<none> +<none>$`,
-		`^`+narrow.Credential.ID+` +token +`+ops+` +Active +20\S+ +20\S+ +read-only, clusters \S+=west$`,
-		`^`+revoked.Credential.ID+` +token +`+lost+` +Revoked `)
+		`^`+full.Credential.ID+` +token +`+ann+` +`+dev+` +<none> +admin +20\S+ +<none> +Active$`,
+		`^`+narrow.Credential.ID+` +token +`+ann+` +`+ops+` +reading; \S+=west +admin +20\S+ +20\S+ +Active$`,
+		`^`+revoked.Credential.ID+` +token +`+ann+` +`+lost+` .* Revoked$`)
 	if strings.Contains(table, "rolebinding/"+lost) || strings.Contains(table+cmd.Run(t, ann, "-o", "yaml"), full.Token) {
 		t.Errorf("the report has a revoked credential's group, or a token:\n%s", table)
 	}
 	noError(t, mentions(cmd.Try(t.Context(), ann, "--group", dev).Stderr, "also have the groups "+ops))
 	noError(t, mentions(cmd.Fail(t, ann+"x"), "probably mistyped", `you may mean "`+ann+`"`))
+
+	// A read-only administrator gets the same report, and one who is limited to some clusters gets none.
+	asAdministrator := func(limits fleet.Restrictions) fleettest.Command {
+		var token fleet.Token
+		post(fleet.TokenPath, fleet.TokenRequest{User: "auditor", Groups: []string{"system:masters"}, ExpirationSeconds: 3600, Restrictions: limits}, &token)
+		config, file := g.Config("/fleet", fleettest.Admin), filepath.Join(t.TempDir(), "kubeconfig")
+		config.BearerToken = token.Token
+		noError(t, fleettest.WriteKubeconfig(file, fleettest.ContextOf("test", config)))
+		return lab.Fleetgate(t).With("--kubeconfig", file, "access")
+	}
+	noError(t, sameRows("a read-only administrator's", userAccess(t, cmd, 0, ann).Items, userAccess(t, asAdministrator(fleet.Restrictions{ReadOnly: true}), 0, ann).Items))
+	noError(t, mentions(asAdministrator(onlyWest).Fail(t, ann), "your credential is limited"))
 
 	post(fleet.RevocationsPath, fleet.RevocationRequest{User: ann, Reason: "has left"}, new(fleet.RevocationResult))
 	if table := cmd.Run(t, ann); !strings.HasPrefix(table, "REVOKED: admin revoked "+ann) || !strings.Contains(table, "(has left)") {

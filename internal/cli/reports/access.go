@@ -5,12 +5,14 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/credentials"
 	"github.com/fleetgate/fleetgate/internal/cli/output"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
@@ -40,7 +42,7 @@ func writeAccessTables(out *bufio.Writer, a fleet.UserAccess) {
 		say("REVOKED: " + describeRevocation(a))
 	}
 	say(describeUser(a))
-	for _, rows := range []*output.Rows{grantTable(a), clusterTable(a), credentialTable(a.Credentials)} {
+	for _, rows := range []*output.Rows{grantTable(a), clusterTable(a), credentials.Rows(a.Credentials)} {
 		if len(rows.Cells) > 0 {
 			say("")
 			rows.WriteTable(out)
@@ -80,7 +82,7 @@ func describeUser(a fleet.UserAccess) string {
 		text = fmt.Sprintf("The groups of %s are unknown, since the gateway knows no active credential.", a.User)
 	}
 	if a.Administrator {
-		text += " That makes them an ADMINISTRATOR of the gateway."
+		text += " That includes a group of the gateway's ADMINISTRATORS."
 	}
 	if a.Namespace != "" {
 		text += " This is only about the namespace " + a.Namespace + "."
@@ -166,38 +168,15 @@ func allowsOf(g fleet.Grant) string {
 	return g.Summary
 }
 
-func credentialTable(credentials []fleet.Credential) *output.Rows {
-	rows := &output.Rows{Header: []string{"CREDENTIAL", "KIND", "GROUPS", "STATE", "EXPIRES", "LAST USED", "RESTRICTIONS"}}
-	for _, c := range credentials {
-		rows.Add(c.ID, string(c.Kind), output.OrNone(strings.Join(c.Groups, ",")), string(c.State), timeCell(c.Expires), timeCell(c.LastUsed), output.OrNone(restrictionsOf(c)))
-	}
-	return rows
-}
-
-func restrictionsOf(c fleet.Credential) string {
-	var parts []string
-	if c.ReadOnly {
-		parts = append(parts, "read-only")
-	}
-	if c.Clusters != "" {
-		parts = append(parts, "clusters "+c.Clusters)
-	}
-	return strings.Join(parts, ", ")
-}
-
-func timeCell(t time.Time) any {
-	if t.IsZero() {
-		return nil
-	}
-	return t.UTC().Format(time.RFC3339)
-}
-
 // accessSheet folds nothing, so that it can be filtered by cluster. Its column RECORD says what a row is about.
 func accessSheet(a fleet.UserAccess) *output.Rows {
-	rows := &output.Rows{Header: []string{
-		"RECORD", "USER", "CLUSTER", "NAMESPACE", "BINDING", "ROLE", "SUBJECT", "ALLOWS", "RIGHTS", "NOTE",
-		"CREDENTIAL", "KIND", "GROUPS", "STATE", "EXPIRES", "LAST USED", "RESTRICTIONS",
-	}}
+	held := credentials.Rows(a.Credentials)
+	rows := &output.Rows{Header: []string{"RECORD", "USER", "CLUSTER", "NAMESPACE", "BINDING", "ROLE", "SUBJECT", "ALLOWS", "RIGHTS", "NOTE"}}
+	for _, heading := range held.Header {
+		if !slices.Contains(rows.Header, heading) {
+			rows.Header = append(rows.Header, heading)
+		}
+	}
 	add := func(record string, cells map[string]any) {
 		row := []any{record, a.User}
 		for _, heading := range rows.Header[len(row):] {
@@ -217,11 +196,12 @@ func accessSheet(a fleet.UserAccess) *output.Rows {
 			add("binding", map[string]any{"CLUSTER": cluster, "NAMESPACE": namespaceOf(g), "BINDING": g.Binding, "ROLE": g.Role, "SUBJECT": subjectsOf(g), "ALLOWS": allowsOf(g)})
 		}
 	}
-	for _, c := range a.Credentials {
-		add("credential", map[string]any{
-			"CREDENTIAL": c.ID, "KIND": string(c.Kind), "GROUPS": strings.Join(c.Groups, ","), "STATE": string(c.State),
-			"EXPIRES": timeCell(c.Expires), "LAST USED": timeCell(c.LastUsed), "RESTRICTIONS": restrictionsOf(c),
-		})
+	for _, row := range held.Cells {
+		cells := map[string]any{}
+		for i, heading := range held.Header {
+			cells[heading] = row[i]
+		}
+		add("credential", cells)
 	}
 	return rows
 }
