@@ -203,6 +203,23 @@ func TestStoredFormatsStillOpen(t *testing.T) {
 		awaitFleet(t, g, "absent east env=prod")
 	})
 
+	t.Run("backup of format 3", func(t *testing.T) {
+		const sample = "testdata/format3/"
+		noError(t, os.RemoveAll(g.DataDir))
+		cli.Run(t, "restore", sample+"fleet.backup", "--data-dir="+g.DataDir)
+		noError(t, g.Start(t.Context()))
+		defer g.Kill()
+		token := func(name string) *rest.Config {
+			cfg := rest.AnonymousClientConfig(g.Config("", fleettest.Admin))
+			cfg.CAData, cfg.CAFile, cfg.BearerTokenFile = nil, sample+"ca.crt", sample+name+".token"
+			return cfg
+		}
+		noError(t, httpGet(t, token("reader"), "/metrics").expect(http.StatusOK))
+		httpGet(t, token("reader"), "/api/v1/secrets").status(t, http.StatusForbidden, "read-only")
+		httpGet(t, token("leaver"), clustersAPI).status(t, http.StatusUnauthorized, "revoked")
+		noError(t, hasLine(adminCLI(t, g).Run(t, "cluster", "list"), "edge", "protected", "fleetgate-admin"))
+	})
+
 	t.Run("a newer format is refused untouched", func(t *testing.T) {
 		stored, err := os.ReadFile(sample + "fleet.backup")
 		noError(t, err)

@@ -16,11 +16,12 @@ import (
 )
 
 func TestGettingStarted(t *testing.T) {
-	// The guides only read, and come first because the tour changes the demo.
+	// The guides that only read come first, because the tour changes the demo. The others go on from its end.
 	steps, guides := stepsOf(t, "getting-started"), stepsOf(t, "guides/images", "guides/sums", "guides/drift", "guides/upgrade-check", "guides/certs")
 	if len(steps) < 2 || steps[0].command != "make demo" {
 		t.Fatalf("the page must start with \"make demo\" and go on to use it, but its commands are %q", steps)
 	}
+	steps = append(steps, stepsOf(t, "guides/review-access", "guides/guards", "guides/revoke")...)
 	greeting := startDemo(t)
 	if err := steps[0].check(greeting); err != nil {
 		t.Fatal(err)
@@ -137,7 +138,7 @@ func parse(page string) (steps []step, err error) {
 
 // onlyReads reports whether the command can be repeated without effect.
 func (s step) onlyReads() bool {
-	return regexp.MustCompile(` (get|search|diff|list|images|upgrade-check|certs)( |$)`).MatchString(s.command)
+	return regexp.MustCompile(` (get|search|diff|list|images|upgrade-check|certs|access)( |$)`).MatchString(s.command)
 }
 
 // check returns an error unless got is the output that the page shows, in which "..." matches any text.
