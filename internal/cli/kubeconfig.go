@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -126,7 +126,27 @@ func (o *kubeconfigOptions) runMerge(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	if add, err := target.missing(*contents); err == nil && add.Reused != nil {
+		if refusal := tryCredential(cmd.Context(), *contents, add.Reused); apierrors.IsUnauthorized(refusal) {
+			return fmt.Errorf("nothing was changed: your user %q no longer works: %w; to replace it, %s", add.User, refusal, target.renewal(add.User))
+		}
+	}
 	return target.merge(cmd.Context(), *contents, cmd.OutOrStdout(), cmd.ErrOrStderr())
+}
+
+// tryCredential makes one request to the gateway of contents with another credential.
+func tryCredential(ctx context.Context, contents clientconfig.Contents, credential *clientcmdapi.AuthInfo) error {
+	contents.Credential, contents.Clusters = credential, nil
+	config, err := clientcmd.NewDefaultClientConfig(*contents.Config(), &clientcmd.ConfigOverrides{CurrentContext: contents.Prefix + fleet.GatewayContext}).ClientConfig()
+	if err != nil {
+		return err
+	}
+	config.Timeout = defaultTimeout
+	g, err := cluster.New(config, io.Discard)
+	if err == nil {
+		_, err = g.Clusters.List(ctx, metav1.ListOptions{Limit: 1})
+	}
+	return err
 }
 
 func (o *kubeconfigOptions) build(ctx context.Context) (*clientconfig.Contents, error) {
@@ -167,7 +187,7 @@ func (o *kubeconfigOptions) build(ctx context.Context) (*clientconfig.Contents, 
 		return nil, err
 	}
 
-	if contents.Endpoint.Trusted, err = followRotation(ctx, g, config.CAData); err != nil {
+	if err := followRotation(ctx, g, contents); err != nil {
 		return nil, err
 	}
 
@@ -191,18 +211,18 @@ func (o *kubeconfigOptions) build(ctx context.Context) (*clientconfig.Contents, 
 	return contents, nil
 }
 
-// followRotation returns the gateway's new authority in place of its former, which will not last. Any other stays.
-func followRotation(ctx context.Context, g *cluster.Gateway, trusted []byte) ([]byte, error) {
+// followRotation has contents trust the gateway's new authority in place of its former, which will not last. Any other stays.
+func followRotation(ctx context.Context, g *cluster.Gateway, contents *clientconfig.Contents) error {
 	var authority fleet.Authority
 	if err := g.Call(ctx, fleet.AuthorityPath, "", nil, &authority); errors.Is(err, cluster.ErrNoGateway) || apierrors.IsForbidden(err) {
-		return trusted, nil // a hub passes only the gateway's kinds on
-	} else if err != nil {
-		return nil, err
+		return nil // a hub passes only the gateway's kinds on
+	} else if err != nil || authority.Former == nil {
+		return err
 	}
-	if authority.Former != nil && bytes.Equal(bytes.TrimSpace(trusted), bytes.TrimSpace([]byte(authority.Former.Certificate))) {
-		return []byte(authority.Certificate), nil
+	if trusted := string(contents.Endpoint.Trusted); trusted == authority.Former.Certificate || trusted == authority.Certificate {
+		contents.Endpoint.Trusted, contents.Replaced = []byte(authority.Certificate), []byte(authority.Former.Certificate)
 	}
-	return trusted, nil
+	return nil
 }
 
 // certify makes a key, has the gateway sign its public half, and leaves contents only the clusters that it can use.

@@ -79,8 +79,8 @@ func (t mergeTarget) check(contents clientconfig.Contents) error {
 	return t.explain(err)
 }
 
-// merge adds what the target lacks of contents, in one write, and says what it has done. For a login it also
-// renews the entries of earlier ones, in whichever of the files they are.
+// merge adds what the target lacks of contents, in one write, and says what it has done. It also
+// renews the entries of an earlier login or authority, in whichever of the files they are.
 func (t mergeTarget) merge(ctx context.Context, contents clientconfig.Contents, out, warnings io.Writer) error {
 	var add clientconfig.Addition
 	err := kubeconfig.Update(ctx, t.path, func(file *clientcmdapi.Config) (err error) {
@@ -102,7 +102,7 @@ func (t mergeTarget) merge(ctx context.Context, contents clientconfig.Contents, 
 			continue // all that exist have just been read
 		}
 		if err := kubeconfig.Update(ctx, path, func(file *clientcmdapi.Config) error { contents.Renew(file); return nil }); err != nil {
-			return fmt.Errorf("update the entries of an earlier login in %s: %w", path, err)
+			return fmt.Errorf("update the earlier entries in %s: %w", path, err)
 		}
 	}
 

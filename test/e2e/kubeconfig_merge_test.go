@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -119,4 +120,28 @@ func TestEntriesAddedToTheAdminKubeconfigSurviveARestart(t *testing.T) {
 	fleettest.Eventually(t, func() error { return kubectl.Try(t.Context(), "auth", "whoami").Err })
 	expectCaller(t, kubectl, fleettest.Alice, "dev")
 	expectCaller(t, kubectl.With("--context=ann-gateway"), "ann")
+}
+
+func TestKubeconfigMergeAfterARevocationAndARotation(t *testing.T) {
+	t.Parallel()
+	g := ownGateway(t, nil)
+	cli, kubectl, _ := atHome(t, tempFile(t, "own", ""))
+	merge := cli.With("kubeconfig", "--merge", "--data-dir="+g.DataDir, "--user=ann")
+	replace := func(words string, args ...string) {
+		t.Helper()
+		said := merge.Fail(t, args...)
+		noError(t, mentions(said, words, "delete-user"))
+		kubectl.Run(t, "config", "delete-user", strings.Trim(said[strings.LastIndex(said, " "):], " '\n"))
+		merge.Run(t, args...)
+		kubectl.Run(t, "--context=gateway", "get", "clusters")
+	}
+	merge.Run(t)
+	adminCLI(t, g).Run(t, "credentials", "revoke", credentialsOf(t, g, "ann")[0].ID)
+	replace("revoked")
+	replace("another credential", "--read-only")
+	adminCLI(t, g).Run(t, "ca", "rotate")
+	replace("another credential")
+	adminCLI(t, g).Run(t, "ca", "rotate", "--finish")
+	awaitCode(t, copyOfAdmin(t, g), clustersAPI, http.StatusOK)
+	kubectl.Run(t, "--context=gateway", "get", "clusters")
 }

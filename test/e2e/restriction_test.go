@@ -79,3 +79,13 @@ func TestACredentialForSomeClusters(t *testing.T) {
 	awaitList(t, at(root, g, "/fleet"), configMapsPath(ns), "settings@west")
 	httpGet(t, root, "/clusters/east/version").status(t, http.StatusForbidden, "limited to")
 }
+
+func TestAnIssuersMappingRestrictsItsUsers(t *testing.T) {
+	t.Parallel()
+	issuer := startIssuer(t)
+	g := loginGateway(t, []fleettest.Context{east.Context()}, issuer, issuer.entry(`claimMappings: {username: {claim: sub, prefix: "staff:"},
+    extra: [{key: fleetgate.dev/read-only, valueExpression: "claims.sub == 'eve' ? 'true' : ''"}]}`))
+	for name, refusal := range map[string]string{"eve": "read-only", "ann": "cannot list"} {
+		httpGet(t, bearing(g, "/clusters/east", issuer.token(t, name, nil)), "/api/v1/secrets").status(t, http.StatusForbidden, refusal)
+	}
+}

@@ -82,6 +82,8 @@ func ContextName(cluster string) string {
 // Contents describes a kubeconfig.
 type Contents struct {
 	Endpoint Endpoint
+	// Replaced is the gateway's former authority, during the overlap of a rotation. A merge moves the entries that trust it to Endpoint.
+	Replaced []byte
 	// User starts the name of the entry that holds Credential.
 	User       string
 	Credential *clientcmdapi.AuthInfo

@@ -1,6 +1,7 @@
 package clientconfig
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 	"strings"
@@ -34,25 +35,29 @@ func ForLogin(url string, credential *clientcmdapi.AuthInfo, own *clientcmdapi.C
 // IsLogin reports whether c comes from ForLogin. A certificate for a user of the same name has no ID.
 func (c Contents) IsLogin() bool { return c.User == loginUser && c.ID != "" }
 
-// ownClusters returns, in order, the cluster entries that a login like c has written and that still lead to its gateway.
+// ownClusters returns, in order, the cluster entries of c's gateway whose authority it keeps up to date: those that a
+// login like c has written, or else the issued ones that trust the replaced authority.
 func (c Contents) ownClusters(file *clientcmdapi.Config) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(file.Clusters)), func(name string) bool {
-		return !strings.HasSuffix(name, c.suffix()) || !strings.HasPrefix(file.Clusters[name].Server+"/", c.Endpoint.URL+"/")
+		cluster := file.Clusters[name]
+		isOwn := c.Replaced != nil && strings.Contains(name, idMark) && bytes.Equal(cluster.CertificateAuthorityData, c.Replaced)
+		if c.IsLogin() {
+			isOwn = strings.HasSuffix(name, c.suffix())
+		}
+		return !isOwn || !strings.HasPrefix(cluster.Server+"/", c.Endpoint.URL+"/")
 	})
 }
 
-// Renew gives the entries of an earlier login the authority and the plugin of c, and reports whether file has any.
-// Their other settings stay. It does nothing unless c is a login.
+// Renew gives those entries the authority of c, and an earlier login its plugin. It reports whether file has any.
+// Their other settings stay.
 func (c Contents) Renew(file *clientcmdapi.Config) bool {
-	if !c.IsLogin() {
-		return false
-	}
-	clusters, user := c.ownClusters(file), file.AuthInfos[c.userEntry()]
+	clusters := c.ownClusters(file)
 	for _, name := range clusters {
 		file.Clusters[name].CertificateAuthority, file.Clusters[name].CertificateAuthorityData = "", c.Endpoint.Trusted
 	}
-	if user != nil {
+	if user := file.AuthInfos[c.userEntry()]; user != nil && c.IsLogin() {
 		user.Exec, user.TokenFile = c.Credential.Exec, c.Credential.TokenFile
+		return true
 	}
-	return len(clusters) > 0 || user != nil
+	return len(clusters) > 0
 }

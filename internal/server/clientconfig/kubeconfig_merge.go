@@ -25,6 +25,8 @@ type Addition struct {
 	// User names the entry that the new contexts use. Expires is when its certificate does, or zero.
 	User    string
 	Expires time.Time
+	// Reused is that entry, if it is there already and holds another certificate than the issued kubeconfig.
+	Reused *clientcmdapi.AuthInfo
 	// Retrusted says that Renew changes the authority of a cluster that is there.
 	Retrusted bool
 }
@@ -54,18 +56,18 @@ func (e *ClashError) Error() string {
 
 // Missing returns the entries that a user's kubeconfig needs to have the contexts of c. A context that is there counts if it
 // leads to the same place as the same person, and new contexts then get its user. If that user was deleted, it is put back
-// with the credential of c: that is how one is renewed. The entries of an earlier login count as Renew leaves them.
+// with the credential of c: that is how one is renewed. Entries count as Renew leaves them.
 func (c Contents) Missing(own *clientcmdapi.Config, now time.Time) (Addition, error) {
 	add := Addition{Entries: clientcmdapi.NewConfig()}
+	add.Retrusted = slices.ContainsFunc(c.ownClusters(own), func(name string) bool {
+		return !bytes.Equal(own.Clusters[name].CertificateAuthorityData, c.Endpoint.Trusted)
+	})
+	own = own.DeepCopy()
+	c.Renew(own)
 	if c.IsLogin() {
-		add.Retrusted = slices.ContainsFunc(c.ownClusters(own), func(name string) bool {
-			return !bytes.Equal(own.Clusters[name].CertificateAuthorityData, c.Endpoint.Trusted)
-		})
 		if len(own.Contexts) == 0 && own.CurrentContext == "" {
 			add.Entries.CurrentContext = c.ReadContext()
 		}
-		own = own.DeepCopy()
-		c.Renew(own)
 		c.Credential = cmp.Or(own.AuthInfos[c.userEntry()], c.Credential) // with what its owner has added, such as "as"
 	}
 	issued := c.Config()
@@ -122,6 +124,9 @@ func (c Contents) Missing(own *clientcmdapi.Config, now time.Time) (Addition, er
 	}
 	if certificate := certificateOf(user); certificate != nil {
 		add.Expires = certificate.NotAfter
+		if !bytes.Equal(user.ClientCertificateData, c.Credential.ClientCertificateData) {
+			add.Reused = user
+		}
 	}
 	return add, nil
 }
