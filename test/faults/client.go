@@ -53,7 +53,9 @@ func (c *client) open(ctx context.Context, method, path string, body []byte) (an
 		return answer{}, err
 	}
 	req.GetBody = nil
-	req.Header.Set("Authorization", "Bearer "+c.token)
+	if c.token != "" {
+		req.Header.Set("Authorization", "Bearer "+c.token)
+	}
 	switch {
 	case method != http.MethodPatch:
 		req.Header.Set("Content-Type", "application/json")
@@ -90,6 +92,22 @@ func (c *client) call(ctx context.Context, method, path string, body []byte) (*d
 	}
 	d := &document{gaps: a.gaps()}
 	return d, json.Unmarshal(text, d)
+}
+
+// post sends one of the gateway's own requests, and decodes its result.
+func (c *client) post(ctx context.Context, path string, request, result any) error {
+	ctx, cancel := context.WithTimeout(ctx, fleettest.Timeout)
+	defer cancel()
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	a, err := c.open(ctx, http.MethodPost, path, body)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = a.body.Close() }()
+	return json.NewDecoder(a.body).Decode(result)
 }
 
 // ensure repeats a request until it succeeds, or finds its work done already.

@@ -21,7 +21,8 @@ var (
 	long = flag.Bool("long", false, "run all clients at full speed, as a soak does")
 )
 
-func TestPromises(t *testing.T) {
+// optionsFromFlags describes the run that the flags ask for.
+func optionsFromFlags(t *testing.T) Options {
 	// Only a soak judges times closely.
 	o := Options{Seed: *seed, Duration: *soak, Light: *soak == 0 && !*long, Slack: 15 * time.Second, Logf: t.Logf}
 	if o.Duration > 0 {
@@ -31,6 +32,22 @@ func TestPromises(t *testing.T) {
 		o.Seed = rand.Uint64()
 	}
 	t.Logf("to inject the same faults again: make soak SEED=%d DURATION=%s", o.Seed, o.Duration)
+	return o
+}
+
+func requireShown(t *testing.T, verdicts []history.Verdict) {
+	t.Helper()
+	for _, v := range verdicts {
+		t.Logf("%s: %d judged, %d violations", v.Promise, v.Judged, v.Broken)
+		if v.Broken > 0 || v.Judged == 0 {
+			t.Errorf("the promise %q is not shown:\n%s", v.Promise, strings.Join(v.Violations, "\n"))
+		}
+	}
+}
+
+func TestPromises(t *testing.T) {
+	t.Parallel()
+	o := optionsFromFlags(t)
 	report, err := Run(t.Context(), o)
 	if err != nil {
 		t.Error(err)
@@ -39,12 +56,7 @@ func TestPromises(t *testing.T) {
 		return
 	}
 	t.Logf("%d faults, %d changes in the members, %d events delivered", len(report.History.Faults), len(report.History.Changes), report.Delivered)
-	for _, v := range history.Judge(report.History) {
-		t.Logf("%s: %d judged, %d violations", v.Promise, v.Judged, v.Broken)
-		if v.Broken > 0 || v.Judged == 0 {
-			t.Errorf("the promise %q is not shown:\n%s", v.Promise, strings.Join(v.Violations, "\n"))
-		}
-	}
+	requireShown(t, history.Judge(report.History))
 	if o.Duration > 0 && err == nil {
 		t.Logf("before: %s\nafter: %s", report.Before, report.After)
 		if report.After.Exceeds(report.Before) {

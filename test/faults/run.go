@@ -50,7 +50,7 @@ type Report struct {
 
 // run owns the servers and clients.
 type run struct {
-	Options
+	*journal
 	lab     *fleettest.Fleet
 	gateway *fleettest.Gateway
 	// admin reaches the gateway's root.
@@ -59,16 +59,11 @@ type run struct {
 	uplink *fleettest.Relay
 	sites  []*site
 
-	began     time.Time
-	stamps    atomic.Int64
 	delivered atomic.Int64
 	// writing is held for reading by each write, and for writing while copies are compared.
 	writing sync.RWMutex
 	copies  []clientCopy
 	pagers  []*pager
-
-	mu      sync.Mutex // guards history
-	history history.History
 }
 
 // Run returns what happened. If the run could not go on, the report ends at that point, beside the error.
@@ -77,7 +72,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &run{Options: o, lab: lab, sites: newSites(), began: time.Now()}
+	r := &run{journal: newJournal(o), lab: lab, sites: newSites()}
 	defer r.close()
 	// Notice is a probe interval and its timeout, or the discovery interval and a probe.
 	r.history.Bounds = history.Bounds{Wait: 2 * time.Second, Notice: 14 * time.Second, Revocation: 10 * time.Second, Grace: 5 * time.Minute, Slack: o.Slack}
@@ -251,29 +246,6 @@ func (r *run) awaitRecovery(ctx context.Context) error {
 		}
 		return nil
 	})
-}
-
-func (r *run) record(add func(*history.History)) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	add(&r.history)
-}
-
-func (r *run) now() time.Duration { return time.Since(r.began) }
-
-func (r *run) since(start time.Duration) history.Span {
-	return history.Span{Start: start, End: r.now()}
-}
-
-func (r *run) newStamp() history.Stamp { return history.Stamp(r.stamps.Add(1)) }
-
-// think is a client's pause between two requests. It reports whether the run goes on.
-func (r *run) think(ctx context.Context, random *rand.Rand, least, most time.Duration) bool {
-	d := between(random, least, most)
-	if r.Light {
-		d *= lightSlowdown
-	}
-	return pause(ctx, d)
 }
 
 // pause reports whether the time passed before ctx ended.

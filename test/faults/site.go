@@ -54,7 +54,7 @@ func (s *site) start(ctx context.Context, r *run) error {
 		return err
 	}
 	s.run, s.production = r, s.way != byKubeconfig
-	s.storage = storage{run: r, cluster: s.name, etcd: etcd, states: map[history.Key]state{}}
+	s.storage = storage{journal: r.journal, cluster: s.name, etcd: etcd, states: map[history.Key]state{}}
 	if err := s.storage.startReading(ctx); err != nil {
 		return err
 	}

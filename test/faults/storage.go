@@ -25,7 +25,7 @@ const registryPrefix = "/registry/"
 // storage is a member's etcd. It records every change there, so that the truth depends on neither
 // the gateway nor the API server.
 type storage struct {
-	run     *run
+	journal *journal
 	cluster string
 	etcd    *fleettest.Etcd
 
@@ -109,8 +109,8 @@ func (s *storage) decode(key, value []byte) (history.Key, state, bool) {
 func (s *storage) note(k history.Key, now state, imposed bool) {
 	uid := cmp.Or(now.uid, s.states[k].uid)
 	s.states[k] = now
-	s.run.record(func(h *history.History) {
-		h.Changes = append(h.Changes, history.Change{Key: k, Stamp: now.stamp, UID: uid, At: s.run.now(), Imposed: imposed})
+	s.journal.record(func(h *history.History) {
+		h.Changes = append(h.Changes, history.Change{Key: k, Stamp: now.stamp, UID: uid, At: s.journal.now(), Imposed: imposed})
 	})
 }
 

@@ -223,6 +223,8 @@ type Bounds struct {
 	Notice time.Duration
 	// Revocation is how long a change of rights may take, and Grace how much longer while the member is unreachable.
 	Revocation, Grace time.Duration
+	// Spread is how long a revocation, a freeze or the loss of etcd may take to hold on a replica.
+	Spread time.Duration
 	// Slack is added to each, for a machine that runs all servers and clients.
 	Slack time.Duration
 	Load
@@ -243,4 +245,5 @@ type History struct {
 	Calls       []Call
 	Throttles   []Throttle
 	Streams     []Stream
+	Orders
 }

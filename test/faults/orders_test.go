@@ -1,0 +1,57 @@
+package faults
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/fleetgate/fleetgate/test/faults/history"
+)
+
+func TestPromisesOfRevocationsAndFreezes(t *testing.T) {
+	t.Parallel()
+	judgeOrders(t, optionsFromFlags(t), singleActs(), history.Killed, history.CutOff, history.AllCutOff)
+}
+
+func TestOrdersHoldOnAStrandedReplica(t *testing.T) {
+	t.Parallel()
+	o := optionsFromFlags(t)
+	o.Duration = 0
+	judgeOrders(t, o, strandingActs(), history.Stranded, history.Killed)
+}
+
+func judgeOrders(t *testing.T, o Options, acts []act, losses ...history.Loss) {
+	h, err := runOrders(t.Context(), o, acts)
+	if err != nil {
+		t.Error(err)
+	}
+	if h == nil {
+		return
+	}
+	t.Logf("%d revocations, %d freezes, %d requests, %d watches, %d changes in the members", len(h.Revocations), len(h.Freezes), len(h.Attempts), len(h.Watches), len(h.Changes))
+	for _, o := range h.Outages {
+		t.Logf("%s: %s from %s to %s, and serving again at %s", o.Replica, o.Loss, o.Start, o.End, o.Recovered)
+	}
+	for _, loss := range losses {
+		if !slices.ContainsFunc(h.Outages, func(o history.Outage) bool { return o.Loss == loss }) {
+			t.Errorf("no replica was %s", loss)
+		}
+	}
+	requireShown(t, history.JudgeOrders(h))
+}
+
+func TestActsFollowTheirSeed(t *testing.T) {
+	names := func(seed uint64, light bool) (all []string) {
+		for _, a := range deal(rand.New(rand.NewPCG(seed, 0)), singleActs(), light) {
+			all = append(all, a.name)
+		}
+		return all
+	}
+	if first := names(7, false); len(first) != len(singleActs()) || !slices.Equal(first, names(7, false)) || slices.Equal(first, names(8, false)) {
+		t.Errorf("the seeds 7, 7 and 8 gave\n%q\n%q\n%q", first, names(7, false), names(8, false))
+	}
+	light := deal(rand.New(rand.NewPCG(7, 0)), singleActs(), true)
+	if i := slices.IndexFunc(light, func(a act) bool { return a.long }); len(light) != 4 || i != 3 {
+		t.Errorf("a light run has %q, want three short acts and then a long one", names(7, true))
+	}
+}
