@@ -81,6 +81,19 @@ func TestScaleCounts(t *testing.T) {
 	}
 }
 
+func TestGuardedGetsAreCompared(t *testing.T) {
+	r, figures := runSmall(t, "-sections=guards -rows=guarded -revocations=7 -guards=3 -samples=1 -settle=0s")
+	if r == nil {
+		return
+	}
+	// The rows come only if the gateway lists that many revocations and guards, and enforces them.
+	for _, name := range []string{"A cached get, with a certificate", "A cached get, with a token", "A proxied get, with a certificate", "A proxied get, with a token"} {
+		if got := figures(name); len(got) != 2 || got[1].Of != unguardedName {
+			t.Errorf("%s: got %v, want a figure beside that of the gateway without guards", name, got)
+		}
+	}
+}
+
 func TestPodsAreCountedAcrossWrites(t *testing.T) {
 	template, err := workload.NewObject()
 	if err != nil {
