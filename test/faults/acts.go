@@ -23,15 +23,19 @@ type act struct {
 	play func(*scene, context.Context) error
 }
 
-// singleActs have one fault each.
-func singleActs() []act {
-	return []act{
+// singleActs have one fault each. A light run has the time for only one long act. It takes the one that
+// breaks the connections, since a replica's clients of etcd then come back at different times.
+func singleActs(light bool) []act {
+	acts := []act{
 		{"no fault", false, (*scene).calm},
 		{"a replica is killed", false, (*scene).kill},
 		{"both replicas lose etcd", false, (*scene).cutBoth},
 		{"etcd refuses one replica", true, func(s *scene, ctx context.Context) error { return s.cutOne(ctx, (*fleettest.Relay).Refuse) }},
-		{"etcd is silent to one replica", true, func(s *scene, ctx context.Context) error { return s.cutOne(ctx, (*fleettest.Relay).Silence) }},
 	}
+	if light {
+		return acts
+	}
+	return append(acts, act{"etcd is silent to one replica", true, func(s *scene, ctx context.Context) error { return s.cutOne(ctx, (*fleettest.Relay).Silence) }})
 }
 
 // strandingActs cut one replica off, and take the other away just after it has confirmed the orders.

@@ -166,14 +166,13 @@ func (p *pass) awaitWrites(ctx context.Context, clusters ...string) error {
 	return nil
 }
 
-// deal shuffles the acts. A light run takes only one of those that outwait the bound, unless there are no
-// others. It plays that last, so that the bounds of all earlier orders pass meanwhile.
+// deal shuffles the acts. A light run plays the long ones last, so that the bounds of all earlier orders pass meanwhile.
 func deal(random *rand.Rand, acts []act, light bool) []act {
 	acts = slices.Clone(acts)
 	random.Shuffle(len(acts), func(i, j int) { acts[i], acts[j] = acts[j], acts[i] })
-	short := slices.DeleteFunc(slices.Clone(acts), func(a act) bool { return a.long })
-	if i := slices.IndexFunc(acts, func(a act) bool { return a.long }); light && i >= 0 && len(short) > 0 {
-		return append(short, acts[i])
+	if !light {
+		return acts
 	}
-	return acts
+	short := slices.DeleteFunc(slices.Clone(acts), func(a act) bool { return a.long })
+	return append(short, slices.DeleteFunc(acts, func(a act) bool { return !a.long })...)
 }

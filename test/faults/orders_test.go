@@ -10,7 +10,8 @@ import (
 
 func TestPromisesOfRevocationsAndFreezes(t *testing.T) {
 	t.Parallel()
-	judgeOrders(t, optionsFromFlags(t), singleActs(), history.Killed, history.CutOff, history.AllCutOff)
+	o := optionsFromFlags(t)
+	judgeOrders(t, o, singleActs(o.Light), history.Killed, history.CutOff, history.AllCutOff)
 }
 
 func TestOrdersHoldOnAStrandedReplica(t *testing.T) {
@@ -42,15 +43,15 @@ func judgeOrders(t *testing.T, o Options, acts []act, losses ...history.Loss) {
 
 func TestActsFollowTheirSeed(t *testing.T) {
 	names := func(seed uint64, light bool) (all []string) {
-		for _, a := range deal(rand.New(rand.NewPCG(seed, 0)), singleActs(), light) {
+		for _, a := range deal(rand.New(rand.NewPCG(seed, 0)), singleActs(light), light) {
 			all = append(all, a.name)
 		}
 		return all
 	}
-	if first := names(7, false); len(first) != len(singleActs()) || !slices.Equal(first, names(7, false)) || slices.Equal(first, names(8, false)) {
+	if first := names(7, false); len(first) != len(singleActs(false)) || !slices.Equal(first, names(7, false)) || slices.Equal(first, names(8, false)) {
 		t.Errorf("the seeds 7, 7 and 8 gave\n%q\n%q\n%q", first, names(7, false), names(8, false))
 	}
-	light := deal(rand.New(rand.NewPCG(7, 0)), singleActs(), true)
+	light := deal(rand.New(rand.NewPCG(7, 0)), singleActs(true), true)
 	if i := slices.IndexFunc(light, func(a act) bool { return a.long }); len(light) != 4 || i != 3 {
 		t.Errorf("a light run has %q, want three short acts and then a long one", names(7, true))
 	}
