@@ -14,6 +14,7 @@ func TestPromisesOfRevocationsAndFreezes(t *testing.T) {
 	judgeOrders(t, o, singleActs(o.Light), history.Killed, history.CutOff, history.AllCutOff)
 }
 
+// A replica whose peer has no etcd or no process now cannot conclude that the peer has confirmed nothing since the cut.
 func TestOrdersHoldOnAStrandedReplica(t *testing.T) {
 	t.Parallel()
 	o := optionsFromFlags(t)
