@@ -84,6 +84,8 @@ const (
 	CredentialActive  CredentialState = "Active"
 	CredentialExpired CredentialState = "Expired"
 	CredentialRevoked CredentialState = "Revoked"
+	// CredentialRemoved is a user who is no longer in the token file.
+	CredentialRemoved CredentialState = "Removed"
 )
 
 // Credential describes a certificate, a token or a sign-in. It holds nothing secret.

@@ -139,7 +139,8 @@ func verifier(trust *tunnel.Trust, gateway *url.URL) func(tls.ConnectionState) e
 			options.DNSName = trust.ServerName
 		}
 		if _, err := leaf.Verify(options); err != nil {
-			return permanentError{fmt.Errorf("the certificate of %s does not verify under the pinned CA: %w; check --gateway, and that nothing on the way ends TLS", gateway, err)}
+			return permanentError{fmt.Errorf("the certificate of %s does not verify under the pinned CA: %w; check --gateway, and that nothing on the way ends TLS; "+
+				"if the gateway has replaced its authority while this agent was away, invite it again", gateway, err)}
 		}
 		return nil
 	}

@@ -14,9 +14,10 @@ import (
 	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
-// Outcome says what a restore does with credentials and, by the names of their Clusters, with the backup's agents.
+// Outcome says what a restore does with credentials, guards and, by the names of their Clusters, with the backup's agents.
 type Outcome struct {
 	Credentials Credentials
+	Guards      Guards
 	// Admitted may connect after the restore.
 	Admitted []string
 	// Removed were removed in the state that was replaced. Their Clusters are left out.
@@ -101,6 +102,7 @@ func (b *Backup) replacing(old *Backup) (map[string][]byte, Outcome) {
 		}
 	}
 
+	outcome.Guards = keepGuards(values, old, time.Now())
 	for uid, name := range removed {
 		values[etcd.RemovedKey+"/"+string(uid)] = []byte(name)
 	}

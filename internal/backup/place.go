@@ -94,6 +94,9 @@ func (p Place) restoreEmbedded(ctx context.Context, b *Backup, o RestoreOptions)
 	}
 	defer func() { _ = dir.Close() }()
 
+	if err := dir.Upgrade(); err != nil {
+		return Outcome{}, err
+	}
 	values, outcome := b.replacing(old)
 	outcome.Unchecked = unchecked
 	last, _ := os.ReadFile(dir.Path(restoredRunFile)) // only a folder that was restored before has it

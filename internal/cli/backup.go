@@ -129,7 +129,7 @@ that it replaces. It prints whose agents it admits.`,
 			return err
 		}
 		report := fmt.Sprintf("Restored %s, as of %s.\n%s", b.Without(outcome.Removed).Summary(), b.Taken.Format(time.RFC3339), describeAgents(outcome))
-		report += describeCredentials(outcome)
+		report += describeCredentials(outcome) + describeGuards(outcome.Guards)
 		if b.Encrypted() {
 			report += "Start the gateway with the --encryption-provider-config that it had then.\n"
 		}
@@ -159,11 +159,7 @@ func takeInChild(ctx context.Context, place backup.Place) (*backup.Backup, error
 
 func describeAgents(outcome backup.Outcome) string {
 	var out strings.Builder
-	list := func(format string, names []string) {
-		if len(names) > 0 {
-			out.WriteString(oneLine(fmt.Sprintf(format, strings.Join(names, ", "))) + "\n")
-		}
-	}
+	list := func(format string, names []string) { out.WriteString(listing(format, names)) }
 	list(`Left out, since they were removed after the backup: %s. To add one again, use "fleetgate cluster invite".`, outcome.Removed)
 	list("The agents of these clusters are admitted: %s.", outcome.Admitted)
 	list("These Clusters are encrypted, and any agents that they have are admitted: %s.", outcome.Encrypted)
@@ -191,7 +187,21 @@ func describeCredentials(outcome backup.Outcome) (text string) {
 	}
 	if outcome.Unchecked != nil {
 		text += "Revocations after the backup hold only if the gateway's data folder still has its " + datadir.RevocationsFile +
-			", and rotations are undone. Check \"fleetgate credentials list\" and \"fleetgate ca status\".\n"
+			", and later rotations and guards are undone. Check \"fleetgate credentials list\" and \"fleetgate ca status\".\n"
 	}
 	return text
+}
+
+// listing returns a line with some names in it, or nothing if there are none.
+func listing(format string, names []string) string {
+	if len(names) == 0 {
+		return ""
+	}
+	return oneLine(fmt.Sprintf(format, strings.Join(names, ", "))) + "\n"
+}
+
+func describeGuards(guards backup.Guards) string {
+	return listing("These clusters keep the guards that they got after the backup: %s.", guards.Kept) +
+		listing("These clusters lose the guards that they got after the backup, so set them again: %s.", guards.Lost) +
+		listing("These Clusters were encrypted, and lose any guards that they got after the backup: %s.", guards.Unread)
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -121,6 +122,10 @@ keeps just a hash. Its rights are those that each cluster gives that user and th
 	}, func(cmd *cobra.Command, c credentials.Client, args []string) error {
 		if err := errors.Join(checkRestrictions(cmd, asked.Restrictions), privatefile.Restrict(cmd.OutOrStdout())); err != nil {
 			return err
+		}
+		// A directory's name, such as cn=ops,ou=groups, has commas of its own.
+		if i := slices.IndexFunc(asked.Groups, func(g string) bool { return strings.Contains(g, ",") && !strings.Contains(g, "=") }); i >= 0 {
+			return fmt.Errorf("--group %q would be one group; repeat the flag for each", asked.Groups[i])
 		}
 		asked.User, asked.ExpirationSeconds = args[0], int64(ttl/time.Second)
 		return c.CreateToken(cmd.Context(), asked, output)

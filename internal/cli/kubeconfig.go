@@ -37,6 +37,9 @@ type kubeconfigOptions struct {
 	selector     string
 	prefix       string
 	merge        bool
+
+	// discard, once a certificate has been issued, revokes it.
+	discard func()
 }
 
 func newKubeconfigCommand() *cobra.Command {
@@ -126,10 +129,17 @@ func (o *kubeconfigOptions) runMerge(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if add, err := target.missing(*contents); err == nil && add.Reused != nil {
+	add, err := target.missing(*contents)
+	if err = target.explain(err); err == nil && add.Reused != nil {
 		if refusal := tryCredential(cmd.Context(), *contents, add.Reused); apierrors.IsUnauthorized(refusal) {
-			return fmt.Errorf("nothing was changed: your user %q no longer works: %w; to replace it, %s", add.User, refusal, target.renewal(add.User))
+			err = fmt.Errorf("nothing was changed: your user %q no longer works: %w; to replace it, %s", add.User, refusal, target.renewal(add.User))
 		}
+	}
+	if o.discard != nil && (err != nil || add.Reused != nil) {
+		o.discard()
+	}
+	if err != nil {
+		return err
 	}
 	return target.merge(cmd.Context(), *contents, cmd.OutOrStdout(), cmd.ErrOrStderr())
 }
@@ -237,6 +247,10 @@ func (o *kubeconfigOptions) certify(ctx context.Context, g *cluster.Gateway, con
 		return err
 	}
 	contents.Credential = &clientcmdapi.AuthInfo{ClientCertificateData: []byte(signed.Certificate), ClientKeyData: key}
+	o.discard = func() {
+		// Its key ends with this process, so a failure leaves only a row in the list.
+		_ = g.Call(ctx, fleet.RevocationsPath, "", fleet.RevocationRequest{ID: signed.Credential.ID, Reason: "a merge did not use it"}, new(fleet.RevocationResult))
+	}
 	limit := restriction.Parse(signed.Credential.Restrictions)
 	contents.Clusters = slices.DeleteFunc(contents.Clusters, func(name string) bool {
 		return slices.ContainsFunc(clusters, func(c clusterv1alpha1.Cluster) bool { return c.Name == name && !limit.Reaches(name, c.Labels) })

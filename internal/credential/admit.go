@@ -65,21 +65,21 @@ func describe(r *fleet.Revocation) string {
 // streams are the open requests that have no end of their own.
 type streams struct {
 	mu   sync.Mutex // guards open
-	open map[*context.CancelFunc]*Caller
+	open map[*context.CancelCauseFunc]*Caller
 }
 
 // WhileAdmitted returns a context that also ends when a caller's credential no longer counts. Call release once the request is over.
 func (s *Store) WhileAdmitted(ctx context.Context, c *Caller) (_ context.Context, release func()) {
 	// With a deadline, handlers would take the end for a member's timeout.
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
 	s.streams.mu.Lock()
 	defer s.streams.mu.Unlock()
 	if s.streams.open == nil {
-		s.streams.open = map[*context.CancelFunc]*Caller{}
+		s.streams.open = map[*context.CancelCauseFunc]*Caller{}
 	}
 	s.streams.open[&cancel] = c
 	return ctx, func() {
-		cancel()
+		cancel(nil)
 		s.streams.mu.Lock()
 		defer s.streams.mu.Unlock()
 		delete(s.streams.open, &cancel)
@@ -92,8 +92,10 @@ func (s *Store) endStreams() {
 	open := maps.Clone(s.streams.open)
 	s.streams.mu.Unlock()
 	for cancel, c := range open {
-		if c.Withdrawn != nil && c.Withdrawn() || s.Admit(c) != nil {
-			(*cancel)()
+		if c.Withdrawn != nil && c.Withdrawn() {
+			(*cancel)(apierrors.NewUnauthorized("your token, or its issuer, was taken out of the gateway's configuration"))
+		} else if err := s.Admit(c); err != nil {
+			(*cancel)(err)
 		}
 	}
 }

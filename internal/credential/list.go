@@ -28,11 +28,11 @@ func (s *Store) list(wanted func(*fleet.Credential) bool) fleet.CredentialList {
 		u := value.(*use)
 		c := u.caller.Load().Credential
 		usedHere[c.ID] = u.at()
-		if c.Kind != fleet.TokenFileCredential {
-			add(c) // it may not have been stored yet
-		}
+		add(c) // it may not have been stored yet
 	}
+	inFile := map[string]bool{}
 	for _, c := range s.opts.TokenFile() {
+		inFile[c.ID] = true
 		add(c)
 	}
 
@@ -41,7 +41,7 @@ func (s *Store) list(wanted func(*fleet.Credential) bool) fleet.CredentialList {
 	defer s.mu.RUnlock()
 	for id, r := range s.records {
 		// The last token of a sign-in has the user's present groups.
-		if _, isInUse := found[id]; r.Kind != fleet.TokenFileCredential && (!isInUse || !isSignIn(r.Credential)) {
+		if _, isInUse := found[id]; !isInUse || !isSignIn(r.Credential) {
 			add(r.Credential)
 		}
 	}
@@ -55,6 +55,8 @@ func (s *Store) list(wanted func(*fleet.Credential) bool) fleet.CredentialList {
 			c.State = fleet.CredentialRevoked
 		case !c.Expires.IsZero() && !now.Before(c.Expires):
 			c.State = fleet.CredentialExpired
+		case c.Kind == fleet.TokenFileCredential && !inFile[id]:
+			c.State = fleet.CredentialRemoved
 		default:
 			c.State = fleet.CredentialActive
 		}
@@ -86,4 +88,11 @@ func (s *Store) IsActive(id string) bool {
 	defer s.mu.RUnlock()
 	r := s.records[id]
 	return r != nil && s.revocations.of(id, r.User, r.Issued) == nil
+}
+
+// RevokedSince reports whether the user of a UserKey is revoked, or has been since a time.
+func (s *Store) RevokedSince(userKey string, t time.Time) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return covers(s.revocations.byKey[userKey], t)
 }

@@ -31,8 +31,11 @@ func keyOf(r *fleet.Revocation) string {
 	if r.ID != "" {
 		return r.ID
 	}
-	return fmt.Sprintf("user-%x", sha256.Sum256([]byte(r.User)))
+	return UserKey(r.User)
 }
+
+// UserKey stands for a user's name, in a fixed length.
+func UserKey(name string) string { return fmt.Sprintf("user-%x", sha256.Sum256([]byte(name))) }
 
 // lastChange returns the time by which two versions of a revocation are ordered. Each change makes it later.
 func lastChange(r *fleet.Revocation) time.Time {
@@ -51,10 +54,15 @@ func Later(a, b []byte) []byte {
 	return b
 }
 
+// covers reports whether a revocation, which may be nil, refuses what was issued at a time, which may be zero.
+func covers(r *fleet.Revocation, issued time.Time) bool {
+	return r != nil && (r.Reinstated.IsZero() || !issued.IsZero() && issued.Before(r.Reinstated))
+}
+
 // of returns the revocation that refuses a credential of a user, or nil. issued may be zero.
 func (v *revocations) of(id, user string, issued time.Time) *fleet.Revocation {
 	for _, r := range [...]*fleet.Revocation{v.byUser[user], v.byID[id]} {
-		if r != nil && (r.Reinstated.IsZero() || !issued.IsZero() && issued.Before(r.Reinstated)) {
+		if covers(r, issued) {
 			return r
 		}
 	}

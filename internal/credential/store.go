@@ -77,6 +77,7 @@ type Store struct {
 func Open(ctx context.Context, o Options) (*Store, error) {
 	s := newStore(o, klog.FromContext(ctx))
 	s.follower = etcd.NewFollower(o.Client, s.root, s.apply)
+	s.follower.Minor = func(key string) bool { return !strings.HasPrefix(key, RevocationsFolder) }
 	if err := s.readFile(); err != nil {
 		return nil, err
 	}
@@ -159,8 +160,8 @@ func (s *Store) Run(ctx context.Context) error {
 	return errors.Join(err, s.writeFile())
 }
 
-// Silence returns how long ago etcd last confirmed what the Store knows.
-func (s *Store) Silence() time.Duration { return s.follower.Silence() }
+// Position says how current the revocations are.
+func (s *Store) Position() etcd.Position { return s.follower.Position() }
 
 // CatchUp returns once the Store knows all that any replica has done before the call.
 func (s *Store) CatchUp(ctx context.Context) error {

@@ -91,10 +91,23 @@ func (d *Dir) claim() error {
 	if err := removePartial(d.path); err != nil {
 		return fmt.Errorf("clear unfinished files from the data folder: %w; delete that file by hand", err)
 	}
-	if format == Format {
+	if format > 0 {
 		return nil
 	}
-	return WriteFile(d.Path(formatFile), []byte(strconv.Itoa(Format)+"\n"))
+	return d.mark(1)
+}
+
+// Upgrade gives the folder the current Format. Call it before the folder gets what an older program would
+// ignore. An agent's folder never does, and a backup only reads.
+func (d *Dir) Upgrade() error {
+	if format, err := CheckFormat(d.path); err != nil || format == Format {
+		return err
+	}
+	return d.mark(Format)
+}
+
+func (d *Dir) mark(format int) error {
+	return WriteFile(d.Path(formatFile), []byte(strconv.Itoa(format)+"\n"))
 }
 
 // CheckFormat returns the format of the folder at path, or 0 if it has none yet. It fails if this build cannot use it.

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/klog/v2"
 
@@ -25,15 +26,19 @@ const (
 
 // A Follower tells of the keys with one prefix, and knows how current that is. Call List once, and then Run.
 type Follower struct {
+	// Minor, if set, reports whether a change to a key is one that other replicas can do without.
+	Minor func(key string) bool
+
 	client *clientv3.Client
 	prefix string
 	apply  func(values map[string][]byte, whole bool)
 	asked  chan struct{}
 
-	mu       sync.Mutex // guards the rest
-	revision int64      // up to which all changes have been applied
-	heard    time.Time
-	changed  chan struct{}
+	mu         sync.Mutex // guards the rest
+	revision   int64      // up to which all changes have been applied
+	lastChange int64
+	heard      time.Time
+	changed    chan struct{}
 }
 
 // NewFollower returns a Follower that calls apply, one call at a time. That gets the changed values by their
@@ -52,7 +57,7 @@ func (f *Follower) List(ctx context.Context) error {
 	}
 	values := make(map[string][]byte, len(found.Kvs))
 	for _, kv := range found.Kvs {
-		values[strings.TrimPrefix(string(kv.Key), f.prefix)] = kv.Value
+		f.take(values, kv)
 	}
 	f.apply(values, true)
 	f.advance(found.Header.Revision)
@@ -114,7 +119,8 @@ func (f *Follower) applyEvents(events []*clientv3.Event, after int64) int64 {
 	values, last := map[string][]byte{}, after
 	for _, event := range events {
 		if event.Kv.ModRevision > after {
-			values[strings.TrimPrefix(string(event.Kv.Key), f.prefix)], last = event.Kv.Value, event.Kv.ModRevision
+			f.take(values, event.Kv)
+			last = event.Kv.ModRevision
 		}
 	}
 	if len(values) > 0 {
@@ -123,10 +129,20 @@ func (f *Follower) applyEvents(events []*clientv3.Event, after int64) int64 {
 	return last
 }
 
+func (f *Follower) take(values map[string][]byte, kv *mvccpb.KeyValue) {
+	key := strings.TrimPrefix(string(kv.Key), f.prefix)
+	values[key] = kv.Value
+	if f.Minor == nil || !f.Minor(key) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.lastChange = max(f.lastChange, kv.ModRevision)
+	}
+}
+
 func (f *Follower) advance(revision int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.revision, f.heard = revision, time.Now()
+	f.revision, f.lastChange, f.heard = revision, min(f.lastChange, revision), time.Now()
 	wakeup.Broadcast(&f.changed)
 }
 
@@ -136,11 +152,20 @@ func (f *Follower) state() (revision int64, changed <-chan struct{}) {
 	return f.revision, f.changed
 }
 
-// Silence returns how long ago etcd last confirmed what has been applied.
-func (f *Follower) Silence() time.Duration {
+// Position says how current a Follower is.
+type Position struct {
+	// Applied is the revision up to which it has all changes, and LastChange that of the last one which was not minor.
+	Applied    int64 `json:"applied"`
+	LastChange int64 `json:"lastChange"`
+	// Silence is how long ago etcd last confirmed that.
+	Silence time.Duration `json:"silenceNanoseconds"`
+}
+
+// Position returns how current the Follower is now.
+func (f *Follower) Position() Position {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return time.Since(f.heard)
+	return Position{Applied: f.revision, LastChange: f.lastChange, Silence: time.Since(f.heard)}
 }
 
 // CatchUp returns once every change that was made before the call has been applied. It needs Run.

@@ -12,6 +12,7 @@ const (
 	AuthorityKey          = "fleetgate.dev/authority"
 	RotationsKey          = "fleetgate.dev/rotations"
 	CredentialsKey        = "fleetgate.dev/credentials"
+	GuardsKey             = "fleetgate.dev/guards" // only copies, which a backup must not hold
 	RunKey                = "fleetgate.dev/run"
 	ReplicasKey           = "fleetgate.dev/replicas"
 )

@@ -83,7 +83,7 @@ func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
 		return resp, err
 	}
 	if a.stream && (a.effect > entersWorkload || len(a.restriction.Clusters) > 0) {
-		return c.whileGuardsAllow(ctx, a, func(ctx context.Context) (*http.Response, error) { return c.send(ctx, &r, m, a, named) })
+		return c.whileGuardsAllow(ctx, a, r.Cut, func(ctx context.Context) (*http.Response, error) { return c.send(ctx, &r, m, a, named) })
 	}
 	return c.send(ctx, &r, m, a, named)
 }
@@ -138,6 +138,11 @@ func (c *Conn) admit(ctx context.Context, a attributes) (holdsSlot bool, err err
 	}
 	if err := c.checkScope(a); err != nil {
 		return false, err
+	}
+	if a.effect > entersWorkload {
+		if err := c.awaitUID(ctx); err != nil {
+			return false, err
+		}
 	}
 	if err := c.checkGuards(a); err != nil {
 		return false, err

@@ -26,35 +26,38 @@ func (c *Conn) checkGuards(a attributes) error {
 	if a.caller == nil {
 		return nil
 	}
-	state := c.guardedBy.Load().State()
-	if err := checkRestriction(a.restriction, state.Cluster, a.RequestInfo); err != nil {
+	subject := c.guardedBy.Load()
+	if err := checkRestriction(a.restriction, subject.State().Cluster, a.RequestInfo); err != nil || a.effect == reads {
 		return err
 	}
-	if a.effect == reads {
-		return nil
-	}
 	var refusal error
-	switch name, guards := state.Cluster.Name, state.guards; {
-	case a.restriction.ReadOnly:
+	if a.restriction.ReadOnly {
 		refusal = refuseReadOnly(a.effect)
-	case a.effect == entersWorkload:
-		return nil
-	case guards.Freeze.HoldsAt(time.Now()):
-		refusal = apistatus.Errorf(http.StatusForbidden, metav1.StatusReasonForbidden,
-			`cluster %q is frozen%s, so it takes no change, exec or port-forward; wait, or have an administrator run "fleetgate cluster unfreeze %[1]s"`, name, guards.Freeze.Describe())
-	case guards.Protect != nil && !a.direct:
-		refusal = apistatus.Errorf(http.StatusForbidden, metav1.StatusReasonForbidden,
-			"cluster %q is protected%s, so it takes no change, exec or port-forward through the fleet view; use its own context: --context %[1]s", name, guards.Protect.Describe())
-	default:
-		return nil
+	} else if a.effect != entersWorkload {
+		refusal = subject.refuseChange(a.direct)
 	}
-	if a.effect != changes {
+	if refusal == nil || a.effect != changes {
 		return refusal
 	}
 	if dry, err := a.isDryRun(); dry || err != nil {
 		return err
 	}
 	return refusal
+}
+
+// refuseChange returns the 403 of the guard that forbids a change, if one does.
+func (m *Member) refuseChange(direct bool) error {
+	for state := range m.withTwins() {
+		switch name, guards := state.Cluster.Name, m.set.opts.GuardsOf(state.Cluster); {
+		case guards.Freeze.HoldsAt(time.Now()):
+			return apistatus.Errorf(http.StatusForbidden, metav1.StatusReasonForbidden,
+				`cluster %q is frozen%s, so it takes no change, exec or port-forward; wait, or have an administrator run "fleetgate cluster unfreeze %[1]s"`, name, guards.Freeze.Describe())
+		case guards.Protect != nil && !direct:
+			return apistatus.Errorf(http.StatusForbidden, metav1.StatusReasonForbidden,
+				"cluster %q is protected%s, so it takes no change, exec or port-forward through the fleet view; use its own context: --context %[1]s", name, guards.Protect.Describe())
+		}
+	}
+	return nil
 }
 
 func refuseReadOnly(e effect) error {
@@ -107,27 +110,33 @@ func Restricts(r restriction.Restriction, spec authorizationv1.SelfSubjectAccess
 
 // whileGuardsAllow ends a stream once a guard or the cluster's labels would keep it from being opened. A shell that
 // is open when a freeze begins could otherwise go on changing things.
-func (c *Conn) whileGuardsAllow(ctx context.Context, a attributes, send func(context.Context) (*http.Response, error)) (*http.Response, error) {
-	ctx, cancel := context.WithCancel(ctx)
+func (c *Conn) whileGuardsAllow(ctx context.Context, a attributes, cut func(error), send func(context.Context) (*http.Response, error)) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(ctx) // it also ends with the caller's request
 	resp, err := send(ctx)
 	if err != nil {
-		cancel()
+		cancel(nil)
 		return nil, err
 	}
-	body := resp.Body
+	body, upgraded := resp.Body, resp.StatusCode == http.StatusSwitchingProtocols
 	a.isDryRun = func() (bool, error) { return false, nil }
 	var recheck func()
 	recheck = func() {
-		switch {
-		case ctx.Err() != nil:
-		case c.checkGuards(a) == nil:
+		if ctx.Err() != nil {
+			return
+		}
+		refusal := c.checkGuards(a)
+		if refusal == nil {
 			time.AfterFunc(recheckInterval, recheck)
-		case resp.StatusCode == http.StatusSwitchingProtocols: // it outlives its context
+			return
+		}
+		if cut != nil {
+			cut(refusal)
+		}
+		cancel(refusal)
+		if upgraded { // it outlives its context
 			_ = body.Close()
-		default:
-			cancel()
 		}
 	}
 	time.AfterFunc(recheckInterval, recheck)
-	return resp, nil //nolint:govet // the context ends with the caller's request
+	return resp, nil
 }

@@ -19,7 +19,7 @@ import (
 
 // passes reports whether a request, written as "METHOD PATH [BODY]", passes the guards of a cluster. The method WS is a GET for a WebSocket.
 func passes(annotations map[string]string, r fleet.Restrictions, text string) bool {
-	m := &Member{}
+	m := &Member{set: NewSet(Options{})}
 	m.replaceLocked(State{Cluster: &clusterv1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "east", Annotations: annotations}}})
 	apis := &APIs{}
 	apis.aggregated.versions = []schema.GroupVersion{{Group: "other.example.com", Version: "v1"}}

@@ -27,6 +27,7 @@ type links struct {
 	// renewed says that the Conn had other links before.
 	renewed bool
 
+	askedUID atomic.Bool                         // the cluster has answered awaitUID
 	shownUID atomic.Pointer[string]              // the first UID of kube-system that the cluster has shown, unless another was expected
 	proofs   [allParts + 1]atomic.Pointer[proof] // each is made when first needed
 	masters  mastersQuestion

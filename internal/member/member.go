@@ -9,8 +9,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
-
-	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
 // The values of Health.Reason.
@@ -108,13 +106,12 @@ type State struct {
 	Removed bool
 	// Changed is closed when this State is replaced or the member is removed.
 	Changed <-chan struct{}
-
-	guards fleet.Guards // of Cluster
 }
 
 // Member is one cluster. A Cluster that is deleted and made again is a new Member, and so is
 // one that has come to stand for another cluster.
 type Member struct {
+	set   *Set
 	name  string
 	id    string
 	state atomic.Pointer[State]

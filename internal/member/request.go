@@ -34,6 +34,8 @@ type Request struct {
 	Budgeted bool
 	// Direct says that the caller has addressed this very cluster, and not the fleet. Only such a change passes a protection.
 	Direct bool
+	// Cut, if set, is told why, just before a guard ends the request's stream.
+	Cut func(cause error)
 	// Admitted, if set, is called when the gateway's own limits have let the request go. The time from then on is the member's.
 	Admitted func()
 

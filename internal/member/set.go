@@ -48,6 +48,8 @@ type Options struct {
 	PluginTimeout time.Duration
 	// AlwaysImpersonate lets no caller act as the stored credential.
 	AlwaysImpersonate bool
+	// GuardsOf returns the latest guards of a Cluster. Nil means those in its annotations.
+	GuardsOf func(*clusterv1alpha1.Cluster) fleet.Guards
 
 	lag     *lag
 	plugins *plugins
@@ -86,6 +88,9 @@ func NewSet(opts Options) *Set {
 	opts.PluginTimeout = cmp.Or(opts.PluginTimeout, 30*time.Second)
 	opts.lag = cmp.Or(opts.lag, newLag())
 	opts.plugins = new(plugins)
+	if opts.GuardsOf == nil {
+		opts.GuardsOf = func(c *clusterv1alpha1.Cluster) fleet.Guards { return fleet.GuardsOf(c.Annotations) }
+	}
 	s := &Set{opts: opts, firstChecks: make(chan struct{}, maxFirstChecks)}
 	s.members.Store(new([]*Member))
 	s.changed.Store(new(make(chan struct{})))
@@ -140,7 +145,7 @@ func (s *Set) applyLocked(spec Spec) (retire func()) {
 		}
 	}
 
-	m := &Member{name: spec.Cluster.Name, id: rand.Text(), spec: spec}
+	m := &Member{set: s, name: spec.Cluster.Name, id: rand.Text(), spec: spec}
 	state := State{Cluster: spec.Cluster, CredentialFix: spec.CredentialFix, Health: Health{Since: time.Now()}}
 	m.identity, _ = clusterIdentity{}.withSpec(spec)
 	s.claimRecordLocked(m)
@@ -345,7 +350,7 @@ func (s *Set) notifyLocked() { close(*s.changed.Swap(new(make(chan struct{})))) 
 func (m *Member) replaceLocked(next State) {
 	old := m.changed
 	m.changed = make(chan struct{})
-	next.Changed, next.guards = m.changed, fleet.GuardsOf(next.Cluster.Annotations)
+	next.Changed = m.changed
 	m.actual.Store(&next)
 	if m.spec.Withheld {
 		m.state.Store(next.withheld(m.spec.WithheldReason))

@@ -193,6 +193,9 @@ func (s *Store) Run(ctx context.Context) error {
 	}
 }
 
+// Position says how current the authorities are.
+func (s *Store) Position() etcd.Position { return s.follower.Position() }
+
 // CatchUp returns once a rotation that another replica has made before the call is in force here.
 func (s *Store) CatchUp(ctx context.Context) error { return s.follower.CatchUp(ctx) }
 

@@ -7,10 +7,12 @@ package proxy
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"net/url"
+	"path"
 	"strings"
 	"time"
 
@@ -80,16 +82,21 @@ func (o Options) Forward(w http.ResponseWriter, req *http.Request, m *member.Mem
 	}
 	r, passed := route.From(req.Context()), member.Passthrough(caller, &out)
 	passed.Direct = o.Direct || r != nil && r.Route.NamesCluster()
-	resp, err := state.Conn.Do(req.Context(), passed)
+	ctx := req.Context()
+	if req.Header.Get("Upgrade") != "" {
+		ctx, passed.Cut = context.WithCancelCause(ctx)
+		defer passed.Cut(nil)
+	}
+	resp, err := state.Conn.Do(ctx, passed)
 	if err != nil {
 		route.WriteError(w, err)
 		return
 	}
 	defer func() { _ = resp.Body.Close() }()
 
-	c := client{w: w, control: http.NewResponseController(w), ctx: req.Context(), stall: cmp.Or(o.StallTimeout, 30*time.Second)}
+	c := client{w: w, control: http.NewResponseController(w), ctx: ctx, stall: cmp.Or(o.StallTimeout, 30*time.Second)}
 	if resp.StatusCode == http.StatusSwitchingProtocols {
-		err = c.upgrade(resp, req.Header.Get("Upgrade"))
+		err = c.upgrade(resp, req.Header.Get("Upgrade"), path.Base(inner.Path) == "exec" || path.Base(inner.Path) == "attach")
 	} else {
 		c.isWatch = r != nil && r.Info.Verb == "watch"
 		keepUnderPrefix(resp.Header, r)

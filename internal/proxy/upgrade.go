@@ -13,8 +13,8 @@ import (
 )
 
 // upgrade joins the client's connection to the member's until both directions have ended. An error
-// means that nothing has been written.
-func (c *client) upgrade(resp *http.Response, asked string) error {
+// means that nothing has been written. isCommand marks an exec or an attach.
+func (c *client) upgrade(resp *http.Response, asked string, isCommand bool) error {
 	far, ok := resp.Body.(io.ReadWriteCloser)
 	if got := resp.Header.Get("Upgrade"); !ok || asked == "" || !strings.EqualFold(got, asked) {
 		return fmt.Errorf("switched to the protocol %q where %q was asked for", got, asked)
@@ -28,7 +28,11 @@ func (c *client) upgrade(resp *http.Response, asked string) error {
 		_ = far.Close()
 	}
 	defer closeBoth()
-	defer context.AfterFunc(c.ctx, closeBoth)()
+	// The client has a moment to read why its session ends.
+	defer context.AfterFunc(c.ctx, func() {
+		_ = far.Close()
+		time.AfterFunc(time.Second, closeBoth)
+	})()
 	_ = near.SetDeadline(time.Time{})
 
 	// What the client sent right behind its request is already in the server's buffer.
@@ -52,7 +56,14 @@ func (c *client) upgrade(resp *http.Response, asked string) error {
 		}
 	}()
 
-	if _, writeErr := pump(stallWriter{near, c.stall}, io.MultiReader(head, far)); writeErr != nil {
+	to := stallWriter{near, c.stall}
+	_, writeErr := pump(to, head)
+	if frames := framingOf(resp.Header); writeErr == nil && frames != nil && isCommand {
+		writeErr = frames.relay(to, far, c.whyCut)
+	} else if writeErr == nil {
+		_, writeErr = pump(to, far)
+	}
+	if writeErr != nil {
 		closeBoth()
 	} else {
 		// The client has a while to read the rest and to finish what it is sending.
@@ -62,6 +73,17 @@ func (c *client) upgrade(resp *http.Response, asked string) error {
 	}
 	<-sent
 	return nil
+}
+
+func (c *client) whyCut() string {
+	switch cause := context.Cause(c.ctx); {
+	case cause == nil:
+		return "the connection to the cluster has ended"
+	case errors.Is(cause, context.Canceled):
+		return "the gateway is shutting down"
+	default:
+		return cause.Error()
+	}
 }
 
 // pump copies until src ends, and tells which side failed.

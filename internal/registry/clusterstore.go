@@ -2,9 +2,12 @@ package registry
 
 import (
 	"context"
+	"fmt"
 	"maps"
+	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -18,7 +21,6 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
-	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/restriction"
 )
 
@@ -105,28 +107,40 @@ func (s clusterStore) Update(ctx context.Context, name string, update rest.Updat
 		return stored, created, err
 	}
 	reportGuards(ctx, s.opts.Log, c, old)
-	if s.opts.Members != nil && !created && len(changedGuards(c, old)) > 0 {
-		err = awaitGuards(ctx, s.opts.Members, c, old)
+	if s.opts.LatestGuards == nil {
+		return stored, created, nil
+	}
+	changed := len(changedGuards(c, old)) > 0
+	if err := s.opts.LatestGuards.announce(ctx, c, changed); err != nil {
+		return nil, false, apistatus.Unavailable("the guards of cluster %q are stored, but the replicas may not have been told; repeat the command: %v", name, err)
+	}
+	if caller, _ := request.UserFrom(ctx); changed && isGuarded(c) && caller.GetName() != user.APIServerUser {
+		err = s.opts.CheckEnforced(ctx)
 	}
 	return stored, created, err
 }
 
-// awaitGuards returns once the member of c no longer has the guards of old.
-func awaitGuards(ctx context.Context, members *member.Set, c, old *clusterv1alpha1.Cluster) error {
-	if caller, _ := request.UserFrom(ctx); caller.GetName() == user.APIServerUser { // it may be the one who has to apply them
+func isGuarded(c *clusterv1alpha1.Cluster) bool {
+	return fleet.GuardsOf(c.Annotations).Summary(time.Now()) != ""
+}
+
+// checkGuardsStay refuses to delete a guarded Cluster, which would come back without its guards. That is so unless the
+// gateway has saved them, or a renamed copy has them.
+func (s clusterStore) checkGuardsStay(ctx context.Context, c *clusterv1alpha1.Cluster) error {
+	if caller, _ := request.UserFrom(ctx); !isGuarded(c) || caller.GetName() == user.APIServerUser {
 		return nil
 	}
-	for timeout := time.After(10 * time.Second); ; {
-		changed := members.Changed()
-		if m, found := members.Get(c.Name); !found || len(changedGuards(m.State().Cluster, old)) > 0 {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-timeout:
-			return apistatus.Unavailable("the guard of cluster %q is stored, but the gateway has not applied it yet; repeat the command", c.Name)
-		}
+	all, err := s.Store.List(ctx, &metainternalversion.ListOptions{})
+	if err != nil {
+		return err
 	}
+	if slices.ContainsFunc(all.(*clusterv1alpha1.ClusterList).Items, func(other clusterv1alpha1.Cluster) bool {
+		return other.UID != c.UID && c.Spec.SecretRef != nil && sameConnection(&other.Spec, &c.Spec) && len(changedGuards(&other, c)) == 0
+	}) {
+		return nil
+	}
+	return apierrors.NewForbidden(s.DefaultQualifiedResource, c.Name, fmt.Errorf(
+		`it is %s, and would come back without that; an administrator must first run "fleetgate cluster unfreeze" or "unprotect"`, fleet.GuardsOf(c.Annotations).Summary(time.Now())))
 }
 
 func (s clusterStore) Delete(ctx context.Context, name string, check rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
@@ -144,9 +158,8 @@ func (s clusterStore) beforeRemoval(check rest.ValidateObjectFunc, options *meta
 			return err
 		}
 		c := object.(*clusterv1alpha1.Cluster)
-		// It would come back without its guards.
-		if caller, _ := request.UserFrom(ctx); !member.IsAdministrator(caller) && fleet.GuardsOf(c.Annotations).Summary(time.Now()) != "" {
-			return errGuardIsAdministrators(c.Name, "delete a Cluster that is frozen or protected")
+		if err := s.checkGuardsStay(ctx, c); err != nil {
+			return err
 		}
 		if s.opts.RecordRemoval != nil && c.UsesAgent() && (options == nil || len(options.DryRun) == 0) {
 			return s.opts.RecordRemoval(ctx, c)

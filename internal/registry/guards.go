@@ -43,10 +43,6 @@ func changedGuards(c, old *clusterv1alpha1.Cluster) (keys []string) {
 	return keys
 }
 
-func errGuardIsAdministrators(name, action string) error {
-	return apierrors.NewForbidden(clusterv1alpha1.Resource(clusterv1alpha1.ResourcePluralCluster), name, errors.New("only administrators may "+action))
-}
-
 // admitGuards lets only administrators change the guards of c, and notes in each new one who set it and when. old is
 // nil for a new Cluster, which may be a renamed one and so keeps what it says of that.
 func admitGuards(ctx context.Context, c, old *clusterv1alpha1.Cluster) error {
@@ -59,7 +55,8 @@ func admitGuards(ctx context.Context, c, old *clusterv1alpha1.Cluster) error {
 		text, set := c.Annotations[key]
 		switch {
 		case !member.IsAdministrator(caller):
-			return errGuardIsAdministrators(c.Name, "set, change or remove the annotation "+key+"; leave it as it is")
+			return apierrors.NewForbidden(clusterv1alpha1.Resource(clusterv1alpha1.ResourcePluralCluster), c.Name,
+				fmt.Errorf("only administrators may set, change or remove the annotation %s; leave it as it is", key))
 		case !set, caller.GetName() == user.APIServerUser: // the gateway moves a guard along with a mirror's settings
 			continue
 		}

@@ -28,8 +28,6 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
-
-	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 // DefaultMaxClusters is the number of Clusters that the registry holds unless told otherwise.
@@ -47,9 +45,11 @@ type Options struct {
 	Authorizer authorizer.UnconditionalAuthorizer
 	// RecordRemoval, if set, is called before a Cluster with an agent is deleted. Its error stops the deletion.
 	RecordRemoval func(context.Context, *clusterv1alpha1.Cluster) error
-	// Members, if set, must have applied a change to a guard before that is answered. Log gets a line for each.
-	Members *member.Set
-	Log     klog.Logger
+	// LatestGuards, if set, is told of each change to a guard, and CheckEnforced is then asked whether all replicas apply it.
+	LatestGuards  *LatestGuards
+	CheckEnforced func(context.Context) error
+	// Log gets a line for each change to a guard.
+	Log klog.Logger
 	// AdmitWrite, if set, is called before a caller's create or update is stored. Its error refuses the write.
 	AdmitWrite func(context.Context) error
 	// Secrets also serves core/v1 Secrets. False leaves them to a hub.

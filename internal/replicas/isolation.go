@@ -5,19 +5,22 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"k8s.io/klog/v2"
 
+	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
-// SilencePath is where a replica tells the others how long it has not heard from etcd.
-const SilencePath = "/fleetgate/replica"
+// PositionsPath is where a replica tells the others its Positions.
+const PositionsPath = "/fleetgate/replica"
 
 // These add up to less than the 10 s in which a revocation holds on every replica.
 const (
@@ -31,25 +34,19 @@ const (
 	askTimeout  = 1500 * time.Millisecond
 )
 
-// Isolation finds out whether this replica has lost etcd while others may still change what is stored there.
-// It would then miss their revocations and guards. If all have lost etcd, nothing can change, and all go on serving.
+// Positions say how current a replica is, for each kind of thing that it must not miss.
+type Positions map[string]etcd.Position
+
+// Isolation finds out whether this replica has lost etcd while others could change what is stored there. It may then
+// have missed a revocation or a guard. If all have lost etcd and know the same, nothing can change, and all go on serving.
 type Isolation struct {
-	Group *Group
-	// Silence returns how long ago etcd last confirmed what this replica knows.
-	Silence func() time.Duration
+	Group     *Group
+	Positions func() Positions
 	// Peers reaches the other replicas.
 	Peers http.RoundTripper
 
 	isolated atomic.Bool
 }
-
-// SilenceReport is the answer at SilencePath.
-type SilenceReport struct {
-	Silence time.Duration `json:"silenceNanoseconds"`
-}
-
-// Report returns what this replica answers at SilencePath.
-func (i *Isolation) Report() SilenceReport { return SilenceReport{i.Silence()} }
 
 // Isolated reports whether this replica may have missed a change.
 func (i *Isolation) Isolated() bool { return i.isolated.Load() }
@@ -57,15 +54,8 @@ func (i *Isolation) Isolated() bool { return i.isolated.Load() }
 // Run keeps Isolated current until ctx ends.
 func (i *Isolation) Run(ctx context.Context) error {
 	var doubted time.Time
-	var behind bool // stays true even if the replica that said so goes away
 	for wakeup.Sleep(ctx, askInterval) {
-		asked, unknown := time.Now(), false
-		if i.Silence() < askAfter {
-			behind = false
-		} else if !behind {
-			behind, unknown = i.askAll(ctx)
-		}
-		if !behind && !unknown {
+		if asked := time.Now(); !i.mayBeBehind(ctx) {
 			doubted = time.Time{}
 		} else if doubted.IsZero() {
 			doubted = asked
@@ -78,45 +68,62 @@ func (i *Isolation) Run(ctx context.Context) error {
 	return nil
 }
 
-// askAll reports whether another replica has heard from etcd since this one has, and whether one that may be running has not said.
-func (i *Isolation) askAll(ctx context.Context) (behind, unknown bool) {
+// mayBeBehind is false while etcd answers, or all other replicas say that they know no more. One that has ended may have made a change before.
+func (i *Isolation) mayBeBehind(ctx context.Context) bool {
+	own := i.Positions()
+	if !slices.ContainsFunc(slices.Collect(maps.Values(own)), func(p etcd.Position) bool { return p.Silence >= askAfter }) {
+		return false
+	}
+	return len(i.askAll(ctx, func(theirs Positions, err error) bool {
+		for kind, position := range own {
+			if err != nil || position.Silence >= askAfter && (theirs[kind].Silence+margin < position.Silence || theirs[kind].LastChange > position.Applied) {
+				return true
+			}
+		}
+		return false
+	})) > 0
+}
+
+// CheckEnforced returns a Status if a replica runs a release that knows no revocations and guards.
+func (i *Isolation) CheckEnforced(ctx context.Context) error {
+	if old := i.askAll(ctx, func(_ Positions, err error) bool { return errors.Is(err, errNoPositions) }); len(old) > 0 {
+		return apistatus.Unavailable("this is stored, but the replica at %s runs an earlier release, which ignores it; upgrade or stop that replica", old[0].Address)
+	}
+	return nil
+}
+
+var errNoPositions = errors.New("the replica does not serve " + PositionsPath)
+
+// askAll returns the other replicas whose answers match.
+func (i *Isolation) askAll(ctx context.Context, matches func(Positions, error) bool) []Replica {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	var later, unanswered atomic.Bool
+	peers := slices.Clone(i.Group.State().Replicas)
 	var asking sync.WaitGroup
-	for _, peer := range i.Group.State().Replicas {
-		if peer == i.Group.Self {
-			continue
-		}
+	for n, peer := range peers {
 		asking.Go(func() {
-			own := i.Silence()
-			switch silence, err := i.ask(ctx, peer); {
-			case errors.Is(err, syscall.ECONNREFUSED): // it has ended
-			case err != nil:
-				unanswered.Store(true)
-			case silence+margin < own:
-				later.Store(true)
+			if peer == i.Group.Self || !matches(i.ask(ctx, peer)) {
+				peers[n] = Replica{}
 			}
 		})
 	}
 	asking.Wait()
-	return later.Load(), unanswered.Load()
+	return slices.DeleteFunc(peers, func(r Replica) bool { return r == Replica{} })
 }
 
-func (i *Isolation) ask(ctx context.Context, peer Replica) (time.Duration, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+peer.Address+SilencePath, nil)
+func (i *Isolation) ask(ctx context.Context, peer Replica) (theirs Positions, _ error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+peer.Address+PositionsPath, nil)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	resp, err := i.Peers.RoundTrip(req)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode != http.StatusOK {
-		return 0, errors.New(resp.Status)
+		return nil, errNoPositions
 	}
-	var reply SilenceReport
-	err = json.NewDecoder(io.LimitReader(resp.Body, 1<<10)).Decode(&reply)
-	return reply.Silence, err
+	err = json.NewDecoder(io.LimitReader(resp.Body, 4<<10)).Decode(&theirs)
+	return theirs, err
 }

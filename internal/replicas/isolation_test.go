@@ -1,7 +1,8 @@
 package replicas
 
 import (
-	"fmt"
+	"bytes"
+	"encoding/json"
 	"io"
 	"net/http"
 	"strings"
@@ -10,14 +11,21 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/fleetgate/fleetgate/internal/etcd"
 )
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
+func answer(p etcd.Position) (*http.Response, error) {
+	text, err := json.Marshal(Positions{"revocations": p})
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(text))}, err
+}
+
 func silentFor(silence time.Duration) (*http.Response, error) {
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(fmt.Sprintf(`{"silenceNanoseconds":%d}`, silence)))}, nil
+	return answer(etcd.Position{Applied: 9, LastChange: 7, Silence: silence})
 }
 
 func TestOnlyAReplicaThatMayHaveMissedSomethingIsIsolated(t *testing.T) {
@@ -31,16 +39,13 @@ func TestOnlyAReplicaThatMayHaveMissedSomethingIsIsolated(t *testing.T) {
 		"both have lost it": {func(_ *http.Request, since time.Duration) (*http.Response, error) {
 			return silentFor(since - time.Second)
 		}, false},
-		"the other has ended": {func(*http.Request, time.Duration) (*http.Response, error) { return nil, syscall.ECONNREFUSED }, false},
+		"the other has ended": {func(*http.Request, time.Duration) (*http.Response, error) { return nil, syscall.ECONNREFUSED }, true},
 		"the other is cut off": {func(req *http.Request, _ time.Duration) (*http.Response, error) {
 			<-req.Context().Done()
 			return nil, req.Context().Err()
 		}, true},
-		"the other had etcd, and has ended": {func(_ *http.Request, since time.Duration) (*http.Response, error) {
-			if since < 5*time.Second {
-				return silentFor(0)
-			}
-			return nil, syscall.ECONNREFUSED
+		"both have lost it, after a change": {func(_ *http.Request, since time.Duration) (*http.Response, error) {
+			return answer(etcd.Position{Applied: 8, LastChange: 8, Silence: since})
 		}, true},
 		"the other finds it a second sooner": {func(_ *http.Request, since time.Duration) (*http.Response, error) {
 			return silentFor(since % (outage - time.Second))
@@ -52,11 +57,11 @@ func TestOnlyAReplicaThatMayHaveMissedSomethingIsIsolated(t *testing.T) {
 				group := New(nil, "", self)
 				group.publish(t.Context(), []Replica{self, {ID: "2", Address: "peer"}}, false)
 				i := &Isolation{Group: group, Peers: roundTripper(func(req *http.Request) (*http.Response, error) { return c.peer(req, time.Since(lost)) })}
-				i.Silence = func() time.Duration {
+				i.Positions = func() Positions {
 					if since := time.Since(lost); since < outage {
-						return since
+						return Positions{"revocations": {Applied: 7, Silence: since}}
 					}
-					return 0
+					return Positions{"revocations": {Applied: 9}}
 				}
 				var running sync.WaitGroup
 				t.Cleanup(running.Wait)
@@ -72,5 +77,28 @@ func TestOnlyAReplicaThatMayHaveMissedSomethingIsIsolated(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestAReplicaOfAnEarlierReleaseIsNamed(t *testing.T) {
+	self := Replica{ID: "1"}
+	group := New(nil, "", self)
+	i := &Isolation{Group: group, Peers: roundTripper(func(req *http.Request) (*http.Response, error) {
+		switch req.URL.Host {
+		case "old":
+			return &http.Response{StatusCode: http.StatusUnauthorized, Body: http.NoBody}, nil
+		case "killed":
+			return nil, syscall.ECONNREFUSED
+		}
+		return silentFor(0)
+	})}
+	current := []Replica{self, {ID: "2", Address: "new"}, {ID: "3", Address: "killed"}}
+	group.publish(t.Context(), current, false)
+	if err := i.CheckEnforced(t.Context()); err != nil {
+		t.Error(err)
+	}
+	group.publish(t.Context(), append(current, Replica{ID: "4", Address: "old"}), false)
+	if err := i.CheckEnforced(t.Context()); err == nil || !strings.Contains(err.Error(), "replica at old") {
+		t.Errorf("got %v", err)
 	}
 }

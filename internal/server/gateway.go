@@ -153,11 +153,18 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	if err != nil {
 		return nil, err
 	}
-	isolation.Silence = credentials.Silence
+	guards, err := registry.NewLatestGuards(ctx, stored.client, prefix)
+	if err != nil {
+		return nil, err
+	}
+	limits.Member.GuardsOf = guards.Of
+	isolation.Positions = func() replicas.Positions {
+		return replicas.Positions{"revocations": credentials.Position(), "guards": guards.Position(), "authority": stored.authorities.Position()}
+	}
 	if err := authenticators.applyTo(config, rotating, credentials, delegate); err != nil {
 		return nil, err
 	}
-	g.core = append(append(g.core, authenticators.workers...), stored.authorities.Run, rotating.followRotations(), credentials.Run, isolation.Run)
+	g.core = append(append(g.core, authenticators.workers...), stored.authorities.Run, rotating.followRotations(), credentials.Run, guards.Run, isolation.Run)
 	config.Authorization.Authorizer = newAuthorizer(o.AdminGroups, delegate)
 	if scraper := authenticators.scraper; scraper != nil {
 		config.Authentication.Authenticator = scraper.Admit(config.Authentication.Authenticator)
@@ -218,7 +225,8 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		RESTOptions:     config.RESTOptionsGetter,
 		Authorizer:      config.Authorization.Authorizer,
 		RecordRemoval:   registry.Removals(stored.client, prefix),
-		Members:         members,
+		LatestGuards:    guards,
+		CheckEnforced:   isolation.CheckEnforced,
 		Log:             log,
 		AdmitWrite:      stored.admitWrite,
 		Secrets:         hubConfig == nil,
@@ -268,11 +276,13 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	adminFile := &clientconfig.Admin{Path: g.KubeconfigPath, Gateway: stored.authorities.First.Bundle(), Endpoint: identity.endpoint, Members: members, Written: g.Started}
 	issuing := &credentialapi.Service{
 		Credentials: credentials, Authorities: stored.authorities, Members: members, AdminGroups: o.AdminGroups, Authorizer: config.Authorization.Authorizer,
-		MaxCertificateLife: o.MaxCertificateTTL, MaxTokenLife: o.MaxTokenTTL, RenewAdmin: adminFile.Renew, Log: log, AuditOwn: auditOwn(config),
+		MaxCertificateLife: o.MaxCertificateTTL, MaxTokenLife: o.MaxTokenTTL, RenewAdmin: adminFile.Renew,
+		CheckEnforced: isolation.CheckEnforced, Log: log, AuditOwn: auditOwn(config),
 	}
 	adminFile.Issuer = issuing
 	agentServer := &agents.Server{
 		Authorities:  stored.authorities,
+		Credentials:  credentials,
 		Trust:        identity.trust,
 		URL:          address.url.String(),
 		IdentityLife: o.AgentIdentityTTL,
@@ -319,7 +329,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 			agentServer.Route(),
 			o.Login.Route(authenticators.issuers),
 			route.Public(fleet.AuthorityPath, issuing.Authority),
-			route.Public(replicas.SilencePath, isolation.Report),
+			route.Public(replicas.PositionsPath, isolation.Positions),
 			chain.Library(unfiltered, config, credentials),
 		})
 	api.Handler.FullHandlerChain = chain.New(streams, config, chain.Options{

@@ -53,6 +53,11 @@ func openStorage(ctx context.Context, o *Options, dir *datadir.Dir, config *gene
 			s.close()
 		}
 	}()
+	if dir != nil {
+		if err := dir.Upgrade(); err != nil {
+			return nil, err
+		}
+	}
 	options := *o.Etcd
 	transport, prefix := &options.StorageConfig.Transport, options.StorageConfig.Prefix
 	if o.embedsEtcd() {

@@ -42,6 +42,9 @@ type Claims struct {
 	Nonce   string `json:"n,omitempty"`
 	Gateway string `json:"g,omitempty"`
 	Pin     string `json:"p,omitempty"`
+	// By stands for the user who had it issued, and Issued is when.
+	By     string `json:"b,omitempty"`
+	Issued int64  `json:"i,omitempty"`
 }
 
 // Expiry returns Expires as a time.

@@ -129,6 +129,9 @@ func readList(ctx context.Context, rd *read, l listing) (_ *Page, err error) {
 // One that may be acted on or waited for must also select some cluster, and leave out only real ones.
 func checkSelection(ctx context.Context, rd *read) error {
 	q, intent := rd.query, rd.Scope.Intent
+	if c := &rd.clusters; len(c.restriction.Clusters) > 0 && c.all.Synced && !rd.resuming && !slices.ContainsFunc(c.all.Items, c.reaches) {
+		return c.restriction.Refuse("use any cluster that there is")
+	}
 	if err := rd.clusters.check(ctx, rd.resuming); err != nil || rd.resuming || !rd.Scope.hasFleetNames() {
 		return err
 	}
@@ -145,8 +148,6 @@ func checkSelection(ctx context.Context, rd *read) error {
 		return nil
 	case q.Cluster != "":
 		message = noSuchCluster(q.Cluster)
-	case len(q.Selector) == 0:
-		return rd.clusters.restriction.Refuse("use any cluster that there is")
 	default:
 		message = fmt.Sprintf("no cluster matches all of %.400s, so there is nothing to act on", labels.NewSelector().Add(q.Selector...))
 	}

@@ -52,8 +52,14 @@ func TestRotatingTheAuthority(t *testing.T) {
 	works(old)
 	works(renewed)
 	noError(t, hasLine(cli.Run(t, "ca", "status"), "certificate", "ann", "Active"))
+	fleettest.Eventually(t, func() error { return mentions(cli.Run(t, "ca", "status"), "The agents of west are not connected") })
 	expectOpen(t, watch)
 	noError(t, mentions(l.login(t, issuer, one.URL()), "present authority"))
+
+	cli.Run(t, "user", "revoke", "staff:ann")
+	noError(t, mentions(l.failLogin(t, issuer, one.URL()), "was revoked"))
+	cli.Run(t, "user", "reinstate", "staff:ann")
+	l.login(t, issuer, one.URL())
 
 	// One agent was connected, and the other comes back during the overlap.
 	identity := filepath.Join(agents["west"].DataDir, "identity.json")
@@ -98,6 +104,9 @@ func TestRotatingTheAuthority(t *testing.T) {
 		}
 		return nil
 	})
+	if format, err := os.ReadFile(filepath.Join(agents["west"].DataDir, "format")); string(format) != "1\n" {
+		t.Errorf("an agent's folder has the format %q (%v), which an older agent refuses", format, err)
+	}
 	noError(t, errors.Join(one.Stop(), two.Stop(), two.Start(t.Context())))
 	reach()
 }

@@ -98,15 +98,19 @@ func TestGuardsFollowAMirrorAndAreBackedUp(t *testing.T) {
 
 	noError(t, g.SetMembers(west.Context()))
 	fleettest.Eventually(t, func() error { return mentions(cli.Run(t, "cluster", "list"), "ABSENT") })
+	refusedInOneLine(t, cli.With("cluster", "unprotect", "-l", fleet.SourceLabel), "absent", "east")
 	noError(t, g.SetMembers(west.Context(), east.Context().Named("north")))
 	expectGuarded("north")
 
 	cli.Run(t, "backup", file, "--data-dir="+g.DataDir)
 	cli.Run(t, "cluster", "unfreeze", "north")
+	cli.Run(t, "cluster", "freeze", "west", "--for=1d", "--reason=the sale")
+	cli.Run(t, "cluster", "protect", "west")
 	noError(t, g.Stop())
-	cli.Run(t, "restore", file, "--force", "--data-dir="+g.DataDir)
+	noError(t, hasLine(cli.Run(t, "restore", file, "--force", "--data-dir="+g.DataDir), "keep the guards", "west"))
 	noError(t, g.Start(t.Context()))
 	expectGuarded("north")
+	expectGuarded("west")
 }
 
 func TestGuardsAndRevocationsWithAHub(t *testing.T) {
@@ -121,7 +125,7 @@ func TestGuardsAndRevocationsWithAHub(t *testing.T) {
 
 	httpSend(t, caller, "PATCH", clustersAPI+"/local", `{"metadata":{"annotations":{"fleetgate.dev/freeze":null}}}`, "Content-Type", "application/merge-patch+json").
 		status(t, http.StatusForbidden, "only administrators")
-	httpSend(t, caller, "DELETE", clustersAPI+"/local", "").status(t, http.StatusForbidden, "only administrators")
+	httpSend(t, caller, "DELETE", clustersAPI+"/local", "").status(t, http.StatusForbidden, "frozen")
 	// Karmada's route passes this to the hub, which is that cluster.
 	httpSend(t, caller, "POST", proxyingRoute+configMapsPath("default"), `{"metadata":{"name":"`+user+`"}}`).status(t, http.StatusForbidden, "the sale")
 
@@ -137,4 +141,56 @@ func TestGuardsAndRevocationsWithAHub(t *testing.T) {
 	noError(t, hasLine(cli.Run(t, "credentials", "list"), "hub", user))
 	cli.Run(t, "user", "revoke", user)
 	httpGet(t, caller, clustersAPI).status(t, http.StatusUnauthorized, "revoked")
+}
+
+func TestAnExecThatIsCutFailsWithTheCause(t *testing.T) {
+	t.Parallel()
+	g, ns := ownGateway(t, []fleettest.Context{east.Context()}), podWithKubelet(t, uniqueName("dev"))
+	cli := adminCLI(t, g)
+	overEachProtocol(t, fleettest.Command{}, func(t *testing.T, protocol fleettest.Command, method string) {
+		for cause, cut := range map[string][]string{"the sale": {"cluster", "freeze", "east", "--for=1h", "--reason=the sale"}, "revoked": {"user", "revoke", method}} {
+			name := map[bool]string{true: method, false: "root"}[cause == "revoked"]
+			kubectl := lab.Kubectl(t, bearing(g, "/clusters/east", newToken(t, g, name, "--group=system:masters")))
+			kubectl.Env = append(kubectl.Env, protocol.Env...)
+			running := kubectl.Begin(t, "-n", ns, "exec", "web-0", "--", "sh", "-c", "while echo started; do sleep 0.2; done")
+			running.AwaitOutput(t, "started")
+			cli.Run(t, cut...)
+			if running.Wait(t) == nil {
+				t.Errorf("after %q, the exec has the exit status 0", cut)
+			}
+			noError(t, mentions(running.Stderr(), "may still be running", cause))
+			cli.Run(t, "cluster", "unfreeze", "east")
+		}
+	})
+}
+
+func TestNoOtherNameAndNoDeletionGetsAroundAGuard(t *testing.T) {
+	t.Parallel()
+	g, ns := readyGateway(t, fleettest.GatewayOptions{Members: lab.Contexts()}), newNamespace(t)
+	cli, own := adminCLI(t, g), g.Kubectl(t, fleet.GatewayContext)
+	cli.Run(t, "cluster", "freeze", "east", "--for=1h", "--reason=the sale")
+	noError(t, mentions(own.Fail(t, "delete", "cluster", "east"), "frozen", "unfreeze"))
+
+	// It has another address than east, too.
+	front := east.NewFront(t, "/again").Context()
+	own.Run(t, "-n", "default", "create", "secret", "generic", "again", "--from-literal=token="+front.User.Token, "--from-literal=caBundle="+string(front.Cluster.CertificateAuthorityData))
+	own.Input("{apiVersion: cluster.karmada.io/v1alpha1, kind: Cluster, metadata: {name: again}, spec: {syncMode: Push, apiEndpoint: '"+front.Cluster.Server+
+		"', secretRef: {namespace: default, name: again}}}").Run(t, "create", "--validate=false", "-f", "-")
+	create := func(cluster string) httpReply {
+		return httpSend(t, g.Config("/clusters/"+cluster, fleettest.Admin), "POST", configMapsPath(ns), `{"metadata":{"generateName":"new"}}`)
+	}
+	fleettest.Eventually(t, func() error {
+		reply := create("again")
+		if reply.code == http.StatusCreated {
+			t.Fatal("east has taken a change under another name")
+		}
+		return mentions(string(reply.body), "the sale")
+	})
+	noError(t, create("west").expect(http.StatusCreated))
+
+	cli.Run(t, "cluster", "unfreeze", "east")
+	cli.Run(t, "cluster", "protect", "again")
+	refusedInOneLine(t, cli.With("cluster", "remove", "again"), "protected", "unprotect")
+	cli.Run(t, "cluster", "rename", "again", "renamed")
+	noError(t, hasLine(cli.Run(t, "cluster", "list"), "renamed", "protected", "fleetgate-admin"))
 }

@@ -138,6 +138,10 @@ func TestKubeconfigMergeAfterARevocationAndARotation(t *testing.T) {
 	merge.Run(t)
 	adminCLI(t, g).Run(t, "credentials", "revoke", credentialsOf(t, g, "ann")[0].ID)
 	replace("revoked")
+	merge.Run(t)
+	if listed := adminCLI(t, g).Run(t, "credentials", "list", "ann", "--active"); strings.Count(listed, "Active") != 1 {
+		t.Errorf("certificates that no merge has used are active:\n%s", listed)
+	}
 	replace("another credential", "--read-only")
 	adminCLI(t, g).Run(t, "ca", "rotate")
 	replace("another credential")

@@ -78,6 +78,8 @@ func TestACredentialForSomeClusters(t *testing.T) {
 	streams["watch of Clusters"].AwaitOutput(t, `"DELETED"`)
 	awaitList(t, at(root, g, "/fleet"), configMapsPath(ns), "settings@west")
 	httpGet(t, root, "/clusters/east/version").status(t, http.StatusForbidden, "limited to")
+	cli.Run(t, "cluster", "label", "west", "env=prod")
+	awaitCode(t, root, "/fleet"+configMapsPath(ns), http.StatusForbidden)
 }
 
 func TestAnIssuersMappingRestrictsItsUsers(t *testing.T) {

@@ -188,7 +188,7 @@ func TestRevokingAUserEndsAllTheyHoldOnEveryReplica(t *testing.T) {
 		"user revoke Ann": {`"Ann"`, `knows "ann"`, "--force"}, "user reinstate cy": {"cy"}, "credentials revoke 0123": {"0123", "credentials list"},
 		"credentials list cy": {"no user"}, "token create cy --ttl=2weeks": {"2weeks", "30d"}, "token create cy --ttl=400d": {"--max-token-ttl"},
 		"token create cy --clusters=env=none": {"env"}, "token create cy --clusters=": {"empty"}, "token create system:cy": {"reserved"},
-		"kubeconfig --read-only": {"--user"},
+		"kubeconfig --read-only": {"--user"}, "token create cy --group=ops,dev": {"repeat the flag"},
 	} {
 		refusedInOneLine(t, cli.With(strings.Fields(args)...), words...)
 	}
@@ -255,7 +255,7 @@ func TestAStreamEndsWithItsCredential(t *testing.T) {
 	}
 
 	// A slip elsewhere in the file must not keep the removed token alive.
-	noError(t, os.WriteFile(tokens, []byte(admin+"a slip\nof-bob,bob,2,"+group+"\nof-di,di,3\n"), 0o600))
+	noError(t, os.WriteFile(tokens, []byte(admin+"a,\"slip\nof-bob,bob,2,"+group+"\nof-di,di,3\n"), 0o600))
 	expectEnded(t, ofAnn)
 	httpGet(t, bearing(g, "", "of-ann"), clustersAPI).status(t, http.StatusUnauthorized)
 	noError(t, httpGet(t, bearing(g, "", "of-di"), clustersAPI).expect(http.StatusOK))
@@ -264,6 +264,7 @@ func TestAStreamEndsWithItsCredential(t *testing.T) {
 		expectEnded(t, streams)
 	}
 	expectOpen(t, ofBob)
+	noError(t, hasLine(adminCLI(t, g).Run(t, "credentials", "list", "ann"), "token-file", "Removed"))
 	noError(t, hasLine(adminCLI(t, g).Run(t, "credentials", "list", "cy"), "token", "Expired"))
 }
 
@@ -296,6 +297,17 @@ func TestTheLastAdministratorGetsBackInFromTheDataFolder(t *testing.T) {
 	noError(t, g.Start(t.Context()))
 	cli.Run(t, "status")
 	httpGet(t, copied, clustersAPI).status(t, http.StatusUnauthorized)
+}
+
+func TestAnInvitationEndsWithWhoeverIssuedIt(t *testing.T) {
+	t.Parallel()
+	g := ownGateway(t, nil)
+	cli := adminCLI(t, g)
+	pat := tempFile(t, "pat", cli.Run(t, "kubeconfig", "--user=pat", "--group=system:masters"))
+	token := strings.TrimSpace(cli.Run(t, "cluster", "invite", "east", "-o=token", "--kubeconfig="+pat))
+	cli.Run(t, "token", "create", "left-behind", "--kubeconfig="+pat)
+	noError(t, hasLine(cli.Run(t, "user", "revoke", "pat"), "left-behind", "Active"))
+	awaitExit(t, g.NewAgent(t, fleettest.AgentOptions{Member: east.Context(), Args: []string{"--token=" + token}}), "has been revoked")
 }
 
 func TestARestoreUndoesNoRevocationAndNoRotation(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -51,7 +52,7 @@ func (g *Gateway) SetGuard(ctx context.Context, targets GuardTargets, annotation
 		return fmt.Errorf("this has failed for %s; repeat the command: %w", fleet.NameSome(failed), first)
 	}
 	if targets.Selector != "" {
-		g.noteAbsent(ctx, targets.Selector)
+		return g.checkNoneAbsent(ctx, targets.Selector)
 	}
 	return nil
 }
@@ -129,12 +130,19 @@ func (g *Gateway) setGuard(ctx context.Context, c *clusterv1alpha1.Cluster, anno
 	return nil
 }
 
-// noteAbsent names the absent clusters that a selector would have chosen, since they will come back as they were.
-func (g *Gateway) noteAbsent(ctx context.Context, selector string) {
-	absent, _ := g.visibleAbsent(ctx, selector) // the change is made, and this is only advice
+// checkNoneAbsent fails if a selector also means absent clusters, since they will come back as they were.
+func (g *Gateway) checkNoneAbsent(ctx context.Context, selector string) error {
+	absent, err := g.visibleAbsent(ctx, strings.ReplaceAll(selector, fleet.ClusterLabelPrefix, ""))
+	var names []string
 	for _, a := range absent {
-		g.say("Cluster %s is absent, and was left out. Repeat the command once it is back.", a.Spec.ClusterName)
+		if a.Spec.DuplicateOf == "" {
+			names = append(names, a.Spec.ClusterName)
+		}
 	}
+	if len(names) > 0 {
+		return fmt.Errorf(`this has left out the absent clusters %s; repeat it once they are back, or forget them with "fleetgate cluster remove"`, fleet.NameSome(names))
+	}
+	return err
 }
 
 // guardsTable returns an empty line and a table of the guards that hold, or nothing if there are none.

@@ -14,18 +14,25 @@ import (
 
 // Rotate replaces the authority or ends an overlap, and says what is left to do.
 func (c Client) Rotate(ctx context.Context, asked fleet.RotationRequest) error {
+	away, err := c.agentsAway(ctx) // afterwards, this command's own certificate may no longer work
+	if err != nil {
+		return err
+	}
 	var now fleet.Authority
 	if err := c.Gateway.Call(ctx, fleet.RotationPath, "", asked, &now); err != nil {
 		return err
 	}
 	if now.Former == nil {
 		say(c.Out, "The gateway now accepts only the authority %s. Kubeconfigs of the former one no longer work.", now.ID)
-		say(c.Out, `Connected agents and admin.kubeconfig have followed. An agent that was away for the whole overlap needs "fleetgate cluster invite".`)
+		say(c.Out, `Connected agents and admin.kubeconfig have followed.`)
+		if away != "" {
+			say(c.Out, `The agents of %s are not connected. One that was away for the whole overlap needs "fleetgate cluster invite".`, away)
+		}
 		return nil
 	}
 	say(c.Out, "The authority %s has replaced %s, which is accepted until %s.", now.ID, now.Former.ID, stamp(now.Former.Until))
 	say(c.Out, `Agents and admin.kubeconfig follow by themselves. Everybody else needs a new kubeconfig, or "fleetgate login", by then.`)
-	say(c.Out, `"fleetgate ca status" lists the certificates that are left.`)
+	say(c.Out, `"fleetgate ca status" lists the certificates and agents that are left.`)
 	return nil
 }
 
@@ -65,5 +72,21 @@ func (c Client) AuthorityStatus(ctx context.Context, format string) error {
 	say(c.Out, "")
 	say(c.Out, "Active certificates of the former authority: %d.", len(left))
 	c.printRows(left)
-	return nil
+	away, err := c.agentsAway(ctx)
+	if away != "" {
+		say(c.Out, "The agents of %s are not connected. Each must connect once during the overlap.", away)
+	}
+	return err
+}
+
+// agentsAway names the clusters whose agents may not be connected, or is empty.
+func (c Client) agentsAway(ctx context.Context) (string, error) {
+	clusters, err := c.Gateway.Find(ctx, "")
+	var names []string
+	for _, cluster := range clusters {
+		if cluster.UsesAgent() && !cluster.Summary().Ready {
+			names = append(names, cluster.Name)
+		}
+	}
+	return strings.Join(names, ", "), err
 }

@@ -10,17 +10,22 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/output"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
 
-// Gateway gets a path of the gateway's own API, or posts a body that is not nil.
+// Gateway is a gateway's own API.
 type Gateway interface {
+	// Call gets a path, or posts a body that is not nil.
 	Call(ctx context.Context, path, cluster string, body, reply any) error
+	// Find returns the Clusters that a label selector matches.
+	Find(ctx context.Context, selector string) ([]clusterv1alpha1.Cluster, error)
 }
 
 // Client works on one gateway. It prints results to Out, and to Notes what must not be mixed with a token or a sheet.
@@ -89,7 +94,7 @@ func (c Client) List(ctx context.Context, o ListOptions) error {
 func Rows(credentials []fleet.Credential) *output.Rows {
 	rows := &output.Rows{Header: []string{"ID", "KIND", "USER", "GROUPS", "RESTRICTED TO", "ISSUER", "EXPIRES", "LAST USE", "STATE"}}
 	for _, c := range credentials {
-		rows.Add(c.ID, string(c.Kind), c.User, output.OrNone(strings.Join(c.Groups, ",")), output.OrNone(describeRestrictions(c.Restrictions)),
+		rows.Add(c.ID, string(c.Kind), c.User, output.OrNone(describeGroups(c.Groups)), output.OrNone(describeRestrictions(c.Restrictions)),
 			c.Issuer, output.OrNone(stamp(c.Expires)), output.OrNone(stamp(c.LastUsed)), string(c.State))
 	}
 	return rows
@@ -99,6 +104,16 @@ func (c Client) printRows(credentials []fleet.Credential) {
 	out := bufio.NewWriter(c.Out)
 	Rows(credentials).WriteTable(out)
 	_ = out.Flush() // as in say
+}
+
+func describeGroups(groups []string) string {
+	shown := slices.Clone(groups)
+	for i, group := range shown {
+		if strings.Contains(group, ",") {
+			shown[i] = strconv.Quote(group)
+		}
+	}
+	return strings.Join(shown, ",")
 }
 
 func describeRestrictions(r fleet.Restrictions) string {

@@ -79,7 +79,9 @@ func open(ctx context.Context, address Address, trusted []byte) (*Gateway, error
 // answer describes a reply. It is zero if none came.
 type answer struct {
 	code int
-	tls  tls.ConnectionState
+	// message is that of a Status, if the reply is one.
+	message string
+	tls     tls.ConnectionState
 }
 
 // call gets a path, or posts a body that is not empty. It decodes a successful reply, and any other is an error.
@@ -103,6 +105,9 @@ func (g *Gateway) call(ctx context.Context, path, token, body string, reply any)
 	defer func() { _ = resp.Body.Close() }()
 	got := answer{code: resp.StatusCode, tls: *resp.TLS}
 	if got.code != http.StatusOK && got.code != http.StatusCreated {
+		var status metav1.Status
+		_ = json.NewDecoder(io.LimitReader(resp.Body, maxReplyBytes)).Decode(&status) // a balancer's answer is none
+		got.message = status.Message
 		return got, fmt.Errorf("%s answered %s with status %d", g.Address, path, got.code)
 	}
 	if err := json.NewDecoder(io.LimitReader(resp.Body, maxReplyBytes)).Decode(reply); err != nil {
@@ -116,7 +121,9 @@ func (g *Gateway) WhoAmI(ctx context.Context, token string) (authenticationv1.Us
 	var review authenticationv1.SelfSubjectReview
 	answer, err := g.call(ctx, "/apis/authentication.k8s.io/v1/selfsubjectreviews", token, `{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`, &review)
 	who := review.Status.UserInfo
-	if answer.code == http.StatusUnauthorized || err == nil && (who.Username == "" || who.Username == user.Anonymous) {
+	if answer.code == http.StatusUnauthorized && answer.message != "" && answer.message != string(metav1.StatusReasonUnauthorized) {
+		err = fmt.Errorf("%s does not accept the token, so nothing was saved: %.400s", g.Address, answer.message)
+	} else if answer.code == http.StatusUnauthorized || err == nil && (who.Username == "" || who.Username == user.Anonymous) {
 		err = fmt.Errorf("%s does not accept the token, so nothing was saved; the gateway's log says why: often the token has expired, or its audience or claims do not fit --authentication-config", g.Address)
 	}
 	return who, err

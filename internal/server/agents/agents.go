@@ -19,6 +19,7 @@ import (
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/credential"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/pki"
 	"github.com/fleetgate/fleetgate/internal/registry"
@@ -37,6 +38,8 @@ const (
 type Server struct {
 	// Authorities give the keys of the tokens.
 	Authorities *pki.Store
+	// Credentials tell whether whoever issued an invitation has been revoked.
+	Credentials *credential.Store
 	// Trust returns how the gateway is recognised now.
 	Trust func() (tunnel.Trust, error)
 	// URL is where agents are told to find the gateway.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/credential"
 	"github.com/fleetgate/fleetgate/internal/etcd"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
@@ -58,7 +59,7 @@ func (s *Server) ServeInvitations(w http.ResponseWriter, req *http.Request) erro
 	}
 	claims := tunnel.Claims{
 		Cluster: c.Name, UID: c.UID, Expires: time.Now().Unix() + asked.ExpirationSeconds,
-		Nonce: rand.Text(), Gateway: trust.Gateway, Pin: trust.Pin(),
+		Nonce: rand.Text(), Gateway: trust.Gateway, Pin: trust.Pin(), By: credential.UserKey(caller.GetName()), Issued: time.Now().Unix(),
 	}
 	audit.AddAuditAnnotation(req.Context(), fleet.ClusterLabel, c.Name)
 	s.Log.Info("Invited an agent", "by", caller.GetName(), "cluster", c.Name, "expires", claims.Expiry())
@@ -70,6 +71,9 @@ func (s *Server) join(w http.ResponseWriter, req *http.Request) error {
 	a, err := s.authenticate(req, tunnel.Invitation)
 	if err != nil {
 		return err
+	}
+	if s.Credentials.RevokedSince(a.By, time.Unix(a.Issued, 0)) {
+		return unauthorized(`whoever invited this agent has been revoked; get a new token with "fleetgate cluster invite %s"`, a.Cluster)
 	}
 	claim := req.Header.Get(tunnel.ClaimHeader)
 	if len(claim) < minClaimBytes {

@@ -103,17 +103,15 @@ func (f *TokenFile) load(files textfile.Files, _ tokenLines) (tokenLines, error)
 	if bytes.ContainsRune(data, 0) {
 		return nil, errors.New("it is not UTF-8 text; save it as that")
 	}
-	reader := csv.NewReader(strings.NewReader(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))))
-	reader.FieldsPerRecord, reader.TrimLeadingSpace, reader.Comment = -1, true, '#'
-
 	lines, seen := tokenLines{}, sets.New[string]()
 	var first error
-	for {
+	// Each line is read by itself, so that a quote that is not closed takes no other along.
+	for i, text := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), "\n") {
+		reader := csv.NewReader(strings.NewReader(text))
+		reader.TrimLeadingSpace, reader.Comment = true, '#'
 		record, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return lines, first
-		} else if err != nil {
-			first = cmp.Or(first, err)
+		if err != nil && !errors.Is(err, io.EOF) {
+			first = cmp.Or(first, fmt.Errorf("line %d cannot be read: %w", i+1, errors.Unwrap(err)))
 			continue
 		}
 		if record = trimmed(record); record == nil {
@@ -127,12 +125,13 @@ func (f *TokenFile) load(files textfile.Files, _ tokenLines) (tokenLines, error)
 			fault = fmt.Sprintf("has a reserved group: %v; choose another name", member.ErrMastersGroup)
 		}
 		seen.Insert(token)
-		if line, _ := reader.FieldPos(0); fault != "" {
-			first = cmp.Or(first, fmt.Errorf("line %d %s", line, fault))
+		if fault != "" {
+			first = cmp.Or(first, fmt.Errorf("line %d %s", i+1, fault))
 		} else {
 			lines[token] = f.newCaller(token, userOf(record))
 		}
 	}
+	return lines, first
 }
 
 func (f *TokenFile) newCaller(token string, who user.Info) *credential.Caller {

@@ -31,14 +31,19 @@ func (s *Service) revoke(ctx context.Context, caller user.Info, asked fleet.Revo
 		// The name of admin.kubeconfig stays usable, so whoever has the data folder can always get back in.
 		result, err = s.Credentials.RevokeUser(ctx, r, credential.UserOptions{Force: asked.Force, KeepName: asked.User == auth.AdminName})
 	}
-	if err != nil || result.Unchanged {
+	if err != nil {
 		return result, err
 	}
-	s.report(ctx, message, r.By, subject, facts{{"user", r.User}, {"id", r.ID}, {"reason", r.Reason}})
+	if !result.Unchanged {
+		s.report(ctx, message, r.By, subject, facts{{"user", r.User}, {"id", r.ID}, {"reason", r.Reason}})
+	}
 	if r.User == auth.AdminName {
 		s.RenewAdmin(ctx)
 	}
-	return result, nil
+	if asked.Reinstate {
+		return result, nil
+	}
+	return result, s.CheckEnforced(ctx)
 }
 
 func checkRevocation(asked fleet.RevocationRequest) error {

@@ -42,6 +42,8 @@ type Service struct {
 	MaxCertificateLife, MaxTokenLife time.Duration
 	// RenewAdmin brings admin.kubeconfig up to date, so that it works when the answer to a revocation or a rotation arrives.
 	RenewAdmin func(context.Context)
+	// CheckEnforced returns a Status if a replica would ignore a revocation.
+	CheckEnforced func(context.Context) error
 	// Log gets a line for each change, so that there is a record without an audit policy too.
 	Log klog.Logger
 	// AuditOwn makes an audit event of what the gateway does of its own accord, as if it had posted to a path.
