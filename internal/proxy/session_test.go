@@ -2,7 +2,9 @@ package proxy
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
+	"errors"
 	"net/http"
 	"slices"
 	"testing"
@@ -28,16 +30,17 @@ func TestASessionThatIsCutAnywhereEndsInAFailure(t *testing.T) {
 		output, errors uint32
 	}{"SPDY/3.1": {spdyFrame, 3, spdyErrorStream}, "websocket": {webSocketFrame, 1, 3}} {
 		f := framingOf(http.Header{"Upgrade": {upgrade}, "X-Stream-Protocol-Version": {"v4.channel.k8s.io"}, "Sec-Websocket-Protocol": {"v5.channel.k8s.io"}})
+		ctx, cut := context.WithCancelCause(t.Context())
 		relay := func(sent []byte) []byte {
 			var got bytes.Buffer
-			if err := f.relay(&got, bytes.NewReader(sent), func() string { return "the cause" }); err != nil {
+			if err := f.relay(ctx, &got, bytes.NewReader(sent)); err != nil {
 				t.Fatal(err)
 			}
 			return got.Bytes()
 		}
 		frames := [][]byte{c.frame(c.errors, 0), c.frame(c.output, 5), c.frame(c.output, 300), c.frame(c.output, 2*wholeFrameBytes), c.frame(c.errors, 20)}
 		whole, failure := slices.Concat(frames...), relay(nil)
-		if !bytes.Equal(relay(whole), whole) || !bytes.Contains(failure, []byte("the cause")) {
+		if !bytes.Equal(relay(whole), whole) || !bytes.Contains(failure, []byte("has ended")) {
 			t.Fatalf("%s: a whole session is changed, or an empty one gives %q", upgrade, failure)
 		}
 		start := 0
@@ -54,6 +57,13 @@ func TestASessionThatIsCutAnywhereEndsInAFailure(t *testing.T) {
 				}
 			}
 			start += len(frame)
+		}
+		if upgrade == "websocket" && !bytes.Equal(relay([]byte{webSocketClose, 0}), failure) {
+			t.Error("a close without a result is passed on")
+		}
+		cut(errors.New("the cause"))
+		if got := relay(frames[len(frames)-1]); !bytes.Contains(got, []byte("the cause")) {
+			t.Errorf("%s: a result that comes after the cut gives %q", upgrade, got)
 		}
 	}
 }

@@ -59,7 +59,7 @@ func (c *client) upgrade(resp *http.Response, asked string, isCommand bool) erro
 	to := stallWriter{near, c.stall}
 	_, writeErr := pump(to, head)
 	if frames := framingOf(resp.Header); writeErr == nil && frames != nil && isCommand {
-		writeErr = frames.relay(to, far, c.whyCut)
+		writeErr = frames.relay(c.ctx, to, far)
 	} else if writeErr == nil {
 		_, writeErr = pump(to, far)
 	}
@@ -73,17 +73,6 @@ func (c *client) upgrade(resp *http.Response, asked string, isCommand bool) erro
 	}
 	<-sent
 	return nil
-}
-
-func (c *client) whyCut() string {
-	switch cause := context.Cause(c.ctx); {
-	case cause == nil:
-		return "the connection to the cluster has ended"
-	case errors.Is(cause, context.Canceled):
-		return "the gateway is shutting down"
-	default:
-		return cause.Error()
-	}
 }
 
 // pump copies until src ends, and tells which side failed.
