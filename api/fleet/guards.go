@@ -73,6 +73,9 @@ func GuardsOf(annotations map[string]string) Guards {
 	return Guards{Freeze: read(FreezeAnnotation), Protect: read(ProtectAnnotation)}
 }
 
+// AnyHoldsAt reports whether a guard is in force at a time.
+func (g Guards) AnyHoldsAt(now time.Time) bool { return g.Protect != nil || g.Freeze.HoldsAt(now) }
+
 // Summary names the guards that hold at a time, for a table. It is empty if none does.
 func (g Guards) Summary(now time.Time) string {
 	switch frozen, protected := g.Freeze.HoldsAt(now), g.Protect != nil; {

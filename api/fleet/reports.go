@@ -74,8 +74,10 @@ func (g ReportGap) String() string {
 }
 
 // NameSome lists the first names of a list, and counts the rest. Clients and proxies cut long messages.
-func NameSome(names []string) string {
-	const most = 20
+func NameSome(names []string) string { return NameFirst(names, 20) }
+
+// NameFirst is NameSome with another limit.
+func NameFirst(names []string, most int) string {
 	if len(names) <= most {
 		return strings.Join(names, ", ")
 	}

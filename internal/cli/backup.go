@@ -158,18 +158,16 @@ func takeInChild(ctx context.Context, place backup.Place) (*backup.Backup, error
 }
 
 func describeAgents(outcome backup.Outcome) string {
-	var out strings.Builder
-	list := func(format string, names []string) { out.WriteString(listing(format, names)) }
-	list(`Left out, since they were removed after the backup: %s. To add one again, use "fleetgate cluster invite".`, outcome.Removed)
-	list("The agents of these clusters are admitted: %s.", outcome.Admitted)
-	list("These Clusters are encrypted, and any agents that they have are admitted: %s.", outcome.Encrypted)
+	text := listing(`Left out, since they were removed after the backup: %s. To add one again, use "fleetgate cluster invite".`, outcome.Removed) +
+		listing("The agents of these clusters are admitted: %s.", outcome.Admitted) +
+		listing("These Clusters are encrypted, and any agents that they have are admitted: %s.", outcome.Encrypted)
 	switch {
 	case len(outcome.Admitted)+len(outcome.Encrypted) == 0:
-		out.WriteString("No agent is admitted.\n")
+		text += "No agent is admitted.\n"
 	case outcome.Unchecked != nil:
-		fmt.Fprintf(&out, "Removals after the backup are not known, since %s. Repeat any with \"fleetgate cluster remove\".\n", oneLine(outcome.Unchecked.Error()))
+		text += fmt.Sprintf("Removals after the backup are not known, since %s. Repeat any with \"fleetgate cluster remove\".\n", oneLine(outcome.Unchecked.Error()))
 	}
-	return out.String()
+	return text
 }
 
 func describeCredentials(outcome backup.Outcome) (text string) {

@@ -201,7 +201,7 @@ func onEach(verb, group string, resources ...string) (wanted []authorizationv1.R
 // nothing where such callers act as the stored credential, or as that group.
 func (ls *links) checkMasters(ctx context.Context) fleet.Finding {
 	c, master := ls.conn, &user.DefaultInfo{Name: probeUser, Groups: []string{user.SystemPrivilegedGroup}}
-	if c.sendsAsStored(master) {
+	if c.StandsInFor(master) {
 		return fleet.Finding{}
 	}
 	may := func(wanted authorizationv1.ResourceAttributes) (bool, error) {

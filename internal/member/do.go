@@ -183,7 +183,7 @@ func (c *Conn) setIdentity(m *message, r *Request) (named *user.DefaultInfo, _ e
 	case r.via != nil && (r.identity != nil || r.via != r.via.links.stored):
 		maps.Copy(m.header, r.identity)
 		return nil, nil
-	case r.AsGateway, c.sendsAsStored(caller):
+	case r.AsGateway, c.StandsInFor(caller):
 		return nil, c.nameStored(m.header)
 	case ClaimsMastersGroup(caller):
 		return nil, apistatus.BadRequest("%v", ErrMastersGroup)
@@ -193,7 +193,9 @@ func (c *Conn) setIdentity(m *message, r *Request) (named *user.DefaultInfo, _ e
 	}
 }
 
-func (c *Conn) sendsAsStored(caller user.Info) bool {
+// StandsInFor reports whether Do sends a caller's requests as the stored credential, so that the member never learns who
+// the caller is. Unlike ActsAsStored, it is false for an administrator whose name and groups the member or its agent is told.
+func (c *Conn) StandsInFor(caller user.Info) bool {
 	return c.ActsAsStored(caller) && (IsStored(caller) || !c.namesAdministrators && (!c.namesMasters || IsNamedAdministrator(caller)))
 }
 

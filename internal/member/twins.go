@@ -33,7 +33,7 @@ func (m *Member) withTwins() iter.Seq[*State] {
 func (c *Conn) awaitUID(ctx context.Context) error {
 	m, ls := c.guardedBy.Load(), c.links.Load()
 	if ls.askedUID.Load() || m.actual.Load().clusterUID() != "" || !slices.ContainsFunc(m.set.List(), func(other *Member) bool {
-		return other != m && m.set.opts.GuardsOf(other.State().Cluster).Summary(time.Now()) != ""
+		return other != m && m.set.opts.GuardsOf(other.State().Cluster).AnyHoldsAt(time.Now())
 	}) {
 		return nil
 	}

@@ -121,7 +121,7 @@ func (s clusterStore) Update(ctx context.Context, name string, update rest.Updat
 }
 
 func isGuarded(c *clusterv1alpha1.Cluster) bool {
-	return fleet.GuardsOf(c.Annotations).Summary(time.Now()) != ""
+	return fleet.GuardsOf(c.Annotations).AnyHoldsAt(time.Now())
 }
 
 // checkGuardsStay refuses to delete a guarded Cluster, which would come back without its guards. That is so unless the

@@ -109,7 +109,7 @@ func (p *person) in(cluster string, state *member.State) standing {
 	s := standing{person: p, groupsHere: sets.New(p.groups...)}
 	if p.groupsFrom == fleet.GroupsOfCredentials {
 		s.usable = slices.DeleteFunc(slices.Clone(p.active), func(c fleet.Credential) bool {
-			return !restriction.Of(&user.DefaultInfo{Extra: restriction.AddTo(nil, c.Restrictions)}).Reaches(cluster, state.Cluster.Labels)
+			return !restriction.Parse(c.Restrictions).Reaches(cluster, state.Cluster.Labels)
 		})
 		s.groupsHere = groupsOf(s.usable).Insert(p.implied...)
 	}

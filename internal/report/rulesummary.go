@@ -10,6 +10,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
 const (
@@ -55,7 +57,7 @@ func summarize(rules []rbacv1.PolicyRule, clusterScoped func(schema.GroupResourc
 		for _, t := range c.targets {
 			names = append(names, t.text)
 		}
-		texts = append(texts, c.verbs+" "+nameFirst(names, maxTargets))
+		texts = append(texts, c.verbs+" "+fleet.NameFirst(names, maxTargets))
 	}
 	if rest := clauses[len(texts):]; len(rest) > 0 {
 		n := 0
@@ -141,7 +143,7 @@ func resourceTarget(group, resource string, names []string) target {
 		}
 	}
 	if len(names) > 0 {
-		t.text += fmt.Sprintf(" (only %.200s)", nameFirst(names, maxTargets))
+		t.text += fmt.Sprintf(" (only %.200s)", fleet.NameFirst(names, maxTargets))
 	}
 	return t
 }
@@ -188,12 +190,5 @@ func describeVerbs(verbs sets.Set[string]) string {
 	if n := len(words); n > 1 && n <= maxVerbs {
 		return strings.Join(words[:n-1], ", ") + " and " + words[n-1]
 	}
-	return nameFirst(words, maxVerbs)
-}
-
-func nameFirst(names []string, most int) string {
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	return fleet.NameFirst(words, maxVerbs)
 }

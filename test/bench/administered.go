@@ -151,7 +151,7 @@ func (a *administered) guard(ctx context.Context, n int) error {
 	}
 	listed := 0
 	for _, c := range clusters.Items {
-		if fleet.GuardsOf(c.Annotations).Summary(time.Now()) != "" {
+		if fleet.GuardsOf(c.Annotations).AnyHoldsAt(time.Now()) {
 			listed++
 		}
 	}

@@ -42,7 +42,7 @@ func New(config *rest.Config, out io.Writer) (*Gateway, error) {
 
 // say prints one line of progress. A failure to print does not stop the command.
 func (g *Gateway) say(format string, args ...any) {
-	_, _ = fmt.Fprintln(g.out, safetext.Line(fmt.Sprintf(format, args...)))
+	safetext.Say(g.out, format, args...)
 }
 
 // Find returns the Clusters that a label selector matches, in order of name.

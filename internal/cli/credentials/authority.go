@@ -23,16 +23,16 @@ func (c Client) Rotate(ctx context.Context, asked fleet.RotationRequest) error {
 		return err
 	}
 	if now.Former == nil {
-		say(c.Out, "The gateway now accepts only the authority %s. Kubeconfigs of the former one no longer work.", now.ID)
-		say(c.Out, `Connected agents and admin.kubeconfig have followed.`)
+		safetext.Say(c.Out, "The gateway now accepts only the authority %s. Kubeconfigs of the former one no longer work.", now.ID)
+		safetext.Say(c.Out, `Connected agents and admin.kubeconfig have followed.`)
 		if away != "" {
-			say(c.Out, `The agents of %s are not connected. One that was away for the whole overlap needs "fleetgate cluster invite".`, away)
+			safetext.Say(c.Out, `The agents of %s are not connected. One that was away for the whole overlap needs "fleetgate cluster invite".`, away)
 		}
 		return nil
 	}
-	say(c.Out, "The authority %s has replaced %s, which is accepted until %s.", now.ID, now.Former.ID, stamp(now.Former.Until))
-	say(c.Out, `Agents and admin.kubeconfig follow by themselves. Everybody else needs a new kubeconfig, or "fleetgate login", by then.`)
-	say(c.Out, `"fleetgate ca status" lists the certificates and agents that are left.`)
+	safetext.Say(c.Out, "The authority %s has replaced %s, which is accepted until %s.", now.ID, now.Former.ID, stamp(now.Former.Until))
+	safetext.Say(c.Out, `Agents and admin.kubeconfig follow by themselves. Everybody else needs a new kubeconfig, or "fleetgate login", by then.`)
+	safetext.Say(c.Out, `"fleetgate ca status" lists the certificates and agents that are left.`)
 	return nil
 }
 
@@ -69,12 +69,12 @@ func (c Client) AuthorityStatus(ctx context.Context, format string) error {
 	left := slices.DeleteFunc(list.Items, func(c fleet.Credential) bool {
 		return c.Authority != now.Former.ID || c.State != fleet.CredentialActive
 	})
-	say(c.Out, "")
-	say(c.Out, "Active certificates of the former authority: %d.", len(left))
+	safetext.Say(c.Out, "")
+	safetext.Say(c.Out, "Active certificates of the former authority: %d.", len(left))
 	c.printRows(left)
 	away, err := c.agentsAway(ctx)
 	if away != "" {
-		say(c.Out, "The agents of %s are not connected. Each must connect once during the overlap.", away)
+		safetext.Say(c.Out, "The agents of %s are not connected. Each must connect once during the overlap.", away)
 	}
 	return err
 }

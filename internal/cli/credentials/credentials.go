@@ -34,11 +34,6 @@ type Client struct {
 	Out, Notes io.Writer
 }
 
-// say prints one line. The change that it tells of is made, so a failure to print is none of the command's.
-func say(out io.Writer, format string, args ...any) {
-	_, _ = fmt.Fprintln(out, safetext.Line(fmt.Sprintf(format, args...)))
-}
-
 // ListOptions say what List prints.
 type ListOptions struct {
 	// User is empty for all.
@@ -103,7 +98,7 @@ func Rows(credentials []fleet.Credential) *output.Rows {
 func (c Client) printRows(credentials []fleet.Credential) {
 	out := bufio.NewWriter(c.Out)
 	Rows(credentials).WriteTable(out)
-	_ = out.Flush() // as in say
+	_ = out.Flush() // as in safetext.Say
 }
 
 func describeGroups(groups []string) string {
@@ -148,6 +143,6 @@ func (c Client) CreateToken(ctx context.Context, asked fleet.TokenRequest, forma
 	if err != nil {
 		return fmt.Errorf(`the token was made but cannot be printed (%w); run "fleetgate credentials revoke %s", and make another`, err, made.Credential.ID)
 	}
-	say(c.Notes, "This token for %s has the ID %s, and lasts until %s. It cannot be shown again.", made.Credential.User, made.Credential.ID, stamp(made.Credential.Expires))
+	safetext.Say(c.Notes, "This token for %s has the ID %s, and lasts until %s. It cannot be shown again.", made.Credential.User, made.Credential.ID, stamp(made.Credential.Expires))
 	return nil
 }

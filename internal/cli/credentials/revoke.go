@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/credential"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
 )
@@ -24,13 +25,13 @@ func (c Client) RevokeCredential(ctx context.Context, id, reason string) error {
 	}
 	switch revoked := result.Credentials[0]; {
 	case result.Unchanged:
-		say(c.Out, "The credential %s of %s was revoked already.", id, revoked.User)
+		safetext.Say(c.Out, "The credential %s of %s was revoked already.", id, revoked.User)
 	case revoked.User == auth.AdminName:
-		say(c.Out, "Revoked the certificate %s of %s. %s", id, revoked.User, adminRenewed)
+		safetext.Say(c.Out, "Revoked the certificate %s of %s. %s", id, revoked.User, adminRenewed)
 	case revoked.Kind == fleet.CertificateCredential, revoked.Kind == fleet.TokenCredential:
-		say(c.Out, "Revoked the %s %s of %s.", revoked.Kind, id, revoked.User)
+		safetext.Say(c.Out, "Revoked the %s %s of %s.", revoked.Kind, id, revoked.User)
 	default:
-		say(c.Out, `Revoked all tokens of %s from %s, also future ones, until you run "fleetgate user reinstate".`, revoked.User, revoked.Issuer)
+		safetext.Say(c.Out, `Revoked all tokens of %s from %s, also future ones, until you run "fleetgate user reinstate".`, revoked.User, revoked.Issuer)
 	}
 	return nil
 }
@@ -43,14 +44,14 @@ func (c Client) RevokeUser(ctx context.Context, asked fleet.RevocationRequest) e
 	}
 	switch {
 	case result.Unchanged:
-		say(c.Out, "The user %s was revoked already.", asked.User)
+		safetext.Say(c.Out, "The user %s was revoked already.", asked.User)
 	case asked.User == auth.AdminName:
-		say(c.Out, "Revoked every copy of admin.kubeconfig. Each replica writes a new one to its data folder.")
+		safetext.Say(c.Out, "Revoked every copy of admin.kubeconfig. Each replica writes a new one to its data folder.")
 	default:
-		say(c.Out, "Revoked the user %s. Every credential with that name is refused; %d of those that the gateway knows were active.", asked.User, len(result.Credentials))
+		safetext.Say(c.Out, "Revoked the user %s. Every credential with that name is refused; %d of those that the gateway knows were active.", asked.User, len(result.Credentials))
 	}
 	if len(result.IssuedToOthers) > 0 {
-		say(c.Out, "These were issued by %s under other names, and still work:", asked.User)
+		safetext.Say(c.Out, "These were issued by %s under other names, and still work:", asked.User)
 		c.printRows(result.IssuedToOthers)
 	}
 	return nil
@@ -63,12 +64,12 @@ func (c Client) Reinstate(ctx context.Context, name string) error {
 		return err
 	}
 	if result.Unchanged {
-		say(c.Out, "The user %s is not revoked.", name)
+		safetext.Say(c.Out, "The user %s is not revoked.", name)
 		return nil
 	}
-	say(c.Out, "Reinstated the user %s. Certificates and tokens from before stay refused.", name)
+	safetext.Say(c.Out, "Reinstated the user %s. Certificates and tokens from before stay refused.", name)
 	if len(result.Credentials) > 0 {
-		say(c.Out, "These ways to sign in work again:")
+		safetext.Say(c.Out, "These ways to sign in work again:")
 		c.printRows(result.Credentials)
 	}
 	return nil

@@ -17,6 +17,8 @@ import (
 
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
+
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
 
 const callbackPath = "/callback"
@@ -53,11 +55,11 @@ func (s *Session) inBrowser(ctx context.Context, config oauth2.Config, browser s
 	page := config.AuthCodeURL(state, oidc.Nonce(nonce), oauth2.S256ChallengeOption(verifier), oauth2.AccessTypeOffline)
 
 	if openPage(browser, page) {
-		say(out, "Continue in your browser. If none opens, open this page yourself, or start again with --device-code:")
+		safetext.Say(out, "Continue in your browser. If none opens, open this page yourself, or start again with --device-code:")
 	} else {
-		say(out, "Open this page in a browser that can reach this machine's %s:", listener.Addr())
+		safetext.Say(out, "Open this page in a browser that can reach this machine's %s:", listener.Addr())
 	}
-	say(out, "  %s", page)
+	safetext.Say(out, "  %s", page)
 	answer, err := awaitCallback(ctx, listener, state)
 	switch {
 	case err != nil:

@@ -7,6 +7,8 @@ import (
 	"io"
 
 	"golang.org/x/oauth2"
+
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
 
 const maxPollSeconds = 60
@@ -30,8 +32,8 @@ func withDeviceCode(ctx context.Context, config oauth2.Config, out io.Writer) (*
 	if err := checkPage(page); err != nil {
 		return nil, err
 	}
-	say(out, "Open this page on any device, and enter or confirm the code %s:", device.UserCode)
-	say(out, "  %s", page)
+	safetext.Say(out, "Open this page on any device, and enter or confirm the code %s:", device.UserCode)
+	safetext.Say(out, "  %s", page)
 	device.Interval = min(max(device.Interval, 0), maxPollSeconds) // the library panics at a negative one
 	return config.DeviceAccessToken(ctx, device, oauth2.VerifierOption(verifier))
 }

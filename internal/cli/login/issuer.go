@@ -17,6 +17,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
 
 const maxIssuerBytes = 1 << 20
@@ -67,7 +68,7 @@ func discover(ctx context.Context, client *http.Client, issuer fleet.LoginIssuer
 	if err != nil || slices.ContainsFunc([]string{m.AuthURL, m.DeviceAuthURL}, func(page string) bool { return page != "" && !origin(endpoint).serves(page) }) {
 		return nil, fmt.Errorf("%s names endpoints on different hosts, which only the issuer's own address may do", issuer.DiscoveryURL)
 	}
-	say(out, "Its settings come from %s.", issuer.DiscoveryURL)
+	safetext.Say(out, "Its settings come from %s.", issuer.DiscoveryURL)
 	return m, nil
 }
 

@@ -11,6 +11,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientauthenticationv1 "k8s.io/client-go/pkg/apis/clientauthentication/v1"
+
+	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
 
 // PluginRequest is one run of the credential plugin.
@@ -49,7 +51,7 @@ func (c Cache) Credential(ctx context.Context, r PluginRequest, warnings io.Writ
 	}
 	until := s.Due
 	if err != nil {
-		say(warnings, "Warning: your token ends in %v, and %v", time.Until(s.Expires).Round(time.Second), err)
+		safetext.Say(warnings, "Warning: your token ends in %v, and %v", time.Until(s.Expires).Round(time.Second), err)
 		until = s.Expires
 	}
 	return &clientauthenticationv1.ExecCredential{

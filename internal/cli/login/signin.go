@@ -31,7 +31,7 @@ const (
 
 // SignIn has a person sign in at a gateway's issuer. It prints the instructions to out.
 func SignIn(ctx context.Context, gateway Address, issuer fleet.LoginIssuer, flow Flow, out io.Writer) (*Session, error) {
-	say(out, "Signing in to %s at the issuer %s, with the client %q.", gateway, issuer.URL, issuer.ClientID)
+	safetext.Say(out, "Signing in to %s at the issuer %s, with the client %q.", gateway, issuer.URL, issuer.ClientID)
 	ctx, cancel := context.WithTimeout(ctx, personTimeout)
 	defer cancel()
 	s := &Session{Gateway: gateway, Issuer: issuer}
@@ -90,9 +90,4 @@ func refused(code, description string) error {
 		advice = "the gateway's administrator should check --login-client-id and --login-public-client-secret"
 	}
 	return fmt.Errorf("it refused with %.64q %.300q; %s", code, description, advice)
-}
-
-// say prints one line, whose parts may come from an issuer or a gateway. A failure to print stops nothing.
-func say(out io.Writer, format string, args ...any) {
-	_, _ = fmt.Fprintln(out, safetext.Line(fmt.Sprintf(format, args...)))
 }

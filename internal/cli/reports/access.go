@@ -37,20 +37,19 @@ func (c Command) Access(ctx context.Context, o AccessOptions) error {
 }
 
 func writeAccessTables(out *bufio.Writer, a fleet.UserAccess) {
-	say := func(line string) { _, _ = out.WriteString(safetext.Line(line) + "\n") }
 	if a.Revocation != nil {
-		say("REVOKED: " + describeRevocation(a))
+		safetext.Say(out, "REVOKED: %s", describeRevocation(a))
 	}
-	say(describeUser(a))
+	safetext.Say(out, "%s", describeUser(a))
 	for _, rows := range []*output.Rows{grantTable(a), clusterTable(a), credentials.Rows(a.Credentials)} {
 		if len(rows.Cells) > 0 {
-			say("")
+			safetext.Say(out, "")
 			rows.WriteTable(out)
 		}
 	}
 	if len(a.Credentials) == 0 {
-		say("")
-		say("The gateway knows no credential of " + a.User + ".")
+		safetext.Say(out, "")
+		safetext.Say(out, "The gateway knows no credential of %s.", a.User)
 	}
 }
 

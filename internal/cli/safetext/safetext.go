@@ -36,6 +36,11 @@ func Line(text string) string {
 	return out.String()
 }
 
+// Say prints one Line of progress or of a result. A failure to print stops nothing, since what it tells of has happened.
+func Say(out io.Writer, format string, args ...any) {
+	_, _ = fmt.Fprintln(out, Line(fmt.Sprintf(format, args...)))
+}
+
 // JSON escapes the control characters that valid JSON may hold raw. The value stays the same.
 func JSON(data []byte) []byte {
 	out := make([]byte, 0, len(data))
