@@ -11,6 +11,8 @@ type Report struct {
 	Types    []TypeReport    `json:"types"`
 	// Duplicates are in order of cluster, source and entry.
 	Duplicates []Duplicate `json:"duplicates,omitempty"`
+	// History is nil if the gateway records nothing.
+	History *HistoryReport `json:"history,omitempty"`
 }
 
 // ClusterReport is one cluster's health, and its share of the cache over all types.
@@ -70,6 +72,8 @@ const (
 	OtherVersion SyncState = "OtherVersion"
 	// Partial means that some objects were malformed or too large, and are left out.
 	Partial SyncState = "Partial"
+	// Unrecorded is for the past alone. It means that the history has nothing of the cluster at that time.
+	Unrecorded SyncState = "Unrecorded"
 )
 
 // Complete reports whether the cache holds all that the member does.
