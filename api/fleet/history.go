@@ -27,7 +27,7 @@ const (
 // A ChangeList is one page of changes.
 type ChangeList struct {
 	ReportHead `json:",inline"`
-	// The page has the changes after Since, and up to Until. Its gaps are those of that time.
+	// The page has the changes and gaps after Since, and up to Until or, if More is set, up to its last change.
 	Since time.Time `json:"since"`
 	Until time.Time `json:"until"`
 	Items []Change  `json:"items"`
@@ -64,6 +64,8 @@ type Change struct {
 	// Each is empty unless it is known.
 	User    string `json:"user,omitempty"`
 	Manager string `json:"manager,omitempty"`
+	// Impersonator has asked to be taken for User, as with kubectl --as.
+	Impersonator string `json:"impersonator,omitempty"`
 	// AfterGap marks a change that was found when recording went on. It happened earlier, and may stand for several.
 	AfterGap bool `json:"afterGap,omitempty"`
 	// Fields are the first of those that an update has changed, and MoreFields counts the rest. A Secret has none.
@@ -87,6 +89,9 @@ type FieldChange struct {
 // RevertReport says how to bring one object back to an earlier state, and changes nothing. It takes ClustersParameter,
 // NamespaceParameter, TypesParameter, NameParameter and ToParameter, and answers with a RevertPlan.
 const RevertReport = "revert"
+
+// RevertManager is the field manager of a revert.
+const RevertManager = "fleetgate-revert"
 
 // A RevertPlan is a write that its caller may go on to make.
 type RevertPlan struct {

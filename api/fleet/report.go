@@ -33,7 +33,9 @@ type TypeReport struct {
 	Kind       string `json:"kind"`
 	Resource   string `json:"resource"`
 	// Warm is true if a ResourceRegistry keeps the type cached while nobody reads it.
-	Warm         bool         `json:"warm"`
+	Warm bool `json:"warm"`
+	// Recorded is true if the history does.
+	Recorded     bool         `json:"recorded,omitempty"`
 	Objects      int          `json:"objects"`
 	Bytes        int64        `json:"bytes"`
 	HistoryBytes int64        `json:"historyBytes"`

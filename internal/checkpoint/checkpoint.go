@@ -21,6 +21,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/datadir"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
@@ -69,7 +70,7 @@ type unreadFile struct {
 
 // Open gives the members their records, and tells the cache which types are about to be loaded.
 func Open(ctx context.Context, o Options) *Keeper {
-	k := &Keeper{folder: o.Folder, interval: o.Interval, members: o.Members, cache: o.Cache, freeBytes: freeBytes}
+	k := &Keeper{folder: o.Folder, interval: o.Interval, members: o.Members, cache: o.Cache, freeBytes: datadir.FreeBytes}
 	if k.interval == 0 {
 		k.removeExcept(ctx, nil)
 		return k

@@ -16,6 +16,7 @@ import (
 
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
+	"github.com/fleetgate/fleetgate/internal/datadir"
 )
 
 // started gives each member a pod, and has a gateway cache them.
@@ -240,7 +241,7 @@ func TestTheCheckpointMakesWayOnAFullDisk(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.started()
 		cachetest.Advance(interval)
-		r.setFree(reserveBytes - 1)
+		r.setFree(datadir.ReserveBytes - 1)
 		put(r.west, "shop/b", "2")
 		cachetest.Advance(interval)
 		if r.expect("a@east=1 b@west=2"); len(r.files()) > 0 {

@@ -22,6 +22,8 @@ const (
 	EtcdFolder = "etcd"
 	// CheckpointFolder is the place of the cache's checkpoint, which has a format of its own.
 	CheckpointFolder = "checkpoint"
+	// HistoryFolder is the place of the embedded history, which has one too.
+	HistoryFolder = "history"
 
 	// RevocationsFile holds a copy of the revocations.
 	RevocationsFile = "revocations.json"

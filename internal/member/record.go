@@ -3,6 +3,7 @@ package member
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
@@ -33,6 +34,45 @@ type Record struct {
 
 // ID tells the member from all others that have had its name. It outlasts the process if the member has a Record.
 func (m *Member) ID() string { return m.id }
+
+// An Identity tells a cluster from the others that have had its name, in any run of any replica.
+type Identity struct {
+	Name string `json:"name"`
+	// ClusterUID is that of kube-system, if the cluster has shown it, and ObjectUID that of its Cluster.
+	ClusterUID string    `json:"clusterUID,omitempty"`
+	ObjectUID  types.UID `json:"objectUID,omitempty"`
+	// Server stands for the address, if there is one. Clone says that others share the ClusterUID.
+	Server string `json:"server,omitempty"`
+	Clone  bool   `json:"clone,omitempty"`
+}
+
+// Identity returns what is known of the member's now.
+func (m *Member) Identity() Identity {
+	m.set.mu.Lock()
+	defer m.set.mu.Unlock()
+	state := m.actual.Load()
+	id := m.identity.withShownUID(state.Conn)
+	identity := Identity{Name: m.name, ClusterUID: cmp.Or(id.uid, state.Cluster.Spec.ID, m.spec.ClusterUID), ObjectUID: state.Cluster.UID, Clone: id.clone}
+	if id.server.address != "" {
+		sum := sha256.Sum256([]byte(id.server.address + "\x00" + id.server.name))
+		identity.Server = hex.EncodeToString(sum[:16])
+	}
+	return identity
+}
+
+// Same reports whether two identities are known to be one cluster's.
+func (i Identity) Same(other Identity) bool {
+	if i.ClusterUID != "" && other.ClusterUID != "" {
+		return i.Name == other.Name && i.ClusterUID == other.ClusterUID && (!i.Clone && !other.Clone || i.Server == other.Server)
+	}
+	return i.Name == other.Name && i.ObjectUID == other.ObjectUID && i.Server == other.Server
+}
+
+// Or adds what only an earlier Identity of the same cluster knows.
+func (i Identity) Or(earlier Identity) Identity {
+	i.ClusterUID, i.Clone = cmp.Or(i.ClusterUID, earlier.ClusterUID), i.Clone || earlier.Clone
+	return i
+}
 
 // Records describes the members, sorted by name.
 func (s *Set) Records() []Record {

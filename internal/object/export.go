@@ -45,7 +45,10 @@ func (c *Columns) Export() json.RawMessage {
 // Rules identifies where this build puts the fleet's names in the type's objects. Objects that were
 // exported under other rules are parsed again when they are imported.
 func (t *Type) Rules() uint64 {
-	return xxhash.Sum64String(dump.ForHash([]any{splicesRevision, t.selector, t.fields}))
+	if t.rules.Load() == 0 {
+		t.rules.Store(xxhash.Sum64String(dump.ForHash([]any{splicesRevision, t.selector, t.fields})))
+	}
+	return t.rules.Load()
 }
 
 // DictionariesAfter returns those that the type's objects are compressed against, but for the first few. New ones come last.

@@ -18,6 +18,12 @@ type Term string
 // NewTerm returns the Term for key=value.
 func NewTerm(key, value string) Term { return Term(key + keySeparator + value) }
 
+// Split returns what NewTerm was given.
+func (t Term) Split() (key, value string) {
+	key, value, _ = strings.Cut(string(t), keySeparator)
+	return key, value
+}
+
 // Terms yields each label as a Term.
 func (l Labels) Terms() iter.Seq[Term] {
 	return func(yield func(Term) bool) {

@@ -40,6 +40,13 @@ func NamespacePrefix(namespace string) Key { return Key(namespace + keySeparator
 // NamePrefix returns what the keys of one name in all clusters start with.
 func NamePrefix(namespace, name string) Key { return NewKey(namespace, name, "") }
 
+// Split returns what NewKey was given.
+func (k Key) Split() (namespace, name, cluster string) {
+	namespace, rest, _ := strings.Cut(string(k), keySeparator)
+	name, cluster, _ = strings.Cut(rest, keySeparator)
+	return namespace, name, cluster
+}
+
 // HasPrefix reports whether k starts with prefix.
 func (k Key) HasPrefix(prefix Key) bool { return strings.HasPrefix(string(k), string(prefix)) }
 
@@ -125,9 +132,12 @@ func (o *Object) payloadBytes() int {
 // decompress returns the payload of an object that has no base, in buf if it fits.
 func (o *Object) decompress(buf []byte) []byte {
 	var err error
-	if o.dictionary == 0 {
+	switch o.dictionary {
+	case uncompressed:
+		buf = append(buf[:0], o.packed...)
+	case 0:
 		buf, err = s2.Decode(buf[:cap(buf)], o.packedBytes())
-	} else {
+	default:
 		buf, err = o.origin.Type.dictionaries[o.dictionary-1].Load().Decode(buf[:cap(buf)], o.packedBytes())
 	}
 	o.mustBeIntact(err)

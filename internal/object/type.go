@@ -28,6 +28,7 @@ type Type struct {
 	head     []byte // {"kind":"Pod","apiVersion":"v1",
 	fields   *refs.Field
 	selector selectorShape
+	rules    atomic.Uint64 // zero until Rules has been called
 
 	// Each dictionary is the one before it plus a sample. An object records the number of the dictionary that compressed
 	// it, so the content of a dictionary never changes.

@@ -6,7 +6,7 @@
 //
 // Both directions work on a window, which is the base followed by the text. A delta is a series of steps. Each
 // has a count and that many literal bytes, and then, unless the delta ends, a copy from earlier in the window or a run of hex digits.
-// Checkpoints hold deltas, so a change to this form needs a new format number there.
+// Checkpoints and histories hold deltas, so a change to this form needs a new format number in both.
 package delta
 
 import (

@@ -1,0 +1,99 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/fleetgate/fleetgate/api/fleet"
+)
+
+// A Window reads the changes after one time and up to another. It belongs to one goroutine, holds nothing that must be
+// released, and its errors are Statuses.
+type Window struct {
+	*reader
+	// Since has been moved up to where the history begins, if Clipped is set.
+	Since, Until time.Time
+	Clipped      bool
+	// spans has those of each stream that reach into the window, in order.
+	spans map[int64][]span
+}
+
+// Between returns the Window of two times that are not in the future. One that ends before the span is a 400.
+func (s *Store) Between(ctx context.Context, since, until time.Time) (*Window, error) {
+	r, err := s.newReader(ctx, nanosOf(until))
+	if err != nil {
+		return nil, err
+	}
+	if nanosOf(until) < s.reach(r.meta) {
+		return nil, r.errBeforeSpan(nanosOf(until))
+	}
+	r.earliest = max(nanosOf(since), s.reach(r.meta))
+	w := &Window{reader: r, Since: timeOf(r.earliest), Until: until.UTC(), Clipped: r.earliest > nanosOf(since), spans: map[int64][]span{}}
+	err = r.exchange(ctx, func(ctx context.Context) error {
+		return r.db.Query(ctx, scanSpans(func(s span) { w.spans[s.stream] = append(w.spans[s.stream], s) }),
+			"SELECT "+spanColumns+" FROM history_spans WHERE finish > ? AND start <= ?", min(r.earliest, r.meta.through), w.through())
+	})
+	for _, spans := range w.spans {
+		slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	}
+	return w, err
+}
+
+// through returns the end of the part of the window that has been committed.
+func (w *Window) through() int64 { return min(w.Until.UnixNano(), w.meta.through) }
+
+// Through returns the time up to which the Window has all the changes that will ever be recorded.
+func (w *Window) Through() time.Time { return timeOf(max(w.through(), w.Since.UnixNano())) }
+
+// Recorded returns the streams that were looked at within the window.
+func (w *Window) Recorded() (streams []Stream) {
+	for id := range w.spans {
+		if s := (Stream{w.types[uint32(id)], w.clusters[uint32(id>>32)]}); s.Type != nil && s.Cluster != nil {
+			streams = append(streams, s)
+		}
+	}
+	return streams
+}
+
+// An Interruption is a time in which changes may be missing, and the state of the stream at its start.
+type Interruption struct {
+	From, To time.Time
+	State    fleet.SyncState
+}
+
+// Interruptions returns those of a stream up to a time, in order. They do not include the time before it was first
+// recorded; began is when that was, if it lies within the window. The stream may have no Cluster.
+func (w *Window) Interruptions(s Stream, until time.Time) (found []Interruption, began time.Time) {
+	var spans []span
+	if s.Cluster != nil {
+		spans = w.spans[s.id()]
+	}
+	at, end := w.Since.UnixNano(), until.UnixNano()
+	if n := len(spans); n > 0 && spans[n-1].listed > at {
+		at = spans[n-1].listed
+		began = timeOf(at)
+	}
+	lack := func(to int64, state fleet.SyncState) {
+		if to = min(to, end); to <= at {
+			return
+		}
+		if n := len(found); n > 0 && found[n-1].To.UnixNano() == at {
+			found[n-1].To = timeOf(to)
+		} else {
+			found = append(found, Interruption{timeOf(at), timeOf(to), state})
+		}
+		at = to
+	}
+	for _, s := range spans {
+		lack(s.start, fleet.Unrecorded)
+		finish := min(s.finish, w.meta.through)
+		if s.state != fleet.Synced {
+			lack(finish, s.state)
+		}
+		at = max(at, finish)
+	}
+	lack(end, fleet.Unrecorded)
+	return found, began
+}
