@@ -84,6 +84,7 @@ type Cache struct {
 	registries      []*searchv1alpha1.ResourceRegistry
 	registriesKnown bool
 	unstarted       []*clusterSync
+	kept            int // counts the leases from Keep
 }
 
 // New returns an empty cache over a set of members. It fills only while Run runs.
@@ -183,13 +184,16 @@ func (c *Cache) Open(r member.Resource, namespace string) (Lease, error) {
 
 // typeLocked returns a type, making it if need be, or nil at the limit.
 func (c *Cache) typeLocked(r member.Resource) *Type {
-	types := *c.types.Load()
-	if t := types[keyOf(r)]; t != nil || len(types) >= c.opts.MaxTypes {
+	if t := c.Find(r); t != nil || len(*c.types.Load()) >= c.opts.MaxTypes+c.kept {
 		return t
 	}
+	return c.addTypeLocked(r)
+}
+
+func (c *Cache) addTypeLocked(r member.Resource) *Type {
 	t := newType(c, r)
 	c.unstarted = append(c.unstarted, t.setMembers(c.Members().Items)...)
-	types = maps.Clone(types)
+	types := maps.Clone(*c.types.Load())
 	types[keyOf(r)] = t
 	c.types.Store(&types)
 	return t

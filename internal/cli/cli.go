@@ -29,7 +29,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newServeCommand(), newAgentCommand(),
-		newSearchCommand(), newImagesCommand(), newDiffCommand(), newUpgradeCheckCommand(), newCertsCommand(), newAccessCommand(),
+		newSearchCommand(), newImagesCommand(), newDiffCommand(), newUpgradeCheckCommand(), newCertsCommand(), newAccessCommand(), newChangesCommand(), newRevertCommand(),
 		newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newBackupCommand(), newRestoreCommand(), newVersionCommand(),
 		newCredentialsCommand(), newTokenCommand(), newUserCommand(), newCACommand(), newLoginCommand(), newLogoutCommand(), newGetTokenCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

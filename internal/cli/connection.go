@@ -34,6 +34,8 @@ const (
 type connection struct {
 	kubeconfig, dataDir string
 	overrides           clientcmd.ConfigOverrides
+	// at is zero for the present.
+	at pastFlag
 }
 
 func (c *connection) addFlags(fs *pflag.FlagSet) {
@@ -83,6 +85,9 @@ func (c *connection) viewClient(timeout time.Duration) (_ *viewclient.Client, na
 		return nil, "", err
 	}
 	client, err := viewclient.New(config)
+	if err == nil && !c.at.IsZero() {
+		client = client.At(c.at.Time)
+	}
 	return client, namespace, err
 }
 

@@ -52,5 +52,6 @@ for trouble, such as a cluster that could not be read.`,
 	cmd.Flags().StringArrayVar(&o.Ignore, "ignore", nil, "Paths to leave out of every object, such as spec.replicas. It can be repeated.")
 	cmd.Flags().StringSliceVar(&o.Skip, "skip", nil, "Types and objects to leave out of a namespace, such as secrets,cm/settings.")
 	flags.gateway.addViewFlags(cmd)
+	flags.gateway.addAtFlag(cmd)
 	return flags.addTo(cmd)
 }

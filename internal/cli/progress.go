@@ -37,7 +37,16 @@ func (p *progress) update(report fleet.Report) (lines []string) {
 		record("clusters", line, line)
 	}
 
+	if h := report.History; h != nil {
+		for _, note := range h.Notes {
+			record(note, "noted", "History: "+oneLine(note))
+		}
+	}
+
 	for _, t := range report.Types {
+		if t.Recorded && !t.Warm { // they would bury the rest, and nobody waits for them
+			continue
+		}
 		complete, syncing := 0, false
 		for _, c := range t.Clusters {
 			if c.State.Complete() {

@@ -98,6 +98,7 @@ list is incomplete.`,
 	cmd.Flags().StringVar(&o.Below, "below", "", "Keep the images whose tags are lower versions than this. Tags that are no versions are listed apart.")
 	cmd.Flags().StringSliceVar(&o.Types, "types", nil, "The types to read, such as pods,cronjobs. The default is pods and all of Kubernetes' workloads.")
 	flags.addNamespace(cmd, &o.Namespace, "Look in this namespace only.")
+	flags.gateway.addAtFlag(cmd)
 	return flags.addTo(cmd)
 }
 

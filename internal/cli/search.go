@@ -64,6 +64,8 @@ A key is cluster, namespace, name, cluster.labels.KEY, or a path such as .spec.n
 	fs.BoolVarP(&o.Watch, "watch", "w", false, "Go on printing changes.")
 	fs.UintVar(&o.ChunkSize, "chunk-size", 500, "The objects to fetch at a time. 0 fetches all at once.")
 	gateway.addViewFlags(cmd)
+	gateway.addAtFlag(cmd)
+	cmd.MarkFlagsMutuallyExclusive("at", "watch")
 	completeFlag(cmd, "sort-by", oneOf("cluster", "namespace", "name", "metadata.creationTimestamp"))
 	completeFlag(cmd, "count-by", oneOf("cluster", "namespace"))
 	completeFlag(cmd, "selector", gateway.completeSelector)

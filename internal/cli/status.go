@@ -53,7 +53,7 @@ and otherwise admin.kubeconfig in the default data folder.`,
 	return withOutput(cmd, &output, "table", "json")
 }
 
-// printReport writes up to four tables: clusters, types, the gaps in those types, and duplicates.
+// printReport writes up to four tables: clusters, types, the gaps in those types, and duplicates. The history comes last.
 func printReport(out io.Writer, report fleet.Report, now time.Time) error {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
@@ -101,7 +101,7 @@ func printReport(out io.Writer, report fleet.Report, now time.Time) error {
 			}
 			gaps = append(gaps, strings.Join([]string{t.Resource, t.APIVersion, c.Cluster, string(c.State), age(c.Since), oneLine(c.Message)}, "\t"))
 		}
-		row("%s\t%s\t%s\t%d/%d\t%d\t%s\t%d\t%t\t%s", t.Resource, t.APIVersion, state, complete, len(t.Clusters), t.Objects, size(t.Bytes), t.Watchers, t.Warm, age(since))
+		row("%s\t%s\t%s\t%d/%d\t%d\t%s\t%d\t%t\t%s", t.Resource, t.APIVersion, state, complete, len(t.Clusters), t.Objects, size(t.Bytes), t.Watchers, t.Warm || t.Recorded, age(since))
 	}
 	if len(gaps) > 0 {
 		row("\nRESOURCE\tAPIVERSION\tCLUSTER\tSTATE\tAGE\tMESSAGE\n%s", strings.Join(gaps, "\n"))
@@ -109,6 +109,29 @@ func printReport(out io.Writer, report fleet.Report, now time.Time) error {
 
 	_ = table.Flush() // a strings.Builder does not fail
 	trimmed := regexp.MustCompile(` +\n`).ReplaceAllString(text.String(), "\n")
-	_, err := io.WriteString(out, trimmed+cluster.DuplicatesTable(report.Duplicates))
+	_, err := io.WriteString(out, trimmed+cluster.DuplicatesTable(report.Duplicates)+describeHistory(report.History))
 	return err
+}
+
+func describeHistory(h *fleet.HistoryReport) string {
+	if h == nil {
+		return "\nHistory: off.\n"
+	}
+	state, span := "recording", "nothing yet"
+	if h.Problem != "" {
+		state = "NOT RECORDING, " + oneLine(h.Problem)
+	} else if !h.Recorder {
+		state = "recorded by another replica"
+	}
+	if !h.Since.IsZero() {
+		span = "since " + h.Since.Local().Format(time.RFC3339)
+	}
+	text := fmt.Sprintf("\nHistory: %s; %s, %s of %s, %s.\n", state, span, size(h.Bytes), size(h.MaxBytes), h.Store)
+	if h.Gaps > 0 {
+		text += fmt.Sprintf("History: the store has failed or fallen behind %d times since this gateway started, and left gaps.\n", h.Gaps)
+	}
+	for _, note := range h.Notes {
+		text += "History: " + oneLine(note) + ".\n"
+	}
+	return text
 }

@@ -1,7 +1,6 @@
 package diff
 
 import (
-	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -63,12 +62,8 @@ func appendDifferences(paths []string, path string, a, b any) []string {
 	listB, isListB := b.([]any)
 	switch {
 	case isMapA && isMapB, len(mapA) > 0 && b == nil, len(mapB) > 0 && a == nil:
-		for _, key := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(mapA)), maps.Keys(mapB))))) {
-			step := "." + key
-			if strings.Contains(key, ".") {
-				step = "['" + key + "']"
-			}
-			paths = appendDifferences(paths, path+step, mapA[key], mapB[key])
+		for _, key := range keysOf(mapA, mapB) {
+			paths = appendDifferences(paths, path+stepTo(key), mapA[key], mapB[key])
 		}
 	case isListA && isListB && len(listA) == len(listB):
 		for i := range listA {

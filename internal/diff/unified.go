@@ -50,3 +50,17 @@ func Unified(from, to fleet.Variant) (string, bool) {
 	}
 	return text.String(), true
 }
+
+// Replacement returns the unified diff that takes all lines of one text out, and puts those of another in. Either may be empty.
+func Replacement(fromName, toName, from, to string) string {
+	a, b := strings.Count(from, "\n"), strings.Count(to, "\n")
+	var text strings.Builder
+	fmt.Fprintf(&text, "--- %s\n+++ %s\n@@ -%d,%d +%d,%d @@\n", fromName, toName, min(a, 1), a, min(b, 1), b)
+	for line := range strings.Lines(from) {
+		text.WriteString("-" + line)
+	}
+	for line := range strings.Lines(to) {
+		text.WriteString("+" + line)
+	}
+	return text.String()
+}

@@ -101,7 +101,11 @@ func (c *Call) resolve(cluster string) (err error) {
 
 // Serve answers the call as its verb and subresource ask.
 func (c *Call) Serve() error {
-	switch info := c.route.Info; {
+	info := c.route.Info
+	if err := c.Request.CheckPresent(); err != nil && (info.Verb != "get" && info.Verb != "list" || info.Subresource != "" || view.IsMetrics(info.APIGroup)) {
+		return err
+	}
+	switch {
 	case view.IsMetrics(info.APIGroup):
 		return c.getMetrics()
 	case route.IsStreamSubresource(info.Subresource), c.Request.PassesThrough(access.OuterVerb(c.req.Method), info.Subresource):
@@ -162,7 +166,7 @@ func (c *Call) Warn(message string) {
 
 func (c *Call) negotiate(shape reply.Shape) (reply.Format, error) {
 	format, err := reply.Negotiate(c.req.Header, c.params, shape, c.handler.replies.Scheme.Recognizes(c.Request.Kind()))
-	format.Account = budget.From(c.req.Context())
+	format.Account, format.Now = budget.From(c.req.Context()), c.scope.At
 	// kubectl takes the columns of --label-columns from the rows, and does not say which it wants.
 	format.ClusterLabels = format.IsTable() && c.scope.Naming == object.Qualified && isKubectl(c.req.Header)
 	if format.Cells = c.Request.Query().Cells(); err == nil && format.Cells != nil && !format.IsTable() {

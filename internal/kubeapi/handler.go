@@ -18,6 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/discovery"
@@ -80,9 +81,12 @@ func (h *Handler) Serve(w http.ResponseWriter, req *http.Request) error {
 		defer cancel()
 		req = req.WithContext(ctx)
 	}
-	scope := view.Scope{Clusters: r.View.Only, Writable: r.View.Write, Strict: r.View.Strict, LastKnown: r.View.LastKnown}
+	at, badTime := r.View.Time()
+	scope := view.Scope{Clusters: r.View.Only, Writable: r.View.Write, Strict: r.View.Strict, LastKnown: r.View.LastKnown, At: at}
 	c := h.newCall(w, req, caller, scope)
 	switch {
+	case badTime != nil && (info.IsResourceRequest || c.kubectl == ""): // kubectl shows it only with its real request
+		return badTime
 	case discovery.IsOwnGroup(info.APIGroup):
 		return c.readOwnKind()
 	case info.Path == "/healthz", info.Path == "/livez", info.Path == "/readyz":
@@ -123,6 +127,9 @@ func withClientTimeout(ctx context.Context, text string) (context.Context, conte
 func (c *Call) readOwnKind() error {
 	if c.req.Method != http.MethodGet && c.req.Method != http.MethodHead {
 		return errOwnKindsReadOnly()
+	}
+	if info := c.route.Info; c.route.View.At != "" && (info.Resource != clusterv1alpha1.ResourcePluralCluster || info.Subresource != "" || info.Verb == "watch") {
+		return apistatus.BadRequest("of the gateway's own kinds, only Clusters have a past, and it can only be got and listed; use the view without /at/")
 	}
 	if c.route.Info.Verb != "watch" && c.scope.Clusters != nil {
 		clusters := c.handler.view.Clusters(c.req.Context(), c.caller, c.scope)

@@ -85,6 +85,9 @@ func (c *Conn) Do(ctx context.Context, r Request) (*http.Response, error) {
 	if a.stream && (a.effect > entersWorkload || len(a.restriction.Clusters) > 0) {
 		return c.whileGuardsAllow(ctx, a, r.Cut, func(ctx context.Context) (*http.Response, error) { return c.send(ctx, &r, m, a, named) })
 	}
+	if a.effect == changes && !a.stream && c.opts.Writes != nil && c.opts.Writes.Observes(a.resource()) {
+		return c.observed(ctx, m, func() (*http.Response, error) { return c.send(ctx, &r, m, a, named) })
+	}
 	return c.send(ctx, &r, m, a, named)
 }
 

@@ -50,6 +50,8 @@ type Options struct {
 	AlwaysImpersonate bool
 	// GuardsOf returns the latest guards of a Cluster. Nil means those in its annotations.
 	GuardsOf func(*clusterv1alpha1.Cluster) fleet.Guards
+	// Writes, if set, is told of callers' changes.
+	Writes WriteObserver
 
 	lag     *lag
 	plugins *plugins

@@ -49,6 +49,7 @@ func (q *Query) parseWhere(in Input) error {
 	if q.where, err = expressions.Compile(in.Where, in.Limits.Terms, in.Limits.Cost); err != nil {
 		return err
 	}
+	q.where.Now = in.Now
 	q.unreserved = max(0, q.where.Bytes-freeExpressionBytes)
 	if in.GoType != nil {
 		q.run, err = q.where.For(q.compiler.goTypes.Of(in.GoType))

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -60,6 +61,8 @@ type Input struct {
 	Fields   *refs.Field
 	Limits   Limits
 	Compiler *Compiler
+	// Now, if set, is what an expression takes for the present.
+	Now time.Time
 }
 
 // Query is a parsed Input, for one request. Its tests of clusters and labels are safe for concurrent use.

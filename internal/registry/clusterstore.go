@@ -32,6 +32,14 @@ type clusterStore struct {
 }
 
 func (s clusterStore) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	switch past, err := s.listPast(ctx, &metainternalversion.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name)}); {
+	case err != nil:
+		return nil, err
+	case past != nil && len(past.Items) == 0:
+		return nil, apierrors.NewNotFound(s.DefaultQualifiedResource, name)
+	case past != nil:
+		return &past.Items[0], nil
+	}
 	object, err := s.redactingStore.Get(ctx, name, options)
 	caller, _ := request.UserFrom(ctx)
 	if r := restriction.Of(caller); err == nil && !r.Reaches(name, object.(*clusterv1alpha1.Cluster).Labels) {
@@ -41,6 +49,9 @@ func (s clusterStore) Get(ctx context.Context, name string, options *metav1.GetO
 }
 
 func (s clusterStore) List(ctx context.Context, options *metainternalversion.ListOptions) (runtime.Object, error) {
+	if past, err := s.listPast(ctx, options); past != nil || err != nil {
+		return past, err
+	}
 	return s.redactingStore.List(ctx, withinRestriction(ctx, options))
 }
 
@@ -85,7 +96,9 @@ func withinRestriction(ctx context.Context, options *metainternalversion.ListOpt
 }
 
 func (s clusterStore) Create(ctx context.Context, object runtime.Object, check rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+	sent := time.Now()
 	stored, err := s.redactingStore.Create(ctx, object, check, options)
+	s.noteWrite(ctx, stored, sent, options.DryRun, false)
 	if err == nil && len(options.DryRun) == 0 {
 		reportGuards(ctx, s.opts.Log, stored.(*clusterv1alpha1.Cluster), &clusterv1alpha1.Cluster{})
 	}
@@ -96,7 +109,7 @@ func (s clusterStore) Create(ctx context.Context, object runtime.Object, check r
 func (s clusterStore) Update(ctx context.Context, name string, update rest.UpdatedObjectInfo, onCreate rest.ValidateObjectFunc,
 	onUpdate rest.ValidateObjectUpdateFunc, mayCreate bool, options *metav1.UpdateOptions,
 ) (runtime.Object, bool, error) {
-	old := &clusterv1alpha1.Cluster{}
+	old, sent := &clusterv1alpha1.Cluster{}, time.Now()
 	noteOld := rest.WrapUpdatedObjectInfo(update, func(_ context.Context, updated, stored runtime.Object) (runtime.Object, error) {
 		old = stored.(*clusterv1alpha1.Cluster)
 		return updated, nil
@@ -105,6 +118,9 @@ func (s clusterStore) Update(ctx context.Context, name string, update rest.Updat
 	c, isCluster := stored.(*clusterv1alpha1.Cluster)
 	if err != nil || !isCluster || len(options.DryRun) > 0 {
 		return stored, created, err
+	}
+	if c.ResourceVersion != old.ResourceVersion || c.DeletionTimestamp != nil {
+		s.noteWrite(ctx, c, sent, nil, false)
 	}
 	reportGuards(ctx, s.opts.Log, c, old)
 	if s.opts.LatestGuards == nil {
@@ -144,11 +160,24 @@ func (s clusterStore) checkGuardsStay(ctx context.Context, c *clusterv1alpha1.Cl
 }
 
 func (s clusterStore) Delete(ctx context.Context, name string, check rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
-	return s.redactingStore.Delete(ctx, name, s.beforeRemoval(check, options), options)
+	sent := time.Now()
+	result, removed, err := s.redactingStore.Delete(ctx, name, s.beforeRemoval(check, options), options)
+	s.noteWrite(ctx, result, sent, dryRunOf(options), true)
+	return result, removed, err
 }
 
 func (s clusterStore) DeleteCollection(ctx context.Context, check rest.ValidateObjectFunc, options *metav1.DeleteOptions, selection *metainternalversion.ListOptions) (runtime.Object, error) {
-	return s.redactingStore.DeleteCollection(ctx, s.beforeRemoval(check, options), options, selection)
+	sent := time.Now()
+	result, err := s.redactingStore.DeleteCollection(ctx, s.beforeRemoval(check, options), options, selection)
+	s.noteWrite(ctx, result, sent, dryRunOf(options), true)
+	return result, err
+}
+
+func dryRunOf(options *metav1.DeleteOptions) []string {
+	if options == nil {
+		return nil
+	}
+	return options.DryRun
 }
 
 // beforeRemoval extends the check that the store makes last, after the request's preconditions.
@@ -161,7 +190,7 @@ func (s clusterStore) beforeRemoval(check rest.ValidateObjectFunc, options *meta
 		if err := s.checkGuardsStay(ctx, c); err != nil {
 			return err
 		}
-		if s.opts.RecordRemoval != nil && c.UsesAgent() && (options == nil || len(options.DryRun) == 0) {
+		if s.opts.RecordRemoval != nil && c.UsesAgent() && len(dryRunOf(options)) == 0 {
 			return s.opts.RecordRemoval(ctx, c)
 		}
 		return nil

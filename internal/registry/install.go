@@ -48,6 +48,8 @@ type Options struct {
 	// LatestGuards, if set, is told of each change to a guard, and CheckEnforced is then asked whether all replicas apply it.
 	LatestGuards  *LatestGuards
 	CheckEnforced func(context.Context) error
+	// History, if set, serves the Clusters of the past, and is told who writes them.
+	History History
 	// Log gets a line for each change to a guard.
 	Log klog.Logger
 	// AdmitWrite, if set, is called before a caller's create or update is stored. Its error refuses the write.

@@ -28,6 +28,8 @@ const grantBytes, clusterNameBytes, credentialBytes = 512, 160, 2048
 type People struct {
 	// MayReview returns a Status unless a caller may learn about other people's credentials and rights.
 	MayReview func(context.Context, user.Info) error
+	// MayListClusters returns a Status unless a caller may list the gateway's own Clusters.
+	MayListClusters func(context.Context, user.Info) error
 	// Credentials returns those of a user, or of all for "".
 	Credentials func(user string) fleet.CredentialList
 	// MakesAdministrator reports whether the users in a group administer the gateway.

@@ -63,6 +63,11 @@ func (s *Service) Diff(ctx context.Context, req Request, o DiffOptions) (_ *flee
 		c.clusters.RefreshTypes(ctx)
 	}
 	served := c.servedTypes()
+	if !c.At.IsZero() {
+		if err := c.keepRecorded(ctx, served); err != nil {
+			return nil, err
+		}
+	}
 	chosen, err := c.chooseTypes(served)
 	if err != nil && len(served) > 0 { // without any, every cluster is a gap
 		return nil, err
@@ -132,7 +137,7 @@ func (c *comparison) readType(ctx context.Context, m *memberReader, t *comparedT
 	cluster, apis, resource := m.member.Name(), m.member.State().APIs, t.GVR.GroupResource()
 	// Objects of another version cannot be compared, but that matters only if there are any.
 	versions, incomparable := apis.Versions(resource), false
-	if len(versions) > 0 && !slices.Contains(versions, t.GVR.Version) {
+	if len(versions) > 0 && !slices.Contains(versions, t.GVR.Version) && c.At.IsZero() {
 		q.Resource.Version = versions[0]
 	}
 	_, err := m.list(ctx, q, func(item view.Item) error {

@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -50,6 +51,28 @@ func (r *run) servedTypes() map[string]member.Resource {
 	return types
 }
 
+// keepRecorded leaves only the types that the history has at the comparison's time, in the versions that it has.
+func (c *comparison) keepRecorded(ctx context.Context, served map[string]member.Resource) error {
+	recorded, err := c.view.RecordedTypes(ctx, c.At)
+	if err != nil {
+		return err
+	}
+	clear(served)
+	for _, t := range recorded {
+		t.Verbs = []string{"list", "create"}
+		served[t.GVR.GroupResource().String()] = t
+	}
+	for _, name := range c.Types {
+		if served[name].Kind == "" {
+			return apistatus.BadRequest("the history has no %.300s at that time; Secrets are never recorded, and \"fleetgate serve --record-types\" adds other types", name)
+		}
+	}
+	if len(c.Types) == 0 {
+		c.addNote(onlyRecorded)
+	}
+	return nil
+}
+
 // chooseTypes returns the types to compare, in order of name.
 func (c *comparison) chooseTypes(served map[string]member.Resource) (types []member.Resource, _ error) {
 	o := c.DiffOptions
@@ -65,7 +88,7 @@ func (c *comparison) chooseTypes(served map[string]member.Resource) (types []mem
 			c.addNote("none of these clusters has the skipped type %.300s", name)
 		}
 	}
-	if len(o.Types) == 0 {
+	if len(o.Types) == 0 && c.At.IsZero() {
 		c.noteUnknownGroups(served)
 	}
 	for _, name := range slices.Sorted(maps.Keys(served)) {

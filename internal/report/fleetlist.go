@@ -56,7 +56,9 @@ func (r *run) listFleet(ctx context.Context, types []schema.GroupVersionResource
 			break
 		}
 	}
-	if !slices.ContainsFunc(lists, func(l fleetList) bool { return l.err == nil }) {
+	if len(lists) == 0 {
+		return nil, apistatus.Unavailable("none of the report's types had been recorded by that time; ask about a later one")
+	} else if !slices.ContainsFunc(lists, func(l fleetList) bool { return l.err == nil }) {
 		return nil, lists[0].err
 	}
 	for _, l := range lists {

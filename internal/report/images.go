@@ -6,10 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/image"
+	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/query"
 )
 
@@ -35,6 +37,16 @@ func (s *Service) Images(ctx context.Context, req Request, o ImageOptions) (*fle
 	r, err := s.begin(ctx, req, "give a pattern of images, a namespace or fewer clusters")
 	if err != nil {
 		return nil, err
+	}
+	if !r.At.IsZero() && len(o.Types) == 0 {
+		recorded, err := r.view.RecordedTypes(ctx, r.At)
+		if err != nil {
+			return nil, err
+		}
+		types = slices.DeleteFunc(types, func(gvr schema.GroupVersionResource) bool {
+			return !slices.ContainsFunc(recorded, func(t member.Resource) bool { return t.GVR == gvr })
+		})
+		r.addNote(onlyRecorded)
 	}
 	found.memory = r.memory
 	lists, err := r.listFleet(ctx, types, o.Namespace)

@@ -51,7 +51,7 @@ func (r *run) eachMember(ctx context.Context, step string, read func(context.Con
 	for _, m := range r.members {
 		group.Go(func() error {
 			defer done()
-			if gap, down := r.clusters.Down(m.Name()); down {
+			if gap, down := r.clusters.Down(m.Name()); down && r.At.IsZero() {
 				r.addGap(m.Name(), "", fleet.GapUnavailable, gap.Cause())
 				return nil
 			} else if ctx.Err() != nil {
@@ -108,7 +108,7 @@ func (m *memberReader) readPage(ctx context.Context, q view.Query, token string,
 	account := budget.From(ctx).Another()
 	defer account.Close()
 	ctx = budget.With(ctx, account)
-	scope := view.Scope{Naming: m.scope.Naming, Source: view.Live, Intent: view.Decide}
+	scope := view.Scope{Naming: m.scope.Naming, Source: view.Live, Intent: view.Decide, At: m.At}
 	request, err := m.view.Resolve(ctx, m.Caller, scope, q)
 	if err != nil {
 		return nil, err

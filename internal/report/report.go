@@ -35,6 +35,8 @@ import (
 // baseBytes is what a report reserves for its goroutines and buffers. It also bounds how many run at once.
 const baseBytes = 3 << 20
 
+const onlyRecorded = "this has only the types that were recorded then"
+
 // Service makes reports. Its methods are safe for concurrent use.
 type Service struct {
 	view *view.View
@@ -57,6 +59,8 @@ type Request struct {
 	Clusters []string
 	// Strict asks for an error in place of an incomplete report.
 	Strict bool
+	// At, if set, asks Diff or Images about the fleet as it was then.
+	At time.Time
 	// Progress, if set, is told how far the report is. It may be called from several goroutines, and must not block.
 	Progress func(step string, done, total int)
 }
@@ -77,7 +81,7 @@ type run struct {
 
 // begin finds a report's clusters. narrower says how to ask for less, should the report be too large.
 func (s *Service) begin(ctx context.Context, req Request, narrower string) (*run, error) {
-	r := &run{Request: req, view: s.view, scope: view.Scope{Clusters: req.Selector, Naming: object.Unchanged}}
+	r := &run{Request: req, view: s.view, scope: view.Scope{Clusters: req.Selector, Naming: object.Unchanged, At: req.At}}
 	if r.Progress == nil {
 		r.Progress = func(string, int, int) {}
 	}

@@ -63,6 +63,19 @@ func endpoints(s *report.Service) map[string]endpoint {
 		fleet.AccessReport: {[]string{namespace, fleet.UserParameter, fleet.GroupParameter}, func(ctx context.Context, r report.Request, p parameters) (any, error) {
 			return s.Access(ctx, r, report.AccessOptions{User: p.Get(fleet.UserParameter), Groups: p.Values[fleet.GroupParameter], Namespace: p.Get(namespace)})
 		}},
+		fleet.ChangesReport: {[]string{
+			namespace, types, fleet.NameParameter, "labelSelector", "fieldSelector", "limit", "continue",
+			fleet.SinceParameter, fleet.UntilParameter, fleet.ByParameter, fleet.StatusParameter, fleet.ObjectsParameter,
+		}, func(ctx context.Context, r report.Request, p parameters) (any, error) {
+			return s.Changes(ctx, r, report.ChangeOptions{
+				Types: p.list(types), Namespace: p.Get(namespace), Name: p.Get(fleet.NameParameter), LabelSelector: p.Get("labelSelector"), FieldSelector: p.Get("fieldSelector"),
+				Since: p.Get(fleet.SinceParameter), Until: p.Get(fleet.UntilParameter), By: p.Get(fleet.ByParameter), Limit: p.Get("limit"), Continue: p.Get("continue"),
+				Status: p.Get(fleet.StatusParameter) == "true", Objects: p.Get(fleet.ObjectsParameter) == "true",
+			})
+		}},
+		fleet.RevertReport: {[]string{namespace, types, fleet.NameParameter, fleet.ToParameter}, func(ctx context.Context, r report.Request, p parameters) (any, error) {
+			return s.Revert(ctx, r, report.RevertOptions{Types: p.list(types), Namespace: p.Get(namespace), Name: p.Get(fleet.NameParameter), To: p.Get(fleet.ToParameter)})
+		}},
 		fleet.ChecksReport: {nil, func(ctx context.Context, r report.Request, _ parameters) (any, error) { return s.Checks(ctx, r) }},
 	}
 }
@@ -76,13 +89,19 @@ func (h *handler) serve(w http.ResponseWriter, req *http.Request) error {
 		return apistatus.NotFound("there is no report %.100q; the reports are %s", strings.TrimPrefix(name, fleet.ReportsPath), fleet.NameSome(slices.Sorted(maps.Keys(h.endpoints))))
 	case req.Method != http.MethodGet:
 		return apistatus.NotAllowed("a report can only be read; use GET")
+	case r.View.At != "" && name != fleet.DiffReport && name != fleet.ImagesReport:
+		return apistatus.BadRequest("the report %s takes no view of the past; use the view without /at/", name)
+	}
+	at, err := r.View.Time()
+	if err != nil {
+		return err
 	}
 	p, err := h.parse(r.Inner.RawQuery, e)
 	if err != nil {
 		return err
 	}
 	caller, _ := request.UserFrom(req.Context())
-	asked := report.Request{Caller: caller, Selector: r.View.Only, Clusters: p.list(fleet.ClustersParameter), Strict: r.View.Strict}
+	asked := report.Request{Caller: caller, Selector: r.View.Only, Clusters: p.list(fleet.ClustersParameter), Strict: r.View.Strict, At: at}
 
 	ctx, cancel := context.WithTimeoutCause(req.Context(), timeout, apistatus.Errorf(http.StatusGatewayTimeout, "Timeout", "the report has taken over %v; ask about fewer clusters", timeout))
 	defer cancel()
@@ -134,7 +153,7 @@ func (h *handler) parse(raw string, e endpoint) (p parameters, err error) {
 			return p, apistatus.BadRequest("this report has no parameter %.100q; it takes %s", name, fleet.NameSome(taken))
 		case slices.Contains(values, ""):
 			return p, apistatus.BadRequest("the parameter %s is empty; give it a value, or leave it out", name)
-		case name == fleet.ProgressParameter && values[0] != "true" && values[0] != "false":
+		case slices.Contains([]string{fleet.ProgressParameter, fleet.StatusParameter, fleet.ObjectsParameter}, name) && values[0] != "true" && values[0] != "false":
 			return p, apistatus.BadRequest("%s is %.100q; it must be true or false", name, values[0])
 		case len(values) > 1 && !slices.Contains(lists, name):
 			return p, apistatus.BadRequest("the parameter %s is given twice; give it once", name)

@@ -2,8 +2,11 @@ package route
 
 import (
 	"k8s.io/apimachinery/pkg/labels"
+	"time"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/timespan"
 )
 
 // ViewOptions are the segments that follow "/fleet".
@@ -17,6 +20,23 @@ type ViewOptions struct {
 	// Only selects clusters by their labels, with keys as the caller wrote them:
 	// a key's "/" may appear as "_". Nil means all clusters.
 	Only labels.Selector
+	// At is the time of a view of the past, as the caller wrote it. It is empty for the present.
+	At string
+}
+
+// Time returns that of a view of the past, or zero for the present. Resolving a route does not check it, since client-go
+// drops the message of an error in discovery.
+func (o ViewOptions) Time() (time.Time, error) {
+	if o.At == "" {
+		return time.Time{}, nil
+	} else if o.Write {
+		return time.Time{}, apistatus.BadRequest("the past takes no writes; leave /write out of the address, or use \"fleetgate revert\"")
+	}
+	at, err := timespan.ParsePast(o.At, time.Now().UTC())
+	if err != nil {
+		return at, apistatus.BadRequest("after /at/, %v", err)
+	}
+	return at, nil
 }
 
 // ResolveViewOptions is the Route.Resolve of a fleet view. It moves the options at the start of
@@ -32,6 +52,11 @@ func ResolveViewOptions(r *Request, path string) (string, error) {
 			r.View.Strict = true
 		case "last-known":
 			r.View.LastKnown = true
+		case fleet.AtOption:
+			earlier := r.View.At
+			if r.View.At, rest = cutSegment(rest); r.View.At == "" || earlier != "" {
+				return "", apistatus.BadRequest("/at needs one time as its next segment, as in /fleet/at/2h, and can be given only once")
+			}
 		case "only":
 			var selector string
 			selector, rest = cutSegment(rest)

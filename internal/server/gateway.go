@@ -141,6 +141,12 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	g.closers = append(g.closers, stored.close)
 	g.core = append(g.core, stored.keepQuota)
 	group := replicas.New(stored.shared, prefix, replicas.Replica{ID: fmt.Sprint(stored.run), Address: address.forPeers})
+	past, err := openHistory(ctx, o.History, dir, stored.authorities.First.ID())
+	if err != nil {
+		return nil, err
+	}
+	g.closers = append(g.closers, past.close)
+	limits.Member.Writes, limits.View.History = past.writes(), past.store
 
 	// Who the gateway is, and who its callers are.
 	rotating, peers := &rotatingTLS{authorities: stored.authorities}, peerTransport{stored.authorities}
@@ -227,6 +233,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		RecordRemoval:   registry.Removals(stored.client, prefix),
 		LatestGuards:    guards,
 		CheckEnforced:   isolation.CheckEnforced,
+		History:         past,
 		Log:             log,
 		AdmitWrite:      stored.admitWrite,
 		Secrets:         hubConfig == nil,
@@ -262,7 +269,11 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	fleetAPI := kubeapi.New(fleetView, types, kubeapi.Options{Own: own, MaxBodyBytes: limits.BodyBytes, StallTimeout: limits.StallTimeout})
 	karmadaAPI := &karmada.Handler{View: fleetView, API: fleetAPI, Cluster: cluster.Handler, Hub: toHub, Own: own, SharedIdentity: o.Hub.SharedIdentity}
 	runCache, saveCache := withCheckpoint(ctx, o, dir, members, store)
-	g.serving = append(saveCache, fleetView.Run)
+	keepHistory, leadHistory, err := past.record(store, members, client.Clusters.Informer, fleetView)
+	if err != nil {
+		return nil, err
+	}
+	g.serving = slices.Concat(saveCache, keepHistory, []worker{fleetView.Run})
 	resourceRegistries := &registries.Controller{
 		Registries: client.Registries.Informer, Writer: client.Registries, Cache: store, ClustersKnown: members.Synced,
 	}
@@ -270,7 +281,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	// The services, metrics and readiness.
 	status := func() fleet.Report {
 		status := store.Report()
-		status.Duplicates = clusters.Duplicates()
+		status.Duplicates, status.History = clusters.Duplicates(), past.report()
 		return status
 	}
 	adminFile := &clientconfig.Admin{Path: g.KubeconfigPath, Gateway: stored.authorities.First.Bundle(), Endpoint: identity.endpoint, Members: members, Written: g.Started}
@@ -316,6 +327,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		route.Table{
 			reportapi.Route(report.New(fleetView, mayGet(config.Authorization.Authorizer, fleet.CheckPath), report.People{
 				MayReview: mayGet(config.Authorization.Authorizer, fleet.CredentialsPath), Credentials: credentials.List,
+				MayListClusters:    mayListClusters(config.Authorization.Authorizer),
 				MakesAdministrator: o.AdminGroups.MakesAdministrator, Hub: hubCached, SharedIdentity: o.Hub.SharedIdentity,
 			}), limits.View.Limits),
 			restricted(fleet.ReportPath, serveGet(func(*http.Request) (any, error) { return status(), nil })),
@@ -343,7 +355,9 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	})
 
 	// What Run starts.
-	lead := func(ctx context.Context) error { return group.Lead(ctx, clusters.Lead, resourceRegistries.Lead) }
+	lead := func(ctx context.Context) error {
+		return group.Lead(ctx, append(leadHistory, clusters.Lead, resourceRegistries.Lead)...)
+	}
 	g.controllers = []worker{group.Run, lead, client.Run, clusters.Run, resourceRegistries.Run, adminFile.Run}
 	g.core = append(g.core, tunnels.Run, runCache, checker.Run, members.Run, stored.awaitFailure)
 	g.api, g.members, g.Report = api, members, status

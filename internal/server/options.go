@@ -58,6 +58,7 @@ type Options struct {
 	CheckpointInterval time.Duration
 	// ShutdownGrace is how long requests may take to finish before their connections are closed.
 	ShutdownGrace time.Duration
+	History       HistoryOptions
 	Limits        Limits
 	Hub           *hub.Options
 	Karmada       karmada.Flags
@@ -84,6 +85,7 @@ func NewOptions() *Options {
 		CacheIdle:          10 * time.Minute,
 		CheckpointInterval: 30 * time.Second,
 		ShutdownGrace:      5 * time.Second,
+		History:            HistoryOptions{Span: 7 * 24 * time.Hour, Bytes: 2 << 30},
 		Limits:             defaultLimits(),
 		Hub:                hub.NewOptions(),
 		ClusterStatus:      true,
@@ -121,11 +123,13 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 
 	fs := sets.FlagSet("fleet")
 	fs.StringArrayVar(&o.Members, "members", o.Members, "A kubeconfig whose contexts become clusters. It is followed live, and written only to save a refreshed OIDC login. Repeatable.")
-	fs.StringVar(&o.DataDir, "data-dir", o.DataDir, "The folder for the embedded etcd and admin.kubeconfig.")
+	fs.StringVar(&o.DataDir, "data-dir", o.DataDir, "The folder for the embedded etcd, the history and admin.kubeconfig.")
 	fs.BoolVar(&o.ClusterStatus, "cluster-status", o.ClusterStatus, "Write the status of Clusters. Turn it off where another controller does, such as Karmada's.")
 	fs.DurationVar(&o.MetricsInterval, "cluster-metrics-interval", o.MetricsInterval, "The time between reads of each cluster's nodes and their usage. 0 turns them off.")
 	fs.DurationVar(&o.CacheIdle, "cache-idle", o.CacheIdle, "How long a type that no ResourceRegistry names stays cached after its last reader.")
 	fs.DurationVar(&o.CheckpointInterval, "checkpoint-interval", o.CheckpointInterval, "How often the changes to the cache are saved in the data folder, for a restart to go on from. Secrets are never saved. 0 keeps no checkpoint, and deletes one that is there.")
+
+	o.History.addFlags(sets.FlagSet("history"))
 
 	fs = sets.FlagSet("authentication")
 	fs.StringVar(&o.ClientCAFile, "client-ca-file", o.ClientCAFile, "Authorities whose client certificates are accepted beside the gateway's own. The common name is the user; organizations are groups.")
@@ -172,7 +176,7 @@ func (o *Options) Validate() error {
 	if err := o.Generic.Complete(); err != nil {
 		return err
 	}
-	errs := slices.Concat(o.Limits.validate(), o.Hub.Validate(), o.AdminGroups.Validate())
+	errs := slices.Concat(o.Limits.validate(), o.History.validate(), o.Hub.Validate(), o.AdminGroups.Validate())
 	fail := func(wrong bool, format string, args ...any) {
 		if wrong {
 			errs = append(errs, fmt.Errorf(format, args...))

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/route"
 )
@@ -30,8 +31,19 @@ func serveCheck(members *member.Set) route.HandlerFunc {
 
 // mayGet returns a function that refuses the callers who may not get a path of the gateway's.
 func mayGet(rights authorizer.UnconditionalAuthorizer, path string) func(context.Context, user.Info) error {
+	return may(rights, authorizer.AttributesRecord{Verb: "get", Path: path})
+}
+
+// mayListClusters is mayGet for the gateway's own Clusters.
+func mayListClusters(rights authorizer.UnconditionalAuthorizer) func(context.Context, user.Info) error {
+	gvr := history.Clusters().GVR
+	return may(rights, authorizer.AttributesRecord{Verb: "list", ResourceRequest: true, APIGroup: gvr.Group, APIVersion: gvr.Version, Resource: gvr.Resource})
+}
+
+func may(rights authorizer.UnconditionalAuthorizer, request authorizer.AttributesRecord) func(context.Context, user.Info) error {
 	return func(ctx context.Context, caller user.Info) error {
-		attributes := authorizer.AttributesRecord{User: caller, Verb: "get", Path: path}
+		attributes := request
+		attributes.User = caller
 		switch decision, reason, err := rights.Authorize(ctx, attributes); {
 		case decision == authorizer.DecisionAllow:
 			return nil

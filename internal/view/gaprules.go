@@ -60,9 +60,12 @@ func (r *Request) refuse(lead string, gaps Gaps) error {
 	named, message := r.clusters.named() != "", gaps.String()
 	if named && len(gaps.Items) == 1 {
 		message = "cluster " + gaps.Describe() + " cannot be read now"
+		if gaps.Items[0].Then != "" {
+			message = "the history lacks cluster " + gaps.Describe()
+		}
 	}
 	message = lead + message + "; " + r.wayAround(gaps.Items)
-	isController := r.Scope.Strict && !named && !r.Scope.Intent.decides()
+	isController := r.Scope.Strict && !named && !r.Scope.Intent.decides() && !r.Scope.isPast()
 	if isController || !slices.ContainsFunc(gaps.Items, Gap.lasts) {
 		return GapsError{gaps, apistatus.Retry("%s", message)}
 	}
@@ -84,6 +87,10 @@ func (r *Request) wayAround(gaps []Gap) string {
 	scope, named := &r.Scope, r.clusters.named() != ""
 	stale := !scope.LastKnown && slices.ContainsFunc(gaps, Gap.isStale)
 	switch {
+	case scope.isPast() && stale && !scope.needsWhole():
+		return "the same view with /last-known shows the last state before that time"
+	case scope.isPast() && slices.ContainsFunc(gaps, func(g Gap) bool { return g.Then != "" }):
+		return "ask about another time"
 	case stale && (named || r.asked.Name != "" && scope.hasFleetNames()):
 		return fmt.Sprintf("\"kubectl get --server https://%.200s/fleet/last-known\" shows what was last known", scope.Host)
 	case !named && scope.Intent.decides() && scope.hasFleetNames() && len(gaps) > 0:

@@ -34,6 +34,8 @@ type Gap struct {
 	Health member.Health
 	// Partial means that the answer has current objects of the cluster, though perhaps not all.
 	Partial bool
+	// Then is the cause of a gap in the past. Its Status has only a State, which is Stale if the answer has the last known objects.
+	Then string
 }
 
 // Gaps say how an answer is incomplete. The zero value is a complete answer.
@@ -77,6 +79,9 @@ func (g Gap) String() string { return fmt.Sprintf("%s (%s)", g.Cluster, g.Cause(
 
 // Cause says why the cluster is a gap, as in "syncing for 2s".
 func (g Gap) Cause() string {
+	if g.Then != "" {
+		return g.Then
+	}
 	what := describeState(g.Status) + " for " + duration.HumanDuration(time.Since(g.Since))
 	if g.Health.Down() {
 		what = fmt.Sprintf("unreachable for %s: %.80s", duration.HumanDuration(time.Since(g.Health.Since)), causeOf(g.Health))
@@ -143,6 +148,7 @@ func describeState(status cache.Status) string {
 	}
 	return cmp.Or(map[fleet.SyncState]string{
 		fleet.Stale:         "stale",
+		fleet.Unrecorded:    "not recorded",
 		fleet.Syncing:       "syncing",
 		fleet.Refused:       "refusing the gateway",
 		fleet.OtherVersion:  "serving another version of the type",

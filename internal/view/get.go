@@ -47,7 +47,7 @@ func (r *Request) Get(ctx context.Context, opts GetOptions) (Item, error) {
 	}
 	r.target.Cluster = e.Cluster.Name
 	item := rd.item(e)
-	if e.Version == 0 && rd.from.member == "" && r.Scope.Intent.decides() { // "kubectl diff" compares it with the reply to a write
+	if e.Version == 0 && rd.from.member == "" && r.Scope.Intent.decides() && !r.Scope.isPast() { // "kubectl diff" compares it with the reply to a write
 		item.Style.Version = cachedVersion(r, r.clusters.all.Get(e.Cluster.Name), &e.Object)
 	}
 	return item, nil

@@ -95,6 +95,9 @@ func readList(ctx context.Context, rd *read, l listing) (_ *Page, err error) {
 	if l.token, err = parseToken(l.Continue); err != nil {
 		return nil, err
 	}
+	if l.Continue != "" && rd.Scope.isPast() != (l.token.At != 0) {
+		return nil, errListGone()
+	}
 	if l.Continue != "" && l.ResourceVersion != "" && l.ResourceVersion != "0" {
 		return nil, apistatus.BadRequest("specifying resource version is not allowed when using continue")
 	}

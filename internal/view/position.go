@@ -28,6 +28,9 @@ type token struct {
 	Sent int    `json:"sent,omitempty"`
 	Sum  uint64 `json:"sum,omitempty"`
 
+	// At is the time of a list of the past, in Unix nanoseconds. Such a token has nothing else but After.
+	At int64 `json:"at,omitempty"`
+
 	// Left is how many objects follow, or zero if that is not known.
 	Left int64 `json:"left,omitempty"`
 
@@ -57,7 +60,7 @@ func parseToken(text string) (t token, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(raw))
 	decoder.DisallowUnknownFields()
 	if err == nil && decoder.Decode(&t) == nil {
-		isCached := (store.IsGatewayVersion(t.Version) || t == token{After: t.After}) && t.After != "" && t.Sent >= 0 && t.Cluster == "" && t.Member == ""
+		isCached := (store.IsGatewayVersion(t.Version) || t == token{After: t.After, At: t.At}) && t.After != "" && t.Sent >= 0 && t.Cluster == "" && t.Member == ""
 		if isLive := t.Cluster != "" && t.Version == 0 && t.Sent >= 0 && t.Chunk >= 0 && t.Pace >= 0; isCached || isLive {
 			return t, nil
 		}

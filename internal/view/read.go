@@ -49,7 +49,8 @@ func (rd *read) authorize(ctx context.Context) error {
 	if rd.is("namespaces") && rd.asked.Name != "" { // to RBAC, a Namespace lies in itself
 		attributes.Namespace = q.Name
 	}
-	if rd.verb != access.Get {
+	// A right to the objects that a selector matches now says nothing about those that it matched once.
+	if rd.verb != access.Get && !rd.Scope.isPast() {
 		attributes.LabelSelector, attributes.FieldSelector = q.MemberLabelSelector(), q.MemberFieldSelector("")
 	}
 	return rd.authorizeAs(ctx, attributes)
@@ -106,7 +107,7 @@ func (rd *read) forbidden(attributes access.Attributes) error {
 
 // checkNamedIsUp fails a read at once if it names a member that is down, and would not take old objects.
 func (rd *read) checkNamedIsUp(ctx context.Context) error {
-	if !rd.clusters.health(rd.query.Cluster).Down() || rd.Scope.LastKnown && !rd.Scope.needsWhole() {
+	if !rd.clusters.health(rd.query.Cluster).Down() || rd.Scope.isPast() || rd.Scope.LastKnown && !rd.Scope.needsWhole() {
 		return nil
 	}
 	members, err := rd.clusters.usable(ctx, "get", rd.clusters.selected())

@@ -52,9 +52,11 @@ type Target struct {
 // caller's rights, and starts the request's first wait.
 func (v *View) Resolve(ctx context.Context, caller user.Info, scope Scope, q Query) (*Request, error) {
 	r := v.newRequest(ctx, caller, scope, q)
-	// The cache may hold Secrets, so the refusal at the door to a member is not enough.
-	if r.clusters.restriction.ReadOnly && q.Resource.GroupResource() == (schema.GroupResource{Resource: "secrets"}) {
-		return nil, restriction.RefuseReadOnly("read or change Secrets")
+	if err := r.checkRestriction(); err != nil {
+		return nil, err
+	}
+	if scope.isPast() && q.Resource.GroupResource() == (schema.GroupResource{Resource: "secrets"}) {
+		return nil, apistatus.BadRequest("the content of a Secret is never recorded; with --record-types secrets, \"fleetgate changes secrets\" shows when one changed")
 	}
 	if err := r.findResource(ctx); err != nil {
 		return nil, err
@@ -75,6 +77,14 @@ func (v *View) Resolve(ctx context.Context, caller user.Info, scope Scope, q Que
 	return r, nil
 }
 
+// checkRestriction refuses Secrets to a read-only credential. The cache may hold them, so the refusal at the door to a member is not enough.
+func (r *Request) checkRestriction() error {
+	if r.clusters.restriction.ReadOnly && r.asked.Resource.GroupResource() == (schema.GroupResource{Resource: "secrets"}) {
+		return restriction.RefuseReadOnly("read or change Secrets")
+	}
+	return nil
+}
+
 func (r *Request) parseQuery() error {
 	v, q, kind := r.view, r.asked, r.Kind()
 	if r.resource.Kind == "" && !IsMetrics(kind.Group) { // the member gets the parameters as they are
@@ -83,7 +93,7 @@ func (r *Request) parseQuery() error {
 	return r.parse(query.Input{
 		Namespace: q.Namespace, Name: q.Name, LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector, Search: q.Search,
 		Definite: r.Scope.Writable, Namespaced: r.resource.Namespaced, Naming: r.Scope.Naming,
-		GoType: v.scheme.AllKnownTypes()[kind], Fields: refs.Of(kind), Limits: v.limits, Compiler: v.compiler,
+		GoType: v.scheme.AllKnownTypes()[kind], Fields: refs.Of(kind), Limits: v.limits, Compiler: v.compiler, Now: r.Scope.At,
 	})
 }
 
@@ -125,6 +135,8 @@ func (r *Request) findResource(ctx context.Context) error {
 	}
 	if found {
 		return nil
+	} else if r.Scope.isPast() {
+		return r.findRecordedResource(ctx)
 	}
 	members := r.clusters.inScope()
 	for _, name := range []string{r.asked.Name, r.asked.Namespace} {

@@ -2,6 +2,7 @@ package view
 
 import (
 	"net/url"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,6 +21,8 @@ type Scope struct {
 	Naming object.Naming
 	Source Source
 	Intent Intent
+	// At, if set, shows the fleet as it was then, from the history. Such a scope can only get and list.
+	At time.Time
 
 	// Writable allows changes. A selector then leaves out the clusters that match it only for lack of a label.
 	Writable bool
@@ -38,6 +41,8 @@ type Scope struct {
 
 // hasFleetNames reports whether names can hold a cluster.
 func (s *Scope) hasFleetNames() bool { return s.Naming == object.Qualified }
+
+func (s *Scope) isPast() bool { return !s.At.IsZero() }
 
 // needsWhole reports whether a request must fail rather than be answered around a gap.
 func (s *Scope) needsWhole() bool { return s.Strict || s.Intent.decides() }

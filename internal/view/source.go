@@ -10,7 +10,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 )
 
-// A source answers one authorized read: from the cache, or from the members themselves. It shows
+// A source answers one authorized read: from the cache, the members themselves or the history. It shows
 // only what the read's permissions allow, and has its gaps judged by read.admit.
 type source interface {
 	// find returns all objects of the query's name, and the clusters that may have another. It leaves those to its caller to judge.
@@ -22,9 +22,12 @@ type source interface {
 	close()
 }
 
-// openSource is the one place that chooses between the cache and the members.
+// openSource is the one place that chooses between the cache, the members and the history.
 func openSource(rd *read) (source, error) {
 	objects := rd.view.cache
+	if rd.Scope.isPast() {
+		return &pastSource{read: rd}, nil
+	}
 	if needsLive(rd) {
 		return liveSource{rd}, nil
 	}
@@ -84,7 +87,7 @@ func cachesOnDemand(rd *read) bool {
 // startCaching lets the cache sync while slow members are still asked about the caller, so that
 // both share one first wait. Some member has allowed the read by then.
 func startCaching(rd *read) {
-	if rd.verb == access.Get || needsLive(rd) || !cachesOnDemand(rd) || len(rd.view.access.Aggregating(rd.resource.GVR.GroupVersion())) > 0 {
+	if rd.verb == access.Get || rd.Scope.isPast() || needsLive(rd) || !cachesOnDemand(rd) || len(rd.view.access.Aggregating(rd.resource.GVR.GroupVersion())) > 0 {
 		return
 	}
 	// The type stays cached until it has been idle. An error comes again in openSource.

@@ -44,6 +44,8 @@ func memberOf(ctx context.Context, r *Request, verb string, mayLookUp bool) (_ *
 func target(ctx context.Context, r *Request, verb, cluster string) (*cache.Member, error) {
 	m := r.clusters.all.Get(cluster)
 	switch {
+	case r.Scope.isPast():
+		return nil, r.CheckPresent()
 	case m == nil && !r.clusters.all.Synced:
 		return nil, errStarting()
 	case m == nil:

@@ -18,6 +18,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/discovery"
+	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
@@ -35,6 +36,8 @@ type Options struct {
 	SnapshotIdle time.Duration
 	// WatchTimeout is the least time that a watch without a timeout of its own lasts. It is no limit, and zero means 30 minutes.
 	WatchTimeout time.Duration
+	// History is no limit either. It is nil if the gateway records none.
+	History *history.Store
 }
 
 // View is the whole fleet. Its methods are safe for concurrent use.
@@ -42,6 +45,7 @@ type View struct {
 	cache   *cache.Cache
 	access  *access.Checker
 	types   *discovery.Types
+	history *history.Store
 	created time.Time
 
 	limits      query.Limits
@@ -65,7 +69,7 @@ func New(objects *cache.Cache, rights *access.Checker, types *discovery.Types, o
 	scheme := runtime.NewScheme()
 	utilruntime.Must(errors.Join(clientscheme.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)))
 	return &View{
-		cache: objects, access: rights, types: types, created: time.Now(),
+		cache: objects, access: rights, types: types, history: opts.History, created: time.Now(),
 		limits:       opts.Limits,
 		compiler:     query.NewCompiler(),
 		scheme:       scheme,

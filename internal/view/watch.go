@@ -85,7 +85,7 @@ type Watch struct {
 
 // Watch starts to follow the objects that the query selects and the caller may watch. ctx bounds the whole watch.
 func (r *Request) Watch(ctx context.Context, opts WatchOptions) (*Watch, error) {
-	if err := r.nameCopies(); err != nil {
+	if err := cmp.Or(r.CheckPresent(), r.nameCopies()); err != nil {
 		return nil, err
 	}
 	rd := &read{Request: r, verb: access.Watch, resuming: r.view.relists.resumes(r, opts.ResourceVersion, "")}

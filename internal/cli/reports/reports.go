@@ -28,7 +28,7 @@ type Command struct {
 	// Selector is on the clusters' labels. Clusters is a list of their names, or another selector.
 	Selector string
 	Clusters []string
-	// Output is table, json, yaml or csv.
+	// Output is table, json, yaml or csv. Changes has further formats.
 	Output         string
 	Stdout, Stderr io.Writer
 }
@@ -38,8 +38,21 @@ func (c Command) namesClusters() bool {
 	return len(c.Clusters) > 0 && !strings.ContainsAny(strings.Join(c.Clusters, ","), "=!(")
 }
 
-// get leaves out the parameters that are empty.
+// get shows how far the gateway is while it makes a report.
 func (c Command) get(ctx context.Context, report string, params url.Values, reply any) error {
+	progress, stop := output.ShowProgress(c.Stderr, "Waiting for the gateway")
+	defer stop()
+	return c.ask(ctx, report, params, func(p fleet.Progress) {
+		if p.Total == 0 {
+			progress.Set("The gateway is " + p.Step)
+		} else {
+			progress.Set(fmt.Sprintf("The gateway is %s: %d of %d", p.Step, p.Done, p.Total))
+		}
+	}, reply)
+}
+
+// ask leaves out the parameters that are empty.
+func (c Command) ask(ctx context.Context, report string, params url.Values, progress func(fleet.Progress), reply any) error {
 	client := c.Client
 	if c.Selector != "" {
 		client = client.Only(c.Selector)
@@ -54,15 +67,7 @@ func (c Command) get(ctx context.Context, report string, params url.Values, repl
 			delete(params, name)
 		}
 	}
-	progress, stop := output.ShowProgress(c.Stderr, "Waiting for the gateway")
-	defer stop()
-	return client.Report(ctx, report, params, func(p fleet.Progress) {
-		if p.Total == 0 {
-			progress.Set("The gateway is " + p.Step)
-		} else {
-			progress.Set(fmt.Sprintf("The gateway is %s: %d of %d", p.Step, p.Done, p.Total))
-		}
-	}, reply)
+	return client.Report(ctx, report, params, progress, reply)
 }
 
 // typeNames turns types as kubectl takes them into the names that reports take. Each may have /NAME after it.

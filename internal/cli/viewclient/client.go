@@ -4,6 +4,8 @@
 package viewclient
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -70,13 +72,23 @@ func (c *Client) LastKnown() *Client {
 	return &other
 }
 
+// At returns a client of the same view as it was at a time.
+func (c *Client) At(at time.Time) *Client {
+	other := *c
+	other.base = c.base.JoinPath(fleet.AtOption, at.UTC().Format(time.RFC3339Nano))
+	return &other
+}
+
 // OfOneCluster reports whether the view is that of one cluster by name, whatever else the fleet has.
 func (c *Client) OfOneCluster() bool {
 	return strings.Contains(c.base.Path, "/only/"+fleet.ClusterNameKey+"=")
 }
 
-// Request is a GET in the view.
+// Request is one in the view.
 type Request struct {
+	// Method is empty for a GET. Body is JSON.
+	Method string
+	Body   []byte
 	// Path is escaped.
 	Path   string
 	Params url.Values
@@ -108,11 +120,13 @@ func (c *Client) Open(ctx context.Context, r Request) (_ io.ReadCloser, notes No
 	if len(r.Params) > 0 {
 		address += "?" + r.Params.Encode()
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	request, err := http.NewRequestWithContext(ctx, cmp.Or(r.Method, http.MethodGet), address, bytes.NewReader(r.Body))
 	if err != nil {
 		return nil, notes, err
 	}
-	request.Header.Set("Accept", r.Accept)
+	if request.Header.Set("Accept", r.Accept); r.Body != nil {
+		request.Header.Set("Content-Type", Objects)
+	}
 	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, notes, unreachable(err)
@@ -123,7 +137,7 @@ func (c *Client) Open(ctx context.Context, r Request) (_ io.ReadCloser, notes No
 	ignored := slices.IndexFunc(mustBeApplied, func(name string) bool {
 		return strings.HasPrefix(r.Path, "/api") && r.Params.Has(name) && !slices.Contains(response.Header.Values(fleet.SearchHeader), name)
 	})
-	if response.StatusCode == http.StatusOK && ignored < 0 {
+	if response.StatusCode/100 == 2 && ignored < 0 {
 		return response.Body, notes, nil
 	}
 	defer func() { _ = response.Body.Close() }()

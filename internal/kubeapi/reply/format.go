@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/munnerz/goautoneg"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,6 +43,8 @@ type Format struct {
 	ClusterLabels bool
 	// Cells, if set, gives the columns of a table in place of the members.
 	Cells *query.Cells
+	// Now, if set, is the time from which a table's ages are counted.
+	Now time.Time
 
 	as          projection
 	mediaType   string

@@ -2,6 +2,7 @@ package reply
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
 	"net/http"
 	"slices"
@@ -93,7 +94,7 @@ func (w *Writer) borrow() {
 			w.scratch = &scratch{}
 		}
 		if w.format.as == asTable {
-			w.now, w.clusterLabels = time.Now(), nil
+			w.now, w.clusterLabels = cmp.Or(w.format.Now, time.Now()), nil
 		}
 	}
 }

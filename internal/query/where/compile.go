@@ -8,6 +8,7 @@
 package where
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -92,6 +93,8 @@ type Expression struct {
 	NeedsSchema bool
 	// Bytes is about how much memory it holds.
 	Bytes int64
+	// Now, if the caller sets it before For, stands in place of the present time.
+	Now time.Time
 
 	program cel.Program
 	plan    *plan
@@ -168,7 +171,7 @@ func (e *Expression) For(object *shape.Shape) (*Run, error) {
 		return nil, a.err
 	}
 	a.undeclared = slices.DeleteFunc(a.undeclared, func(f UndeclaredField) bool { return slices.ContainsFunc(a.tested, f.sameAs) })
-	r := &Run{Expression: e, Undeclared: a.undeclared, object: object, comparesQuantities: a.compared, now: types.Timestamp{Time: time.Now().UTC()}}
+	r := &Run{Expression: e, Undeclared: a.undeclared, object: object, comparesQuantities: a.compared, now: types.Timestamp{Time: cmp.Or(e.Now, time.Now()).UTC()}}
 	r.credit.Store(int64(startingObjects * e.limit))
 	return r, nil
 }

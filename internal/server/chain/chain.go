@@ -28,6 +28,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget"
+	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/restriction"
 	"github.com/fleetgate/fleetgate/internal/route"
@@ -176,6 +177,7 @@ func withImpersonation(next http.Handler, c *genericserver.Config) http.Handler 
 			return
 		}
 		caller, _ := request.UserFrom(req.Context())
+		req = req.WithContext(member.WithImpersonator(req.Context(), caller.GetName()))
 		if r := restriction.Of(caller); r.Any() {
 			req = req.WithContext(context.WithValue(req.Context(), restrictionKey{}, r))
 		}

@@ -72,3 +72,8 @@ func (ch scrape) gauge(name, help string, labels ...string) func(value float64, 
 		ch <- metric
 	}
 }
+
+// counter sets a counter without labels.
+func (ch scrape) counter(name, help string, value int64) {
+	ch <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), prometheus.CounterValue, float64(value))
+}

@@ -21,6 +21,7 @@ func (ch scrape) report(report fleet.Report) {
 	history := ch.gauge("fleetgate_cache_history_bytes", "Size of the changes kept for a type's watches.", "api_version", "resource")
 	watchers := ch.gauge("fleetgate_cache_watchers", "Open watches of a type.", "api_version", "resource")
 	states := ch.gauge("fleetgate_cache_clusters", "Clusters in each sync state for a type.", "api_version", "resource", "state")
+	ch.history(report.History)
 	for _, c := range report.Clusters {
 		ready(oneIf(c.Ready), c.Name)
 		clusterObjects(float64(c.Objects), c.Name)
@@ -39,6 +40,17 @@ func (ch scrape) report(report fleet.Report) {
 			states(n, t.APIVersion, t.Resource, string(state))
 		}
 	}
+}
+
+func (ch scrape) history(h *fleet.HistoryReport) {
+	if h == nil {
+		return
+	}
+	ch.gauge("fleetgate_history_recording", "1 if changes are being recorded, by this replica or another, else 0.")(oneIf(h.Problem == ""))
+	ch.gauge("fleetgate_history_bytes", "What the history takes on disk.")(float64(h.Bytes))
+	ch.gauge("fleetgate_history_span_seconds", "How far back the history reaches.")(h.Through.Sub(h.Since).Seconds())
+	ch.counter("fleetgate_history_changes_total", "Changes that this replica has recorded.", h.Changes)
+	ch.counter("fleetgate_history_gaps_total", "How often the store has failed this replica, or fallen behind.", h.Gaps)
 }
 
 func (ch scrape) clusters(summaries []clusterv1alpha1.Summary) {

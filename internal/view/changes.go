@@ -1,0 +1,223 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/history"
+	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/query"
+)
+
+// A ChangeQuery says which recorded changes a caller asks for. Names and selectors may hold clusters, as those of a Query.
+type ChangeQuery struct {
+	// Resources are the types. Empty means all that the caller may read, and that the field selector fits.
+	Resources []schema.GroupResource
+	// A Namespace also stands for its own object. A Name needs one of Resources.
+	Namespace, Name string
+	// A selector must match the object before the change, or after it.
+	LabelSelector, FieldSelector string
+	Since, Until                 time.Time
+	// Status also asks for the changes to nothing but the status.
+	Status bool
+	// MayReadClusters returns a Status unless the caller may list the gateway's own Clusters.
+	MayReadClusters func(context.Context) error
+}
+
+// Changes are those of some time that one caller may see. They belong to one goroutine.
+type Changes struct {
+	*history.Window
+	query ChangeQuery
+	reads map[*history.Type]*read
+	// members has the present ones by their records.
+	members  map[*history.Cluster]*cache.Member
+	unpacked object.Unpacked
+}
+
+// Changes finds out what the caller may see of the changes in a scope's clusters. The right to list a type shows
+// its changes, and the right to get an object shows that one's.
+func (v *View) Changes(ctx context.Context, caller user.Info, scope Scope, q ChangeQuery) (*Changes, error) {
+	store, err := v.recorded()
+	if err != nil {
+		return nil, err
+	}
+	c := &Changes{query: q, reads: map[*history.Type]*read{}, members: map[*history.Cluster]*cache.Member{}}
+	if c.Window, err = store.Between(ctx, q.Since, q.Until); err != nil {
+		return nil, err
+	}
+	types, err := c.chooseTypes()
+	if err != nil {
+		return nil, err
+	}
+	scope.At = q.Until
+	reads, errs := make([]*read, len(types)), make([]error, len(types))
+	var asking sync.WaitGroup
+	for i, t := range types {
+		asking.Go(func() { reads[i], errs[i] = c.authorize(ctx, v.newRequest(ctx, caller, scope, c.queryOf(t)), t) })
+	}
+	asking.Wait()
+	for i, err := range errs {
+		if err == nil {
+			c.reads[types[i]] = reads[i]
+		} else if len(q.Resources) > 0 || !apierrors.IsForbidden(err) && !apierrors.IsBadRequest(err) {
+			return nil, err
+		}
+	}
+	if len(c.reads) == 0 {
+		return nil, cmp.Or(cmp.Or(errs...), errStarting())
+	}
+	for _, m := range v.cache.Members().Items {
+		c.members[c.Cluster(m.Link.Identity())] = m
+	}
+	delete(c.members, nil)
+	return c, nil
+}
+
+// chooseTypes returns the recorded versions of the query's types. One that was looked at within the window goes before one that was not.
+func (c *Changes) chooseTypes() (types []*history.Type, _ error) {
+	q, all, recorded := c.query, c.Types(), sets.New[*history.Type]()
+	for _, s := range c.Recorded() {
+		recorded.Insert(s.Type)
+	}
+	choose := func(wanted func(*history.Type) bool) bool {
+		found := slices.DeleteFunc(slices.Clone(all), func(t *history.Type) bool { return !wanted(t) })
+		if slices.ContainsFunc(found, recorded.Has) {
+			found = slices.DeleteFunc(found, func(t *history.Type) bool { return !recorded.Has(t) })
+		}
+		types = append(types, found...)
+		return len(found) > 0
+	}
+	if len(q.Resources) == 0 {
+		choose(func(t *history.Type) bool { return q.Namespace == "" || t.Namespaced || isNamespaces(t) })
+	}
+	for _, resource := range q.Resources {
+		if !choose(func(t *history.Type) bool { return t.GVR.GroupResource() == resource }) {
+			return nil, errNotRecorded(member.Resource{GVR: resource.WithVersion("")}, nil)
+		}
+	}
+	return types, nil
+}
+
+func isNamespaces(t *history.Type) bool {
+	return t.GVR.GroupResource() == schema.GroupResource{Resource: "namespaces"}
+}
+
+func isClusters(t *history.Type) bool { return t.GVR == history.Clusters().GVR }
+
+func (c *Changes) queryOf(t *history.Type) Query {
+	q := Query{Resource: t.GVR, Name: c.query.Name, LabelSelector: c.query.LabelSelector, FieldSelector: c.query.FieldSelector}
+	if t.Namespaced {
+		q.Namespace = c.query.Namespace
+	} else if isNamespaces(t) && len(c.query.Resources) == 0 {
+		q.Name = c.query.Namespace
+	}
+	return q
+}
+
+func (c *Changes) authorize(ctx context.Context, r *Request, t *history.Type) (*read, error) {
+	r.resource = t.Resource
+	rd := &read{Request: r, verb: access.List}
+	if err := r.checkRestriction(); err != nil {
+		return nil, err
+	}
+	if err := r.parseQuery(); err != nil {
+		return nil, err
+	}
+	if err := checkSelection(ctx, rd); err != nil {
+		return nil, err
+	}
+	if isClusters(t) {
+		return rd, c.query.MayReadClusters(ctx)
+	}
+	if r.asked.Name != "" && (r.query.Namespace != "" || !t.Namespaced) {
+		rd.verb = access.Get
+	}
+	if err := rd.authorize(ctx); err != nil {
+		return nil, err
+	}
+	rd.check.Close()
+	return rd, nil
+}
+
+// Items yields the changes, the oldest first. An error is the last thing yielded.
+func (c *Changes) Items(ctx context.Context) iter.Seq2[history.Change, error] {
+	search := history.Search{Status: c.query.Status, Keep: c.keeps}
+	for t, rd := range c.reads {
+		if search.Types = append(search.Types, t); c.query.Name != "" {
+			search.Name = rd.query.Name
+		}
+		search.Namespace = cmp.Or(search.Namespace, rd.query.Namespace)
+	}
+	return func(yield func(history.Change, error) bool) {
+		for change, err := range c.Window.Changes(ctx, search) {
+			matches := false
+			if err == nil {
+				matches, err = c.matches(change)
+			}
+			if (matches || err != nil) && !yield(change, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// keeps reports whether the query names an object, and the caller may see it.
+func (c *Changes) keeps(s history.Stream, namespace, name string) bool {
+	rd, m := c.reads[s.Type], c.members[s.Cluster]
+	if cmp.Or(rd.query.Name, name) != name || cmp.Or(rd.query.Namespace, namespace) != namespace {
+		return false
+	} else if isClusters(s.Type) {
+		return true
+	} else if m == nil || rd.judged.Get(m.Name) != m || !rd.clusters.selects(m.Cluster) {
+		return false
+	}
+	_, refuses := rd.refusesNow(m)
+	return !refuses && rd.mayShowPast(m, namespace)
+}
+
+func (c *Changes) matches(change history.Change) (bool, error) {
+	rd := c.reads[change.Stream.Type]
+	var clusterLabels labels.Set
+	if isClusters(change.Stream.Type) {
+		if clusterLabels = rd.clusters.labelsOfOwn(change.Object()); !rd.query.MatchesCluster(change.Object().Name(), clusterLabels) {
+			return false, nil
+		}
+	} else {
+		clusterLabels = c.members[change.Stream.Cluster].Labels()
+	}
+	for _, o := range []*object.Object{change.Before, change.After} {
+		if o == nil || !rd.query.MatchesLabels(o.Labels()) {
+			continue
+		}
+		if matches, err := rd.query.MatchesContent(query.Row{Object: o, ClusterLabels: clusterLabels}, &c.unpacked); matches || err != nil {
+			return matches, err
+		}
+	}
+	return false, nil
+}
+
+// labelsOfOwn returns those that the cluster of one of the gateway's Clusters has now, or else that object's.
+func (c *Clusters) labelsOfOwn(cluster *object.Object) labels.Set {
+	if m := c.all.Get(cluster.Name()); m != nil {
+		return m.Labels()
+	}
+	set := labels.Set{}
+	for term := range cluster.Labels().Terms() {
+		key, value := term.Split()
+		set[key] = value
+	}
+	return set
+}
