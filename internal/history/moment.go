@@ -51,10 +51,7 @@ type State struct {
 
 // States returns that of a type in each cluster that had been recorded by then, or in one.
 func (m *Moment) States(ctx context.Context, t *Type, only *Cluster) (map[*Cluster]State, error) {
-	first, last := int64(0), int64(math.MaxUint32)
-	if only != nil {
-		first, last = int64(only.id), int64(only.id)
-	}
+	first, last := streamRange(t, only)
 	states := map[*Cluster]State{}
 	return states, m.exchange(ctx, func(ctx context.Context) error {
 		return m.db.Query(ctx, scanSpans(func(s span) {
@@ -66,8 +63,16 @@ func (m *Moment) States(ctx context.Context, t *Type, only *Cluster) (map[*Clust
 				states[cluster] = state
 			}
 		}), "SELECT "+spanColumns+` FROM history_clusters c CROSS JOIN history_spans s WHERE c.id BETWEEN ? AND ? AND s.stream = (c.id << 32) + ?
-			AND s.start = (SELECT max(start) FROM history_spans WHERE stream = (c.id << 32) + ? AND start <= ?)`, first, last, t.id, t.id, min(m.at, m.meta.through))
+			AND s.start = (SELECT max(start) FROM history_spans WHERE stream = (c.id << 32) + ? AND start <= ?)`, first>>32, last>>32, t.id, t.id, min(m.at, m.meta.through))
 	})
+}
+
+// streamRange returns the least and the greatest ID of a type's streams in one cluster, or in all for nil.
+func streamRange(t *Type, only *Cluster) (first, last int64) {
+	if only == nil {
+		return 0, math.MaxInt64
+	}
+	return Stream{t, only}.id(), Stream{t, only}.id()
 }
 
 // A Selection is some objects of a type. The zero value is all.
@@ -118,11 +123,10 @@ func (m *Moment) Objects(ctx context.Context, t *Type, sel Selection) iter.Seq2[
 // readChains returns the chain that each of the next objects had then, and where to go on, or nil.
 func (m *Moment) readChains(ctx context.Context, t *Type, sel Selection, from, to []byte) (chains []storedChain, next []byte, _ error) {
 	const earlier = " FROM history_chains WHERE object = o.id AND start <= ? ORDER BY start DESC LIMIT 1) END"
-	at, only := min(m.at, m.meta.through), int64(0)
-	if sel.Cluster != nil {
-		only = Stream{t, sel.Cluster}.id()
-	}
+	at := min(m.at, m.meta.through)
+	first, last := streamRange(t, sel.Cluster)
 	count, size := 0, 0
+	// The sum keeps the planner from the index of streams, which has no order.
 	err := m.db.Query(ctx, func(rows *sql.Rows) error {
 		var name sql.RawBytes
 		var start sql.NullInt64
@@ -141,8 +145,8 @@ func (m *Moment) readChains(ctx context.Context, t *Type, sel Selection, from, t
 		next = bytes.Clone(name)
 		return database.ErrEnough
 	}, `SELECT name, CASE WHEN start <= ? THEN start ELSE (SELECT start`+earlier+`, CASE WHEN start <= ? THEN data ELSE (SELECT data`+earlier+`
-		FROM history_objects o WHERE name > ? AND name < ? AND (gone = 0 OR gone > ?) AND ? IN (0, stream + 0) ORDER BY name LIMIT ?`,
-		at, at, at, at, from, to, at, only, chunkRows)
+		FROM history_objects o WHERE name > ? AND name < ? AND (gone = 0 OR gone > ?) AND stream + 0 BETWEEN ? AND ? ORDER BY name LIMIT ?`,
+		at, at, at, at, from, to, at, first, last, chunkRows)
 	return chains, next, err
 }
 

@@ -140,14 +140,24 @@ func (s *pastSource) list(ctx context.Context, l listing) (*Page, error) {
 	case l.limit > 0 || l.Columns || q.SelectsContent() || q.Sorts() || q.Naming == object.Bare:
 		return s.heldPage(ctx, l, at)
 	}
-	page, err := emptyPage(rd, metav1.ListMeta{})
-	page.Items = func(yield func(Item, error) bool) {
-		for e := range s.labelled(ctx, l.token.After, &failure) {
-			if !yield(rd.item(e), nil) {
-				return
-			}
+	return s.streamedPage(ctx, l.token.After)
+}
+
+// streamedPage returns a page that is read while it is yielded. Its start is read at once, so that a store that fails gives a Status.
+func (s *pastSource) streamedPage(ctx context.Context, after object.Key) (*Page, error) {
+	first, err := s.gather(ctx, after, 1)
+	if err != nil {
+		return nil, err
+	}
+	var failure error
+	page, err := pageOf(ctx, s.read, metav1.ListMeta{}, func(yield func(*store.Entry) bool) {
+		if !slices.ContainsFunc(first, func(e *store.Entry) bool { return !yield(e) }) && len(first) > 1 {
+			s.labelled(ctx, first[len(first)-1].Key(), &failure)(yield)
 		}
-		if failure != nil {
+	})
+	items := page.Items
+	page.Items = func(yield func(Item, error) bool) {
+		if items(yield); failure != nil {
 			yield(Item{}, failure)
 		}
 	}
