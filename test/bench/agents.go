@@ -170,9 +170,9 @@ func (s *memoryStore) Update(_ context.Context, change func(*agent.State)) (agen
 	return s.state, nil
 }
 
-// idle runs the agents in this process. Their cost includes their Clusters, status and all.
+// idle runs the agents in this process. Their cost includes their Clusters, status and all, but no cached type.
 func (t *tunnels) idle(ctx context.Context) error {
-	g, err := t.startGateway(ctx, "idle", nil)
+	g, err := t.startGateway(ctx, "idle", nil, recordNothing)
 	if err != nil {
 		return err
 	}

@@ -113,3 +113,32 @@ func TestPodsAreCountedAcrossWrites(t *testing.T) {
 		}
 	}
 }
+
+// A row of the history comes only if every change was recorded, and each reply had its changes or pods.
+func TestHistoryIsMeasured(t *testing.T) {
+	const sizes = " -weighed-objects=30 -object-changes=8 -small-clusters=1 -stored-clusters=1 -cluster-pods=60 -namespaces=3 " +
+		"-small-store=600 -large-store=1800 -bound-mib=4 -overflow=100 -watchers=5 -changes=100 -runs=1 -samples=2 -settle=0s"
+	for rows, names := range map[string][]string{
+		"bytes,bound":    {"A pod's first version", "A change to a pod", "A Deployment's first version", "A change to a Deployment", "The most on disk"},
+		"recording,past": {"Recording: delivery, median", "Growth: a pod's history of 5", "A namespace of 30 pods", "On disk with 1800"},
+	} {
+		t.Run(rows, func(t *testing.T) {
+			t.Parallel()
+			r, figures := runSmall(t, "-sections=history -rows="+rows+sizes)
+			if r == nil {
+				return
+			}
+			for _, name := range names {
+				if got := figures(name); got[0].Value <= 0 {
+					t.Errorf("%s: got %v, want more than nothing", name, got)
+				}
+			}
+			if !strings.Contains(rows, "recording") {
+				return
+			}
+			if changes, gaps := figures("Recording: changes lost"), figures("Recording: gaps"); changes[1].Value != 100 || gaps[0].Value != 0 {
+				t.Errorf("got the changes %v and the gaps %v, want 100 recorded and no gap", changes, gaps)
+			}
+		})
+	}
+}

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/fleetgate/fleetgate/test/bench/sim"
 	"github.com/fleetgate/fleetgate/test/bench/workload"
 )
 
@@ -25,6 +26,14 @@ const lossTimeout = 30 * time.Second
 
 // watchersPerClient is how many watches share a connection, as one controller's informers do.
 const watchersPerClient = 50
+
+// delivery is a gateway that has synced the pods of a simulator.
+type delivery struct {
+	*bench
+	layout    sim.Layout
+	simulator *simulator
+	gateway   *gateway
+}
 
 // watcher is one watch, and the changes that it has yet to show.
 type watcher struct {
@@ -42,10 +51,10 @@ func watchPaths(pod workload.Pod) [5]string {
 }
 
 // planWatchers aims each watcher at the pod of one change, so that none stays idle.
-func (s *scale) planWatchers() []*watcher {
-	places := changedPods(s.layout, s.changes)
-	paths := func(n int) [5]string { return watchPaths(s.layout.Pod(places[n].cluster, places[n].index)) }
-	watchers, byPath := make([]*watcher, s.watchers), map[string][]*watcher{}
+func (d delivery) planWatchers() []*watcher {
+	places := changedPods(d.layout, d.changes)
+	paths := func(n int) [5]string { return watchPaths(d.layout.Pod(places[n].cluster, places[n].index)) }
+	watchers, byPath := make([]*watcher, d.watchers), map[string][]*watcher{}
 	for i := range watchers {
 		choice := paths(i % len(places))
 		w := &watcher{path: choice[i%len(choice)], pending: map[int]bool{}}
@@ -94,41 +103,58 @@ func sparingly() (restore func()) {
 	return runtime.SetDefaultGOMAXPROCS
 }
 
+// delivered is what the watchers have got of a burst of changes.
+type delivered struct {
+	// rate is that of the changes, in a second.
+	rate float64
+	lost int
+	// delays are those of the events that arrived, in milliseconds. There is at least one.
+	delays []float64
+}
+
 // deliver measures the way of changes from the members to selective watchers.
 func (s *scale) deliver(ctx context.Context) error {
 	// The small gateway would take its share of the changes, and of the cores.
 	s.small.Kill()
-	watchers, expected := s.planWatchers(), 0
-	for _, w := range watchers {
-		expected += len(w.pending)
-	}
-	seconds, err := s.watchChanges(ctx, watchers)
+	got, err := delivery{s.bench, s.layout, s.simulator, s.large.gateway}.run(ctx)
 	if err != nil {
 		return err
 	}
-	var delays []float64
+	s.out.add("Changes made", "/s", figure{gatewayName, got.rate}).within(atLeast(0.99 * float64(s.changeRate)))
+	s.out.add(fmt.Sprintf("Events lost, %d watchers", s.watchers), "", figure{gatewayName, float64(got.lost)},
+		figure{"delivered", float64(len(got.delays))}).within(atMost(0))
+	s.out.add("Delivery, 99th percentile", "ms", figure{gatewayName, quantile(got.delays, 0.99)},
+		figure{"median", quantile(got.delays, 0.5)}, figure{"slowest", quantile(got.delays, 1)}).within(atMost(100))
+	return nil
+}
+
+func (d delivery) run(ctx context.Context) (got delivered, _ error) {
+	watchers, expected := d.planWatchers(), 0
+	for _, w := range watchers {
+		expected += len(w.pending)
+	}
+	seconds, err := d.watchChanges(ctx, watchers)
+	if err != nil {
+		return got, err
+	}
 	for _, w := range watchers {
 		if w.err != nil {
-			return fmt.Errorf("watch %s: %w", w.path, w.err)
+			return got, fmt.Errorf("watch %s: %w", w.path, w.err)
 		}
-		delays = append(delays, w.delays...)
+		got.delays = append(got.delays, w.delays...)
 	}
-	if len(delays) == 0 {
-		return fmt.Errorf("none of %d events arrived", expected)
+	if len(got.delays) == 0 {
+		return got, fmt.Errorf("none of %d events arrived", expected)
 	}
-	s.out.add("Changes made", "/s", figure{gatewayName, float64(s.changes) / seconds}).within(atLeast(0.99 * float64(s.changeRate)))
-	s.out.add(fmt.Sprintf("Events lost, %d watchers", len(watchers)), "", figure{gatewayName, float64(expected - len(delays))},
-		figure{"delivered", float64(len(delays))}).within(atMost(0))
-	s.out.add("Delivery, 99th percentile", "ms", figure{gatewayName, quantile(delays, 0.99)},
-		figure{"median", quantile(delays, 0.5)}, figure{"slowest", quantile(delays, 1)}).within(atMost(100))
-	return nil
+	got.rate, got.lost = float64(d.changes)/seconds, expected-len(got.delays)
+	return got, nil
 }
 
 // watchChanges opens the watches, has the changes made, and returns the seconds that those took.
 // When it returns, the watches have ended.
-func (s *scale) watchChanges(ctx context.Context, watchers []*watcher) (seconds float64, err error) {
+func (d delivery) watchChanges(ctx context.Context, watchers []*watcher) (seconds float64, err error) {
 	var list struct{ Metadata metav1.ListMeta }
-	if err := s.large.decode(ctx, http.MethodGet, "/fleet/strict"+allPods+"?limit=1", &list); err != nil {
+	if err := d.gateway.decode(ctx, http.MethodGet, "/fleet/strict"+allPods+"?limit=1", &list); err != nil {
 		return 0, err
 	}
 	var reading sync.WaitGroup
@@ -140,9 +166,9 @@ func (s *scale) watchChanges(ctx context.Context, watchers []*watcher) (seconds 
 	for i, w := range watchers {
 		if i%watchersPerClient == 0 {
 			// A dialer of its own keeps client-go from sharing the connection.
-			config := rest.CopyConfig(s.large.config)
+			config := rest.CopyConfig(d.gateway.config)
 			config.Dial = new(net.Dialer).DialContext
-			if client, err = s.newServer(config); err != nil {
+			if client, err = d.newServer(config); err != nil {
 				return 0, err
 			}
 		}
@@ -160,8 +186,8 @@ func (s *scale) watchChanges(ctx context.Context, watchers []*watcher) (seconds 
 		})
 	}
 	defer sparingly()()
-	profiled := s.large.startProfile(ctx, "changes")
-	err = s.simulator.decode(ctx, http.MethodPost, changesPath, &seconds)
+	profiled := d.gateway.startProfile(ctx, "changes")
+	err = d.simulator.decode(ctx, http.MethodPost, changesPath, &seconds)
 	if err := errors.Join(err, profiled()); err != nil {
 		return 0, err
 	}

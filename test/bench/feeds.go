@@ -38,7 +38,8 @@ func (t *team) idleFeeds(ctx context.Context) error {
 		return err
 	}
 	defer stop()
-	g, err := t.startGateway(ctx, "feeds", simulator.contexts(layout.Clusters))
+	// The rows are about a certain number of types.
+	g, err := t.startGateway(ctx, "feeds", simulator.contexts(layout.Clusters), recordNothing)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,8 @@ import (
 const (
 	allPods     = "/api/v1/pods"
 	syncTimeout = 15 * time.Minute
+	// recordNothing keeps a gateway from caching the types that it records by default.
+	recordNothing = "--record=0"
 )
 
 // gateway is a running gateway, reached as its administrator.
@@ -30,13 +33,13 @@ type gateway struct {
 	name string
 }
 
-func (b *bench) startGateway(ctx context.Context, name string, members []fleettest.Context) (*gateway, error) {
-	return b.startBinary(ctx, "", name, members)
+func (b *bench) startGateway(ctx context.Context, name string, members []fleettest.Context, flags ...string) (*gateway, error) {
+	return b.startBinary(ctx, "", name, members, flags...)
 }
 
 // startBinary starts the gateway at a path. An empty path means the one under test.
-func (b *bench) startBinary(ctx context.Context, binary, name string, members []fleettest.Context) (*gateway, error) {
-	args := append([]string{"--cache-idle=24h", fmt.Sprint("--profiling=", b.profiles != "")}, strings.Fields(b.gatewayArgs)...)
+func (b *bench) startBinary(ctx context.Context, binary, name string, members []fleettest.Context, flags ...string) (*gateway, error) {
+	args := slices.Concat([]string{"--cache-idle=24h", fmt.Sprint("--profiling=", b.profiles != "")}, flags, strings.Fields(b.gatewayArgs))
 	g, err := b.fleet.StartGateway(ctx, fleettest.GatewayOptions{Binary: binary, Members: members, Args: args})
 	if err != nil {
 		return nil, err

@@ -217,3 +217,26 @@ func findInstruments() error {
 	}
 	return nil
 }
+
+// sampleDuring calls sample at once, and then at intervals for as long as work runs. An error of either ends both.
+func sampleDuring(ctx context.Context, interval time.Duration, sample func() error, work func(context.Context) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	done := make(chan struct{})
+	group.Go(func() error {
+		defer close(done)
+		return work(ctx)
+	})
+	group.Go(func() error {
+		for {
+			if err := sample(); err != nil {
+				return err
+			}
+			select {
+			case <-done:
+				return nil
+			case <-time.After(interval):
+			}
+		}
+	})
+	return group.Wait()
+}

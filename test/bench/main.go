@@ -37,13 +37,14 @@ type options struct {
 	revocations, guards     int
 	checkpointWait          time.Duration
 	team                    teamOptions
+	history                 historyOptions
 }
 
 func parseFlags(args []string) (options, error) {
 	var o options
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
-	f.StringVar(&o.sections, "sections", "reference,scale,team,mix,agents,costs,guards", "The sections to run")
-	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted,images. Scale: queries,rights,list,changes,kill,stop,reports. Team: callers,feeds,cut,restart,far-cut,far-restart,throttled. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi. Guards: guarded")
+	f.StringVar(&o.sections, "sections", "reference,scale,team,mix,agents,costs,guards,history", "The sections to run")
+	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted,images. Scale: queries,rights,list,changes,kill,stop,reports. Team: callers,feeds,cut,restart,far-cut,far-restart,throttled. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi. Guards: guarded. History: bytes,recording,past,bound")
 	f.StringVar(&o.json, "json", "", "Write the report to this file as JSON")
 	f.StringVar(&o.chart, "chart", "", "Draw the report in this SVG file, such as docs/reference/performance.svg")
 	f.StringVar(&o.profiles, "profiles", "", "Write the gateway's CPU and heap profiles to this folder. Profiling costs time and memory")
@@ -62,18 +63,19 @@ func parseFlags(args []string) (options, error) {
 	o.peer.addFlags(f)
 
 	f.IntVar(&o.clusters, "clusters", 1000, "Scale, and the team's callers: simulated clusters")
-	f.IntVar(&o.smallClusters, "small-clusters", 100, "Scale: clusters of the fleet that growth is measured from, and that rights are reviewed in")
-	f.IntVar(&o.clusterPods, "cluster-pods", 1000, "Scale: pods in each cluster")
-	f.IntVar(&o.namespaces, "namespaces", 200, "Scale and team: namespaces in each cluster")
-	f.IntVar(&o.watchers, "watchers", 1000, "Scale: selective watchers")
-	f.IntVar(&o.changeRate, "change-rate", 5000, "Scale: changes a second")
-	f.IntVar(&o.changes, "changes", 50000, "Scale: changes in all")
+	f.IntVar(&o.smallClusters, "small-clusters", 100, "Scale: clusters of the fleet that growth is measured from, and that rights are reviewed in. History: those of the row recording")
+	f.IntVar(&o.clusterPods, "cluster-pods", 1000, "Scale and history: pods in each cluster")
+	f.IntVar(&o.namespaces, "namespaces", 200, "Scale, team and history: namespaces in each cluster")
+	f.IntVar(&o.watchers, "watchers", 1000, "Scale and history: selective watchers")
+	f.IntVar(&o.changeRate, "change-rate", 5000, "Scale and history: changes a second")
+	f.IntVar(&o.changes, "changes", 50000, "Scale and history: changes in one measurement of delivery or memory")
 	f.DurationVar(&o.checkpointWait, "checkpoint-wait", 65*time.Second, "Scale: the pause before kill -9, which should be two of the gateway's checkpoint intervals")
 	o.team.addFlags(f)
 	f.IntVar(&o.mixObjects, "mix-objects", 500, "Mix: objects of each small type. Large types get a tenth")
 	f.IntVar(&o.agents, "agents", 1000, "Agents: idle agents")
 	f.IntVar(&o.revocations, "revocations", 10000, "Guards: revocations, half of users and half of tokens")
 	f.IntVar(&o.guards, "guards", 100, "Guards: simulated clusters, half of them frozen and half protected")
+	o.history.addFlags(f)
 	if err := f.Parse(args); err != nil {
 		return o, err
 	}
@@ -88,7 +90,7 @@ func parseFlags(args []string) (options, error) {
 		}
 	})
 	var rows []string
-	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(scale).lastMeasurements(), new(team).measurements(), new(tunnels).measurements(), new(costs).measurements(), new(guards).measurements()) {
+	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(scale).lastMeasurements(), new(team).measurements(), new(tunnels).measurements(), new(costs).measurements(), new(guards).measurements(), new(recording).measurements()) {
 		rows = append(rows, m.name)
 	}
 	slices.Sort(rows)
@@ -117,7 +119,7 @@ type bench struct {
 }
 
 func sections() map[string]func(context.Context, *bench) error {
-	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "team": runTeam, "mix": runMix, "agents": runAgents, "costs": runCosts, "guards": runGuards}
+	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "team": runTeam, "mix": runMix, "agents": runAgents, "costs": runCosts, "guards": runGuards, "history": runHistory}
 }
 
 // measurement adds rows to a section. Its name is a value of -rows.

@@ -54,11 +54,13 @@ func (s *scale) reports(ctx context.Context) error {
 		}
 		return nil
 	}
+	var before, after fleet.Report
+	beforeErr := g.decode(ctx, http.MethodGet, fleet.ReportPath, &before)
 	first, addedMB, err := s.costOf(ctx, 1, images("nginx", withNginx))
-	if err != nil {
+	if err := errors.Join(beforeErr, err, g.decode(ctx, http.MethodGet, fleet.ReportPath, &after)); err != nil {
 		return err
 	}
-	s.out.add("The first `images`, which has 7 more types cached", "s", figure{gatewayName, first})
+	s.out.add(fmt.Sprintf("The first `images`, which has %d more types cached", len(after.Types)-len(before.Types)), "s", figure{gatewayName, first})
 	s.out.add("The first `images`: memory added", "MB", figure{gatewayName, addedMB})
 	list, _, err := s.costOf(ctx, 1, func() error { return request{g.server, "/fleet/strict" + allPods, pods}.check(ctx) })
 	if err != nil {

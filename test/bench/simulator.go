@@ -22,6 +22,8 @@ const (
 	stampPath        = "/control/stamp"
 	openAPIBytesPath = "/control/openapi-bytes"
 	changesPath      = "/control/changes"
+	advancePath      = "/control/advance"
+	skipPath         = "/control/skip"
 )
 
 // place is a pod of a simulated fleet.
@@ -92,6 +94,22 @@ func stampedWorkloads(layout sim.Layout, cluster int) (workloads []int) {
 	return workloads
 }
 
+// advancing is an order for lifelike changes, each to an object that is picked by chance.
+type advancing struct {
+	Type    sim.Advancing
+	Changes int
+}
+
+// advance makes changes at -change-rate, and returns after the last.
+func (s *simulator) advance(ctx context.Context, t sim.Advancing, changes int) error {
+	return s.order(ctx, advancePath, advancing{t, changes})
+}
+
+// skip takes every pod some changes further, with one event for each pod.
+func (s *simulator) skip(ctx context.Context, changes int) error {
+	return s.order(ctx, skipPath, changes)
+}
+
 func (s *simulator) order(ctx context.Context, path string, order any) error {
 	text, err := json.Marshal(order)
 	if err != nil {
@@ -100,19 +118,38 @@ func (s *simulator) order(ctx context.Context, path string, order any) error {
 	return s.decode(ctx, http.MethodPost, path+"?order="+url.QueryEscape(string(text)), new(any))
 }
 
-// inEachCluster serves an order.
-func inEachCluster[Order any](layout sim.Layout, do func(cluster int, order Order)) http.HandlerFunc {
+// obey serves an order.
+func obey[Order any](do func(context.Context, Order)) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
 		var order Order
 		if err := json.Unmarshal([]byte(req.URL.Query().Get("order")), &order); err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
+		do(req.Context(), order)
+		_ = json.NewEncoder(w).Encode(true)
+	}
+}
+
+// inEachCluster serves an order that holds for all clusters.
+func inEachCluster[Order any](layout sim.Layout, do func(cluster int, order Order)) http.HandlerFunc {
+	return obey(func(_ context.Context, order Order) {
 		for cluster := range layout.Clusters {
 			do(cluster, order)
 		}
-		_ = json.NewEncoder(w).Encode(layout.Clusters)
+	})
+}
+
+// pace makes changes at a rate in a second, until ctx ends. It returns the time that they took.
+func pace(ctx context.Context, changes, rate int, change func(n int, due time.Time)) time.Duration {
+	defer sparingly()()
+	began := time.Now()
+	for n := 0; n < changes && ctx.Err() == nil; n++ {
+		due := began.Add(time.Duration(n) * time.Second / time.Duration(rate))
+		time.Sleep(time.Until(due))
+		change(n, due)
 	}
+	return time.Since(began)
 }
 
 func simulatorHandler(config childConfig) (http.Handler, error) {
@@ -133,17 +170,21 @@ func simulatorHandler(config childConfig) (http.Handler, error) {
 	// The reply is the seconds that the changes took. A stamp holds the number of its change and the
 	// time at which that was due, so a simulator that falls behind hides no delay.
 	mux.HandleFunc("POST "+changesPath, func(w http.ResponseWriter, req *http.Request) {
-		defer sparingly()()
-		places, began := changedPods(config.Layout, config.Changes), time.Now()
-		for n, p := range places {
-			due := began.Add(time.Duration(n) * time.Second / time.Duration(config.ChangeRate))
-			time.Sleep(time.Until(due))
-			if req.Context().Err() != nil {
-				return
-			}
-			fleet.Change(p.cluster, p.index, fmt.Sprintf("%d/%d", n, due.UnixNano()))
-		}
-		_ = json.NewEncoder(w).Encode(time.Since(began).Seconds())
+		places := changedPods(config.Layout, config.Changes)
+		took := pace(req.Context(), len(places), config.ChangeRate, func(n int, due time.Time) {
+			fleet.Change(places[n].cluster, places[n].index, fmt.Sprintf("%d/%d", n, due.UnixNano()))
+		})
+		_ = json.NewEncoder(w).Encode(took.Seconds())
 	})
+	mux.Handle("POST "+advancePath, obey(func(ctx context.Context, order advancing) {
+		pace(ctx, order.Changes, config.ChangeRate, func(int, time.Time) {
+			fleet.Advance(order.Type, rand.IntN(config.Layout.Clusters), rand.IntN(config.Layout.Pods), 1)
+		})
+	}))
+	mux.Handle("POST "+skipPath, inEachCluster(config.Layout, func(cluster, changes int) {
+		for index := range config.Layout.Pods {
+			fleet.Advance(sim.Pods, cluster, index, changes)
+		}
+	}))
 	return mux, nil
 }

@@ -42,7 +42,8 @@ func (t *team) throttle(ctx context.Context, name string, throttling sim.Throttl
 		return err
 	}
 	defer stop()
-	g, err := t.startGateway(ctx, "throttled", s.contexts(1))
+	// The gateway must follow the same types as the informers.
+	g, err := t.startGateway(ctx, "throttled", s.contexts(1), recordNothing)
 	if err != nil {
 		return err
 	}

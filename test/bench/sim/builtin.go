@@ -38,6 +38,7 @@ func (l Layout) pods() (*resource, error) {
 // changing makes a type of count objects in each cluster, which can be changed. The nth follows from
 // the pod at the index n times stride, and of returns the objects that follow from some pods.
 func (l Layout) changing(r *resource, t changingType, count, stride int, of func(c *cluster, count int, pod func(int) workload.Pod) objects) *resource {
+	r.changing = t
 	r.objects = func(c *cluster, version int) objects {
 		changed := map[int]workload.Pod{}
 		until, _ := c.now().split(t, version)

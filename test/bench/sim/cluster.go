@@ -23,6 +23,7 @@ const (
 	podType changingType = iota
 	serviceType
 	configMapType
+	deploymentType
 	changingTypes
 )
 
@@ -32,27 +33,32 @@ type cluster struct {
 	requests   [kinds]atomic.Int64
 	throttling atomic.Pointer[Throttling]
 
-	mu    sync.Mutex // guards state
+	mu    sync.Mutex // guards the fields below
 	state state
+	// advanced counts the changes that Fleet.Advance has made to each object, by the index of its pod.
+	advanced [changingTypes]map[int]int
 }
 
 // state is a cluster at one instant.
 type state struct {
 	version int
-	// changes are in order of version. They are only appended to, and never trimmed. A Service or
-	// ConfigMap is given by the first pod of its workload.
+	// changes are in order of version. They are only appended to, and never trimmed. An object of
+	// another type is given by the first pod of its workload.
 	changes [changingTypes][]workload.Pod
-	// changed is closed on the next change, and cut when the open watches are to end.
-	changed, cut chan struct{}
+	// changed is closed on the next change of its type, and cut when the open watches are to end.
+	changed [changingTypes]chan struct{}
+	cut     chan struct{}
 
 	// started is when its API server did.
 	started, leaseRenewed time.Time
 }
 
 func newCluster(number int, now time.Time) *cluster {
-	return &cluster{number: number, state: state{
-		version: firstVersion, changed: make(chan struct{}), cut: make(chan struct{}), started: now, leaseRenewed: now,
-	}}
+	c := &cluster{number: number, state: state{version: firstVersion, cut: make(chan struct{}), started: now, leaseRenewed: now}}
+	for t := range changingTypes {
+		c.state.changed[t], c.advanced[t] = make(chan struct{}), map[int]int{}
+	}
+	return c
 }
 
 func (c *cluster) now() state {
@@ -79,8 +85,18 @@ func (c *cluster) change(t changingType, pod workload.Pod) {
 	s.version++
 	pod.Version = s.version
 	s.changes[t] = append(s.changes[t], pod)
-	close(s.changed)
-	s.changed = make(chan struct{})
+	close(s.changed[t])
+	s.changed[t] = make(chan struct{})
+}
+
+// advance takes an object some changes further in one step. Each of them uses up a version.
+func (c *cluster) advance(t changingType, pod workload.Pod, changes int) {
+	c.mu.Lock()
+	c.advanced[t][pod.Index] += changes
+	pod.Changes = c.advanced[t][pod.Index]
+	c.state.version += changes - 1
+	c.mu.Unlock()
+	c.change(t, pod)
 }
 
 func (c *cluster) restart() {

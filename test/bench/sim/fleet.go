@@ -47,6 +47,9 @@ func New(layout Layout, token string) (*Fleet, error) {
 	if layout.Workloads {
 		all = append(all, layout.workloadTypes()...)
 	}
+	if layout.Deployments {
+		all = append(all, layout.deployments())
+	}
 	all = append(all, apiServices(all))
 	for _, r := range all {
 		f.resources[r.path()] = r
@@ -66,7 +69,7 @@ func (f *Fleet) Change(cluster, index int, stamp string) {
 func (f *Fleet) ChangeWorkload(cluster, n int, stamp string) {
 	pod := f.layout.FirstPod(cluster, n)
 	pod.Stamp = stamp
-	for t := range changingTypes {
+	for _, t := range []changingType{podType, serviceType, configMapType} {
 		f.clusters[Name(cluster)].change(t, pod)
 	}
 }

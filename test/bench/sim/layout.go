@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/fleetgate/fleetgate/test/bench/workload"
@@ -31,6 +32,8 @@ type Layout struct {
 	CustomTypes int
 	// Workloads adds Kubernetes' types of workloads, and a Deployment and a ReplicaSet for each workload.
 	Workloads bool
+	// Deployments adds a production-sized Deployment for each workload, which can change. It excludes Workloads.
+	Deployments bool
 	// Bulk adds large Secrets, puts large ConfigMaps in place of the workloads', and gives each cluster
 	// a type of its own and OpenAPI v2.
 	Bulk bool
@@ -40,6 +43,9 @@ type Layout struct {
 func (l Layout) Validate() error {
 	if l.Clusters < 1 || l.Pods < 1 || l.Namespaces < GrantedNamespaces {
 		return fmt.Errorf("a simulated fleet needs a cluster, a pod and %d namespaces; got %d, %d and %d", GrantedNamespaces, l.Clusters, l.Pods, l.Namespaces)
+	}
+	if l.Workloads && l.Deployments {
+		return errors.New("a simulated fleet has either Workloads or Deployments")
 	}
 	return nil
 }

@@ -20,6 +20,8 @@ type resource struct {
 	objects func(c *cluster, version int) objects
 	// changes returns the objects of the changes after a version, in order. It is nil if watches show none.
 	changes func(c *cluster, s state, version int) objects
+	// changing is the type of those changes.
+	changing changingType
 }
 
 // objects makes the objects of a list, by their index.

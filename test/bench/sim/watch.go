@@ -53,7 +53,7 @@ func (r read) watch(ctx context.Context, out http.ResponseWriter) {
 	for cut, due := s.cut, false; ; s = r.cluster.now() {
 		var changed <-chan struct{}
 		if r.resource.changes != nil {
-			changed = s.changed
+			changed = s.changed[r.resource.changing]
 			w.send(watch.Modified, r.selected(r.resource.changes(r.cluster, s, version)))
 		}
 		version = max(version, s.version)

@@ -22,7 +22,8 @@ const (
 	Marker = `"dnsPolicy":"`
 )
 
-// podJSON is a pod with slots: ${name} stands for text, and "$(name)" for a whole JSON value.
+// podJSON is a pod with slots: ${name} stands for text, and "$(name)" for a whole JSON value. "$[name]" stands for
+// further elements or members, if there are any, and includes the comma before them.
 //
 //go:embed pod.json
 var podJSON []byte
@@ -40,6 +41,8 @@ type Pod struct {
 	Version int
 	// Stamp is free text that needs no JSON escapes.
 	Stamp string
+	// Changes counts those that the pod has been through since its start. See podStep.
+	Changes int
 }
 
 // App returns the value of the pod's label "app".
@@ -103,10 +106,13 @@ func (p Pod) moment(step int) int64 {
 	return int64(at)
 }
 
-func (p Pod) healthy() bool { return p.Index%100 != 7 }
+// beganWell is false for the pods that are crashing until their first change.
+func (p Pod) beganWell() bool { return p.Index%100 != 7 }
+
+func (p Pod) healthy() bool { return p.beganWell() || p.Changes > 0 }
 
 func (p Pod) restarts() int {
-	if p.healthy() {
+	if p.beganWell() {
 		return 0
 	}
 	return 6 + int(p.ofPod(2)%85)
@@ -181,6 +187,10 @@ func appendTime(b []byte, seconds int64) []byte {
 	return time.Unix(seconds, 0).UTC().AppendFormat(b, time.RFC3339)
 }
 
+func appendRunning(b []byte, since int64) []byte {
+	return append(appendTime(append(b, `{"running":{"startedAt":"`...), since), `"}}`...)
+}
+
 type slot func(b []byte, p Pod) []byte
 
 func slots() map[string]slot {
@@ -205,7 +215,7 @@ func slots() map[string]slot {
 			if !p.healthy() {
 				return append(b, `{"waiting":{"reason":"CrashLoopBackOff"}}`...)
 			}
-			return append(appendTime(append(b, `{"running":{"startedAt":"`...), p.moment(step)), `"}}`...)
+			return appendRunning(b, p.moment(step))
 		}
 	}
 	all := map[string]slot{
@@ -221,10 +231,10 @@ func slots() map[string]slot {
 		"podIP":    func(b []byte, p Pod) []byte { return appendAddress(b, p.ofNode(3), p.ofPod(3)) },
 		"token":    func(b []byte, p Pod) []byte { return appendSuffix(b, p.ofPod(6)) },
 		"revision": hex(Pod.ofReplicaSet, 0, 10), "checksum": hex(Pod.ofWorkload, 4, 64), "imageID": hex(Pod.ofWorkload, 5, 64),
-		"container0": hex(Pod.ofPod, 7, 64), "container1": hex(Pod.ofPod, 8, 64),
-		"uid":     func(b []byte, p Pod) []byte { return appendUID(b, p.ofPod(9)) },
-		"owner":   func(b []byte, p Pod) []byte { return appendUID(b, p.ofReplicaSet(10)) },
-		"created": moment(0), "started": moment(1), "sandboxed": moment(2), "state0": state(3), "state1": state(4), "readied": moment(5),
+		"container1": hex(Pod.ofPod, 8, 64),
+		"uid":        func(b []byte, p Pod) []byte { return appendUID(b, p.ofPod(9)) },
+		"owner":      func(b []byte, p Pod) []byte { return appendUID(b, p.ofReplicaSet(10)) },
+		"created":    moment(0), "started": moment(1), "sandboxed": moment(2), "state0": state(3), "state1": state(4), "readied": moment(5),
 		"ready": health("true", "false"), "condition": health("True", "False"),
 		"readyCell": health("2/2", "0/2"), "statusCell": health("Running", "CrashLoopBackOff"),
 		"age": number(func(p Pod) int { return 10 + int(p.ofPod(11)%300) }),
@@ -233,6 +243,7 @@ func slots() map[string]slot {
 		all["env"+strconv.Itoa(i)] = text(func(p Pod) string { return strings.ToUpper(word(p.Workload + i)) })
 		all["url"+strconv.Itoa(i)] = hex(Pod.ofWorkload, uint64(20+i), 12)
 	}
+	addChanges(all)
 	return all
 }
 
@@ -247,7 +258,7 @@ func NewObject() (*Template, error) { return parse(podJSON) }
 
 // NewCells returns the template of a pod's cells in a table.
 func NewCells() (*Template, error) {
-	return parse([]byte(`["${name}","${readyCell}","${statusCell}","${restarts}","${age}d","${podIP}","${node}","<none>","<none>"]`))
+	return parse([]byte(`["${name}","${readyCell}","${statusCell}","${restartsCell}","${age}d","${podIP}","${node}","<none>","<none>"]`))
 }
 
 func parse(source []byte) (*Template, error) {
@@ -256,8 +267,8 @@ func parse(source []byte) (*Template, error) {
 		return nil, fmt.Errorf("read the pod template: %w", err)
 	}
 	text, known, t, end := compact.String(), slots(), &Template{}, 0
-	for _, at := range regexp.MustCompile(`"\$\(\w+\)"|\$\{\w+\}`).FindAllStringIndex(text, -1) {
-		name := strings.Trim(text[at[0]:at[1]], `"$(){}`)
+	for _, at := range regexp.MustCompile(`"\$\(\w+\)"|\$\{\w+\}|,"\$\[\w+\]"(:null)?`).FindAllStringIndex(text, -1) {
+		name := strings.Trim(strings.TrimSuffix(text[at[0]:at[1]], ":null"), `,"$(){}[]`)
 		if known[name] == nil {
 			return nil, fmt.Errorf("the pod template has the unknown slot %q", name)
 		}
