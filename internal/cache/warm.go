@@ -116,7 +116,7 @@ func (t *Type) setWarm(warm map[string]namespaceSet) {
 	for m, s := range t.syncs {
 		if !before[m.Name].equal(warm[m.Name]) {
 			// If nothing of the cluster was cached before, its objects arrive as events, and watches can go on.
-			if !before[m.Name].empty() || t.demandSince != 0 {
+			if !before[m.Name].empty() || t.demandSince != 0 && s.started {
 				t.warmSince = t.cache.clock.Tick()
 			}
 			s.wantedChangedLocked(now)

@@ -87,9 +87,10 @@ The exit status is 1 if changes may be missing.`,
 		ValidArgsFunction: gateway.completeObject,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			var sinceErr, untilErr error
+			empty := refuseEmpty(cmd, "since", "until", "by", "selector", "field-selector", "clusters", "namespace")
 			o.Since, sinceErr = forGateway("since", o.Since)
 			o.Until, untilErr = forGateway("until", o.Until)
-			if err := cmp.Or(refuseEmpty(cmd, "since", "until", "by", "selector", "field-selector", "clusters", "namespace"), sinceErr, untilErr); err != nil {
+			if err := cmp.Or(empty, sinceErr, untilErr); err != nil {
 				return err
 			} else if o.Watch && o.Until != "" {
 				return errors.New("a watch has no end; drop --until or --watch")

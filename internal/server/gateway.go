@@ -269,7 +269,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	fleetAPI := kubeapi.New(fleetView, types, kubeapi.Options{Own: own, MaxBodyBytes: limits.BodyBytes, StallTimeout: limits.StallTimeout})
 	karmadaAPI := &karmada.Handler{View: fleetView, API: fleetAPI, Cluster: cluster.Handler, Hub: toHub, Own: own, SharedIdentity: o.Hub.SharedIdentity}
 	runCache, saveCache := withCheckpoint(ctx, o, dir, members, store)
-	keepHistory, leadHistory, err := past.record(store, members, client.Clusters.Informer, fleetView)
+	keepHistory, leadHistory, err := past.record(store, members, unlessEncrypted(ctx, config, client.Clusters.Informer), fleetView)
 	if err != nil {
 		return nil, err
 	}

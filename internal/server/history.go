@@ -1,12 +1,15 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/pflag"
+	genericserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/storage/value"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -109,6 +112,19 @@ func (p *past) record(c *cache.Cache, members *member.Set, clusters toolscache.S
 		return append(always, p.recorder.Record), nil, nil
 	}
 	return always, []worker{p.recorder.Record}, nil
+}
+
+// unlessEncrypted returns the informer of Clusters, or nil if etcd does not hold them in the clear.
+func unlessEncrypted(ctx context.Context, config *genericserver.Config, clusters toolscache.SharedInformer) toolscache.SharedInformer {
+	if config.ResourceTransformers == nil {
+		return clusters
+	}
+	probe := []byte("a Cluster")
+	stored, err := config.ResourceTransformers.TransformerForResource(history.Clusters().GVR.GroupResource()).TransformToStorage(ctx, probe, value.DefaultContext(nil))
+	if err != nil || !bytes.Equal(stored, probe) {
+		return nil
+	}
+	return clusters
 }
 
 func (p *past) report() *fleet.HistoryReport {

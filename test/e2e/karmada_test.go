@@ -121,7 +121,7 @@ func TestKarmadaProxyingWritesNothingWhileAHolderMayBeUnseen(t *testing.T) {
 func TestKarmadaProxyingFollowsClustersFromNone(t *testing.T) {
 	t.Parallel()
 	ns := sameAndOwn(t)
-	g := ownGateway(t, []fleettest.Context{east.Context()})
+	g := ownGateway(t, []fleettest.Context{east.Context()}, recording)
 	register(t, g, "ConfigMap", ns, "{exclude: [east]}")
 	cfg := g.Config(proxyingRoute, fleettest.Admin)
 	noError(t, httpGet(t, cfg, configMapsPath(ns)).lists())

@@ -23,6 +23,9 @@ var (
 	gateway *fleettest.Gateway
 )
 
+// recording turns the history on in a test's own gateway, as it is by default.
+const recording = "--record=7d"
+
 var long = flag.Bool("long", false, "use more seeds, and try the limits at their default sizes")
 
 // sized returns the size of a test's data: the least that proves the point, or the full size with -long.
@@ -69,6 +72,8 @@ func runTests(m *testing.M) (err error) {
 	if gateway, err = lab.StartGateway(ctx, reaching(lab.Contexts())); err != nil {
 		return err
 	}
+	// Recording would have each of a hundred further gateways list two dozen types. A test that needs it passes recording.
+	lab.GatewayArgs = []string{"--record=0"}
 	err = gateway.AwaitClusters(ctx, "east", "west")
 	for name, env := range map[string]string{"east": "prod", "west": "staging"} {
 		if err == nil {

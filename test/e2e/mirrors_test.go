@@ -186,9 +186,10 @@ func TestMirrorThatIsAbsentIsEncryptedAsItWas(t *testing.T) {
 	for resource, note := range map[string]string{"clusters.cluster.karmada.io": planted, "secrets": "https://me:" + planted + "@127.0.0.1:1"} {
 		encryption := tempFile(t, "encryption.yaml", "---\n"+`{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [
   {resources: [`+resource+`], providers: [{secretbox: {keys: [{name: one, secret: `+strings.Repeat("A", 43)+`=}]}}]}]}`)
-		g := lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{east.Context()}, Args: []string{"--encryption-provider-config=" + encryption}})
+		g := lab.NewGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{east.Context()}, Args: []string{"--encryption-provider-config=" + encryption, recording}})
 		noError(t, g.AwaitClusters(t.Context(), "east"))
 		g.Kubectl(t, fleet.GatewayContext).Run(t, "annotate", "cluster", "east", "note="+note)
+		awaitRecording(t, g)
 		noError(t, g.SetMembers())
 		awaitFleet(t, g, "absent east")
 		g.Kill()

@@ -101,6 +101,7 @@ func (w *routeWalk) requests(r route.Route) (all []walkRequest) {
 			all = append(all, walkRequest{method, root + rest, body, headers})
 			if r.Name == "fleet" {
 				all = append(all, walkRequest{method, root + "/write/only/fleetgate.dev_cluster=east" + rest, body, headers})
+				all = append(all, walkRequest{method, root + "/at/0s" + rest, body, headers})
 			}
 		}
 	}
@@ -131,6 +132,7 @@ func (w *routeWalk) requests(r route.Route) (all []walkRequest) {
 	add("PATCH", clustersAPI+"/west", `{"metadata":{"labels":{"a":"b"}}}`, "Content-Type", "application/merge-patch+json")
 	add("GET", clustersAPI, "")
 	add("GET", "/fleetgate/reports/diff?types=configmaps,secrets&namespace="+w.ns, "")
+	add("GET", changesPath+"?objects=true&namespace="+w.ns, "")
 	return all
 }
 
@@ -172,11 +174,16 @@ func newRouteWalk(t *testing.T) *routeWalk {
 		w.changes.Add(1)
 		rw.WriteHeader(http.StatusConflict)
 	}))
-	w.g = ownGateway(t, []fleettest.Context{front.Context(), west.Context()})
+	w.g = ownGateway(t, []fleettest.Context{front.Context(), west.Context()}, recording, "--record-types=secrets,widgets."+w.group)
 	for _, kind := range []string{"ConfigMap", "Secret", "Pod"} {
 		register(t, w.g, kind, w.ns, "{}")
 	}
 	awaitList(t, w.g.Config(proxyingRoute, fleettest.Admin), "/api/v1/secrets", "walked")
+	awaitRecording(t, w.g)
+	editConfigMap(t, east, w.ns, "walked", `{"data":{"changed":"`+objectMarker+`"}}`)
+	fleettest.Eventually(t, func() error {
+		return mentions(string(httpGet(t, w.g.Config("", fleettest.Admin), changesPath+"?namespace="+w.ns).body), objectMarker)
+	})
 	return w
 }
 

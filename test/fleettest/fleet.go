@@ -27,6 +27,8 @@ type Fleet struct {
 	Dir string
 	// Programs are the kube-apiserver and kubectl in use.
 	Programs Programs
+	// GatewayArgs are flags of each later gateway that runs the Fleet's own program. A gateway's own Args override them.
+	GatewayArgs []string
 	// CA signs the members' serving certificates. The members accept its client certificates.
 	CA *Authority
 	// FrontProxyCA signs the certificate with which the members call aggregated API servers.

@@ -87,6 +87,9 @@ func (f *Fleet) StartGateway(ctx context.Context, o GatewayOptions) (*Gateway, e
 		}
 		g.Args = append(g.Args, "--members="+g.MembersFile)
 	}
+	if o.Binary == "" {
+		g.Args = append(g.Args, f.GatewayArgs...)
+	}
 	g.Args = append(g.Args, o.Args...)
 	f.onClose(g.Kill)
 	if err := g.Start(ctx); err != nil {

@@ -39,7 +39,7 @@ type Options struct {
 	MaxBytes int64
 	Cache    *cache.Cache
 	Members  *member.Set
-	// Clusters, if set, is the informer of the gateway's Clusters.
+	// Clusters is the informer of the gateway's Clusters. It is nil where those are encrypted at rest, which the history is not.
 	Clusters toolscache.SharedInformer
 	// Types are recorded beside the default ones. Each is a name that kubectl takes.
 	Types []string
@@ -143,6 +143,9 @@ func (r *Recorder) Report() *fleet.HistoryReport {
 		report.Problem = fmt.Sprintf("nothing has been written to %s for %s; it is slow, or no replica leads", engine.Place(), duration.HumanDuration(silence))
 	}
 	report.Problem = redact.Text(report.Problem)
+	if r.clusters == nil {
+		report.Notes = append(report.Notes, "Clusters are not recorded, because they are encrypted in etcd and would not be here")
+	}
 	if r.crowded > 0 {
 		report.Notes = append(report.Notes, fmt.Sprintf("there is no room to record all types of all clusters, and %d are left out; raise --record-bytes", r.crowded))
 	}

@@ -127,7 +127,11 @@ func (t *term) renewFeeds(ctx context.Context) error {
 			if m.Link.State().APIs == nil { // it has never answered, so it is not known which cluster it is
 				continue
 			}
-			record, err := t.writer.Cluster(ctx, m.Link.Identity(), m.Labels())
+			set := m.Labels()
+			if t.clusters == nil { // they are a part of the Cluster
+				set = nil
+			}
+			record, err := t.writer.Cluster(ctx, m.Link.Identity(), set)
 			if err != nil {
 				return err
 			}
