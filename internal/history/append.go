@@ -316,7 +316,8 @@ func (o *objectRow) measure() (last int64, steps int, intact bool) {
 // cache has it, so the pods of a workload share their base on disk too.
 func (b *batch) startChain(o *objectRow, after *object.Object, first chain.Step) {
 	if o.chain != nil {
-		b.chains, b.bytes = append(b.chains, []any{first.Time, o.id, o.start, []byte(o.chain)}), b.bytes+rowBytes+len(o.chain)
+		packed := b.encoder.Pack(o.chain)
+		b.chains, b.bytes = append(b.chains, []any{first.Time, o.id, o.start, []byte(packed)}), b.bytes+rowBytes+len(packed)
 	}
 	payload := b.after.Payload()
 	var base chain.Hash

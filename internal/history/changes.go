@@ -171,7 +171,11 @@ func (s *searcher) nextOfName(ctx context.Context, after int64) (entries []logEn
 			if count++; count == chainsAhead { // this one and the later ones are left for the next time
 				through = min(through, start-1)
 			}
-			for step, err := range chain.Chain(data).Steps(start) {
+			steps, err := s.replay.Unpack(chain.Chain(data))
+			if err != nil {
+				return err
+			}
+			for step, err := range steps.Steps(start) {
 				if err != nil {
 					return err
 				} else if step.Time > after && step.Kind.IsChange() && (s.Status || !step.StatusOnly) {
@@ -209,6 +213,9 @@ func (s *searcher) chainsOf(ctx context.Context, entries []logEntry) (chains []s
 			err := s.db.Query(ctx, database.Into(&c.start, (*[]byte)(&c.chain)), `SELECT start, data FROM history_objects WHERE id = ? AND start <= ?
 				UNION ALL SELECT * FROM (SELECT start, data FROM history_chains WHERE object = ? AND start <= ? ORDER BY start DESC LIMIT 1) earlier
 				ORDER BY start DESC LIMIT 1`, e.object, e.time, e.object, e.time)
+			if err == nil {
+				c.chain, err = s.replay.Unpack(c.chain)
+			}
 			if err != nil {
 				return nil, err
 			}

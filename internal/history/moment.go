@@ -154,6 +154,9 @@ func (m *Moment) readChains(ctx context.Context, t *Type, sel Selection, from, t
 func (m *Moment) stateOf(ctx context.Context, chains []storedChain) (Found, error) {
 	c, version, exists := chains[0], "", false
 	origin, err := m.open(ctx, chains)
+	if err == nil {
+		c.chain, err = m.replay.Unpack(c.chain)
+	}
 	if err != nil {
 		return Found{}, err
 	}

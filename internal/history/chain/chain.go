@@ -4,7 +4,7 @@
 // delta against the base, and each later one a delta against the state before it. So a change takes little
 // room, and a state is read from one chain, however long the object's life has been.
 //
-// Start a chain with New, extend it with an Encoder, and read it with Steps and a Replay.
+// Start a chain with New, extend it with an Encoder, and read it with Steps and a Replay. One that has ended is stored packed.
 package chain
 
 import (
@@ -13,7 +13,6 @@ import (
 	"errors"
 	"hash/crc32"
 	"iter"
-	"math"
 
 	"github.com/fleetgate/fleetgate/internal/object/delta"
 )
@@ -120,7 +119,7 @@ func (c Chain) Steps(start int64) iter.Seq2[Step, error] {
 // An Encoder appends steps to chains. It belongs to one goroutine.
 type Encoder struct {
 	Compressor
-	deltas          delta.Encoder
+	deltas          delta.SuccessorEncoder
 	window, scratch []byte
 }
 
@@ -130,7 +129,7 @@ func (e *Encoder) Append(c Chain, step Step, elapsed int64, before, after []byte
 	e.scratch = e.scratch[:0]
 	if string(before) != string(after) {
 		e.window = append(append(e.window[:0], before...), after...)
-		e.scratch, _ = e.deltas.Encode(e.scratch, e.window, len(before), math.MaxInt32)
+		e.scratch = e.deltas.Encode(e.scratch, e.window, len(before))
 	}
 	return e.AppendDelta(c, step, elapsed, e.scratch, after)
 }

@@ -32,3 +32,29 @@ func (c Compressor) Decompress(stored []byte) ([]byte, error) {
 	}
 	return blob, nil
 }
+
+// packedMark stands in a chain where its first step would. No step begins with it.
+const packedMark = 0xff
+
+// Pack compresses a chain that gets no more steps, since those often repeat each other. Only Blobs and Unpack take the result.
+func (c Compressor) Pack(whole Chain) Chain {
+	if len(whole) < headerBytes {
+		return whole
+	}
+	if packed := c.encoder.EncodeAll(whole[headerBytes:], append(whole[:headerBytes:headerBytes], packedMark)); len(packed) < len(whole) {
+		return packed
+	}
+	return whole
+}
+
+// Unpack undoes Pack, and returns any other chain as it is.
+func (c Compressor) Unpack(stored Chain) (Chain, error) {
+	if len(stored) <= headerBytes || stored[headerBytes] != packedMark {
+		return stored, nil
+	}
+	whole, err := c.decoder.DecodeAll(stored[headerBytes+1:], stored[:headerBytes:headerBytes])
+	if err != nil {
+		return nil, ErrDamaged
+	}
+	return whole, nil
+}

@@ -27,6 +27,10 @@ func FuzzATextComesBack(f *testing.F) {
 		if window, err := Apply(slices.Clone(base), delta); !ok || err != nil || !bytes.Equal(window, slices.Concat(base, text)) {
 			t.Fatalf("got %q, %v, %v", window, ok, err)
 		}
+		delta = new(SuccessorEncoder).Encode(nil, slices.Concat(base, text), len(base))
+		if window, err := Apply(slices.Clone(base), delta); err != nil || !bytes.Equal(window, slices.Concat(base, text)) {
+			t.Fatalf("the successor gives %q, %v", window, err)
+		}
 		_, _ = Apply(slices.Clone(base), text[:min(len(text), 40)]) // any bytes are refused or applied, without a panic
 	})
 }
@@ -49,5 +53,19 @@ func TestADeltaIsLittleMoreThanWhatDiffers(t *testing.T) {
 	}
 	if _, ok := encode([]byte(sample), []byte(strings.ToUpper(sample)), 100); ok {
 		t.Error("a text that is unlike the base was kept within the limit")
+	}
+}
+
+func TestASuccessorFindsItsPlaceAfterFieldsThatComeAndGo(t *testing.T) {
+	condition := func(kind, more string) string {
+		return `{"type":"` + kind + `","status":"True","lastProbeTime":null` + more + `},`
+	}
+	state := func(more string) []byte {
+		return []byte(`{"conditions":[` + condition("Initialized", "") + condition("Ready", more) + condition("Scheduled", "") + `],"imageID":"sha256:` + digits + `"}`)
+	}
+	plain, failing := state(""), state(`,"reason":"Down"`)
+	var e SuccessorEncoder
+	if added, removed := e.Encode(nil, slices.Concat(plain, failing), len(plain)), e.Encode(nil, slices.Concat(failing, plain), len(failing)); len(added) > 28 || len(removed) > 10 {
+		t.Errorf("the deltas are %q and %q", added, removed)
 	}
 }
