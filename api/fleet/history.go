@@ -28,6 +28,7 @@ const (
 type ChangeList struct {
 	ReportHead `json:",inline"`
 	// The page has the changes and gaps after Since, and up to Until or, if More is set, up to its last change.
+	// Where the history begins, it may have some changes from just before Since too.
 	Since time.Time `json:"since"`
 	Until time.Time `json:"until"`
 	Items []Change  `json:"items"`

@@ -56,7 +56,7 @@ func TestWhatWasNotCommittedIsAGap(t *testing.T) {
 
 		window, err := r.store.Between(t.Context(), began.Add(-time.Hour), recovered)
 		noError(t, err)
-		found, _ := window.Interruptions(r.streams["east"], recovered)
+		found := window.Interruptions(r.streams["east"], recovered)
 		var got []string
 		for _, i := range found {
 			got = append(got, fmt.Sprint(i.State, " ", i.From.Sub(began).Round(time.Millisecond), " ", i.To.Sub(began).Round(time.Millisecond)))

@@ -9,13 +9,17 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 )
 
+// firstLists is how long after the start of a history a stream still counts as one that it began with.
+const firstLists = time.Minute
+
 // A Window reads the changes after one time and up to another. It belongs to one goroutine, holds nothing that must be
 // released, and its errors are Statuses.
 type Window struct {
 	*reader
-	// Since has been moved up to where the history begins, if Clipped is set.
-	Since, Until time.Time
-	Clipped      bool
+	// Since has been moved up to where the history begins, if Clipped is set. Begun is then when the streams that it began with
+	// were all being recorded, and otherwise equals Since. What lies before that is no interruption.
+	Since, Begun, Until time.Time
+	Clipped             bool
 	// spans has those of each stream that reach into the window, in order.
 	spans map[int64][]span
 }
@@ -35,8 +39,12 @@ func (s *Store) Between(ctx context.Context, since, until time.Time) (*Window, e
 		return r.db.Query(ctx, scanSpans(func(s span) { w.spans[s.stream] = append(w.spans[s.stream], s) }),
 			"SELECT "+spanColumns+" FROM history_spans WHERE finish > ? AND start <= ?", min(r.earliest, r.meta.through), w.through())
 	})
+	w.Begun = w.Since
 	for _, spans := range w.spans {
 		slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+		if listed := timeOf(spans[len(spans)-1].listed); w.Clipped && listed.After(w.Begun) && listed.Sub(w.Since) < firstLists {
+			w.Begun = listed
+		}
 	}
 	return w, err
 }
@@ -63,18 +71,13 @@ type Interruption struct {
 	State    fleet.SyncState
 }
 
-// Interruptions returns those of a stream up to a time, in order. They do not include the time before it was first
-// recorded; began is when that was, if it lies within the window. The stream may have no Cluster.
-func (w *Window) Interruptions(s Stream, until time.Time) (found []Interruption, began time.Time) {
+// Interruptions returns those of a stream up to a time, in order. The stream may have no Cluster.
+func (w *Window) Interruptions(s Stream, until time.Time) (found []Interruption) {
 	var spans []span
 	if s.Cluster != nil {
 		spans = w.spans[s.id()]
 	}
-	at, end := w.Since.UnixNano(), until.UnixNano()
-	if n := len(spans); n > 0 && spans[n-1].listed > at {
-		at = spans[n-1].listed
-		began = timeOf(at)
-	}
+	at, end := w.Begun.UnixNano(), until.UnixNano()
 	lack := func(to int64, state fleet.SyncState) {
 		if to = min(to, end); to <= at {
 			return
@@ -95,5 +98,5 @@ func (w *Window) Interruptions(s Stream, until time.Time) (found []Interruption,
 		at = max(at, finish)
 	}
 	lack(end, fleet.Unrecorded)
-	return found, began
+	return found
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -88,7 +87,7 @@ func (s *Service) Changes(ctx context.Context, req Request, o ChangeOptions) (*f
 	if err != nil {
 		return nil, err
 	}
-	list := &fleet.ChangeList{Since: changes.Since, Until: changes.Until, Items: []fleet.Change{}}
+	list := &fleet.ChangeList{Since: changes.Begun, Until: changes.Until, Items: []fleet.Change{}}
 	until, next, size := changes.Until, changes.Through(), 0
 	for recorded, err := range changes.Items(ctx) {
 		if err != nil {
@@ -110,26 +109,18 @@ func (s *Service) Changes(ctx context.Context, req Request, o ChangeOptions) (*f
 		}
 	}
 	list.Continue = strconv.FormatInt(next.UnixNano(), 10)
-	r.noteChangeGaps(changes.Gaps(ctx, until))
-	if changes.Clipped && o.Continue != "" {
-		r.addGap("", "", fleet.GapUnavailable, "the changes up to "+changes.Since.Format(time.RFC3339)+" have left the history meanwhile")
-	} else if changes.Clipped {
-		r.addNote("the history begins at %s", changes.Since.Format(time.RFC3339))
-	}
-	list.ReportHead, err = r.finish(ctx, "ChangeList")
-	return list, err
-}
-
-func (r *run) noteChangeGaps(gaps view.ChangeGaps) {
-	for cluster, causes := range gaps.Causes {
+	for cluster, causes := range changes.Gaps(ctx, until) {
 		for resource, cause := range causes {
 			r.addGap(cluster, resource, fleet.GapUnavailable, cause)
 		}
 	}
-	if delete(gaps.Late, ""); len(gaps.Late) > 0 {
-		r.addNote("some types of %s have been recorded only since as late as %s", fleet.NameSome(slices.Sorted(maps.Keys(gaps.Late))),
-			slices.MaxFunc(slices.Collect(maps.Values(gaps.Late)), time.Time.Compare).Format(time.RFC3339))
+	if changes.Clipped && o.Continue != "" {
+		r.addGap("", "", fleet.GapUnavailable, "the changes up to "+changes.Since.Format(time.RFC3339)+" have left the history meanwhile")
+	} else if changes.Clipped {
+		r.addNote("the history begins at %s", changes.Begun.Add(time.Second-1).Format(time.RFC3339))
 	}
+	list.ReportHead, err = r.finish(ctx, "ChangeList")
+	return list, err
 }
 
 // describeChange returns nil for a change that was made by somebody else than is asked for, or that has nothing to show.

@@ -12,35 +12,23 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
-// lateStart is how long after the start of a window the record of a cluster must begin for that to be worth a word.
-const lateStart = time.Minute
-
-// ChangeGaps say where changes may be missing.
-type ChangeGaps struct {
-	// Causes has one for each type, as RESOURCE.GROUP, of each cluster that has a gap. The type is "" where all have
-	// one, and the cluster is "" for the gateway's own Clusters.
-	Causes map[string]map[string]string
-	// Late has the clusters of which some type was first recorded well within the window, and when.
-	Late map[string]time.Time
-}
+// ChangeGaps say where changes may be missing. They have a cause for each type, as RESOURCE.GROUP, of each cluster that has a
+// gap. The type is "" where all have one, and the cluster is "" for the gateway's own Clusters.
+type ChangeGaps map[string]map[string]string
 
 // Gaps returns those of the changes up to a time.
 func (c *Changes) Gaps(ctx context.Context, until time.Time) ChangeGaps {
-	gaps, types := ChangeGaps{Causes: map[string]map[string]string{}, Late: map[string]time.Time{}}, map[string]int{}
+	gaps, types := ChangeGaps{}, map[string]int{}
 	add := func(cluster string, t *history.Type, cause string) {
-		if gaps.Causes[cluster] == nil {
-			gaps.Causes[cluster] = map[string]string{}
+		if gaps[cluster] == nil {
+			gaps[cluster] = map[string]string{}
 		}
-		gaps.Causes[cluster][t.GVR.GroupResource().String()] = cause
+		gaps[cluster][t.GVR.GroupResource().String()] = cause
 	}
 	look := func(cluster string, s history.Stream) {
 		types[cluster]++
-		found, began := c.Interruptions(s, until)
-		if len(found) > 0 {
+		if found := c.Interruptions(s, until); len(found) > 0 {
 			add(cluster, s.Type, describeInterruptions(found))
-		}
-		if began.Sub(c.Since) > lateStart && began.After(gaps.Late[cluster]) {
-			gaps.Late[cluster] = began
 		}
 	}
 	records := map[*cache.Member]*history.Cluster{}
@@ -67,10 +55,10 @@ func (c *Changes) Gaps(ctx context.Context, until time.Time) ChangeGaps {
 			add(s.Cluster.Name, s.Type, removedSince)
 		}
 	}
-	for cluster, causes := range gaps.Causes {
+	for cluster, causes := range gaps {
 		if cluster != "" && len(causes) >= types[cluster] {
 			first := slices.Min(slices.Collect(maps.Values(causes)))
-			gaps.Causes[cluster] = map[string]string{"": first}
+			gaps[cluster] = map[string]string{"": first}
 		}
 	}
 	return gaps
