@@ -1,6 +1,7 @@
 package history
 
 import (
+	"bytes"
 	"slices"
 	"time"
 
@@ -16,7 +17,8 @@ const evictionReach = 5 * time.Second
 // Author returns the write that has made the change, if that is certain. manager is the change's field manager, if that is known.
 //
 // A write that changes nothing is answered with the version of the last one that did, which may be somebody else's. So a
-// version alone proves nothing: the write must also have been sent before the change was seen, and have no rival.
+// version alone proves nothing: the write must also have been sent before the change was seen, name a field that has
+// changed, and have no rival.
 func (c Change) Author(manager string) (author Write, known bool) {
 	if c.AfterGap {
 		return Write{}, false
@@ -32,7 +34,7 @@ func (c Change) Author(manager string) (author Write, known bool) {
 		case isEnding && !wasEnding:
 			fits = w.Deletes && (w.UID != "" || waited < w.Took+evictionReach)
 		default:
-			fits = !w.Deletes && w.Version == c.Version && (manager == "" || w.Manager == "" || w.Manager == manager)
+			fits = !w.Deletes && w.Version == c.Version && (manager == "" || w.Manager == "" || w.Manager == manager) && c.hasFieldOf(w)
 		}
 		if fits {
 			candidates = append(candidates, w)
@@ -45,6 +47,19 @@ func (c Change) Author(manager string) (author Write, known bool) {
 	first := slices.MinFunc(candidates, func(a, b Write) int { return a.Sent.Add(a.Took).Compare(b.Sent.Add(b.Took)) })
 	return first, !slices.ContainsFunc(candidates, func(w Write) bool {
 		return w.Sent.Before(first.Sent.Add(first.Took)) && (w.User != first.User || w.Impersonator != first.Impersonator)
+	})
+}
+
+// hasFieldOf reports whether one of the fields that a write names has changed, or may have.
+func (c Change) hasFieldOf(w Write) bool {
+	if len(w.Fields) == 0 || c.Before == nil || c.After == nil || w.FieldsVersion != c.Stream.Type.GVR.Version {
+		return true
+	}
+	var before, after object.Unpacked
+	before.Unpack(c.Before)
+	after.Unpack(c.After)
+	return slices.ContainsFunc(w.Fields, func(path []string) bool {
+		return !bytes.Equal(jsonscan.Find(before.Text(), path...), jsonscan.Find(after.Text(), path...))
 	})
 }
 

@@ -272,6 +272,9 @@ func TestAWriteIsTheAuthorOnlyIfThatIsCertain(t *testing.T) {
 			return w
 		}
 		bob, deletion := with(func(w *history.Write) { w.User = "bob" }), with(func(w *history.Write) { w.Deletes, w.Version = true, "" })
+		patch := func(path ...string) history.Write {
+			return with(func(w *history.Write) { w.Fields, w.FieldsVersion = [][]string{path}, widgets().GVR.Version })
+		}
 		for i, c := range []struct {
 			name   string
 			delete bool
@@ -282,6 +285,8 @@ func TestAWriteIsTheAuthorOnlyIfThatIsCertain(t *testing.T) {
 			{"no write", false, nil, ""},
 			{"one that changed nothing, afterwards", false, []write{{5 * ms, ann}}, ""},
 			{"one that changed nothing, with another manager", false, []write{{-5 * ms, with(func(w *history.Write) { w.Manager = "helm" })}}, ""},
+			{"a patch of what has changed", false, []write{{-5 * ms, patch("spec")}}, "ann"},
+			{"a patch of something else", false, []write{{-5 * ms, patch("metadata", "labels", "other")}}, ""},
 			{"one of another version", false, []write{{-5 * ms, with(func(w *history.Write) { w.Version = "1" })}}, ""},
 			{"two at once", false, []write{{-5 * ms, ann}, {-4 * ms, bob}}, ""},
 			{"two in turn", false, []write{{-50 * ms, ann}, {-4 * ms, bob}}, "ann"},

@@ -21,7 +21,7 @@ const (
 	readerGrace = time.Minute
 )
 
-var errFull = errors.New("the objects alone fill it, with no past to give up; raise --record-bytes")
+var errFull = errors.New("the objects alone fill it, with no past to give up; raise --record-bytes, or give it a larger disk")
 
 // prune deletes some of what has passed the span. It leaves the rest to the next Commit.
 func (w *Writer) prune(ctx context.Context) error {

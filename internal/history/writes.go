@@ -33,6 +33,9 @@ type Write struct {
 	Impersonator string `json:"impersonator,omitempty"`
 	// Manager is the write's field manager.
 	Manager string `json:"manager,omitempty"`
+	// Fields are the paths of those that a patch names, in the API version FieldsVersion. Without any, it may have changed all.
+	Fields        [][]string `json:"fields,omitempty"`
+	FieldsVersion string     `json:"fieldsVersion,omitempty"`
 
 	// UID and Version are those of the object in the reply, if there was one.
 	UID     string `json:"uid,omitempty"`

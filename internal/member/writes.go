@@ -15,7 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
 
-// MaxObservedBytes bounds the reply of a write that a WriteObserver is told of.
+// MaxObservedBytes bounds the body and the reply of a write that a WriteObserver is told of.
 const MaxObservedBytes = 4 << 20
 
 // A WriteObserver is told of the changes that members accept from callers, by whichever route. Its methods must not block.
@@ -32,9 +32,17 @@ type Write struct {
 	// Manager is the field manager that an API server takes the request to have.
 	Manager string
 	Sent    time.Time
+	// RequestHeader and Body are what was sent.
+	RequestHeader http.Header
+	Body          []byte
 	// Header and Reply are the member's.
 	Header http.Header
 	Reply  []byte
+}
+
+// Deletes reports whether the write asks for a deletion.
+func (w Write) Deletes() bool {
+	return strings.HasPrefix(w.Request.Verb, "delete") || w.Request.Subresource == "eviction"
 }
 
 type impersonatorKey struct{}
@@ -55,16 +63,19 @@ func (c *Conn) observed(ctx context.Context, m *message, send func() (*http.Resp
 	query := m.url.Query()
 	agent, _, _ := strings.Cut(m.header.Get("User-Agent"), "/")
 	w := Write{Cluster: c.guardedBy.Load().Name(), Request: m.info, Manager: cmp.Or(query.Get("fieldManager"), agent), Sent: time.Now()}
-	// The options of a deletion are in its body. In every encoding, a dry run has the one value of that option there.
-	options := &copyingBody{limit: maxQuestionBytes}
-	if m.body != nil && (strings.HasPrefix(m.info.Verb, "delete") || m.info.Subresource == "eviction") {
-		options.ReadCloser, m.body = m.body, options
+	body := &copyingBody{}
+	if m.body != nil {
+		body.ReadCloser, m.body = m.body, body
 	}
 	resp, err := send()
-	if sent, whole := options.copied(); err != nil || resp.StatusCode/100 != 2 || query.Has("dryRun") || !whole || bytes.Contains(sent, []byte(metav1.DryRunAll)) {
+	sent, whole := body.copied()
+	w.RequestHeader, w.Body = m.header, sent
+	// The options of a deletion are in its body. In every encoding, a dry run has the one value of that option there.
+	dryRun := query.Has("dryRun") || w.Deletes() && bytes.Contains(sent, []byte(metav1.DryRunAll))
+	if err != nil || resp.StatusCode/100 != 2 || !whole || dryRun {
 		return resp, err
 	}
-	reply := &copyingBody{ReadCloser: resp.Body, limit: MaxObservedBytes}
+	reply := &copyingBody{ReadCloser: resp.Body}
 	reply.closed = sync.OnceFunc(func() {
 		var whole bool
 		if w.Reply, whole = reply.copied(); whole {
@@ -75,10 +86,9 @@ func (c *Conn) observed(ctx context.Context, m *message, send func() (*http.Resp
 	return resp, nil
 }
 
-// copyingBody keeps what is read from it, up to a limit.
+// copyingBody keeps what is read from it, up to MaxObservedBytes.
 type copyingBody struct {
 	io.ReadCloser
-	limit  int
 	closed func()
 
 	mu       sync.Mutex // a transport may still be sending a request when its reply has come
@@ -90,7 +100,7 @@ func (b *copyingBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.overflow = b.overflow || len(b.copy)+n > b.limit; b.overflow {
+	if b.overflow = b.overflow || len(b.copy)+n > MaxObservedBytes; b.overflow {
 		b.copy = nil
 	} else {
 		b.copy = append(b.copy, p[:n]...)

@@ -146,7 +146,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		return nil, err
 	}
 	g.closers = append(g.closers, past.close)
-	limits.Member.Writes, limits.View.History = past.writes(), past.store
+	limits.Member.Writes, limits.View.History, limits.View.Records = past.writes(), past.store, past.records
 
 	// Who the gateway is, and who its callers are.
 	rotating, peers := &rotatingTLS{authorities: stored.authorities}, peerTransport{stored.authorities}

@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/storage/value"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -86,9 +87,11 @@ func openHistory(ctx context.Context, o HistoryOptions, dir *datadir.Dir, gatewa
 	} else if err != nil && o.URL != "" {
 		return nil, fmt.Errorf("cannot use %s for the history (--history-url): %s", options.Engine.Place(), redact.Text(err.Error()))
 	}
-	p.authors = authors.New(p.store)
+	p.authors = authors.New(p.store, p.records)
 	return p, nil
 }
+
+func (p *past) records(resource schema.GroupResource) bool { return p.recorder.Records(resource) }
 
 // writes returns what the members tell of callers' writes.
 func (p *past) writes() member.WriteObserver {
@@ -107,7 +110,6 @@ func (p *past) record(c *cache.Cache, members *member.Set, clusters toolscache.S
 	if err != nil {
 		return nil, nil, err
 	}
-	p.authors.Records = p.recorder.Records
 	if always = []worker{p.recorder.Run, p.authors.Run}; p.opts.URL == "" {
 		return append(always, p.recorder.Record), nil, nil
 	}

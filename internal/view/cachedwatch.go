@@ -196,7 +196,7 @@ func (cw *cachedWatch) sendChanges(buf []store.Event) (_ []store.Event, more boo
 	s := cw.source
 	events, through, more, err := cw.watcher.Read(buf[:0])
 	if err != nil {
-		return nil, false, apistatus.Expired("the watch fell behind the history at version %d; list again", cw.position)
+		return nil, false, apistatus.Expired("the watch fell behind the change log at version %d; list again", cw.position)
 	}
 	defer clear(events) // an idle watch keeps no objects alive
 	// Checked after the read: a change of clusters or rights that is missed here is later than these events.

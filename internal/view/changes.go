@@ -58,7 +58,7 @@ func (v *View) Changes(ctx context.Context, caller user.Info, scope Scope, q Cha
 	if c.Window, err = store.Between(ctx, q.Since, q.Until); err != nil {
 		return nil, err
 	}
-	types, err := c.chooseTypes()
+	types, err := c.chooseTypes(v)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func (v *View) Changes(ctx context.Context, caller user.Info, scope Scope, q Cha
 }
 
 // chooseTypes returns the recorded versions of the query's types. One that was looked at within the window goes before one that was not.
-func (c *Changes) chooseTypes() (types []*history.Type, _ error) {
+func (c *Changes) chooseTypes(v *View) (types []*history.Type, _ error) {
 	q, all, recorded := c.query, c.Types(), sets.New[*history.Type]()
 	for _, s := range c.Recorded() {
 		recorded.Insert(s.Type)
@@ -105,7 +105,7 @@ func (c *Changes) chooseTypes() (types []*history.Type, _ error) {
 	}
 	for _, resource := range q.Resources {
 		if !choose(func(t *history.Type) bool { return t.GVR.GroupResource() == resource }) {
-			return nil, errNotRecorded(member.Resource{GVR: resource.WithVersion("")}, nil)
+			return nil, v.errNotRecorded(member.Resource{GVR: resource.WithVersion("")}, nil)
 		}
 	}
 	return types, nil

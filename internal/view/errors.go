@@ -27,7 +27,7 @@ func errRightsChanged() error {
 }
 
 func errTooOld(version int64) error {
-	return apistatus.Expired("too old resource version: %d; the history no longer reaches it, so list again", version)
+	return apistatus.Expired("too old resource version: %d; the change log no longer reaches it, so list again", version)
 }
 
 func errListGone() error {

@@ -57,12 +57,15 @@ func (v *View) RecordedTypes(ctx context.Context, at time.Time) (types []member.
 }
 
 // errNotRecorded refuses a type that is not among the recorded ones.
-func errNotRecorded(r member.Resource, recorded []*history.Type) error {
+func (v *View) errNotRecorded(r member.Resource, recorded []*history.Type) error {
 	resource := r.GVR.GroupResource()
 	for _, t := range slices.Backward(recorded) {
 		if t.GVR.GroupResource() == resource && t.GVR != r.GVR {
 			return apistatus.BadRequest("%s are recorded in the version %s; ask for %s.%[2]s.%[4]s", resource, t.GVR.Version, resource.Resource, resource.Group)
 		}
+	}
+	if v.records(resource) {
+		return apistatus.Retry("the recording of %s has yet to begin; try again, and see \"fleetgate status\" if this lasts", resource)
 	}
 	return apistatus.BadRequest("%s are not recorded, so they have no past; \"fleetgate serve --record-types %[1]s\" records them from then on", resource)
 }
@@ -79,7 +82,7 @@ func (r *Request) findRecordedResource(ctx context.Context) error {
 			return nil
 		}
 	}
-	return errNotRecorded(member.Resource{GVR: r.asked.Resource}, moment.Types())
+	return r.view.errNotRecorded(member.Resource{GVR: r.asked.Resource}, moment.Types())
 }
 
 // CheckPresent refuses a request that makes no sense in the past, if its scope is there.
@@ -139,7 +142,7 @@ func (v *View) PastClusters(ctx context.Context, caller user.Info, scope Scope) 
 	}
 	typ := moment.Type(history.Clusters())
 	if typ == nil {
-		return nil, errNotRecorded(history.Clusters(), nil)
+		return nil, v.errNotRecorded(history.Clusters(), nil)
 	}
 	states, err := moment.States(ctx, typ, nil)
 	if err != nil {

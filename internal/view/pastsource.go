@@ -49,7 +49,7 @@ func (s *pastSource) open(ctx context.Context, at time.Time) (gaps []Gap, err er
 		return nil, err
 	}
 	if s.typ = s.moment.Type(rd.resource); s.typ == nil {
-		return nil, errNotRecorded(rd.resource, s.moment.Types())
+		return nil, rd.view.errNotRecorded(rd.resource, s.moment.Types())
 	}
 	if m := rd.clusters.all.Get(rd.query.Cluster); m != nil {
 		s.only = s.moment.Cluster(m.Link.Identity())

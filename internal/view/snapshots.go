@@ -17,8 +17,8 @@ const (
 	pointerBytes   = 8
 )
 
-// snapshots keeps the snapshots of unfinished paged lists, so that a list may outlast the history.
-// A page whose snapshot is gone is rebuilt from the history while that lasts.
+// snapshots keeps the snapshots of unfinished paged lists, so that a list may outlast the change log.
+// A page whose snapshot is gone is rebuilt from the change log while that lasts.
 //
 // A new snapshot is always kept. Room is made at the cost of the user who holds the most, so that
 // lists which nobody finishes push out their own kind first.

@@ -38,6 +38,8 @@ type Options struct {
 	WatchTimeout time.Duration
 	// History is no limit either. It is nil if the gateway records none.
 	History *history.Store
+	// Records reports whether a resource is chosen for the History, though that may have nothing of it yet.
+	Records func(schema.GroupResource) bool
 }
 
 // View is the whole fleet. Its methods are safe for concurrent use.
@@ -46,6 +48,7 @@ type View struct {
 	access  *access.Checker
 	types   *discovery.Types
 	history *history.Store
+	records func(schema.GroupResource) bool
 	created time.Time
 
 	limits      query.Limits
@@ -69,7 +72,7 @@ func New(objects *cache.Cache, rights *access.Checker, types *discovery.Types, o
 	scheme := runtime.NewScheme()
 	utilruntime.Must(errors.Join(clientscheme.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)))
 	return &View{
-		cache: objects, access: rights, types: types, history: opts.History, created: time.Now(),
+		cache: objects, access: rights, types: types, history: opts.History, records: opts.Records, created: time.Now(),
 		limits:       opts.Limits,
 		compiler:     query.NewCompiler(),
 		scheme:       scheme,

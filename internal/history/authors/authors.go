@@ -30,13 +30,12 @@ const (
 type Log struct {
 	store   *history.Store
 	waiting chan history.Write
-	// Records reports whether a resource is recorded. It must be set before the first write.
-	Records func(schema.GroupResource) bool
+	records func(schema.GroupResource) bool
 }
 
-// New returns a Log for a Store.
-func New(store *history.Store) *Log {
-	return &Log{store: store, waiting: make(chan history.Write, maxWaiting)}
+// New returns a Log for a Store. records reports whether a resource is recorded there.
+func New(store *history.Store, records func(schema.GroupResource) bool) *Log {
+	return &Log{store: store, records: records, waiting: make(chan history.Write, maxWaiting)}
 }
 
 // Run stores the writes until ctx ends.
@@ -65,19 +64,30 @@ func (l *Log) flush(ctx context.Context, writes ...history.Write) {
 }
 
 // Observes implements member.WriteObserver.
-func (l *Log) Observes(resource schema.GroupResource) bool { return l.Records(resource) }
+func (l *Log) Observes(resource schema.GroupResource) bool { return l.records(resource) }
 
 // Wrote implements member.WriteObserver.
 func (l *Log) Wrote(ctx context.Context, w member.Write) {
 	info := w.Request
 	base := history.Write{
 		Cluster: w.Cluster, Resource: schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}, Namespace: info.Namespace, Name: info.Name,
-		Sent: w.Sent, Manager: w.Manager, Deletes: info.Verb == "delete" || info.Verb == "deletecollection" || info.Subresource == "eviction",
+		Sent: w.Sent, Manager: w.Manager, Deletes: w.Deletes(),
 	}
 	if base.Resource == namespaces() { // its own path looks as if it were inside itself
 		base.Namespace = ""
 	}
-	readReply(w.Header, w.Reply, func(o Outcome) { l.Add(ctx, base, o) })
+	if fields, known := patchedFields(w); known && len(fields) == 0 {
+		return
+	} else if known {
+		base.Fields, base.FieldsVersion = fields, info.APIVersion
+	}
+	asked := askedVersion(w)
+	readReply(w.Header, w.Reply, func(o Outcome) {
+		// The reply to a write that takes the last finalizer away has no new version either.
+		if asked == "" || o.Version != asked || o.Ending {
+			l.Add(ctx, base, o)
+		}
+	})
 }
 
 // Add notes a write by the caller of ctx, which has just been answered.

@@ -26,6 +26,8 @@ const (
 	pageBytes       = 4096
 	maxJournalBytes = 64 << 20
 	readers         = 4
+	// leastShare is what the file may take of any disk.
+	leastShare = 64 << 20
 	// shrinkPages is how much of a file that is past its bound is given back before one transaction.
 	shrinkPages = 256
 	sqliteMeta  = "SELECT count(*) FROM sqlite_schema WHERE name = 'history_meta'"
@@ -114,8 +116,15 @@ func (e embedded) createFile() error {
 func (e embedded) usage(ctx context.Context, db *DB) (Usage, error) {
 	var pages, free int64
 	r := Runner{pool: db.writes}
-	err := errors.Join(r.Query(ctx, Into(&pages), "PRAGMA page_count"), r.Query(ctx, Into(&free), "PRAGMA freelist_count"))
-	return Usage{Used: (pages - free) * pageBytes, Capacity: e.maxPages * pageBytes}, err
+	room, err := datadir.FreeBytes(filepath.Dir(e.path))
+	err = errors.Join(err, r.Query(ctx, Into(&pages), "PRAGMA page_count"), r.Query(ctx, Into(&free), "PRAGMA freelist_count"))
+	return Usage{Used: (pages - free) * pageBytes, Capacity: e.capacity(pages*pageBytes, room)}, err
+}
+
+// capacity returns how large a file may become. On a disk that is too small for the bound, it leaves half of the room to
+// others. It keeps the size that it has, so a disk that something else fills costs little of the past.
+func (e embedded) capacity(fileBytes, freeBytes int64) int64 {
+	return min(e.maxPages*pageBytes, max(fileBytes, leastShare, (fileBytes+freeBytes-datadir.ReserveBytes)/2))
 }
 
 func (e embedded) beforeWrite(ctx context.Context, db *DB) error {
