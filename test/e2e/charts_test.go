@@ -196,7 +196,9 @@ func TestCharts(t *testing.T) {
 
 		// An APIService without endpoints would spoil the server's discovery, so these are only tried.
 		everything := c.helm.Run(t, "-n", ns, "template", "other", gatewayChart, values, "--set=apiService.enabled=true", "--set-file=apiService.caBundle="+tempFile(t, "ca", string(lab.CA.PEM)),
-			"--set=hub.inventories={local,kubevela,ocm,argocd,capi,clusterprofile},etcd.tlsSecret=a,membersSecret=b,authenticationSecret=c,encryptionSecret=d")
+			"--set=hub.inventories={local,kubevela,ocm,argocd,capi,clusterprofile},etcd.tlsSecret=a,membersSecret=b,authenticationSecret=c,encryptionSecret=d",
+			"--set=history.span=0,history.bytes=1Gi,history.types={pods,secrets},history.url=postgres://db/past,history.passwordSecret=e")
+		noError(t, mentions(everything, `"--record=0"`, "--record-bytes=1Gi", "--record-types=pods,secrets", "--history-url=postgres://db/past", "PGPASSWORD"))
 		noError(t, mentions(c.kubectl.Input(everything).Run(t, "create", "--dry-run=server", "-f", "-"), "v1alpha1.search.karmada.io", "poddisruptionbudget"))
 	})
 

@@ -50,6 +50,14 @@ groups:
       summary: The cache of {{ $labels.resource }} is incomplete in a cluster that is Ready.
       description: Run "fleetgate status", which names the cluster and the cause.
 
+  - alert: FleetgateHistoryNotRecording
+    expr: min by (job, namespace) (fleetgate_history_recording{job="fleetgate"}) == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The gateway does not record changes.
+      description: Run "fleetgate status", which gives the cause. The history has a gap for this time.
+
   - alert: FleetgateRequestErrors
     expr: |
       sum by (job, namespace, route) (rate(fleetgate_requests_total{job="fleetgate", code=~"5.."}[5m]))

@@ -15,10 +15,23 @@ etcd:
   prefix: ""
   # A Secret with ca.crt, tls.crt and tls.key.
   tlsSecret: ""
-# The volume holds the embedded etcd, and the checkpoint of the cache as far as it fits.
+# The volume holds the embedded etcd, and the history and the checkpoint of the cache as far as they fit.
 persistence:
   size: 2Gi
   storageClass: ""
+
+# The record of changes. An empty value leaves the default of the flag.
+history:
+  # --record, such as 30d. "0" records nothing.
+  span: ""
+  # --record-bytes. The history takes at most half of the volume's free room.
+  bytes: ""
+  # --record-types, such as [pods].
+  types: []
+  # A PostgreSQL database, as postgres://USER@HOST/DATABASE. Without it, a gateway with etcd.servers loses its history with its pod.
+  url: ""
+  # A Secret with the key "password".
+  passwordSecret: ""
 
 # The host, or host:port, by which clients and agents reach the gateway. The default is the Service's.
 externalHostname: ""

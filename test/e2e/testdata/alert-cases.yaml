@@ -104,6 +104,20 @@ tests:
         summary: The cache of pods is incomplete in a cluster that is Ready.
         description: Run "fleetgate status", which names the cluster and the cause.
 
+- name: the history's store fails briefly, and then for good
+  interval: 1m
+  input_series:
+  - {series: 'fleetgate_history_recording{job="fleetgate", namespace="ops", instance="a"}', values: 0x9 1 0x20}
+  alert_rule_test:
+  - {eval_time: 20m, alertname: FleetgateHistoryNotRecording}
+  - eval_time: 30m
+    alertname: FleetgateHistoryNotRecording
+    exp_alerts:
+    - exp_labels: {job: fleetgate, namespace: ops, severity: warning}
+      exp_annotations:
+        summary: The gateway does not record changes.
+        description: Run "fleetgate status", which gives the cause. The history has a gap for this time.
+
 - name: one route fails often, and another seldom
   interval: 1m
   input_series:

@@ -76,6 +76,13 @@ spec:
         - --etcd-keyfile=/etc/fleetgate/etcd/tls.key
         {{- end }}
         {{- end }}
+        {{- with .Values.history }}
+        {{- range $flag, $value := dict "record" .span "record-bytes" .bytes "record-types" (join "," .types) "history-url" .url }}
+        {{- if not (has (toString $value) (list "" "<nil>")) }}
+        - {{ printf "--%s=%v" $flag $value | quote }}
+        {{- end }}
+        {{- end }}
+        {{- end }}
         {{- if $secrets.tls }}
         - --tls-cert-file=/etc/fleetgate/tls/tls.crt
         - --tls-private-key-file=/etc/fleetgate/tls/tls.key
@@ -119,6 +126,11 @@ spec:
         - name: POD_IP
           valueFrom:
             fieldRef: {fieldPath: status.podIP}
+        {{- with (.Values.history).passwordSecret }}
+        - name: PGPASSWORD
+          valueFrom:
+            secretKeyRef: {name: {{ quote . }}, key: password}
+        {{- end }}
         {{- range $name, $value := $env }}
         - {name: {{ $name }}, value: {{ $value }}}
         {{- end }}
