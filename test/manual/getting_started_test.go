@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/fleetgate/fleetgate/hack/demo/sample"
 	"github.com/fleetgate/fleetgate/test/fleettest"
@@ -21,7 +22,7 @@ func TestGettingStarted(t *testing.T) {
 	if len(steps) < 2 || steps[0].command != "make demo" {
 		t.Fatalf("the page must start with \"make demo\" and go on to use it, but its commands are %q", steps)
 	}
-	steps = append(steps, stepsOf(t, "guides/review-access", "guides/guards", "guides/revoke")...)
+	steps = append(steps, stepsOf(t, "guides/history", "guides/review-access", "guides/guards", "guides/revoke")...)
 	greeting := startDemo(t)
 	if err := steps[0].check(greeting); err != nil {
 		t.Fatal(err)
@@ -31,7 +32,12 @@ func TestGettingStarted(t *testing.T) {
 	pasted := strings.Join(regexp.MustCompile(`(?m)^ *(export|alias) .*\n`).FindAllString(greeting, -1), "")
 	shell := fleettest.Command{Program: "sh", Env: []string{"KUBECACHEDIR=" + t.TempDir(), "KUBERC=off"}}
 	t.Chdir(t.TempDir())
+	var page, began string
 	for _, s := range append(guides, steps[1:]...) {
+		if s.page != page {
+			page, began = s.page, time.Now().UTC().Format(time.RFC3339Nano)
+		}
+		s.command = strings.NewReplacer("2027-01-01T10:00:00Z", began, "10:00", began).Replace(s.command)
 		run := func() error {
 			// The page shows both streams, and also shows commands that are meant to fail.
 			return s.check(shell.Try(t.Context(), "-c", "exec 2>&1\n"+pasted+s.command).Stdout)
@@ -56,7 +62,10 @@ func stepsOf(t *testing.T, pages ...string) (all []step) {
 		if err != nil || len(steps) == 0 {
 			t.Fatalf("%s has %d commands: %v", name, len(steps), err)
 		}
-		all = append(all, steps...)
+		for _, s := range steps {
+			s.page = name
+			all = append(all, s)
+		}
 	}
 	return all
 }
@@ -115,7 +124,7 @@ func startDemo(t *testing.T) string {
 }
 
 // step is a command of the page, with the output that the page shows for it.
-type step struct{ command, output string }
+type step struct{ page, command, output string }
 
 // parse returns the steps in a page's code blocks. It refuses a block of any other form than a
 // console session, because its commands would go untested.
@@ -138,7 +147,7 @@ func parse(page string) (steps []step, err error) {
 
 // onlyReads reports whether the command can be repeated without effect.
 func (s step) onlyReads() bool {
-	return regexp.MustCompile(` (get|search|diff|list|images|upgrade-check|certs|access)( |$)`).MatchString(s.command)
+	return regexp.MustCompile(` (get|search|diff|list|images|upgrade-check|certs|access|changes)( |$)`).MatchString(s.command)
 }
 
 // check returns an error unless got is the output that the page shows, in which "..." matches any text.
@@ -150,8 +159,8 @@ func (s step) check(got string) error {
 	return nil
 }
 
-// stable takes out what differs between runs: ages, dates, ports, the Kubernetes version, and the widths of columns.
+// stable takes out what differs between runs: ages, dates, times, ports, the Kubernetes version, and the widths of columns.
 func stable(output string) string {
-	output = regexp.MustCompile(`\b(\d{1,3}[smh])+\b|\b\d{4}-\d\d-\d\d\b|127\.0\.0\.1:\d+|\bv1\.\d+\.\d+\S*`).ReplaceAllString(output, "*")
+	output = regexp.MustCompile(`\b(\d{1,3}[smh])+\b|\b\d{4}-\d\d-\d\d(T[\d:]+(Z|[+-][\d:]+))?\b|\b\d\d:\d\d:\d\d\b|127\.0\.0\.1:\d+|\bv1\.\d+\.\d+\S*`).ReplaceAllString(output, "*")
 	return strings.TrimSpace(regexp.MustCompile(` +`).ReplaceAllString(output, " "))
 }
