@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"path/filepath"
 	"time"
 
@@ -86,11 +85,13 @@ func (g *gateway) awaitRecording(ctx context.Context, paths ...string) error {
 	return nil
 }
 
+var errRecordsNothing = errors.New("the gateway records nothing")
+
 func (g *gateway) historyReport(ctx context.Context) (*fleet.HistoryReport, error) {
 	var report fleet.Report
 	err := g.decode(ctx, http.MethodGet, fleet.ReportPath, &report)
 	if err == nil && report.History == nil {
-		err = errors.New("the gateway records nothing")
+		err = errRecordsNothing
 	}
 	return report.History, err
 }
@@ -121,33 +122,6 @@ func (g *gateway) record(ctx context.Context, s *simulator, t sim.Advancing, cha
 		}
 	}
 	return err
-}
-
-// podChangesPath returns the path of a report of all changes to pods in some time. Further parameters can follow it.
-func podChangesPath(since, until time.Time) string {
-	return fleet.ReportsPath + "/" + fleet.ChangesReport + "?" + url.Values{
-		fleet.TypesParameter: {"pods"}, fleet.StatusParameter: {"true"},
-		fleet.SinceParameter: {since.Format(time.RFC3339Nano)}, fleet.UntilParameter: {until.Format(time.RFC3339Nano)},
-	}.Encode()
-}
-
-// readChanges counts the changes and the gaps on all pages of a report.
-func (g *gateway) readChanges(ctx context.Context, path string) (changes, gaps int, _ error) {
-	for next := ""; ; {
-		// Decoding the items would take the gateway's cores.
-		var page struct {
-			fleet.Coverage
-			Items    []struct{}
-			Continue string
-			More     bool
-		}
-		if err := g.decode(ctx, http.MethodGet, path+"&limit=5000"+next, &page); err != nil {
-			return 0, 0, err
-		}
-		if changes, gaps, next = changes+len(page.Items), gaps+len(page.Gaps), "&continue="+page.Continue; !page.More {
-			return changes, gaps, nil
-		}
-	}
 }
 
 func (g *gateway) historyFolder() string { return filepath.Join(g.DataDir, datadir.HistoryFolder) }

@@ -39,18 +39,16 @@ func (r *recording) bound(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A report that starts before the history does is moved up to its beginning.
-	kept, gaps, err := g.readChanges(ctx, podChangesPath(began, time.Now()))
-	if err != nil {
-		return err
-	} else if gaps > 0 {
-		return fmt.Errorf("the %d changes that are kept have %d gaps", kept, gaps)
-	}
+	_, refusal := g.copy(ctx, pastPath(began)+allPods+"?limit=1", io.Discard)
+	kept, gaps, err := g.stopAndCount(ctx, began)
 	overflowed := kept < r.history.overflow
-	if overflowed {
-		if _, err := g.copy(ctx, pastPath(began)+allPods, io.Discard); err == nil || !strings.Contains(err.Error(), "does not reach back") {
-			return errors.Join(errors.New("changes are missing, but the time before them is not refused as too old"), err)
-		}
+	switch {
+	case err != nil:
+		return err
+	case gaps > 0:
+		return fmt.Errorf("the %d changes that are kept have %d gaps", kept, gaps)
+	case overflowed && (refusal == nil || !strings.Contains(refusal.Error(), "does not reach back")):
+		return errors.Join(errors.New("changes are missing, but the time before them is not refused as too old"), refusal)
 	}
 	size := r.out.add(fmt.Sprintf("The most on disk during %d changes", r.history.overflow), "MiB", figure{gatewayName, float64(largest) / (1 << 20)}, figure{boundName, float64(r.history.boundMiB)})
 	size.against(boundName, atMost(1))

@@ -15,7 +15,7 @@ const slowerBound = 1.25
 type burst struct {
 	delivered
 	cpuSeconds float64
-	// recorded and gaps are what the report of changes shows afterwards.
+	// recorded and gaps are what the history has afterwards.
 	recorded, gaps int
 }
 
@@ -89,7 +89,7 @@ func (r *recording) burst(ctx context.Context, records bool) (b burst, _ error) 
 	if err := errors.Join(g.awaitCaughtUp(ctx), g.awaitRecording(ctx, allPods)); err != nil {
 		return b, err
 	}
-	b.recorded, b.gaps, err = g.readChanges(ctx, podChangesPath(began, time.Now()))
+	b.recorded, b.gaps, err = g.stopAndCount(ctx, began)
 	return b, err
 }
 

@@ -13,7 +13,6 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/history"
-	"github.com/fleetgate/fleetgate/internal/history/database"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/test/bench/sim"
 	"github.com/fleetgate/fleetgate/test/bench/workload"
@@ -25,8 +24,6 @@ const (
 	roundChanges, batchPods = 5, 200
 	// A pod goes through podStates states, and then through the same again. Making a state costs more than storing it.
 	podStates = 24
-	// fillBytes is a bound that a filled history stays far below.
-	fillBytes = 64 << 30
 )
 
 // filledCluster stands for one member, and for the gateway's watch of its pods.
@@ -58,11 +55,11 @@ type filler struct {
 // fillHistory adds changes to the history of a stopped gateway that has recorded a layout's pods. Each round takes the
 // pods in an order of its own. It returns the times before, between and after the rounds.
 func fillHistory(ctx context.Context, folder string, layout sim.Layout, rounds int) (times []time.Time, _ error) {
-	past, err := history.Open(ctx, history.Options{Engine: database.Embedded(folder, fillBytes), Span: 7 * 24 * time.Hour})
-	defer past.Close()
+	past, err := openHistory(ctx, folder)
 	if err != nil {
 		return nil, err
 	}
+	defer past.Close()
 	f, err := newFiller(ctx, past, layout)
 	if err != nil {
 		return nil, err
@@ -117,10 +114,8 @@ func newFiller(ctx context.Context, past *history.Store, layout sim.Layout) (*fi
 		return nil, err
 	}
 	streams := map[string]history.Stream{}
-	for _, s := range window.Recorded() {
-		if s.Type.GVR.Resource == "pods" {
-			streams[s.Cluster.Name] = s
-		}
+	for _, s := range podStreams(window) {
+		streams[s.Cluster.Name] = s
 	}
 	const logBytes = 1 << 20
 	f := &filler{layout: layout, cache: store.New(store.NewClock(1), store.NewBudget(logBytes, logBytes))}

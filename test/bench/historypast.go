@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"time"
@@ -54,7 +56,7 @@ func (r *recording) past(ctx context.Context) error {
 			return err
 		}
 		defer stop()
-		g, err := r.startRecorder(ctx, size.name, s.contexts(layout.Clusters), []string{allPods}, recordPods, fmt.Sprint("--record-bytes=", fillBytes))
+		g, err := r.startRecorder(ctx, size.name, s.contexts(layout.Clusters), []string{allPods}, recordPods, fmt.Sprint("--record-bytes=", roomyBytes))
 		if err != nil {
 			return err
 		}
@@ -142,10 +144,14 @@ func (f *filled) objectHistory(rounds int) query {
 	changes := rounds * roundChanges
 	return func(ctx context.Context) error {
 		pod, first := f.anyPod(), rand.IntN(f.rounds()-rounds+1)
-		path := fmt.Sprintf("%s&%s=%s&%s=%s", podChangesPath(f.times[first], f.times[first+rounds]), fleet.NamespaceParameter, pod.Namespace(), fleet.NameParameter, pod.Name())
-		got, gaps, err := f.readChanges(ctx, path)
-		if err == nil && (got != changes || gaps > 0) {
-			err = fmt.Errorf("GET %s: got %d changes and %d gaps, want %d and none", path, got, gaps, changes)
+		path := fleet.ReportsPath + "/" + fleet.ChangesReport + "?" + url.Values{
+			fleet.TypesParameter: {"pods"}, fleet.NamespaceParameter: {pod.Namespace()}, fleet.NameParameter: {pod.Name()}, fleet.StatusParameter: {"true"},
+			fleet.SinceParameter: {f.times[first].Format(time.RFC3339Nano)}, fleet.UntilParameter: {f.times[first+rounds].Format(time.RFC3339Nano)},
+		}.Encode()
+		var list fleet.ChangeList
+		err := f.decode(ctx, http.MethodGet, path, &list)
+		if err == nil && (len(list.Items) != changes || !list.Complete) {
+			err = fmt.Errorf("GET %s: got %d changes and the gaps %v, want %d and none", path, len(list.Items), list.Gaps, changes)
 		}
 		return err
 	}

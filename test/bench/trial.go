@@ -119,6 +119,12 @@ func (t *trial) prepare(ctx context.Context, b burden) (err error) {
 			return err
 		}
 	}
+	// The memory for the first versions in the history must not count as a request's.
+	if _, err := t.historyReport(ctx); !errors.Is(err, errRecordsNothing) {
+		if err := t.awaitRecording(ctx); err != nil {
+			return err
+		}
+	}
 	return fleettest.Await(ctx, syncTimeout, func() error {
 		_, err := t.copy(ctx, "/fleet/strict/api/v1/"+cmp.Or(b.cached, "pods")+"?limit=1", io.Discard)
 		return t.unlessExited(cmp.Or(err, t.listOrdinarily(ctx)))
