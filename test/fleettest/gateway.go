@@ -120,6 +120,8 @@ func (f *Fleet) NewGateway(t testing.TB, o GatewayOptions) *Gateway {
 		if t.Failed() {
 			t.Logf("the gateway's log ends:\n%s", g.LogTail())
 		}
+		// etcd reserves 128 MB in each, which comes to 25 GB in one run of the tests.
+		_ = os.RemoveAll(g.DataDir)
 	})
 	return g
 }
