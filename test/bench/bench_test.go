@@ -119,8 +119,9 @@ func TestHistoryIsMeasured(t *testing.T) {
 	const sizes = " -weighed-objects=30 -object-changes=8 -small-clusters=1 -stored-clusters=1 -cluster-pods=60 -namespaces=3 " +
 		"-small-store=600 -large-store=1800 -bound-mib=4 -overflow=100 -watchers=5 -changes=100 -runs=1 -samples=2 -settle=0s"
 	for rows, names := range map[string][]string{
-		"bytes,bound":    {"A pod's first version", "A change to a pod", "A Deployment's first version", "A change to a Deployment", "The most on disk"},
-		"recording,past": {"Recording: delivery, median", "Growth: a pod's history of 5", "A namespace of 30 pods", "On disk with 1800"},
+		"bytes":           {"A pod's first version", "A change to a pod", "A Deployment's first version", "A change to a Deployment"},
+		"recording,bound": {"Recording: delivery, median", "The most on disk"},
+		"past":            {"Growth: a pod's history of 5", "A namespace of 30 pods", "On disk with 1800"},
 	} {
 		t.Run(rows, func(t *testing.T) {
 			t.Parallel()

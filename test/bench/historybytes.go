@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/http"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/fleetgate/fleetgate/test/bench/sim"
 )
 
@@ -35,10 +37,13 @@ func (r *recording) bytes(ctx context.Context) error {
 
 // weighHistory compares three sizes of the folder: without the type, with its first versions, and with its changes.
 func (r *recording) weighHistory(ctx context.Context, w weighed) error {
-	without, err := r.weighOthers(ctx, w.layout)
-	if err != nil {
+	var others errgroup.Group
+	var without int64
+	others.Go(func() (err error) {
+		without, err = r.weighOthers(ctx, w.layout)
 		return err
-	}
+	})
+	defer func() { _ = others.Wait() }()
 	s, stop, err := r.startSimulator(w.layout)
 	if err != nil {
 		return err
@@ -69,7 +74,7 @@ func (r *recording) weighHistory(ctx context.Context, w weighed) error {
 		return err
 	}
 	changed, err := g.stopAndWeigh()
-	if err != nil {
+	if err := errors.Join(err, others.Wait()); err != nil {
 		return err
 	}
 	r.out.add(fmt.Sprintf("A %s's first version on disk (%d)", w.name, objects), "B", figure{gatewayName, float64(first-without) / float64(objects)}, figure{rawName, raw}).against(rawName, nil)
