@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -23,8 +25,11 @@ type kind struct {
 	// ways are those of the clusters that it applies to. None means the gateway or its clients.
 	ways   []way
 	length length
-	inject func(context.Context, target) (repair, error)
+	inject injection
 }
+
+// injection begins a fault.
+type injection func(context.Context, target) (repair, error)
 
 // length says how long a kind of fault is held.
 type length int
@@ -81,8 +86,9 @@ func catalogue() []kind {
 		kind{"removed and added", history.Removes, history.Everything, all, brief, removeCluster},
 		kind{"agent cut", history.Disconnects, doubt, tunnelled, subtle, cutAgent},
 		kind{"agent killed", history.Disconnects, lists, tunnelled, brief, killAgent},
-		kind{"gateway killed", history.Downs, history.Everything, nil, brief, killGateway},
-		kind{"checkpoint damaged", history.Downs, history.Everything, nil, brief, damageCheckpoint},
+		kind{"gateway killed", history.Downs, history.Everything, nil, brief, outage(history.Killed, killGateway)},
+		kind{"checkpoint damaged", history.Downs, history.Everything, nil, brief, outage(history.Stopped, damageCheckpoint)},
+		kind{"record deleted", history.Disturbs, nothing, nil, brief, outage(history.StoreDeleted, deleteRecord)},
 		kind{"gateway's etcd full", history.Disturbs, nothing, nil, brief, fillEtcd},
 		kind{"clients stall", history.Disturbs, nothing, nil, subtle, stallClients},
 		kind{"clients vanish", history.Disturbs, nothing, nil, brief, vanishClients},
@@ -117,7 +123,7 @@ func flood(ctx context.Context, t target) (repair, error) {
 	ctx, stop := context.WithCancel(ctx)
 	var writers sync.WaitGroup
 	for i := range 2 {
-		w := &writer{run: t.run, client: t.site.direct, direct: true, padding: strings.Repeat("flood", 800)}
+		w := &writer{journal: t.journal, client: t.site.direct, direct: true, padding: strings.Repeat("flood", 800)}
 		k := history.Key{Resource: configMaps, Cluster: t.site.name, Namespace: shop, Name: fmt.Sprint("flood-", i)}
 		writers.Go(func() {
 			for n := 0; ctx.Err() == nil && (!t.Light || n < lightFlood); n++ {
@@ -197,6 +203,33 @@ func cutAgent(_ context.Context, t target) (repair, error) {
 func killAgent(_ context.Context, t target) (repair, error) {
 	t.site.agent.Kill()
 	return func(context.Context) error { return t.site.agent.Start() }, nil
+}
+
+// outage makes a fault of the gateway one whose time is asked about once the fleet has recovered.
+func outage(loss history.Loss, inject injection) injection {
+	return func(ctx context.Context, t target) (repair, error) {
+		start := t.now()
+		heal, err := inject(ctx, t)
+		if loss != history.StoreDeleted { // a deletion may show at once, while a process may run until it has ended
+			start = t.now()
+		}
+		return func(ctx context.Context) error {
+			t.outage = &history.Outage{Loss: loss, Span: t.since(start)}
+			if heal == nil {
+				return nil
+			}
+			return heal(ctx)
+		}, err
+	}
+}
+
+func deleteRecord(_ context.Context, t target) (repair, error) {
+	return nil, os.Remove(recordFile(t.gateway))
+}
+
+// recordFile returns the path of a gateway's embedded store of changes.
+func recordFile(g *fleettest.Gateway) string {
+	return filepath.Join(g.DataDir, "history", "history.db")
 }
 
 func killGateway(_ context.Context, t target) (repair, error) {

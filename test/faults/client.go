@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	fleetclient "github.com/fleetgate/fleetgate/client"
 	"github.com/fleetgate/fleetgate/test/faults/history"
 	"github.com/fleetgate/fleetgate/test/fleettest"
@@ -90,19 +91,28 @@ func (c *client) call(ctx context.Context, method, path string, body []byte) (*d
 	if err != nil {
 		return nil, err
 	}
-	d := &document{gaps: a.gaps()}
+	d := &document{gaps: a.gaps(), staleFor: a.staleFor(), named: fleet.ParseGaps(a.header)}
 	return d, json.Unmarshal(text, d)
 }
 
 // post sends one of the gateway's own requests, and decodes its result.
 func (c *client) post(ctx context.Context, path string, request, result any) error {
-	ctx, cancel := context.WithTimeout(ctx, fleettest.Timeout)
-	defer cancel()
 	body, err := json.Marshal(request)
 	if err != nil {
 		return err
 	}
-	a, err := c.open(ctx, http.MethodPost, path, body)
+	return c.exchange(ctx, http.MethodPost, path, body, result)
+}
+
+// get decodes one of the gateway's own reports.
+func (c *client) get(ctx context.Context, path string, result any) error {
+	return c.exchange(ctx, http.MethodGet, path, nil, result)
+}
+
+func (c *client) exchange(ctx context.Context, method, path string, body []byte, result any) error {
+	ctx, cancel := context.WithTimeout(ctx, fleettest.Timeout)
+	defer cancel()
+	a, err := c.open(ctx, method, path, body)
 	if err != nil {
 		return err
 	}
@@ -162,7 +172,10 @@ type document struct {
 	Code    int
 	Message string
 
-	gaps map[string]string
+	// gaps and staleFor come from the warnings, and named from the header.
+	staleFor map[string]time.Duration
+	gaps     map[string]string
+	named    fleet.Gaps
 }
 
 func (d *document) version() int64 {
@@ -204,6 +217,14 @@ func collection(resource, namespace string) string {
 		path += "namespaces/" + namespace + "/"
 	}
 	return path + resource
+}
+
+// qualified returns ConfigMaps or widgets as RESOURCE.GROUP.
+func qualified(resource string) string {
+	if resource == widgets {
+		return widgets + "." + widgetGroup
+	}
+	return resource
 }
 
 // retryPause is how long a client waits after a failure.

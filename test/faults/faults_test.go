@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,6 +46,18 @@ func requireShown(t *testing.T, verdicts []history.Verdict) {
 	}
 }
 
+func requireOutages(t *testing.T, h *history.History, losses ...history.Loss) {
+	t.Helper()
+	for _, o := range h.Outages {
+		t.Logf("%s, and had recovered at %s", o, o.Recovered)
+	}
+	for _, loss := range losses {
+		if !slices.ContainsFunc(h.Outages, func(o history.Outage) bool { return o.Loss == loss }) {
+			t.Errorf("no gateway was %s", loss)
+		}
+	}
+}
+
 func TestPromises(t *testing.T) {
 	t.Parallel()
 	o := optionsFromFlags(t)
@@ -57,6 +70,12 @@ func TestPromises(t *testing.T) {
 	}
 	t.Logf("%d faults, %d changes in the members, %d events delivered", len(report.History.Faults), len(report.History.Changes), report.Delivered)
 	requireShown(t, history.Judge(report.History))
+	requireShown(t, history.JudgePast(report.History))
+	losses := []history.Loss{history.Killed, history.Stopped, history.StoreDeleted}
+	if len(diskFaults()) > 0 {
+		losses = append(losses, history.DiskFull)
+	}
+	requireOutages(t, report.History, losses...)
 	if o.Duration > 0 && err == nil {
 		t.Logf("before: %s\nafter: %s", report.Before, report.After)
 		if report.After.Exceeds(report.Before) {
@@ -73,6 +92,9 @@ func TestPromises(t *testing.T) {
 func TestGapsAreReadFromWarnings(t *testing.T) {
 	a := answer{header: http.Header{"Warning": {`299 - "incomplete: east (not saying what you may see), west (stale for 2m10s)"`}}}
 	if got, want := a.gaps(), map[string]string{"east": unreviewed, "west": history.Stale}; !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	if got, want := a.staleFor(), map[string]time.Duration{"west": 130 * time.Second}; !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

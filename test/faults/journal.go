@@ -15,6 +15,8 @@ type journal struct {
 	Options
 	began  time.Time
 	stamps atomic.Int64
+	// delivered counts the events that watchers and informers have received.
+	delivered atomic.Int64
 
 	mu      sync.Mutex // guards history
 	history history.History
@@ -32,6 +34,11 @@ func (j *journal) now() time.Duration { return time.Since(j.began) }
 
 func (j *journal) since(start time.Duration) history.Span {
 	return history.Span{Start: start, End: j.now()}
+}
+
+// clock returns an instant of the run as the gateway takes it.
+func (j *journal) clock(at time.Duration) string {
+	return j.began.Add(at).UTC().Format(time.RFC3339Nano)
 }
 
 func (j *journal) newStamp() history.Stamp { return history.Stamp(j.stamps.Add(1)) }

@@ -33,7 +33,8 @@ func runOrders(ctx context.Context, o Options, acts []act) (*history.History, er
 	p := &pair{journal: newJournal(o), lab: lab}
 	defer p.close()
 	p.history.Bounds = history.Bounds{Wait: 2 * time.Second, Spread: 10 * time.Second, Slack: o.Slack}
-	err = p.start(ctx)
+	unrecorded := []string{"--record=0"}
+	err = p.start(ctx, unrecorded, unrecorded)
 	random := rand.New(rand.NewPCG(o.Seed, 2))
 	for n, start := 1, p.now(); err == nil && (n == 1 || p.now()-start < o.Duration); n++ {
 		err = (&pass{cast: &cast{pair: p, seeds: random}, number: n}).play(ctx, acts)

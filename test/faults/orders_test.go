@@ -31,14 +31,7 @@ func judgeOrders(t *testing.T, o Options, acts []act, losses ...history.Loss) {
 		return
 	}
 	t.Logf("%d revocations, %d freezes, %d requests, %d watches, %d changes in the members", len(h.Revocations), len(h.Freezes), len(h.Attempts), len(h.Watches), len(h.Changes))
-	for _, o := range h.Outages {
-		t.Logf("%s: %s from %s to %s, and serving again at %s", o.Replica, o.Loss, o.Start, o.End, o.Recovered)
-	}
-	for _, loss := range losses {
-		if !slices.ContainsFunc(h.Outages, func(o history.Outage) bool { return o.Loss == loss }) {
-			t.Errorf("no replica was %s", loss)
-		}
-	}
+	requireOutages(t, h, losses...)
 	requireShown(t, history.JudgeOrders(h))
 }
 

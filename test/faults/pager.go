@@ -39,6 +39,18 @@ func (a answer) gaps() map[string]string {
 	return gaps
 }
 
+// staleGap finds a stale or unreachable cluster and its age in a warning.
+var staleGap = regexp.MustCompile(`(\w+) \((?:stale|unreachable) for (\w+)`)
+
+// staleFor returns the age of each such gap that the answer's warnings name.
+func (a answer) staleFor() map[string]time.Duration {
+	ages := map[string]time.Duration{}
+	for _, match := range staleGap.FindAllStringSubmatch(strings.Join(a.header.Values("Warning"), "\n"), -1) {
+		ages[match[1]], _ = time.ParseDuration(match[2]) // zero claims nothing
+	}
+	return ages
+}
+
 // scopePrefix returns the path under which the gateway serves a scope.
 func scopePrefix(v history.Scope) string {
 	path := "/fleet"
@@ -65,19 +77,19 @@ type paging struct {
 }
 
 // list reads a scope to its last page, and records how long the first one took.
-func (r *run) list(ctx context.Context, c *client, name string, scope history.Scope, p paging) (history.Listing, error) {
+func (j *journal) list(ctx context.Context, c *client, name string, scope history.Scope, p paging) (history.Listing, error) {
 	l, query := history.Listing{Client: name, Scope: scope}, url.Values{"limit": {strconv.Itoa(p.limit)}}
-	for start := r.now(); ; pause(ctx, p.pause) {
+	for start := j.now(); ; pause(ctx, p.pause) {
 		page, err := c.call(ctx, http.MethodGet, scopePath(scope, query), nil)
 		if l.Versions == nil {
-			l.Span = r.since(start)
-			r.record(func(h *history.History) { h.Requests = append(h.Requests, history.Request{Client: name, Span: l.Span}) })
+			l.Span = j.since(start)
+			j.record(func(h *history.History) { h.Requests = append(h.Requests, history.Request{Client: name, Span: l.Span}) })
 		}
 		if err != nil {
 			return l, err
 		}
 		if l.Versions == nil {
-			l.Gaps = page.gaps
+			l.Gaps, l.StaleFor = page.gaps, page.staleFor
 		}
 		l.Versions = append(l.Versions, page.version())
 		l.Objects = append(l.Objects, page.stamped(scope.Resource)...)

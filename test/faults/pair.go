@@ -24,7 +24,7 @@ const (
 	pulseInterval = 400 * time.Millisecond
 )
 
-// pair is two replicas of the gateway on one etcd, before two members.
+// pair is replicas of the gateway on one etcd, before two members. Most runs have two.
 type pair struct {
 	*journal
 	lab      *fleettest.Fleet
@@ -37,7 +37,9 @@ type replica struct {
 	name    string
 	gateway *fleettest.Gateway
 	// etcd is its only way to the pair's etcd.
-	etcd  *fleettest.Relay
+	etcd *fleettest.Relay
+	// args are further flags.
+	args  []string
 	admin *client
 }
 
@@ -47,7 +49,8 @@ type pairMember struct {
 	direct  *client
 }
 
-func (p *pair) start(ctx context.Context) error {
+// start starts a replica for each set of further flags.
+func (p *pair) start(ctx context.Context, flags ...[]string) error {
 	var starting errgroup.Group
 	for _, name := range []string{"east", "west"} {
 		m := &pairMember{storage: storage{journal: p.journal, cluster: name, states: map[history.Key]state{}}}
@@ -61,10 +64,10 @@ func (p *pair) start(ctx context.Context) error {
 	if err := fleettest.WriteKubeconfig(members, p.members[0].context, p.members[1].context); err != nil {
 		return err
 	}
-	for _, name := range []string{"replica-1", "replica-2"} {
-		r := &replica{name: name}
+	for i, args := range flags {
+		r := &replica{name: fmt.Sprint("replica-", i+1), args: args}
 		p.replicas = append(p.replicas, r)
-		p.record(func(h *history.History) { h.Replicas = append(h.Replicas, name) })
+		p.record(func(h *history.History) { h.Replicas = append(h.Replicas, r.name) })
 		if err := r.start(ctx, p.lab, members); err != nil {
 			return err
 		}
@@ -77,7 +80,8 @@ func (r *replica) start(ctx context.Context, lab *fleettest.Fleet, members strin
 	if r.etcd, err = fleettest.StartRelay(strings.TrimPrefix(lab.EtcdURL, "http://")); err != nil {
 		return err
 	}
-	if r.gateway, err = lab.StartGateway(ctx, fleettest.GatewayOptions{Args: []string{"--etcd-servers=http://" + r.etcd.Address, "--members=" + members}}); err != nil {
+	args := append([]string{"--etcd-servers=http://" + r.etcd.Address, "--members=" + members}, r.args...)
+	if r.gateway, err = lab.StartGateway(ctx, fleettest.GatewayOptions{Args: args}); err != nil {
 		return err
 	}
 	r.admin, err = newClient(r.gateway.Config("", fleettest.Admin))

@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/fleetgate/fleetgate/test/faults/history"
@@ -59,11 +58,14 @@ type run struct {
 	uplink *fleettest.Relay
 	sites  []*site
 
-	delivered atomic.Int64
 	// writing is held for reading by each write, and for writing while copies are compared.
 	writing sync.RWMutex
 	copies  []clientCopy
 	pagers  []*pager
+
+	historian *historian
+	// outage is that of the current round, once it has been healed.
+	outage *history.Outage
 }
 
 // Run returns what happened. If the run could not go on, the report ends at that point, beside the error.
@@ -114,6 +116,7 @@ func (r *run) start(ctx context.Context) (err error) {
 		Members: []fleettest.Context{r.sites[1].context()},
 		Args: []string{
 			"--max-history-bytes=512Ki", "--etcd-compaction-interval=15s", "--stall-timeout=5s", "--snapshot-idle=20s", "--checkpoint-interval=2s", "--profiling",
+			"--record=7d", "--record-types=" + qualified(widgets),
 			fmt.Sprint("--max-etcd-bytes=", etcdQuota), fmt.Sprint("--cluster-api-qps=", budget.PerSecond), fmt.Sprint("--cluster-api-burst=", budget.Burst),
 		},
 		MeasureMemory: r.Duration > 0,
@@ -157,6 +160,9 @@ func (r *run) close() {
 
 func (r *run) play(ctx context.Context, report *Report) (err error) {
 	if err := r.awaitRecovery(ctx); err != nil {
+		return err
+	}
+	if err := r.historian.begin(ctx); err != nil {
 		return err
 	}
 	// The load of the first lists and reviews is not to count against the first fault.
@@ -227,7 +233,11 @@ func (r *run) playRound(ctx context.Context, round round, spareGateway bool) err
 			return fmt.Errorf("heal %s: %w", round.faults[i], err)
 		}
 	}
-	return r.awaitRecovery(ctx)
+	if err := r.awaitRecovery(ctx); err != nil || r.outage == nil {
+		return err
+	}
+	defer func() { r.outage = nil }()
+	return r.historian.review(ctx, *r.outage)
 }
 
 // awaitRecovery waits until a strict list of each resource has every cluster.

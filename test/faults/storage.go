@@ -39,8 +39,9 @@ type storage struct {
 
 // state is an object in etcd. The zero value is none.
 type state struct {
-	uid   string
-	stamp history.Stamp
+	uid     string
+	stamp   history.Stamp
+	version int64
 }
 
 func (s *storage) config() clientv3.Config {
@@ -58,7 +59,7 @@ func (s *storage) startReading(ctx context.Context) (err error) {
 	}
 	found := map[history.Key]state{}
 	for _, kv := range all.Kvs {
-		if k, now, ok := s.decode(kv.Key, kv.Value); ok {
+		if k, now, ok := s.decode(kv.Key, kv.Value, kv.ModRevision); ok {
 			found[k] = now
 		}
 	}
@@ -86,7 +87,7 @@ func (s *storage) read(changes clientv3.WatchChan) error {
 			return fmt.Errorf("read the etcd of %s: %w", s.cluster, batch.Err())
 		}
 		for _, e := range batch.Events {
-			if k, now, ok := s.decode(e.Kv.Key, e.Kv.Value); ok {
+			if k, now, ok := s.decode(e.Kv.Key, e.Kv.Value, e.Kv.ModRevision); ok {
 				s.note(k, now, false)
 			}
 			s.revision.Store(e.Kv.ModRevision)
@@ -96,21 +97,21 @@ func (s *storage) read(changes clientv3.WatchChan) error {
 }
 
 // decode returns the object that an etcd key holds, if it is one of the workload's.
-func (s *storage) decode(key, value []byte) (history.Key, state, bool) {
+func (s *storage) decode(key, value []byte, revision int64) (history.Key, state, bool) {
 	parts := strings.Split(strings.TrimPrefix(strings.TrimPrefix(string(key), registryPrefix), widgetGroup+"/"), "/")
 	if len(parts) != 3 || parts[1] != shop && parts[1] != depot && parts[1] != vault {
 		return history.Key{}, state{}, false
 	}
 	var d document
 	_ = json.Unmarshal(value, &d) // a deletion has no value, and so no stamp
-	return history.Key{Resource: parts[0], Cluster: s.cluster, Namespace: parts[1], Name: parts[2]}, state{d.Metadata.UID, d.Metadata.Annotations.Stamp}, true
+	return history.Key{Resource: parts[0], Cluster: s.cluster, Namespace: parts[1], Name: parts[2]}, state{d.Metadata.UID, d.Metadata.Annotations.Stamp, revision}, true
 }
 
 func (s *storage) note(k history.Key, now state, imposed bool) {
 	uid := cmp.Or(now.uid, s.states[k].uid)
 	s.states[k] = now
 	s.journal.record(func(h *history.History) {
-		h.Changes = append(h.Changes, history.Change{Key: k, Stamp: now.stamp, UID: uid, At: s.journal.now(), Imposed: imposed})
+		h.Changes = append(h.Changes, history.Change{Key: k, Stamp: now.stamp, UID: uid, Version: now.version, At: s.journal.now(), Imposed: imposed})
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,12 +19,14 @@ import (
 
 // watcher lists a scope and follows it. It lists again only after a 410.
 type watcher struct {
-	*run
-	client *client
-	name   string
-	scope  history.Scope
+	*journal
+	client        *client
+	name, replica string
+	scope         history.Scope
 	// A watcher that is not prompt drops its watch in mid-stream, and resumes it after a while.
 	prompt bool
+	// newest is the highest stamp of any event.
+	newest atomic.Int64
 
 	mu      sync.Mutex // guards objects
 	objects map[history.Key]history.Object
@@ -41,7 +44,7 @@ func (w *watcher) work(ctx context.Context, random *rand.Rand) {
 			w.objects[o.Key] = o
 		}
 		w.mu.Unlock()
-		s := history.Session{Listing: l, Through: l.Versions[0], Prompt: w.prompt && !w.scope.Strict}
+		s := history.Session{Listing: l, Replica: w.replica, Through: l.Versions[0], Prompt: w.prompt && !w.scope.Strict}
 		for w.follow(ctx, random, &s) && pause(ctx, w.rest(random)) {
 		}
 		w.record(func(h *history.History) { h.Sessions = append(h.Sessions, s) })
@@ -117,6 +120,7 @@ func (w *watcher) ended(s *history.Session, start time.Duration, broken string) 
 func (w *watcher) receive(s *history.Session, e history.Event) {
 	s.Events = append(s.Events, e)
 	w.delivered.Add(1)
+	w.newest.Store(max(w.newest.Load(), int64(e.Stamp)))
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	e.ApplyTo(w.objects)

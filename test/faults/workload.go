@@ -11,7 +11,7 @@ import (
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
-// startClients starts the writers, commands, pagers, watchers and informers. They run until stop is called.
+// startClients starts the writers, commands, pagers, watchers, informers and the historian. They run until stop is called.
 func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var clients sync.WaitGroup
@@ -32,10 +32,10 @@ func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 	}
 
 	for _, s := range r.sites {
-		start((&writer{run: r, client: s.direct, direct: true, name: "direct", sites: []*site{s}}).work)
+		start(roamer{&writer{journal: r.journal, client: s.direct, direct: true, name: "direct"}, []*site{s}, &r.writing}.work)
 	}
 	for i, user := range []string{"", "", "", fleettest.Alice} {
-		start((&writer{run: r, client: connect(user), user: user, name: fmt.Sprint("through", i), sites: r.sites}).work)
+		start(roamer{&writer{journal: r.journal, client: connect(user), user: user, name: fmt.Sprint("through", i)}, r.sites, &r.writing}.work)
 	}
 	start(namesakes{r, connect("")}.work)
 	commands, commandErr := r.newCommander(ctx, connect(""))
@@ -46,6 +46,7 @@ func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 	for _, path := range registryObjects() {
 		start(registrar{r, connect(""), path}.work)
 	}
+	r.historian = &historian{journal: r.journal, resources: []string{configMaps, widgets}, sources: []source{{admin: connect(""), restricted: connect(fleettest.Alice)}}}
 	// The first three watchers of each resource drop their watches. They and the next ones see everything.
 	unfiltered := 14
 	if r.Light {
@@ -57,9 +58,12 @@ func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 	for _, resource := range []string{configMaps, widgets} {
 		for i, scope := range watched {
 			scope.Resource = resource
-			w := &watcher{run: r, client: connect(scope.User), name: fmt.Sprint("watcher-", resource, "-", i), scope: scope, prompt: i > 2}
+			w := &watcher{journal: r.journal, client: connect(scope.User), name: fmt.Sprint("watcher-", resource, "-", i), scope: scope, prompt: i > 2}
 			r.copies = append(r.copies, clientCopy{w.name, scope, w.state})
 			start(w.work)
+			if i == unfiltered-1 {
+				r.historian.witnesses = append(r.historian.witnesses, w)
+			}
 		}
 		for i, scope := range []history.Scope{{}, {Production: true}, {User: fleettest.Bob}} {
 			scope.Resource = resource
@@ -76,5 +80,6 @@ func (r *run) startClients(ctx context.Context) (stop func(), err error) {
 		r.pagers = append(r.pagers, p)
 		start(p.work)
 	}
+	start(r.historian.work)
 	return stop, err
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,16 +24,23 @@ const (
 
 // writer changes objects that no other client writes. They have the same names in every cluster.
 type writer struct {
-	*run
+	*journal
 	client *client
-	// direct means that client reaches the one member of sites, and not the gateway.
-	direct     bool
-	name, user string
-	sites      []*site
-	padding    string
+	// direct means that client reaches one member, and not the gateway. proxied means that it uses each cluster's own route.
+	direct, proxied     bool
+	name, user, replica string
+	padding             string
 }
 
-func (w *writer) work(ctx context.Context, random *rand.Rand) {
+// roamer writes all kinds of objects in some clusters.
+type roamer struct {
+	*writer
+	sites []*site
+	// writing is the run's.
+	writing *sync.RWMutex
+}
+
+func (w roamer) work(ctx context.Context, random *rand.Rand) {
 	for w.think(ctx, random, 20*time.Millisecond, 100*time.Millisecond) {
 		k := history.Key{
 			Resource: pick(random, []string{configMaps, widgets}), Cluster: pick(random, w.sites).name,
@@ -86,7 +94,7 @@ func (w *writer) body(k history.Key, stamp history.Stamp, version string) []byte
 }
 
 func (w *writer) nameOf(k history.Key) string {
-	if w.direct || k.Cluster == "" {
+	if w.direct || w.proxied || k.Cluster == "" {
 		return k.Name
 	}
 	return k.Name + fleet.Separator + k.Cluster
@@ -95,6 +103,9 @@ func (w *writer) nameOf(k history.Key) string {
 func (w *writer) collection(k history.Key) string {
 	if w.direct {
 		return collection(k.Resource, k.Namespace)
+	}
+	if w.proxied {
+		return "/clusters/" + k.Cluster + collection(k.Resource, k.Namespace)
 	}
 	return "/fleet/write" + collection(k.Resource, k.Namespace)
 }
@@ -110,7 +121,7 @@ func (w *writer) send(ctx context.Context, method string, k history.Key, stamp h
 		path = w.collection(k)
 	}
 	_, err := w.client.call(ctx, method, path, body)
-	write := history.Write{Span: w.since(start), Key: k, Stamp: stamp, User: w.user, Direct: w.direct, Outcome: outcomeOf(err)}
+	write := history.Write{Span: w.since(start), Key: k, Stamp: stamp, User: w.user, Direct: w.direct, Replica: w.replica, Outcome: outcomeOf(err)}
 	if err == nil && !w.direct && w.user == "" {
 		write.Reads = w.readBack(ctx, k)
 	}

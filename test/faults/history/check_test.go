@@ -146,6 +146,9 @@ func TestEachCheckerCatchesPlantedViolations(t *testing.T) {
 		{"no wider rights", "list after revocation", "alice listed", func(h *History) { h.Listings[2].Span = at(112) }},
 		{"no wider rights", "other cluster watched", "alice watched", func(h *History) { h.Sessions[0].User = "alice"; h.Sessions[0].Objects = nil }},
 		{"no wider rights", "write", "alice wrote", func(h *History) { h.Writes[4].User = "alice" }},
+		{"no wider rights", "past after revocation", "alice recalled", func(h *History) {
+			h.Recalls = []Recall{{Inquiry: Inquiry{Span: at(112)}, Scope: h.Listings[2].Scope, At: 25 * second, Objects: h.Listings[2].Objects}}
+		}},
 		{"no wider rights", "list after the grace", "alice listed", func(h *History) {
 			h.Faults[0] = Fault{"cut", "east", Disconnects, Span{50 * second, 500 * second}, Lists}
 			h.Listings[2].Span = at(412)

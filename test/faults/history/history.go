@@ -5,6 +5,7 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -46,7 +47,9 @@ type Change struct {
 	Stamp Stamp
 	// UID is that of the object that was written or deleted.
 	UID string
-	At  time.Duration
+	// Version is the member's own version of the object that was written.
+	Version int64
+	At      time.Duration
 	// Imposed marks a change that no write made: the member's storage was replaced.
 	Imposed bool
 }
@@ -73,10 +76,20 @@ type Write struct {
 	// User is empty for an administrator.
 	User string
 	// Direct means that it was sent to the member itself.
-	Direct  bool
+	Direct bool
+	// Replica took it, in a run that names its replicas.
+	Replica string
 	Outcome Outcome
 	// Reads followed its acknowledgement, before any other write to the object.
 	Reads []Read
+}
+
+func (w Write) String() string {
+	way := "through " + cmp.Or(w.Replica, "the gateway")
+	if w.Direct {
+		way = "in the member"
+	}
+	return fmt.Sprintf("the write by %s %s from %s to %s", cmp.Or(w.User, "an administrator"), way, w.Start, w.End)
 }
 
 // Read is the state of a written object in a later answer, which did not name its cluster as a gap.
@@ -119,6 +132,8 @@ type Listing struct {
 	Objects  []Object
 	// Gaps are the clusters that a warning named, with the state that it gave.
 	Gaps map[string]string
+	// StaleFor is how long it said that each stale or unreachable one had been so, rounded down.
+	StaleFor map[string]time.Duration
 }
 
 // Stale is the state of a gap whose last known objects are shown.
@@ -144,7 +159,9 @@ type Event struct {
 // Session is a list and the events that followed it, over any number of resumed watches.
 type Session struct {
 	Listing
-	Events []Event
+	// Replica served it, in a run that names its replicas.
+	Replica string
+	Events  []Event
 	// Through is the version of the last event or bookmark.
 	Through int64
 	// Unreviewed are the listed clusters of which a watch warned that it did not know the user's rights.
@@ -246,4 +263,5 @@ type History struct {
 	Throttles   []Throttle
 	Streams     []Stream
 	Orders
+	Past
 }

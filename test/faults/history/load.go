@@ -16,6 +16,8 @@ const (
 	followedFor = time.Minute
 	// editedWithin is how long after a list the end of a watch can mean that the list had an outdated CRD.
 	editedWithin = 10 * time.Second
+	// counted is the resource that the gateway lists from time to time for a cluster's capacity, apart from its cache.
+	counted = "nodes"
 )
 
 // checkBoundedLoad judges promise 10: the gateway's own requests keep to the member's budget and to
@@ -144,7 +146,7 @@ func (c *checker) checkLists(v *Verdict, calls []Call) {
 		followed := watched && call.Start < until+followedFor
 		switch call.Purpose {
 		case FullList:
-			excused := !followed || due[call.Resource] || c.excused(Lists, call.Cluster, call.Start)
+			excused := !followed || call.Resource == counted || due[call.Resource] || c.excused(Lists, call.Cluster, call.Start)
 			if !excused {
 				v.violate("the %s at %s had no cause", call.Question, call.Start)
 			}

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
@@ -67,15 +68,30 @@ const (
 	AllCutOff Loss = "cut off with all others"
 	// Stranded takes etcd from it, and soon afterwards from the others. It may serve or refuse.
 	Stranded Loss = "stranded"
+	// Stopped ends its process in good order.
+	Stopped Loss = "stopped"
+	// Suspended keeps its process from running.
+	Suspended Loss = "suspended"
+	// DiskFull fails its writes to files.
+	DiskFull Loss = "out of disk"
+	// StoreDown and StoreStalled take the store of changes away. The first breaks the connections, and the second does not.
+	StoreDown    Loss = "without its store"
+	StoreStalled Loss = "held up by its store"
+	// StoreDeleted takes away all that the store holds.
+	StoreDeleted Loss = "robbed of its store's file"
 )
 
-// Outage is a fault of one replica.
+// Outage is a fault of one replica, or of a store that all replicas share.
 type Outage struct {
 	Replica string
 	Loss    Loss
 	// Span lasts while the fault is in place. Recovered is when the replica was seen to serve again.
 	Span
 	Recovered time.Duration
+}
+
+func (o Outage) String() string {
+	return fmt.Sprintf("%s was %s from %s to %s", cmp.Or(o.Replica, "the gateway"), o.Loss, o.Start, o.End)
 }
 
 // Route is a way through a replica to a cluster.

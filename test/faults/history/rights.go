@@ -18,6 +18,11 @@ func (c *checker) checkNoWiderRights() Verdict {
 			check(l.User, "listed", o.Key, l.Span)
 		}
 	}
+	for _, r := range c.Recalls {
+		for _, o := range r.Objects {
+			check(r.User, "recalled", o.Key, r.Span)
+		}
+	}
 	for _, s := range c.Sessions {
 		for _, e := range s.Events {
 			check(s.User, "watched", e.Key, Span{e.At, e.At})
