@@ -1,7 +1,9 @@
 package fleet
 
 import (
+	"cmp"
 	"encoding/json"
+	"slices"
 	"time"
 )
 
@@ -16,7 +18,7 @@ const (
 	// SinceParameter and UntilParameter are times in RFC 3339, or ages such as 2h. The defaults are 1h and now.
 	SinceParameter = "since"
 	UntilParameter = "until"
-	// ByParameter keeps the changes of one user or field manager.
+	// ByParameter keeps the changes that Change.IsBy.
 	ByParameter = "by"
 	// StatusParameter, if it is "true", also shows what has changed in objects' status.
 	StatusParameter = "status"
@@ -75,6 +77,27 @@ type Change struct {
 	// Before and After are the object in YAML, without what the API server keeps about its writers and versions.
 	Before string `json:"before,omitempty"`
 	After  string `json:"after,omitempty"`
+}
+
+// ManagerPrefix marks an author that is only a field manager, and UnknownAuthor stands for none.
+const ManagerPrefix, UnknownAuthor = "manager:", "<unknown>"
+
+// Author returns who has made the change, as people read it.
+func (c Change) Author() string {
+	switch {
+	case c.Impersonator != "":
+		return c.Impersonator + "(as:" + c.User + ")"
+	case c.User != "":
+		return c.User
+	case c.Manager != "":
+		return ManagerPrefix + c.Manager
+	}
+	return UnknownAuthor
+}
+
+// IsBy reports whether a text is the change's Author, or one of the names in that. "manager:NAME" also fits where the user is known.
+func (c Change) IsBy(author string) bool {
+	return author != "" && slices.Contains([]string{c.Author(), cmp.Or(c.User, c.Manager), c.Impersonator, ManagerPrefix + c.Manager}, author)
 }
 
 // A FieldChange is one value that differs.

@@ -11,11 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/reports"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
-	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/timespan"
 )
@@ -108,7 +106,7 @@ The exit status is 1 if changes may be missing.`,
 	fs := cmd.Flags()
 	fs.StringVar(&o.Since, "since", "", "The time to start at. The default is an hour before --until.")
 	fs.StringVar(&o.Until, "until", "", "The time to end at. The default is now.")
-	fs.StringVar(&o.By, "by", "", "Keep the changes of this user or field manager.")
+	fs.StringVar(&o.By, "by", "", "Keep the changes of one author, as the column BY shows it.")
 	fs.BoolVar(&o.Status, "status", false, "Also show changes to objects' status.")
 	fs.BoolVarP(&o.Watch, "watch", "w", false, "Go on printing changes.")
 	fs.BoolVarP(&allNamespaces, "all-namespaces", "A", false, "Look in every namespace. That is the default, except for TYPE/NAME.")
@@ -172,7 +170,7 @@ after the preview. For a protected cluster, use that cluster's own context.
 	return cmd
 }
 
-// placeRevert finds the object's cluster, and where to send the write. In a cluster's own context, names are that cluster's.
+// placeRevert finds where to send the write.
 func placeRevert(gateway *connection, o *reports.RevertOptions) error {
 	config, _, err := gateway.load(func(address string) string {
 		root := strings.TrimSuffix(gatewayRoot(address), "/")
@@ -185,14 +183,6 @@ func placeRevert(gateway *connection, o *reports.RevertOptions) error {
 	if err != nil {
 		return err
 	}
-	name, named := object.Split(o.Name)
-	switch {
-	case named == fleet.AllClusters || named == "" && !o.Direct:
-		return fmt.Errorf("%q names no single cluster; write it as %s", o.Name, object.Join(name, "CLUSTER"))
-	case named != "" && o.Direct && named != o.Cluster:
-		return fmt.Errorf("%q names the cluster %s, but the context is that of %s; use --context %[2]s", o.Name, named, o.Cluster)
-	}
-	o.Name, o.Cluster = name, cmp.Or(named, o.Cluster)
 	o.Writer, err = viewclient.New(config)
 	return err
 }

@@ -128,7 +128,7 @@ func describeHistory(h *fleet.HistoryReport) string {
 	}
 	text := fmt.Sprintf("\nHistory: %s; %s, %s of %s, %s.\n", state, span, size(h.Bytes), size(h.MaxBytes), h.Store)
 	if h.Gaps > 0 {
-		text += fmt.Sprintf("History: the store has failed or fallen behind %d times since this gateway started, and left gaps.\n", h.Gaps)
+		text += fmt.Sprintf("History: gaps since this gateway started, because the store failed or fell behind: %d.\n", h.Gaps)
 	}
 	for _, note := range h.Notes {
 		text += "History: " + oneLine(note) + ".\n"

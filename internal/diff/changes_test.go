@@ -84,10 +84,10 @@ func TestRestoreKeepsWhatTiesAnObjectToOthers(t *testing.T) {
 		managedFields: [{manager: m, fieldsV1: {f:spec: {}}}], annotations: {deployment.kubernetes.io/revision: "1"}}, spec: {replicas: 1}, status: {past: true}}`
 	for present, want := range map[string]string{
 		`{metadata: {name: web, uid: old, resourceVersion: "9", finalizers: [now], annotations: {deployment.kubernetes.io/revision: "4", later: x}}, spec: {replicas: 3}, status: {now: true}}`: `{metadata: {name: web, uid: old, resourceVersion: "9", finalizers: [now], annotations: {deployment.kubernetes.io/revision: "4"}}, spec: {replicas: 1}, status: {now: true}}`,
-		"": `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 1}}`,
+		"": `{metadata: {name: web}, spec: {replicas: 1}}`,
 	} {
 		object := state(t, strings.ReplaceAll(past, "\n\t\t", " "))
-		orphaned := diff.Restore(schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "Deployment"}, "deployments", object, state(t, present))
+		orphaned := diff.Restoration{Resource: schema.GroupResource{Group: "apps", Resource: "deployments"}}.Restore(object, state(t, present))
 		got, _ := json.Marshal(object)
 		if expected, _ := json.Marshal(state(t, want)); string(got) != string(expected) || !orphaned {
 			t.Errorf("got %s, want %s; orphaned: %t", got, expected, orphaned)

@@ -57,9 +57,9 @@ func Normalize(kind schema.GroupVersionKind, resource string, decoded map[string
 	object := node(decoded)
 	object["apiVersion"], object["kind"] = kind.ToAPIVersionAndKind()
 	meta, spec := object.at("metadata"), object.at("spec")
-	by, uid := writersOf(meta), meta.text("uid")
-	if refs.IsBuiltIn(kind.Group) || !by.sentStatus() {
-		object.drop("status")
+	name := schema.GroupResource{Group: kind.Group, Resource: resource}
+	if DropChosen(name, decoded); name.String() == "rollouts.argoproj.io" {
+		spec.drop("restartAt")
 	}
 	meta.drop("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
 	meta.dropFrom("annotations", "kubectl.kubernetes.io/last-applied-configuration")
@@ -74,15 +74,23 @@ func Normalize(kind schema.GroupVersionKind, resource string, decoded map[string
 		template.at("metadata").dropFrom("annotations", "kubectl.kubernetes.io/restartedAt")
 		template.dropFrom("metadata")
 	}
+}
 
+// DropChosen takes off what the API server and its controllers chose for one object. It goes by the object's managedFields.
+func DropChosen(resource schema.GroupResource, decoded map[string]any) {
+	object := node(decoded)
+	meta, spec := object.at("metadata"), object.at("spec")
+	by, uid := writersOf(meta), meta.text("uid")
+	if refs.IsBuiltIn(resource.Group) || !by.sentStatus() {
+		object.drop("status")
+	}
 	dropUnlessSentByUser := func(annotations ...string) {
 		meta.dropFrom("annotations", slices.DeleteFunc(annotations, func(key string) bool { return by.sentByUser("metadata", "annotations", key) })...)
 	}
-	switch (schema.GroupResource{Group: kind.Group, Resource: resource}).String() {
+	switch resource.String() {
 	case "deployments.apps", "replicasets.apps": // the controllers overwrite what a client gives here
 		meta.dropFrom("annotations", "deployment.kubernetes.io/revision", "deployment.kubernetes.io/revision-history")
 	case "rollouts.argoproj.io":
-		spec.drop("restartAt")
 		meta.dropFrom("annotations", "rollout.argoproj.io/revision")
 	case "daemonsets.apps":
 		meta.dropFrom("annotations", "deprecated.daemonset.template.generation")
@@ -103,12 +111,13 @@ func Normalize(kind schema.GroupVersionKind, resource string, decoded map[string
 	case "jobs.batch":
 		dropUIDLabels(meta, "labels", uid)
 		dropUIDLabels(spec.at("selector"), "matchLabels", uid)
+		spec.dropFrom("selector")
 		dropUIDLabels(spec.at("template", "metadata"), "labels", uid)
 	case "persistentvolumeclaims":
 		if spec.text("volumeName") == "pvc-"+uid || !by.sentByUser("spec", "volumeName") {
 			spec.drop("volumeName")
 		}
-		dropUnlessSentByUser("pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/selected-node")
+		dropUnlessSentByUser(bindingAnnotations()...)
 	case "persistentvolumes":
 		spec.at("claimRef").drop("uid", "resourceVersion")
 		dropUnlessSentByUser("pv.kubernetes.io/bound-by-controller")
@@ -133,9 +142,16 @@ func dropAllocated(spec node, by writers) {
 	}
 }
 
-// dropUIDLabels removes the labels in which the API server repeats a Job's UID.
+// bindingAnnotations tell how a claim has got its volume.
+func bindingAnnotations() []string {
+	return []string{"pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/selected-node"}
+}
+
+// uidLabels are those in which the API server repeats a Job's UID.
+func uidLabels() []string { return []string{"controller-uid", "batch.kubernetes.io/controller-uid"} }
+
 func dropUIDLabels(n node, name, uid string) {
-	for _, key := range []string{"controller-uid", "batch.kubernetes.io/controller-uid"} {
+	for _, key := range uidLabels() {
 		if n.at(name)[key] == uid {
 			n.dropFrom(name, key)
 		}

@@ -28,6 +28,11 @@ type Search struct {
 	Keep func(s Stream, namespace, name string) bool
 }
 
+// ByName reports whether the search looks its objects up by their name. Keep is then also asked about those that have not changed.
+func (s Search) ByName() bool {
+	return s.Name != "" && (s.Namespace != "" || !slices.ContainsFunc(s.Types, func(t *Type) bool { return t.Namespaced }))
+}
+
 // A Change is one step that somebody has taken. Its objects are not compressed.
 type Change struct {
 	Stream   Stream
@@ -57,7 +62,7 @@ func (w *Window) Changes(ctx context.Context, search Search) iter.Seq2[Change, e
 	return func(yield func(Change, error) bool) {
 		s := &searcher{Window: w, Search: search, objects: map[int64]*storedChain{}}
 		next := s.nextInLog
-		if search.Name != "" && (search.Namespace != "" || !slices.ContainsFunc(search.Types, func(t *Type) bool { return t.Namespaced })) {
+		if search.ByName() {
 			next = s.nextOfName
 		}
 		for after := w.Since.UnixNano(); after < w.through(); {

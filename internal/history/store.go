@@ -101,8 +101,9 @@ func (s *Store) reopen(ctx context.Context, cause error) (err error) {
 		_ = db.Close()
 		return err
 	}
-	if old := s.db.Swap(db); old != nil {
-		_ = old.Close()
+	// Connections that are still there may have readers. The new ones have then only seen to the tables.
+	if !s.db.CompareAndSwap(nil, db) {
+		_ = db.Close()
 	}
 	return nil
 }

@@ -18,6 +18,8 @@ import (
 type History interface {
 	// PastClusters returns the JSON of those that the caller's credential reaches, if the request of ctx is about the past.
 	PastClusters(ctx context.Context) (clusters [][]byte, isPast bool, _ error)
+	// Now returns the time that the request of ctx is about.
+	Now(ctx context.Context) time.Time
 	// WroteCluster is told of a caller's write that has succeeded. deletes says that it was a deletion.
 	WroteCluster(ctx context.Context, result metav1.Object, sent time.Time, deletes bool)
 }
@@ -43,6 +45,14 @@ func (s clusterStore) listPast(ctx context.Context, options *metainternalversion
 		}
 	}
 	return list, nil
+}
+
+// ConvertToTable counts ages from the time that the request is about.
+func (s clusterStore) ConvertToTable(ctx context.Context, object, options runtime.Object) (*metav1.Table, error) {
+	if s.opts.History == nil {
+		return s.redactingStore.ConvertToTable(ctx, object, options)
+	}
+	return clusterTable().convertAt(s.opts.History.Now(ctx), object, options)
 }
 
 // noteWrite tells the history of the result of a caller's write, which may be a list.

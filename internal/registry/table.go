@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metatable "k8s.io/apimachinery/pkg/api/meta/table"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -32,12 +32,18 @@ type Column[T object] struct {
 	// Kind is the column's OpenAPI type. Empty means string.
 	Kind string
 	Cell func(T) any
+	// CellAt takes the place of Cell where that depends on the time.
+	CellAt func(T, time.Time) any
 }
 
 // Table converts objects and lists of T to Tables.
 type Table[T object] []Column[T]
 
 func (t Table[T]) ConvertToTable(_ context.Context, obj, options runtime.Object) (*metav1.Table, error) {
+	return t.convertAt(time.Now(), obj, options)
+}
+
+func (t Table[T]) convertAt(now time.Time, obj, options runtime.Object) (*metav1.Table, error) {
 	out := &metav1.Table{Rows: []metav1.TableRow{}}
 	if o, ok := options.(*metav1.TableOptions); !ok || o == nil || !o.NoHeaders {
 		out.ColumnDefinitions = t.definitions()
@@ -49,7 +55,11 @@ func (t Table[T]) ConvertToTable(_ context.Context, obj, options runtime.Object)
 		}
 		cells := []any{item.GetName()}
 		for _, c := range t {
-			cells = append(cells, c.Cell(item))
+			if c.CellAt != nil {
+				cells = append(cells, c.CellAt(item, now))
+			} else {
+				cells = append(cells, c.Cell(item))
+			}
 		}
 		out.Rows = append(out.Rows, metav1.TableRow{Cells: cells, Object: runtime.RawExtension{Object: obj}})
 		return nil
@@ -84,8 +94,8 @@ func (t Table[T]) definitions() []metav1.TableColumnDefinition {
 }
 
 func ageColumn[T object]() Column[T] {
-	return Column[T]{Name: "Age", Description: "The time since the object was created.", Cell: func(o T) any {
-		return metatable.ConvertToHumanReadableDateType(o.GetCreationTimestamp())
+	return Column[T]{Name: "Age", Description: "The time since the object was created.", CellAt: func(o T, now time.Time) any {
+		return duration.HumanDuration(now.Sub(o.GetCreationTimestamp().Time))
 	}}
 }
 
@@ -109,8 +119,8 @@ func clusterTable() Table[*clusterv1alpha1.Cluster] {
 		{Name: "Proxy-URL", Description: "The proxy on the way, without its login.", Wide: true, Cell: func(c row) any {
 			return cmp.Or(redact.Address(c.Spec.ProxyURL), none)
 		}},
-		{Name: "Guards", Description: "Whether the gateway refuses changes to the member.", Wide: true, Cell: func(c row) any {
-			return cmp.Or(fleet.GuardsOf(c.Annotations).Summary(time.Now()), none)
+		{Name: "Guards", Description: "Whether the gateway refuses changes to the member.", Wide: true, CellAt: func(c row, now time.Time) any {
+			return cmp.Or(fleet.GuardsOf(c.Annotations).Summary(now), none)
 		}},
 	}
 }

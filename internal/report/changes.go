@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -27,6 +29,8 @@ const (
 	defaultChanges, maxChanges, pageBytes = 500, 5000, 2 << 20
 	// changeBytes is what a change holds beside its values.
 	changeBytes = 512
+	// namedTypes is how many a note names.
+	namedTypes = 4
 )
 
 // ChangeOptions are the parameters of fleet.ChangesReport, as the caller wrote them.
@@ -114,20 +118,45 @@ func (s *Service) Changes(ctx context.Context, req Request, o ChangeOptions) (*f
 			r.addGap(cluster, resource, fleet.GapUnavailable, cause)
 		}
 	}
+	for _, resource := range changes.Unrecorded {
+		r.addGap("", resource.String(), fleet.GapUnavailable, `not recorded; see --record-types of "fleetgate serve"`)
+	}
+	if o.Continue == "" {
+		r.explainChanges(ctx, changes, q, len(list.Items) == 0)
+	}
 	if changes.Clipped && o.Continue != "" {
 		r.addGap("", "", fleet.GapUnavailable, "the changes up to "+changes.Since.Format(time.RFC3339)+" have left the history meanwhile")
 	} else if changes.Clipped {
-		r.addNote("the history begins at %s", changes.Begun.Add(time.Second-1).Format(time.RFC3339))
+		r.addNote("the history begins at %s", changes.Begun.Format(time.RFC3339))
 	}
 	list.ReportHead, err = r.finish(ctx, "ChangeList")
 	return list, err
 }
 
+// explainChanges notes what could make a short list, or an empty one, pass for all that has happened.
+func (r *run) explainChanges(ctx context.Context, changes *view.Changes, q view.ChangeQuery, empty bool) {
+	if n := len(changes.Forbidden); n > 0 {
+		more := ""
+		if n > namedTypes {
+			more = fmt.Sprintf(" and %d more types", n-namedTypes)
+		}
+		r.addNote("you may not list %s%s, so their changes are left out", strings.Join(changes.Forbidden[:min(n, namedTypes)], ", "), more)
+	}
+	switch {
+	case !empty || !r.complete():
+	case changes.NamesNothing():
+		r.addNote("no object called %.300q was recorded in that time; check its name and its namespace", q.Name)
+	case q.Name == "" && r.checkNamespaceExists(ctx, q.Namespace) != nil:
+		r.addNote("none of these clusters has the namespace %q now; check its name", q.Namespace)
+	}
+}
+
 // describeChange returns nil for a change that was made by somebody else than is asked for, or that has nothing to show.
 func describeChange(ctx context.Context, c history.Change, o ChangeOptions) (*fleet.Change, error) {
 	beforeText, afterText := wholeText(c.Before), wholeText(c.After)
-	isBy := func(w history.Write) bool { return w.User == o.By || w.Impersonator == o.By }
-	if o.By != "" && !slices.ContainsFunc(c.Writes, isBy) && !bytes.Contains(afterText, jsonscan.AppendString([]byte(`"manager":`), o.By)) {
+	isBy := func(w history.Write) bool { return fleet.Change{User: w.User, Impersonator: w.Impersonator}.IsBy(o.By) }
+	manager := jsonscan.AppendString([]byte(`"manager":`), strings.TrimPrefix(o.By, fleet.ManagerPrefix))
+	if o.By != "" && o.By != fleet.UnknownAuthor && !slices.ContainsFunc(c.Writes, isBy) && !bytes.Contains(afterText, manager) {
 		return nil, nil // without the cost of decoding
 	}
 	release, err := borrow(ctx, decoding.JSON(beforeText, decodedWeights())+decoding.JSON(afterText, decodedWeights()))
@@ -149,7 +178,7 @@ func describeChange(ctx context.Context, c history.Change, o ChangeOptions) (*fl
 	if author, known := c.Author(change.Manager); known {
 		change.User, change.Impersonator = author.User, author.Impersonator
 	}
-	if o.By != "" && !slices.Contains([]string{change.User, change.Impersonator, change.Manager}, o.By) {
+	if o.By != "" && !change.IsBy(o.By) {
 		return nil, nil
 	} else if history.IsSecret(c.Stream.Type.Resource) {
 		return change, nil

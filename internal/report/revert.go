@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"net/url"
+	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,6 +24,9 @@ import (
 	"github.com/fleetgate/fleetgate/internal/timespan"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
+
+// maxDifferences bounds the notes on what a revert cannot bring back.
+const maxDifferences = 5
 
 // RevertOptions name one object, in the one cluster of the Request, and the time whose state it is to get.
 type RevertOptions struct {
@@ -129,36 +134,62 @@ func (r *reversal) plan(ctx context.Context, pastText, presentText []byte) (*fle
 	if err != nil {
 		return nil, err
 	}
-	wanted, _ := diff.Decode(pastText) // the view has checked the syntax
-	present, _ := diff.Decode(presentText)
-	if diff.Restore(r.kind(), r.resource.GVR.Resource, wanted, present) {
+	present, _ := diff.Decode(presentText) // the view has checked the syntax
+	plan := &fleet.RevertPlan{To: r.to.UTC(), UID: jsonscan.FindString(presentText, "metadata", "uid")}
+	restoration := diff.Restoration{Resource: r.resource.GVR.GroupResource()}
+	var result map[string]any
+	var orphaned bool
+	try := func() {
+		body, _ := diff.Decode(pastText)
+		orphaned = restoration.Restore(body, present)
+		plan.Object, _ = json.Marshal(body) // it came from JSON
+		result, err = r.dryRun(ctx, plan.Object, present == nil)
+	}
+	if try(); apierrors.IsInvalid(err) && r.resource.Kind == "Service" { // another one may have taken a node port since
+		restoration.NewPorts = true
+		try()
+	}
+	if apierrors.IsNotFound(err) && present == nil && r.resource.Namespaced {
+		return nil, apistatus.NotFound("%v; if it has been deleted, revert namespace/%s first", err, object.Join(r.query.Namespace, r.query.Cluster))
+	} else if err != nil {
+		return nil, err
+	} else if orphaned {
 		r.addNote("the object had an owner then, and gets none; that owner may have made another in its place")
 	}
-	plan := &fleet.RevertPlan{To: r.to.UTC(), UID: jsonscan.FindString(presentText, "metadata", "uid")}
-	plan.Object, _ = json.Marshal(wanted) // it came from JSON
 	decoder := object.Decoder{Type: object.NewPassingType(r.kind()), Cluster: r.query.Cluster, MaxBytes: len(plan.Object)}
 	if _, err := decoder.ReadObject(plan.Object); err != nil {
 		return nil, err
 	}
 	plan.FleetObject = view.Item{Object: new(decoder.Pack())}.JSON()
 
-	result, err := r.dryRun(ctx, plan.Object, present == nil)
-	if err != nil {
-		return nil, err
+	if present == nil {
+		diff.AsCreated(restoration.Resource, result)
 	}
-	wanted, _ = diff.Decode(plan.Object) // the first shares parts with present
-	for _, state := range []map[string]any{wanted, present, result} {
+	past, _ := diff.Decode(pastText)
+	for _, state := range []map[string]any{past, present, result} {
 		diff.DropBookkeeping(state, false)
 	}
-	if present == nil { // these are new with each dry run
-		diff.Normalize(r.kind(), r.resource.GVR.Resource, result)
-	} else if fields, _ := diff.Fields(wanted, result); len(fields) > 0 {
-		r.addNote("the cluster does not take %s as it was then, so the result differs from the past", fields[0].Path)
-	}
+	r.noteDifferences(past, result)
 	if plan.Before, plan.After, err = bothAsYAML(present, result); err == nil {
 		plan.ReportHead, err = r.finish(ctx, "RevertPlan")
 	}
 	return plan, err
+}
+
+// noteDifferences says where the result of a revert is not the past. Of the metadata, only the labels must be.
+func (r *reversal) noteDifferences(past, result map[string]any) {
+	fields, _ := diff.Fields(past, result)
+	fields = slices.DeleteFunc(fields, func(f fleet.FieldChange) bool {
+		return strings.HasPrefix(f.Path, "metadata.") && !strings.HasPrefix(f.Path, "metadata.labels") || strings.HasSuffix(strings.TrimSuffix(f.Path, "']"), "controller-uid") ||
+			strings.HasPrefix(f.Path, "spec.clusterIPs")
+	})
+	for _, f := range fields[:min(len(fields), maxDifferences)] {
+		if f.From == nil {
+			r.addNote("the cluster chooses %.300s, so that will not be as it was then", f.Path)
+		} else {
+			r.addNote("the cluster chooses %.300s, so that will not be %s as it was then", f.Path, f.From)
+		}
+	}
 }
 
 // dryRun returns what the member would make of a write by the caller.

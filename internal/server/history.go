@@ -155,6 +155,16 @@ func (p *past) PastClusters(ctx context.Context) (clusters [][]byte, isPast bool
 	return clusters, true, err
 }
 
+// Now implements registry.History.
+func (*past) Now(ctx context.Context) time.Time {
+	if r := route.From(ctx); r != nil && r.View.At != "" {
+		if at, err := r.View.Time(); err == nil {
+			return at
+		}
+	}
+	return time.Now()
+}
+
 // WroteCluster implements registry.History.
 func (p *past) WroteCluster(ctx context.Context, result metav1.Object, sent time.Time, deletes bool) {
 	if p.store != nil {

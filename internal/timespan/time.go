@@ -25,6 +25,9 @@ func ParseLocal(text string, now time.Time) (time.Time, error) {
 	for _, date := range []string{"", now.Format(time.DateOnly) + " "} {
 		for _, layout := range []string{time.DateTime, "2006-01-02 15:04", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
 			if t, err := time.ParseInLocation(layout, date+text, now.Location()); err == nil {
+				if date != "" && t.After(now.Add(clockSlack)) {
+					return t, fmt.Errorf("%q lies in the future, since it is now %s; for yesterday, write \"%s %[1]s\"", text, now.Format(time.TimeOnly), now.AddDate(0, 0, -1).Format(time.DateOnly))
+				}
 				return notAfter(t, now, text)
 			}
 		}

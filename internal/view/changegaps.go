@@ -12,8 +12,11 @@ import (
 	"github.com/fleetgate/fleetgate/internal/member"
 )
 
+// manyTypes is from how many on the gaps of a cluster are told as one.
+const manyTypes = 8
+
 // ChangeGaps say where changes may be missing. They have a cause for each type, as RESOURCE.GROUP, of each cluster that has a
-// gap. The type is "" where all have one, and the cluster is "" for the gateway's own Clusters.
+// gap. The type is "" where all or many have one, and the cluster is "" for the gateway's own Clusters.
 type ChangeGaps map[string]map[string]string
 
 // Gaps returns those of the changes up to a time.
@@ -28,7 +31,7 @@ func (c *Changes) Gaps(ctx context.Context, until time.Time) ChangeGaps {
 	look := func(cluster string, s history.Stream) {
 		types[cluster]++
 		if found := c.Interruptions(s, until); len(found) > 0 {
-			add(cluster, s.Type, describeInterruptions(found))
+			add(cluster, s.Type, describeInterruptions(found, until))
 		}
 	}
 	records := map[*cache.Member]*history.Cluster{}
@@ -56,7 +59,7 @@ func (c *Changes) Gaps(ctx context.Context, until time.Time) ChangeGaps {
 		}
 	}
 	for cluster, causes := range gaps {
-		if cluster != "" && len(causes) >= types[cluster] {
+		if cluster != "" && len(causes) >= min(types[cluster], manyTypes) {
 			first := slices.Min(slices.Collect(maps.Values(causes)))
 			gaps[cluster] = map[string]string{"": first}
 		}
@@ -64,11 +67,14 @@ func (c *Changes) Gaps(ctx context.Context, until time.Time) ChangeGaps {
 	return gaps
 }
 
-func describeInterruptions(all []history.Interruption) string {
+func describeInterruptions(all []history.Interruption, until time.Time) string {
 	first, last := all[0], all[len(all)-1]
 	what := describeState(cache.Status{State: first.State})
 	if len(all) > 1 {
 		what = fmt.Sprintf("interrupted %d times", len(all))
+	}
+	if !last.To.Before(until) {
+		return fmt.Sprintf("%s since %s", what, first.From.Format(time.RFC3339))
 	}
 	return fmt.Sprintf("%s from %s to %s", what, first.From.Format(time.RFC3339), last.To.Add(time.Second-1).Format(time.RFC3339))
 }

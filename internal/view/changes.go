@@ -4,17 +4,20 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -40,11 +43,18 @@ type ChangeQuery struct {
 // Changes are those of some time that one caller may see. They belong to one goroutine.
 type Changes struct {
 	*history.Window
+	// Unrecorded are the types of the query that have no past. Forbidden are those that a query without types leaves out for the caller, in order.
+	Unrecorded []schema.GroupResource
+	Forbidden  []string
+
 	query ChangeQuery
 	reads map[*history.Type]*read
 	// members has the present ones by their records.
 	members  map[*history.Cluster]*cache.Member
 	unpacked object.Unpacked
+	// search is that of Items, and met says that it has come upon an object that the caller may see.
+	search history.Search
+	met    bool
 }
 
 // Changes finds out what the caller may see of the changes in a scope's clusters. The right to list a type shows
@@ -69,21 +79,41 @@ func (v *View) Changes(ctx context.Context, caller user.Info, scope Scope, q Cha
 		asking.Go(func() { reads[i], errs[i] = c.authorize(ctx, v.newRequest(ctx, caller, scope, c.queryOf(t)), t) })
 	}
 	asking.Wait()
-	for i, err := range errs {
-		if err == nil {
-			c.reads[types[i]] = reads[i]
-		} else if len(q.Resources) > 0 || !apierrors.IsForbidden(err) && !apierrors.IsBadRequest(err) {
-			return nil, err
-		}
-	}
-	if len(c.reads) == 0 {
-		return nil, cmp.Or(cmp.Or(errs...), errStarting())
+	if err := c.keepReadable(types, reads, errs); err != nil {
+		return nil, err
 	}
 	for _, m := range v.cache.Members().Items {
 		c.members[c.Cluster(m.Link.Identity())] = m
 	}
 	delete(c.members, nil)
 	return c, nil
+}
+
+// keepReadable takes the outcome of authorize for each type. A query without types passes over those that the caller may not
+// list, or that its selectors do not fit, but not over all that it is about.
+func (c *Changes) keepReadable(types []*history.Type, reads []*read, errs []error) error {
+	var unfit error
+	named, readable := len(c.query.Resources) > 0, false
+	for i, err := range errs {
+		switch t := types[i]; {
+		case err == nil:
+			c.reads[t], readable = reads[i], readable || named || !isClusters(t) && (t.Namespaced || c.query.Namespace == "")
+		case !named && apierrors.IsForbidden(err):
+			c.Forbidden = append(c.Forbidden, t.GVR.Resource)
+		case !named && apierrors.IsBadRequest(err):
+			unfit = cmp.Or(unfit, err)
+		default:
+			return err
+		}
+	}
+	slices.Sort(c.Forbidden)
+	switch {
+	case readable:
+		return nil
+	case unfit == nil && len(c.Forbidden) > 0:
+		return apistatus.Errorf(http.StatusForbidden, metav1.StatusReasonForbidden, "no cluster lets you list any of the recorded types there; name an object that you may get, or another namespace")
+	}
+	return cmp.Or(unfit, errStarting())
 }
 
 // chooseTypes returns the recorded versions of the query's types. One that was looked at within the window goes before one that was not.
@@ -105,8 +135,11 @@ func (c *Changes) chooseTypes(v *View) (types []*history.Type, _ error) {
 	}
 	for _, resource := range q.Resources {
 		if !choose(func(t *history.Type) bool { return t.GVR.GroupResource() == resource }) {
-			return nil, v.errNotRecorded(member.Resource{GVR: resource.WithVersion("")}, nil)
+			c.Unrecorded = append(c.Unrecorded, resource)
 		}
+	}
+	if len(types) == 0 && len(c.Unrecorded) > 0 {
+		return nil, v.errNotRecorded(member.Resource{GVR: c.Unrecorded[0].WithVersion("")}, nil)
 	}
 	return types, nil
 }
@@ -139,8 +172,13 @@ func (c *Changes) authorize(ctx context.Context, r *Request, t *history.Type) (*
 	if err := checkSelection(ctx, rd); err != nil {
 		return nil, err
 	}
-	if isClusters(t) {
+	switch q := r.query; {
+	case isClusters(t):
 		return rd, c.query.MayReadClusters(ctx)
+	case q.Cluster != "" && r.clusters.all.Get(q.Cluster) == nil:
+		return nil, apistatus.BadRequest("%s", noSuchCluster(q.Cluster))
+	case history.IsSecret(t.Resource) && (q.SelectsLabels() || q.SelectsContent()):
+		return nil, apistatus.BadRequest("the labels and the content of Secrets are not recorded; select them by name, namespace or cluster")
 	}
 	if r.asked.Name != "" && (r.query.Namespace != "" || !t.Namespaced) {
 		rd.verb = access.Get
@@ -149,18 +187,23 @@ func (c *Changes) authorize(ctx context.Context, r *Request, t *history.Type) (*
 		return nil, err
 	}
 	rd.check.Close()
-	return rd, nil
+	return rd, checkPaths(ctx, rd, slices.Values(rows{}))
 }
 
 // Items yields the changes, the oldest first. An error is the last thing yielded.
 func (c *Changes) Items(ctx context.Context) iter.Seq2[history.Change, error] {
-	search := history.Search{Status: c.query.Status, Keep: c.keeps}
+	search := history.Search{Status: c.query.Status, Keep: func(s history.Stream, namespace, name string) bool {
+		keeps := c.keeps(s, namespace, name)
+		c.met = c.met || keeps
+		return keeps
+	}}
 	for t, rd := range c.reads {
 		if search.Types = append(search.Types, t); c.query.Name != "" {
 			search.Name = rd.query.Name
 		}
 		search.Namespace = cmp.Or(search.Namespace, rd.query.Namespace)
 	}
+	c.search = search
 	return func(yield func(history.Change, error) bool) {
 		for change, err := range c.Window.Changes(ctx, search) {
 			matches := false
@@ -172,6 +215,11 @@ func (c *Changes) Items(ctx context.Context) iter.Seq2[history.Change, error] {
 			}
 		}
 	}
+}
+
+// NamesNothing reports, after Items, whether the query is about one name, and the caller may see no object that had it.
+func (c *Changes) NamesNothing() bool {
+	return c.search.ByName() && !c.met && c.Through().After(c.Since)
 }
 
 // keeps reports whether the query names an object, and the caller may see it.

@@ -91,7 +91,7 @@ func (r *Request) wayAround(gaps []Gap) string {
 		return "the same view with /last-known shows the last state before that time"
 	case scope.isPast() && slices.ContainsFunc(gaps, func(g Gap) bool { return g.Then != "" }):
 		return "ask about another time"
-	case stale && (named || r.asked.Name != "" && scope.hasFleetNames()):
+	case stale && scope.Host != "" && (named || r.asked.Name != "" && scope.hasFleetNames()):
 		return fmt.Sprintf("\"kubectl get --server https://%.200s/fleet/last-known\" shows what was last known", scope.Host)
 	case !named && scope.Intent.decides() && scope.hasFleetNames() && len(gaps) > 0:
 		return fmt.Sprintf("name a cluster, or leave that one out with -l %s!=%s", fleet.ClusterLabel, gaps[0].Cluster)

@@ -123,7 +123,7 @@ func (rd *read) hasLeft(ctx context.Context, c *history.Cluster) bool {
 func pastGap(cluster string, state history.State, at time.Time) Gap {
 	gap := Gap{Cluster: cluster, Status: cache.Status{State: fleet.Unsynced}, Then: "not recorded then"}
 	if state.State != "" {
-		gap.Then = describeState(cache.Status{State: state.State}) + " for " + duration.HumanDuration(at.Sub(state.Since)) + " by then"
+		gap.Then = describeState(cache.Status{State: state.State}) + " for " + duration.HumanDuration(at.Sub(state.Since)) + " by then, since " + state.Since.Format(time.RFC3339)
 	}
 	if state.State == fleet.Partial {
 		gap.State, gap.Partial = fleet.Partial, true

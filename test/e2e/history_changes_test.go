@@ -117,7 +117,8 @@ func TestChangesCommand(t *testing.T) {
 	noError(t, mentions(run("deploy/web@east", "-o", "diff"), "\n-        image: shop/web:1\n+        image: shop/web:2\n"))
 	noError(t, mentions(run("-o", "csv"), "TIME,CLUSTER,NAMESPACE,OBJECT,BY,CHANGE\n", "Z,west,"+ns+",configmap/settings,fleetgate-admin,"))
 	for flags, want := range map[string]string{
-		"--by=fleetgate-admin": "settings", "--by=kubectl-set": "web", "--by=nobody": "", "--clusters=east": "web", "--clusters=env=staging": "settings",
+		"--by=fleetgate-admin": "settings", "--by=kubectl-set": "web", "--by=manager:kubectl-set": "web", "--by=kubectl-patch": "", "--by=<unknown>": "",
+		"--by=nobody": "", "--clusters=east": "web", "--clusters=env=staging": "settings",
 		"-l=cluster.fleetgate.dev/env=prod,app=web": "web", "--field-selector=data.home=west": "settings", "--until=" + since: "", "cm/settings@east": "",
 	} {
 		var list fleet.ChangeList
@@ -129,6 +130,21 @@ func TestChangesCommand(t *testing.T) {
 		if got != want {
 			t.Errorf("%s gives %q, and not %q", flags, got, want)
 		}
+	}
+
+	// No mistake passes for a quiet hour.
+	nobody := tempFile(t, "kubeconfig", adminCLI(t, gateway).Run(t, "kubeconfig", "--user", uniqueName("nobody")))
+	for args, want := range map[string]string{
+		"cm/settings@wset": `no cluster "wset"`, "-n " + ns + "@wset": `no cluster "wset"`, "-n " + ns + "@*": "*", "--field-selector=spec.replcas=3": "replcas",
+		"--kubeconfig=" + nobody: "no cluster lets you list",
+	} {
+		refusedInOneLine(t, cli.With(strings.Fields(args)...), want)
+	}
+	for args, want := range map[string]string{"cm/setings": `no object called "setings"`, "-n " + ns + "x": "none of these clusters has the namespace", "all": "not recorded"} {
+		fleettest.Eventually(t, func() error {
+			r := cli.With("--since=1s").Try(t.Context(), strings.Fields(args)...)
+			return mentions(r.Stdout+r.Stderr, want)
+		})
 	}
 }
 
@@ -149,8 +165,9 @@ func TestRevert(t *testing.T) {
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {pool: "20"}}
 `).Run(t, "apply", "-f", "-")
+	inEast.Run(t, "rollout", "restart", "deploy/web")
 	const types = "configmaps,deployments.apps,services,jobs.batch,rolebindings.rbac.authorization.k8s.io"
-	then := recorded(t, g, ns, types, 6)
+	then := recorded(t, g, ns, types, 7)
 	revert := admin.With("revert", "-n", ns, "--to", then)
 	pool := func() string { return inEast.Run(t, "get", "cm/settings", "-o=jsonpath={.data}") }
 	change := func() { editConfigMap(t, east, ns, "settings", `{"data":{"pool":"2","added":"x"}}`) }
@@ -176,7 +193,7 @@ func TestRevert(t *testing.T) {
 		t.Errorf("after the revert, the data are %s", got)
 	}
 	admin.Run(t, "cluster", "unprotect", "east")
-	awaitChanges(t, g.Config("", fleettest.Admin), "by="+fleet.RevertManager+"&namespace="+ns, "east configmap/settings Updated fleetgate-admin")
+	awaitChanges(t, g.Config("", fleettest.Admin), "by=manager:"+fleet.RevertManager+"&namespace="+ns, "east configmap/settings Updated fleetgate-admin")
 
 	// Somebody else writes between the preview and the revert.
 	var meanwhile atomic.Pointer[func()]
@@ -202,10 +219,23 @@ func TestRevert(t *testing.T) {
 	}))
 	revert.Run(t, "deploy/web@east", "--yes")
 
-	inEast.Run(t, "delete", "svc/web", "job/once", "rolebinding/ann@west", "--cascade=background")
-	for _, name := range []string{"svc/web@east", "job/once@east", "rolebinding/ann@west@east"} {
-		noError(t, mentions(revert.Run(t, name, "--yes"), "created again"))
+	nodePort := func() string { return inEast.Run(t, "get", "svc/web", "-o=jsonpath={.spec.ports[0].nodePort}") }
+	port := nodePort()
+	inEast.Run(t, "delete", "deploy/web", "svc/web", "job/once", "rolebinding/ann@west", "--cascade=background")
+	if r := revert.Try(t.Context(), "svc/web@east", "--dry-run"); strings.Contains(r.Stdout, "clusterIP") || mentions(r.Stdout+r.Stderr, "nodePort: "+port, "chooses spec.clusterIP") != nil {
+		t.Errorf("the preview of a deleted Service is:\n%s%s", r.Stdout, r.Stderr)
 	}
+	for _, name := range []string{"deploy/web@east", "svc/web@east", "job/once -n " + ns + "@east", "rolebinding/ann@west --context=east"} {
+		noError(t, mentions(revert.With("--yes").Run(t, strings.Fields(name)...), "created again"))
+	}
+	noError(t, mentions(nodePort(), port))
+	// These are other objects than those of the past now.
+	noError(t, mentions(revert.Run(t, "deploy/web@east"), "nothing to do"))
+	inEast.Run(t, "label", "job/once", "later=true")
+	noError(t, mentions(revert.Run(t, "job/once@east", "--yes"), "-    later:", "reverted"))
+	inEast.Run(t, "delete", "svc/web")
+	inEast.Run(t, "create", "service", "nodeport", "other", "--tcp=80", "--node-port="+port)
+	noError(t, mentions(revert.Try(t.Context(), "svc/web@east", "--yes").Stderr, "nodePort, so that will not be "+port))
 	if got := spec(); got != want {
 		t.Errorf("the objects are\n%s\nand were\n%s", got, want)
 	}
@@ -231,6 +261,7 @@ func TestReplicasShareOneHistory(t *testing.T) {
 	ns, root := newNamespace(t), other.Config("", fleettest.Admin)
 	other.Kubectl(t, "east").Run(t, "-n", ns, "create", "cm", "first")
 	then := awaitChanges(t, root, "types=configmaps&namespace="+ns, "east configmap/first Created fleetgate-admin")
+	awaitWhole(t, fleetView(other, "/at/"+then), configMapsPath(ns), "first@east")
 
 	postgres.Stop()
 	other.Kubectl(t, "east").Run(t, "-n", ns, "create", "cm", "second")

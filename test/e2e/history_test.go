@@ -7,12 +7,14 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/history/database"
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
@@ -204,6 +206,24 @@ func TestHistoryNamesItsGapsAndKeepsClustersApart(t *testing.T) {
 	}
 	noError(t, g.SetMembers(east.Context()))
 	awaitList(t, fleetView(g, "/at/"+whole), configMapsPath(ns), "settings@east")
+}
+
+func TestATimeInWhichTheGatewayWasSuspendedIsAGap(t *testing.T) {
+	t.Parallel()
+	ns := newNamespace(t)
+	addConfigMap(t, east, ns, "settings", "")
+	g := ownGateway(t, []fleettest.Context{east.Context()}, recording)
+	awaitRecording(t, g)
+	noError(t, syscall.Kill(g.PID(), syscall.SIGSTOP))
+	editConfigMap(t, east, ns, "settings", `{"data":{"home":"meanwhile"}}`)
+	asleep := now()
+	time.Sleep(history.SilentAfter + time.Second)
+	noError(t, syscall.Kill(g.PID(), syscall.SIGCONT))
+	awaitRecording(t, g)
+	httpGet(t, fleetView(g, "/strict/at/"+asleep), configMapsPath(ns)).status(t, 503, "not recorded")
+	if _, list := changesIn(t, g.Config("", fleettest.Admin), "types=configmaps&namespace="+ns); list.Complete || len(list.Items) != 1 || !list.Items[0].AfterGap {
+		t.Errorf("the changes are %+v", list)
+	}
 }
 
 func TestHistoryThatCannotBeUsedAtTheStart(t *testing.T) {

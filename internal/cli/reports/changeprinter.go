@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -62,7 +63,7 @@ func (p *changePrinter) printOne(c fleet.Change) error {
 		_, _ = p.out.WriteString("---\n")
 		return safetext.Encode(p.out, p.format, c)
 	}
-	safetext.Say(p.out, "# %s  %s  %s  %s  %s", c.Time.Local().Format(time.RFC3339), c.Cluster, strings.TrimPrefix(c.Namespace+" "+c.Object, " "), authorOf(c), summary(c, 0, 0))
+	safetext.Say(p.out, "# %s  %s  %s  %s  %s", c.Time.Local().Format(time.RFC3339), c.Cluster, strings.TrimPrefix(c.Namespace+" "+c.Object, " "), c.Author(), summary(c, 0, 0))
 	if c.Before+c.After != "" {
 		writeUnified(p.out, "before", "after", c.Before, c.After)
 	}
@@ -126,28 +127,22 @@ func (p *changePrinter) rows(changes []fleet.Change) (header []string, rows [][]
 		if p.namespaces || p.format == "csv" {
 			row = append(row, output.OrNone(c.Namespace))
 		}
-		rows = append(rows, append(row, c.Object, authorOf(c), what))
+		rows = append(rows, append(row, c.Object, c.Author(), what))
 	}
 	return header, rows
-}
-
-func authorOf(c fleet.Change) string {
-	switch {
-	case c.Impersonator != "":
-		return c.Impersonator + "(as:" + c.User + ")"
-	case c.User != "":
-		return c.User
-	case c.Manager != "":
-		return "manager:" + c.Manager
-	}
-	return "<unknown>"
 }
 
 // summary says what a change did, with its first fields. A valueLength of zero cuts no value.
 func summary(c fleet.Change, fields, valueLength int) string {
 	var parts []string
+	if slices.ContainsFunc(c.Fields, func(f fleet.FieldChange) bool { return f.Path == "metadata.deletionTimestamp" && f.From == nil }) {
+		c.Action, c.Fields, c.MoreFields = "deletion began", nil, 0
+	}
 	for _, f := range c.Fields[:min(fields, len(c.Fields))] {
 		from, to := showValue(f.From), showValue(f.To)
+		if from == to { // only the type differs
+			from, to = string(f.From), string(f.To)
+		}
 		if f.Long || valueLength > 0 && max(len(from), len(to)) > valueLength {
 			parts = append(parts, f.Path+": changed")
 		} else {
@@ -165,12 +160,12 @@ func summary(c fleet.Change, fields, valueLength int) string {
 	return strings.Join(parts, ", ")
 }
 
-// showValue leaves the quotes off a text that is one plain word.
+// showValue leaves the quotes off a text that is one plain word, or holds a JSON object.
 func showValue(value json.RawMessage) string {
 	var text string
 	if len(value) == 0 {
 		return "<none>"
-	} else if json.Unmarshal(value, &text) == nil && text != "" && !strings.ContainsAny(text, " ,\"<\n\t") {
+	} else if json.Unmarshal(value, &text) == nil && text != "" && (!strings.ContainsAny(text, " ,\"<\n\t") || text[0] == '{' && json.Valid([]byte(text))) {
 		return text
 	}
 	return string(value)

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -80,18 +81,28 @@ func (c Command) Changes(ctx context.Context, o ChangeOptions) error {
 	case o.Watch:
 		return c.watchChanges(ctx, params, p, all.Gaps)
 	case !all.Complete:
-		return errIncomplete(all.Gaps, "name the types to look at")
+		return errIncomplete(all.Gaps, "name other types, or another time")
 	case p.printed == 0 && !p.holdsAll():
-		safetext.Say(c.Stderr, "No changes%s from %s to %s.", inNamespace(o.Namespace), all.Since.Local().Format(time.DateTime), all.Until.Local().Format(time.DateTime))
+		safetext.Say(c.Stderr, "No %s from %s to %s.", o.describe(), all.Since.Local().Format(time.RFC3339), all.Until.Local().Format(time.RFC3339))
 	}
 	return nil
 }
 
-func inNamespace(namespace string) string {
-	if namespace == "" {
-		return ""
+// describe says which changes are asked for.
+func (o ChangeOptions) describe() string {
+	what := "changes"
+	if o.By+o.LabelSelector+o.FieldSelector != "" {
+		what = "matching changes"
 	}
-	return fmt.Sprintf(" in the namespace %q", namespace)
+	switch {
+	case o.Name != "":
+		return fmt.Sprintf("%s to %s/%s", what, o.Types[0], o.Name)
+	case len(o.Types) > 0:
+		return what + " to " + strings.Join(o.Types, ",")
+	case o.Namespace != "":
+		return fmt.Sprintf("%s in the namespace %q", what, o.Namespace)
+	}
+	return what
 }
 
 func appendNewGaps(gaps, more []fleet.ReportGap) []fleet.ReportGap {

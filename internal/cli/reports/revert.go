@@ -2,6 +2,7 @@ package reports
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,11 +13,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
 // maxReplans bounds how often a revert is sent again after a change to nothing but the object's status.
@@ -24,6 +27,7 @@ const maxReplans = 5
 
 // RevertOptions are the argument and flags of "fleetgate revert".
 type RevertOptions struct {
+	// Name or Namespace may end in @CLUSTER. Cluster is that of the context, if it is a cluster's own.
 	Type, Namespace, Name, Cluster string
 	// To is as the gateway takes it.
 	To     string
@@ -44,6 +48,9 @@ func (c Command) Revert(ctx context.Context, o RevertOptions) error {
 	t, err := types.Find(o.Type)
 	if err != nil {
 		return c.Client.WithDiscoveryWarnings(ctx, err)
+	}
+	if err := o.findCluster(t); err != nil {
+		return err
 	}
 	c.Clusters = []string{o.Cluster}
 	ask := func(to string) (plan fleet.RevertPlan, _ error) {
@@ -96,6 +103,33 @@ func (c Command) Revert(ctx context.Context, o RevertOptions) error {
 			return fmt.Errorf("%s has changed since the preview, so nothing was written; run the command again", name)
 		}
 	}
+}
+
+// findCluster takes the cluster off the name or the namespace. As for kubectl, a name that may have an "@" of its own is
+// literal in a cluster's own context, and under NAMESPACE@CLUSTER.
+func (o *RevertOptions) findCluster(t viewclient.Type) error {
+	if t.Group == clusterv1alpha1.GroupName {
+		return errors.New(`the gateway's own objects are not reverted; "fleetgate changes -o diff" shows what to change back`)
+	}
+	namespace, named := object.Split(o.Namespace)
+	if o.Namespace = namespace; !t.Namespaced {
+		named = ""
+	}
+	if literal := (o.Direct || named != "") && refs.MayHoldSeparator(schema.GroupResource{Group: t.Group, Resource: t.Name}); !literal {
+		name, cluster := object.Split(o.Name)
+		if cluster != "" && cmp.Or(named, cluster) != cluster {
+			return fmt.Errorf("the name and the namespace have two clusters, %s and %s; name one", cluster, named)
+		}
+		o.Name, named = name, cmp.Or(cluster, named)
+	}
+	switch {
+	case named == fleet.AllClusters || named == "" && !o.Direct:
+		return fmt.Errorf("%q names no single cluster; write it as %s", o.Name, object.Join(o.Name, "CLUSTER"))
+	case named != "" && o.Direct && named != o.Cluster:
+		return fmt.Errorf("the object is in the cluster %s, but the context is that of %s; use --context %[1]s", named, o.Cluster)
+	}
+	o.Cluster = cmp.Or(named, o.Cluster)
+	return nil
 }
 
 func (o RevertOptions) write(ctx context.Context, t viewclient.Type, plan fleet.RevertPlan) error {

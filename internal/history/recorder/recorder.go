@@ -99,6 +99,10 @@ func (r *Recorder) Record(ctx context.Context) error {
 		began := time.Now()
 		if cause = r.runTerm(ctx, cause); ctx.Err() != nil {
 			return nil
+		} else if s, ok := errors.AsType[suspension](cause); ok {
+			klog.FromContext(ctx).Info("The history has a gap", "cause", s.Error())
+			wakeup.Sleep(ctx, min(s.length, recoveryTime))
+			cause, pause = nil, firstRetry
 		} else if time.Since(began) > 2*lastRetry {
 			pause = firstRetry
 		}
@@ -150,7 +154,7 @@ func (r *Recorder) Report() *fleet.HistoryReport {
 		report.Notes = append(report.Notes, fmt.Sprintf("there is no room to record all types of all clusters, and %d are left out; raise --record-bytes", r.crowded))
 	}
 	if e.ReadFailure != nil {
-		report.Notes = append(report.Notes, redact.Text("a read has failed: "+e.ReadFailure.Error()))
+		report.Notes = append(report.Notes, redact.Text("a read has failed in the last minute: "+e.ReadFailure.Error()))
 	}
 	return report
 }

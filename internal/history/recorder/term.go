@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/fleetgate/fleetgate/internal/cache"
@@ -27,7 +28,8 @@ const (
 // term is one unbroken time of recording. It belongs to one goroutine.
 type term struct {
 	*Recorder
-	writer *history.Writer
+	writer      *history.Writer
+	suspensions suspensions
 	// feeds are by their stores.
 	feeds map[*store.Store]*feed
 	// clusterRecords has those of the present members.
@@ -46,7 +48,7 @@ type term struct {
 	version int64
 }
 
-// runTerm records until ctx ends or the store fails. cause is what has ended the last term, or nil.
+// runTerm records until ctx ends, the store fails or the process is suspended. cause is what has ended the last term, or nil.
 func (r *Recorder) runTerm(ctx context.Context, cause error) error {
 	writer, err := r.opts.Store.Begin(ctx, cause)
 	if err != nil {
@@ -60,11 +62,14 @@ func (r *Recorder) runTerm(ctx context.Context, cause error) error {
 	}()
 	// A round that is under way goes on, since one that is cut short ends the term without a last.
 	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
 	defer context.AfterFunc(ctx, func() {
 		wakeup.Sleep(writing, lastRoundTimeout)
 		cancel()
 	})()
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	watching.Go(func() { t.suspensions.run(writing) })
 	for wanted := true; ; {
 		isLast := ctx.Err() != nil
 		more, err := t.round(writing, wanted || isLast)
@@ -94,6 +99,9 @@ func (t *term) round(ctx context.Context, wanted bool) (more bool, _ error) {
 		t.readStates(f)
 	}
 	t.began, t.version = time.Now(), t.opts.Cache.Clock().Now()
+	if err := t.suspensions.check(); err != nil {
+		return false, err
+	}
 	for _, f := range t.feeds {
 		t.readChanges(ctx, f)
 	}
