@@ -108,6 +108,8 @@ type FieldChange struct {
 	From json.RawMessage `json:"from,omitempty"`
 	To   json.RawMessage `json:"to,omitempty"`
 	Long bool            `json:"long,omitempty"`
+	// Line is set if both values are texts of several lines. From and To then hold only the lines from that one to the last that differs.
+	Line int `json:"line,omitempty"`
 }
 
 // RevertReport says how to bring one object back to an earlier state, and changes nothing. It takes ClustersParameter,

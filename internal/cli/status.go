@@ -124,7 +124,8 @@ func describeHistory(h *fleet.HistoryReport) string {
 		state = "recorded by another replica"
 	}
 	if !h.Since.IsZero() {
-		span = "since " + h.Since.Local().Format(time.RFC3339)
+		// It is rounded up, so that it can be given to a command as it stands.
+		span = "since " + h.Since.Add(time.Second-1).Local().Format(time.RFC3339)
 	}
 	text := fmt.Sprintf("\nHistory: %s; %s, %s of %s, %s.\n", state, span, size(h.Bytes), size(h.MaxBytes), h.Store)
 	if h.Gaps > 0 {

@@ -33,6 +33,7 @@ func TestFieldsNameWhatChanged(t *testing.T) {
 		{`{env: [{name: A, value: "1"}]}`, `{env: [{name: B}, {name: A, value: "2"}]}`, `env[A].value "1">"2"; env[B] >{"name":"B"}`},
 		{`{env: [{name: A}, {name: B}]}`, `{env: [{name: B}, {name: A}]}`, `env[0].name "A">"B"; env[1].name "B">"A"`},
 		{`{args: [a]}`, `{args: [a, "<b>"]}`, `args ["a"]>["a","<b>"]`},
+		{`{file: "a\nb\nc\n"}`, `{file: "a\nB\nc\n"}`, `file "b\n">"B\n"`},
 		{`{spec: {}}`, `{spec: {emptyDir: {}}}`, `spec.emptyDir >{}`},
 		{`{data: {a: b}}`, `{data: {a: ` + strings.Repeat("x", 300) + `}}`, `data.a > long`},
 	} {

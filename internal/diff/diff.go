@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"slices"
 
-	"go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -76,11 +75,11 @@ func Group(resource schema.GroupResource, copies []Copy, ignored ...query.Path) 
 		} else if resource.String() == "secrets" {
 			secrets.Hide(object)
 		}
-		text, err := yaml.Marshal(object)
+		text, err := YAML(object)
 		if err != nil {
 			return nil, fmt.Errorf("write the object from %q as YAML: %w", c.Clusters[0], err)
 		}
-		variants[i].YAML = string(text)
+		variants[i].YAML = text
 	}
 	return variants, nil
 }

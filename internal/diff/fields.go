@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v2"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 )
@@ -43,7 +43,12 @@ func Fields(before, after map[string]any) (fields []fleet.FieldChange, more int)
 			more++
 			return
 		}
-		field := fleet.FieldChange{Path: strings.TrimPrefix(path, "."), From: encode(from), To: encode(to)}
+		field := fleet.FieldChange{Path: strings.TrimPrefix(path, ".")}
+		if a, b := linesOf(from), linesOf(to); len(a) > 1 && len(b) > 1 {
+			head, tail := commonEnds(a, b)
+			field.Line, from, to = head+1, strings.Join(a[head:len(a)-tail], ""), strings.Join(b[head:len(b)-tail], "")
+		}
+		field.From, field.To = encode(from), encode(to)
 		if field.Long = max(len(field.From), len(field.To)) > maxValueBytes; field.Long {
 			field.From, field.To = nil, nil
 		}
@@ -56,6 +61,12 @@ func Fields(before, after map[string]any) (fields []fleet.FieldChange, more int)
 	}
 	walkChanges(".metadata", before["metadata"], after["metadata"], note)
 	return fields, more
+}
+
+// linesOf returns none for a value that is no text.
+func linesOf(value any) []string {
+	text, _ := value.(string)
+	return slices.Collect(strings.Lines(text))
 }
 
 func encode(value any) json.RawMessage {

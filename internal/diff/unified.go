@@ -17,13 +17,7 @@ const contextLines, maxLines = 3, 5000
 // one has no YAML, or if they differ over too many lines.
 func Unified(from, to fleet.Variant) (string, bool) {
 	a, b := slices.Collect(strings.Lines(from.YAML)), slices.Collect(strings.Lines(to.YAML))
-	head, tail := 0, 0
-	for head < min(len(a), len(b)) && a[head] == b[head] {
-		head++
-	}
-	for head+tail < min(len(a), len(b)) && a[len(a)-1-tail] == b[len(b)-1-tail] {
-		tail++
-	}
+	head, tail := commonEnds(a, b)
 	head, tail = max(head-contextLines, 0), max(tail-contextLines, 0)
 	if a, b = a[head:len(a)-tail], b[head:len(b)-tail]; min(len(a), len(b)) == 0 || max(len(a), len(b)) > maxLines {
 		return "", false
@@ -49,6 +43,17 @@ func Unified(from, to fleet.Variant) (string, bool) {
 		}
 	}
 	return text.String(), true
+}
+
+// commonEnds counts the lines that two texts share at their start, and then at their end.
+func commonEnds(a, b []string) (head, tail int) {
+	for head < min(len(a), len(b)) && a[head] == b[head] {
+		head++
+	}
+	for head+tail < min(len(a), len(b)) && a[len(a)-1-tail] == b[len(b)-1-tail] {
+		tail++
+	}
+	return head, tail
 }
 
 // Replacement returns the unified diff that takes all lines of one text out, and puts those of another in. Either may be empty.

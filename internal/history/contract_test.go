@@ -62,7 +62,7 @@ func TestWhatWasNotCommittedIsAGap(t *testing.T) {
 			got = append(got, fmt.Sprint(i.State, " ", i.From.Sub(began).Round(time.Millisecond), " ", i.To.Sub(began).Round(time.Millisecond)))
 		}
 		want := []string{fmt.Sprint("Unrecorded ", committed.Sub(began), " ", resumed.Sub(began)), fmt.Sprint("Stale ", stale.Sub(began), " ", recovered.Sub(began))}
-		if !slices.Equal(got, want) || !window.Clipped {
+		if !slices.Equal(got, want) || !window.Clipped || window.Pruned {
 			t.Errorf("the interruptions are %q, and not %q; clipped: %t", got, want, window.Clipped)
 		}
 	})
@@ -132,6 +132,9 @@ func TestTheSpanDropsOldStatesAndKeepsUnchangedObjects(t *testing.T) {
 		}
 		if got := objectsAt(t, r.store, time.Now().Add(-5*time.Minute), history.Selection{}); !slices.Equal(got, []string{rowOf(kept)}) {
 			t.Errorf("the objects are %s", got)
+		}
+		if window, err := r.store.Between(t.Context(), began, r.now); err != nil || !window.Pruned {
+			t.Errorf("a window that starts before the span is %+v: %v", window, err)
 		}
 		if _, err := r.store.At(t.Context(), began.Add(time.Minute)); !apierrors.IsBadRequest(err) || !strings.Contains(err.Error(), "it spans 20") {
 			t.Errorf("a time before the span gives %v", err)

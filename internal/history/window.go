@@ -20,6 +20,8 @@ type Window struct {
 	// were all being recorded, and otherwise equals Since. What lies before that is no interruption.
 	Since, Begun, Until time.Time
 	Clipped             bool
+	// Pruned says that the history had begun earlier, and has given that part up.
+	Pruned bool
 	// spans has those of each stream that reach into the window, in order.
 	spans map[int64][]span
 }
@@ -42,7 +44,11 @@ func (s *Store) Between(ctx context.Context, since, until time.Time) (*Window, e
 	w.Begun = w.Since
 	for _, spans := range w.spans {
 		slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
-		if listed := timeOf(spans[len(spans)-1].listed); w.Clipped && listed.After(w.Begun) && listed.Sub(w.Since) < firstLists {
+		switch listed := timeOf(spans[len(spans)-1].listed); {
+		case !w.Clipped || listed.UnixNano() == 0:
+		case listed.Before(w.Since):
+			w.Pruned = true
+		case listed.After(w.Begun) && listed.Sub(w.Since) < firstLists:
 			w.Begun = listed
 		}
 	}

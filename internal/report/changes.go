@@ -17,6 +17,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
 	"github.com/fleetgate/fleetgate/internal/diff"
 	"github.com/fleetgate/fleetgate/internal/history"
+	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 	"github.com/fleetgate/fleetgate/internal/timespan"
@@ -29,6 +30,8 @@ const (
 	defaultChanges, maxChanges, pageBytes = 500, 5000, 2 << 20
 	// changeBytes is what a change holds beside its values.
 	changeBytes = 512
+	// startSlack is how long before its history a new gateway may have had its first Clusters.
+	startSlack = 10 * time.Second
 	// namedTypes is how many a note names.
 	namedTypes = 4
 )
@@ -124,13 +127,21 @@ func (s *Service) Changes(ctx context.Context, req Request, o ChangeOptions) (*f
 	if o.Continue == "" {
 		r.explainChanges(ctx, changes, q, len(list.Items) == 0)
 	}
-	if changes.Clipped && o.Continue != "" {
-		r.addGap("", "", fleet.GapUnavailable, "the changes up to "+changes.Since.Format(time.RFC3339)+" have left the history meanwhile")
-	} else if changes.Clipped {
-		r.addNote("the history begins at %s", changes.Begun.Format(time.RFC3339))
-	}
+	r.explainStart(changes.Window)
 	list.ReportHead, err = r.finish(ctx, "ChangeList")
 	return list, err
+}
+
+// explainStart tells of the time that is asked about, but lies before the history. That is a gap, unless the fleet began with the history.
+func (r *run) explainStart(w *history.Window) {
+	isOlder := func(m *member.Member) bool {
+		return m.State().Cluster.CreationTimestamp.Add(startSlack).Before(w.Since)
+	}
+	if begins := "the history begins at " + w.Begun.Format(time.RFC3339); w.Pruned || w.Clipped && slices.ContainsFunc(r.members, isOlder) {
+		r.addGap("", "", fleet.GapUnavailable, begins)
+	} else if w.Clipped {
+		r.addNote("%s", begins)
+	}
 }
 
 // explainChanges notes what could make a short list, or an empty one, pass for all that has happened.

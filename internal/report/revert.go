@@ -169,16 +169,21 @@ func (r *reversal) plan(ctx context.Context, pastText, presentText []byte) (*fle
 	for _, state := range []map[string]any{past, present, result} {
 		diff.DropBookkeeping(state, false)
 	}
-	r.noteDifferences(past, result)
+	r.noteDifferences(past, result, present != nil)
 	if plan.Before, plan.After, err = bothAsYAML(present, result); err == nil {
 		plan.ReportHead, err = r.finish(ctx, "RevertPlan")
 	}
 	return plan, err
 }
 
-// noteDifferences says where the result of a revert is not the past. Of the metadata, only the labels must be.
-func (r *reversal) noteDifferences(past, result map[string]any) {
+// noteDifferences says where the result of a revert is not the past. What the server keeps in the metadata need not be.
+func (r *reversal) noteDifferences(past, result map[string]any, exists bool) {
 	fields, _ := diff.Fields(past, result)
+	if exists && slices.ContainsFunc(fields, func(f fleet.FieldChange) bool {
+		return strings.HasPrefix(f.Path, "metadata.ownerReferences") || strings.HasPrefix(f.Path, "metadata.finalizers")
+	}) {
+		r.addNote("the object keeps its present owners and finalizers, which differ from those it had then")
+	}
 	fields = slices.DeleteFunc(fields, func(f fleet.FieldChange) bool {
 		return strings.HasPrefix(f.Path, "metadata.") && !strings.HasPrefix(f.Path, "metadata.labels") || strings.HasSuffix(strings.TrimSuffix(f.Path, "']"), "controller-uid") ||
 			strings.HasPrefix(f.Path, "spec.clusterIPs")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"iter"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -111,7 +110,7 @@ func (c *Changes) keepReadable(types []*history.Type, reads []*read, errs []erro
 	case readable:
 		return nil
 	case unfit == nil && len(c.Forbidden) > 0:
-		return apistatus.Errorf(http.StatusForbidden, metav1.StatusReasonForbidden, "no cluster lets you list any of the recorded types there; name an object that you may get, or another namespace")
+		return apistatus.Errorf(403, metav1.StatusReasonForbidden, "no cluster lets you list any of the recorded types there; name an object that you may get, or another namespace")
 	}
 	return cmp.Or(unfit, errStarting())
 }

@@ -173,8 +173,11 @@ func TestRevert(t *testing.T) {
 	change := func() { editConfigMap(t, east, ns, "settings", `{"data":{"pool":"2","added":"x"}}`) }
 
 	noError(t, mentions(revert.Run(t, "cm/settings@east"), "nothing to do"))
+	editConfigMap(t, east, ns, "settings", `{"metadata":{"finalizers":["example.com/hold"]}}`)
+	noError(t, mentions(revert.Fail(t, "cm/settings@east"), "keeps its present owners and finalizers", "any closer"))
+	editConfigMap(t, east, ns, "settings", `{"metadata":{"finalizers":null},"data":{"odd":"\u009b"}}`)
 	change()
-	noError(t, mentions(revert.Run(t, "cm/settings@east", "--dry-run"), "-  added: x\n-  pool: \"2\"\n+  pool: \"20\"\n"))
+	noError(t, mentions(revert.Run(t, "cm/settings@east", "--dry-run"), "-  added: x\n-  odd: \"\\x9B\"\n-  pool: \"2\"\n+  pool: \"20\"\n"))
 	for _, answer := range []string{"", "n\n"} {
 		noError(t, mentions(revert.Input(answer).Fail(t, "cm/settings@east"), "nothing was written"))
 	}

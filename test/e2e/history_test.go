@@ -208,7 +208,7 @@ func TestHistoryNamesItsGapsAndKeepsClustersApart(t *testing.T) {
 	awaitList(t, fleetView(g, "/at/"+whole), configMapsPath(ns), "settings@east")
 }
 
-func TestATimeInWhichTheGatewayWasSuspendedIsAGap(t *testing.T) {
+func TestASuspensionAndALostHistoryAreGaps(t *testing.T) {
 	t.Parallel()
 	ns := newNamespace(t)
 	addConfigMap(t, east, ns, "settings", "")
@@ -224,6 +224,13 @@ func TestATimeInWhichTheGatewayWasSuspendedIsAGap(t *testing.T) {
 	if _, list := changesIn(t, g.Config("", fleettest.Admin), "types=configmaps&namespace="+ns); list.Complete || len(list.Items) != 1 || !list.Items[0].AfterGap {
 		t.Errorf("the changes are %+v", list)
 	}
+
+	// The fleet is older than the history that begins now.
+	noError(t, g.Stop())
+	noError(t, os.RemoveAll(filepath.Join(g.DataDir, "history")))
+	noError(t, g.Start(t.Context()))
+	awaitRecording(t, g)
+	noError(t, mentions(adminCLI(t, g).Fail(t, "changes", "-n", ns), "incomplete"))
 }
 
 func TestHistoryThatCannotBeUsedAtTheStart(t *testing.T) {

@@ -143,6 +143,9 @@ func summary(c fleet.Change, fields, valueLength int) string {
 		if from == to { // only the type differs
 			from, to = string(f.From), string(f.To)
 		}
+		if f.Line > 0 {
+			f.Path += fmt.Sprint(" line ", f.Line)
+		}
 		if f.Long || valueLength > 0 && max(len(from), len(to)) > valueLength {
 			parts = append(parts, f.Path+": changed")
 		} else {

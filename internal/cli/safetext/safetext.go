@@ -12,7 +12,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"sigs.k8s.io/yaml"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
 
 // isUnsafe reports whether a terminal may act on r, and not just show it.
@@ -59,7 +59,7 @@ func Encode(out io.Writer, format string, value any) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	data = append(JSON(data), '\n')
 	if err == nil && format == "yaml" {
-		data, err = yaml.JSONToYAML(data)
+		data, err = jsonscan.ToYAML(data)
 	}
 	if err == nil {
 		_, err = out.Write(data)

@@ -8,7 +8,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/yaml"
 
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -16,6 +15,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cli/output"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/cli/viewclient"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 	"github.com/fleetgate/fleetgate/internal/redact"
 )
 
@@ -158,7 +158,7 @@ func withoutLogins(t viewclient.Type, data []byte) ([]byte, error) {
 func (p *objectPrinter) render(data []byte, indent string) ([]byte, error) {
 	data = safetext.JSON(data)
 	if p.yaml {
-		return yaml.JSONToYAML(data)
+		return jsonscan.ToYAML(data)
 	}
 	var out bytes.Buffer
 	err := json.Indent(&out, data, indent, "  ")

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"k8s.io/klog/v2"
 	"modernc.org/sqlite"
@@ -50,9 +51,14 @@ func (embedded) Name() string { return "embedded" }
 func (e embedded) Place() string { return e.path }
 
 // IsDamaged reports whether an error says that the embedded database cannot be read.
-func IsDamaged(err error) bool {
+func IsDamaged(err error) bool { return hasCode(err, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) }
+
+// IsFull reports whether an error says that the embedded database cannot grow.
+func IsFull(err error) bool { return hasCode(err, sqlite3.SQLITE_FULL) }
+
+func hasCode(err error, codes ...int) bool {
 	failure, ok := errors.AsType[*sqlite.Error](err)
-	return ok && (failure.Code()&0xff == sqlite3.SQLITE_CORRUPT || failure.Code()&0xff == sqlite3.SQLITE_NOTADB)
+	return ok && slices.Contains(codes, failure.Code()&0xff)
 }
 
 // Discard sets a damaged embedded database aside, so that the next Open starts an empty one.

@@ -48,9 +48,10 @@ type stream struct {
 
 	// following says that the store has had the cluster's objects as of a round, and each change since. scope is the
 	// member's when that last began, or nil.
-	following     bool
-	scope         *member.Scope
-	admittedBytes int64
+	following bool
+	scope     *member.Scope
+	// cachedBytes is what the cache holds of it while it waits, and admittedBytes what that was when it began to be followed.
+	cachedBytes, admittedBytes int64
 }
 
 func (t *term) addFeed(f *feed) {

@@ -21,6 +21,7 @@ import (
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/history"
+	"github.com/fleetgate/fleetgate/internal/history/database"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/redact"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
@@ -139,6 +140,8 @@ func (r *Recorder) Report() *fleet.HistoryReport {
 		Changes: r.changes.Load(), Gaps: r.gaps.Load(), Notes: append([]string(nil), r.chosen.Load().notes...),
 	}
 	switch silence := time.Since(e.Through); {
+	case database.IsFull(r.failure):
+		report.Problem = fmt.Sprintf("cannot write to %s, since it has reached --record-bytes or its disk is full", engine.Place())
 	case r.failure != nil:
 		report.Problem = fmt.Sprintf("cannot write to %s: %v", engine.Place(), r.failure)
 	case r.extentErr != nil:

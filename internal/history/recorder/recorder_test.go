@@ -2,6 +2,7 @@ package recorder_test
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"os"
@@ -243,6 +244,22 @@ func TestObjectsThatLeaveNoRoomForChangesAreAGap(t *testing.T) {
 		if notes := strings.Join(r.recorder.Report().Notes, "\n"); !strings.Contains(notes, "raise --record-bytes") {
 			t.Errorf("the notes are %s", notes)
 		}
+	})
+}
+
+func TestAStreamThatHasOutgrownTheStoreGivesWay(t *testing.T) {
+	run(t, cache.Options{}, 20_000, func(t *testing.T, r *rig) {
+		r.expectPods(fleet.Synced, "bank/web", "shop/web")
+		r.stop()
+		var noise strings.Builder
+		for noise.Len() < 30_000 {
+			noise.WriteString(rand.Text())
+		}
+		r.east.Put(cachetest.Pods, "shop", "large", spec(noise.String()))
+		cachetest.Advance(time.Minute)
+		r.start(r.recorder.Record)
+		cachetest.Advance(time.Minute)
+		r.expectPods(fleet.Unrecorded, "bank/web", "shop/web")
 	})
 }
 

@@ -178,23 +178,24 @@ func (t *term) startStreams(ctx context.Context) (more bool, _ error) {
 	var ready []*stream
 	for _, f := range t.feeds {
 		for s := range f.waiting {
-			ready = append(ready, s)
+			ready, s.cachedBytes = append(ready, s), f.store.Usage(s.cluster).Bytes
 		}
 	}
-	// Those that have a history already must not lose their room to new ones.
-	slices.SortFunc(ready, func(a, b *stream) int { return cmp.Compare(t.rank(a), t.rank(b)) })
+	// Those that have a history already must not lose their room to new ones, nor small ones to one that has outgrown the store.
+	slices.SortFunc(ready, func(a, b *stream) int {
+		return cmp.Or(cmp.Compare(t.room(b), t.room(a)), cmp.Compare(a.cachedBytes, b.cachedBytes))
+	})
 	crowded, began := 0, time.Now()
 	for _, s := range ready {
 		if more = time.Since(began) > comparingTime; more {
 			break
 		}
-		bytes := s.feed.store.Usage(s.cluster).Bytes
-		if t.admittedBytes+bytes > t.opts.MaxBytes/roomPerCachedByte && !t.writer.Listed(s.Stream) {
+		if t.admittedBytes+s.cachedBytes > t.room(s) {
 			crowded++
 		} else if started, err := t.start(ctx, s); err != nil {
 			return false, err
 		} else if started {
-			s.admittedBytes, t.admittedBytes = bytes, t.admittedBytes+bytes
+			s.admittedBytes, t.admittedBytes = s.cachedBytes, t.admittedBytes+s.cachedBytes
 		}
 	}
 	if !more {
@@ -203,12 +204,11 @@ func (t *term) startStreams(ctx context.Context) (more bool, _ error) {
 	return more, t.append(ctx)
 }
 
-// roomPerCachedByte leaves about half of the store to changes. An object's first state takes up to twice as much there as in the cache.
-const roomPerCachedByte = 4
-
-func (t *term) rank(s *stream) int {
+// room returns the bytes in the cache that a stream may bring all followed ones to. An object's first state takes up to twice as
+// much in the store as in the cache, and a new stream leaves about half of the store to changes.
+func (t *term) room(s *stream) int64 {
 	if t.writer.Listed(s.Stream) {
-		return 0
+		return t.opts.MaxBytes / 2
 	}
-	return 1
+	return t.opts.MaxBytes / 4
 }

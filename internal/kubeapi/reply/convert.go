@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
-	"sigs.k8s.io/yaml"
 
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/budget/decoding"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
@@ -69,7 +69,7 @@ func (w *Writer) toYAML(text []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err = yaml.JSONToYAML(text)
+	text, err = jsonscan.ToYAML(text)
 	// The buffer grows to the longest text, and stays so while the client reads.
 	growth := min(max(int64(len(text))-w.longestYAML, 0), cost)
 	w.longestYAML += growth
