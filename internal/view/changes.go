@@ -204,7 +204,7 @@ func (c *Changes) Items(ctx context.Context) iter.Seq2[history.Change, error] {
 	}
 	c.search = search
 	return func(yield func(history.Change, error) bool) {
-		for change, err := range c.Window.Changes(ctx, search) {
+		for change, err := range c.Changes(ctx, search) {
 			matches := false
 			if err == nil {
 				matches, err = c.matches(change)
