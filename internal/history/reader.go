@@ -26,6 +26,8 @@ const (
 	chunkRows, chunkBytes = 256, 1 << 20
 	// It fetches so many blobs at once, and keeps so many bytes of them.
 	blobsAhead, keptBlobBytes = 32, 2 << 20
+	// All readers share so many blobs of up to so many bytes.
+	sharedBlobs, sharedBlobBytes = 1024, 16 << 10
 
 	// ReaderBytes is about what a reader holds while it yields objects.
 	ReaderBytes = chunkBytes + 2*keptBlobBytes
@@ -49,7 +51,7 @@ type reader struct {
 }
 
 type originKey struct {
-	stream int64
+	typ    *Type
 	layout chain.Hash
 }
 
@@ -135,7 +137,10 @@ func (r *reader) open(ctx context.Context, chains []storedChain) (origin, error)
 	if err != nil {
 		return origin{}, err
 	}
-	if r.blobs[base] == nil || r.blobs[layoutHash] == nil {
+	if r.blobBytes > keptBlobBytes && r.blobs[base] == nil {
+		r.blobs, r.blobBytes = map[chain.Hash][]byte{}, 0
+	}
+	if !r.has(base) || !r.has(layoutHash) {
 		if err := r.exchange(ctx, func(ctx context.Context) error { return r.fetchBlobs(ctx, chains) }); err != nil {
 			return origin{}, err
 		}
@@ -144,31 +149,42 @@ func (r *reader) open(ctx context.Context, chains []storedChain) (origin, error)
 		return origin{}, chain.ErrDamaged
 	}
 	r.replay.Start(r.blobs[base])
-	key := originKey{c.stream.id(), layoutHash}
-	if known, ok := r.origins[key]; ok {
-		return known, nil
+	key := originKey{c.stream.Type, layoutHash}
+	o, known := r.origins[key]
+	if !known {
+		var l layout
+		if err := json.Unmarshal(r.blobs[layoutHash], &l); err != nil {
+			return o, err
+		}
+		o = origin{&object.Origin{Type: c.stream.Type.objects}, object.NewImporter(c.stream.Type.objects, l.Rules)}
+		if o.Columns, err = o.importer.ReadColumns(l.Columns); err != nil {
+			return o, err
+		}
 	}
-	var l layout
-	if err := json.Unmarshal(r.blobs[layoutHash], &l); err != nil {
-		return origin{}, err
+	if cluster := c.stream.Cluster.Name; o.Cluster != cluster {
+		o.Origin = &object.Origin{Type: o.Type, Cluster: cluster, Columns: o.Columns}
 	}
-	o := origin{&object.Origin{Type: c.stream.Type.objects, Cluster: c.stream.Cluster.Name}, object.NewImporter(c.stream.Type.objects, l.Rules)}
-	if o.Columns, err = o.importer.ReadColumns(l.Columns); err == nil {
-		r.origins[key] = o
+	r.origins[key] = o
+	return o, nil
+}
+
+// has reports whether a blob is at hand, and takes it from the shared ones if need be.
+func (r *reader) has(hash chain.Hash) bool {
+	if r.blobs[hash] == nil {
+		if shared, ok := r.store.blobs.Get(hash); ok {
+			r.blobs[hash], r.blobBytes = shared.([]byte), r.blobBytes+len(shared.([]byte))
+		}
 	}
-	return o, err
+	return r.blobs[hash] != nil
 }
 
 func (r *reader) fetchBlobs(ctx context.Context, chains []storedChain) error {
-	if r.blobBytes > keptBlobBytes {
-		r.blobs, r.blobBytes = map[chain.Hash][]byte{}, 0
-	}
 	var wanted [][]any
 	asked := map[chain.Hash]bool{}
 	for i := 0; i < len(chains) && len(wanted) < blobsAhead-1; i++ {
 		base, layout, _ := chains[i].chain.Blobs()
 		for _, hash := range []chain.Hash{base, layout} {
-			if r.blobs[hash] == nil && !asked[hash] {
+			if !asked[hash] && !r.has(hash) {
 				asked[hash], wanted = true, append(wanted, []any{hash[:]})
 			}
 		}
@@ -185,6 +201,9 @@ func (r *reader) fetchBlobs(ctx context.Context, chains []storedChain) error {
 		}
 		content, err := r.replay.Decompress(stored)
 		r.blobs[hash], r.blobBytes = content, r.blobBytes+len(content)
+		if err == nil && len(content) <= sharedBlobBytes {
+			r.store.blobs.Add(hash, content)
+		}
 		return err
 	}, "SELECT hash, data FROM history_blobs WHERE hash IN "+database.Batch, wanted)
 }

@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/utils/lru"
+
 	"github.com/fleetgate/fleetgate/internal/history/chain"
 	"github.com/fleetgate/fleetgate/internal/history/database"
 )
@@ -36,6 +38,8 @@ type Options struct {
 type Store struct {
 	opts       Options
 	compressor chain.Compressor
+	// blobs has the content of some that were read lately, by their hashes.
+	blobs *lru.Cache
 	// wanted has a value while a reader waits for the writer's next commit.
 	wanted  chan struct{}
 	catalog atomic.Pointer[catalog]
@@ -56,7 +60,7 @@ var ErrOtherGateway = errors.New("it holds the history of another gateway; give 
 
 // Open returns a Store, which the caller closes. With an error, the Store is still of use: Begin tries again.
 func Open(ctx context.Context, o Options) (*Store, error) {
-	s := &Store{opts: o, compressor: chain.NewCompressor(), wanted: make(chan struct{}, 1)}
+	s := &Store{opts: o, compressor: chain.NewCompressor(), blobs: lru.New(sharedBlobs), wanted: make(chan struct{}, 1)}
 	return s, s.reopen(ctx, nil)
 }
 

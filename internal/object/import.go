@@ -24,6 +24,9 @@ type Importer struct {
 
 	parser   Parser
 	unpacked Unpacked
+	// labels are those of the last payload, and pairs a buffer for them.
+	labels Labels
+	pairs  []byte
 }
 
 // NewImporter returns an Importer of objects that were exported under some Rules. The Type must not have packed an object yet.

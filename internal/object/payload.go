@@ -42,11 +42,14 @@ func (im *Importer) ReadPayload(origin *Origin, namespace, name, version string,
 		return o, err
 	}
 	text := PayloadText(payload)
-	p := Parser{workspace: &workspace{}}
+	p := Parser{workspace: &workspace{pairs: im.pairs[:0]}}
 	if c := jsonscan.At(text); c.Seek("metadata", "labels") {
 		err = p.readLabels(c)
 	}
-	o.packed, o.dictionary, o.labels = string(payload), uncompressed, Labels{unique.Make(string(p.pairs))}
+	if im.pairs = p.pairs; im.labels == (Labels{}) || im.labels.pairs.Value() != string(p.pairs) { // neighbours are often siblings
+		im.labels = Labels{unique.Make(string(p.pairs))}
+	}
+	o.packed, o.dictionary, o.labels = string(payload), uncompressed, im.labels
 	o.uid, o.content = HashUID(jsonscan.Text(jsonscan.Find(text, "metadata", "uid"))), xxhash.Sum64(text)
 	if err == nil {
 		err = im.Finish(&o)

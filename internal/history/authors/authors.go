@@ -29,13 +29,13 @@ const (
 // A Log passes writes on to a Store. Its methods are safe for concurrent use.
 type Log struct {
 	store   *history.Store
-	waiting chan history.Write
+	waiting chan *history.Write
 	records func(schema.GroupResource) bool
 }
 
 // New returns a Log for a Store. records reports whether a resource is recorded there.
 func New(store *history.Store, records func(schema.GroupResource) bool) *Log {
-	return &Log{store: store, records: records, waiting: make(chan history.Write, maxWaiting)}
+	return &Log{store: store, records: records, waiting: make(chan *history.Write, maxWaiting)}
 }
 
 // Run stores the writes until ctx ends.
@@ -43,7 +43,7 @@ func (l *Log) Run(ctx context.Context) error {
 	for {
 		select {
 		case first := <-l.waiting:
-			l.flush(ctx, first)
+			l.flush(ctx, *first)
 			wakeup.Sleep(ctx, pause)
 		case <-ctx.Done():
 			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWriteTimeout)
@@ -56,7 +56,7 @@ func (l *Log) Run(ctx context.Context) error {
 
 func (l *Log) flush(ctx context.Context, writes ...history.Write) {
 	for range len(l.waiting) {
-		writes = append(writes, <-l.waiting)
+		writes = append(writes, *<-l.waiting)
 	}
 	if len(writes) > 0 {
 		_ = l.store.AddWrites(ctx, writes) // the recorder meets the same failure, and reports it
@@ -103,7 +103,7 @@ func (l *Log) Add(ctx context.Context, w history.Write, o Outcome) {
 	// A Namespace has finalizers in its spec too.
 	w.Removed = o.UID != "" && (w.Deletes || o.Ending) && !o.Held && w.Resource != namespaces()
 	select {
-	case l.waiting <- w:
+	case l.waiting <- &w:
 	default:
 	}
 }
