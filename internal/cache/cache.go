@@ -15,6 +15,7 @@ import (
 	searchv1alpha1 "github.com/fleetgate/fleetgate/api/search/v1alpha1"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
@@ -58,11 +59,12 @@ func keyOf(r member.Resource) typeKey { return typeKey{r.GVR, r.Kind, r.Namespac
 
 // Cache holds the cached types. Its methods are safe for concurrent use.
 type Cache struct {
-	set    *member.Set
-	opts   Options
-	clock  *store.Clock
-	budget *store.Budget
-	wake   chan struct{}
+	set     *member.Set
+	opts    Options
+	clock   *store.Clock
+	budget  *store.Budget
+	wake    chan struct{}
+	buffers object.Buffers
 
 	// These are replaced under mu, and read without it.
 	members atomic.Pointer[MemberList]

@@ -76,9 +76,10 @@ type namespaceDemand struct {
 
 func newType(c *Cache, r member.Resource) *Type {
 	objects := store.New(c.clock, c.budget)
+	stored := object.NewType(r.GVR.GroupVersion().WithKind(r.Kind), objects.Neighbours)
+	stored.Buffers = &c.buffers
 	return &Type{
-		Resource: r, Store: objects, cache: c,
-		Objects:   object.NewType(r.GVR.GroupVersion().WithKind(r.Kind), objects.Neighbours),
+		Resource: r, Store: objects, Objects: stored, cache: c,
 		listSlots: semaphore.NewWeighted(maxLists), queue: semaphore.NewWeighted(maxQueued),
 		syncs: map[*Member]*clusterSync{}, incomplete: map[*clusterSync]struct{}{}, leaving: map[string]*clusterSync{},
 		changed: make(chan struct{}), demanded: map[string]*namespaceDemand{}, warnings: map[*clusterSync][]string{},

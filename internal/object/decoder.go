@@ -147,7 +147,7 @@ func (d *Decoder) ReadMetadataList(r io.Reader, each func(metadata []byte) error
 }
 
 func (d *Decoder) readList(r io.Reader, readItem func(s *jsonscan.Stream, isRow bool) error) (meta metav1.ListMeta, err error) {
-	s := jsonscan.NewPooledStream(r, listBufferBytes, d.MaxBytes+envelopeBytes, &d.Type.listBuffers)
+	s := jsonscan.NewPooledStream(r, listBufferBytes, d.MaxBytes+envelopeBytes, &d.Type.Buffers.list)
 	defer s.Release()
 	var kind string
 	err = readSequence(s, '{', '}', func() error {
@@ -285,7 +285,7 @@ type Event struct {
 
 // Events returns the stream that ReadEvent takes.
 func (d *Decoder) Events(r io.Reader) *jsonscan.Stream {
-	return jsonscan.NewPooledStream(r, watchBufferBytes, d.MaxBytes+envelopeBytes, &d.Type.watchBuffers)
+	return jsonscan.NewPooledStream(r, watchBufferBytes, d.MaxBytes+envelopeBytes, &d.Type.Buffers.watch)
 }
 
 // ReadEvent returns the next event. An ERROR event is returned as its StatusError, and the clean

@@ -24,6 +24,8 @@ const (
 // compressed against.
 type Type struct {
 	GVK schema.GroupVersionKind
+	// Buffers are the type's own, unless they are replaced before its first use.
+	Buffers *Buffers
 
 	head     []byte // {"kind":"Pod","apiVersion":"v1",
 	fields   *refs.Field
@@ -37,13 +39,14 @@ type Type struct {
 	packed       atomic.Uint64
 	neighbours   Neighbours // nil unless the objects are cached
 	workspaces   sync.Pool
-	watchBuffers sync.Pool
-	listBuffers  sync.Pool
 
 	mu      sync.Mutex // guards samples, columns and the making of a dictionary
 	samples []byte
 	columns []*Columns
 }
+
+// Buffers are the spare ones for reading lists and watches. Types may share them.
+type Buffers struct{ list, watch sync.Pool }
 
 // NewType returns a Type for objects that are cached. It builds dictionaries from samples of them, and finds
 // their siblings with neighbours.
@@ -57,7 +60,7 @@ func NewType(gvk schema.GroupVersionKind, neighbours Neighbours) *Type {
 func NewPassingType(gvk schema.GroupVersionKind) *Type {
 	head := jsonscan.AppendString([]byte(`{"kind":`), gvk.Kind)
 	head = jsonscan.AppendString(append(head, `,"apiVersion":`...), gvk.GroupVersion().String())
-	return &Type{GVK: gvk, head: append(head, ','), fields: refs.Of(gvk), selector: selectorOf(gvk.GroupKind())}
+	return &Type{GVK: gvk, Buffers: &Buffers{}, head: append(head, ','), fields: refs.Of(gvk), selector: selectorOf(gvk.GroupKind())}
 }
 
 // compress returns the payload compressed, in memory of its own, and the dictionary's number.
