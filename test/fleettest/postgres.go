@@ -67,24 +67,8 @@ func installPostgres(ctx context.Context) (string, error) {
 	if os.Geteuid() != 0 {
 		return installConda(ctx, condaPackage)
 	}
-	dir := filepath.Join(systemCache, "postgresql-"+postgresVersion)
-	unlock, err := lockFile(ctx, dir+".lock")
-	if err != nil {
-		return "", err
-	}
-	defer unlock()
-
-	bin, done := filepath.Join(dir, "bin"), filepath.Join(dir, ".complete")
-	if _, err := os.Stat(done); err == nil {
-		return bin, nil
-	}
-	if err := os.RemoveAll(dir); err != nil {
-		return "", err
-	}
-	if _, err := output(exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", dir, "--channel", "conda-forge", condaPackage)); err != nil {
-		return "", fmt.Errorf("install PostgreSQL: %w", err)
-	}
-	return bin, os.WriteFile(done, nil, 0o644)
+	dir, err := installOnceAt(ctx, filepath.Join(systemCache, "postgresql-"+postgresVersion), fromConda(ctx, condaPackage))
+	return filepath.Join(dir, "bin"), err
 }
 
 func (p *Postgres) initialize(ctx context.Context) (err error) {

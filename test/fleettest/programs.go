@@ -128,12 +128,17 @@ func firstProgram(dir, name string) (string, bool) {
 // installConda returns the bin folder of an environment with the given packages.
 func installConda(ctx context.Context, packages ...string) (string, error) {
 	name := strings.ReplaceAll(strings.Join(packages, "+"), "=", "-")
-	dir, err := installOnce(ctx, name, func(dir string) error {
+	dir, err := installOnce(ctx, name, fromConda(ctx, packages...))
+	return filepath.Join(dir, "bin"), err
+}
+
+// fromConda returns a function for installOnce that installs packages of conda-forge.
+func fromConda(ctx context.Context, packages ...string) func(dir string) error {
+	return func(dir string) error {
 		args := []string{"create", "--yes", "--quiet", "--prefix", dir, "--channel", "conda-forge"}
 		_, err := output(exec.CommandContext(ctx, "micromamba", append(args, packages...)...))
 		return err
-	})
-	return filepath.Join(dir, "bin"), err
+	}
 }
 
 // unpackDebian unpacks into dir the first of the packages that exists. It keeps package lists of
@@ -194,7 +199,11 @@ func installOnce(ctx context.Context, name string, install func(dir string) erro
 	if err != nil {
 		return "", fmt.Errorf("find a folder for %s: %w", name, err)
 	}
-	dir := filepath.Join(cache, "fleetgate", name)
+	return installOnceAt(ctx, filepath.Join(cache, "fleetgate", name), install)
+}
+
+// installOnceAt is installOnce for any folder.
+func installOnceAt(ctx context.Context, dir string, install func(dir string) error) (string, error) {
 	unlock, err := lockFile(ctx, dir+".lock")
 	if err != nil {
 		return "", err
@@ -209,7 +218,7 @@ func installOnce(ctx context.Context, name string, install func(dir string) erro
 		return "", err
 	}
 	if err := install(dir); err != nil {
-		return "", fmt.Errorf("install %s: %w", name, err)
+		return "", fmt.Errorf("install %s: %w", filepath.Base(dir), err)
 	}
 	return dir, os.WriteFile(done, nil, 0o644)
 }

@@ -22,7 +22,7 @@ type feed struct {
 	store *store.Store
 	// cached is nil for the gateway's own Clusters.
 	cached *cache.Type
-	// secrets is what a Secret is parsed with once its content has been taken out.
+	// secrets is what a Secret is parsed with once its content has been taken out. It is nil for other types.
 	secrets *object.Type
 	watcher *store.Watcher
 	// unread are events from after the last round's version.
@@ -55,7 +55,10 @@ type stream struct {
 }
 
 func (t *term) addFeed(f *feed) {
-	f.streams, f.waiting, f.secrets = map[*store.Cluster]*stream{}, sets.New[*stream](), object.NewPassingType(f.typ.GVK())
+	f.streams, f.waiting = map[*store.Cluster]*stream{}, sets.New[*stream]()
+	if history.IsSecret(f.typ.Resource) {
+		f.secrets = object.NewPassingType(f.typ.GVK())
+	}
 	t.watch(f)
 	t.feeds[f.store] = f
 }

@@ -6,7 +6,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/internal/cache/store"
-	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 )
@@ -16,7 +15,7 @@ func (f *feed) objectOf(e *store.Entry) *object.Object {
 	switch {
 	case e == nil:
 		return nil
-	case history.IsSecret(f.typ.Resource):
+	case f.secrets != nil:
 		return withoutContent(e, f.secrets)
 	}
 	return &e.Object
