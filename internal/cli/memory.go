@@ -13,7 +13,7 @@ import (
 // The heap may grow past its live size by this many bytes before it is collected, or by this
 // share of it, whichever is more. Go's default would double a large cache.
 const (
-	headroomBytes   = 28 << 20
+	headroomBytes   = 32 << 20
 	headroomPercent = 20
 )
 

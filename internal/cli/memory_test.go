@@ -9,7 +9,7 @@ func TestGCPercentLeavesTheHeadroom(t *testing.T) {
 		want         int
 	}{
 		{0, 0, 100},
-		{56 * mib, 0, 50},
+		{64 * mib, 0, 50},
 		{160 * mib, 50 * mib, 15},
 		{800 * mib, 20 * mib, 20},
 		{32 * mib, 8000 * mib, 5},
