@@ -76,12 +76,13 @@ func (l *Log) Wrote(ctx context.Context, w member.Write) {
 	if base.Resource == namespaces() { // its own path looks as if it were inside itself
 		base.Namespace = ""
 	}
-	if fields, known := patchedFields(w); known && len(fields) == 0 {
+	patch := patchOf(w)
+	if fields, known := patchedFields(w, patch); known && len(fields) == 0 {
 		return
 	} else if known {
 		base.Fields, base.FieldsVersion = fields, info.APIVersion
 	}
-	asked := askedVersion(w)
+	asked := askedVersion(w, patch)
 	readReply(w.Header, w.Reply, func(o Outcome) {
 		// The reply to a write that takes the last finalizer away has no new version either.
 		if asked == "" || o.Version != asked || o.Ending {

@@ -1,6 +1,7 @@
 package authors
 
 import (
+	"cmp"
 	"mime"
 	"slices"
 	"strconv"
@@ -18,22 +19,30 @@ const (
 	maxFields, maxFieldBytes, maxDepth = 32, 2048, 8
 )
 
+// patchOf returns the clean JSON of a patch. It is nil for any other write, and for a patch in another encoding.
+func patchOf(w member.Write) []byte {
+	if w.Request.Verb != "patch" {
+		return nil
+	}
+	if patch, err := jsonscan.Clean(w.Body); err == nil {
+		return patch
+	}
+	return nil
+}
+
 // askedVersion returns the version of the object that an update or a patch was made for, or "".
-func askedVersion(w member.Write) (version string) {
+func askedVersion(w member.Write, patch []byte) (version string) {
 	if w.Request.Verb == "update" {
 		readReply(w.RequestHeader, w.Body, func(o Outcome) { version = o.Version })
-	} else if body, err := jsonscan.Clean(w.Body); err == nil && w.Request.Verb == "patch" {
-		version = jsonscan.FindString(body, "metadata", "resourceVersion")
 	}
-	return version
+	return cmp.Or(version, jsonscan.FindString(patch, "metadata", "resourceVersion"))
 }
 
 // patchedFields returns the paths of the fields that a patch names, each as far as the first list. known is false for any
 // other write, and for an apply, which removes what it does not name.
-func patchedFields(w member.Write) (fields [][]string, known bool) {
-	body, err := jsonscan.Clean(w.Body)
+func patchedFields(w member.Write, patch []byte) (fields [][]string, known bool) {
 	// A Scale has other fields than its object, and those of a Secret are not recorded.
-	if err != nil || w.Request.Verb != "patch" || w.Request.Subresource == "scale" || w.Request.Resource == "secrets" {
+	if patch == nil || w.Request.Subresource == "scale" || w.Request.Resource == "secrets" {
 		return nil, false
 	}
 	size := 0
@@ -46,10 +55,10 @@ func patchedFields(w member.Write) (fields [][]string, known bool) {
 	switch mediaType, _, _ := mime.ParseMediaType(w.RequestHeader.Get("Content-Type")); types.PatchType(mediaType) {
 	case types.MergePatchType, types.StrategicMergePatchType:
 		known = true
-		mergedFields(body, nil, add)
+		mergedFields(patch, nil, add)
 	case types.JSONPatchType:
 		known = true
-		pointedFields(body, add)
+		pointedFields(patch, add)
 	default:
 	}
 	if !known {

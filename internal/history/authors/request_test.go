@@ -28,7 +28,8 @@ func TestPatchedFields(t *testing.T) {
 		{types.JSONPatchType, `[{"op":"replace","path":"","value":{}}]`, "[[]]"},
 		{types.ApplyYAMLPatchType, `{"data":{}}`, "unknown"},
 	} {
-		fields, known := patchedFields(member.Write{Request: &request.RequestInfo{Verb: "patch"}, RequestHeader: http.Header{"Content-Type": {string(c.typ)}}, Body: []byte(c.body)})
+		w := member.Write{Request: &request.RequestInfo{Verb: "patch"}, RequestHeader: http.Header{"Content-Type": {string(c.typ)}}, Body: []byte(c.body)}
+		fields, known := patchedFields(w, patchOf(w))
 		if got := map[bool]string{true: fmt.Sprint(fields), false: "unknown"}[known]; got != c.want {
 			t.Errorf("%.100s: got %s, want %s", c.body, got, c.want)
 		}

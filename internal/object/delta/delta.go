@@ -62,21 +62,28 @@ func (e *Encoder) Encode(dst, window []byte, baseEnd, limit int) ([]byte, bool) 
 		for kind == shifted && at > start && from > 0 && window[at-1] == window[from-1] {
 			at, from, length = at-1, from-1, length+1
 		}
-		dst = append(binary.AppendUvarint(dst, uint64(at-start)), window[start:at]...)
-		dst = binary.AppendUvarint(dst, uint64(length<<kindBits|kind))
-		switch kind {
-		case shifted:
-			dst, distance = binary.AppendVarint(dst, int64(at-from-distance)), at-from
-		case repeated:
-			dst = binary.AppendUvarint(dst, uint64(at-from))
-		case hexRun:
-			dst, _ = hex.AppendDecode(dst, window[at:at+length]) // bestCopy has checked the digits
-		}
+		dst, distance = appendStep(dst, window[start:at], window[at:at+length], kind, at-from, distance)
 		at += length
 		start = at
 	}
 	dst = append(binary.AppendUvarint(dst, uint64(len(window)-start)), window[start:]...)
 	return dst, len(dst) <= limit
+}
+
+// appendStep appends some literal bytes and the copy that follows them. That stands for text, and lies back bytes earlier in the
+// window. distance is how far back a copy that is in step lies, and is returned as it is afterwards.
+func appendStep(dst, literal, text []byte, kind, back, distance int) ([]byte, int) {
+	dst = append(binary.AppendUvarint(dst, uint64(len(literal))), literal...)
+	dst = binary.AppendUvarint(dst, uint64(len(text)<<kindBits|kind))
+	switch kind {
+	case shifted:
+		return binary.AppendVarint(dst, int64(back-distance)), back
+	case repeated:
+		dst = binary.AppendUvarint(dst, uint64(back))
+	case hexRun:
+		dst, _ = hex.AppendDecode(dst, text) // the caller has checked the digits
+	}
+	return dst, distance
 }
 
 // bestCopy returns the copy that suits the text from at on, or a length of zero. In the base, aligned is

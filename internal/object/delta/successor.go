@@ -3,7 +3,6 @@ package delta
 import (
 	"bytes"
 	"encoding/binary"
-	"encoding/hex"
 )
 
 const (
@@ -48,14 +47,7 @@ func (e *SuccessorEncoder) Encode(dst, window []byte, baseEnd int) []byte {
 		for kind == shifted && at > start && from > 0 && length < at-from && window[at-1] == window[from-1] {
 			at, from, length = at-1, from-1, length+1
 		}
-		dst = append(binary.AppendUvarint(dst, uint64(at-start)), window[start:at]...)
-		dst = binary.AppendUvarint(dst, uint64(length<<kindBits|kind))
-		switch kind {
-		case shifted:
-			dst, distance = binary.AppendVarint(dst, int64(at-from-distance)), at-from
-		case hexRun:
-			dst, _ = hex.AppendDecode(dst, window[at:at+length]) // the digits have been checked
-		}
+		dst, distance = appendStep(dst, window[start:at], window[at:at+length], kind, at-from, distance)
 		at += length
 		start = at
 	}
