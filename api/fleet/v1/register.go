@@ -24,7 +24,7 @@ func Resource(resource string) schema.GroupResource {
 
 // AddToScheme registers this package's kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(SchemeGroupVersion, &AbsentCluster{}, &AbsentClusterList{})
+	scheme.AddKnownTypes(SchemeGroupVersion, &AbsentCluster{}, &AbsentClusterList{}, &Problem{}, &ProblemList{})
 	metav1.AddToGroupVersion(scheme, SchemeGroupVersion)
 	return nil
 }

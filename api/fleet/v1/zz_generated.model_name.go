@@ -19,3 +19,28 @@ func (in AbsentClusterList) OpenAPIModelName() string {
 func (in AbsentClusterSpec) OpenAPIModelName() string {
 	return "dev.fleetgate.v1.AbsentClusterSpec"
 }
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Problem) OpenAPIModelName() string {
+	return "dev.fleetgate.v1.Problem"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ProblemList) OpenAPIModelName() string {
+	return "dev.fleetgate.v1.ProblemList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ProblemObject) OpenAPIModelName() string {
+	return "dev.fleetgate.v1.ProblemObject"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ProblemSpec) OpenAPIModelName() string {
+	return "dev.fleetgate.v1.ProblemSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ProblemStatus) OpenAPIModelName() string {
+	return "dev.fleetgate.v1.ProblemStatus"
+}

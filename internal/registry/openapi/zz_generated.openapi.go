@@ -37,6 +37,11 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.AbsentCluster{}.OpenAPIModelName():                       schema_fleetgate_api_fleet_v1_AbsentCluster(ref),
 		v1.AbsentClusterList{}.OpenAPIModelName():                   schema_fleetgate_api_fleet_v1_AbsentClusterList(ref),
 		v1.AbsentClusterSpec{}.OpenAPIModelName():                   schema_fleetgate_api_fleet_v1_AbsentClusterSpec(ref),
+		v1.Problem{}.OpenAPIModelName():                             schema_fleetgate_api_fleet_v1_Problem(ref),
+		v1.ProblemList{}.OpenAPIModelName():                         schema_fleetgate_api_fleet_v1_ProblemList(ref),
+		v1.ProblemObject{}.OpenAPIModelName():                       schema_fleetgate_api_fleet_v1_ProblemObject(ref),
+		v1.ProblemSpec{}.OpenAPIModelName():                         schema_fleetgate_api_fleet_v1_ProblemSpec(ref),
+		v1.ProblemStatus{}.OpenAPIModelName():                       schema_fleetgate_api_fleet_v1_ProblemStatus(ref),
 		searchv1alpha1.BackendStoreConfig{}.OpenAPIModelName():      schema_fleetgate_api_search_v1alpha1_BackendStoreConfig(ref),
 		searchv1alpha1.ClusterAffinity{}.OpenAPIModelName():         schema_fleetgate_api_search_v1alpha1_ClusterAffinity(ref),
 		searchv1alpha1.ClusterSync{}.OpenAPIModelName():             schema_fleetgate_api_search_v1alpha1_ClusterSync(ref),
@@ -1061,6 +1066,258 @@ func schema_fleetgate_api_fleet_v1_AbsentClusterSpec(ref common.ReferenceCallbac
 		},
 		Dependencies: []string{
 			v1alpha1.ClusterSpec{}.OpenAPIModelName()},
+	}
+}
+
+func schema_fleetgate_api_fleet_v1_Problem(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Problem is what is wrong with one object of one cluster now. The gateway derives it from the cluster's objects, and deletes it when that is over. It is in its object's namespace, or like an Event in \"default\" if the object has none.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "The creation timestamp is when the problem began.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec says what is wrong.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.ProblemSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status says how far that reaches.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.ProblemStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec", "status"},
+			},
+		},
+		Dependencies: []string{
+			v1.ProblemSpec{}.OpenAPIModelName(), v1.ProblemStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_fleetgate_api_fleet_v1_ProblemList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ProblemList is a list of Problems.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref(metav1.ListMeta{}.OpenAPIModelName()),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Items are the Problems.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Problem{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1.Problem{}.OpenAPIModelName(), metav1.ListMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_fleetgate_api_fleet_v1_ProblemObject(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ProblemObject names an object in its cluster's own words. The cluster itself is the gateway's Cluster of that name.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion is the object's group and version.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is the object's kind.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"namespace": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Namespace is empty for an object that is in none.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Name has no @CLUSTER.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"apiVersion", "kind", "name"},
+			},
+		},
+	}
+}
+
+func schema_fleetgate_api_fleet_v1_ProblemSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ProblemSpec says what is wrong, and with which object.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"cluster": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Cluster is the name of the object's cluster.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"object": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Object is the one to look at. For pods, it is the workload that controls them.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.ProblemObject{}.OpenAPIModelName()),
+						},
+					},
+					"reason": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Reason is the kind of trouble.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"message": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Message gives the evidence in one line. It can quote the cluster.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"madeFrom": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "MadeFrom are the types, as RESOURCE.GROUP, that a caller must be allowed to read there to see the problem.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"cluster", "object", "reason", "message"},
+			},
+		},
+		Dependencies: []string{
+			v1.ProblemObject{}.OpenAPIModelName()},
+	}
+}
+
+func schema_fleetgate_api_fleet_v1_ProblemStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ProblemStatus says how far a problem reaches.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"pods": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Pods counts the object's pods that are in trouble.",
+							Type:        []string{"integer"},
+							Format:      "int32",
+						},
+					},
+					"pod": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Pod is one of those that show the reason.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"container": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Container is the one in Pod that shows it.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"mayBeOlder": {
+						SchemaProps: spec.SchemaProps{
+							Description: "MayBeOlder means that the problem was there when the gateway first looked, and the cluster does not say since when.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
 	}
 }
 
