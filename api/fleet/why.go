@@ -7,19 +7,16 @@ import "time"
 // object, or only one has a problem with it. The type "clusters" stands for a cluster as a whole.
 const WhyReport = "why"
 
-// TailParameter is the number of log lines, from 1 to MaxTail. The default is DefaultTail.
-const TailParameter = "tail"
-
-// The bounds of TailParameter.
+// DefaultTail and MaxTail are the default and the bound of this report's TailParameter.
 const DefaultTail, MaxTail = 10, 200
 
 // An Explanation is what is known about the trouble of one object. A part that does not apply to the object is left out.
-// What any part lacks is also among the gaps.
+// What a part lacks is also among the gaps, unless the gateway is set not to keep it.
 type Explanation struct {
 	ReportHead `json:",inline"`
 	Cluster    string `json:"cluster"`
 	ObjectName `json:",inline"`
-	// Problems has the object's own, or for a pod that of its workload and of its node. A cluster has those of its nodes and APIs too.
+	// Problems has the object's own, or for a pod that of its workload and of its node. A cluster has all of its own.
 	Problems Part[ObjectProblem] `json:"problems"`
 	// State has the object's main figures, and then its conditions.
 	State Part[Fact] `json:"state"`
@@ -32,8 +29,9 @@ type Explanation struct {
 	Log    *ContainerLog       `json:"log,omitempty"`
 	// Uses are the ConfigMaps, Secrets and claims that the object's pods name.
 	Uses *Part[UsedObject] `json:"uses,omitempty"`
-	// Changes are the last ones before the problem began and those since, to the object and to what it Uses. The oldest comes first.
-	Changes    Part[Change]       `json:"changes"`
+	// Changes are those to the object, to its Owners and to what it Uses.
+	Changes RecentChanges `json:"changes"`
+	// Comparison is left out for a node and for a cluster.
 	Comparison *HealthyComparison `json:"comparison,omitempty"`
 }
 
@@ -116,9 +114,21 @@ type UsedObject struct {
 	Optional bool `json:"optional,omitempty"`
 }
 
+// RecentChanges are the last changes before a problem began, and the last ones since. The oldest comes first.
+type RecentChanges struct {
+	// More counts only those that were come upon.
+	Part[Change] `json:",inline"`
+	// Before counts the items that came before the first of the Problems. Without a problem, it is zero.
+	Before int `json:"before"`
+	// Since is where the history begins.
+	Since time.Time `json:"since,omitzero"`
+}
+
 // A HealthyComparison says how an object, and what it uses, differ from their copies in the clusters where it has no problem.
 type HealthyComparison struct {
-	// Healthy are the clusters that were compared. MoreHealthy counts the others that are known to have no problem with that name.
+	// Object is the one compared, as TYPE/NAME. For a pod, a ReplicaSet or a Job, it is the workload that has made it.
+	Object string `json:"object"`
+	// Healthy are the clusters that were compared, and MoreHealthy counts the others that could have been.
 	Healthy     []string `json:"healthy,omitempty"`
 	MoreHealthy int      `json:"moreHealthy,omitempty"`
 	// Troubled are the other clusters in which the object has a problem.
@@ -127,14 +137,16 @@ type HealthyComparison struct {
 	Part[Difference] `json:",inline"`
 }
 
+// HiddenValue stands for a value of a Secret.
+const HiddenValue = "(hidden)"
+
 // A Difference is one field, or one whole object, in which some healthy copies differ.
 type Difference struct {
 	// Object is TYPE/NAME as kubectl takes it.
 	Object string `json:"object"`
-	// From is the value in the healthy copies, and To the one here. A Secret's are left out, and Hidden is set.
+	// From is the value in the healthy copies, and To the one here. Each of a Secret's is HiddenValue.
 	// Without a Path, the whole object is missing on one side, and MissingHere says on which.
 	FieldChange `json:",inline"`
-	Hidden      bool `json:"hidden,omitempty"`
 	MissingHere bool `json:"missingHere,omitempty"`
 	// Clusters are those that have the value From. FromAll says that no healthy copy has the value To.
 	Clusters []string `json:"clusters"`

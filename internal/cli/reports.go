@@ -27,10 +27,14 @@ type reportFlags struct {
 
 // addTo adds the flags that choose the clusters and the format.
 func (f *reportFlags) addTo(cmd *cobra.Command) *cobra.Command {
+	return f.addWithFormats(cmd, "table", "json", "yaml", "csv")
+}
+
+func (f *reportFlags) addWithFormats(cmd *cobra.Command, formats ...string) *cobra.Command {
 	cmd.Flags().StringVarP(&f.command.Selector, "selector", "l", "", "A selector on the clusters' labels, such as env=prod.")
 	cmd.Flags().StringSliceVar(&f.command.Clusters, "clusters", nil, "The clusters, by name or as a selector. The default is all in the context's view.")
 	completeFlag(cmd, "clusters", f.gateway.completeClusters)
-	return withOutput(cmd, &f.command.Output, "table", "json", "yaml", "csv")
+	return withOutput(cmd, &f.command.Output, formats...)
 }
 
 // addNamespace adds the flags of a report that is about all namespaces unless it is given one.
@@ -45,7 +49,7 @@ func (f *reportFlags) addNamespace(cmd *cobra.Command, namespace *string, usage 
 
 // open returns the command, ready to run, and the namespace that the flags or the context give.
 func (f *reportFlags) open(cmd *cobra.Command) (_ reports.Command, namespace string, err error) {
-	if err := refuseEmpty(cmd, "selector", "clusters", "namespace", "types", "below", "expiring"); err != nil {
+	if err := refuseEmpty(cmd, "selector", "clusters", "namespace", "types", "below", "expiring", "reason"); err != nil {
 		return reports.Command{}, "", err
 	}
 	c := f.command

@@ -32,14 +32,19 @@ func (s *Store) Between(ctx context.Context, since, until time.Time) (*Window, e
 	if err != nil {
 		return nil, err
 	}
-	if nanosOf(until) < s.reach(r.meta) {
+	return r.window(ctx, since, until, "")
+}
+
+// window reads the spans of the streams that a condition leaves. That is empty, or starts with AND.
+func (r *reader) window(ctx context.Context, since, until time.Time, condition string, args ...any) (*Window, error) {
+	if nanosOf(until) < r.store.reach(r.meta) {
 		return nil, r.errBeforeSpan(nanosOf(until))
 	}
-	r.earliest = max(nanosOf(since), s.reach(r.meta))
+	r.earliest = max(nanosOf(since), r.store.reach(r.meta))
 	w := &Window{reader: r, Since: timeOf(r.earliest), Until: until.UTC(), Clipped: r.earliest > nanosOf(since), spans: map[int64][]span{}}
-	err = r.exchange(ctx, func(ctx context.Context) error {
+	err := r.exchange(ctx, func(ctx context.Context) error {
 		return r.db.Query(ctx, scanSpans(func(s span) { w.spans[s.stream] = append(w.spans[s.stream], s) }),
-			"SELECT "+spanColumns+" FROM history_spans WHERE finish > ? AND start <= ?", min(r.earliest, r.meta.through), w.through())
+			"SELECT "+spanColumns+" FROM history_spans WHERE finish > ? AND start <= ?"+condition, append([]any{min(r.earliest, r.meta.through), w.through()}, args...)...)
 	})
 	w.Begun = w.Since
 	for _, spans := range w.spans {

@@ -45,6 +45,9 @@ type ChangeOptions struct {
 	Since, Until, By             string
 	Limit, Continue              string
 	Status, Objects              bool
+
+	// settingsOnly leaves out what controllers chose.
+	settingsOnly bool
 }
 
 func (o ChangeOptions) parse() (q view.ChangeQuery, limit int, err error) {
@@ -193,6 +196,10 @@ func describeChange(ctx context.Context, c history.Change, o ChangeOptions) (*fl
 		return nil, nil
 	} else if history.IsSecret(c.Stream.Type.Resource) {
 		return change, nil
+	}
+	if o.settingsOnly {
+		diff.DropChosen(c.Stream.Type.GVR.GroupResource(), before)
+		diff.DropChosen(c.Stream.Type.GVR.GroupResource(), after)
 	}
 	diff.DropBookkeeping(before, o.Status)
 	diff.DropBookkeeping(after, o.Status)

@@ -28,9 +28,10 @@ const (
 type fleetList struct {
 	resource schema.GroupVersionResource
 	// page is nil if no cluster has the type, or if there is an error.
-	page *view.Page
-	gaps view.Gaps
-	err  error
+	page     *view.Page
+	gaps     view.Gaps
+	warnings []string
+	err      error
 }
 
 // listFleet lists some types at about one instant. Unlike a client's list, it waits for the clusters that are syncing.
@@ -135,7 +136,7 @@ func (r *run) listType(ctx context.Context, resource schema.GroupVersionResource
 	request, err := r.view.Resolve(ctx, r.Caller, r.scope, view.Query{Resource: resource, Namespace: namespace})
 	if err == nil {
 		l.page, err = request.List(ctx, view.ListOptions{})
-		l.gaps = request.Gaps()
+		l.gaps, l.warnings = request.Gaps(), request.Warnings()
 	}
 	if !apierrors.IsNotFound(err) {
 		l.err = err

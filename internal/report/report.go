@@ -1,6 +1,6 @@
 // Package report answers questions about the whole fleet: which images run where, how a namespace differs between
-// clusters, what stands in the way of an upgrade, what expires, what a user may do, and whether each cluster
-// can be reached.
+// clusters, what stands in the way of an upgrade, what expires, what a user may do, whether each cluster
+// can be reached, what is wrong, and why.
 //
 // Each report is a method of Service. It reads through the view, as its caller, and goes on around what it cannot read.
 // That is then among the report's gaps. An error means that there is no report, and carries a Kubernetes Status.
@@ -121,18 +121,26 @@ func errStarting() error {
 	return apistatus.Retry("the gateway has not read all its sources of clusters yet; try again")
 }
 
+// memberNamed returns one of the report's members, or nil.
+func (r *run) memberNamed(name string) *member.Member {
+	if i, found := slices.BinarySearchFunc(r.members, name, func(m *member.Member, name string) int { return strings.Compare(m.Name(), name) }); found {
+		return r.members[i]
+	}
+	return nil
+}
+
 // keepNamed narrows the report to the clusters that the request names.
 func (r *run) keepNamed() error {
 	named := slices.Compact(slices.Sorted(slices.Values(r.Clusters)))
 	var kept []*member.Member
 	for _, name := range named {
-		i, found := slices.BinarySearchFunc(r.members, name, func(m *member.Member, name string) int { return strings.Compare(m.Name(), name) })
-		if !found && !r.clusters.Known() {
+		m := r.memberNamed(name)
+		if m == nil && !r.clusters.Known() {
 			return errStarting()
-		} else if !found {
+		} else if m == nil {
 			return apistatus.BadRequest(`this view has no cluster %.300q; "fleetgate cluster list" lists them all, and --context %s has them`, name, fleet.ReadContext)
 		}
-		kept = append(kept, r.members[i])
+		kept = append(kept, m)
 	}
 	term, err := labels.NewRequirement(fleet.ClusterNameKey, selection.In, named)
 	if err != nil {

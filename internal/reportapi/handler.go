@@ -76,6 +76,12 @@ func endpoints(s *report.Service) map[string]endpoint {
 		fleet.RevertReport: {[]string{namespace, types, fleet.NameParameter, fleet.ToParameter}, func(ctx context.Context, r report.Request, p parameters) (any, error) {
 			return s.Revert(ctx, r, report.RevertOptions{Types: p.list(types), Namespace: p.Get(namespace), Name: p.Get(fleet.NameParameter), To: p.Get(fleet.ToParameter)})
 		}},
+		fleet.ProblemsReport: {[]string{namespace, fleet.ReasonParameter, fleet.AfterParameter}, func(ctx context.Context, r report.Request, p parameters) (any, error) {
+			return s.Problems(ctx, r, report.ProblemOptions{Namespace: p.Get(namespace), Reasons: p.list(fleet.ReasonParameter), After: p.Get(fleet.AfterParameter)})
+		}},
+		fleet.WhyReport: {[]string{namespace, types, fleet.NameParameter, fleet.TailParameter}, func(ctx context.Context, r report.Request, p parameters) (any, error) {
+			return s.Why(ctx, r, report.WhyOptions{Types: p.list(types), Namespace: p.Get(namespace), Name: p.Get(fleet.NameParameter), Tail: p.Get(fleet.TailParameter)})
+		}},
 		fleet.ChecksReport: {nil, func(ctx context.Context, r report.Request, _ parameters) (any, error) { return s.Checks(ctx, r) }},
 	}
 }
@@ -145,7 +151,7 @@ func (h *handler) parse(raw string, e endpoint) (p parameters, err error) {
 		return p, apistatus.BadRequest("the query string does not parse: %.200v", err)
 	}
 	taken := slices.Concat(e.parameters, []string{fleet.ClustersParameter, fleet.ProgressParameter})
-	lists := []string{fleet.ClustersParameter, fleet.TypesParameter, fleet.SkipParameter, fleet.IgnoreParameter, fleet.GroupParameter}
+	lists := []string{fleet.ClustersParameter, fleet.TypesParameter, fleet.SkipParameter, fleet.IgnoreParameter, fleet.GroupParameter, fleet.ReasonParameter}
 	for name, values := range p.Values {
 		switch {
 		case name == "timeout": // client-go adds it

@@ -3,7 +3,6 @@ package reports
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -11,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
@@ -118,19 +115,9 @@ func appendNewGaps(gaps, more []fleet.ReportGap) []fleet.ReportGap {
 // It tells of each gap as that opens, and outlasts a gateway that is away.
 func (c Command) watchChanges(ctx context.Context, params url.Values, p *changePrinter, gaps []fleet.ReportGap) error {
 	params.Set(fleet.UntilParameter, watchLag)
-	told := map[string]bool{}
-	tell := func(troubles map[string]string) {
-		for _, subject := range slices.Sorted(maps.Keys(troubles)) {
-			if !told[subject] {
-				safetext.Say(c.Stderr, "Warning: %s", troubles[subject])
-			}
-		}
-		clear(told)
-		for subject := range troubles {
-			told[subject] = true
-		}
-	}
-	tell(describeGaps(gaps))
+	const effect = "changes may be missing"
+	warner := warner{out: c.Stderr}
+	warner.tell(describeGaps(effect, gaps))
 	for more := false; more || wakeup.Sleep(ctx, watchInterval); {
 		var page fleet.ChangeList
 		err := c.ask(ctx, fleet.ChangesReport, maps.Clone(params), func(fleet.Progress) {}, &page)
@@ -139,25 +126,16 @@ func (c Command) watchChanges(ctx context.Context, params url.Values, p *changeP
 		case ctx.Err() != nil:
 			return nil
 		case err == nil:
-			tell(describeGaps(page.Gaps))
+			warner.tell(describeGaps(effect, page.Gaps))
 			params.Set("continue", page.Continue)
 			if err := p.print(page.Items); err != nil {
 				return err
 			}
-		case !errors.As(err, new(apierrors.APIStatus)), apierrors.IsServiceUnavailable(err), apierrors.IsTooManyRequests(err):
-			tell(map[string]string{"": fmt.Sprintf("the watch is interrupted, and will go on where it was: %v", err)})
+		case mayPass(err):
+			warner.interrupted(err)
 		default:
 			return err
 		}
 	}
 	return nil
-}
-
-// describeGaps returns a sentence for each, by what stays the same while it lasts.
-func describeGaps(gaps []fleet.ReportGap) map[string]string {
-	sentences := map[string]string{}
-	for _, gap := range gaps {
-		sentences[fmt.Sprint(gap.Clusters, gap.Types)] = "changes may be missing: " + gap.String()
-	}
-	return sentences
 }
