@@ -34,8 +34,9 @@ type TypeReport struct {
 	Resource   string `json:"resource"`
 	// Warm is true if a ResourceRegistry keeps the type cached while nobody reads it.
 	Warm bool `json:"warm"`
-	// Recorded is true if the history does.
+	// Recorded is true if the history does, and Checked if the search for problems does.
 	Recorded     bool         `json:"recorded,omitempty"`
+	Checked      bool         `json:"checked,omitempty"`
 	Objects      int          `json:"objects"`
 	Bytes        int64        `json:"bytes"`
 	HistoryBytes int64        `json:"historyBytes"`
@@ -74,9 +75,14 @@ const (
 	OtherVersion SyncState = "OtherVersion"
 	// Partial means that some objects were malformed or too large, and are left out.
 	Partial SyncState = "Partial"
+	// Unchecked is for problems alone. It means that they are current, but that some may be missing.
+	Unchecked SyncState = "Unchecked"
 	// Unrecorded is for the past alone. It means that the history has nothing of the cluster at that time.
 	Unrecorded SyncState = "Unrecorded"
 )
 
 // Complete reports whether the cache holds all that the member does.
 func (s SyncState) Complete() bool { return s == Synced || s == Absent }
+
+// Partly reports whether the cache follows the member, but lacks a part of it.
+func (s SyncState) Partly() bool { return s == Partial || s == Unchecked }

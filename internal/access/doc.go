@@ -13,6 +13,8 @@
 // A page or watch must not continue from a version before Permissions.Since, and a watch sends the
 // objects of Permissions.Additions as it passes their versions.
 //
+// A type that the gateway derives from others has a CombinedCheck, with a Check for each of those.
+//
 // With a hub, a caller also needs the hub's right to each cluster's proxy subresource. Such a request
 // first calls Checker.Usable, and sets Attributes.AskHub.
 //

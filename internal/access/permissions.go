@@ -50,6 +50,8 @@ type Permissions struct {
 	allowing, unknown int
 	// changed is closed when a decision changes, and membersChanged when the state of any member does.
 	changed, membersChanged <-chan struct{}
+	// combination is set by a CombinedCheck. The grants are then the union of its parts'.
+	combination *combination
 }
 
 // An Addition is what a member has allowed late: it is new, or had not said all that the caller may read.
@@ -179,11 +181,19 @@ func (p *Permissions) Grant(cluster *store.Cluster) Grant {
 }
 
 // Reaches reports whether a cluster allows anything.
-func (p *Permissions) Reaches(cluster *store.Cluster) bool { return !p.Grant(cluster).empty() }
+func (p *Permissions) Reaches(cluster *store.Cluster) bool {
+	if p.combination != nil {
+		return p.combination.reaches(cluster)
+	}
+	return !p.Grant(cluster).empty()
+}
 
 // Allows reports whether an object may be shown to a client that is at a version, which is not before Since.
 // The object must be one that the Attributes select.
 func (p *Permissions) Allows(e *store.Entry, version int64) bool {
+	if p.combination != nil {
+		return p.combination.allows(e.Cluster, &e.Object)
+	}
 	if grant := p.Grant(e.Cluster); !grant.All && !grant.covers(e.Namespace()) {
 		return false
 	}
@@ -214,7 +224,7 @@ func (p *Permissions) LastChange(version int64) int64 {
 
 // Namespaces returns all namespaces in which something is allowed, or nil if that may be any.
 func (p *Permissions) Namespaces() []string {
-	if p.stored {
+	if p.stored || p.combination != nil {
 		return nil
 	}
 	namespaces := sets.New[string]()
@@ -232,7 +242,7 @@ func (p *Permissions) Namespaces() []string {
 // issues the version of a change. So if a request reads a version and then finds Stale false, that
 // version is earlier than the next Since and the next Addition.
 func (p *Permissions) Stale() bool {
-	return wakeup.IsClosed(p.changed) || wakeup.IsClosed(p.membersChanged)
+	return wakeup.IsClosed(p.changed) || wakeup.IsClosed(p.membersChanged) || p.combination != nil && p.combination.stale()
 }
 
 // Changed returns a channel that is closed when a member's decision changes, for as long as the Check is open. For

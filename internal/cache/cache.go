@@ -86,7 +86,7 @@ type Cache struct {
 	registries      []*searchv1alpha1.ResourceRegistry
 	registriesKnown bool
 	unstarted       []*clusterSync
-	kept            int // counts the leases from Keep
+	kept            int // counts the types with a lease from Keep
 }
 
 // New returns an empty cache over a set of members. It fills only while Run runs.

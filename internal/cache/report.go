@@ -21,7 +21,7 @@ func (c *Cache) Report() fleet.Report {
 	for _, t := range *c.types.Load() {
 		row := fleet.TypeReport{
 			APIVersion: t.Resource.GVR.GroupVersion().String(), Kind: t.Resource.Kind, Resource: t.Resource.GVR.Resource,
-			Warm: t.Coverage().Registered(), Recorded: t.kept.Load(), Clusters: []fleet.SyncReport{},
+			Warm: t.Coverage().Registered(), Recorded: t.kept[ForHistory].Load(), Checked: t.kept[ForProblems].Load(), Clusters: []fleet.SyncReport{},
 		}
 		row.HistoryBytes, row.Watchers = t.Store.Activity()
 		for i, m := range members {
@@ -55,7 +55,7 @@ func (c *Cache) Report() fleet.Report {
 func mergeReports(into *fleet.TypeReport, other fleet.TypeReport) {
 	into.Objects, into.Bytes, into.Warm = into.Objects+other.Objects, into.Bytes+other.Bytes, into.Warm || other.Warm
 	into.HistoryBytes, into.Watchers = into.HistoryBytes+other.HistoryBytes, into.Watchers+other.Watchers
-	into.Recorded = into.Recorded || other.Recorded
+	into.Recorded, into.Checked = into.Recorded || other.Recorded, into.Checked || other.Checked
 	foreign := func(r fleet.SyncReport) int {
 		if r.State == fleet.OtherVersion {
 			return 1

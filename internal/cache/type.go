@@ -34,9 +34,9 @@ type Type struct {
 
 	cache     *Cache
 	listSlots *semaphore.Weighted
-	queue     *semaphore.Weighted // of the reflectors that wait for a slot, or to send a watch
-	warned    atomic.Bool         // warnings is not empty
-	kept      atomic.Bool         // it has a lease from Cache.Keep
+	queue     *semaphore.Weighted  // of the reflectors that wait for a slot, or to send a watch
+	warned    atomic.Bool          // warnings is not empty
+	kept      [keepers]atomic.Bool // it has that one's lease from Cache.Keep
 	// narrowedAt is the latest of the clusterSyncs'.
 	narrowedAt atomic.Int64
 

@@ -44,7 +44,7 @@ func (p *progress) update(report fleet.Report) (lines []string) {
 	}
 
 	for _, t := range report.Types {
-		if t.Recorded && !t.Warm { // they would bury the rest, and nobody waits for them
+		if (t.Recorded || t.Checked) && !t.Warm { // they would bury the rest, and nobody waits for them
 			continue
 		}
 		complete, syncing := 0, false

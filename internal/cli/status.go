@@ -101,7 +101,7 @@ func printReport(out io.Writer, report fleet.Report, now time.Time) error {
 			}
 			gaps = append(gaps, strings.Join([]string{t.Resource, t.APIVersion, c.Cluster, string(c.State), age(c.Since), oneLine(c.Message)}, "\t"))
 		}
-		row("%s\t%s\t%s\t%d/%d\t%d\t%s\t%d\t%t\t%s", t.Resource, t.APIVersion, state, complete, len(t.Clusters), t.Objects, size(t.Bytes), t.Watchers, t.Warm || t.Recorded, age(since))
+		row("%s\t%s\t%s\t%d/%d\t%d\t%s\t%d\t%t\t%s", t.Resource, t.APIVersion, state, complete, len(t.Clusters), t.Objects, size(t.Bytes), t.Watchers, t.Warm || t.Recorded || t.Checked, age(since))
 	}
 	if len(gaps) > 0 {
 		row("\nRESOURCE\tAPIVERSION\tCLUSTER\tSTATE\tAGE\tMESSAGE\n%s", strings.Join(gaps, "\n"))

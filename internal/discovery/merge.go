@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/version"
 
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/object/refs"
 )
 
@@ -199,7 +200,7 @@ func groupRank(name string) int {
 		return 0
 	case refs.IsBuiltIn(name):
 		return 1
-	case IsOwnGroup(name):
+	case IsOwnGroup(name), name == fleetv1.GroupName:
 		return 3
 	default:
 		return 2
@@ -221,9 +222,13 @@ func gatewayGroups() []apiGroup {
 		}
 		return apiGroup{ObjectMeta: metav1.ObjectMeta{Name: name}, Versions: []apiVersion{v}}
 	}
+	problems := group(fleetv1.GroupName, fleetv1.ResourceKindProblem)
+	resource := &problems.Versions[0].Resources[0]
+	resource.Scope, resource.Verbs = apidiscoveryv2.ScopeNamespace, []string{"get", "list", "watch"}
 	return []apiGroup{
 		group("authentication.k8s.io", "SelfSubjectReview"),
 		group("authorization.k8s.io", "SelfSubjectAccessReview", "SelfSubjectRulesReview"),
+		problems,
 	}
 }
 

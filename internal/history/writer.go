@@ -170,7 +170,7 @@ func (w *Writer) Listed(s Stream) bool { return w.spans[s.id()].listed != 0 }
 // A Transition says how well a stream is known from some time on.
 type Transition struct {
 	Stream Stream
-	// State is fleet.Unrecorded where nothing is known. The objects are current only if it is Synced or Partial.
+	// State is fleet.Unrecorded where nothing is known. The objects are current only if it is Synced, or Partly so.
 	State fleet.SyncState
 	// At is moved into the time that the Commit covers. Zero means its end, which is after all that has been appended.
 	At time.Time
@@ -218,7 +218,7 @@ func (w *Writer) Commit(ctx context.Context, through time.Time, transitions []Tr
 	})
 }
 
-func isCurrent(state fleet.SyncState) bool { return state == fleet.Synced || state == fleet.Partial }
+func isCurrent(state fleet.SyncState) bool { return state == fleet.Synced || state.Partly() }
 
 // Usage returns how full the store is.
 func (w *Writer) Usage(ctx context.Context) (database.Usage, error) {

@@ -62,3 +62,14 @@ func (l Labels) Get(key string) string {
 
 // Empty reports whether there is no label.
 func (l Labels) Empty() bool { return l.pairs.Value() == "" }
+
+// HasAll reports whether each of some labels is set.
+func (l Labels) HasAll(terms []Term) bool {
+	for _, term := range terms {
+		key, wanted := term.Split()
+		if value, set := l.Lookup(key); !set || value != wanted {
+			return false
+		}
+	}
+	return true
+}

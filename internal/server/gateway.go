@@ -26,6 +26,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/compat/karmada"
 	"github.com/fleetgate/fleetgate/internal/compat/kubevela"
 	"github.com/fleetgate/fleetgate/internal/discovery"
+	"github.com/fleetgate/fleetgate/internal/history/recorder"
 	"github.com/fleetgate/fleetgate/internal/inventory"
 	"github.com/fleetgate/fleetgate/internal/inventory/hubsources"
 	"github.com/fleetgate/fleetgate/internal/kubeapi"
@@ -265,15 +266,17 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	checker := access.New(store, access.Options{Hub: hubUncached, Members: members, Grace: limits.AccessGrace})
 	types := discovery.New(members)
 	limits.View.WatchTimeout = time.Duration(min(o.Generic.MinRequestTimeout, math.MaxInt32)) * time.Second
+	troubles, findProblems := o.Problems.open(store, members)
+	limits.View.Problems = troubles
 	fleetView := view.New(store, checker, types, limits.View)
 	fleetAPI := kubeapi.New(fleetView, types, kubeapi.Options{Own: own, MaxBodyBytes: limits.BodyBytes, StallTimeout: limits.StallTimeout})
 	karmadaAPI := &karmada.Handler{View: fleetView, API: fleetAPI, Cluster: cluster.Handler, Hub: toHub, Own: own, SharedIdentity: o.Hub.SharedIdentity}
 	runCache, saveCache := withCheckpoint(ctx, o, dir, members, store)
-	keepHistory, leadHistory, err := past.record(store, members, unlessEncrypted(ctx, config, client.Clusters.Informer), fleetView)
+	keepHistory, leadHistory, err := past.record(recorder.Options{Cache: store, Members: members, Problems: troubles, Clusters: unlessEncrypted(ctx, config, client.Clusters.Informer)}, fleetView)
 	if err != nil {
 		return nil, err
 	}
-	g.serving = slices.Concat(saveCache, keepHistory, []worker{fleetView.Run})
+	g.serving = slices.Concat(saveCache, keepHistory, findProblems, []worker{fleetView.Run})
 	resourceRegistries := &registries.Controller{
 		Registries: client.Registries.Informer, Writer: client.Registries, Cache: store, ClustersKnown: members.Synced,
 	}
@@ -310,7 +313,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	api.Handler.NonGoRestfulMux.Unregister(metrics.Path)
 	api.Handler.NonGoRestfulMux.Handle(metrics.Path, metrics.Handler(metrics.Sources{
 		Requests: requests, Report: status, Clusters: clusters.Summaries, Leading: func() bool { return group.State().Leading }, Tunnels: tunnels.Count,
-		Members: members.List,
+		Members: members.List, Problems: troubles,
 	}))
 	if err := api.AddReadyzChecks(readiness(g.Started, members, group, store.Warm, delegate), inTouch(isolation)); err != nil {
 		return nil, err

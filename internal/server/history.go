@@ -16,7 +16,6 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/datadir"
 	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/history/authors"
@@ -102,11 +101,12 @@ func (p *past) writes() member.WriteObserver {
 }
 
 // record returns the workers that every replica runs, and those that only the leader does. A replica with a store of its own records there.
-func (p *past) record(c *cache.Cache, members *member.Set, clusters toolscache.SharedInformer, v *view.View) (always, leading []worker, err error) {
+func (p *past) record(sources recorder.Options, v *view.View) (always, leading []worker, err error) {
 	if p.view = v; p.store == nil {
 		return nil, nil, nil
 	}
-	p.recorder, err = recorder.New(recorder.Options{Store: p.store, MaxBytes: p.opts.Bytes, Cache: c, Members: members, Clusters: clusters, Types: p.opts.Types})
+	sources.Store, sources.MaxBytes, sources.Types = p.store, p.opts.Bytes, p.opts.Types
+	p.recorder, err = recorder.New(sources)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -59,6 +59,7 @@ type Options struct {
 	// ShutdownGrace is how long requests may take to finish before their connections are closed.
 	ShutdownGrace time.Duration
 	History       HistoryOptions
+	Problems      ProblemOptions
 	Limits        Limits
 	Hub           *hub.Options
 	Karmada       karmada.Flags
@@ -86,6 +87,7 @@ func NewOptions() *Options {
 		CheckpointInterval: 30 * time.Second,
 		ShutdownGrace:      5 * time.Second,
 		History:            HistoryOptions{Span: 7 * 24 * time.Hour, Bytes: 2 << 30},
+		Problems:           ProblemOptions{Enabled: true, After: 2 * time.Minute},
 		Limits:             defaultLimits(),
 		Hub:                hub.NewOptions(),
 		ClusterStatus:      true,
@@ -130,6 +132,7 @@ func (o *Options) Flags() *cliflag.NamedFlagSets {
 	fs.DurationVar(&o.CheckpointInterval, "checkpoint-interval", o.CheckpointInterval, "How often the changes to the cache are saved in the data folder, for a restart to go on from. Secrets are never saved. 0 keeps no checkpoint, and deletes one that is there.")
 
 	o.History.addFlags(sets.FlagSet("history"))
+	o.Problems.addFlags(sets.FlagSet("problems"))
 
 	fs = sets.FlagSet("authentication")
 	fs.StringVar(&o.ClientCAFile, "client-ca-file", o.ClientCAFile, "Authorities whose client certificates are accepted beside the gateway's own. The common name is the user; organizations are groups.")
@@ -176,7 +179,7 @@ func (o *Options) Validate() error {
 	if err := o.Generic.Complete(); err != nil {
 		return err
 	}
-	errs := slices.Concat(o.Limits.validate(), o.History.validate(), o.Hub.Validate(), o.AdminGroups.Validate())
+	errs := slices.Concat(o.Limits.validate(), o.History.validate(), o.Problems.validate(), o.Hub.Validate(), o.AdminGroups.Validate())
 	fail := func(wrong bool, format string, args ...any) {
 		if wrong {
 			errs = append(errs, fmt.Errorf(format, args...))

@@ -3,6 +3,7 @@ package view
 import (
 	"context"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -11,12 +12,13 @@ import (
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
+	"github.com/fleetgate/fleetgate/internal/object"
 )
 
 // cachedSource reads one type in the cache.
 type cachedSource struct {
 	read *read
-	typ  *cache.Type
+	storedType
 	// since is the first version whose change log shows all that the read is about.
 	since int64
 	// lease is nil if the read does not keep the type cached.
@@ -26,6 +28,23 @@ type cachedSource struct {
 	// refused are the clusters whose cached objects are hidden, because they now refuse the gateway.
 	refused cache.RefusedClusters
 }
+
+// storedType is the objects of one type in memory, and how well they reflect each cluster.
+type storedType struct {
+	store *store.Store
+	typ   interface {
+		Gaps(selects func(*store.Cluster) bool, namespace string) ([]cache.Gap, <-chan struct{})
+		AwaitSync(ctx context.Context, deadline time.Time, selects func(*store.Cluster) bool, namespace string) []cache.Gap
+		RefusedClusters(namespace string) cache.RefusedClusters
+		Narrowed(after int64, selects func(*store.Cluster) bool) bool
+		Columns(selects func(*store.Cluster) bool) []*object.Columns
+		Warnings(selects func(*store.Cluster) bool) []string
+	}
+	// cached is typ, or nil for Problems, which are always kept.
+	cached *cache.Type
+}
+
+func stored(t *cache.Type) storedType { return storedType{store: t.Store, typ: t, cached: t} }
 
 func (s *cachedSource) close() {
 	if s.lease != nil {
@@ -76,7 +95,7 @@ func (s *cachedSource) renewLimit() bool {
 	if s.limit == nil {
 		return false
 	}
-	before, now := s.limit, s.typ.Coverage()
+	before, now := s.limit, s.cached.Coverage()
 	s.limit = &now
 	return !now.Same(*before)
 }
@@ -113,8 +132,8 @@ func (s *cachedSource) validSince(version int64) error {
 		return errTooOld(version)
 	}
 	s.renewLimit()
-	if s.lease == nil {
-		coverage := s.typ.Coverage()
+	if s.lease == nil && s.cached != nil {
+		coverage := s.cached.Coverage()
 		if version < coverage.Since || !coverage.Registered() || s.limit == nil && !coversAll(s.read, coverage) {
 			return errRegistriesChanged()
 		}
@@ -185,7 +204,7 @@ func (s *cachedSource) snapshot(ctx context.Context, limit int) (snap *store.Sna
 				}
 				gaps = onePerCluster(gaps)
 			}
-			snap = s.typ.Store.Snapshot(sel)
+			snap = s.store.Snapshot(sel)
 		})
 	}
 	return snap, gaps
@@ -200,7 +219,7 @@ func (s *cachedSource) checkPaths(ctx context.Context) error {
 		} else if r := s.read.clusters.restriction; len(r.Clusters) > 0 {
 			sel.Cluster = func(c *store.Cluster) bool { return r.Reaches(c.Name, c.Labels()) }
 		}
-		s.typ.Store.Snapshot(sel).After("")(yield)
+		s.store.Snapshot(sel).After("")(yield)
 	})
 }
 
@@ -208,13 +227,13 @@ func (s *cachedSource) checkPaths(ctx context.Context) error {
 func (s *cachedSource) find(ctx context.Context) (found rows, gaps []Gap, _ error) {
 	rd, q := s.read, s.read.query
 	if s.limit == nil {
-		s.typ.Touch()
+		s.cached.Touch()
 	}
 	var incomplete []cache.Gap
 	if q.Cluster == "" {
 		incomplete, _ = s.typ.Gaps(s.concerns, q.Namespace)
 	} else if members := rd.readable(); len(members) == 1 && s.concerns(members[0].Cluster) {
-		if status := s.typ.Status(members[0], q.Namespace); !status.State.Complete() {
+		if status := s.cached.Status(members[0], q.Namespace); !status.State.Complete() {
 			incomplete = []cache.Gap{{Cluster: members[0].Cluster, Status: status}}
 		}
 	}
@@ -232,7 +251,7 @@ func (s *cachedSource) find(ctx context.Context) (found rows, gaps []Gap, _ erro
 	if len(gaps) > 0 {
 		s.refused = s.typ.RefusedClusters(q.Namespace)
 	}
-	for _, e := range s.typ.Store.Named(q.Namespace, q.Name, q.Cluster) {
+	for _, e := range s.store.Named(q.Namespace, q.Name, q.Cluster) {
 		// The permissions say nothing of a cluster that has come since the read began.
 		if m := rd.clusters.all.Get(e.Cluster.Name); m != nil && m.Cluster == e.Cluster && s.shows(e, access.Latest) && !slices.Contains(ask, m) {
 			found = append(found, e)

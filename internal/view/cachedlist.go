@@ -102,7 +102,7 @@ func (s *cachedSource) snapshotFor(ctx context.Context, l listing, limit int) (*
 		return nil, err
 	}
 	if snap == nil {
-		rebuilt, err := s.typ.Store.SnapshotAt(s.selection(limit, version), version)
+		rebuilt, err := s.store.SnapshotAt(s.selection(limit, version), version)
 		if err != nil {
 			return nil, errTooOld(version)
 		}
@@ -114,7 +114,7 @@ func (s *cachedSource) snapshotFor(ctx context.Context, l listing, limit int) (*
 func (s *cachedSource) pinKey(head, version int64) pinKey {
 	caller := s.read.caller
 	return pinKey{
-		store: s.typ.Store, head: head, user: caller.GetName(), request: listKey(s.read.Request),
+		store: s.store, head: head, user: caller.GetName(), request: listKey(s.read.Request),
 		identity: access.IdentityOf(caller), rightsSince: max(s.rightsSince(), s.read.permissions.LastChange(version)),
 	}
 }

@@ -65,7 +65,7 @@ func (s *cachedSource) watch(ctx context.Context, opts WatchOptions, w *Watch) (
 	if err := s.checkPaths(ctx); err != nil {
 		return err
 	}
-	if cw.watcher, err = s.typ.Store.Watch(cw.position, interestOf(rd.query)); err != nil {
+	if cw.watcher, err = s.store.Watch(cw.position, interestOf(rd.query)); err != nil {
 		return errTooOld(cw.position)
 	}
 	w.onClose(cw.watcher.Close)
@@ -245,7 +245,7 @@ func (cw *cachedWatch) sendAdditions(additions []*access.Addition, version int64
 // before any selector is applied, so that each has the same version in every watch.
 func (cw *cachedWatch) sendAddition(a *access.Addition) error {
 	p, namespace, name := cw.read.permissions, cw.read.query.Namespace, cw.read.query.Name
-	entries, err := cw.source.typ.Store.EntriesAt(a.Cluster, a.First-1, func(e *store.Entry) bool {
+	entries, err := cw.source.store.EntriesAt(a.Cluster, a.First-1, func(e *store.Entry) bool {
 		return p.Allows(e, a.Last) && !p.Allows(e, a.First-1) && (namespace == "" || namespace == e.Namespace()) && (name == "" || name == e.Name())
 	})
 	if err != nil || int64(len(entries)) > a.Last-a.First+1 {
@@ -315,7 +315,7 @@ func (cw *cachedWatch) matches(e *store.Entry, rightsAt int64) (bool, error) {
 // checkSole ends a watch by bare name once another cluster has that name too.
 func (cw *cachedWatch) checkSole(e *store.Entry) error {
 	candidates := rows{e}
-	for _, other := range cw.source.typ.Store.Named(e.Namespace(), e.Name(), "") {
+	for _, other := range cw.source.store.Named(e.Namespace(), e.Name(), "") {
 		if matches, _ := cw.matches(other, access.Latest); matches && other.Cluster.Name != e.Cluster.Name {
 			candidates = append(candidates, other)
 		}

@@ -26,7 +26,7 @@ import (
 
 // A ChangeQuery says which recorded changes a caller asks for. Names and selectors may hold clusters, as those of a Query.
 type ChangeQuery struct {
-	// Resources are the types. Empty means all that the caller may read, and that the field selector fits.
+	// Resources are the types. Empty means all but Problems that the caller may read, and that the field selector fits.
 	Resources []schema.GroupResource
 	// A Namespace also stands for its own object. A Name needs one of Resources.
 	Namespace, Name string
@@ -130,7 +130,9 @@ func (c *Changes) chooseTypes(v *View) (types []*history.Type, _ error) {
 		return len(found) > 0
 	}
 	if len(q.Resources) == 0 {
-		choose(func(t *history.Type) bool { return q.Namespace == "" || t.Namespaced || isNamespaces(t) })
+		choose(func(t *history.Type) bool {
+			return (q.Namespace == "" || t.Namespaced || isNamespaces(t)) && !IsProblems(t.GVR.GroupResource())
+		})
 	}
 	for _, resource := range q.Resources {
 		if !choose(func(t *history.Type) bool { return t.GVR.GroupResource() == resource }) {
@@ -162,7 +164,7 @@ func (c *Changes) queryOf(t *history.Type) Query {
 func (c *Changes) authorize(ctx context.Context, r *Request, t *history.Type) (*read, error) {
 	r.resource = t.Resource
 	rd := &read{Request: r, verb: access.List}
-	if err := r.checkRestriction(); err != nil {
+	if err := cmp.Or(r.checkRestriction(), r.checkProblems()); err != nil {
 		return nil, err
 	}
 	if err := r.parseQuery(); err != nil {
@@ -218,7 +220,7 @@ func (c *Changes) Items(ctx context.Context) iter.Seq2[history.Change, error] {
 
 // NamesNothing reports, after Items, whether the query is about one name, and the caller may see no object that had it.
 func (c *Changes) NamesNothing() bool {
-	return c.search.ByName() && !c.met && c.Through().After(c.Since)
+	return c.search.ByName() && !c.met && !slices.ContainsFunc(c.query.Resources, IsProblems) && c.Through().After(c.Since)
 }
 
 // keeps reports whether the query names an object, and the caller may see it.
@@ -243,7 +245,11 @@ func (c *Changes) matches(change history.Change) (bool, error) {
 			return false, nil
 		}
 	} else {
-		clusterLabels = c.members[change.Stream.Cluster].Labels()
+		cluster := c.members[change.Stream.Cluster].Cluster
+		if slices.ContainsFunc([]*object.Object{change.Before, change.After}, func(o *object.Object) bool { return o != nil && !rd.permissions.AllowsDerived(cluster, o) }) {
+			return false, nil
+		}
+		clusterLabels = cluster.Labels()
 	}
 	for _, o := range []*object.Object{change.Before, change.After} {
 		if o == nil || !rd.query.MatchesLabels(o.Labels()) {

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
@@ -243,7 +242,7 @@ func (c *Clusters) health(cluster string) (health member.Health) {
 
 // gap describes a cluster that is in some incomplete state.
 func (c *Clusters) gap(cluster string, status cache.Status) Gap {
-	return Gap{Cluster: cluster, Status: status, Health: c.health(cluster), Partial: status.State == fleet.Partial}
+	return Gap{Cluster: cluster, Status: status, Health: c.health(cluster), Partial: status.State.Partly()}
 }
 
 // gaps completes a list of gaps with the clusters that the gateway may not know of yet.

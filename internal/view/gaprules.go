@@ -46,7 +46,8 @@ func (rd *read) leavesNothing(gaps []Gap) bool {
 	}
 	lacking := sets.New[string]()
 	for _, gap := range gaps {
-		if gap.Partial || gap.isStale() && (!named || rd.Scope.LastKnown) {
+		// A cluster that is down has the problem that says so.
+		if gap.Partial || gap.isStale() && (!named || rd.Scope.LastKnown) || gap.Health.Down() && rd.isProblems() && !rd.Scope.isPast() {
 			return false
 		}
 		lacking.Insert(gap.Cluster)

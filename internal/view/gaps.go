@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -83,8 +82,11 @@ func (g Gap) Cause() string {
 		return g.Then
 	}
 	what := describeState(g.Status) + " for " + duration.HumanDuration(time.Since(g.Since))
+	if g.State == fleet.Unchecked {
+		what += fmt.Sprintf(": %.300s", g.Message)
+	}
 	if g.Health.Down() {
-		what = fmt.Sprintf("unreachable for %s: %.80s", duration.HumanDuration(time.Since(g.Health.Since)), causeOf(g.Health))
+		what = fmt.Sprintf("unreachable for %s: %.80s", duration.HumanDuration(time.Since(g.Health.Since)), g.Health.Cause())
 		if g.isStale() {
 			what = "stale, " + what
 		}
@@ -152,35 +154,11 @@ func describeState(status cache.Status) string {
 		fleet.Syncing:       "syncing",
 		fleet.Refused:       "refusing the gateway",
 		fleet.OtherVersion:  "serving another version of the type",
+		fleet.Unchecked:     "not wholly checked",
 		fleet.Partial:       "holding malformed or oversized objects",
 		access.Unreviewed:   "not saying what you may see",
 		access.Unenumerated: "hiding its namespaces from the gateway",
 		access.Undecided:    "failing to authorize you",
 		access.Unfinished:   "not yet asked about all its namespaces",
 	}[status.State], "unsynced")
-}
-
-// causeOf says in a few words why a member is down. "fleetgate status" has the whole message.
-func causeOf(health member.Health) string {
-	// The message can quote a member, whose control characters would make the header invalid.
-	message := strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return ' '
-		}
-		return r
-	}, health.Message)
-	switch health.Reason {
-	case member.ReasonNotReachable: // the innermost error, without the addresses before it
-		steps := strings.Split(message, ": ")
-		return steps[len(steps)-1]
-	case member.ReasonCredential:
-		return "the gateway has no credential that it accepts"
-	case member.ReasonOtherCluster:
-		return "its address leads to another cluster"
-	case member.ReasonDiscovery:
-		return "its APIs or its UID cannot be read"
-	case member.ReasonNotReady:
-		return message
-	}
-	return "the gateway cannot use its entry"
 }

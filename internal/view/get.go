@@ -120,7 +120,7 @@ func oneOf(rd *read, found rows) (*store.Entry, error) {
 	switch {
 	case len(found) > 1:
 		return nil, ambiguous(rd.Request, found)
-	case len(found) == 1 && rd.stale.Has(found[0].Cluster.Name) && !rd.Scope.LastKnown:
+	case len(found) == 1 && rd.isStale(found[0]) && !rd.Scope.LastKnown:
 		own := slices.DeleteFunc(slices.Clone(rd.gaps.Items), func(g Gap) bool { return g.Cluster != found[0].Cluster.Name })
 		return nil, rd.refuse("", rd.clusters.gaps(own))
 	case len(found) == 1:

@@ -46,7 +46,7 @@ func (v *View) RecordedTypes(ctx context.Context, at time.Time) (types []member.
 	for _, t := range moment.Types() {
 		if states, err := moment.States(ctx, t, nil); err != nil {
 			return nil, err
-		} else if len(states) > 0 && !history.IsSecret(t.Resource) && !isClusters(t) {
+		} else if len(states) > 0 && !history.IsSecret(t.Resource) && !isClusters(t) && !IsProblems(t.GVR.GroupResource()) {
 			types = append(types, t.Resource)
 		}
 	}
@@ -125,8 +125,8 @@ func pastGap(cluster string, state history.State, at time.Time) Gap {
 	if state.State != "" {
 		gap.Then = describeState(cache.Status{State: state.State}) + " for " + duration.HumanDuration(at.Sub(state.Since)) + " by then, since " + state.Since.Format(time.RFC3339)
 	}
-	if state.State == fleet.Partial {
-		gap.State, gap.Partial = fleet.Partial, true
+	if state.State.Partly() {
+		gap.State, gap.Partial = state.State, true
 	} else if state.Listed {
 		gap.State = fleet.Stale
 	}

@@ -93,7 +93,10 @@ func (s *pastSource) entries(ctx context.Context, after object.Key, failure *err
 	return func(yield func(*store.Entry) bool) {
 		for _, namespace := range namespaces {
 			for found, err := range s.moment.Objects(ctx, s.typ, history.Selection{Namespace: namespace, Name: rd.query.Name, Cluster: s.only, After: after, Keep: keep}) {
-				if *failure = err; err != nil || !yield(&store.Entry{Object: found.Object, Cluster: s.shown[found.Cluster].Cluster}) {
+				if *failure = err; err != nil {
+					return
+				}
+				if e := (&store.Entry{Object: found.Object, Cluster: s.shown[found.Cluster].Cluster}); rd.permissions.AllowsDerived(e.Cluster, &e.Object) && !yield(e) {
 					return
 				}
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -16,6 +17,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/problems"
 )
 
 // read is a get, a list or a watch, with what the members allow its caller.
@@ -27,12 +29,20 @@ type read struct {
 	resuming bool
 
 	// authorize sets these. judged is the fleet that permissions are about.
-	check       *access.Check
+	check       check
 	permissions *access.Permissions
 	judged      *cache.MemberList
 
 	// stale holds the clusters among the gaps whose objects are out of date.
 	stale sets.Set[string]
+}
+
+// check is an access.Check or an access.CombinedCheck.
+type check interface {
+	Wait(ctx context.Context, deadline time.Time, members func() []*cache.Member, allowed func()) *access.Permissions
+	Peek(members func() []*cache.Member) *access.Permissions
+	KeepFromResuming(before int64)
+	Close()
 }
 
 // authorize finds out what the caller may read. Unless it returns an error, the caller closes rd.check.
@@ -65,7 +75,7 @@ func (rd *read) authorizeAs(ctx context.Context, attributes access.Attributes) e
 			return err
 		}
 	}
-	rd.check = rd.view.access.Open(attributes)
+	rd.check = rd.openCheck(attributes)
 	rd.permissions, rd.judged = rd.check.Wait(ctx, clusters.waitUntil(), clusters.selected, func() { startCaching(rd) }), clusters.all
 	var err error
 	switch {
@@ -97,6 +107,9 @@ func (rd *read) forbidden(attributes access.Attributes) error {
 	}
 	gvr := rd.resource.GVR
 	message := fmt.Sprintf("User %q cannot %s resource %q in API group %q %s", rd.caller.GetName(), attributes.Verb, gvr.Resource, gvr.Group, scope)
+	if rd.isProblems() {
+		message += ": a problem needs the right to list what it is made from, such as pods and deployments"
+	}
 	if refusal != nil {
 		message += ": " + refusal.Error()
 	} else if rd.query.Cluster != "" && rd.clusters.Len() == 0 {
@@ -107,7 +120,7 @@ func (rd *read) forbidden(attributes access.Attributes) error {
 
 // checkNamedIsUp fails a read at once if it names a member that is down, and would not take old objects.
 func (rd *read) checkNamedIsUp(ctx context.Context) error {
-	if !rd.clusters.health(rd.query.Cluster).Down() || rd.Scope.isPast() || rd.Scope.LastKnown && !rd.Scope.needsWhole() {
+	if !rd.clusters.health(rd.query.Cluster).Down() || rd.Scope.isPast() || rd.isProblems() || rd.Scope.LastKnown && !rd.Scope.needsWhole() {
 		return nil
 	}
 	members, err := rd.clusters.usable(ctx, "get", rd.clusters.selected())
@@ -162,5 +175,10 @@ func (rd *read) renewPermissions() {
 
 // item shows an entry. One that was read live has no version of the gateway's.
 func (rd *read) item(e *store.Entry) Item {
-	return Item{Object: &e.Object, Style: object.Style{Naming: rd.query.Naming, Version: e.Version}, Stale: rd.stale.Has(e.Cluster.Name), cluster: e.Cluster}
+	return Item{Object: &e.Object, Style: object.Style{Naming: rd.query.Naming, Version: e.Version}, Stale: rd.isStale(e), cluster: e.Cluster}
+}
+
+// isStale reports whether an entry is only the last known state of its object.
+func (rd *read) isStale(e *store.Entry) bool {
+	return rd.stale.Has(e.Cluster.Name) && (!rd.isProblems() || !problems.IsOfCluster(&e.Object))
 }

@@ -3,11 +3,13 @@ package view
 import (
 	"cmp"
 	"context"
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -52,7 +54,7 @@ type Target struct {
 // caller's rights, and starts the request's first wait.
 func (v *View) Resolve(ctx context.Context, caller user.Info, scope Scope, q Query) (*Request, error) {
 	r := v.newRequest(ctx, caller, scope, q)
-	if err := r.checkRestriction(); err != nil {
+	if err := cmp.Or(r.checkRestriction(), r.checkProblems()); err != nil {
 		return nil, err
 	}
 	if scope.isPast() && q.Resource.GroupResource() == (schema.GroupResource{Resource: "secrets"}) {
@@ -93,8 +95,16 @@ func (r *Request) parseQuery() error {
 	return r.parse(query.Input{
 		Namespace: q.Namespace, Name: q.Name, LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector, Search: q.Search,
 		Definite: r.Scope.Writable, Namespaced: r.resource.Namespaced, Naming: r.Scope.Naming,
-		GoType: v.scheme.AllKnownTypes()[kind], Fields: refs.Of(kind), Limits: v.limits, Compiler: v.compiler, Now: r.Scope.At,
+		GoType: r.goType(), Fields: refs.Of(kind), Limits: v.limits, Compiler: v.compiler, Now: r.Scope.At,
 	})
+}
+
+// goType returns the struct of the request's objects, or nil.
+func (r *Request) goType() reflect.Type {
+	if r.isProblems() {
+		return reflect.TypeFor[fleetv1.Problem]()
+	}
+	return r.view.scheme.AllKnownTypes()[r.Kind()]
 }
 
 func (v *View) newRequest(ctx context.Context, caller user.Info, scope Scope, q Query) *Request {

@@ -28,6 +28,9 @@ func openSource(rd *read) (source, error) {
 	if rd.Scope.isPast() {
 		return &pastSource{read: rd}, nil
 	}
+	if rd.isProblems() {
+		return openProblems(rd)
+	}
 	if needsLive(rd) {
 		return liveSource{rd}, nil
 	}
@@ -37,7 +40,7 @@ func openSource(rd *read) (source, error) {
 			return nil, errRegistriesChanged()
 		}
 		coverage := t.Coverage()
-		return &cachedSource{read: rd, typ: t, since: coverage.Since, limit: &coverage}, nil
+		return &cachedSource{read: rd, storedType: stored(t), since: coverage.Since, limit: &coverage}, nil
 	}
 	if len(aggregating(rd)) > 0 {
 		return liveSource{rd}, nil
@@ -47,14 +50,14 @@ func openSource(rd *read) (source, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &cachedSource{read: rd, typ: lease.Type, since: lease.Since, lease: &lease}, nil
+		return &cachedSource{read: rd, storedType: stored(lease.Type), since: lease.Since, lease: &lease}, nil
 	}
 	// A get starts no caching, and asks the members that the cache lacks.
 	if t := objects.Find(rd.resource); t != nil && rd.verb == access.Get {
-		return &cachedSource{read: rd, typ: t}, nil
+		return &cachedSource{read: rd, storedType: stored(t)}, nil
 	} else if t != nil {
 		if coverage := t.Coverage(); coversAll(rd, coverage) {
-			return &cachedSource{read: rd, typ: t, since: coverage.Since}, nil
+			return &cachedSource{read: rd, storedType: stored(t), since: coverage.Since}, nil
 		}
 	}
 	return liveSource{rd}, nil

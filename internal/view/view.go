@@ -20,6 +20,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/object"
+	"github.com/fleetgate/fleetgate/internal/problems"
 	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
@@ -36,6 +37,8 @@ type Options struct {
 	SnapshotIdle time.Duration
 	// WatchTimeout is the least time that a watch without a timeout of its own lasts. It is no limit, and zero means 30 minutes.
 	WatchTimeout time.Duration
+	// Problems is nil if the gateway looks for none.
+	Problems *problems.Index
 	// History is no limit either. It is nil if the gateway records none.
 	History *history.Store
 	// Records reports whether a resource is chosen for the History, though that may have nothing of it yet.
@@ -44,12 +47,13 @@ type Options struct {
 
 // View is the whole fleet. Its methods are safe for concurrent use.
 type View struct {
-	cache   *cache.Cache
-	access  *access.Checker
-	types   *discovery.Types
-	history *history.Store
-	records func(schema.GroupResource) bool
-	created time.Time
+	cache    *cache.Cache
+	access   *access.Checker
+	types    *discovery.Types
+	problems *problems.Index
+	history  *history.Store
+	records  func(schema.GroupResource) bool
+	created  time.Time
 
 	limits      query.Limits
 	compiler    *query.Compiler
@@ -72,7 +76,7 @@ func New(objects *cache.Cache, rights *access.Checker, types *discovery.Types, o
 	scheme := runtime.NewScheme()
 	utilruntime.Must(errors.Join(clientscheme.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)))
 	return &View{
-		cache: objects, access: rights, types: types, history: opts.History, records: opts.Records, created: time.Now(),
+		cache: objects, access: rights, types: types, problems: opts.Problems, history: opts.History, records: opts.Records, created: time.Now(),
 		limits:       opts.Limits,
 		compiler:     query.NewCompiler(),
 		scheme:       scheme,

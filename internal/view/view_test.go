@@ -23,6 +23,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/problems"
 	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
@@ -43,15 +44,27 @@ func alice() user.Info {
 
 func run(t *testing.T, test func(*testing.T, *fixture)) {
 	t.Helper()
+	runWith(t, nil, test)
+}
+
+// runWith also looks for problems, if it has their options.
+func runWith(t *testing.T, options *problems.Options, test func(*testing.T, *fixture)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{Fleet: cachetest.Start(t, cache.Options{}), t: t, caller: alice()}
 		f.east, f.west = f.add("east"), f.add("west")
 		checker := access.New(f.Cache, access.Options{Members: f.Set})
+		var workers sync.WaitGroup
+		var index *problems.Index
+		if options != nil {
+			options.Cache, options.Members = f.Cache, f.Set
+			index = problems.New(*options)
+			workers.Go(func() { _ = index.Run(t.Context()) })
+		}
 		f.view = view.New(f.Cache, checker, discovery.New(f.Set), view.Options{
 			Limits:     query.Limits{Bytes: 64 << 10, Terms: 256, Cost: 100000},
-			MaxWatches: 10, MaxUserWatches: 10, MaxSnapshots: 10, MaxUserSnapshots: 10, SnapshotIdle: 5 * time.Minute,
+			MaxWatches: 10, MaxUserWatches: 10, MaxSnapshots: 10, MaxUserSnapshots: 10, SnapshotIdle: 5 * time.Minute, Problems: index,
 		})
-		var workers sync.WaitGroup
 		workers.Go(func() { _ = checker.Run(t.Context()) })
 		workers.Go(func() { _ = f.view.Run(t.Context()) })
 		t.Cleanup(workers.Wait)

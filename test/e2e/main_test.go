@@ -73,7 +73,7 @@ func runTests(m *testing.M) (err error) {
 		return err
 	}
 	// Recording would have each of a hundred further gateways list two dozen types. A test that needs it passes recording.
-	lab.GatewayArgs = []string{"--record=0"}
+	lab.GatewayArgs = []string{"--record=0", "--problems=false"}
 	err = gateway.AwaitClusters(ctx, "east", "west")
 	for name, env := range map[string]string{"east": "prod", "west": "staging"} {
 		if err == nil {

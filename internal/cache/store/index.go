@@ -1,6 +1,11 @@
 package store
 
-import "github.com/fleetgate/fleetgate/internal/object"
+import (
+	"maps"
+	"slices"
+
+	"github.com/fleetgate/fleetgate/internal/object"
+)
 
 // index finds objects by cluster and by label. Objects of one workload share their labels, so it
 // works on groups of them: a label costs memory once per group, and a selector is judged once.
@@ -184,4 +189,31 @@ func (x *index) byCluster(match func(*Cluster) bool) (c candidates) {
 		}
 	}
 	return c
+}
+
+// Some reports whether one of a cluster's objects has all of some labels, and passes a test. That runs under the store's lock, and must be quick.
+func (s *Store) Some(cluster *Cluster, terms []object.Term, test func(*Entry) bool) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	sh := s.index.shards[cluster]
+	if sh == nil {
+		return false
+	}
+	groups, fewest := maps.Values(sh.groups), len(sh.groups)
+	for _, term := range terms {
+		switch p := s.index.terms[term]; {
+		case p == nil:
+			return false
+		case p.one != nil:
+			groups, fewest = slices.Values([]*group{p.one}), 1
+		case len(p.many) < fewest:
+			groups, fewest = maps.Keys(p.many), len(p.many)
+		}
+	}
+	for g := range groups {
+		if g.cluster == cluster && g.labels.HasAll(terms) && slices.ContainsFunc(g.entries, test) {
+			return true
+		}
+	}
+	return false
 }

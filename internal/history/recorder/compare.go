@@ -74,14 +74,14 @@ const maxPending = 1024
 
 // isUnchanged reports whether the cache's status is still the one from before the round's version.
 func (s *stream) isUnchanged() bool {
-	now := s.feed.cached.Status(s.member, "")
+	now := s.feed.statuses.Status(s.member, "")
 	return now.Behind || now.State == s.status.State && now.Since.Equal(s.status.Since)
 }
 
 // isBehind reports whether the cache has yet to reach what the history has. That is so after a start from a checkpoint,
 // or where another replica has recorded. The comparison would then undo changes, and the watch repeat them.
 func (s *stream) isBehind(heads map[object.Key]history.Head) bool {
-	if s.member == nil || len(heads) == 0 {
+	if s.feed.cached == nil || len(heads) == 0 {
 		return false
 	}
 	isOlder := func(a, b string) bool {

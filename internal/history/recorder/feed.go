@@ -20,8 +20,9 @@ import (
 type feed struct {
 	typ   *history.Type
 	store *store.Store
-	// cached is nil for the gateway's own Clusters.
-	cached *cache.Type
+	// statuses is nil for the gateway's own Clusters, and cached also for Problems.
+	statuses statuses
+	cached   *cache.Type
 	// secrets is what a Secret is parsed with once its content has been taken out. It is nil for other types.
 	secrets *object.Type
 	watcher *store.Watcher
@@ -35,6 +36,12 @@ type feed struct {
 	members *cache.MemberList
 	records int
 	changed <-chan struct{}
+}
+
+// statuses says how well a store reflects each cluster.
+type statuses interface {
+	Gaps(selects func(*store.Cluster) bool, namespace string) ([]cache.Gap, <-chan struct{})
+	Status(m *cache.Member, namespace string) cache.Status
 }
 
 // stream is one cluster's part of a feed.
@@ -72,7 +79,7 @@ func (t *term) watch(f *feed) {
 
 // isCurrent reports whether the cache follows a member, and has all of it that it can.
 func isCurrent(status cache.Status) bool {
-	return status.State.Complete() || status.State == fleet.Partial
+	return status.State.Complete() || status.State.Partly()
 }
 
 // recordedState returns the state that the history shows for one of the cache's.
@@ -88,7 +95,7 @@ func recordedState(status cache.Status) fleet.SyncState {
 
 // readStates notes how well the cache knows each cluster.
 func (t *term) readStates(f *feed) {
-	if f.cached == nil {
+	if f.statuses == nil {
 		for _, s := range f.streams {
 			t.setStatus(s, s.status)
 		}
@@ -96,7 +103,7 @@ func (t *term) readStates(f *feed) {
 	} else if f.members == t.members && f.records == len(t.clusterRecords) && !wakeup.IsClosed(f.changed) {
 		return
 	}
-	_, f.changed = f.cached.Gaps(func(*store.Cluster) bool { return false }, "")
+	_, f.changed = f.statuses.Gaps(func(*store.Cluster) bool { return false }, "")
 	f.members, f.records = t.members, len(t.clusterRecords)
 	for cluster, s := range f.streams {
 		if t.clusterRecords[cluster] != s.Cluster {
@@ -112,7 +119,7 @@ func (t *term) readStates(f *feed) {
 			f.streams[m.Cluster] = s
 		}
 		// A write that has yet to arrive hides the status, which has not changed.
-		if status := f.cached.Status(m, ""); s != nil && (!status.Behind || status.State != fleet.Syncing) {
+		if status := f.statuses.Status(m, ""); s != nil && (!status.Behind || status.State != fleet.Syncing) {
 			t.setStatus(s, status)
 		}
 	}
@@ -170,7 +177,7 @@ func (t *term) readChanges(ctx context.Context, f *feed) {
 		}
 		t.observe(f, event)
 	}
-	if f.cached == nil {
+	if f.statuses == nil {
 		f.store.Forget(t.version)
 	}
 }

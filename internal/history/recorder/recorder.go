@@ -23,6 +23,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/history/database"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/problems"
 	"github.com/fleetgate/fleetgate/internal/redact"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
@@ -42,6 +43,8 @@ type Options struct {
 	Members  *member.Set
 	// Clusters is the informer of the gateway's Clusters. It is nil where those are encrypted at rest, which the history is not.
 	Clusters toolscache.SharedInformer
+	// Problems is nil if the gateway looks for none.
+	Problems *problems.Index
 	// Types are recorded beside the default ones. Each is a name that kubectl takes.
 	Types []string
 }

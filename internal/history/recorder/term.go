@@ -11,6 +11,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/history"
+	"github.com/fleetgate/fleetgate/internal/problems"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
@@ -153,7 +154,16 @@ func (t *term) renewFeeds(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			t.addFeed(&feed{typ: typ, cached: cached, store: cached.Store})
+			t.addFeed(&feed{typ: typ, statuses: cached, cached: cached, store: cached.Store})
+		}
+	}
+	if index := t.opts.Problems; index != nil {
+		if delete(gone, index.Store); t.feeds[index.Store] == nil {
+			typ, err := t.writer.Type(ctx, problems.Resource())
+			if err != nil {
+				return err
+			}
+			t.addFeed(&feed{typ: typ, statuses: index, store: index.Store})
 		}
 	}
 	if c := t.clusters; c != nil && c.synced() {

@@ -13,6 +13,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/cache/store"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/problems"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
@@ -52,7 +53,7 @@ type choice struct {
 
 // Records reports whether the changes to a resource are recorded.
 func (r *Recorder) Records(resource schema.GroupResource) bool {
-	return r.chosen.Load().resources.Has(resource)
+	return r.chosen.Load().resources.Has(resource) || r.opts.Problems != nil && resource == problems.Resource().GVR.GroupResource()
 }
 
 // keepTypes follows the members' APIs until ctx ends. A type stays cached when the last member ceases to serve it, so that
@@ -61,7 +62,7 @@ func (r *Recorder) keepTypes(ctx context.Context) {
 	leases := map[schema.GroupResource]cache.Lease{}
 	defer func() {
 		for _, lease := range leases {
-			r.opts.Cache.Unkeep(lease)
+			r.opts.Cache.Unkeep(lease, cache.ForHistory)
 		}
 	}()
 	for ctx.Err() == nil {
@@ -83,10 +84,10 @@ func (r *Recorder) keepTypes(ctx context.Context) {
 			if held && old.Type == r.opts.Cache.Find(resource) {
 				continue
 			}
-			lease := r.opts.Cache.Keep(resource)
+			lease := r.opts.Cache.Keep(resource, cache.ForHistory)
 			leases[resource.GVR.GroupResource()] = lease
 			if publish(); held {
-				r.opts.Cache.Unkeep(old)
+				r.opts.Cache.Unkeep(old, cache.ForHistory)
 			}
 			waiting, cancel := context.WithTimeout(ctx, typeWait)
 			lease.AwaitSync(waiting, time.Now().Add(typeWait), func(*store.Cluster) bool { return true }, "")

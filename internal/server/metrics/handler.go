@@ -10,6 +10,7 @@ import (
 	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/problems"
 )
 
 // Sources are read at each scrape.
@@ -20,6 +21,8 @@ type Sources struct {
 	Leading  func() bool
 	Tunnels  func() int
 	Members  func() []*member.Member
+	// Problems is nil if the gateway looks for none.
+	Problems *problems.Index
 }
 
 // Handler serves one gateway's metrics together with the library's, which belong to the whole process.
@@ -31,6 +34,9 @@ func Handler(s Sources) http.Handler {
 		g.report(s.Report())
 		g.clusters(s.Clusters())
 		g.budgets(s.Members())
+		if s.Problems != nil {
+			g.problems(s.Problems.Counts())
+		}
 	}))
 	return promhttp.HandlerFor(prometheus.Gatherers{legacyregistry.DefaultGatherer, own}, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 }
@@ -42,6 +48,17 @@ func (ch scrape) budgets(members []*member.Member) {
 		if use, ok := m.State().Conn.Budget(); ok {
 			qps(use.QPS, m.Name())
 			waiting(float64(use.Waiting), m.Name())
+		}
+	}
+}
+
+func (ch scrape) problems(counts []problems.Count) {
+	open := ch.gauge("fleetgate_problems", "Open problems. A reason that a cluster does not have has no series.", "cluster", "reason")
+	checked := ch.gauge("fleetgate_problems_checked", "1 if all of the cluster is checked for problems, else 0.", "cluster")
+	for _, c := range counts {
+		checked(oneIf(c.Checked), c.Cluster)
+		for reason, n := range c.Reasons {
+			open(float64(n), c.Cluster, reason)
 		}
 	}
 }

@@ -1,0 +1,85 @@
+package rules
+
+import (
+	"encoding/json"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
+)
+
+// subject is an object that a problem can be about.
+type subject struct {
+	fleetv1.ProblemObject
+	resource string
+}
+
+func kindOf(owner *metav1.OwnerReference) schema.GroupKind {
+	return schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()
+}
+
+// subjectOf returns the object that a finding is shown for: the workload of a pod, the CronJob of a failed Job, or else the
+// suspect itself. It returns false while the member has yet to say.
+func (j *judgement) subjectOf(s *Suspect, f *Finding) (_ subject, known bool) {
+	own := subject{s.object, s.resource}
+	if !s.isPod() && f.reason != fleetv1.JobFailed {
+		return own, true
+	}
+	owner, found := j.owner(s.object.Namespace, s.controller)
+	if !found || !s.isPod() && owner.Kind != "CronJob" {
+		return own, true
+	}
+	var between metav1.ObjectMeta
+	switch kindOf(s.controller) {
+	case schema.GroupKind{Group: appsv1.GroupName, Kind: "ReplicaSet"}:
+		answer := j.ask(Question{appsv1.SchemeGroupVersion.WithResource("replicasets"), owner.Namespace, owner.Name, s.controller.UID})
+		if answer.Pending {
+			return own, false
+		}
+		between = answer.Metadata
+	case schema.GroupKind{Group: batchv1.GroupName, Kind: "Job"}:
+		job, _ := j.Cached(batchv1.Resource("jobs"), owner.Namespace, owner.Name)
+		_ = json.Unmarshal(jsonscan.Find(job, "metadata"), &between) // without it, the Job is the workload
+	}
+	// A name can have been used again.
+	if top, found := j.owner(owner.Namespace, metav1.GetControllerOf(&between)); found && between.UID == s.controller.UID && (owner.Kind != "Job" || top.Kind == "CronJob") {
+		return top, true
+	}
+	return owner, true
+}
+
+// owner accepts a reference only if it can mean an object in the namespace. An API server checks next to nothing of one.
+func (j *judgement) owner(namespace string, reference *metav1.OwnerReference) (subject, bool) {
+	if reference == nil {
+		return subject{}, false
+	}
+	key := ownerKey{namespace, reference.APIVersion, reference.Kind, reference.Name}
+	owner, seen := j.owners[key]
+	if !seen {
+		if r, served := j.Resource(kindOf(reference)); served && r.Namespaced && len(validation.IsDNS1123Subdomain(reference.Name)) == 0 {
+			owner = subject{fleetv1.ProblemObject{APIVersion: r.GVR.GroupVersion().String(), Kind: r.Kind, Namespace: namespace, Name: reference.Name}, r.GVR.GroupResource().String()}
+		}
+		j.owners[key] = owner
+	}
+	return owner, owner.resource != ""
+}
+
+type ownerKey struct{ namespace, apiVersion, kind, name string }
+
+// hasUnreadyOwner reports whether an owner is not ready, and does not belong to a further one. Owners in a circle so hide nothing.
+func (j *judgement) hasUnreadyOwner(namespace string, owner *metav1.OwnerReference) bool {
+	const maxDepth = 8
+	for depth := 0; owner != nil && depth < maxDepth; depth++ {
+		s := j.unready[owner.UID]
+		if s == nil || s.object.Namespace != namespace {
+			return depth > 0
+		}
+		owner = s.controller
+	}
+	return owner == nil
+}
