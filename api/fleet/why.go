@@ -14,8 +14,8 @@ const DefaultTail, MaxTail = 10, 200
 // What a part lacks is also among the gaps, unless the gateway is set not to keep it.
 type Explanation struct {
 	ReportHead `json:",inline"`
-	Cluster    string `json:"cluster"`
-	ObjectName `json:",inline"`
+	Cluster    string     `json:"cluster"`
+	Subject    ObjectName `json:"subject"`
 	// Problems has the object's own, or for a pod that of its workload and of its node. A cluster has all of its own.
 	Problems Part[ObjectProblem] `json:"problems"`
 	// State has the object's main figures, and then its conditions.

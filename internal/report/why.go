@@ -102,7 +102,7 @@ func (s *Service) Why(ctx context.Context, req Request, o WhyOptions) (_ *fleet.
 	if err := w.locate(ctx, o); err != nil {
 		return nil, err
 	}
-	w.result.Cluster, w.result.ObjectName = w.member.Name(), w.subject.ObjectName
+	w.result.Cluster, w.result.Subject = w.member.Name(), w.subject.ObjectName
 	steps := []func(context.Context){w.readOwners, w.readPods, w.readUsed, w.chooseProblems, w.readEvents, w.readLog, w.readChanges, w.compare}
 	if w.isCluster() {
 		steps = []func(context.Context){w.describeCluster, w.chooseProblems, w.readChanges}

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// An explanation has so many changes from before its problem, and so many since.
-	changesBefore, changesSince = 3, 4
+	// An explanation has so many changes from before its problem, and so many since. One object that changes often leaves room for the others.
+	changesBefore, changesSince, changesOfOne = 4, 4, 3
 	// An interruption of the history matters from so long before a problem. What happened in an earlier one was found when it ended.
 	gapsMatterFor = 10 * time.Minute
 )
@@ -40,14 +40,16 @@ func (w *inquiry) readChanges(ctx context.Context) {
 			return
 		}
 		part.Since = finder.Since()
-		// One more than is shown tells that there are others.
-		gather := func(into *[]fleet.Change, id view.ObjectID, after, until time.Time, most int) error {
+		gather := func(into *[]fleet.Change, id view.ObjectID, after, until time.Time) error {
+			count := 0
 			for change, err := range finder.backward(ctx, id, after, until) {
 				if err != nil {
 					return err
-				} else if *into, most = append(*into, *change), most-1; most < 0 {
+				} else if count++; count > changesOfOne {
+					part.More++
 					break
 				}
+				*into = append(*into, *change)
 			}
 			return nil
 		}
@@ -60,7 +62,7 @@ func (w *inquiry) readChanges(ctx context.Context) {
 				unrecorded.Insert(o.typeName())
 				continue
 			}
-			err := errors.Join(gather(&since, id, began, now, changesSince), gather(&before, id, time.Time{}, began, changesBefore))
+			err := errors.Join(gather(&since, id, began, now), gather(&before, id, time.Time{}, began))
 			gap := ""
 			if err == nil && !asked.Has(o.typeName()) {
 				asked.Insert(o.typeName())
@@ -86,7 +88,7 @@ func (w *inquiry) readChanges(ctx context.Context) {
 	slices.SortFunc(since, byTime)
 	before, earlier := lastOf(before, changesBefore)
 	since, between := lastOf(since, changesSince)
-	part.Items, part.Before, part.More = slices.Concat(before, since), len(before), earlier+between
+	part.Items, part.Before, part.More = slices.Concat(before, since), len(before), part.More+earlier+between
 	if len(before) > 0 {
 		w.result.Problems.Items[0].LastChange = &before[len(before)-1]
 	}

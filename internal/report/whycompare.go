@@ -27,7 +27,7 @@ func (w *inquiry) compare(ctx context.Context) {
 	if w.subject.typeName() == "nodes" { // a node of the same name elsewhere is no copy
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, partTime)
+	reading, cancel := context.WithTimeout(ctx, partTime)
 	defer cancel()
 	workload, r := w.workload(), w.aside()
 	result := &fleet.HealthyComparison{Object: workload.Object}
@@ -36,7 +36,7 @@ func (w *inquiry) compare(ctx context.Context) {
 
 	objects := append([]*memberObject{workload}, w.used...)
 	var healthy []*member.Member
-	healthy, result.Troubled = w.findHealthy(ctx, r, objects)
+	healthy, result.Troubled = w.findHealthy(reading, r, objects)
 	if healthy, result.MoreHealthy = firstOf(healthy, maxHealthy); len(healthy) == 0 {
 		return
 	}
@@ -46,13 +46,17 @@ func (w *inquiry) compare(ctx context.Context) {
 		copies = append(copies, newComparedType(&comparison{run: r, DiffOptions: DiffOptions{Namespace: o.Namespace, Name: o.Name}}, o.resource))
 	}
 	scalers := w.servedTypes()["horizontalpodautoscalers.autoscaling"]
-	w.failure = r.eachMember(ctx, "reading healthy copies", func(ctx context.Context, m *memberReader) error {
+	w.failure = r.eachMember(reading, "reading healthy copies", func(ctx context.Context, m *memberReader) error {
 		if m.member == w.member {
 			m.gaveUp.Store(w.reader.gaveUp.Load())
 		}
 		targets := sync.OnceValue(func() map[scaleTarget]bool { return copies[0].comparison.readScaleTargets(ctx, m, scalers) })
 		return eachType(ctx, copies, func(ctx context.Context, t *comparedType) error { return t.comparison.readType(ctx, m, t, targets) })
 	})
+	if w.failure != nil && reading.Err() != nil {
+		w.failure = nil
+		r.addGap("", "", fleet.GapUnavailable, fmt.Sprintf("not all copies could be read within %v", partTime))
+	}
 	var all []difference
 	for i := 0; i < len(copies) && w.failure == nil; i++ {
 		var found []difference

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -47,10 +48,12 @@ func (f *fleetProblems) noteGaps(r *run, concerns func(cluster string) bool) {
 
 func (w *inquiry) readProblems(ctx context.Context) error {
 	r, namespace := w.aside(w.members...), w.subject.Namespace
-	if namespace == "" && !w.isCluster() {
-		namespace = "default"
+	// A node or a cluster has pods of any namespace, and is compared with no other.
+	whole := w.isCluster() || w.subject.typeName() == "nodes"
+	if namespace == "" && !whole {
+		namespace = metav1.NamespaceDefault
 	}
-	if w.isCluster() || w.member != nil && w.subject.typeName() == "nodes" { // neither is compared with other clusters
+	if whole && w.member != nil {
 		r.Clusters = []string{w.member.Name()}
 		if err := r.keepNamed(); err != nil {
 			return err

@@ -85,8 +85,8 @@ func (s *shop) warn(t *testing.T, about corev1.ObjectReference, reason, message 
 	noError(t, err)
 }
 
-// commandAs returns fleetgate for a user of the fleet view.
-func commandAs(t *testing.T, g *fleettest.Gateway, user string) fleettest.Command {
+// commandOfUser returns fleetgate for a user of the fleet view.
+func commandOfUser(t *testing.T, g *fleettest.Gateway, user string) fleettest.Command {
 	path := filepath.Join(t.TempDir(), "kubeconfig")
 	noError(t, fleettest.WriteKubeconfig(path, fleettest.ContextOf("fleet", g.Config("/fleet", user))))
 	cmd := lab.Fleetgate(t)
@@ -195,7 +195,7 @@ func testWhyShowsAnIncident(t *testing.T, east, west *fleettest.Member, ns strin
 		subject := rbacv1.Subject{Kind: rbacv1.UserKind, Name: user}
 		grantRule(t, west, ns, subject, readsRule("deployments", "pods"))
 		grantRule(t, east, ns, subject, readsRule("deployments"))
-		cli := commandAs(t, g, user)
+		cli := commandOfUser(t, g, user)
 		out := awaitLines(t, cli.With("why", "-n", ns, "deploy/web@west"), 1, "CrashLoopBackOff for", "web-1-a|CrashLoopBackOff",
 			"Not known|configmaps, secrets in west: forbidden to you", "Not known|events in west: forbidden", "Not known|pods/log in west: forbidden",
 			"Not known|pods in east|not known to be healthy")
@@ -251,7 +251,7 @@ func testAWatchOfProblemsClaimsNoFalseClosing(t *testing.T, east, west *fleettes
 	grantRule(t, east, ns, subject, readsRule("pods"))
 	revoke := grantRule(t, west, ns, subject, readsRule("pods"))
 	g := ownGateway(t, []fleettest.Context{east.Context(), west.Context()}, "--problems=true")
-	problems := commandAs(t, g, user).With("problems", "-n", ns)
+	problems := commandOfUser(t, g, user).With("problems", "-n", ns)
 	awaitLines(t, problems, 1, "east|west|deployment/web|CrashLoopBackOff|<unknown>", "Note:|records no history")
 	watch := problems.Begin(t, "--watch", "-o", "wide")
 	var want []string

@@ -56,12 +56,12 @@ type screen struct {
 }
 
 func (s screen) write() {
-	title := s.Object
+	title := s.Subject.Object
 	if !strings.HasPrefix(title, "cluster/") {
 		title += fleet.Separator + s.Cluster
 	}
-	if s.Namespace != "" {
-		title += " in the namespace " + s.Namespace
+	if s.Subject.Namespace != "" {
+		title += " in the namespace " + s.Subject.Namespace
 	}
 	safetext.Say(s.out, "%s", title)
 	for _, section := range []func(){s.problems, s.state, s.pods, s.events, s.log, s.changes, s.comparison} {
@@ -103,9 +103,9 @@ func (s screen) problems() {
 	s.heading("Problem")
 	for _, p := range s.Problems.Items {
 		text := p.Reason
-		if p.Object != s.Object || p.Namespace != s.Namespace {
+		if p.Object != s.Subject.Object || p.Namespace != s.Subject.Namespace {
 			text = p.Object + " has " + text
-			if p.Namespace != "" && p.Namespace != s.Namespace {
+			if p.Namespace != "" && p.Namespace != s.Subject.Namespace {
 				text = p.Namespace + " " + text
 			}
 		}
@@ -171,7 +171,7 @@ func (s screen) pods() {
 	var rows [][]any
 	for _, p := range s.Pods.Items {
 		row := []any{p.Name, fmt.Sprintf("%d/%d", p.Ready, p.Containers), p.Status, p.Restarts, ago(p.Created, s.now), output.OrNone(p.Node)}
-		if s.Namespace == "" { // they are on this node
+		if s.Subject.Namespace == "" { // they are on this node
 			header[len(header)-1], row[len(row)-1] = "NAMESPACE", p.Namespace
 		}
 		rows = append(rows, row)
@@ -221,12 +221,16 @@ func (s screen) changes() {
 	part := s.Changes
 	s.heading("Changes")
 	var rows [][]any
+	began := "it began"
+	if len(s.Problems.Items) > 0 && s.Problems.Items[0].MayBeOlder {
+		began = "it was seen"
+	}
 	for i, c := range part.Items {
 		when := ago(c.Time, s.now) + " ago"
 		if i < part.Before {
-			when = ago(c.Time, s.Problems.Items[0].Since) + " before it began"
+			when = ago(c.Time, s.Problems.Items[0].Since) + " before " + began
 		} else if len(s.Problems.Items) > 0 {
-			when = ago(s.Problems.Items[0].Since, c.Time) + " after it began"
+			when = ago(s.Problems.Items[0].Since, c.Time) + " after " + began
 		}
 		rows = append(rows, []any{when, c.Object, c.Author(), summary(c, rowFields, rowValueLength)})
 	}
@@ -238,7 +242,7 @@ func (s screen) changes() {
 	case len(rows) == 0:
 		s.line("None was found in the history, which begins at %s.", begins)
 	case part.Before == 0 && len(s.Problems.Items) > 0:
-		s.line("None before it began was found in the history, which begins at %s.", begins)
+		s.line("None before %s was found in the history, which begins at %s.", began, begins)
 	}
 	s.end(len(rows), 0, part.Unknown, "")
 }
