@@ -31,8 +31,9 @@ func addFindings(ctx context.Context, client kubernetes.Interface, authority *fl
 	if _, err := client.CoreV1().Secrets(namespace).Create(ctx, secret, create); err != nil {
 		return err
 	}
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}}
 	node.Status.NodeInfo.KubeletVersion = c.kubelet
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", LastTransitionTime: metav1.Now()}}
 	if _, err := client.CoreV1().Nodes().Create(ctx, node, create); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
@@ -17,8 +18,8 @@ type cluster struct {
 	// webImage and webReplicas describe the Deployment shop/web.
 	webImage    string
 	webReplicas int32
-	// crashing makes the database's pod fail.
-	crashing bool
+	// dbCrashes makes the database's pod fail from the start. hasIncident makes web fail once the gateway is up.
+	dbCrashes, hasIncident bool
 
 	// The rest is for the reports to find.
 	certificateDays         int
@@ -47,7 +48,7 @@ The fleet is up. In another terminal:
   fleetgate status
 
 docs/getting-started.md is a guided tour.
-The API servers are real, but no kubelet runs: the pods' states are sample data.
+The API servers are real, but no container runs: the pods' states and logs are sample data.
 Ctrl-C stops everything and removes its files.
 `
 
@@ -56,8 +57,8 @@ Ctrl-C stops everything and removes its files.
 func Run(ctx context.Context, out io.Writer) error {
 	clusters := []cluster{
 		{name: "east", env: "prod", webImage: "nginx:1.27", webReplicas: 3, certificateDays: 80, kubelet: "v1.34.3", warmsCache: true},
-		{name: "north", env: "prod", webImage: "nginx:1.27", webReplicas: 2, certificateDays: 12, kubelet: "v1.33.5"},
-		{name: "west", env: "staging", webImage: "nginx:1.28", webReplicas: 1, crashing: true, certificateDays: 80, kubelet: "v1.34.3", usesBetaAPI: true},
+		{name: "north", env: "prod", webImage: "nginx:1.27", webReplicas: 2, hasIncident: true, certificateDays: 12, kubelet: "v1.33.5"},
+		{name: "west", env: "staging", webImage: "nginx:1.28", webReplicas: 1, dbCrashes: true, certificateDays: 80, kubelet: "v1.34.3", usesBetaAPI: true},
 	}
 	var names []string
 	var servers []fleettest.MemberOptions
@@ -70,11 +71,16 @@ func Run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer fleet.Close()
+	kubelets := map[string]*fleettest.Kubelet{}
 	for _, c := range clusters {
 		client := fleet.Member(c.name).Client
-		if err := errors.Join(addWorkloads(ctx, client, c), addFindings(ctx, client, fleet.CA, c)); err != nil {
+		if err := errors.Join(addWorkloads(ctx, client, c), addFindings(ctx, client, fleet.CA, c), addEditor(ctx, client, c)); err != nil {
 			return fmt.Errorf("add workloads to %s: %w", c.name, err)
 		}
+		if kubelets[c.name], err = fleet.Member(c.name).StartKubelet(ctx, nodeName); err != nil {
+			return err
+		}
+		writeFirstLines(kubelets[c.name], c)
 	}
 
 	_, _ = fmt.Fprintln(out, "Starting the gateway.")
@@ -88,6 +94,17 @@ func Run(ctx context.Context, out io.Writer) error {
 	for _, c := range clusters {
 		if err := gateway.LabelCluster(ctx, c.name, "env", c.env); err != nil {
 			return fmt.Errorf("label %s: %w", c.name, err)
+		}
+	}
+	var logging sync.WaitGroup
+	defer logging.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	for _, c := range clusters {
+		if !c.hasIncident {
+			logging.Go(func() { logRequests(ctx, kubelets[c.name], c) })
+		} else if err := causeIncident(ctx, gateway, fleet.Member(c.name).Client, kubelets[c.name], c); err != nil {
+			return fmt.Errorf("cause the incident in %s: %w", c.name, err)
 		}
 	}
 	binary, err := fleet.Binary(ctx)

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-const namespace = "shop"
+const namespace, nodeName = "shop", "node-1"
 
 // addWorkloads gives a cluster the same names as every other. No controller runs in it, so the
 // pods and the statuses are written here.
@@ -21,12 +21,14 @@ func addWorkloads(ctx context.Context, client kubernetes.Interface, c cluster) e
 	if _, err := client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, create); err != nil {
 		return err
 	}
-	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}, Data: map[string]string{"environment": c.env}}
-	if _, err := client.CoreV1().ConfigMaps(namespace).Create(ctx, settings, create); err != nil {
-		return err
+	for name, data := range map[string]map[string]string{"settings": {"environment": c.env}, webConfig: {upstreamKey: upstream}} {
+		if _, err := client.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}, create); err != nil {
+			return err
+		}
 	}
 
 	web := podTemplate("web", c.webImage, "250m")
+	web.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: webConfig}}}}
 	web.Spec.InitContainers = []corev1.Container{{Name: "render", Image: "docker.io/library/nginx:1.25"}}
 	meta := metav1.ObjectMeta{Name: "web", Labels: web.Labels}
 	service := &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Selector: web.Labels, Ports: []corev1.ServicePort{{Port: 80}}}}
@@ -54,12 +56,19 @@ func addWorkloads(ctx context.Context, client kubernetes.Interface, c cluster) e
 	}
 	web.OwnerReferences = controlledBy(replicas, "ReplicaSet")
 	for i := range n {
-		if err := addPod(ctx, client, fmt.Sprintf("web-%d", i), web, false); err != nil {
+		if err := addPod(ctx, client, webPod(i), web); err != nil {
 			return err
 		}
 	}
-	return addPod(ctx, client, "db-0", podTemplate("db", "postgres:17", "1"), c.crashing)
+	if err := addPod(ctx, client, dbPod, podTemplate("db", "postgres:17", "1")); err != nil || !c.dbCrashes {
+		return err
+	}
+	return crash(ctx, client, dbPod, 12)
 }
+
+const dbPod = "db-0"
+
+func webPod(i int32) string { return fmt.Sprintf("web-%d", i) }
 
 func controlledBy(owner metav1.Object, kind string) []metav1.OwnerReference {
 	return []metav1.OwnerReference{*metav1.NewControllerRef(owner, appsv1.SchemeGroupVersion.WithKind(kind))}
@@ -76,31 +85,47 @@ func podTemplate(app, image, cpu string) corev1.PodTemplateSpec {
 	}
 }
 
-// addPod binds the pod to no node, so that deleting it needs no kubelet.
-func addPod(ctx context.Context, client kubernetes.Interface, name string, template corev1.PodTemplateSpec, crashing bool) error {
+// addPod adds one that is ready. It has no grace period, so that deleting it needs no kubelet.
+func addPod(ctx context.Context, client kubernetes.Interface, name string, template corev1.PodTemplateSpec) error {
 	pods := client.CoreV1().Pods(namespace)
-	template.Name = name
+	template.Name, template.Spec.NodeName, template.Spec.TerminationGracePeriodSeconds = name, nodeName, new(int64)
 	pod, err := pods.Create(ctx, &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, metav1.CreateOptions{})
 	if err != nil {
 		return err
-	}
-	status := corev1.ContainerStatus{Name: pod.Spec.Containers[0].Name, Image: pod.Spec.Containers[0].Image, ImageID: imageID(pod.Spec.Containers[0].Image)}
-	ready := corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionFalse}
-	if crashing {
-		status.RestartCount = 12
-		status.State.Waiting = &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}
-		status.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error", FinishedAt: metav1.Now()}
-	} else {
-		status.Ready, ready.Status = true, corev1.ConditionTrue
-		status.State.Running = &corev1.ContainerStateRunning{StartedAt: metav1.Now()}
 	}
 	for _, c := range pod.Spec.InitContainers {
 		done := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "Completed"}}
 		pod.Status.InitContainerStatuses = append(pod.Status.InitContainerStatuses, corev1.ContainerStatus{Name: c.Name, Image: c.Image, ImageID: imageID(c.Image), State: done})
 	}
+	c, running := pod.Spec.Containers[0], corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}}
 	pod.Status.Phase = corev1.PodRunning
-	pod.Status.Conditions = []corev1.PodCondition{ready}
-	pod.Status.ContainerStatuses = []corev1.ContainerStatus{status}
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: c.Name, Image: c.Image, ImageID: imageID(c.Image), ContainerID: "sample://" + string(pod.UID), Ready: true, State: running}}
 	_, err = pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
+	return err
+}
+
+// crash gives a pod the status and the warning of one in a crash loop.
+func crash(ctx context.Context, client kubernetes.Interface, name string, restarts int32) error {
+	pods, now := client.CoreV1().Pods(namespace), metav1.Now()
+	pod, err := pods.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: "ContainersNotReady", LastTransitionTime: now}}
+	container := &pod.Status.ContainerStatuses[0]
+	container.Ready, container.RestartCount = false, restarts
+	container.State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}
+	container.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error", ContainerID: container.ContainerID, StartedAt: now, FinishedAt: now}
+	if _, err := pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{}); err != nil {
+		return err
+	}
+	_, err = client.CoreV1().Events(namespace).Create(ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{GenerateName: name + "."},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: namespace, Name: name, UID: pod.UID},
+		Source:         corev1.EventSource{Component: "kubelet", Host: nodeName},
+		Type:           corev1.EventTypeWarning, Reason: "BackOff", Count: restarts, FirstTimestamp: now, LastTimestamp: now,
+		Message: fmt.Sprintf("Back-off restarting failed container %s in pod %s_%s", container.Name, name, namespace),
+	}, metav1.CreateOptions{})
 	return err
 }
