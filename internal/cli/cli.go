@@ -32,7 +32,7 @@ func newRootCommand() *cobra.Command {
 		newSearchCommand(), newImagesCommand(), newDiffCommand(), newUpgradeCheckCommand(), newCertsCommand(), newAccessCommand(), newChangesCommand(), newRevertCommand(),
 		newProblemsCommand(), newWhyCommand(),
 		newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newBackupCommand(), newRestoreCommand(), newVersionCommand(),
-		newCredentialsCommand(), newTokenCommand(), newUserCommand(), newCACommand(), newLoginCommand(), newLogoutCommand(), newGetTokenCommand())
+		newCredentialsCommand(), newTokenCommand(), newUserCommand(), newCACommand(), newLoginCommand(), newLogoutCommand(), newGetTokenCommand(), newMCPCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

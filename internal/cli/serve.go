@@ -13,6 +13,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	"github.com/fleetgate/fleetgate/internal/mcp"
+	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
@@ -63,6 +65,7 @@ fleet-write, gateway and one for each cluster.`,
 }
 
 func serve(ctx context.Context, options *server.Options, out io.Writer) error {
+	options.Clients = route.Table{mcp.Route(thisBuild())}
 	gateway, err := server.Open(ctx, options)
 	if err != nil {
 		if ctx.Err() != nil {

@@ -19,12 +19,15 @@ func newVersionCommand() *cobra.Command {
 		Example: "  fleetgate version",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			info, _ := debug.ReadBuildInfo()
-			build := describeBuild(version, commit, cmp.Or(info, &debug.BuildInfo{}))
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "fleetgate %s, %s %s/%s\n", build, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "fleetgate %s, %s %s/%s\n", thisBuild(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 			return err
 		},
 	}
+}
+
+func thisBuild() string {
+	info, _ := debug.ReadBuildInfo()
+	return describeBuild(version, commit, cmp.Or(info, &debug.BuildInfo{}))
 }
 
 func describeBuild(version, commit string, info *debug.BuildInfo) string {

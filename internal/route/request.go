@@ -24,6 +24,9 @@ type Request struct {
 	Inner *url.URL
 	// Info describes the inner request. It is never nil.
 	Info *request.RequestInfo
+	// AsCaller answers a GET of any path of the gateway as if this request's caller had sent it, until this request
+	// ends. Each reply is gathered whole, at the cost of the budget.Account in the GET's context. See Route.ReadsAsCaller.
+	AsCaller http.RoundTripper
 
 	stream bool
 }

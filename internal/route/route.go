@@ -51,6 +51,8 @@ type Route struct {
 	LongLists bool
 	// Unmetered gives requests no memory account. It is for handlers that hold next to nothing.
 	Unmetered bool
+	// ReadsAsCaller sets Request.AsCaller, for a handler that is a client of the other routes.
+	ReadsAsCaller bool
 	// Audited returns a request as the audit log and its policy see it, and the cluster that its path
 	// names. Nil means Request.Info and Request.Cluster.
 	Audited func(*Request) (info *request.RequestInfo, cluster string)

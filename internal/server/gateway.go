@@ -327,6 +327,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 		route.Table{fleetAPI.Route(), cluster, vela.Route(cluster, forwarding)},
 		karmadaAPI.Routes(o.Karmada, cluster, fleetAPI.Route()),
 		bcs.New(members, bcs.Options{Proxy: forwarding, MaxBodyBytes: limits.BodyBytes, SharedIdentity: o.Hub.SharedIdentity}).Routes(),
+		o.Clients,
 		route.Table{
 			reportapi.Route(report.New(fleetView, mayGet(config.Authorization.Authorizer, fleet.CheckPath), report.People{
 				MayReview: mayGet(config.Authorization.Authorizer, fleet.CredentialsPath), Credentials: credentials.List,

@@ -17,6 +17,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/compat/karmada"
 	"github.com/fleetgate/fleetgate/internal/inventory/hubsources"
 	"github.com/fleetgate/fleetgate/internal/registry"
+	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server/auth"
 	"github.com/fleetgate/fleetgate/internal/server/hub"
 	"github.com/fleetgate/fleetgate/internal/timespan"
@@ -65,6 +66,8 @@ type Options struct {
 	Karmada       karmada.Flags
 	// ClusterStatus has the gateway write the status of Clusters.
 	ClusterStatus bool
+	// Clients are the routes of clients of the API that run inside the gateway, such as the tools for assistants.
+	Clients route.Table
 
 	// The rest are the API server library's own.
 	Generic  *options.ServerRunOptions

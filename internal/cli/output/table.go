@@ -16,8 +16,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 )
 
-// cellText joins a list with commas, as kubectl does. none stands for a value that is absent.
-func cellText(cell any, none string) string {
+// CellText joins a list with commas, as kubectl does. none stands for a value that is absent.
+func CellText(cell any, none string) string {
 	switch cell := cell.(type) {
 	case nil:
 		return none
@@ -26,7 +26,7 @@ func cellText(cell any, none string) string {
 	case []any:
 		texts := make([]string, len(cell))
 		for i, element := range cell {
-			texts[i] = cellText(element, none)
+			texts[i] = CellText(element, none)
 		}
 		return strings.Join(texts, ",")
 	}
@@ -47,7 +47,8 @@ type Grid struct{ widths []int }
 
 // Write prints rows, after a header if there is one. out reports a failure when it is flushed.
 func (g *Grid) Write(out *bufio.Writer, header []string, rows [][]any) {
-	const gap = 3
+	// One huge cell must not make all rows huge.
+	const gap, maxWidth = 3, 200
 	var lines [][]string
 	if header != nil {
 		lines = append(lines, slices.Clone(header))
@@ -55,7 +56,7 @@ func (g *Grid) Write(out *bufio.Writer, header []string, rows [][]any) {
 	for _, row := range rows {
 		line := make([]string, len(row))
 		for i, cell := range row {
-			line[i] = cellText(cell, "<none>")
+			line[i] = CellText(cell, "<none>")
 		}
 		lines = append(lines, line)
 	}
@@ -68,13 +69,13 @@ func (g *Grid) Write(out *bufio.Writer, header []string, rows [][]any) {
 			if i == len(g.widths) {
 				g.widths = append(g.widths, 0)
 			}
-			g.widths[i] = max(g.widths[i], utf8.RuneCountInString(line[i]))
+			g.widths[i] = max(g.widths[i], min(utf8.RuneCountInString(line[i]), maxWidth))
 		}
 	}
 	for _, line := range lines {
 		var text strings.Builder
 		for i, cell := range line {
-			text.WriteString(cell + strings.Repeat(" ", g.widths[i]+gap-utf8.RuneCountInString(cell)))
+			text.WriteString(cell + strings.Repeat(" ", gap+max(g.widths[i]-utf8.RuneCountInString(cell), 0)))
 		}
 		_, _ = out.WriteString(strings.TrimRight(text.String(), " ") + "\n")
 	}
@@ -101,7 +102,7 @@ func (s Sheet) Write(header []string, rows [][]any) error {
 	for _, row := range rows {
 		record := make([]string, len(row))
 		for i, cell := range row {
-			record[i] = cellText(cell, "")
+			record[i] = CellText(cell, "")
 			switch cell.(type) {
 			case json.Number, int, bool:
 			default:

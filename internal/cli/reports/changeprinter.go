@@ -132,6 +132,9 @@ func (p *changePrinter) rows(changes []fleet.Change) (header []string, rows [][]
 	return header, rows
 }
 
+// DescribeChange says in one line what a change did, with all its fields and their shorter values.
+func DescribeChange(c fleet.Change) string { return summary(c, len(c.Fields), 2*rowValueLength) }
+
 // summary says what a change did, with its first fields. A valueLength of zero cuts no value.
 func summary(c fleet.Change, fields, valueLength int) string {
 	var parts []string

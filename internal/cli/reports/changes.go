@@ -32,18 +32,35 @@ type ChangeOptions struct {
 	Status, Watch    bool
 }
 
-// Changes prints the recorded changes, and with Watch those that follow until ctx ends.
-func (c Command) Changes(ctx context.Context, o ChangeOptions) error {
+func (c Command) changeParams(ctx context.Context, o ChangeOptions) (url.Values, error) {
 	types, _, err := c.typeNames(ctx, o.Types, nil)
 	if err != nil {
-		return err
+		return nil, err
 	} else if o.Name != "" && len(types) != 1 {
-		return fmt.Errorf("%q is several types; name one", o.Types[0])
+		return nil, fmt.Errorf("%q is several types; name one", o.Types[0])
 	}
-	params := url.Values{
+	return url.Values{
 		fleet.TypesParameter: types, fleet.NamespaceParameter: {o.Namespace}, fleet.NameParameter: {o.Name}, "labelSelector": {o.LabelSelector}, "fieldSelector": {o.FieldSelector},
 		fleet.SinceParameter: {o.Since}, fleet.UntilParameter: {o.Until}, fleet.ByParameter: {o.By},
 		fleet.StatusParameter: {strconv.FormatBool(o.Status)}, fleet.ObjectsParameter: {strconv.FormatBool(c.Output == "diff")},
+	}, nil
+}
+
+// FirstChanges returns one page of at most so many changes.
+func (c Command) FirstChanges(ctx context.Context, o ChangeOptions, limit int) (page fleet.ChangeList, _ error) {
+	params, err := c.changeParams(ctx, o)
+	if err == nil {
+		params.Set("limit", strconv.Itoa(limit))
+		err = c.get(ctx, fleet.ChangesReport, params, &page)
+	}
+	return page, err
+}
+
+// Changes prints the recorded changes, and with Watch those that follow until ctx ends.
+func (c Command) Changes(ctx context.Context, o ChangeOptions) error {
+	params, err := c.changeParams(ctx, o)
+	if err != nil {
+		return err
 	}
 	p := &changePrinter{format: c.Output, out: bufio.NewWriter(c.Stdout), namespaces: o.Namespace == "", stream: o.Watch}
 	var all fleet.ChangeList

@@ -25,22 +25,27 @@ type DiffOptions struct {
 	Types, Skip, Ignore []string
 }
 
-// Diff prints how one object, or a namespace, differs between clusters. It returns ErrFindings if it does.
-func (c Command) Diff(ctx context.Context, o DiffOptions) error {
+// Compare returns how one object, or a namespace, differs between clusters.
+func (c Command) Compare(ctx context.Context, o DiffOptions) (result fleet.Comparison, _ error) {
 	if c.Client.OfOneCluster() && len(c.Clusters) == 0 {
-		return fmt.Errorf("this context means one cluster alone, so there is nothing to compare; use --context %s", fleet.ReadContext)
+		return result, fmt.Errorf("this context means one cluster alone, so there is nothing to compare; use --context %s", fleet.ReadContext)
 	}
 	types, skip, err := c.typeNames(ctx, o.Types, o.Skip)
 	if err != nil {
-		return err
+		return result, err
 	}
 	if o.Name != "" && len(types) != 1 {
-		return fmt.Errorf("%q is several types; name one", o.Types[0])
+		return result, fmt.Errorf("%q is several types; name one", o.Types[0])
 	}
-	var result fleet.Comparison
 	err = c.get(ctx, fleet.DiffReport, url.Values{
 		fleet.NamespaceParameter: {o.Namespace}, fleet.NameParameter: {o.Name}, fleet.TypesParameter: types, fleet.SkipParameter: skip, fleet.IgnoreParameter: o.Ignore,
 	}, &result)
+	return result, err
+}
+
+// Diff prints what Compare returns. It returns ErrFindings if anything differs.
+func (c Command) Diff(ctx context.Context, o DiffOptions) error {
+	result, err := c.Compare(ctx, o)
 	if err != nil {
 		return err
 	}

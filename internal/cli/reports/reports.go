@@ -31,6 +31,8 @@ type Command struct {
 	// Output is table, json, yaml or csv. Changes has further formats.
 	Output         string
 	Stdout, Stderr io.Writer
+	// Coverage, if set, gets a report's gaps and notes. They are then not printed, and a gap is no error.
+	Coverage func(fleet.Coverage)
 }
 
 // namesClusters reports whether Clusters has names, and is no selector.
@@ -122,6 +124,10 @@ type printout struct {
 
 // print returns an error if the report is incomplete.
 func (c Command) print(p printout) (err error) {
+	if c.Coverage != nil {
+		c.Coverage(p.coverage)
+		p.coverage.Gaps, p.coverage.Notes = nil, nil
+	}
 	out := bufio.NewWriter(c.Stdout)
 	switch c.Output {
 	case "table":
@@ -147,7 +153,7 @@ func (c Command) print(p printout) (err error) {
 	for _, note := range p.coverage.Notes {
 		_, _ = fmt.Fprintf(c.Stderr, "Note: %s.\n", safetext.Line(note))
 	}
-	if p.coverage.Complete {
+	if p.coverage.Complete || c.Coverage != nil {
 		return nil
 	}
 	return errIncomplete(p.coverage.Gaps, p.narrower)

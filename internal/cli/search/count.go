@@ -15,7 +15,7 @@ import (
 
 // count prints the sum of the types' counts. Like listAll, it fails at the end if that is incomplete.
 func (s *search) count(ctx context.Context, types viewclient.Types) error {
-	params := s.filter()
+	params := s.Filter()
 	for name, keys := range map[string]string{fleet.CountByParameter: s.CountBy, fleet.SumParameter: s.Sum} {
 		if keys != "" {
 			params.Set(name, keys)

@@ -31,15 +31,7 @@ func (o *omissions) refuse(t viewclient.Type, err error) {
 
 // coverage returns the omissions as a report has them.
 func (o omissions) coverage() fleet.Coverage {
-	var gaps []fleet.ReportGap
-	if o.gaps.Unnamed {
-		gaps = append(gaps, fleet.ReportGap{Reason: fleet.GapUnavailable, Message: "any cluster may be missing or out of date"})
-	} else if len(o.gaps.Clusters) > 0 {
-		gaps = append(gaps, fleet.ReportGap{Clusters: o.gaps.Clusters, Reason: fleet.GapUnavailable, Message: "missing or out of date"})
-	}
-	if o.failures.Count > 0 {
-		gaps = append(gaps, fleet.ReportGap{Reason: fleet.GapUnavailable, Message: o.failures.String()})
-	}
+	gaps := viewclient.Notes{Gaps: o.gaps, Failures: o.failures}.Coverage().Gaps
 	for _, r := range o.refusals {
 		gap := fleet.ReportGap{Types: []string{r.resource}, Reason: fleet.GapUnavailable, Message: r.err.Error()}
 		if apierrors.IsForbidden(r.err) {

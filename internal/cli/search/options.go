@@ -57,8 +57,8 @@ func (o Options) Validate() error {
 	return nil
 }
 
-// filter returns the parameters that choose objects and columns, for lists, counts and watches alike.
-func (o Options) filter() url.Values {
+// Filter returns the parameters that choose objects and columns, for lists, counts and watches alike.
+func (o Options) Filter() url.Values {
 	where := o.Where
 	if o.Name != "" {
 		name := "object.metadata.name"

@@ -182,7 +182,7 @@ func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierr
 // list calls use with each page of a list, records in omitted what the list lacks, and returns its resource
 // version.
 func (s *search) list(ctx context.Context, t viewclient.Type, omitted *omissions, use func([]item) error) (string, error) {
-	params := s.filter()
+	params := s.Filter()
 	if s.ChunkSize > 0 {
 		params.Set("limit", strconv.FormatUint(uint64(s.ChunkSize), 10))
 	}

@@ -207,7 +207,7 @@ func (w *typeWatcher) canConfirm() bool {
 func (w *typeWatcher) stream(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, maxRound)
 	defer cancel()
-	params := w.filter()
+	params := w.Filter()
 	params.Set("watch", "true")
 	params.Set("allowWatchBookmarks", "true")
 	params.Set("resourceVersion", w.version)

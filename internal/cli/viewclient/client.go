@@ -22,6 +22,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
+	clusterv1alpha1 "github.com/fleetgate/fleetgate/api/cluster/v1alpha1"
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/clusterselector"
 )
@@ -102,6 +103,20 @@ type Notes struct {
 	Failures fleet.Failures
 }
 
+// Coverage returns the notes as a report has them.
+func (n Notes) Coverage() fleet.Coverage {
+	var gaps []fleet.ReportGap
+	if n.Gaps.Unnamed {
+		gaps = append(gaps, fleet.ReportGap{Reason: fleet.GapUnavailable, Message: "any cluster may be missing or out of date"})
+	} else if len(n.Gaps.Clusters) > 0 {
+		gaps = append(gaps, fleet.ReportGap{Clusters: n.Gaps.Clusters, Reason: fleet.GapUnavailable, Message: "missing or out of date"})
+	}
+	if n.Failures.Count > 0 {
+		gaps = append(gaps, fleet.ReportGap{Reason: fleet.GapUnavailable, Message: n.Failures.String()})
+	}
+	return fleet.Coverage{Complete: len(gaps) == 0, Gaps: gaps, Notes: n.Warnings}
+}
+
 func notesOf(header http.Header) Notes {
 	notes := Notes{Gaps: fleet.ParseGaps(header), Failures: fleet.ParseFailures(header.Get(fleet.FailuresHeader))}
 	warnings, _ := utilnet.ParseWarningHeaders(header.Values("Warning"))
@@ -173,23 +188,32 @@ func (c *Client) Get(ctx context.Context, r Request, reply any) (Notes, error) {
 }
 
 // Clusters returns the names of the clusters in the view, sorted.
-func (c *Client) Clusters(ctx context.Context) ([]string, error) {
+func (c *Client) Clusters(ctx context.Context) (names []string, _ error) {
+	clusters, err := c.listClusters(ctx, Metadata)
+	for _, cluster := range clusters {
+		names = append(names, cluster.Name)
+	}
+	return names, err
+}
+
+// ClusterObjects returns the Clusters in the view, sorted. An administrator gets them with their credentials.
+func (c *Client) ClusterObjects(ctx context.Context) ([]clusterv1alpha1.Cluster, error) {
+	return c.listClusters(ctx, Objects)
+}
+
+func (c *Client) listClusters(ctx context.Context, accept string) ([]clusterv1alpha1.Cluster, error) {
 	only, err := c.only()
 	if err != nil {
 		return nil, err
 	}
-	var list metav1.PartialObjectMetadataList
-	if _, err := c.Get(ctx, Request{Path: clustersPath, Accept: Metadata}, &list); err != nil {
+	var list clusterv1alpha1.ClusterList
+	if _, err := c.Get(ctx, Request{Path: clustersPath, Accept: accept}, &list); err != nil {
 		return nil, err
 	}
-	var names []string
-	for _, cluster := range list.Items {
-		if only.Matches(clusterselector.Cluster{Name: cluster.Name, Labels: cluster.Labels}) {
-			names = append(names, cluster.Name)
-		}
-	}
-	slices.Sort(names)
-	return names, nil
+	slices.SortFunc(list.Items, func(a, b clusterv1alpha1.Cluster) int { return strings.Compare(a.Name, b.Name) })
+	return slices.DeleteFunc(list.Items, func(cluster clusterv1alpha1.Cluster) bool {
+		return !only.Matches(clusterselector.Cluster{Name: cluster.Name, Labels: cluster.Labels})
+	}), nil
 }
 
 // only returns the view's selector of clusters, which the list of Clusters does not apply.

@@ -132,7 +132,10 @@ func (ch *chain) serveLean(w *recorder, req *http.Request, r *route.Request) {
 			_ = http.NewResponseController(w).SetReadDeadline(deadline)
 		}
 	}
-	ch.filtered.ServeHTTP(w, req.WithContext(ctx))
+	if req = req.WithContext(ctx); r.Route.ReadsAsCaller {
+		r.AsCaller = newCallerTransport(ch, req)
+	}
+	ch.filtered.ServeHTTP(w, req)
 }
 
 // dispatch calls the handler of an admitted request, within the limits that its route needs.
