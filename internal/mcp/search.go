@@ -25,7 +25,7 @@ type searchInput struct {
 	Namespace     string `json:"namespace,omitempty" jsonschema:"Default: all."`
 	Name          string `json:"name,omitempty" jsonschema:"A part of the name."`
 	LabelSelector string `json:"labelSelector,omitempty" jsonschema:"On the objects' labels: app=web."`
-	FieldSelector string `json:"fieldSelector,omitempty" jsonschema:"= and != on any path: status.phase!=Running."`
+	FieldSelector string `json:"fieldSelector,omitempty" jsonschema:"Tests any path with = or !=: status.phase!=Running."`
 	Where         string `json:"where,omitempty" jsonschema:"A CEL expression over object and cluster: object.status.readyReplicas < object.spec.replicas."`
 	Columns       string `json:"columns,omitempty" jsonschema:"Keys with commas, to show in place of the usual columns."`
 	OrderBy       string `json:"orderBy,omitempty" jsonschema:"Keys with commas. A leading - sorts downward."`

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/internal/compat/bcs"
+	"github.com/fleetgate/fleetgate/internal/mcp"
 	"github.com/fleetgate/fleetgate/internal/route"
 	"github.com/fleetgate/fleetgate/internal/server"
 	"github.com/fleetgate/fleetgate/test/fleettest"
@@ -49,6 +50,7 @@ var routeKinds = map[string]routeKind{
 	"/mesosdriver/v4/...":                                        takesNoCaller, // these two only say that a path is not served
 	"/bcsapi/v4/scheduler/mesos/...":                             takesNoCaller,
 	"/fleetgate/reports/...":                                     changesNoMember,
+	"/mcp/...":                                                   changesNoMember,
 	"/fleetgate/status":                                          changesNoMember,
 	"/fleetgate/check":                                           changesNoMember,
 	"/fleetgate/credentials":                                     changesNoMember,
@@ -68,6 +70,7 @@ var routeKinds = map[string]routeKind{
 func routeTable(t *testing.T) route.Table {
 	o := server.NewOptions()
 	o.DataDir, o.Serving.BindPort = t.TempDir(), 0
+	o.Clients = route.Table{mcp.Route("")}
 	g, err := server.Open(context.WithoutCancel(t.Context()), o)
 	noError(t, err)
 	defer g.Close()
@@ -93,7 +96,12 @@ type walkRequest struct {
 // requests returns those for one route.
 func (w *routeWalk) requests(r route.Route) (all []walkRequest) {
 	root, hasRest := strings.CutSuffix(strings.NewReplacer("{cluster}", "east", "{name}", "karmada").Replace(r.Path), "/...")
-	if !hasRest {
+	if root == mcp.Path {
+		for _, object := range []string{"configmap/walked@east", "secret/walked@east"} {
+			all = append(all, walkRequest{"POST", root, toolCall("get", inNamespace(w.ns, `"object":"`+object+`"`)), toolHeaders})
+		}
+		return append(all, walkRequest{"POST", root, toolCall("clusters", "{}"), toolHeaders})
+	} else if !hasRest {
 		return []walkRequest{{method: "GET", path: root}, {method: "GET", path: root + "?cluster=east"}, {method: "POST", path: root, body: `{"finish":true}`}}
 	}
 	add := func(method, inner, body string, headers ...string) {
@@ -240,7 +248,7 @@ func TestNoRouteEscapesAGuardARevocationOrARestriction(t *testing.T) {
 		}
 		for _, reply := range replies {
 			refused := reply.code >= 400 && (r.Name != "service" || reply.code == http.StatusForbidden || routeKinds[r.Path] == takesNoCaller)
-			if !strings.HasPrefix(reply.request, "GET ") && !refused {
+			if !strings.HasPrefix(reply.request, "GET ") && r.Name != "mcp" && !refused {
 				t.Errorf("%s: got %d %.200s", reply.request, reply.code, reply.body)
 			}
 		}
