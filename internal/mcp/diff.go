@@ -29,6 +29,8 @@ func compare(ctx context.Context, client *viewclient.Client, in diffInput, a *an
 	client, badTime := in.view(client)
 	if err := errors.Join(badObject, badTime); err != nil {
 		return err
+	} else if name == "" && in.Namespace == "" {
+		return errors.New(`give a "namespace" to compare, or one "object" as TYPE/NAME`)
 	}
 	result, err := command(client, a).Compare(ctx, reports.DiffOptions{Namespace: in.Namespace, Name: name, Types: types, Skip: list(in.Skip), Ignore: list(in.Ignore)})
 	if err != nil {

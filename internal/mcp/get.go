@@ -115,7 +115,7 @@ func readObject(ctx context.Context, client *viewclient.Client, in getInput, a *
 	unstructured.RemoveNestedField(object, "metadata", "managedFields")
 	unstructured.RemoveNestedField(object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
 	if isSecret(t) {
-		new(redact.Secrets).Hide(object)
+		redact.Secret(object)
 	}
 	return object, nil
 }
@@ -151,7 +151,7 @@ func fieldAt(value any, path query.Path) (any, error) {
 	if len(there) == 0 {
 		return nil, apistatus.NotFound("the object has no %.300q there; ask for a shorter field", path)
 	}
-	return nil, apistatus.NotFound("the object has no %.300q there, but %s", path, fleet.NameSome(there))
+	return nil, apistatus.NotFound("the object has no %.300q there; choose one of %s", path, fleet.NameSome(there))
 }
 
 // shortenValues changes a decoded JSON value.

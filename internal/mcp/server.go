@@ -65,6 +65,8 @@ func newServer(version string, connect Connect) *sdk.Server {
 	addTool(s, "clusters", clustersDescription, listClusters)
 	addTool(s, "search", searchDescription, searchObjects)
 	addTool(s, "get", getDescription, getObject)
+	addTool(s, "problems", problemsDescription, listProblems)
+	addTool(s, "why", whyDescription, explain)
 	addTool(s, "changes", changesDescription, listChanges)
 	addTool(s, "diff", diffDescription, compare)
 	addTool(s, "reports", reportsDescription, runReport)

@@ -52,21 +52,31 @@ func PatchError(err error) error {
 // the distinct values of its key: unlike a hash, that gives nothing to test guesses against. The zero value is ready.
 type Secrets struct{ seen map[[2]string][]string }
 
-// Hide changes a Secret that was decoded from JSON. It covers annotations too, since deployment tools
-// keep copies of the whole Secret there.
+// Hide changes a Secret that was decoded from JSON.
 func (s *Secrets) Hide(secret map[string]any) {
 	if s.seen == nil {
 		s.seen = map[[2]string][]string{}
 	}
+	replaceValues(secret, func(id [2]string, value string) string {
+		if !slices.Contains(s.seen[id], value) {
+			s.seen[id] = append(s.seen[id], value)
+		}
+		return fmt.Sprintf("(hidden value %d)", slices.Index(s.seen[id], value)+1)
+	})
+}
+
+// Secret is Secrets.Hide for one that is shown alone, whose values must not look equal to those of another.
+func Secret(secret map[string]any) {
+	replaceValues(secret, func([2]string, string) string { return "(hidden)" })
+}
+
+// replaceValues covers annotations too, since deployment tools keep copies of the whole Secret there. An id is a section and a key.
+func replaceValues(secret map[string]any, replace func(id [2]string, value string) string) {
 	metadata, _ := secret["metadata"].(map[string]any)
 	for section, content := range map[string]any{"data": secret["data"], "stringData": secret["stringData"], "annotations": metadata["annotations"]} {
 		values, _ := content.(map[string]any)
 		for key := range values {
-			id, value := [2]string{section, key}, fmt.Sprint(values[key])
-			if !slices.Contains(s.seen[id], value) {
-				s.seen[id] = append(s.seen[id], value)
-			}
-			values[key] = fmt.Sprintf("(hidden value %d)", slices.Index(s.seen[id], value)+1)
+			values[key] = replace([2]string{section, key}, fmt.Sprint(values[key]))
 		}
 	}
 }

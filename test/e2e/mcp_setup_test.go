@@ -86,7 +86,6 @@ func (a assistant) await(t *testing.T, tool, arguments string, words ...string) 
 		}
 		return nil
 	})
-	t.Logf("DEBUG %s %s\n%.2500s", tool, arguments, text)
 	return text
 }
 
@@ -94,7 +93,6 @@ func (a assistant) await(t *testing.T, tool, arguments string, words ...string) 
 func (a assistant) refuses(t *testing.T, tool, arguments string, words ...string) {
 	t.Helper()
 	text, err := a.try(t, tool, arguments)
-	t.Logf("DEBUG %s %.200s\n%.2500s", tool, arguments, text)
 	if err == nil || mentions(text, words...) != nil {
 		t.Errorf("%s %.200s: want an error with %q, got:\n%s", tool, arguments, words, text)
 	}

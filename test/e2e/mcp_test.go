@@ -35,7 +35,7 @@ func TestToolsAnswerAlikeOnBothTransports(t *testing.T) {
 				t.Errorf("%s is not marked as read-only", tool.Name)
 			}
 		}
-		noError(t, sameNames(names, "clusters", "search", "get", "changes", "diff", "reports"))
+		noError(t, sameNames(names, "clusters", "search", "get", "problems", "why", "changes", "diff", "reports"))
 
 		noError(t, hasLine(a.await(t, "clusters", `{}`, "No gaps.", "Clusters: 2"), "east | Ready", "env=prod"))
 		expectNone(t, a.await(t, "clusters", `{"clusters":"env=staging"}`, "west"), "east")
@@ -70,10 +70,10 @@ func TestToolsAnswerAlikeOnBothTransports(t *testing.T) {
 			{"get", `{"object":"cm/settings@west"}`, `give "namespace"`},
 			{"get", inNamespace(ns, `"object":"cm/settings"`), "west"},
 			{"get", inNamespace(ns, `"object":"cm/none@west"`), "not found"},
-			{"get", inNamespace(ns, `"object":"cm/settings@west","field":"data.hom"`), "but home"},
+			{"get", inNamespace(ns, `"object":"cm/settings@west","field":"data.hom"`), "choose one of home"},
 			{"changes", `{"since":"yesterday"}`, "since"},
 			{"changes", `{"clusters":"wset"}`, "its clusters are east, west"},
-			{"diff", `{}`, "namespace"},
+			{"diff", `{}`, `give a "namespace"`},
 			{"reports", `{"report":"revert"}`, "access, certs, images, upgrade-check"},
 			{"reports", `{"report":"certs","image":"nginx"}`, "it takes namespace, expiring"},
 		} {
@@ -146,7 +146,7 @@ func TestToolsHideCredentialsAndNameGaps(t *testing.T) {
 
 	// Each call checks its answer for the planted value.
 	overBoth(t, g, lab.Token(fleettest.Admin), "", func(t *testing.T, a assistant) {
-		a.await(t, "get", inNamespace(ns, `"object":"secret/db@east"`), "password: (hidden value 1)", "copy: (hidden value 1)")
+		a.await(t, "get", inNamespace(ns, `"object":"secret/db@east"`), "password: (hidden)", "copy: (hidden)")
 		a.await(t, "get", inNamespace(ns, `"object":"Secret.v1./db@east","field":"data.password"`), "hidden")
 		a.await(t, "search", inNamespace(ns, `"type":"secrets","labelSelector":"app=db","fieldSelector":"type=Opaque","name":"d"`), "db@east | Opaque | 1")
 		a.await(t, "search", inNamespace(ns, `"type":"secrets","countBy":"type,metadata.labels.app"`), "Opaque | db | 2")
