@@ -74,6 +74,8 @@ type Change struct {
 	// Fields are the first of those that an update has changed, and MoreFields counts the rest. A Secret has none.
 	Fields     []FieldChange `json:"fields,omitempty"`
 	MoreFields int           `json:"moreFields,omitempty"`
+	// Problem is the reason and the message of an object that is one. Created then means that it has opened, and Deleted that it has closed.
+	Problem string `json:"problem,omitempty"`
 	// Before and After are the object in YAML, without what the API server keeps about its writers and versions.
 	Before string `json:"before,omitempty"`
 	After  string `json:"after,omitempty"`

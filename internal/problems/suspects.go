@@ -36,6 +36,9 @@ func (c *cluster) observe(t *feed, before, after *store.Entry, now time.Time) {
 		u.Unpack(&after.Object)
 		troubled = t.MayBeTroubled(u)
 	}
+	if before == nil && t.Resource.Kind == "APIService" && !c.isFirstList(t) { // a CRD in a new group or version makes one
+		c.member.Link.Probe()
+	}
 	if t.is("pods") {
 		c.services.notePod(before, after, u)
 	} else if c.changed = c.changed || len(c.suspects) > 0; t.is("services") { // rules read some objects that are in order

@@ -208,6 +208,9 @@ func describeChange(ctx context.Context, c history.Change, o ChangeOptions) (*fl
 			return nil, nil
 		}
 	}
+	if view.IsProblems(c.Stream.Type.GVR.GroupResource()) {
+		change.Problem = jsonscan.FindString(wholeText(last), "spec", "reason") + ": " + jsonscan.FindString(wholeText(last), "spec", "message")
+	}
 	if o.Objects {
 		change.Before, change.After, err = bothAsYAML(before, after)
 	}

@@ -126,5 +126,5 @@ func (r *Request) reviewProblems(ctx context.Context, asked *authorizationv1.Res
 		return authorizationv1.SubjectAccessReviewStatus{Reason: err.Error()}, nil //nolint:nilerr // the refusal is the answer
 	}
 	rd.check.Close()
-	return authorizationv1.SubjectAccessReviewStatus{Allowed: true, Reason: "a problem shows to those who may list what it is made from"}, nil
+	return authorizationv1.SubjectAccessReviewStatus{Allowed: true, Reason: "you see the problems that are made from what you may list"}, nil
 }

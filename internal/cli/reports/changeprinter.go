@@ -141,6 +141,9 @@ func summary(c fleet.Change, fields, valueLength int) string {
 	if slices.ContainsFunc(c.Fields, func(f fleet.FieldChange) bool { return f.Path == "metadata.deletionTimestamp" && f.From == nil }) {
 		c.Action, c.Fields, c.MoreFields = "deletion began", nil, 0
 	}
+	if verb := map[fleet.ChangeAction]string{fleet.Created: "opened", fleet.Deleted: "closed"}[c.Action]; c.Problem != "" && verb != "" {
+		parts = []string{verb + ", " + c.Problem}
+	}
 	for _, f := range c.Fields[:min(fields, len(c.Fields))] {
 		from, to := showValue(f.From), showValue(f.To)
 		if from == to { // only the type differs

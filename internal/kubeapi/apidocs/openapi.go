@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kube-openapi/pkg/handler3"
 
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -97,7 +98,7 @@ func (h *Handler) serveV3(w http.ResponseWriter, req *http.Request, gv schema.Gr
 		return err
 	}
 	path := v3Path + "/" + indexKey(gv)
-	if discovery.IsOwnGroup(gv.Group) {
+	if discovery.IsOwnGroup(gv.Group) || gv == fleetv1.SchemeGroupVersion {
 		own, err := h.fetchOwn(req.Context(), path, f)
 		if err != nil {
 			return err
@@ -241,7 +242,7 @@ func (h *Handler) addOwnSources(ctx context.Context, f format, sources map[strin
 		return errOwnDocument(v3Path, err)
 	}
 	for key, e := range index {
-		if parts := strings.Split(key, "/"); len(parts) == 3 && discovery.IsOwnGroup(parts[1]) {
+		if parts := strings.Split(key, "/"); len(parts) == 3 && discovery.IsOwnGroup(parts[1]) || key == indexKey(fleetv1.SchemeGroupVersion) {
 			sources[key] = []*entry{e}
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	clientdiscovery "k8s.io/client-go/discovery"
 
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/discovery"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -71,7 +72,11 @@ func (h *Handler) askOwn(ctx context.Context, r member.Request) (*http.Response,
 	req = req.WithContext(request.WithRequestInfo(ctx, &request.RequestInfo{Path: r.Path, Verb: "get"}))
 
 	reply := &bufferedReply{header: http.Header{}, status: http.StatusOK}
-	h.own.ServeHTTP(reply, req)
+	if r.Path == v3Path+"/"+indexKey(fleetv1.SchemeGroupVersion) {
+		serveProblemSchema(reply, req)
+	} else {
+		h.own.ServeHTTP(reply, req)
+	}
 	return &http.Response{StatusCode: reply.status, Header: reply.header, Body: io.NopCloser(&reply.Buffer)}, nil
 }
 
