@@ -11,8 +11,16 @@ type Report struct {
 	Types    []TypeReport    `json:"types"`
 	// Duplicates are in order of cluster, source and entry.
 	Duplicates []Duplicate `json:"duplicates,omitempty"`
+	// Problems is nil if the gateway looks for none.
+	Problems *ProblemCount `json:"problems,omitempty"`
 	// History is nil if the gateway records nothing.
 	History *HistoryReport `json:"history,omitempty"`
+}
+
+// ProblemCount counts the open problems, and the clusters that may have more.
+type ProblemCount struct {
+	Open      int `json:"open"`
+	Unchecked int `json:"unchecked"`
 }
 
 // ClusterReport is one cluster's health, and its share of the cache over all types.

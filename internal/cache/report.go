@@ -26,7 +26,8 @@ func (c *Cache) Report() fleet.Report {
 		row.HistoryBytes, row.Watchers = t.Store.Activity()
 		for i, m := range members {
 			status, wanted := t.worstStatus(m)
-			if !wanted {
+			// Problems are looked for in whichever version a cluster has.
+			if !wanted || status.State == fleet.OtherVersion && row.Checked && !row.Recorded && !row.Warm {
 				continue
 			}
 			usage := t.Store.Usage(m.Cluster)

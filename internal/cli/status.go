@@ -109,13 +109,28 @@ func printReport(out io.Writer, report fleet.Report, now time.Time) error {
 
 	_ = table.Flush() // a strings.Builder does not fail
 	trimmed := regexp.MustCompile(` +\n`).ReplaceAllString(text.String(), "\n")
-	_, err := io.WriteString(out, trimmed+cluster.DuplicatesTable(report.Duplicates)+describeHistory(report.History))
+	_, err := io.WriteString(out, trimmed+cluster.DuplicatesTable(report.Duplicates)+"\n"+describeProblems(report)+describeHistory(report.History))
 	return err
+}
+
+func describeProblems(report fleet.Report) string {
+	p := report.Problems
+	if p == nil {
+		return "Problems: not looked for.\n"
+	}
+	text := fmt.Sprintf("Problems: %d open", p.Open)
+	if p.Unchecked > 0 {
+		text += fmt.Sprintf(", and %d of %d clusters not wholly checked", p.Unchecked, len(report.Clusters))
+	}
+	if p.Open+p.Unchecked > 0 {
+		text += `; "fleetgate problems" lists them`
+	}
+	return text + ".\n"
 }
 
 func describeHistory(h *fleet.HistoryReport) string {
 	if h == nil {
-		return "\nHistory: off.\n"
+		return "History: off.\n"
 	}
 	state, span := "recording", "nothing yet"
 	if h.Problem != "" {
@@ -127,7 +142,7 @@ func describeHistory(h *fleet.HistoryReport) string {
 		// It is rounded up, so that it can be given to a command as it stands.
 		span = "since " + h.Since.Add(time.Second-1).Local().Format(time.RFC3339)
 	}
-	text := fmt.Sprintf("\nHistory: %s; %s, %s of %s, %s.\n", state, span, size(h.Bytes), size(h.MaxBytes), h.Store)
+	text := fmt.Sprintf("History: %s; %s, %s of %s, %s.\n", state, span, size(h.Bytes), size(h.MaxBytes), h.Store)
 	if h.Gaps > 0 {
 		text += fmt.Sprintf("History: gaps since this gateway started, because the store failed or fell behind: %d.\n", h.Gaps)
 	}

@@ -203,13 +203,17 @@ func describeChange(ctx context.Context, c history.Change, o ChangeOptions) (*fl
 	}
 	diff.DropBookkeeping(before, o.Status)
 	diff.DropBookkeeping(after, o.Status)
+	if view.IsProblems(c.Stream.Type.GVR.GroupResource()) {
+		spec := jsonscan.Find(wholeText(last), "spec")
+		change.Problem = jsonscan.FindString(spec, "reason") + ": " + jsonscan.FindString(spec, "message")
+		if c.Action == fleet.Updated { // a restarted gateway may estimate the beginning anew
+			before["metadata"] = after["metadata"]
+		}
+	}
 	if c.Action == fleet.Updated {
 		if change.Fields, change.MoreFields = diff.Fields(before, after); len(change.Fields) == 0 {
 			return nil, nil
 		}
-	}
-	if view.IsProblems(c.Stream.Type.GVR.GroupResource()) {
-		change.Problem = jsonscan.FindString(wholeText(last), "spec", "reason") + ": " + jsonscan.FindString(wholeText(last), "spec", "message")
 	}
 	if o.Objects {
 		change.Before, change.After, err = bothAsYAML(before, after)

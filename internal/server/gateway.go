@@ -284,7 +284,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	// The services, metrics and readiness.
 	status := func() fleet.Report {
 		status := store.Report()
-		status.Duplicates, status.History = clusters.Duplicates(), past.report()
+		status.Duplicates, status.History, status.Problems = clusters.Duplicates(), past.report(), countProblems(troubles)
 		return status
 	}
 	adminFile := &clientconfig.Admin{Path: g.KubeconfigPath, Gateway: stored.authorities.First.Bundle(), Endpoint: identity.endpoint, Members: members, Written: g.Started}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/cache"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/problems"
@@ -40,4 +41,20 @@ func (o *ProblemOptions) open(c *cache.Cache, members *member.Set) (*problems.In
 	}
 	index := problems.New(problems.Options{Cache: c, Members: members, Patience: o.After, CustomTypes: o.Types})
 	return index, []worker{index.Run}
+}
+
+func countProblems(index *problems.Index) *fleet.ProblemCount {
+	if index == nil {
+		return nil
+	}
+	total := &fleet.ProblemCount{}
+	for _, cluster := range index.Counts() {
+		for _, n := range cluster.Reasons {
+			total.Open += n
+		}
+		if !cluster.Checked {
+			total.Unchecked++
+		}
+	}
+	return total
 }
