@@ -5,17 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"os/exec"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cri-streaming/pkg/streaming/portforward"
 	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
 	utilexec "k8s.io/utils/exec"
@@ -23,7 +19,7 @@ import (
 	"github.com/fleetgate/fleetgate/test/fleettest"
 )
 
-// kubelet stands in for a node, so that a real API server has logs and streams to serve.
+// kubelet is a fleettest.Kubelet that also serves commands and ports, and hands each line of a log to one client.
 // Its containers say where they are as "POD in CLUSTER".
 type kubelet struct {
 	name, cluster string
@@ -48,20 +44,13 @@ func startNamedKubelet(t *testing.T, m *fleettest.Member, name string) *kubelet 
 	mux.HandleFunc("/exec/{namespace}/{pod}/{container}", k.serveCommand)
 	mux.HandleFunc("/attach/{namespace}/{pod}/{container}", k.serveCommand)
 	mux.HandleFunc("/portForward/{namespace}/{pod}", k.servePortForward)
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		k.calls.Add(1)
-		mux.ServeHTTP(w, req)
-	}))
-	t.Cleanup(func() {
-		close(k.lines)
-		server.Close()
+	m.NewKubelet(t, name).Wrap(func(http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			k.calls.Add(1)
+			mux.ServeHTTP(w, req)
+		})
 	})
-
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: k.name}}
-	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeHostName, Address: "localhost"}}
-	node.Status.DaemonEndpoints.KubeletEndpoint.Port = int32(server.Listener.Addr().(*net.TCPAddr).Port)
-	_, err := m.Client.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
-	noError(t, err)
+	t.Cleanup(func() { close(k.lines) })
 	return k
 }
 
