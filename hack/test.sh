@@ -19,7 +19,7 @@ while [[ $# -gt 0 && $1 != -- ]]; do
 done
 shift || true
 
-concurrent='^/internal/(access|budget|cache|cache/registries|cache/store|checkpoint|controller|history/recorder|inventory.*|member|proxy|replicas|textfile|tunnel|view)$'
+concurrent='^/internal/(access|budget|cache|cache/registries|cache/store|checkpoint|controller|history/recorder|inventory.*|logs|member|proxy|replicas|textfile|tunnel|view)$'
 
 # Each line of the plan is a package's folder, the folder of its test program, and its build flag.
 # Go names a program after the last part of its package, so packages of one name get different folders.

@@ -58,6 +58,8 @@ type LogSource struct {
 	Namespace string `json:"namespace,omitempty"`
 	Pod       string `json:"pod,omitempty"`
 	Container string `json:"container,omitempty"`
+	// PodID tells a pod from an earlier one of the same name.
+	PodID uint32 `json:"podID,omitempty"`
 }
 
 // String returns the source in words, as in "container app of shop/web-0@east".

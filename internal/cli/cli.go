@@ -31,6 +31,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newServeCommand(), newAgentCommand(),
 		newSearchCommand(), newImagesCommand(), newDiffCommand(), newUpgradeCheckCommand(), newCertsCommand(), newAccessCommand(), newChangesCommand(), newRevertCommand(),
 		newProblemsCommand(), newWhyCommand(),
+		newLogsCommand(),
 		newClusterCommand(), newStatusCommand(), newKubeconfigCommand(), newBackupCommand(), newRestoreCommand(), newVersionCommand(),
 		newCredentialsCommand(), newTokenCommand(), newUserCommand(), newCACommand(), newLoginCommand(), newLogoutCommand(), newGetTokenCommand(), newMCPCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

@@ -2,30 +2,33 @@
 //
 // Service.Read finds the pods through the view, and reads each container's log from its member. It does both as its
 // caller. What it cannot read is a gap among the events. An error ends the events, and carries a Kubernetes Status.
+//
+// One Read is a session. Its finder lists the containers, a stream for each reads the lines into a queue, and the merge
+// takes them from the queues.
 package logs
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
-	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
-// Limits bound the logs that are read at once: in all, for one user and for one request. Each must be above zero.
-type Limits struct{ Streams, UserStreams, RequestStreams int }
-
 // Service reads logs. Its methods are safe for concurrent use.
 type Service struct {
-	view   *view.View
-	limits Limits
+	view  *view.View
+	quota *quota
 }
 
 // New returns a Service that reads a view.
-func New(v *view.View, limits Limits) *Service { return &Service{view: v, limits: limits} }
+func New(v *view.View, limits Limits) *Service {
+	return &Service{view: v, quota: &quota{Limits: limits, byUser: map[string]int{}, byCluster: map[string]int{}}}
+}
 
 // Request says which logs to read. It needs a Target, a LabelSelector or both.
 type Request struct {
@@ -60,5 +63,9 @@ type Request struct {
 // Read passes the events to send, some at a time and from the calling goroutine. send must not keep the slice, and
 // its error ends the reading. A request that is refused sends nothing.
 func (s *Service) Read(ctx context.Context, req Request, send func([]fleet.LogEvent) error) error {
-	return apistatus.Unavailable("this gateway does not read logs yet")
+	asked, err := parse(req, time.Now())
+	if err != nil {
+		return err
+	}
+	return newSession(s, asked, budget.From(ctx)).run(ctx, send)
 }

@@ -150,7 +150,11 @@ func (l *link) attempt(s *session, out *http.Request, m *message) (*http.Respons
 	} else {
 		delete(out.Header, "Authorization")
 	}
-	resp, err := s.pool.roundTrip(out)
+	p := s.pool
+	if m.smallWindow {
+		p = p.withSmallWindow()
+	}
+	resp, err := p.roundTrip(out)
 	switch {
 	case err != nil && l.conn.life.Err() != nil:
 		return nil, errClosed
@@ -300,7 +304,7 @@ func (l *link) load() error {
 		}
 	}
 	if old != nil && old.pool != next.pool {
-		old.pool.transport.CloseIdleConnections()
+		old.pool.closeIdle()
 	}
 	return nil
 }
@@ -308,6 +312,6 @@ func (l *link) load() error {
 // closeIdle drops the unused connections and the dials that nobody waits for any more.
 func (l *link) closeIdle() {
 	if s := l.current.Load(); s != nil {
-		s.pool.transport.CloseIdleConnections()
+		s.pool.closeIdle()
 	}
 }

@@ -22,6 +22,8 @@ const (
 	// streamWindow is all that a stream's stalled reader can make the gateway hold. The window of
 	// the connection stays at net/http's 1 GiB, so stalled streams do not use it up.
 	streamWindow = 1 << 20
+	// smallWindow is streamWindow for a Request with SmallWindow.
+	smallWindow = 64 << 10
 )
 
 // pool holds the connections that were made with one set of certificates.
@@ -29,6 +31,10 @@ type pool struct {
 	transport *http.Transport
 	requests  http.RoundTripper
 	unpooled  func() http.RoundTripper // makes an HTTP/1.1 connection for each request
+
+	// withSmallWindow returns the pool for requests with SmallWindow, which small holds once it has been made.
+	withSmallWindow func() *pool
+	small           atomic.Pointer[pool]
 
 	open      atomic.Int32
 	connected atomic.Bool
@@ -40,9 +46,18 @@ func newPool(l *link, cred credential) (*pool, error) {
 	if err != nil {
 		return nil, err
 	}
+	p := newPoolWithWindow(l, tlsConfig, cred.ca, streamWindow)
+	p.withSmallWindow = sync.OnceValue(func() *pool {
+		p.small.Store(newPoolWithWindow(l, tlsConfig, cred.ca, smallWindow))
+		return p.small.Load()
+	})
+	return p, nil
+}
+
+func newPoolWithWindow(l *link, tlsConfig *tls.Config, ca []byte, window int) *pool {
 	p := &pool{}
 	opts := l.conn.opts
-	p.transport = newTransport(l, tlsConfig, cred.ca, func(delta int32) {
+	p.transport = newTransport(l, tlsConfig, ca, func(delta int32) {
 		if p.open.Add(delta) == 0 {
 			p.connected.Store(false)
 		}
@@ -52,17 +67,24 @@ func newPool(l *link, cred credential) (*pool, error) {
 	p.transport.HTTP2 = &http.HTTP2Config{
 		SendPingTimeout:           opts.PingInterval,
 		PingTimeout:               opts.PingInterval,
-		MaxReceiveBufferPerStream: streamWindow,
+		MaxReceiveBufferPerStream: window,
 		MaxReadFrameSize:          16 << 10, // each connection keeps a buffer as large as its largest frame
 	}
 	p.requests = l.wrap(p.transport)
 	p.unpooled = sync.OnceValue(func() http.RoundTripper {
-		t := newTransport(l, tlsConfig, cred.ca, func(int32) {})
+		t := newTransport(l, tlsConfig, ca, func(int32) {})
 		t.TLSClientConfig.NextProtos = []string{"http/1.1"}
 		t.DisableKeepAlives = true
 		return l.wrap(t)
 	})
-	return p, nil
+	return p
+}
+
+func (p *pool) closeIdle() {
+	p.transport.CloseIdleConnections()
+	if small := p.small.Load(); small != nil {
+		small.closeIdle()
+	}
 }
 
 func (l *link) wrap(rt http.RoundTripper) http.RoundTripper {

@@ -34,6 +34,9 @@ type Request struct {
 	Budgeted bool
 	// Direct says that the caller has addressed this very cluster, and not the fleet. Only such a change passes a protection.
 	Direct bool
+	// SmallWindow is for one of many streams whose reader may stall. Such streams have connections of their own, on which
+	// the member can send only a little ahead.
+	SmallWindow bool
 	// Cut, if set, is told why, just before a guard ends the request's stream.
 	Cut func(cause error)
 	// Admitted, if set, is called when the gateway's own limits have let the request go. The time from then on is the member's.
@@ -103,6 +106,7 @@ type message struct {
 	remoteAddr string
 	// compressible says that the reply may be compressed on the way, without its reader's knowledge.
 	compressible bool
+	smallWindow  bool
 }
 
 var methods = map[string]string{
@@ -122,7 +126,7 @@ func (r *Request) message() *message {
 		maps.Copy(query, r.Query)
 		query.Set("watch", "true")
 	}
-	m := &message{method: methods[verb], url: url.URL{RawQuery: query.Encode()}, header: outboundHeader(r.Header), remoteAddr: r.RemoteAddr}
+	m := &message{method: methods[verb], url: url.URL{RawQuery: query.Encode()}, header: outboundHeader(r.Header), remoteAddr: r.RemoteAddr, smallWindow: r.SmallWindow}
 	m.header.Set("Accept", cmp.Or(r.Accept, m.header.Get("Accept"), runtime.ContentTypeJSON))
 	if len(r.Body) > 0 {
 		m.header.Set("Content-Type", cmp.Or(r.ContentType, m.header.Get("Content-Type"), runtime.ContentTypeJSON))

@@ -1,5 +1,5 @@
 // Package reportapi serves reports at fleet.ReportsPath. It is a face of package report: it parses a request, calls
-// one method, and encodes the answer.
+// one method, and encodes the answer. It serves package logs at fleet.LogsPath in the same way.
 package reportapi
 
 import (

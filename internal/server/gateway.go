@@ -31,6 +31,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/inventory/hubsources"
 	"github.com/fleetgate/fleetgate/internal/kubeapi"
 	"github.com/fleetgate/fleetgate/internal/kubeconfig"
+	"github.com/fleetgate/fleetgate/internal/logs"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/proxy"
 	"github.com/fleetgate/fleetgate/internal/registry"
@@ -282,6 +283,8 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 	}
 
 	// The services, metrics and readiness.
+	limits.Logs.ClusterStreams = (limits.Member.MaxConnections + 1) / 2 // through an agent, each log takes a connection
+	logService := logs.New(fleetView, limits.Logs)
 	status := func() fleet.Report {
 		status := store.Report()
 		status.Duplicates, status.History, status.Problems = clusters.Duplicates(), past.report(), countProblems(troubles)
@@ -334,6 +337,7 @@ func Open(ctx context.Context, o *Options) (_ *Gateway, err error) {
 				MayListClusters:    mayListClusters(config.Authorization.Authorizer),
 				MakesAdministrator: o.AdminGroups.MakesAdministrator, Hub: hubCached, SharedIdentity: o.Hub.SharedIdentity,
 			}), limits.View.Limits),
+			reportapi.LogsRoute(logService, reportapi.LogsOptions{Parameters: limits.View.Limits, MaxBodyBytes: limits.BodyBytes, StallTimeout: limits.StallTimeout}),
 			restricted(fleet.ReportPath, serveGet(func(*http.Request) (any, error) { return status(), nil })),
 			restricted(fleet.CheckPath, serveCheck(members)),
 			restricted(fleet.CredentialsPath, issuing.ServeList),

@@ -11,6 +11,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/budget"
 	"github.com/fleetgate/fleetgate/internal/cache"
+	"github.com/fleetgate/fleetgate/internal/logs"
 	"github.com/fleetgate/fleetgate/internal/member"
 	"github.com/fleetgate/fleetgate/internal/query"
 	"github.com/fleetgate/fleetgate/internal/registry"
@@ -29,6 +30,7 @@ type Limits struct {
 	Member member.Options
 	Cache  cache.Options
 	View   view.Options
+	Logs   logs.Limits
 }
 
 func defaultLimits() Limits {
@@ -42,6 +44,7 @@ func defaultLimits() Limits {
 			MaxWatches: 50000, MaxUserWatches: 5000,
 			MaxSnapshots: 1024, MaxUserSnapshots: 128, SnapshotIdle: 5 * time.Minute,
 		},
+		Logs: logs.Limits{Streams: 2500, UserStreams: 1000, RequestStreams: 500},
 	}
 }
 
@@ -63,6 +66,9 @@ func (l *Limits) addFlags(fs *pflag.FlagSet) {
 	count(&l.View.MaxUserWatches, "max-user-watches", "The most open watches of one user.")
 	count(&l.View.MaxSnapshots, "max-snapshots", "The most snapshots kept for unfinished paged lists. Old ones make room.")
 	count(&l.View.MaxUserSnapshots, "max-user-snapshots", "The most snapshots kept for one user's unfinished paged lists.")
+	count(&l.Logs.Streams, "max-log-streams", "The most containers whose logs are merged at once.")
+	count(&l.Logs.UserStreams, "max-user-log-streams", "The most containers whose logs are merged at once for one user.")
+	count(&l.Logs.RequestStreams, "max-request-log-streams", "The most containers whose logs one request merges.")
 	count(&l.Member.MaxInFlight, "max-member-requests", "The most requests that wait for one member's answer, streams left out.")
 	count(&l.Member.MaxConnections, "max-member-connections", "The most connections to one member.")
 	fs.DurationVar(&l.View.SnapshotIdle, "snapshot-idle", l.View.SnapshotIdle, "How long a paged list waits for the request for its next page.")

@@ -54,6 +54,12 @@ func (r *Request) Stream(ctx context.Context, verb, subresource string, upgrades
 	}, nil
 }
 
+// OneOfMany says that the caller holds many streams open, and may be slow to read each. It returns s.
+func (s *Stream) OneOfMany() *Stream {
+	s.request.SmallWindow = true
+	return s
+}
+
 // Open reads the stream as the caller, with parameters such as container and follow. The caller closes the result.
 func (s *Stream) Open(ctx context.Context, parameters url.Values) (io.ReadCloser, error) {
 	conn, request := s.Member.State().Conn, s.request

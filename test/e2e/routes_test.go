@@ -51,6 +51,7 @@ var routeKinds = map[string]routeKind{
 	"/bcsapi/v4/scheduler/mesos/...":                             takesNoCaller,
 	"/fleetgate/reports/...":                                     changesNoMember,
 	"/mcp/...":                                                   changesNoMember,
+	"/fleetgate/logs/...":                                        changesNoMember,
 	"/fleetgate/status":                                          changesNoMember,
 	"/fleetgate/check":                                           changesNoMember,
 	"/fleetgate/credentials":                                     changesNoMember,
@@ -141,6 +142,7 @@ func (w *routeWalk) requests(r route.Route) (all []walkRequest) {
 	add("GET", clustersAPI, "")
 	add("GET", "/fleetgate/reports/diff?types=configmaps,secrets&namespace="+w.ns, "")
 	add("GET", changesPath+"?objects=true&namespace="+w.ns, "")
+	add("GET", "/fleetgate/logs?target=walked&namespace="+w.ns, "")
 	return all
 }
 

@@ -38,6 +38,11 @@ type logRecord struct {
 	text string
 }
 
+// NewContainerLog returns the empty log of a container that runs, for a test that needs no Kubelet.
+func NewContainerLog(pod, container string) *ContainerLog {
+	return &ContainerLog{pod: pod, container: container, current: new(logFile), changed: make(chan struct{})}
+}
+
 // Print adds lines that are written now.
 func (l *ContainerLog) Print(lines ...string) {
 	for _, line := range lines {
@@ -77,9 +82,9 @@ func (l *ContainerLog) change(apply func()) {
 	l.changed = make(chan struct{})
 }
 
-// serve answers as a kubelet does. The API server has checked the parameters. The tail counts records and not lines, and
+// ServeHTTP answers as a kubelet does. The API server has checked the parameters. The tail counts records and not lines, and
 // is taken before the times are compared.
-func (l *ContainerLog) serve(w http.ResponseWriter, req *http.Request) {
+func (l *ContainerLog) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	query := req.URL.Query()
 	number := func(name string, otherwise int) int {
 		if n, err := strconv.Atoi(query.Get(name)); err == nil {

@@ -36,7 +36,7 @@ func (m *Member) StartKubelet(ctx context.Context, nodes ...string) (*Kubelet, e
 	k := &Kubelet{member: m, nodes: nodes, logs: map[[3]string]*ContainerLog{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}", func(w http.ResponseWriter, req *http.Request) {
-		k.Log(req.PathValue("namespace"), req.PathValue("pod"), req.PathValue("container")).serve(w, req)
+		k.Log(req.PathValue("namespace"), req.PathValue("pod"), req.PathValue("container")).ServeHTTP(w, req)
 	})
 	k.handler = mux
 	k.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -81,7 +81,7 @@ func (k *Kubelet) Log(namespace, pod, container string) *ContainerLog {
 	defer k.mu.Unlock()
 	key := [3]string{namespace, pod, container}
 	if k.logs[key] == nil {
-		k.logs[key] = &ContainerLog{pod: pod, container: container, current: new(logFile), changed: make(chan struct{})}
+		k.logs[key] = NewContainerLog(pod, container)
 	}
 	return k.logs[key]
 }

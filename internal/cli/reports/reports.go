@@ -53,8 +53,12 @@ func (c Command) get(ctx context.Context, report string, params url.Values, repl
 	}, reply)
 }
 
-// ask leaves out the parameters that are empty.
 func (c Command) ask(ctx context.Context, report string, params url.Values, progress func(fleet.Progress), reply any) error {
+	return c.narrow(params).Report(ctx, report, params, progress, reply)
+}
+
+// narrow returns the client of the command's clusters. It adds those that are named to params, and drops the empty ones.
+func (c Command) narrow(params url.Values) *viewclient.Client {
 	client := c.Client
 	if c.Selector != "" {
 		client = client.Only(c.Selector)
@@ -69,7 +73,7 @@ func (c Command) ask(ctx context.Context, report string, params url.Values, prog
 			delete(params, name)
 		}
 	}
-	return client.Report(ctx, report, params, progress, reply)
+	return client
 }
 
 // typeNames turns types as kubectl takes them into the names that reports take. Each may have /NAME after it.

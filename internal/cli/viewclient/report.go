@@ -25,17 +25,23 @@ func (c *Client) Only(selector string) *Client {
 	return &other
 }
 
+// Service returns a client of a path of the gateway's that takes the view's options.
+func (c *Client) Service(path string) (_ *Client, err error) {
+	root, options, _ := strings.Cut(c.base.EscapedPath()+"/", route.FleetPrefix+"/")
+	other := *c
+	other.base, err = c.base.Parse(root + path + "/" + options)
+	return &other, err
+}
+
 // Report decodes a report about the view's clusters into reply, and passes on the gateway's word of how far it is.
 func (c *Client) Report(ctx context.Context, name string, params url.Values, progress func(fleet.Progress), reply any) error {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	root, options, _ := strings.Cut(c.base.EscapedPath()+"/", route.FleetPrefix+"/")
-	reports, err := c.base.Parse(root + fleet.ReportsPath + "/" + options)
+	at, err := c.Service(fleet.ReportsPath)
 	if err != nil {
 		return err
 	}
-	at, all := *c, url.Values{fleet.ProgressParameter: {"true"}}
-	at.base = reports
+	all := url.Values{fleet.ProgressParameter: {"true"}}
 	maps.Copy(all, params)
 	body, _, err := at.Open(ctx, Request{Path: "/" + name, Params: all, Accept: Objects})
 	if err != nil {
