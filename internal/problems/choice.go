@@ -1,6 +1,7 @@
 package problems
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -34,6 +35,10 @@ type choice struct {
 	warnings []string
 }
 
+func (c *choice) has(cached *cache.Type) bool {
+	return slices.ContainsFunc(c.types, func(t checkedType) bool { return t.cached == cached })
+}
+
 type checkedType struct {
 	rules.Type
 	cached *cache.Type
@@ -50,15 +55,15 @@ type plan struct {
 // keepTypes has the checked types cached, and follows the members' APIs, until ctx ends.
 func (x *Index) keepTypes(ctx context.Context) {
 	held, schemas := map[*cache.Type]cache.Lease{}, customSchemas{}
-	release := func(kept []checkedType) {
+	release := func(kept *choice) {
 		for cached, lease := range held {
-			if !slices.ContainsFunc(kept, func(t checkedType) bool { return t.cached == cached }) {
+			if !kept.has(cached) {
 				x.opts.Cache.Unkeep(lease, cache.ForProblems)
 				delete(held, cached)
 			}
 		}
 	}
-	defer release(nil)
+	defer release(&choice{})
 	keep := func(r member.Resource) *cache.Type {
 		if cached := x.opts.Cache.Find(r); held[cached].Type != nil {
 			return cached
@@ -76,7 +81,7 @@ func (x *Index) keepTypes(ctx context.Context) {
 		if sharing := countAPIs(members); !maps.Equal(sharing, last) || !time.Now().Before(due) {
 			c := x.choose(sharing, keep, func(types []*customType) []*customType { return schemas.withConditions(ctx, members, types) })
 			x.chosen.Store(c)
-			release(c.types)
+			release(c)
 			last, due = sharing, time.Now().Add(schemaLife)
 		}
 		select {
@@ -97,36 +102,62 @@ func countAPIs(members []*member.Member) map[*member.APIs]int {
 	return sharing
 }
 
+// chooser makes one choice.
+type chooser struct {
+	choice
+	// keep has a type cached.
+	keep func(member.Resource) *cache.Type
+}
+
 // choose has those types kept that some member serves. sharing counts the members that have each of the APIs.
 func (x *Index) choose(sharing map[*member.APIs]int, keep func(member.Resource) *cache.Type, withConditions func([]*customType) []*customType) *choice {
-	c := &choice{plans: map[*member.APIs]*plan{}}
-	for apis := range sharing {
+	c, all := &chooser{choice{plans: map[*member.APIs]*plan{}}, keep}, slices.Collect(maps.Keys(sharing))
+	for _, apis := range all {
 		c.plans[apis] = &plan{types: map[schema.GroupResource]*cache.Type{}}
 	}
-	add := func(t rules.Type, servers []*member.APIs) {
-		if len(servers) > 0 {
-			c.types = append(c.types, checkedType{t, keep(t.Resource)})
-		}
-		for _, apis := range servers {
-			c.plans[apis].types[t.Resource.GVR.GroupResource()] = c.types[len(c.types)-1].cached
-		}
+	serves := func(apis *member.APIs, t rules.Type) bool {
+		return len(apis.Versions(t.Resource.GVR.GroupResource())) > 0
 	}
 	for _, t := range rules.Builtin() {
-		add(t, slices.DeleteFunc(slices.Collect(maps.Keys(sharing)), func(apis *member.APIs) bool {
-			return len(apis.Versions(t.Resource.GVR.GroupResource())) == 0 && x.opts.Cache.Find(t.Resource) == nil
-		}))
+		if slices.ContainsFunc(all, func(apis *member.APIs) bool { return serves(apis, t) }) {
+			c.add(t, all...)
+		}
 	}
 	custom := customTypes(sharing)
 	if custom, c.warnings = named(custom, x.opts.CustomTypes); len(x.opts.CustomTypes) == 0 {
 		custom = withConditions(custom)
 	}
+	c.addCustom(custom)
+	// A starting API server can announce too few types. The cache finds out whether their objects have gone.
+	for _, t := range x.chosen.Load().types {
+		for _, m := range x.opts.Cache.Members().Items {
+			if apis := m.Link.State().APIs; c.plans[apis] != nil && !serves(apis, t.Type) && t.cached.Store.Holds(m.Cluster, "") {
+				c.add(t.Type, apis)
+			}
+		}
+	}
+	return &c.choice
+}
+
+// add has a type checked in the members with some APIs, unless another version is.
+func (c *chooser) add(t rules.Type, servers ...*member.APIs) {
+	cached, resource := c.keep(t.Resource), t.Resource.GVR.GroupResource()
+	if !c.has(cached) {
+		c.types = append(c.types, checkedType{t, cached})
+	}
+	for _, apis := range servers {
+		c.plans[apis].types[resource] = cmp.Or(c.plans[apis].types[resource], cached)
+	}
+}
+
+func (c *chooser) addCustom(types []*customType) {
 	chosen, watches := 0, 0
-	for _, t := range custom {
+	for _, t := range types {
 		resource := t.GVR.GroupResource()
 		// A further version is for the members that lack the earlier ones.
 		lacking := slices.DeleteFunc(t.servers, func(apis *member.APIs) bool { return c.plans[apis].types[resource] != nil })
 		if len(lacking) > 0 && chosen < maxCustomTypes && watches+t.members <= maxCustomWatches {
-			add(rules.Custom(t.Resource), lacking)
+			c.add(rules.Custom(t.Resource), lacking...)
 			chosen, watches = chosen+1, watches+t.members
 			continue
 		}
@@ -137,7 +168,6 @@ func (x *Index) choose(sharing map[*member.APIs]int, keep func(member.Resource) 
 	for _, p := range c.plans {
 		p.leftOut = slices.DeleteFunc(sets.List(sets.New(p.leftOut...)), func(name string) bool { return p.types[schema.ParseGroupResource(name)] != nil })
 	}
-	return c
 }
 
 // named returns the types that have one of the names, or all without any. The warnings are about the names that fit none.

@@ -86,7 +86,7 @@ func (t *customType) rank() int {
 type customSchemas map[schema.GroupVersionResource]*customSchema
 
 type customSchema struct {
-	read         time.Time
+	due          time.Time
 	noConditions bool
 }
 
@@ -104,12 +104,13 @@ func (known customSchemas) withConditions(ctx context.Context, members []*member
 		}
 		s := cmp.Or(earlier[t.GVR], &customSchema{})
 		known[t.GVR] = s
-		if time.Since(s.read) < schemaLife {
+		if time.Now().Before(s.due) {
 			continue
 		}
 		reading.Go(func() error {
+			s.due = time.Now().Add(schemaLife / 10)
 			if crd := readDefinition(ctx, members, t); crd != nil {
-				s.read, s.noConditions = time.Now(), !mayHaveConditions(crd, t.GVR.Version)
+				s.due, s.noConditions = time.Now().Add(schemaLife), !mayHaveConditions(crd, t.GVR.Version)
 			}
 			return nil
 		})

@@ -2,7 +2,6 @@ package problems
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -84,7 +83,7 @@ func (f *follower) clusterOf(key *store.Cluster) *cluster {
 func (f *follower) followChoice(chosen *choice) {
 	f.choice = chosen
 	for cached, feed := range f.feeds {
-		if !slices.ContainsFunc(chosen.types, func(t checkedType) bool { return t.cached == cached }) {
+		if !chosen.has(cached) {
 			feed.close()
 			f.forget(feed)
 			delete(f.feeds, cached)

@@ -219,7 +219,9 @@ func TestEachClusterIsCheckedInOneVersionOfACustomType(t *testing.T) {
 		f.start()
 		f.Apply(west)
 		f.expect(time.Second, "kwidgets.example.com:w@east NotReady, kwidgets.example.com:w@west NotReady")
-		west.Unserve(beta)
+		west.Unserve(beta) // its watch goes on, as if it had only announced too little
+		f.expect(20*time.Second, "kwidgets.example.com:w@east NotReady, kwidgets.example.com:w@west NotReady")
+		west.CutWatches()
 		f.expect(time.Minute, "kwidgets.example.com:w@east NotReady")
 	})
 }

@@ -38,7 +38,7 @@ func (h *Handler) delegate(w http.ResponseWriter, req *http.Request, r *route.Re
 	switch {
 	case h.Hub != nil:
 		h.Hub.ServeHTTP(w, req)
-	case !r.Info.IsResourceRequest, discovery.IsOwnGroup(r.Info.APIGroup): // the fleet's API serves these read-only, as its discovery says
+	case !r.Info.IsResourceRequest, discovery.IsOwnGroup(r.Info.APIGroup), view.IsProblems(resourceOf(r.Info)): // the fleet's API serves these read-only, as its discovery says
 		return h.API.Serve(w, req)
 	default:
 		h.Own.ServeHTTP(w, r.InnerRequest(req))
