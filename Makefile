@@ -32,6 +32,7 @@ test-all: test
 	FLEETGATE_E2E=tunnel hack/test.sh ./test/e2e -- -test.run '$(TUNNEL_TESTS)'
 	FLEETGATE_E2E=mixed hack/test.sh ./test/e2e -- -test.skip '$(NO_WEST_TESTS)'
 	hack/test.sh ./test/e2e -- -long -test.run '^Test(AccessEqualsTheUnion|AgentStreams|FleetLiveListsLarger|Limits|WriteByAny)'
+	hack/test.sh ./test/e2e -- -long -test.run '^TestProblems(OfEach|InAQuiet)'
 	hack/test.sh ./test/faults -- -long
 
 soak:

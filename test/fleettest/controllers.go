@@ -11,7 +11,7 @@ import (
 )
 
 // RunControllers runs a kube-controller-manager beside the member until the test ends. The pods that it makes stay
-// Pending without RunScheduler and a Node. It gives up on a silent node after 20 seconds.
+// Pending without RunScheduler and a node. It gives up on a silent node after 20 seconds.
 func (m *Member) RunControllers(t testing.TB) {
 	t.Helper()
 	started := func(ctx context.Context) error {

@@ -27,7 +27,7 @@ type MemberOptions struct {
 	Args []string
 }
 
-// Member is a real kube-apiserver with RBAC. No kubelet runs beside it, so pods stay Pending. Without
+// Member is a real kube-apiserver with RBAC. Without RunScheduler and a node, pods stay Pending. Without
 // RunControllers, nothing is garbage collected, and a deleted namespace stays Terminating.
 type Member struct {
 	// Name is the name of its kubeconfig context.

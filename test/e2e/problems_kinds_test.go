@@ -1,0 +1,163 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
+	"github.com/fleetgate/fleetgate/test/fleettest"
+)
+
+// shortPatience is the --problem-after of the gateway that is asked about what only time makes a problem.
+const shortPatience = 3 * time.Second
+
+// A trouble is planted in a namespace of its own, and must give one problem there until it is mended.
+type trouble struct {
+	plant, mend func(*testing.T)
+	// The member shows it once an object of list matches sign. NS stands for the namespace.
+	list, sign string
+	// waits is true if only time makes it a problem.
+	waits bool
+	// meanwhile runs while the problem is open.
+	meanwhile func(*testing.T)
+
+	// object has no namespace. If clusterWide is false, it is in the site's.
+	object      fleetv1.ProblemObject
+	clusterWide bool
+	reason      fleetv1.ProblemReason
+	// evidence is a word of the message, and pods the number of those in trouble, if it is not zero.
+	evidence string
+	pods     int
+}
+
+// troubledCluster is a member with two gateways. The patient one has the default --problem-after, so
+// it has nothing to say about pods that are only slow to start on a busy machine.
+type troubledCluster struct {
+	member         *fleettest.Member
+	patient, hasty *problemLog
+
+	mu       sync.Mutex // guards expected
+	expected []string   // the patient gateway's whole story
+}
+
+func TestProblemsOfEachKindOpenOnceAndClose(t *testing.T) {
+	t.Parallel()
+	m := scheduledMember(t, "north")
+	follow := func(args ...string) *problemLog {
+		return followProblems(t, fleetView(ownGateway(t, []fleettest.Context{m.Context()}, append(args, findingProblems)...)))
+	}
+	c := &troubledCluster{member: m, patient: follow(), hasty: follow("--problem-after=" + shortPatience.String())}
+
+	// The cases mostly wait, so they run together without each taking the place of a parallel test.
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	run := func(name, node string, describe func(*testing.T, site) trouble) {
+		wg.Go(func() {
+			t.Run(name, func(t *testing.T) {
+				s := newSite(t, m, name, node)
+				c.check(t, s, describe(t, s))
+			})
+		})
+	}
+	run("dead-node", "doomed", c.deadNode)
+	simulated := m.NewSimulatedNode(t, "simulated").Name
+	for name, describe := range clusterTroubles() {
+		run(name, simulated, describe)
+	}
+	// With both nodes, the real one also shows that the simulated one can stand in for it.
+	nodes := map[string]string{"simulated": simulated}
+	if fleettest.HasRealNodes() {
+		nodes["real"] = m.NewNode(t)
+	}
+	for kind, node := range nodes {
+		for name, describe := range podTroubles() {
+			run(kind+"-"+name, node, describe)
+		}
+	}
+	wg.Wait()
+
+	if !t.Failed() {
+		if err := sameNames(c.patient.story("", time.Time{}), c.expected...); err != nil {
+			t.Errorf("the problems of the whole cluster: %v", err)
+		}
+	}
+}
+
+func (c *troubledCluster) check(t *testing.T, s site, tr trouble) {
+	log, patience, ns, object := c.patient, time.Duration(0), s.ns, tr.object
+	if tr.waits {
+		log, patience = c.hasty, shortPatience
+	}
+	if object.Namespace = s.ns; tr.clusterWide {
+		object.Namespace, ns = "", "default"
+	}
+	name := fleetv1.ProblemName(object.GroupKind(), object.Name) + "@" + s.member.Name
+
+	whenShown := s.whenShown(t, tr.list, tr.sign)
+	tr.plant(t)
+	shown := whenShown()
+	events := log.awaitOpen(t, ns, name, tr.reason)
+	expectDelay(t, events[0].at.Sub(shown)-patience)
+	if spec := events[len(events)-1].problem.Spec; spec.Object != object || spec.Cluster != s.member.Name || spec.Message == "" || !strings.Contains(spec.Message, tr.evidence) {
+		t.Errorf("got %+v, want the object %+v and a message with %q", spec, object, tr.evidence)
+	}
+	if tr.pods > 0 {
+		log.await(t, ns, name, fmt.Sprint("one of ", tr.pods, " pods"), func(e problemEvent) bool { return e.problem.Status.Pods == tr.pods && e.problem.Status.Pod != "" })
+	}
+	if tr.meanwhile != nil {
+		tr.meanwhile(t)
+	}
+	mended := time.Now()
+	tr.mend(t)
+	for _, e := range log.awaitClosed(t, ns, name) {
+		// containerd sometimes learns of a kill for memory too late, and then reports a plain error.
+		got := e.problem.Spec.Reason
+		if got != tr.reason && (tr.reason != fleetv1.OOMKilled || got != fleetv1.CrashLoopBackOff) && e.at.Before(mended) {
+			t.Errorf("the problem has %s with %+v", e.action, e.problem.Spec)
+		} else if e.action == "closed" && e.at.Before(mended) {
+			t.Errorf("the problem closed %s before it was mended", mended.Sub(e.at))
+		}
+	}
+	story := []string{"opened " + ns + "/" + name, "closed " + ns + "/" + name}
+	if !tr.waits {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.expected = append(c.expected, story...)
+	} else if got := log.story(ns, time.Time{}); !slices.Equal(got, story) {
+		t.Errorf("got %q, want %q", got, story)
+	}
+}
+
+// deadNode has pods behind a Service on a node that falls silent. The controllers then mark them as not ready.
+func (c *troubledCluster) deadNode(t *testing.T, s site) trouble {
+	node := s.member.NewSimulatedNode(t, s.node)
+	s.apply(t, workloadOf("Deployment", "web", s.podsThat(fleettest.Serves), "replicas: 3"))
+	s.awaitPods(t, 3, podIsReady)
+	s.apply(t, serviceOf("web"))
+	var marked time.Time
+	return trouble{
+		plant: func(*testing.T) { node.Silence() },
+		list:  "/api/v1/nodes", sign: `"name":"doomed".*"reason":"NodeStatusUnknown"`,
+		object: fleetv1.ProblemObject{APIVersion: "v1", Kind: "Node", Name: s.node}, clusterWide: true, reason: fleetv1.NodeNotReady,
+		meanwhile: func(t *testing.T) {
+			s.awaitPods(t, 3, func(pod *corev1.Pod) bool { return !podIsReady(pod) })
+			marked = time.Now()
+			// Once a later deletion is a problem, the pods have been unready for long enough to be one too.
+			later := newSite(t, s.member, "after-dead-node", "")
+			later.apply(t, heldConfigMap)
+			later.remove(t, heldConfigMap)
+			c.hasty.awaitOpen(t, later.ns, "configmap:held@"+s.member.Name, fleetv1.StuckDeleting)
+			later.apply(t, releasedConfigMap)
+			if got := c.hasty.story(s.ns, marked.Add(-shortPatience)); got != nil {
+				t.Errorf("the node's pods have problems of their own: %q", got)
+			}
+		},
+		mend: func(*testing.T) { node.Restore() },
+	}
+}
