@@ -172,7 +172,7 @@ func (s *memoryStore) Update(_ context.Context, change func(*agent.State)) (agen
 
 // idle runs the agents in this process. Their cost includes their Clusters, status and all, but no cached type.
 func (t *tunnels) idle(ctx context.Context) error {
-	g, err := t.startGateway(ctx, "idle", nil, recordNothing)
+	g, err := t.startGateway(ctx, "idle", nil, recordNothing, findNoProblems)
 	if err != nil {
 		return err
 	}

@@ -143,3 +143,18 @@ func TestHistoryIsMeasured(t *testing.T) {
 		})
 	}
 }
+
+// The rows on growth come only if each reply had exactly the Deployments with a crashing pod.
+func TestProblemsAreMeasured(t *testing.T) {
+	t.Parallel()
+	r, figures := runSmall(t, "-sections=problems -clusters=6 -small-clusters=4 -troubled-clusters=2 -cluster-pods=120 -namespaces=3 "+
+		"-steady-time=300ms -change-rate=1000 -samples=2 -settle=0s")
+	if r == nil {
+		return
+	}
+	for _, name := range []string{"Resident after sync", "Own CPU until synced", "Resident while pods change", "Growth: the type", "Growth: the report"} {
+		if got := figures(name); len(got) < 2 || got[0].Value <= 0 || got[1].Value <= 0 {
+			t.Errorf("%s: got %v, want two figures to compare", name, got)
+		}
+	}
+}

@@ -39,7 +39,7 @@ func (t *team) idleFeeds(ctx context.Context) error {
 	}
 	defer stop()
 	// The rows are about a certain number of types.
-	g, err := t.startGateway(ctx, "feeds", simulator.contexts(layout.Clusters), recordNothing)
+	g, err := t.startGateway(ctx, "feeds", simulator.contexts(layout.Clusters), recordNothing, findNoProblems)
 	if err != nil {
 		return err
 	}

@@ -59,9 +59,9 @@ func defaultPaths() []string {
 	return []string{"/api/v1/configmaps", "/api/v1/services", "/api/v1/namespaces", rbac + "roles", rbac + "rolebindings", rbac + "clusterroles", rbac + "clusterrolebindings"}
 }
 
-// startRecorder starts a gateway, and waits until it records the types of defaultPaths and of some further lists.
+// startRecorder starts a gateway without problems, and waits until it records the types of defaultPaths and of some further lists.
 func (b *bench) startRecorder(ctx context.Context, name string, members []fleettest.Context, paths []string, flags ...string) (*gateway, error) {
-	g, err := b.startGateway(ctx, name, members, flags...)
+	g, err := b.startGateway(ctx, name, members, append(flags, findNoProblems)...)
 	if err != nil {
 		return nil, err
 	}

@@ -64,7 +64,7 @@ func (r *recording) burst(ctx context.Context, records bool) (b burst, _ error) 
 	if records {
 		g, err = r.startRecorder(ctx, "recording", s.contexts(layout.Clusters), []string{allPods}, recordPods)
 	} else {
-		g, err = r.startGateway(ctx, "not-recording", s.contexts(layout.Clusters), recordNothing)
+		g, err = r.startGateway(ctx, "not-recording", s.contexts(layout.Clusters), recordNothing, findNoProblems)
 	}
 	if err != nil {
 		return b, err

@@ -38,12 +38,13 @@ type options struct {
 	checkpointWait          time.Duration
 	team                    teamOptions
 	history                 historyOptions
+	problems                problemOptions
 }
 
 func parseFlags(args []string) (options, error) {
 	var o options
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
-	f.StringVar(&o.sections, "sections", "reference,scale,team,mix,agents,costs,guards,history", "The sections to run")
+	f.StringVar(&o.sections, "sections", "reference,scale,team,mix,agents,costs,guards,history,problems", "The sections to run")
 	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted,images. Scale: queries,rights,list,changes,kill,stop,reports. Team: callers,feeds,cut,restart,far-cut,far-restart,throttled. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi. Guards: guarded. History: bytes,recording,past,bound")
 	f.StringVar(&o.json, "json", "", "Write the report to this file as JSON")
 	f.StringVar(&o.chart, "chart", "", "Draw the report in this SVG file, such as docs/reference/performance.svg")
@@ -76,6 +77,7 @@ func parseFlags(args []string) (options, error) {
 	f.IntVar(&o.revocations, "revocations", 10000, "Guards: revocations, half of users and half of tokens")
 	f.IntVar(&o.guards, "guards", 100, "Guards: simulated clusters, half of them frozen and half protected")
 	o.history.addFlags(f)
+	o.problems.addFlags(f)
 	if err := f.Parse(args); err != nil {
 		return o, err
 	}
@@ -119,7 +121,7 @@ type bench struct {
 }
 
 func sections() map[string]func(context.Context, *bench) error {
-	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "team": runTeam, "mix": runMix, "agents": runAgents, "costs": runCosts, "guards": runGuards, "history": runHistory}
+	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "team": runTeam, "mix": runMix, "agents": runAgents, "costs": runCosts, "guards": runGuards, "history": runHistory, "problems": runProblems}
 }
 
 // measurement adds rows to a section. Its name is a value of -rows.

@@ -23,6 +23,7 @@ const (
 	openAPIBytesPath = "/control/openapi-bytes"
 	changesPath      = "/control/changes"
 	advancePath      = "/control/advance"
+	probesPath       = "/control/probes"
 	skipPath         = "/control/skip"
 )
 
@@ -105,6 +106,11 @@ func (s *simulator) advance(ctx context.Context, t sim.Advancing, changes int) e
 	return s.order(ctx, advancePath, advancing{t, changes})
 }
 
+// failProbes has pods of the clusters without trouble fail a probe and pass the next, at -change-rate. It returns after the last change.
+func (s *simulator) failProbes(ctx context.Context, pods int) error {
+	return s.order(ctx, probesPath, pods)
+}
+
 // skip takes every pod some changes further, with one event for each pod.
 func (s *simulator) skip(ctx context.Context, changes int) error {
 	return s.order(ctx, skipPath, changes)
@@ -179,6 +185,18 @@ func simulatorHandler(config childConfig) (http.Handler, error) {
 	mux.Handle("POST "+advancePath, obey(func(ctx context.Context, order advancing) {
 		pace(ctx, order.Changes, config.ChangeRate, func(int, time.Time) {
 			fleet.Advance(order.Type, rand.IntN(config.Layout.Clusters), rand.IntN(config.Layout.Pods), 1)
+		})
+	}))
+	mux.Handle("POST "+probesPath, obey(func(ctx context.Context, pods int) {
+		sound := config.Layout
+		sound.Clusters -= sound.Troubled
+		places, batch := changedPods(sound, pods), max(1, config.ChangeRate/10)
+		// A batch of pods fails, and then the same batch passes.
+		pace(ctx, 2*pods, config.ChangeRate, func(n int, _ time.Time) {
+			first := n / (2 * batch) * batch
+			size, step := min(batch, pods-first), n-2*first
+			at := places[first+step%size]
+			fleet.Probe(sound.Troubled+at.cluster, at.index, step >= size)
 		})
 	}))
 	mux.Handle("POST "+skipPath, inEachCluster(config.Layout, func(cluster, changes int) {

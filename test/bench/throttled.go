@@ -43,7 +43,7 @@ func (t *team) throttle(ctx context.Context, name string, throttling sim.Throttl
 	}
 	defer stop()
 	// The gateway must follow the same types as the informers.
-	g, err := t.startGateway(ctx, "throttled", s.contexts(1), recordNothing)
+	g, err := t.startGateway(ctx, "throttled", s.contexts(1), recordNothing, findNoProblems)
 	if err != nil {
 		return err
 	}

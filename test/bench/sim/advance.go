@@ -23,6 +23,15 @@ func (f *Fleet) Advance(t Advancing, cluster, index, changes int) {
 	f.clusters[Name(cluster)].advance(changingType(t), f.layout.Pod(cluster, index), changes)
 }
 
+// Probe has a pod of the layout fail its readiness probe, or pass it again.
+func (f *Fleet) Probe(cluster, index int, passes bool) {
+	pod := f.layout.Pod(cluster, index)
+	if pod.Changes = 1; passes {
+		pod.Changes = 2
+	}
+	f.clusters[Name(cluster)].change(podType, pod)
+}
+
 // PodTables makes what a cluster's watch of tables brings, for a caller that takes the place of the clusters.
 type PodTables struct {
 	pods          *resource

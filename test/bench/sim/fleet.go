@@ -50,6 +50,9 @@ func New(layout Layout, token string) (*Fleet, error) {
 	if layout.Deployments {
 		all = append(all, layout.deployments())
 	}
+	if layout.Nodes > 0 {
+		all = append(all, layout.nodes(), emptyType("persistentvolumeclaims", "PersistentVolumeClaim"), emptyType("resourcequotas", "ResourceQuota"))
+	}
 	all = append(all, apiServices(all))
 	for _, r := range all {
 		f.resources[r.path()] = r

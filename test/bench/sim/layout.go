@@ -34,6 +34,10 @@ type Layout struct {
 	Workloads bool
 	// Deployments adds a production-sized Deployment for each workload, which can change. It excludes Workloads.
 	Deployments bool
+	// Nodes is the number of production-sized nodes in each cluster. With any, it also serves claims and quotas, and has none of those.
+	Nodes int
+	// Troubled is the number of clusters, from the first, in which some pods are crashing. Zero means all.
+	Troubled int
 	// Bulk adds large Secrets, puts large ConfigMaps in place of the workloads', and gives each cluster
 	// a type of its own and OpenAPI v2.
 	Bulk bool
@@ -61,7 +65,7 @@ func (l Layout) workloads() int { return (l.Pods + l.replicas() - 1) / l.replica
 func (l Layout) Pod(cluster, index int) workload.Pod {
 	return workload.Pod{
 		Cluster: Name(cluster), Index: index, Workload: cluster/Spread*l.workloads() + index/l.replicas(),
-		Namespaces: l.Namespaces, Version: pastVersion(cluster, index), Stamp: "none",
+		Namespaces: l.Namespaces, Version: pastVersion(cluster, index), Stamp: "none", Nodes: l.Nodes, Sound: l.Troubled > 0 && cluster >= l.Troubled,
 	}
 }
 

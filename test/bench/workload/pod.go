@@ -4,6 +4,7 @@ package workload
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"fmt"
@@ -43,6 +44,10 @@ type Pod struct {
 	Stamp string
 	// Changes counts those that the pod has been through since its start. See podStep.
 	Changes int
+	// Sound keeps it from being one of the pods that are crashing.
+	Sound bool
+	// Nodes is the number of those in its cluster. Zero means 200.
+	Nodes int
 }
 
 // App returns the value of the pod's label "app".
@@ -90,10 +95,15 @@ func (p Pod) MilliCPU() int { return p.appMilliCPU() + 10 }
 
 func (p Pod) appMilliCPU() int { return 50 + p.Workload%9*50 }
 
-// Node returns the name of the pod's node, one of 200 in its cluster.
-func (p Pod) Node() string { return string(appendHex([]byte(p.Cluster+"-node-"), p.ofNode(0), 8)) }
+// Node returns the name of the pod's node.
+func (p Pod) Node() string { return NodeName(p.Cluster, int(p.nodeNumber())) }
 
-func (p Pod) nodeNumber() uint64 { return p.ofPod(1) % 200 }
+// NodeName returns the name of a cluster's nth node.
+func NodeName(cluster string, n int) string {
+	return string(appendHex([]byte(cluster+"-node-"), mix(mix(hash(cluster))+uint64(n)), 8))
+}
+
+func (p Pod) nodeNumber() uint64 { return p.ofPod(1) % uint64(cmp.Or(p.Nodes, 200)) }
 
 // moment returns the time of a step in the pod's start, in Unix seconds. Step 0 is its creation, at any time of
 // a year, and each further step takes some seconds.
@@ -107,7 +117,10 @@ func (p Pod) moment(step int) int64 {
 }
 
 // beganWell is false for the pods that are crashing until their first change.
-func (p Pod) beganWell() bool { return p.Index%100 != 7 }
+func (p Pod) beganWell() bool { return p.Sound || p.Index%100 != 7 }
+
+// Crashing reports whether the pod is in a crash loop.
+func (p Pod) Crashing() bool { return !p.healthy() }
 
 func (p Pod) healthy() bool { return p.beganWell() || p.Changes > 0 }
 
