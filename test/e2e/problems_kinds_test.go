@@ -39,7 +39,6 @@ type trouble struct {
 // troubledCluster is a member with two gateways. The patient one has the default --problem-after, so
 // it has nothing to say about pods that are only slow to start on a busy machine.
 type troubledCluster struct {
-	member         *fleettest.Member
 	patient, hasty *problemLog
 
 	mu       sync.Mutex // guards expected
@@ -49,10 +48,9 @@ type troubledCluster struct {
 func TestProblemsOfEachKindOpenOnceAndClose(t *testing.T) {
 	t.Parallel()
 	m := scheduledMember(t, "north")
-	follow := func(args ...string) *problemLog {
-		return followProblems(t, fleetView(ownGateway(t, []fleettest.Context{m.Context()}, append(args, findingProblems)...)))
-	}
-	c := &troubledCluster{member: m, patient: follow(), hasty: follow("--problem-after=" + shortPatience.String())}
+	members := []fleettest.Context{m.Context()}
+	patient, hasty := ownGateway(t, members, findingProblems), ownGateway(t, members, findingProblems, "--problem-after="+shortPatience.String())
+	c := &troubledCluster{patient: followProblems(t, fleetView(patient)), hasty: followProblems(t, fleetView(hasty))}
 
 	// The cases mostly wait, so they run together without each taking the place of a parallel test.
 	var wg sync.WaitGroup
@@ -83,7 +81,7 @@ func TestProblemsOfEachKindOpenOnceAndClose(t *testing.T) {
 	wg.Wait()
 
 	if !t.Failed() {
-		if err := sameNames(c.patient.story("", time.Time{}), c.expected...); err != nil {
+		if err := sameNames(withoutOutages(t, patient, m.Name, c.patient.story("", time.Time{})), c.expected...); err != nil {
 			t.Errorf("the problems of the whole cluster: %v", err)
 		}
 	}
@@ -140,14 +138,13 @@ func (c *troubledCluster) deadNode(t *testing.T, s site) trouble {
 	s.apply(t, workloadOf("Deployment", "web", s.podsThat(fleettest.Serves), "replicas: 3"))
 	s.awaitPods(t, 3, podIsReady)
 	s.apply(t, serviceOf("web"))
-	var marked time.Time
 	return trouble{
 		plant: func(*testing.T) { node.Silence() },
 		list:  "/api/v1/nodes", sign: `"name":"doomed".*"reason":"NodeStatusUnknown"`,
 		object: fleetv1.ProblemObject{APIVersion: "v1", Kind: "Node", Name: s.node}, clusterWide: true, reason: fleetv1.NodeNotReady,
 		meanwhile: func(t *testing.T) {
 			s.awaitPods(t, 3, func(pod *corev1.Pod) bool { return !podIsReady(pod) })
-			marked = time.Now()
+			marked := time.Now()
 			// Once a later deletion is a problem, the pods have been unready for long enough to be one too.
 			later := newSite(t, s.member, "after-dead-node", "")
 			later.apply(t, heldConfigMap)

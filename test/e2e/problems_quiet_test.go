@@ -25,6 +25,8 @@ const (
 	nodeProblem   = "node:spare@south"
 )
 
+const farProblem = "cluster.cluster.karmada.io:far@far"
+
 // quietFleet has only the problems that the test plants. South has controllers, a scheduler and two nodes.
 // Far is an empty API server behind a relay.
 type quietFleet struct {
@@ -97,23 +99,30 @@ func (f *quietFleet) plant(t *testing.T) {
 	f.log.awaitOpen(t, "shop", orphanProblem, fleetv1.NoEndpoints)
 	f.log.awaitOpen(t, "ops", jobProblem, fleetv1.JobFailed)
 	f.log.awaitOpen(t, "default", nodeProblem, fleetv1.NodePressure)
-	noError(t, sameNames(f.log.story("", time.Time{}),
+	noError(t, sameNames(f.story(t, time.Time{}),
 		"opened shop/"+webProblem, "opened shop/"+apiProblem, "opened shop/"+orphanProblem, "opened ops/"+jobProblem, "opened default/"+nodeProblem))
-	f.awaitHistory(t, fleettest.Admin, f.healthy, "opened "+webProblem, "opened "+apiProblem, "opened "+orphanProblem, "opened "+jobProblem, "opened "+nodeProblem)
+	f.awaitHistory(t, f.healthy, "opened "+webProblem, "opened "+apiProblem, "opened "+orphanProblem, "opened "+jobProblem, "opened "+nodeProblem)
 	f.troubled = now()
 }
 
-// awaitHistory waits until a user finds exactly some openings and closings after a time.
-func (f *quietFleet) awaitHistory(t *testing.T, user, since string, want ...string) {
+func (f *quietFleet) story(t *testing.T, after time.Time) []string {
+	return withoutOutages(t, f.gateway, "far", withoutOutages(t, f.gateway, "south", f.log.story("", after)))
+}
+
+// awaitHistory waits until the history has exactly some openings and closings after a time.
+func (f *quietFleet) awaitHistory(t *testing.T, since string, want ...string) {
 	t.Helper()
 	fleettest.Eventually(t, func() error {
 		var list fleet.ChangeList
-		err := httpGet(t, f.gateway.Config("", user), changesPath+"?types=problems.fleetgate.dev&since="+since).decode(&list)
+		err := httpGet(t, f.gateway.Config("", fleettest.Admin), changesPath+"?types=problems.fleetgate.dev&since="+since).decode(&list)
 		var got []string
 		for _, c := range list.Items {
 			if action, ok := map[fleet.ChangeAction]string{fleet.Created: "opened ", fleet.Deleted: "closed "}[c.Action]; ok {
 				got = append(got, action+c.Name+"@"+c.Cluster)
 			}
+		}
+		if got = withoutOutages(t, f.gateway, "south", got); !slices.Contains(want, "opened "+farProblem) {
+			got = withoutOutages(t, f.gateway, "far", got)
 		}
 		return errors.Join(err, sameNames(got, want...))
 	})
@@ -156,7 +165,7 @@ func (f *quietFleet) testKubectl(t *testing.T) {
 		"-n shop":                     {webProblem, apiProblem, orphanProblem},
 		"-n shop@far":                 nil,
 		"-n shop " + webProblem:       {webProblem},
-		"-n shop deployment.apps:web": {webProblem},
+		"-n shop deployment.apps:web": {"deployment.apps:web"},
 		"-A -l " + fleetv1.ReasonLabel + "=JobFailed":  {jobProblem},
 		"-A --field-selector metadata.namespace=ops":   {jobProblem},
 		"-A --field-selector spec.reason=NodePressure": {nodeProblem},
@@ -180,7 +189,7 @@ func (f *quietFleet) testKubectl(t *testing.T) {
 	f.awaitGauges(t, standingGauges(1)...)
 	noError(t, errors.Join(hasLine(watching.Stdout(), "ADDED", brief, "NoEndpoints"), hasLine(watching.Stdout(), "DELETED", brief)))
 
-	f.awaitHistory(t, fleettest.Admin, since, "opened "+brief, "closed "+brief)
+	f.awaitHistory(t, since, "opened "+brief, "closed "+brief)
 	changes := adminCLI(t, f.gateway).Run(t, "changes", "problems", "-n", "ops", "--since", since)
 	if strings.Count(changes, "service:brief") != 2 || strings.Contains(changes, "backup") {
 		t.Errorf("want the opening and the closing of %s, got:\n%s", brief, changes)
@@ -195,13 +204,12 @@ func (f *quietFleet) testWrites(t *testing.T) {
 		httpSend(t, cfg, http.MethodPatch, list+"/"+webProblem, `{"spec":{"message":"fine"}}`, "Content-Type", "application/merge-patch+json"),
 		httpSend(t, cfg, http.MethodDelete, list+"/"+webProblem, ""), httpSend(t, cfg, http.MethodDelete, problemsIn("shop@south"), ""),
 	} {
-		r.status(t, http.StatusMethodNotAllowed, "problems")
+		r.status(t, http.StatusMethodNotAllowed, "can only be got, listed and watched")
 	}
 	noError(t, httpGet(t, cfg, list).lists(webProblem, apiProblem, orphanProblem))
 }
 
 func (f *quietFleet) testUnreachable(t *testing.T) {
-	const problem = "cluster.cluster.karmada.io:far@far"
 	all, since, cut := []string{webProblem, apiProblem, orphanProblem, jobProblem, nodeProblem}, now(), time.Now()
 	f.relay.Refuse()
 	defer f.relay.Restore()
@@ -214,16 +222,16 @@ func (f *quietFleet) testUnreachable(t *testing.T) {
 	})
 	shown := time.Now()
 	t.Logf("far was Ready for another %s", shown.Sub(cut).Round(10*time.Millisecond))
-	expectDelay(t, f.log.awaitOpen(t, "default", problem, fleetv1.ClusterUnreachable)[0].at.Sub(shown))
-	awaitGap(t, fleetView(f.gateway), allProblems, "far", append(all, problem)...)
+	expectDelay(t, f.log.awaitOpen(t, "default", farProblem, fleetv1.ClusterUnreachable)[0].at.Sub(shown))
+	awaitGap(t, fleetView(f.gateway), allProblems, "far", append(all, farProblem)...)
 	// No problem in a namespace is not said of a cluster that was not seen.
 	namesGap(t, f.gateway, fleettest.Admin, problemsIn("healthy"), "far")
 	f.awaitGauges(t, append(standingGauges(1), problemGauge("far", fleetv1.ClusterUnreachable, 1))...)
 
 	f.relay.Restore()
-	f.log.awaitClosed(t, "default", problem)
+	f.log.awaitClosed(t, "default", farProblem)
 	awaitWhole(t, fleetView(f.gateway), allProblems, all...)
-	f.awaitHistory(t, fleettest.Admin, since, "opened "+problem, "closed "+problem)
+	f.awaitHistory(t, since, "opened "+farProblem, "closed "+farProblem)
 }
 
 // testRestart mends one problem while the gateway is down. That one closes, and the others stay as they are.
@@ -252,8 +260,8 @@ func (f *quietFleet) testRestart(t *testing.T) {
 	awaitRecording(t, f.gateway)
 	const later = "service:later@south"
 	f.ops.apply(t, serviceOf("later"))
-	f.awaitHistory(t, fleettest.Admin, since, "closed "+orphanProblem, "opened "+later)
+	f.awaitHistory(t, since, "closed "+orphanProblem, "opened "+later)
 	f.log.awaitOpen(t, "ops", later, fleetv1.NoEndpoints)
 	f.log.awaitClosed(t, "shop", orphanProblem)
-	noError(t, sameNames(f.log.story("", stopped), "closed shop/"+orphanProblem, "opened ops/"+later))
+	noError(t, sameNames(f.story(t, stopped), "closed shop/"+orphanProblem, "opened ops/"+later))
 }

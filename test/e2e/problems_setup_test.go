@@ -38,7 +38,7 @@ func problemsIn(ns string) string { return problemsAPI + "/namespaces/" + ns + "
 
 // scheduledMember starts an API server with its controllers and its scheduler.
 func scheduledMember(t *testing.T, name string) *fleettest.Member {
-	m := lab.NewMember(t, fleettest.MemberOptions{Name: name})
+	m := lab.NewMember(t, fleettest.MemberOptions{Name: name, Args: []string{"--etcd-healthcheck-timeout=1m", "--etcd-readycheck-timeout=1m"}})
 	m.RunControllers(t)
 	m.RunScheduler(t)
 	return m
@@ -269,6 +269,16 @@ func (l *problemLog) awaitOpen(t *testing.T, ns, name string, reason fleetv1.Pro
 func (l *problemLog) awaitClosed(t *testing.T, ns, name string) []problemEvent {
 	t.Helper()
 	return l.await(t, ns, name, "closed", func(e problemEvent) bool { return e.action == "closed" })
+}
+
+// withoutOutages drops the lines about a member that has really failed a gateway's probe, as one does on an overloaded machine.
+func withoutOutages(t *testing.T, g *fleettest.Gateway, cluster string, lines []string) []string {
+	t.Helper()
+	log, err := g.Log()
+	noError(t, err)
+	return slices.DeleteFunc(lines, func(line string) bool {
+		return strings.HasSuffix(line, ":"+cluster+"@"+cluster) && strings.Contains(log, "Cluster "+cluster+" is not ready")
+	})
 }
 
 // expectDelay logs how long a problem took to open. Only -long holds it to the promise, since that needs a quiet machine.

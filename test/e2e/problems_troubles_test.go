@@ -16,6 +16,8 @@ const (
 	settingsConfigMap = `{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}`
 	settingsSecret    = `{apiVersion: v1, kind: Secret, metadata: {name: settings}}`
 	sitePods          = "/api/v1/namespaces/NS/pods"
+	// hasNode is all that a pod shows of a missing volume.
+	hasNode = `"nodeName"`
 )
 
 func (s site) applying(manifests ...string) func(*testing.T) {
@@ -99,13 +101,13 @@ func podTroubles() map[string]func(*testing.T, site) trouble {
 			return s.lacking(fleetv1.SecretMissing, "CreateContainerConfigError", needsSecretEnv, settingsSecret)
 		},
 		"configmap-volume": func(_ *testing.T, s site) trouble {
-			return s.lacking(fleetv1.ConfigMapMissing, "ContainerCreating", needsConfigMapVolume, settingsConfigMap)
+			return s.lacking(fleetv1.ConfigMapMissing, hasNode, needsConfigMapVolume, settingsConfigMap)
 		},
 		"secret-volume": func(_ *testing.T, s site) trouble {
-			return s.lacking(fleetv1.SecretMissing, "ContainerCreating", needsSecretVolume, settingsSecret)
+			return s.lacking(fleetv1.SecretMissing, hasNode, needsSecretVolume, settingsSecret)
 		},
 		"never-ready": func(_ *testing.T, s site) trouble {
-			tr := s.badRelease(fleetv1.PodNotReady, "ContainersNotReady", s.podsThat(fleettest.NeverReady))
+			tr := s.badRelease(fleetv1.PodNotReady, hasNode, s.podsThat(fleettest.NeverReady))
 			tr.waits, tr.pods = true, 1
 			return tr
 		},

@@ -19,14 +19,18 @@ const (
 
 // advance sets the status that kubelet 1.34 would give a pod now. It leaves out init containers.
 func (n *SimulatedNode) advance(ctx context.Context, pod *corev1.Pod, now time.Time) error {
+	n.mu.Lock()
 	started, running := n.started[pod.UID]
+	n.mu.Unlock()
 	var obstacle *corev1.ContainerStateWaiting
 	if !running {
 		var err error
 		if obstacle, err = n.obstacle(ctx, pod, now); err != nil {
 			return err
 		} else if obstacle == nil {
+			n.mu.Lock()
 			started, n.started[pod.UID] = now, now
+			n.mu.Unlock()
 		}
 	}
 	s := &pod.Status

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -27,8 +28,9 @@ type SimulatedNode struct {
 
 	client           kubernetes.Interface
 	silent, pressure atomic.Bool
-	// started has the time at which each pod's containers first ran. Only syncPods uses it.
-	started map[types.UID]time.Time
+
+	mu      sync.Mutex              // guards started
+	started map[types.UID]time.Time // when each pod's containers first ran
 }
 
 // NewSimulatedNode gives the member a node until the test ends, and returns once it takes pods. That needs RunControllers.
@@ -116,10 +118,11 @@ func (n *SimulatedNode) syncPods(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var pods errgroup.Group
 	for i := range list.Items {
-		err = errors.Join(err, n.syncPod(ctx, &list.Items[i]))
+		pods.Go(func() error { return n.syncPod(ctx, &list.Items[i]) })
 	}
-	return err
+	return pods.Wait()
 }
 
 func (n *SimulatedNode) syncPod(ctx context.Context, pod *corev1.Pod) error {
