@@ -101,7 +101,11 @@ func (c *troubledCluster) check(t *testing.T, s site, tr trouble) {
 	tr.plant(t)
 	shown := whenShown()
 	events := log.awaitOpen(t, ns, name, tr.reason)
-	expectDelay(t, events[0].at.Sub(shown)-patience)
+	opened := events[0].at
+	if tr.waits { // to the hasty gateway, a slow scheduler is a problem too
+		opened = events[slices.IndexFunc(events, func(e problemEvent) bool { return e.problem.Spec.Reason == tr.reason })].at
+	}
+	expectDelay(t, opened.Sub(shown)-patience)
 	if spec := events[len(events)-1].problem.Spec; spec.Object != object || spec.Cluster != s.member.Name || spec.Message == "" || !strings.Contains(spec.Message, tr.evidence) {
 		t.Errorf("got %+v, want the object %+v and a message with %q", spec, object, tr.evidence)
 	}
@@ -116,19 +120,17 @@ func (c *troubledCluster) check(t *testing.T, s site, tr trouble) {
 	for _, e := range log.awaitClosed(t, ns, name) {
 		// containerd sometimes learns of a kill for memory too late, and then reports a plain error.
 		got := e.problem.Spec.Reason
-		if got != tr.reason && (tr.reason != fleetv1.OOMKilled || got != fleetv1.CrashLoopBackOff) && e.at.Before(mended) {
-			t.Errorf("the problem has %s with %+v", e.action, e.problem.Spec)
-		} else if e.action == "closed" && e.at.Before(mended) {
-			t.Errorf("the problem closed %s before it was mended", mended.Sub(e.at))
+		steady := e.action != "closed" && (got == tr.reason || tr.reason == fleetv1.OOMKilled && got == fleetv1.CrashLoopBackOff)
+		if !steady && !e.at.Before(opened) && e.at.Before(mended) {
+			t.Errorf("%s before it was mended, the problem has %s with %+v", mended.Sub(e.at), e.action, e.problem.Spec)
 		}
 	}
-	story := []string{"opened " + ns + "/" + name, "closed " + ns + "/" + name}
-	if !tr.waits {
+	if id := ns + "/" + name; tr.waits {
+		noError(t, sameNames(log.story(ns, opened), "closed "+id))
+	} else {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.expected = append(c.expected, story...)
-	} else if got := log.story(ns, time.Time{}); !slices.Equal(got, story) {
-		t.Errorf("got %q, want %q", got, story)
+		c.expected = append(c.expected, "opened "+id, "closed "+id)
 	}
 }
 
