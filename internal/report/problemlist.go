@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -13,7 +14,6 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
-	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
@@ -54,12 +54,24 @@ func (r *run) listProblems(ctx context.Context, namespace string) (*problemList,
 	if namespace == "" || namespace == metav1.NamespaceDefault {
 		return found, nil
 	}
-	err := found.read(ctx, r, metav1.NamespaceDefault, func(p *problem) bool { return p.Namespace == "" })
-	if apierrors.IsForbidden(err) {
-		r.addNote("you may not see the problems of nodes and of whole clusters, so they are left out")
-		return found, nil
+	inNone := func(p *problem) bool { return p.Namespace == "" }
+	err := found.read(ctx, r, metav1.NamespaceDefault, inNone)
+	if apierrors.IsForbidden(err) { // a right in any namespace still shows that a cluster is unreachable
+		err = found.read(ctx, r, "", inNone)
+	}
+	if err == nil && !r.mayListNodes(ctx, found.seen(r)) {
+		r.addNote("you may not list all nodes, so their problems are left out")
 	}
 	return found, err
+}
+
+func (r *run) mayListNodes(ctx context.Context, clusters []string) bool {
+	request, err := r.view.Resolve(ctx, r.Caller, r.scope, view.Query{Resource: corev1.SchemeGroupVersion.WithResource("nodes")})
+	if err != nil {
+		return len(clusters) == 0
+	}
+	grant, err := request.MayList(ctx)
+	return !slices.ContainsFunc(clusters, func(cluster string) bool { return err != nil || !grant(cluster).All })
 }
 
 func (l *problemList) read(ctx context.Context, r *run, namespace string, keep func(*problem) bool) error {
@@ -67,7 +79,7 @@ func (l *problemList) read(ctx context.Context, r *run, namespace string, keep f
 	if err != nil {
 		return err
 	} else if lists[0].page == nil {
-		return apistatus.BadRequest("this gateway does not look for problems")
+		return errStarting()
 	}
 	l.lists = append(l.lists, problemsIn{lists[0], namespace})
 	for item, err := range lists[0].page.Items {
@@ -95,7 +107,7 @@ func readProblem(item view.Item, text []byte) (*problem, error) {
 	return &problem{kind: o.GroupKind(), madeFrom: p.Spec.MadeFrom, version: item.Style.Version, ObjectProblem: fleet.ObjectProblem{
 		ObjectName: nameOf(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind), o.Namespace, o.Name), Reason: string(p.Spec.Reason),
 		ClusterTrouble: fleet.ClusterTrouble{
-			Cluster: item.Cluster(), Message: p.Spec.Message, Since: p.CreationTimestamp.UTC(), Stale: item.Stale && p.Spec.Reason != fleetv1.ClusterUnreachable,
+			Cluster: item.Cluster(), Message: p.Spec.Message, Since: p.CreationTimestamp.UTC(), Stale: item.Stale,
 			MayBeOlder: status.MayBeOlder, Pods: status.Pods, Pod: status.Pod, Container: status.Container,
 		},
 	}}, nil

@@ -37,7 +37,8 @@ func (s *Service) Problems(ctx context.Context, req Request, o ProblemOptions) (
 	if err != nil {
 		return nil, err
 	}
-	after, err := strconv.ParseInt(o.After, 10, 64)
+	earliest, _, _ := strings.Cut(o.After, ".")
+	after, err := strconv.ParseInt(earliest, 10, 64)
 	if o.After != "" && (err != nil || after < 0) {
 		return nil, apistatus.BadRequest("%s is %.100q; give the version of the last report, or 0", fleet.AfterParameter, o.After)
 	} else if err := checkNamespace(o.Namespace); err != nil {
@@ -62,7 +63,7 @@ func (s *Service) Problems(ctx context.Context, req Request, o ProblemOptions) (
 		r.addNote("you may see no problems in %d of the %d clusters", unseen, len(r.members))
 	}
 	if o.After != "" {
-		result.Version, result.SeenClusters, result.Continues = found.lists[0].page.ResourceVersion, seen, after > 0 && found.continues(ctx, r, o.After)
+		result.Version, result.SeenClusters, result.Continues = found.version(), seen, after > 0 && found.continues(ctx, r, o.After)
 	}
 	troubles := fold(slices.DeleteFunc(found.items, func(p *problem) bool { return len(reasons) > 0 && !slices.Contains(reasons, p.Reason) }))
 	wanted := slices.DeleteFunc(inTurns(troubles), func(p *problem) bool { return result.Continues && p.version <= after })
@@ -96,15 +97,24 @@ func parseReasons(words []string) (reasons []string, _ error) {
 	return reasons, nil
 }
 
-// continues reports whether nothing but the problems themselves has changed since a version. The view serves
+// version joins those of the lists with dots. Each has its own, since the caller's rights for one may be learned after the other is read.
+func (l *problemList) version() string {
+	var versions []string
+	for _, list := range l.lists {
+		versions = append(versions, list.page.ResourceVersion)
+	}
+	return strings.Join(versions, ".")
+}
+
+// continues reports whether nothing but the problems themselves has changed since an earlier version. The view serves
 // a list at that version only if the gateway has kept running, and the caller's rights and clusters are the same.
-func (l *problemList) continues(ctx context.Context, r *run, version string) bool {
-	return !slices.ContainsFunc(l.lists, func(list problemsIn) bool {
+func (l *problemList) continues(ctx context.Context, r *run, earlier string) bool {
+	return slices.EqualFunc(l.lists, strings.Split(earlier, "."), func(list problemsIn, version string) bool {
 		request, err := r.view.Resolve(ctx, r.Caller, r.scope, view.Query{Resource: fleetv1.ProblemsResource(), Namespace: list.namespace})
 		if err == nil {
 			_, err = request.List(ctx, view.ListOptions{ResourceVersion: version, ResourceVersionMatch: metav1.ResourceVersionMatchExact})
 		}
-		return err != nil
+		return err == nil && version != ""
 	})
 }
 

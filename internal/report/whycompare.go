@@ -34,6 +34,10 @@ func (w *inquiry) compare(ctx context.Context) {
 	w.result.Comparison = result
 	defer func() { result.Unknown = w.merge(r) }()
 
+	if w.fleetProblems.off == "" && !w.isChecked() {
+		r.addNote(`no copy is known to be healthy, since %s are not checked; "fleetgate diff" compares all copies`, workload.typeName())
+		return
+	}
 	objects := append([]*memberObject{workload}, w.used...)
 	var healthy []*member.Member
 	healthy, result.Troubled = w.findHealthy(reading, r, objects)

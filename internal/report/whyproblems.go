@@ -109,11 +109,21 @@ func (w *inquiry) chooseProblems(ctx context.Context) {
 		w.fleetProblems.noteGaps(m.run, func(name string) bool { return name == cluster })
 		if len(w.problems) > 0 || !m.complete() || w.fleetProblems.off != "" {
 			return
+		} else if !w.isChecked() {
+			m.addNote("the gateway does not check %s for problems", w.workload().typeName())
+			return
+		} else if w.pods.owned && !w.mayListNodes(ctx, []string{cluster}) {
+			m.addNote("you may not list nodes, and the trouble of a broken node's pods counts as that node's")
 		}
 		for _, resource := range w.hiddenSources(ctx, w.workload(), cluster)(cluster) {
 			m.addGap(cluster, resource, fleet.GapForbidden, "forbidden to you, so a problem may be hidden")
 		}
 	})
+}
+
+// isChecked reports whether the workload could have a problem.
+func (w *inquiry) isChecked() bool {
+	return w.isCluster() || w.pods.owned || w.view.ChecksForProblems(w.workload().resource.GVR.GroupResource())
 }
 
 // hiddenSources returns a function that gives the types which a problem of an object may be made from, and which the caller is

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -154,14 +153,4 @@ func (f *ChangeFinder) judge(ctx context.Context, id ObjectID, t *history.Type) 
 		f.judged[id] = j
 	}
 	return j.read, j.err
-}
-
-// MayList returns the namespaces of each cluster in which the caller is known to be allowed the list of the query. It reads no object.
-func (r *Request) MayList(ctx context.Context) (func(cluster string) access.Grant, error) {
-	rd := &read{Request: r, verb: access.List}
-	if err := rd.authorize(ctx); err != nil {
-		return nil, err
-	}
-	rd.check.Close()
-	return rd.grantOf, nil
 }

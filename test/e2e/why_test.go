@@ -171,11 +171,10 @@ func testWhyShowsAnIncident(t *testing.T, east, west *fleettest.Member, ns strin
 		"configmap/settings|data.port: eighty here, and 80 in east", "secret/keys|data.password: differs from east", "secret/keys|data.token: (hidden) here, and <none> in east",
 	}
 	out := awaitLines(t, why.With("deploy/web", "--tail=2"), 0, append(evidence, "deployment/web@west in the namespace", "(x4)|BackOff", "last 2 lines", "Note:|only west")...)
-	t.Log("\n" + out)
 	omits(t, out, "stranger", "Stranger", "starting", "revision", "Not known", "\x1b")
 	out += awaitLines(t, why.With("pod/web-1-a@west"), 0, append(evidence, "deployment/web has", "owned by|replicaset/web-1, which is owned by deployment/web")...)
 	out += awaitLines(t, why.With("deployment.apps:web@west", "-o", "json"), 0, `"kind": "Explanation"`)
-	out += awaitLines(t, why.With("secret/keys@west"), 0, "web-1-a|CrashLoopBackOff")
+	out += awaitLines(t, why.With("secret/keys@west"), 0, "web-1-a|CrashLoopBackOff", "Not known|secrets are not checked")
 	omits(t, out, "password-of", "token-of", base64.StdEncoding.EncodeToString([]byte("password-")), base64.StdEncoding.EncodeToString([]byte("token-of-")))
 	awaitLines(t, why.With("deploy/web@east"), 0, "The gateway sees none", "No other cluster has a healthy deployment/web", "also has a problem in west")
 
@@ -186,12 +185,13 @@ func testWhyShowsAnIncident(t *testing.T, east, west *fleettest.Member, ns strin
 		broken.warn(t, corev1.ObjectReference{Kind: "Node", Name: broken.node, UID: types.UID(broken.node)}, "Rebooted", "it has started again")
 		out := awaitLines(t, why.With("node/"+broken.node), 0, "node/"+broken.node+"@west", "web-1-a|"+ns, "Rebooted")
 		omits(t, out, "Stranger", "Log of", "Differences")
+		testWhyFindsThePodsOfAnyType(t, why, broken)
 		noError(t, g.LabelCluster(t.Context(), "west", "env", "lab"))
 		awaitLines(t, why.With("cluster/west"), 0, "connection|ready", "version|v1.", "metadata.labels.env|lab")
 	})
 
+	user := lab.NewUser()
 	t.Run("a caller with few rights", func(t *testing.T) {
-		user := lab.NewUser()
 		subject := rbacv1.Subject{Kind: rbacv1.UserKind, Name: user}
 		grantRule(t, west, ns, subject, readsRule("deployments", "pods"))
 		grantRule(t, east, ns, subject, readsRule("deployments"))
@@ -199,7 +199,7 @@ func testWhyShowsAnIncident(t *testing.T, east, west *fleettest.Member, ns strin
 		out := awaitLines(t, cli.With("why", "-n", ns, "deploy/web@west"), 1, "CrashLoopBackOff for", "web-1-a|CrashLoopBackOff",
 			"Not known|configmaps, secrets in west: forbidden to you", "Not known|events in west: forbidden", "Not known|pods/log in west: forbidden",
 			"Not known|pods in east|not known to be healthy")
-		out += awaitLines(t, cli.With("problems", "-n", ns), 1, "west|deployment/web|CrashLoopBackOff|<unknown>", "Note:|you may not list")
+		out += awaitLines(t, cli.With("problems", "-n", ns), 1, "west|deployment/web|CrashLoopBackOff|<unknown>", "Note:|you may not list all pods", "Note:|you may not list all nodes")
 		omits(t, out, "eighty", "Back-off", "fleetgate-admin", "the healthy deployment")
 		awaitLines(t, cli.With("why", "-n", ns, "deploy/web@east"), 1, "Not known|pods in east|a problem may be hidden")
 		awaitLines(t, cli.With("why", "-n", ns, "cm/settings@west"), 1, "you may not get configmap/settings@west")
@@ -233,11 +233,41 @@ func testWhyShowsAnIncident(t *testing.T, east, west *fleettest.Member, ns strin
 	t.Run("an unreachable cluster", func(t *testing.T) {
 		relay.Refuse()
 		awaitLines(t, problems, 2, "cluster/west|ClusterUnreachable", "deployment/web|(last known)", "INCOMPLETE|west")
+		awaitLines(t, commandOfUser(t, g, user).With("problems", "-n", ns), 2, "cluster/west|ClusterUnreachable")
 		awaitLines(t, problems.With("--reason=OOMKilled"), 2, "No such problems|the 1 cluster that could be checked")
 		awaitLines(t, why.With("deploy/web@west"), 1, "CrashLoopBackOff|(last known)", "cluster/west has ClusterUnreachable", "images|shop/web:1", "Not known|last known state")
 		awaitLines(t, why.With("cluster/west"), 1, "ClusterUnreachable", "connection|unreachable")
 		omits(t, awaitLines(t, why.With("deploy/web@east"), 1, "Not known|west"), "No other cluster has")
 	})
+}
+
+func testWhyFindsThePodsOfAnyType(t *testing.T, why fleettest.Command, s *shop) {
+	addWidgetType(t, s.member, "why.example.com", "v1")
+	addWidget(t, s.member, "why.example.com/v1", s.ns, "w", "{}")
+	kubectl := directly(t, s.member, s.ns)
+	controller := func(apiVersion, kind, name string) string {
+		uid := kubectl.Run(t, "get", kind, name, "-o", "jsonpath={.metadata.uid}")
+		return fmt.Sprintf("ownerReferences: [{apiVersion: %s, kind: %s, name: %s, uid: %s, controller: true}]", apiVersion, kind, name, uid)
+	}
+	const spec = "spec: {restartPolicy: Never, containers: [{name: main, image: a}], volumes: [{name: a, persistentVolumeClaim: {claimName: data}}, {name: b, configMap: {name: gone}}]}"
+	for _, manifest := range []func() string{
+		func() string {
+			return "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}}}}"
+		},
+		func() string {
+			return "{apiVersion: batch/v1, kind: Job, metadata: {name: paint, " + controller("why.example.com/v1", "Widget", "w") + "}, spec: {template: {" + spec + "}}}"
+		},
+		func() string {
+			labels := kubectl.Run(t, "get", "job/paint", "-o", "jsonpath={.spec.template.metadata.labels}")
+			return "{apiVersion: v1, kind: Pod, metadata: {name: paint-1, labels: " + labels + ", " + controller("batch/v1", "Job", "paint") + "}, " + spec + "}"
+		},
+	} {
+		kubectl.Input("---\n"+manifest()).Run(t, "create", "-f", "-")
+	}
+	const uses = "uses|persistentvolumeclaim/data, configmap/gone (MISSING)"
+	for name, line := range map[string]string{"widget/w": uses, "job/paint": "owned by|widget.why.example.com/w", "pvc/data": "accessModes: ReadWriteOnce"} {
+		omits(t, awaitLines(t, why.With(name+"@west"), 0, "paint-1|Pending", line), "web-1-a")
+	}
 }
 
 func testAWatchOfProblemsClaimsNoFalseClosing(t *testing.T, east, west *fleettest.Member, ns string) {

@@ -18,7 +18,7 @@ import (
 
 func TestGettingStarted(t *testing.T) {
 	// The guides that only read come first, because the tour changes the demo. The others go on from its end.
-	steps, guides := stepsOf(t, "getting-started"), stepsOf(t, "guides/problems", "guides/images", "guides/sums", "guides/drift", "guides/upgrade-check", "guides/certs")
+	steps, guides := stepsOf(t, "getting-started"), stepsOf(t, "guides/problems", "guides/why", "guides/images", "guides/sums", "guides/drift", "guides/upgrade-check", "guides/certs")
 	if len(steps) < 2 || steps[0].command != "make demo" {
 		t.Fatalf("the page must start with \"make demo\" and go on to use it, but its commands are %q", steps)
 	}
@@ -147,7 +147,7 @@ func parse(page string) (steps []step, err error) {
 
 // onlyReads reports whether the command can be repeated without effect.
 func (s step) onlyReads() bool {
-	return regexp.MustCompile(` (get|search|diff|list|images|upgrade-check|certs|access|changes)( |$)`).MatchString(s.command)
+	return regexp.MustCompile(` (get|search|diff|list|images|upgrade-check|certs|access|changes|why)( |$)`).MatchString(s.command)
 }
 
 // check returns an error unless got is the output that the page shows, in which "..." matches any text.

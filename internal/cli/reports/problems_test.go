@@ -27,8 +27,10 @@ func troublesOf(lines ...string) (troubles []fleet.Trouble) {
 func TestAWatchClaimsNoClosingThatItHasNotSeen(t *testing.T) {
 	both, eastOnly := []string{"east", "west"}, []string{"east"}
 	westDown := fleet.Coverage{Gaps: []fleet.ReportGap{{Clusters: []string{"west"}}}}
+	now := time.Now()
 	tracker := problemTracker{reasons: []string{"oomkilled", "JobFailed"}}
 	for i, step := range []struct {
+		wait      time.Duration
 		continues bool
 		seen      []string
 		coverage  fleet.Coverage
@@ -45,11 +47,16 @@ func TestAWatchClaimsNoClosingThatItHasNotSeen(t *testing.T) {
 		// The cluster has left the view.
 		{continues: true, seen: eastOnly, items: []string{"east c JobFailed"}, want: []string{"Opened east c", "Unlisted west a"}},
 		// The caller's rights have changed.
-		{seen: eastOnly, want: []string{"Unlisted east c"}},
+		{seen: both, items: []string{"west d JobFailed"}, want: []string{"Opened west d", "Unlisted east c"}},
+		// An outage may last, but a cluster that answers is not waited for without end.
+		{wait: time.Hour, seen: eastOnly, coverage: westDown, items: []string{"west cluster/west ClusterUnreachable"}},
+		{wait: gapPatience / 2, continues: true, seen: eastOnly, coverage: westDown},
+		{wait: gapPatience, continues: true, seen: eastOnly, coverage: westDown, want: []string{"Unlisted west d"}},
 	} {
 		report := fleet.ProblemReport{ReportHead: fleet.ReportHead{Coverage: step.coverage}, Continues: step.continues, SeenClusters: step.seen, Items: troublesOf(step.items...)}
 		var got []string
-		for _, e := range tracker.next(report, time.Now()) {
+		now = now.Add(step.wait)
+		for _, e := range tracker.next(report, now) {
 			got = append(got, fmt.Sprint(e.Event, " ", e.Cluster, " ", e.Object))
 		}
 		if !slices.Equal(got, step.want) {

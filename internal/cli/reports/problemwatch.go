@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/cli/output"
 	"github.com/fleetgate/fleetgate/internal/cli/safetext"
 	"github.com/fleetgate/fleetgate/internal/wakeup"
@@ -27,7 +28,7 @@ const (
 	// changed is for a new reason.
 	changed = "Changed"
 	// closed is said only of a problem that the gateway was seen to end. One that has gone while the gateway was started
-	// again, or while the caller's rights or clusters changed, is unlisted: it may only be hidden.
+	// again, while the caller's rights or clusters changed, or in a lasting gap, is unlisted: it may only be hidden.
 	closed, unlisted = "Closed", "Unlisted"
 )
 
@@ -38,9 +39,15 @@ type problemEvent struct {
 	fleet.ObjectProblem `json:",inline"`
 }
 
-// openProblem is one that the last reports have left open. doubtful says that it was missing from one that did not continue the one before.
+// gapPatience is how long a problem may be missing from a cluster that answers, but is a gap. Some gaps never close.
+const gapPatience = time.Minute
+
+// openProblem is one that the last reports have left open.
 type openProblem struct {
 	fleet.ObjectProblem
+	// listed is when a report last had it, or had its cluster as unreachable.
+	listed time.Time
+	// doubtful says that it was missing from a report that did not continue the one before.
 	doubtful bool
 }
 
@@ -57,7 +64,7 @@ func (t *problemTracker) wants(reason string) bool {
 }
 
 func (t *problemTracker) next(report fleet.ProblemReport, now time.Time) (events []problemEvent) {
-	before, fresh := t.open, opened
+	before, fresh, unreachable := t.open, opened, sets.New[string]()
 	if t.open = map[string]*openProblem{}; before == nil {
 		fresh = present
 	}
@@ -72,7 +79,9 @@ func (t *problemTracker) next(report fleet.ProblemReport, now time.Time) (events
 			case known != nil && p.LastChange == nil:
 				p.LastChange, p.ChangesUnknown = known.LastChange, known.ChangesUnknown
 			}
-			t.open[key] = &openProblem{ObjectProblem: p}
+			if t.open[key] = (&openProblem{ObjectProblem: p, listed: now}); p.Reason == string(fleetv1.ClusterUnreachable) {
+				unreachable.Insert(p.Cluster)
+			}
 		}
 	}
 	seen := sets.New(report.SeenClusters...)
@@ -83,13 +92,24 @@ func (t *problemTracker) next(report fleet.ProblemReport, now time.Time) (events
 		} else if p.doubtful = p.doubtful || !report.Continues; p.doubtful || !seen.Has(p.Cluster) {
 			event = unlisted
 		}
-		if p.Stale = false; slices.ContainsFunc(report.Gaps, func(g fleet.ReportGap) bool { return len(g.Clusters) == 0 || slices.Contains(g.Clusters, p.Cluster) }) {
+		if p.Stale = false; unreachable.Has(p.Cluster) {
+			p.listed = now
+		}
+		isGap := slices.ContainsFunc(report.Gaps, func(g fleet.ReportGap) bool { return len(g.Clusters) == 0 || slices.Contains(g.Clusters, p.Cluster) })
+		if isGap && now.Sub(p.listed) < gapPatience {
 			t.open[key] = p // until its cluster is seen again
 		} else if t.wants(p.Reason) {
 			events = append(events, problemEvent{event, now, p.ObjectProblem})
 		}
 	}
 	return events
+}
+
+// resume has the wait for each gap begin anew, after a time without reports.
+func (t *problemTracker) resume(now time.Time) {
+	for _, p := range t.open {
+		p.listed = now
+	}
 }
 
 // watchProblems asks again and again, as watchChanges does.
@@ -125,6 +145,7 @@ func (c Command) watchProblems(ctx context.Context, o ProblemOptions) error {
 			params.Set(fleet.AfterParameter, cmp.Or(report.Version, "0"))
 		case mayPass(err):
 			warner.interrupted(err)
+			tracker.resume(time.Now())
 		default:
 			return err
 		}

@@ -1,0 +1,28 @@
+package view
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetgate/fleetgate/internal/access"
+	"github.com/fleetgate/fleetgate/internal/member"
+)
+
+// That an object has no problem means something only if its type is checked, and the caller could have seen one.
+
+// ChecksForProblems reports whether the gateway looks at a type's objects.
+func (v *View) ChecksForProblems(resource schema.GroupResource) bool {
+	return v.problems != nil && slices.ContainsFunc(v.problems.Sources(), func(r member.Resource) bool { return r.GVR.GroupResource() == resource })
+}
+
+// MayList returns the namespaces of each cluster in which the caller is known to be allowed the list of the query. It reads no object.
+func (r *Request) MayList(ctx context.Context) (func(cluster string) access.Grant, error) {
+	rd := &read{Request: r, verb: access.List}
+	if err := rd.authorize(ctx); err != nil {
+		return nil, err
+	}
+	rd.check.Close()
+	return rd.grantOf, nil
+}
