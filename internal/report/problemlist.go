@@ -66,11 +66,7 @@ func (r *run) listProblems(ctx context.Context, namespace string) (*problemList,
 }
 
 func (r *run) mayListNodes(ctx context.Context, clusters []string) bool {
-	request, err := r.view.Resolve(ctx, r.Caller, r.scope, view.Query{Resource: corev1.SchemeGroupVersion.WithResource("nodes")})
-	if err != nil {
-		return len(clusters) == 0
-	}
-	grant, err := request.MayList(ctx)
+	grant, err := r.view.MayList(ctx, r.Caller, r.scope, view.Query{Resource: corev1.SchemeGroupVersion.WithResource("nodes")})
 	return !slices.ContainsFunc(clusters, func(cluster string) bool { return err != nil || !grant(cluster).All })
 }
 

@@ -149,9 +149,7 @@ func (w *inquiry) hiddenSources(ctx context.Context, o *memberObject, only strin
 		if served[name].Namespaced {
 			q.Namespace = o.Namespace
 		}
-		if request, err := w.view.Resolve(ctx, w.Caller, w.scope, q); err == nil {
-			grants[name], _ = request.MayList(ctx) // without an answer, the type is hidden
-		}
+		grants[name], _ = w.view.MayList(ctx, w.Caller, w.scope, q) // without an answer, the type is hidden
 	}
 	return func(cluster string) []string {
 		return slices.DeleteFunc(sets.List(sources), func(name string) bool { return grants[name] != nil && covers(grants[name](cluster), o.Namespace) })

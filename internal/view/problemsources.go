@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -17,8 +18,12 @@ func (v *View) ChecksForProblems(resource schema.GroupResource) bool {
 	return v.problems != nil && slices.ContainsFunc(v.problems.Sources(), func(r member.Resource) bool { return r.GVR.GroupResource() == resource })
 }
 
-// MayList returns the namespaces of each cluster in which the caller is known to be allowed the list of the query. It reads no object.
-func (r *Request) MayList(ctx context.Context) (func(cluster string) access.Grant, error) {
+// MayList returns the namespaces of each cluster in which the caller is known to be allowed the list of a query. It reads no object.
+func (v *View) MayList(ctx context.Context, caller user.Info, scope Scope, q Query) (func(cluster string) access.Grant, error) {
+	r, err := v.Resolve(ctx, caller, scope, q)
+	if err != nil {
+		return nil, err
+	}
 	rd := &read{Request: r, verb: access.List}
 	if err := rd.authorize(ctx); err != nil {
 		return nil, err
