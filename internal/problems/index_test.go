@@ -219,9 +219,10 @@ func TestEachClusterIsCheckedInOneVersionOfACustomType(t *testing.T) {
 		f.start()
 		f.Apply(west)
 		f.expect(time.Second, "kwidgets.example.com:w@east NotReady, kwidgets.example.com:w@west NotReady")
-		west.Unserve(beta) // its watch goes on, as if it had only announced too little
-		f.expect(20*time.Second, "kwidgets.example.com:w@east NotReady, kwidgets.example.com:w@west NotReady")
-		west.CutWatches()
+		answer := west.Hang(cachetest.Matching("", beta)) // so far, only discovery says that it has gone
+		west.Unserve(beta)
+		f.expect(15*time.Second, "kwidgets.example.com:w@east NotReady, kwidgets.example.com:w@west NotReady, west is Unchecked")
+		answer()
 		f.expect(time.Minute, "kwidgets.example.com:w@east NotReady")
 	})
 }
