@@ -37,6 +37,7 @@ type options struct {
 	revocations, guards     int
 	checkpointWait          time.Duration
 	team                    teamOptions
+	logs                    logOptions
 	history                 historyOptions
 	problems                problemOptions
 }
@@ -44,8 +45,8 @@ type options struct {
 func parseFlags(args []string) (options, error) {
 	var o options
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
-	f.StringVar(&o.sections, "sections", "reference,scale,team,mix,agents,costs,guards,history,problems", "The sections to run")
-	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted,images. Scale: queries,rights,list,changes,kill,stop,reports. Team: callers,feeds,cut,restart,far-cut,far-restart,throttled. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi. Guards: guarded. History: bytes,recording,past,bound")
+	f.StringVar(&o.sections, "sections", "reference,scale,team,mix,agents,costs,guards,logs,history,problems", "The sections to run")
+	f.StringVar(&o.rows, "rows", "", "Only these measurements, besides sync and memory. Reference: list,label,get,proxy,bcs,scan,restricted,images. Scale: queries,rights,list,changes,kill,stop,reports. Team: callers,feeds,cut,restart,far-cut,far-restart,throttled. Agents: tunnel,stream,idle. Costs: bodies,replace,expressions,secrets,order,pages,openapi. Guards: guarded. Logs: first-lines,old-lines,new-lines. History: bytes,recording,past,bound")
 	f.StringVar(&o.json, "json", "", "Write the report to this file as JSON")
 	f.StringVar(&o.chart, "chart", "", "Draw the report in this SVG file, such as docs/reference/performance.svg")
 	f.StringVar(&o.profiles, "profiles", "", "Write the gateway's CPU and heap profiles to this folder. Profiling costs time and memory")
@@ -76,6 +77,7 @@ func parseFlags(args []string) (options, error) {
 	f.IntVar(&o.agents, "agents", 1000, "Agents: idle agents")
 	f.IntVar(&o.revocations, "revocations", 10000, "Guards: revocations, half of users and half of tokens")
 	f.IntVar(&o.guards, "guards", 100, "Guards: simulated clusters, half of them frozen and half protected")
+	o.logs.addFlags(f)
 	o.history.addFlags(f)
 	o.problems.addFlags(f)
 	if err := f.Parse(args); err != nil {
@@ -92,7 +94,7 @@ func parseFlags(args []string) (options, error) {
 		}
 	})
 	var rows []string
-	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(scale).lastMeasurements(), new(team).measurements(), new(tunnels).measurements(), new(costs).measurements(), new(guards).measurements(), new(recording).measurements()) {
+	for _, m := range slices.Concat(new(reference).measurements(), new(scale).measurements(), new(scale).lastMeasurements(), new(team).measurements(), new(tunnels).measurements(), new(costs).measurements(), new(guards).measurements(), new(mergedLogs).measurements(), new(recording).measurements()) {
 		rows = append(rows, m.name)
 	}
 	slices.Sort(rows)
@@ -121,7 +123,7 @@ type bench struct {
 }
 
 func sections() map[string]func(context.Context, *bench) error {
-	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "team": runTeam, "mix": runMix, "agents": runAgents, "costs": runCosts, "guards": runGuards, "history": runHistory, "problems": runProblems}
+	return map[string]func(context.Context, *bench) error{"reference": runReference, "scale": runScale, "team": runTeam, "mix": runMix, "agents": runAgents, "costs": runCosts, "guards": runGuards, "logs": runLogs, "history": runHistory, "problems": runProblems}
 }
 
 // measurement adds rows to a section. Its name is a value of -rows.
