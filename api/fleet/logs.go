@@ -26,6 +26,9 @@ const (
 // LogHeartbeatInterval is the longest that a reply of LogsPath is silent once it has begun.
 const LogHeartbeatInterval = 5 * time.Second
 
+// LogsIncomplete is the reason of the Status with which a strict view answers a gap or a loss.
+const LogsIncomplete = "LogsIncomplete"
+
 // LogEventType says what a LogEvent tells. A client ignores a type that it does not know.
 type LogEventType string
 

@@ -71,7 +71,7 @@ func (r lineReader) next() (l line, err error) {
 		}
 	}
 	l.text = bytes.TrimSuffix(l.text, []byte("\n"))
-	if i := bytes.IndexByte(l.text[:min(len(l.text), len(time.RFC3339Nano)+1)], ' '); i > 0 && l.time.UnmarshalText(l.text[:i]) == nil {
+	if i := bytes.IndexByte(l.text[:min(len(l.text), len(time.RFC3339Nano)+1)], ' '); i > 0 && l.time.UnmarshalText(l.text[:i]) == nil && fitsPosition(l.time) {
 		l.time, l.text = l.time.UTC(), l.text[i+1:]
 	} else {
 		l.time = time.Time{}

@@ -42,8 +42,9 @@ func (e *entry) size() int { return entryBytes + len(e.Text) }
 // A queue holds one stream's events, in order. The merge's lock guards all but the channels.
 type queue struct {
 	room, emptied chan struct{}
-	entries       []entry
-	bytes         int
+	// entries is the end of store that has not been taken.
+	entries, store []entry
+	bytes          int
 	// awaited is until when the other queues wait for this one if it is empty.
 	awaited time.Time
 	// crowded means that the stream has had to wait for room. An overdue queue is sent out of order until its stream has caught up.
@@ -103,10 +104,17 @@ func (m *merge) put(ctx context.Context, q *queue, entries []entry, caughtUp boo
 		}
 	}
 	now := time.Now()
+	if len(q.entries)+len(entries) > cap(q.entries) {
+		kept := copy(q.store, q.entries)
+		clear(q.store[kept:])
+		q.store = q.store[:kept]
+	}
+	left := len(q.entries)
 	for _, e := range entries {
 		e.arrived = now
-		q.entries, q.bytes = append(q.entries, e), q.bytes+e.size()
+		q.store, q.bytes = append(q.store, e), q.bytes+e.size()
 	}
+	q.entries = q.store[len(q.store)-left-len(entries):]
 	switch {
 	case !m.follow:
 		q.awaited = now.Add(patience)

@@ -15,7 +15,7 @@ import (
 const (
 	// maxOpening bounds the logs of one cluster that a request is opening. One that takes longer than slowOpening
 	// no longer counts, so that a node that hangs holds up no other.
-	maxOpening  = 32
+	maxOpening  = 100
 	slowOpening = 250 * time.Millisecond
 )
 

@@ -30,6 +30,8 @@ type position struct {
 	ended, inherited bool
 }
 
+func fitsPosition(t time.Time) bool { return t.Equal(time.Unix(0, t.UnixNano())) }
+
 func hashOf(l line) uint32 { return crc32.ChecksumIEEE(l.text[:min(len(l.text), hashedBytes)]) }
 
 // from returns the time from which a log holds the anchor and all later lines.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -172,7 +173,8 @@ func (s *session) gapEvents(l *listing) (events []fleet.LogEvent) {
 func (s *session) checkStrict(events []fleet.LogEvent) error {
 	for i := range events {
 		if e := &events[i]; s.Strict && (e.Type == fleet.LogGap || e.Type == fleet.LogLoss) {
-			return apistatus.Unavailable("the logs are incomplete, and the view without /strict shows what is known; the first gap is %s: %s", e.LogSource, e.Message)
+			return apistatus.Errorf(http.StatusServiceUnavailable, fleet.LogsIncomplete,
+				"the logs are incomplete, and the view without /strict shows what is known; the first gap is %s: %s", e.LogSource, e.Message)
 		}
 	}
 	return nil

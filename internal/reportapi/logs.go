@@ -80,7 +80,7 @@ func (h *logsHandler) serve(w http.ResponseWriter, req *http.Request) error {
 		return flush()
 	})
 	if errors.Is(err, context.Canceled) {
-		err = apistatus.Retry("the gateway has ended the request, as it does when it shuts down; ask again")
+		err = apistatus.Unavailable("the gateway has ended the request, as it does when it shuts down; ask again")
 	}
 	if err == nil || !begun {
 		return err

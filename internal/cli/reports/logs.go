@@ -91,10 +91,8 @@ func (c Command) Logs(ctx context.Context, o LogOptions) (err error) {
 	}
 }
 
-// mayResume reports whether it is worth asking again after an error. A gap in a strict view is a 503 that is not.
 func mayResume(err error) bool {
-	_, again := apierrors.SuggestsClientDelay(err)
-	return again || !errors.As(err, new(apierrors.APIStatus)) && !errors.As(err, new(outputError))
+	return mayPass(err) && apierrors.ReasonForError(err) != fleet.LogsIncomplete && !errors.As(err, new(outputError))
 }
 
 // read makes one request. It returns nil at the end of the logs.
