@@ -94,6 +94,18 @@ func TestGuardedGetsAreCompared(t *testing.T) {
 	}
 }
 
+func TestFollowedLinesAreCounted(t *testing.T) {
+	t.Parallel()
+	r, figures := runSmall(t, "-sections=logs -rows=new-lines -log-pods=3 -log-lines=900")
+	if r == nil {
+		return
+	}
+	const name = "New lines, through cuts and a kill: lines "
+	if lost, repeated := figures(name+"lost"), figures(name+"repeated"); lost[0].Value != 0 || lost[1].Value != 900 || repeated[0].Value != 0 {
+		t.Errorf("got %v lost and %v repeated, want none of 900", lost, repeated)
+	}
+}
+
 func TestPodsAreCountedAcrossWrites(t *testing.T) {
 	template, err := workload.NewObject()
 	if err != nil {

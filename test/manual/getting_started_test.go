@@ -18,7 +18,7 @@ import (
 
 func TestGettingStarted(t *testing.T) {
 	// The guides that only read come first, because the tour changes the demo. The others go on from its end.
-	steps, guides := stepsOf(t, "getting-started"), stepsOf(t, "guides/problems", "guides/why", "guides/images", "guides/sums", "guides/drift", "guides/upgrade-check", "guides/certs")
+	steps, guides := stepsOf(t, "getting-started"), stepsOf(t, "guides/problems", "guides/why", "guides/logs", "guides/images", "guides/sums", "guides/drift", "guides/upgrade-check", "guides/certs")
 	if len(steps) < 2 || steps[0].command != "make demo" {
 		t.Fatalf("the page must start with \"make demo\" and go on to use it, but its commands are %q", steps)
 	}
