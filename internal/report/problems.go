@@ -17,7 +17,6 @@ import (
 	"github.com/fleetgate/fleetgate/internal/apistatus"
 	"github.com/fleetgate/fleetgate/internal/history"
 	"github.com/fleetgate/fleetgate/internal/image"
-	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
 
@@ -52,8 +51,8 @@ func (s *Service) Problems(ctx context.Context, req Request, o ProblemOptions) (
 	if err != nil {
 		return nil, err
 	}
-	if after == 0 && !slices.ContainsFunc(found.items, func(p *problem) bool { return p.Namespace != "" }) {
-		if err := r.checkNamespaceExists(ctx, o.Namespace); err != nil {
+	if o.Namespace != "" && after == 0 && !slices.ContainsFunc(found.items, func(p *problem) bool { return p.Namespace != "" }) {
+		if err := r.confirmNamespace(ctx, o.Namespace); err != nil {
 			return nil, err
 		}
 	}
@@ -95,6 +94,15 @@ func parseReasons(words []string) (reasons []string, _ error) {
 		reasons = append(reasons, all[i])
 	}
 	return reasons, nil
+}
+
+// confirmNamespace keeps a mistyped namespace from passing for a healthy one, also where not every cluster can be asked.
+func (r *run) confirmNamespace(ctx context.Context, namespace string) error {
+	if having, _, _ := r.findCopies(ctx, view.Query{Resource: corev1.SchemeGroupVersion.WithResource("namespaces"), Name: namespace}); len(having) > 0 {
+		return nil
+	}
+	r.addNote("no cluster is known to have the namespace %q; check its name", namespace)
+	return r.checkNamespaceExists(ctx, namespace)
 }
 
 // version joins those of the lists with dots. Each has its own, since the caller's rights for one may be learned after the other is read.
@@ -242,17 +250,4 @@ func (r *run) objectsBehindOne(ctx context.Context, p *problem) (b behind) {
 		b.ids = append(b.ids, view.ObjectID{Resource: u.resource.GVR.GroupResource(), Cluster: p.Cluster, Namespace: p.Namespace, Name: u.name})
 	}
 	return b
-}
-
-// lastKnown returns the JSON of the object that a query names in one cluster, from the cache if that has it.
-func (r *run) lastKnown(ctx context.Context, q view.Query) ([]byte, error) {
-	request, err := r.view.Resolve(ctx, r.Caller, view.Scope{Naming: object.Unchanged, LastKnown: true}, q)
-	if err != nil {
-		return nil, err
-	}
-	item, err := request.Get(ctx, view.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	return item.JSON(), nil
 }

@@ -50,22 +50,22 @@ func (w *inquiry) compare(ctx context.Context) {
 		copies = append(copies, newComparedType(&comparison{run: r, DiffOptions: DiffOptions{Namespace: o.Namespace, Name: o.Name}}, o.resource))
 	}
 	scalers := w.servedTypes()["horizontalpodautoscalers.autoscaling"]
-	w.failure = r.eachMember(reading, "reading healthy copies", func(ctx context.Context, m *memberReader) error {
+	err := r.eachMember(reading, "reading healthy copies", func(ctx context.Context, m *memberReader) error {
 		if m.member == w.member {
 			m.gaveUp.Store(w.reader.gaveUp.Load())
 		}
 		targets := sync.OnceValue(func() map[scaleTarget]bool { return copies[0].comparison.readScaleTargets(ctx, m, scalers) })
 		return eachType(ctx, copies, func(ctx context.Context, t *comparedType) error { return t.comparison.readType(ctx, m, t, targets) })
 	})
-	if w.failure != nil && reading.Err() != nil {
-		w.failure = nil
-		r.addGap("", "", fleet.GapUnavailable, fmt.Sprintf("not all copies could be read within %v", partTime))
+	if err != nil {
+		r.addGap("", "", fleet.GapUnavailable, fmt.Sprintf("not all copies could be read: %v", err))
 	}
 	var all []difference
-	for i := 0; i < len(copies) && w.failure == nil; i++ {
-		var found []difference
-		var more int
-		found, more, w.failure = differences(ctx, copies[i], w.member.Name(), result.Healthy)
+	for _, t := range copies {
+		found, more, err := differences(ctx, t, w.member.Name(), result.Healthy)
+		if err != nil {
+			r.addGap("", t.GVR.GroupResource().String(), fleet.GapUnavailable, err.Error())
+		}
 		all, result.More = append(all, found...), result.More+more
 	}
 	slices.SortStableFunc(all, func(a, b difference) int { return a.rank - b.rank })
@@ -80,7 +80,7 @@ func (w *inquiry) compare(ctx context.Context) {
 // any of them, and the caller could have seen one. Those that share most labels with the object's own cluster come first.
 func (w *inquiry) findHealthy(ctx context.Context, r *run, objects []*memberObject) (healthy []*member.Member, troubled []string) {
 	own, resource := w.member.Name(), objects[0].typeName()
-	having, gaps, err := w.findCopies(ctx, objects[0])
+	having, gaps, err := w.findCopies(ctx, objects[0].query())
 	switch {
 	case apierrors.IsForbidden(err):
 		r.addGap("", resource, fleet.GapForbidden, forbiddenToYou)

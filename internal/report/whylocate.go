@@ -87,26 +87,9 @@ func (w *inquiry) findType(o WhyOptions) (member.Resource, error) {
 	return served, nil
 }
 
-// findCopies returns the clusters that have an object of one name, and those that may have.
-func (w *inquiry) findCopies(ctx context.Context, o *memberObject) (clusters []string, _ view.Gaps, _ error) {
-	scope := w.scope
-	scope.LastKnown = true
-	request, err := w.view.Resolve(ctx, w.Caller, scope, o.query())
-	if err != nil {
-		return nil, view.Gaps{}, err
-	}
-	copies, err := request.Find(ctx, view.GetOptions{})
-	for _, item := range copies.Items {
-		if w.memberNamed(item.Cluster()) != nil {
-			clusters = append(clusters, item.Cluster())
-		}
-	}
-	return clusters, copies.Gaps, err
-}
-
 // chooseCluster gives a bare name its cluster.
 func (w *inquiry) chooseCluster(ctx context.Context) error {
-	having, gaps, err := w.findCopies(ctx, w.subject)
+	having, gaps, err := w.findCopies(ctx, w.subject.query())
 	var troubled []string
 	for _, p := range w.fleetProblems.items {
 		if (p.isAbout(w.subject.ObjectName) || w.subject.typeName() == "pods" && p.Namespace == w.subject.Namespace && p.Pod == w.subject.Name) && w.memberNamed(p.Cluster) != nil {
@@ -156,10 +139,10 @@ func (w *inquiry) describe(cluster string) string {
 
 // errNotFound looks for what the caller may have meant: another cluster, another namespace or a similar name.
 func (w *inquiry) errNotFound(ctx context.Context) error {
-	lead := "no cluster has " + w.describe("")
+	lead := "no cluster that you may read has " + w.describe("")
 	if w.member != nil {
 		lead = "there is no " + w.describe(w.member.Name())
-		if having, _, _ := w.findCopies(ctx, w.subject); len(having) > 0 && !slices.Contains(having, w.member.Name()) {
+		if having, _, _ := w.findCopies(ctx, w.subject.query()); len(having) > 0 && !slices.Contains(having, w.member.Name()) {
 			return apistatus.NotFound("%s; it is in %s", lead, fleet.NameSome(having))
 		}
 	}

@@ -217,7 +217,7 @@ func testWhyShowsAnIncident(t *testing.T, east, west *fleettest.Member, ns strin
 			"why deploy/web@west -n " + ns + "x":      "has the namespace|check its name",
 			"why svc/web@east -n " + ns:               "it is in west",
 			"why pod/stranger@west -n kube-system":    "has one in " + ns,
-			"why deploy/nothing -n " + ns:             "no cluster has deployment/nothing|fleetgate changes",
+			"why deploy/nothing -n " + ns:             "may read has deployment/nothing|fleetgate changes",
 			"why gadget/web@west":                     `"gadget"|api-resources`,
 			"why web":                                 "deploy/web@east",
 			"why cluster/north":                       `"north"|east, west`,
@@ -234,6 +234,7 @@ func testWhyShowsAnIncident(t *testing.T, east, west *fleettest.Member, ns strin
 		relay.Refuse()
 		awaitLines(t, problems, 2, "cluster/west|ClusterUnreachable", "deployment/web|(last known)", "INCOMPLETE|west")
 		awaitLines(t, commandOfUser(t, g, user).With("problems", "-n", ns), 2, "cluster/west|ClusterUnreachable")
+		awaitLines(t, cli.With("problems", "-n", ns+"x"), 2, "Note:|no cluster is known to have the namespace")
 		awaitLines(t, problems.With("--reason=OOMKilled"), 2, "No such problems|the 1 cluster that could be checked")
 		awaitLines(t, why.With("deploy/web@west"), 1, "CrashLoopBackOff|(last known)", "cluster/west has ClusterUnreachable", "images|shop/web:1", "Not known|last known state")
 		awaitLines(t, why.With("cluster/west"), 1, "ClusterUnreachable", "connection|unreachable")

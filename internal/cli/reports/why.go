@@ -252,7 +252,7 @@ func (s screen) comparison() {
 	if c == nil {
 		return
 	}
-	title, none := "Differences from healthy copies", "No other cluster has a healthy "+c.Object+"."
+	title, none := "Differences from healthy copies", "No other cluster has a healthy "+c.Object+" that you may see."
 	if len(c.Healthy) > 0 {
 		title, none = fmt.Sprintf("Differences from the healthy %s in %s", c.Object, fleet.NameFirst(c.Healthy, namedClusters)), "There are none."
 	}
