@@ -164,7 +164,7 @@ func (c *Changes) queryOf(t *history.Type) Query {
 func (c *Changes) authorize(ctx context.Context, r *Request, t *history.Type) (*read, error) {
 	r.resource = t.Resource
 	rd := &read{Request: r, verb: access.List}
-	if err := cmp.Or(r.checkRestriction(), r.checkProblems()); err != nil {
+	if err := cmp.Or(r.checkRestriction(), r.view.checkProblems(&r.asked)); err != nil {
 		return nil, err
 	}
 	if err := r.parseQuery(); err != nil {

@@ -96,7 +96,7 @@ func (d *definitions) isCustom(ctx context.Context, m *cache.Member, kind schema
 // definers returns the members that can be asked.
 func (r *Request) listKind(ctx context.Context, definers func() []*cache.Member) string {
 	d, key := r.view.definitions, r.Kind().GroupKind()
-	if refs.IsBuiltIn(key.Group) || r.isProblems() {
+	if refs.IsBuiltIn(key.Group) || r.asked.isProblems() {
 		return ""
 	}
 	if kind, known := d.known.Get(key); known {

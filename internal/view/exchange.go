@@ -50,7 +50,7 @@ type Result struct {
 
 // GetSubresource reads a subresource such as scale from the object's member, as the caller.
 func (r *Request) GetSubresource(ctx context.Context, opts MemberOptions) (*Result, error) {
-	err := cmp.Or(r.checkInMembers(), r.clusters.Check(ctx))
+	err := cmp.Or(r.asked.checkInMembers(), r.clusters.Check(ctx))
 	if err != nil {
 		return nil, err
 	}

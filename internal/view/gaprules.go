@@ -47,7 +47,7 @@ func (rd *read) leavesNothing(gaps []Gap) bool {
 	lacking := sets.New[string]()
 	for _, gap := range gaps {
 		// A cluster that is down has the problem that says so.
-		if gap.Partial || gap.isStale() && (!named || rd.Scope.LastKnown) || gap.Health.Down() && rd.isProblems() && !rd.Scope.isPast() {
+		if gap.Partial || gap.isStale() && (!named || rd.Scope.LastKnown) || gap.Health.Down() && rd.asked.isProblems() && !rd.Scope.isPast() {
 			return false
 		}
 		lacking.Insert(gap.Cluster)

@@ -26,19 +26,19 @@ func IsProblems(resource schema.GroupResource) bool {
 	return resource == fleetv1.Resource(fleetv1.ResourcePluralProblem)
 }
 
-func (r *Request) isProblems() bool { return IsProblems(r.asked.Resource.GroupResource()) }
+func (q *Query) isProblems() bool { return IsProblems(q.Resource.GroupResource()) }
 
 // checkProblems refuses Problems where the gateway has none to show.
-func (r *Request) checkProblems() error {
-	if r.isProblems() && r.view.problems == nil {
+func (v *View) checkProblems(q *Query) error {
+	if q.isProblems() && v.problems == nil {
 		return apistatus.BadRequest("this gateway looks for no problems; start it without --problems=false")
 	}
 	return nil
 }
 
 // checkInMembers refuses a verb that would send a request about Problems to a member.
-func (r *Request) checkInMembers() error {
-	if r.isProblems() {
+func (q *Query) checkInMembers() error {
+	if q.isProblems() {
 		return apistatus.NotAllowed("a problem can only be got, listed and watched, and goes when its cause does; \"fleetgate why\" shows the evidence")
 	}
 	return nil
@@ -46,7 +46,7 @@ func (r *Request) checkInMembers() error {
 
 // openCheck begins to find out what the members allow.
 func (rd *read) openCheck(attributes access.Attributes) check {
-	if !rd.isProblems() {
+	if !rd.asked.isProblems() {
 		return rd.view.access.Open(attributes)
 	}
 	index := rd.view.problems
@@ -111,11 +111,11 @@ func (rd *read) warnOfWithheld() {
 const namedSources = 5
 
 // reviewProblems answers an access review by the checks that the read would pass.
-func (r *Request) reviewProblems(ctx context.Context, asked *authorizationv1.ResourceAttributes) (status authorizationv1.SubjectAccessReviewStatus, _ error) {
+func reviewProblems(ctx context.Context, r *Request, asked *authorizationv1.ResourceAttributes) (status authorizationv1.SubjectAccessReviewStatus, _ error) {
 	r.resource = problems.Resource()
-	rd, err := &read{Request: r, verb: access.Verb(asked.Verb)}, r.checkProblems()
+	rd, err := &read{Request: r, verb: access.Verb(asked.Verb)}, r.view.checkProblems(&r.asked)
 	if !slices.Contains(r.resource.Verbs, asked.Verb) || asked.Subresource != "" {
-		err = r.checkInMembers()
+		err = r.asked.checkInMembers()
 	}
 	if err == nil {
 		if err = rd.authorize(ctx); err != nil && !apierrors.IsForbidden(err) {

@@ -107,7 +107,7 @@ func (rd *read) forbidden(attributes access.Attributes) error {
 	}
 	gvr := rd.resource.GVR
 	message := fmt.Sprintf("User %q cannot %s resource %q in API group %q %s", rd.caller.GetName(), attributes.Verb, gvr.Resource, gvr.Group, scope)
-	if rd.isProblems() {
+	if rd.asked.isProblems() {
 		message += ": a problem needs the right to list what it is made from, such as pods and deployments"
 	}
 	if refusal != nil {
@@ -120,7 +120,7 @@ func (rd *read) forbidden(attributes access.Attributes) error {
 
 // checkNamedIsUp fails a read at once if it names a member that is down, and would not take old objects.
 func (rd *read) checkNamedIsUp(ctx context.Context) error {
-	if !rd.clusters.health(rd.query.Cluster).Down() || rd.Scope.isPast() || rd.isProblems() || rd.Scope.LastKnown && !rd.Scope.needsWhole() {
+	if !rd.clusters.health(rd.query.Cluster).Down() || rd.Scope.isPast() || rd.asked.isProblems() || rd.Scope.LastKnown && !rd.Scope.needsWhole() {
 		return nil
 	}
 	members, err := rd.clusters.usable(ctx, "get", rd.clusters.selected())
@@ -180,5 +180,5 @@ func (rd *read) item(e *store.Entry) Item {
 
 // isStale reports whether an entry is only the last known state of its object.
 func (rd *read) isStale(e *store.Entry) bool {
-	return rd.stale.Has(e.Cluster.Name) && (!rd.isProblems() || !problems.IsOfCluster(&e.Object))
+	return rd.stale.Has(e.Cluster.Name) && (!rd.asked.isProblems() || !problems.IsOfCluster(&e.Object))
 }

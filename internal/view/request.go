@@ -54,7 +54,7 @@ type Target struct {
 // caller's rights, and starts the request's first wait.
 func (v *View) Resolve(ctx context.Context, caller user.Info, scope Scope, q Query) (*Request, error) {
 	r := v.newRequest(ctx, caller, scope, q)
-	if err := cmp.Or(r.checkRestriction(), r.checkProblems()); err != nil {
+	if err := cmp.Or(r.checkRestriction(), r.view.checkProblems(&r.asked)); err != nil {
 		return nil, err
 	}
 	if scope.isPast() && q.Resource.GroupResource() == (schema.GroupResource{Resource: "secrets"}) {
@@ -95,16 +95,16 @@ func (r *Request) parseQuery() error {
 	return r.parse(query.Input{
 		Namespace: q.Namespace, Name: q.Name, LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector, Search: q.Search,
 		Definite: r.Scope.Writable, Namespaced: r.resource.Namespaced, Naming: r.Scope.Naming,
-		GoType: r.goType(), Fields: refs.Of(kind), Limits: v.limits, Compiler: v.compiler, Now: r.Scope.At,
+		GoType: v.goType(kind), Fields: refs.Of(kind), Limits: v.limits, Compiler: v.compiler, Now: r.Scope.At,
 	})
 }
 
-// goType returns the struct of the request's objects, or nil.
-func (r *Request) goType() reflect.Type {
-	if r.isProblems() {
+// goType returns the struct of a kind, or nil.
+func (v *View) goType(kind schema.GroupVersionKind) reflect.Type {
+	if kind == fleetv1.SchemeGroupVersion.WithKind(fleetv1.ResourceKindProblem) {
 		return reflect.TypeFor[fleetv1.Problem]()
 	}
-	return r.view.scheme.AllKnownTypes()[r.Kind()]
+	return v.scheme.AllKnownTypes()[kind]
 }
 
 func (v *View) newRequest(ctx context.Context, caller user.Info, scope Scope, q Query) *Request {

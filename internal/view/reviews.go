@@ -38,8 +38,8 @@ func (r *Request) ReviewAccess(ctx context.Context, spec authorizationv1.SelfSub
 	if asked := spec.ResourceAttributes; asked != nil {
 		asked.Namespace, asked.Name = r.query.Namespace, r.query.Name
 	}
-	if r.isProblems() {
-		return r.reviewProblems(ctx, spec.ResourceAttributes)
+	if r.asked.isProblems() {
+		return reviewProblems(ctx, r, spec.ResourceAttributes)
 	}
 	if refusal := member.Restricts(r.clusters.restriction, spec); refusal != nil {
 		return authorizationv1.SubjectAccessReviewStatus{Denied: true, Reason: refusal.Error()}, nil //nolint:nilerr // the refusal is the answer

@@ -28,7 +28,7 @@ func openSource(rd *read) (source, error) {
 	if rd.Scope.isPast() {
 		return &pastSource{read: rd}, nil
 	}
-	if rd.isProblems() {
+	if rd.asked.isProblems() {
 		return openProblems(rd)
 	}
 	if needsLive(rd) {

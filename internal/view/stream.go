@@ -26,7 +26,7 @@ type Stream struct {
 // API, may use a bare name: anything else can change the object, so it must name its cluster. upgrades says that the client asks
 // for another protocol. The member has yet to judge the caller.
 func (r *Request) Stream(ctx context.Context, verb, subresource string, upgrades bool) (*Stream, error) {
-	if err := cmp.Or(r.checkInMembers(), r.clusters.Check(ctx), r.checkOneObject()); err != nil {
+	if err := cmp.Or(r.asked.checkInMembers(), r.clusters.Check(ctx), r.checkOneObject()); err != nil {
 		return nil, err
 	}
 	aggregated := r.PassesThrough(verb, subresource)

@@ -29,7 +29,7 @@ type Change struct {
 // CheckWrite refuses a change that no body could make right. It lets a caller find that out before
 // it reads the body; Write does it too.
 func (r *Request) CheckWrite(ctx context.Context, change Change) error {
-	if err := cmp.Or(r.checkInMembers(), r.clusters.Check(ctx)); err != nil {
+	if err := cmp.Or(r.asked.checkInMembers(), r.clusters.Check(ctx)); err != nil {
 		return err
 	}
 	if err := checkWritable(r.Scope); err != nil {

@@ -147,7 +147,7 @@ func parse(page string) (steps []step, err error) {
 
 // onlyReads reports whether the command can be repeated without effect.
 func (s step) onlyReads() bool {
-	return regexp.MustCompile(` (get|search|diff|list|images|upgrade-check|certs|access|changes|why)( |$)`).MatchString(s.command)
+	return regexp.MustCompile(` (get|search|diff|list|images|upgrade-check|certs|access|changes|problems|why)( |$)`).MatchString(s.command)
 }
 
 // check returns an error unless got is the output that the page shows, in which "..." matches any text.
