@@ -65,6 +65,11 @@ func (a *answer) line(text string) bool {
 	return true
 }
 
+// roomFor returns what a line takes of maxContentBytes.
+func roomFor(line string) int {
+	return len(new(answer).shorten(safetext.Line(line), maxLineBytes)) + 1
+}
+
 func (a *answer) linef(format string, args ...any) bool { return a.line(fmt.Sprintf(format, args...)) }
 
 // lines adds each line of a text.

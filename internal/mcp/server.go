@@ -68,6 +68,7 @@ func newServer(version string, connect Connect) *sdk.Server {
 	addTool(s, "problems", problemsDescription, listProblems)
 	addTool(s, "why", whyDescription, explain)
 	addTool(s, "changes", changesDescription, listChanges)
+	addTool(s, "logs", logsDescription, readLogs)
 	addTool(s, "diff", diffDescription, compare)
 	addTool(s, "reports", reportsDescription, runReport)
 	return s.Server

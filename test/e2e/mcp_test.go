@@ -10,6 +10,9 @@ import (
 	"testing"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/mcp"
@@ -35,7 +38,7 @@ func TestToolsAnswerAlikeOnBothTransports(t *testing.T) {
 				t.Errorf("%s is not marked as read-only", tool.Name)
 			}
 		}
-		noError(t, sameNames(names, "clusters", "search", "get", "problems", "why", "changes", "diff", "reports"))
+		noError(t, sameNames(names, "clusters", "search", "get", "problems", "why", "changes", "logs", "diff", "reports"))
 
 		noError(t, hasLine(a.await(t, "clusters", `{}`, "No gaps.", "Clusters: 2"), "east | Ready", "env=prod"))
 		expectNone(t, a.await(t, "clusters", `{"clusters":"env=staging"}`, "west"), "east")
@@ -93,6 +96,64 @@ func TestToolsAnswerAlikeOnBothTransports(t *testing.T) {
 	})
 	t.Run("an older client", func(t *testing.T) {
 		newAssistant(t, httpTransport(t, gateway.Config(mcp.Path, fleettest.Admin)), &sdk.ClientSessionOptions{ProtocolVersion: "2025-06-18"}).await(t, "clusters", `{}`, "east")
+	})
+}
+
+func TestToolsFindTheCauseOfACrash(t *testing.T) {
+	t.Parallel()
+	ns, user := newNamespace(t), lab.NewUser()
+	g := ownGateway(t, lab.Contexts(), recording)
+	awaitRecording(t, g)
+	for _, m := range []*fleettest.Member{west, east} {
+		addConfigMap(t, m, ns, "settings", "")
+		secret := &corev1.Secret{ObjectMeta: objectMeta(t, ns, "login", ""), StringData: map[string]string{"password": planted + m.Name}}
+		_, err := m.Client.CoreV1().Secrets(ns).Create(t.Context(), secret, metav1.CreateOptions{})
+		noError(t, err)
+		kubelet := m.NewKubelet(t, uniqueName("node"))
+		pod, err := kubelet.RunPod(t.Context(), &corev1.Pod{ObjectMeta: objectMeta(t, ns, "web", "app=web"), Spec: corev1.PodSpec{Containers: []corev1.Container{{
+			Name: "main", Image: "shop/web:1", EnvFrom: []corev1.EnvFromSource{
+				{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "settings"}}},
+				{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "login"}}},
+			},
+		}}}})
+		noError(t, err)
+		log := kubelet.Log(ns, "web", "main")
+		log.Print("starting in " + m.Name)
+		status := &pod.Status.ContainerStatuses[0]
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+		if m == east {
+			editConfigMap(t, east, ns, "settings", `{"data":{"port":"80800"}}`)
+			log.Print("\x1b[2Jbad port " + strings.Repeat("!", 100_000))
+			log.Exit()
+			pod.Status.Conditions[0].Status, status.Ready, status.RestartCount = corev1.ConditionFalse, false, 3
+			status.State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}
+			status.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error", ContainerID: status.ContainerID, FinishedAt: metav1.Now()}
+		}
+		_, err = m.Client.CoreV1().Pods(ns).UpdateStatus(t.Context(), pod, metav1.UpdateOptions{})
+		noError(t, err)
+	}
+
+	overBoth(t, g, lab.Token(fleettest.Admin), "", func(t *testing.T, a assistant) {
+		a.await(t, "problems", inNamespace(ns, `"reasons":"CrashLoopBackOff"`), "east", "pod/web", "CrashLoopBackOff")
+		a.await(t, "problems", inNamespace(ns, `"reasons":"CrashLoopBackOff","clusters":"west","eachCluster":true`), "No such problems")
+		a.await(t, "why", inNamespace(ns, `"object":"pod/web@east"`), `\x1b[2Jbad port`, "data.port: <none> -> 80800", "healthy pod/web in west", "secret/login")
+		a.await(t, "why", inNamespace(ns, `"object":"secret/login@east"`), "secret/login@east")
+		a.await(t, "logs", inNamespace(ns, `"labelSelector":"app=web"`), "No gaps.", "web@west main | starting in west", `web@east main | \x1b[2Jbad port`, "the ends of long texts")
+		expectNone(t, a.await(t, "logs", inNamespace(ns, `"object":"pod/web@east","previous":true,"grep":"^start"`), "starting in east", "before the last 2000"), "west", "bad port")
+		a.refuses(t, "problems", `{"reasons":"Broken"}`, "CrashLoopBackOff")
+		a.refuses(t, "why", inNamespace(ns, `"object":"pod/none@east"`), "none")
+		a.refuses(t, "why", `{"object":"pod/web@east"}`, "namespace")
+		a.refuses(t, "logs", `{}`, "deploy/web")
+		a.refuses(t, "logs", `{"labelSelector":"app=web","grep":"("}`, "regular expression")
+	})
+	t.Run("a caller who may read only the pods of east", func(t *testing.T) {
+		grantRule(t, east, ns, userSubject(user), rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"get", "list", "watch"}})
+		a := overHTTP(t, g.Config(mcp.Path, user))
+		a.await(t, "problems", inNamespace(ns, `"reasons":"CrashLoopBackOff"`), "pod/web")
+		expectNone(t, a.await(t, "why", inNamespace(ns, `"object":"pod/web@east"`), "INCOMPLETE", "CrashLoopBackOff"), "bad port", "80800")
+		text, _ := a.try(t, "logs", inNamespace(ns, `"labelSelector":"app=web"`))
+		noError(t, mentions(text, "pods/log"))
+		expectNone(t, text, "No gaps", "starting")
 	})
 }
 
@@ -183,6 +244,8 @@ func TestToolsHideCredentialsAndNameGaps(t *testing.T) {
 		a := overHTTP(t, g.Config(mcp.Path, fleettest.Admin))
 		a.await(t, "clusters", `{}`, "stored | NotReady: ", "proxy")
 		a.await(t, "changes", `{"object":"clusters"}`, "stored")
+		a.await(t, "problems", `{"clusters":"stored"}`, "stored")
+		a.await(t, "why", `{"object":"cluster/stored"}`, "proxy")
 		a.refuses(t, "get", `{"object":"cluster/stored"}`, `use the tool "clusters"`)
 		a.refuses(t, "search", `{"type":"clusters"}`, `use the tool "clusters"`)
 		a.refuses(t, "search", `{"type":"absentclusters"}`, "absentclusters")
