@@ -23,7 +23,7 @@ const (
 	maxContentBytes            = 16 << 10
 	maxLineBytes, maxCellBytes = 1000, 400
 	// Gaps and notes have room of their own, so that no content can push them out. Each is cut like a cell.
-	maxGaps, maxNotes = 8, 4
+	maxGapBytes, maxNoteBytes = 3 << 10, 2 << 10
 )
 
 // An answer gathers what a tool has found. As an io.Writer it takes lines of content. The zero value is ready.
@@ -119,28 +119,31 @@ func (a *answer) message(kind, text string, most int) string {
 }
 
 // coverageLines returns the first gaps and notes. The clusters of the other gaps are still named.
-func (a *answer) coverageLines() (lines string) {
-	gaps, notes := a.coverage.Gaps, a.coverage.Notes
-	for _, gap := range gaps[:min(len(gaps), maxGaps)] {
-		lines += a.message("gap", gap.String(), maxCellBytes)
-	}
-	if len(gaps) > maxGaps {
-		var clusters []string
-		for _, gap := range gaps[maxGaps:] {
-			if clusters = append(clusters, gap.Clusters...); len(gap.Clusters) == 0 {
-				clusters = append(clusters, "(any cluster)")
-			}
+func (a *answer) coverageLines() string {
+	var gaps, notes string
+	var clusters []string
+	var moreGaps, moreNotes int
+	for _, gap := range a.coverage.Gaps {
+		if len(gaps) < maxGapBytes-maxCellBytes {
+			gaps += a.message("gap", gap.String(), maxCellBytes)
+		} else if moreGaps, clusters = moreGaps+1, append(clusters, gap.Clusters...); len(gap.Clusters) == 0 {
+			clusters = append(clusters, "(any cluster)")
 		}
-		slices.Sort(clusters)
-		lines += a.message("gap", fmt.Sprintf("%d more, in %s", len(gaps)-maxGaps, fleet.NameSome(slices.Compact(clusters))), maxLineBytes)
 	}
-	for _, note := range notes[:min(len(notes), maxNotes)] {
-		lines += a.message("note", note, maxCellBytes)
+	if slices.Sort(clusters); moreGaps > 0 {
+		gaps += a.message("gap", fmt.Sprintf("%d more, in %s", moreGaps, fleet.NameSome(slices.Compact(clusters))), maxLineBytes)
 	}
-	if len(notes) > maxNotes {
-		lines += fmt.Sprintf("note: %d more notes are left out\n", len(notes)-maxNotes)
+	for _, note := range a.coverage.Notes {
+		if len(notes) < maxNoteBytes-maxCellBytes {
+			notes += a.message("note", note, maxCellBytes)
+		} else {
+			moreNotes++
+		}
 	}
-	return lines
+	if moreNotes > 0 {
+		notes += fmt.Sprintf("note: and %d more\n", moreNotes)
+	}
+	return gaps + notes
 }
 
 // result returns the answer, or a tool's failure with the gaps that it has met. Fleetgate's own words come first. All

@@ -42,7 +42,7 @@ func TestTheLargestAnswerKeepsItsSizeAndItsGaps(t *testing.T) {
 		if len(text) > MaxAnswerBytes || !utf8.ValidString(text) || strings.Contains(text, "\x1b") {
 			t.Errorf("the answer has %d bytes, a split character or a control character", len(text))
 		}
-		if expectAll(t, text, "gap: c00-", "gap: 92 more, in c08-", "96 more notes"); failure == nil {
+		if expectAll(t, text, "gap: c00-", "gap: 93 more, in c07-", "note: and 96 more"); failure == nil {
 			expectAll(t, text, "INCOMPLETE", "lines did not fit; ask for less.", "the ends of long texts")
 		}
 	}

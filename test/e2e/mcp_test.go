@@ -102,7 +102,7 @@ func TestToolsAnswerAlikeOnBothTransports(t *testing.T) {
 func TestToolsFindTheCauseOfACrash(t *testing.T) {
 	t.Parallel()
 	ns, user := newNamespace(t), lab.NewUser()
-	g := ownGateway(t, lab.Contexts(), recording)
+	g := ownGateway(t, lab.Contexts(), recording, "--problems=true")
 	awaitRecording(t, g)
 	for _, m := range []*fleettest.Member{west, east} {
 		addConfigMap(t, m, ns, "settings", "")
@@ -135,8 +135,8 @@ func TestToolsFindTheCauseOfACrash(t *testing.T) {
 
 	overBoth(t, g, lab.Token(fleettest.Admin), "", func(t *testing.T, a assistant) {
 		a.await(t, "problems", inNamespace(ns, `"reasons":"CrashLoopBackOff"`), "east", "pod/web", "CrashLoopBackOff")
-		a.await(t, "problems", inNamespace(ns, `"reasons":"CrashLoopBackOff","clusters":"west","eachCluster":true`), "No such problems")
-		a.await(t, "why", inNamespace(ns, `"object":"pod/web@east"`), `\x1b[2Jbad port`, "data.port: <none> -> 80800", "healthy pod/web in west", "secret/login")
+		expectNone(t, a.await(t, "problems", inNamespace(ns, `"reasons":"CrashLoopBackOff","clusters":"west","eachCluster":true`)), "pod/web")
+		a.await(t, "why", inNamespace(ns, `"object":"pod/web@east"`), `\x1b[2Jbad port`, "data.port: <none> -> 80800", "Differences from", "secret/login")
 		a.await(t, "why", inNamespace(ns, `"object":"secret/login@east"`), "secret/login@east")
 		a.await(t, "logs", inNamespace(ns, `"labelSelector":"app=web"`), "No gaps.", "web@west main | starting in west", `web@east main | \x1b[2Jbad port`, "the ends of long texts")
 		expectNone(t, a.await(t, "logs", inNamespace(ns, `"object":"pod/web@east","previous":true,"grep":"^start"`), "starting in east", "before the last 2000"), "west", "bad port")
@@ -196,7 +196,7 @@ func TestToolsHideCredentialsAndNameGaps(t *testing.T) {
 	t.Parallel()
 	ns := newNamespace(t)
 	relay, throughRelay := west.NewRelay(t)
-	g := ownGateway(t, eastAnd(throughRelay), recording, "--record-types=secrets")
+	g := ownGateway(t, eastAnd(throughRelay), recording, "--record-types=secrets", "--problems=true")
 	awaitRecording(t, g)
 	for i, m := range []*fleettest.Member{east, east, west} {
 		lab.Kubectl(t, m.Config(fleettest.Admin)).Input(fmt.Sprintf(

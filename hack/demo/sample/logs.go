@@ -11,6 +11,7 @@ import (
 // writeFirstLines begins the logs of a cluster's pods.
 func writeFirstLines(kubelet *fleettest.Kubelet, c cluster) {
 	for i := range c.webReplicas {
+		kubelet.Log(namespace, webPod(i), "render").Exit()
 		kubelet.Log(namespace, webPod(i), "web").Print("Starting nginx with UPSTREAM="+upstream, "GET /healthz 200", "GET /cart 200")
 	}
 	db := kubelet.Log(namespace, dbPod, "db")

@@ -40,6 +40,9 @@ The fleet is up. In another terminal:
   kubectl -n shop get pods --watch                       # and, meanwhile:
   kubectl --context west -n shop delete pod db-0         # one cluster, passed through
   kubectl get clusters --show-labels
+  fleetgate problems -A                                  # web crashes in north
+  fleetgate why deploy/web@north -n shop                 # since a ConfigMap was changed
+  fleetgate logs deploy/web -n shop -f
   fleetgate images nginx
   fleetgate search pods -A --count-by cluster --sum spec.containers.resources.requests.cpu
   fleetgate diff -n shop                                 # west differs
