@@ -52,7 +52,7 @@ func causeIncident(ctx context.Context, gateway *fleettest.Gateway, member kuber
 		return err
 	}
 	// The times in a status have steps of one second, and the crash must show as the later event.
-	if !wakeup.Sleep(ctx, 1500*time.Millisecond) {
+	if !wakeup.Sleep(ctx, 2*time.Second) {
 		return ctx.Err()
 	}
 	for i := range c.webReplicas {
