@@ -213,6 +213,7 @@ func TestToolsHideCredentialsAndNameGaps(t *testing.T) {
 		a.await(t, "search", inNamespace(ns, `"type":"secrets","countBy":"type,metadata.labels.app"`), "Opaque | db | 2")
 		a.await(t, "diff", inNamespace(ns, `"object":"secret/db"`), "(hidden value 2)")
 		a.await(t, "changes", inNamespace(ns, `"object":"secret/db"`), "updated")
+		a.await(t, "why", inNamespace(ns, `"object":"secret/db@east"`), "secret/db@east")
 		for _, oracle := range []string{
 			`"where":"object.data.password.startsWith('c')"`, `"fieldSelector":"data.password=YQ=="`, `"columns":"data"`, `"columns":"type,X:.data.password"`, `"columns":"metadata"`,
 			`"columns":"metadata.labels.a:data"`, `"columns":"annotations['copy']"`, `"orderBy":"-data.password"`, `"countBy":"metadata.annotations.copy"`, `"sum":"data.password"`,
