@@ -159,6 +159,12 @@ func (w *pipeReply) Write(p []byte) (int, error) {
 	return n, err
 }
 
+func (r *rig) asked() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.requests
+}
+
 // got returns each line's text, and the type of each other event that a person is shown.
 func (r *rig) got() (all []string) {
 	r.mu.Lock()

@@ -100,8 +100,8 @@ func TestALogThatIsNotFollowed(t *testing.T) {
 	inBubble(t, "needs one request for a whole tail, which comes before the pattern", Request{Tail: new(int64(2)), Grep: "^b"}, func(r *rig) {
 		r.Write(ago(5), "b1\nb2\nc\n")
 		r.stream.readOnce(r.t.Context())
-		if r.expect("b2"); r.requests != 1 {
-			r.t.Errorf("made %d requests", r.requests)
+		if r.expect("b2"); r.asked() != 1 {
+			r.t.Errorf("made %d requests", r.asked())
 		}
 	})
 	inBubble(t, "starts within a second", Request{Since: "2500ms"}, func(r *rig) {
@@ -176,8 +176,8 @@ func TestAFollowedLog(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		r.cut(nil)
 		settle()
-		if r.expect("a", "<Gap>", "<GapClosed>", "b"); r.requests > 50 {
-			r.t.Errorf("made %d requests", r.requests)
+		if r.expect("a", "<Gap>", "<GapClosed>", "b"); r.asked() > 50 {
+			r.t.Errorf("made %d requests", r.asked())
 		}
 	})
 	inBubble(t, "is a gap at once if it is forbidden", follow, func(r *rig) {
@@ -221,8 +221,8 @@ func TestAFollowedLog(t *testing.T) {
 			r.Exit()
 			r.setStatus(containerStatus{run: run, restarted: true})
 			settle()
-			before := r.requests
-			if settle(); r.requests != before {
+			before := r.asked()
+			if settle(); r.asked() != before {
 				r.t.Fatal("a container that waits is asked again")
 			}
 			r.Restart()

@@ -345,6 +345,26 @@ func TestStalledStreamsBlockNoOther(t *testing.T) {
 	check(t, equal(s.accepted.Load(), 1))
 }
 
+func TestASmallWindowLetsAMemberSendOnlyALittleAhead(t *testing.T) {
+	const window = 64 << 10
+	full, tookMore := make(chan struct{}), make(chan bool, 1)
+	conn := connect(t, member.Options{}, newServer(t, true, func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path != "/flood" {
+			return false
+		}
+		_, _ = w.Write(make([]byte, window))
+		close(full)
+		_, err := w.Write(make([]byte, window))
+		tookMore <- err == nil
+		return true
+	}).config())
+	resp, err := conn.Do(t.Context(), member.Request{Caller: alice(), Path: "/flood", SmallWindow: true})
+	check(t, err)
+	<-full
+	echo(t, conn, alice(), "/echo", nil)
+	check(t, errors.Join(resp.Body.Close(), equal(<-tookMore, false)))
+}
+
 func TestOnlyTheAPIServers401IsTheGatewaysFault(t *testing.T) {
 	conn := connect(t, member.Options{}, newServer(t, true, func(w http.ResponseWriter, r *http.Request) bool {
 		body := r.URL.Query().Get("deny")

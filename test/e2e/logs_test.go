@@ -163,7 +163,8 @@ func TestLogsCommand(t *testing.T) {
 			return rbacv1.PolicyRule{APIGroups: []string{"", "apps"}, Resources: resources, Verbs: []string{verb}}
 		}
 		theirs := commandAs(t, "/fleet", user).With("logs", "deploy/web", "-n", ns)
-		grantRule(t, east, ns, userSubject(user), may("list", "pods", "deployments"), may("get", "pods/log"))
+		grantRule(t, east, ns, userSubject(user), may("list", "deployments"), may("get", "pods/log"))
+		revoke := grantRule(t, east, ns, userSubject(user), may("list", "pods"))
 		awaitPrinted(t, theirs, 0, one+three+four)
 		for _, step := range []struct{ resource, warning string }{
 			{"deployments", "cannot read cluster west: you may not list pods"},
@@ -175,6 +176,12 @@ func TestLogsCommand(t *testing.T) {
 			})
 		}
 		noError(t, mentions(commandAs(t, "/fleet/strict", user).Fail(t, "logs", "deploy/web", "-n", ns), "without /strict", "web-1@west"))
+
+		following := theirs.Begin(t, "-f", "-c", "main")
+		following.AwaitOutput(t, four)
+		revoke()
+		awaitWarning(t, following, "cannot read cluster east: you may not list pods", "web-0@east: its pod is gone or no longer matches")
+
 		limited := bearing(gateway, "", newToken(t, gateway, uniqueName("root"), "--group=system:masters", "--read-only", "--clusters=west"))
 		body := string(httpGet(t, limited, fleet.LogsPath+"?target=deploy/web&namespace="+ns).body)
 		if mentions(body, `"five"`, `{"type":"End"}`) != nil || strings.Contains(body, "east") {
@@ -188,7 +195,7 @@ func TestLogsAreFollowedThroughChangesAndCuts(t *testing.T) {
 	ns := newNamespace(t)
 	e, w := newLoggingNode(t, east, ns), newLoggingNode(t, west, ns)
 	relay, throughRelay := east.NewRelay(t)
-	g := ownGateway(t, []fleettest.Context{throughRelay})
+	g := readyGateway(t, fleettest.GatewayOptions{Members: []fleettest.Context{throughRelay}})
 	e.deploy(t, "web")
 	log := e.run(t, "web-0", "app=web")
 	log.Write(time.Now().Add(-time.Hour), "too old\nold\n")
@@ -205,6 +212,11 @@ func TestLogsAreFollowedThroughChangesAndCuts(t *testing.T) {
 		return func() { running.AwaitOutput(t, "end of "+step) }
 	}
 	write(e.run(t, "web-1", "app=web"), "web-1@east", "a new pod")()
+
+	e.Log(ns, "web-1", "main").Exit()
+	noError(t, east.Client.CoreV1().Pods(ns).Delete(t.Context(), "web-1", metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
+	e.Log(ns, "web-1", "main").Restart()
+	write(e.run(t, "web-1", "app=web"), "web-1@east", "another pod of that name")()
 
 	e.Cut()
 	write(log, "web-0@east", "a cut kubelet")()
