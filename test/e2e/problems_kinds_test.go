@@ -63,9 +63,10 @@ func TestProblemsOfEachKindOpenOnceAndClose(t *testing.T) {
 			})
 		})
 	}
-	run("dead-node", "doomed", c.deadNode)
+	doomed := m.NewSimulatedNode(t, "doomed")
+	run("dead-node", doomed.Name, func(t *testing.T, s site) trouble { return c.deadNode(t, s, doomed) })
 	simulated := m.NewSimulatedNode(t, "simulated").Name
-	for name, describe := range clusterTroubles() {
+	for name, describe := range clusterTroubles(m.NewSimulatedNode(t, "crowded")) {
 		run(name, simulated, describe)
 	}
 	// With both nodes, the real one also shows that the simulated one can stand in for it.
@@ -135,8 +136,7 @@ func (c *troubledCluster) check(t *testing.T, s site, tr trouble) {
 }
 
 // deadNode has pods behind a Service on a node that falls silent. The controllers then mark them as not ready.
-func (c *troubledCluster) deadNode(t *testing.T, s site) trouble {
-	node := s.member.NewSimulatedNode(t, s.node)
+func (c *troubledCluster) deadNode(t *testing.T, s site, node *fleettest.SimulatedNode) trouble {
 	s.apply(t, workloadOf("Deployment", "web", s.podsThat(fleettest.Serves), "replicas: 3"))
 	s.awaitPods(t, 3, podIsReady)
 	s.apply(t, serviceOf("web"))

@@ -236,26 +236,20 @@ func (f *quietFleet) testUnreachable(t *testing.T) {
 
 // testRestart mends one problem while the gateway is down. That one closes, and the others stay as they are.
 func (f *quietFleet) testRestart(t *testing.T) {
-	standing := func() (problems []string, _ error) {
-		var list fleetv1.ProblemList
-		err := httpGet(t, fleetView(f.gateway, "/strict"), allProblems).decode(&list)
-		for _, p := range list.Items {
-			problems = append(problems, fmt.Sprint(p.Name, " ", p.Spec.Reason, " since ", p.CreationTimestamp))
-		}
-		return problems, err
-	}
-	before, err := standing()
-	noError(t, err)
 	since, stopped := now(), time.Now()
 	noError(t, f.gateway.Stop())
 	f.shop.remove(t, serviceOf("orphan"))
 	noError(t, f.gateway.Start(t.Context()))
 
-	before = slices.DeleteFunc(before, func(p string) bool { return strings.HasPrefix(p, orphanProblem) })
-	fleettest.Eventually(t, func() error {
-		after, err := standing()
-		return errors.Join(err, sameNames(after, before...))
-	})
+	var list fleetv1.ProblemList
+	noError(t, awaitList(t, fleetView(f.gateway, "/strict"), allProblems, webProblem, apiProblem, jobProblem, nodeProblem).decode(&list))
+	troubled, err := time.Parse(time.RFC3339Nano, f.troubled)
+	noError(t, err)
+	for _, p := range list.Items {
+		if p.CreationTimestamp.After(troubled) {
+			t.Errorf("%s now dates from %s, but it was there at %s", p.Name, p.CreationTimestamp, troubled)
+		}
+	}
 	// A later problem shows that the history and the informer have caught up.
 	awaitRecording(t, f.gateway)
 	const later = "service:later@south"

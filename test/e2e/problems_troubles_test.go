@@ -128,8 +128,8 @@ func podTroubles() map[string]func(*testing.T, site) trouble {
 	}
 }
 
-// clusterTroubles are the same with any kubelet.
-func clusterTroubles() map[string]func(*testing.T, site) trouble {
+// clusterTroubles are the same with any kubelet. The node is one that no pod needs.
+func clusterTroubles(node *fleettest.SimulatedNode) map[string]func(*testing.T, site) trouble {
 	owned := func(s site, object fleetv1.ProblemObject, manifest string) trouble {
 		tr := s.lacking(fleetv1.ConfigMapMissing, "CreateContainerConfigError", needsConfigMapEnv, settingsConfigMap)
 		tr.object, tr.plant = object, s.applying(manifest)
@@ -171,8 +171,7 @@ func clusterTroubles() map[string]func(*testing.T, site) trouble {
 				object: problemObject("v1", "PersistentVolumeClaim", "data"), reason: fleetv1.ClaimUnbound,
 			}
 		},
-		"pressure": func(t *testing.T, s site) trouble {
-			node := s.member.NewSimulatedNode(t, "crowded")
+		"pressure": func(*testing.T, site) trouble {
 			return trouble{
 				plant: func(*testing.T) { node.SetMemoryPressure(true) }, mend: func(*testing.T) { node.SetMemoryPressure(false) },
 				list: "/api/v1/nodes", sign: "KubeletHasInsufficientMemory",
@@ -180,13 +179,17 @@ func clusterTroubles() map[string]func(*testing.T, site) trouble {
 			}
 		},
 		"quota": func(t *testing.T, s site) trouble {
-			const quota, quotas = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: small}, spec: {hard: {pods: %d}}}`, "/api/v1/namespaces/NS/resourcequotas"
+			const quota, quotas = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: small}, spec: {hard: {pods: 2}}}`, "/api/v1/namespaces/NS/resourcequotas"
 			counted := s.whenShown(t, quotas, `"used":{"pods":"0"}`)
-			s.apply(t, fmt.Sprintf(quota, 2))
+			s.apply(t, quota)
 			counted()
-			// The Deployment that cannot have its third pod has no problem of its own.
+			// The Deployment that cannot have its third pod has no problem of its own. A larger quota would
+			// leave it without that pod until its controller tries again, so it is scaled down instead.
+			web := func(replicas string) string {
+				return workloadOf("Deployment", "web", s.podsThat(fleettest.Serves), replicas)
+			}
 			return trouble{
-				plant: s.applying(workloadOf("Deployment", "web", s.podsThat(fleettest.Serves), "replicas: 3")), mend: s.applying(fmt.Sprintf(quota, 10)),
+				plant: s.applying(web("replicas: 3")), mend: s.applying(web("replicas: 1")),
 				list: quotas, sign: `"used":{"pods":"2"}`, object: problemObject("v1", "ResourceQuota", "small"), reason: fleetv1.QuotaExhausted, evidence: "pods",
 			}
 		},
