@@ -154,5 +154,5 @@ func about(e fleet.LogEvent) string {
 	if e.Cluster == "" {
 		return e.Message
 	}
-	return e.LogSource.String() + ": " + e.Message
+	return fmt.Sprintf("%s: %s", e.LogSource, e.Message)
 }

@@ -115,7 +115,7 @@ func (s *server) guard(next sdk.MethodHandler) sdk.MethodHandler {
 		}
 		result, err = next(ctx, method, req)
 		if refused, ok := result.(*sdk.CallToolResult); ok && refused != nil && refused.GetError() != nil {
-			wayOut := fmt.Errorf("%.500v; the arguments of %s are %s", refused.GetError(), call.Params.Name, strings.Join(s.arguments[call.Params.Name], ", "))
+			wayOut := fmt.Errorf("%.500s; the arguments of %s are %s", refused.GetError().Error(), call.Params.Name, strings.Join(s.arguments[call.Params.Name], ", "))
 			refused.Content = new(answer).result(wayOut).Content
 		}
 		return result, err

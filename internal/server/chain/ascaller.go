@@ -81,7 +81,7 @@ type gatheredReply struct {
 func (r *gatheredReply) gather(chain http.Handler, req *http.Request) {
 	defer func() {
 		if recover() != nil { // the chain lets only http.ErrAbortHandler through
-			r.refusal = cmp.Or(r.refusal, error(apistatus.Unavailable("the answer was broken off; try again")))
+			r.refusal = cmp.Or(r.refusal, apistatus.Unavailable("the answer was broken off; try again"))
 		}
 	}()
 	chain.ServeHTTP(r, req)
