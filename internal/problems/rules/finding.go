@@ -45,6 +45,8 @@ type Finding struct {
 	// found is when it was first seen, and excusedUntil when it counts again after it has belonged elsewhere.
 	found, excusedUntil time.Time
 	excused             bool
+	// counted says that it did at the last judgement. It then needs no patience, should it turn into a passing one.
+	counted bool
 }
 
 // finding returns one whose message is a bounded line, whatever a member has put into it.

@@ -147,7 +147,7 @@ func (j *judgement) lookAgain(at time.Time) {
 // gravest returns the most telling of a suspect's findings that count now, or nil.
 func (j *judgement) gravest(s *Suspect) (gravest *Finding) {
 	for _, f := range s.findings {
-		if j.counts(s, f) && (gravest == nil || compareFindings(f, gravest) < 0) {
+		if f.counted = j.counts(s, f); f.counted && (gravest == nil || compareFindings(f, gravest) < 0) {
 			gravest = f
 		}
 	}
@@ -171,7 +171,7 @@ func (j *judgement) counts(s *Suspect, f *Finding) bool {
 	if !s.Initial && !s.shown {
 		later(f.found.Add(Settle))
 	}
-	if f.passing {
+	if f.passing && !f.counted {
 		later(f.began().Add(j.patience + f.allowance))
 	}
 	now := cmp.Or(s.KnownUntil, j.now)

@@ -123,3 +123,13 @@ func TestNoTimePassesForWhatIsNotKnown(t *testing.T) {
 	s.suspects["Pod/x"].KnownUntil = s.now.Add(time.Minute)
 	s.expect(time.Hour, "")
 }
+
+func TestAnOpenProblemNeedsNoPatience(t *testing.T) {
+	s, down := newScene(t), withConditionOf("Ready", "Unknown", "")
+	s.put("Node/node-1", "", down)
+	s.put("Deployment/web", "generation: 1", `status: {observedGeneration: 1, conditions: [{type: Progressing, status: "False"}]}`)
+	s.expect(Settle, "Node/node-1 NodeNotReady, Deployment/web RolloutStuck")
+	s.put("Node/node-1", "", `spec: {unschedulable: true}, `+down)
+	s.put("Deployment/web", "generation: 2", `status: {observedGeneration: 1, conditions: [{type: Progressing, status: "False"}]}`)
+	s.expect(0, "Node/node-1 NodeNotReady, Deployment/web RolloutStuck")
+}

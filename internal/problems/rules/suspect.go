@@ -43,7 +43,7 @@ func (s *Suspect) Follow(earlier *Suspect, seen time.Time) {
 		f.found = seen
 		if i := slices.IndexFunc(earlier.findings, f.continues); i >= 0 {
 			e := earlier.findings[i]
-			f.found, f.excused, f.excusedUntil = e.found, e.excused, e.excusedUntil
+			f.found, f.excused, f.excusedUntil, f.counted = e.found, e.excused, e.excusedUntil, e.counted
 			s.Initial = s.Initial || earlier.Initial
 			if end := seen.Add(f.recovery); f.recovery > 0 && e.recovery == 0 && end.After(f.until) {
 				f.until = end
