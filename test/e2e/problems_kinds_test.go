@@ -56,6 +56,9 @@ func TestProblemsOfEachKindOpenOnceAndClose(t *testing.T) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	run := func(name, node string, describe func(*testing.T, site) trouble) {
+		if *long { // all at once would overload a small machine, and add to the delays
+			time.Sleep(2 * time.Second)
+		}
 		wg.Go(func() {
 			t.Run(name, func(t *testing.T) {
 				s := newSite(t, m, name, node)

@@ -114,7 +114,7 @@ func podTroubles() map[string]func(*testing.T, site) trouble {
 		"rollout": func(t *testing.T, s site) trouble {
 			s.apply(t, workloadOf("Deployment", "web", s.podsThat(fleettest.Serves)))
 			s.awaitPods(t, 1, podIsReady)
-			tr := s.badRelease(fleetv1.RolloutStuck, "ProgressDeadlineExceeded", s.podsThat(fleettest.NeverReady), "progressDeadlineSeconds: 2")
+			tr := s.badRelease(fleetv1.RolloutStuck, "ProgressDeadlineExceeded", s.podsThat(fleettest.NeverReady), fmt.Sprint("progressDeadlineSeconds: ", sized(2, 10)))
 			tr.list, tr.mend = "/apis/apps/v1/namespaces/NS/deployments", s.applying(workloadOf("Deployment", "web", s.podsThat(fleettest.Serves)))
 			return tr
 		},
