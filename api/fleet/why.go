@@ -18,6 +18,8 @@ type Explanation struct {
 	Subject    ObjectName `json:"subject"`
 	// Problems has the object's own, or for a pod that of its workload and of its node. A cluster has all of its own.
 	Problems Part[ObjectProblem] `json:"problems"`
+	// Shortfall says in what the object does not work, such as "0 of its 2 pods are ready". That can be so without a problem.
+	Shortfall string `json:"shortfall,omitempty"`
 	// State has the object's main figures, and then its conditions.
 	State Part[Fact] `json:"state"`
 	// Owners has the object's controller, then that one's, and so on.
@@ -131,7 +133,7 @@ type HealthyComparison struct {
 	// Healthy are the clusters that were compared, and MoreHealthy counts the others that could have been.
 	Healthy     []string `json:"healthy,omitempty"`
 	MoreHealthy int      `json:"moreHealthy,omitempty"`
-	// Troubled are the other clusters in which the object has a problem.
+	// Troubled are the other clusters in which the object has a problem, or does not work.
 	Troubled []string `json:"troubled,omitempty"`
 	// The items that differ from all healthy copies come first.
 	Part[Difference] `json:",inline"`

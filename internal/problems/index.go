@@ -16,6 +16,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/cache"
@@ -100,6 +101,11 @@ func (x *Index) Run(ctx context.Context) error {
 
 // Sources returns the types that a Problem in the Store can be made from, with pods first. The caller must not change the result.
 func (x *Index) Sources() []member.Resource { return *x.sources.Load() }
+
+// Checks reports whether the objects of a resource are looked at.
+func (x *Index) Checks(resource schema.GroupResource) bool {
+	return slices.ContainsFunc(x.chosen.Load().types, func(t checkedType) bool { return t.Resource.GVR.GroupResource() == resource })
+}
 
 // PastSources is Sources for the Problems that an earlier run may have recorded.
 func (x *Index) PastSources() []member.Resource {

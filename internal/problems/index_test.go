@@ -95,6 +95,7 @@ func (f *fixture) putDeployment() {
 	owner := func(kind, name, uid string) string {
 		return fmt.Sprintf(`"metadata":{"ownerReferences":[{"apiVersion":"apps/v1","kind":%q,"name":%q,"uid":%q,"controller":true}]}`, kind, name, uid)
 	}
+	f.east.Put(deployments, "shop", "web", nil)
 	f.east.Put(replicaSets, "shop", "web-1", fields(owner("Deployment", "web", "1")))
 	var stored struct{ Metadata struct{ UID string } }
 	resp, err := (&http.Client{Transport: f.east}).Get("https://east/apis/apps/v1/namespaces/shop/replicasets/web-1") //nolint:noctx // it stays in memory
@@ -151,6 +152,17 @@ func TestAMemberIsAskedOnceAboutAnOwner(t *testing.T) {
 		if more := len(f.east.Requests(cachetest.Matching("", replicaSets))) - asked; more > 0 {
 			t.Errorf("the member was asked %d more times", more)
 		}
+	})
+}
+
+func TestABusyMemberMakesNoProblemOfAnotherObject(t *testing.T) {
+	run(t, cache.Options{}, func(_ *testing.T, f *fixture) {
+		f.start()
+		f.putDeployment()
+		answer := f.east.Hang(cachetest.Matching("get", replicaSets))
+		f.expect(15*time.Second, "east is Unchecked")
+		answer()
+		f.expect(10*time.Second, "deployment.apps:web@east CrashLoopBackOff")
 	})
 }
 

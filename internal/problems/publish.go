@@ -43,15 +43,27 @@ func (c *cluster) publish(problems []*fleetv1.Problem) (leftOut int) {
 		}
 	}
 	var closed []object.Key
-	for key := range c.open {
-		if kept[key] == nil {
-			closed = append(closed, key)
+	for key, p := range c.open {
+		if kept[key] != nil {
+			continue
 		}
+		// The last state tells watchers and the history that it need not be over.
+		if i := slices.IndexFunc(p.Spec.MadeFrom, c.isHidden); i >= 0 {
+			p = p.DeepCopy()
+			p.Spec.Message = "not known any more, since the gateway may no longer read " + p.Spec.MadeFrom[i]
+			c.put(p)
+		}
+		closed = append(closed, key)
 	}
 	slices.Sort(closed)
 	c.follower.Store.Delete(closed...)
 	c.open = kept
 	return leftOut
+}
+
+func (c *cluster) isHidden(resource string) bool {
+	t := c.feed(schema.ParseGroupResource(resource))
+	return t != nil && t.refused.Hides(c.member.Cluster)
 }
 
 // publishOwn changes only the Problem of the cluster itself, and closes it for nil.

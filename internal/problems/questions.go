@@ -21,6 +21,8 @@ const (
 	maxAnswerBytes                                  = 2 << 20
 	// An object that is there is asked about again after foundLife. Otherwise the pause doubles from firstPause to lastPause.
 	foundLife, firstPause, lastPause = 10 * time.Minute, 2 * time.Second, 2 * time.Minute
+	// giveUpAt is the pause at which a question that keeps failing counts as refused.
+	giveUpAt = 8 * firstPause
 	// unusedLife is how long an answer outlasts the last judgement that needed it.
 	unusedLife = time.Minute
 
@@ -122,7 +124,9 @@ func (q *questions) collect(now time.Time) bool {
 		if a == nil {
 			continue
 		}
-		a.Pending, a.pause = false, min(max(2*a.pause, firstPause), lastPause)
+		a.pause = min(max(2*a.pause, firstPause), lastPause)
+		// Without the answer a problem is another object's, so a member that is merely busy gets a few tries.
+		a.Pending = a.Pending && !apierrors.IsForbidden(r.err) && a.pause < giveUpAt
 		if r.err == nil {
 			a.Answer, a.pause = rules.Answer{Metadata: r.metadata}, foundLife
 		} else if apierrors.IsNotFound(r.err) {

@@ -9,7 +9,7 @@ import (
 	"github.com/fleetgate/fleetgate/internal/problems/rules"
 )
 
-// examineAfter spares decoding the objects that are in order again by then. It is a part of rules.Settle.
+// examineAfter spares decoding the pods that are in order again by then. It is a part of rules.Settle.
 const examineAfter = rules.Settle * 3 / 4
 
 type suspectKey struct {
@@ -20,6 +20,7 @@ type suspectKey struct {
 // suspect is an object that may be troubled.
 type suspect struct {
 	entry *store.Entry
+	isPod bool
 	// seen is when it became one, or has last changed after it was examined. initial means that a first list has brought that state.
 	seen    time.Time
 	initial bool
@@ -60,7 +61,7 @@ func (c *cluster) setSuspect(t *feed, e *store.Entry, troubled bool, now time.Ti
 		c.changed = c.changed || s.found != nil || s.unreadable
 		return
 	case s == nil:
-		s = &suspect{seen: now, initial: c.isFirstList(t)}
+		s = &suspect{seen: now, initial: c.isFirstList(t), isPod: t.is("pods")}
 		c.suspects[key] = s
 	case s.examined:
 		s.seen, s.initial = now, c.isFirstList(t)
@@ -72,7 +73,7 @@ func (c *cluster) setSuspect(t *feed, e *store.Entry, troubled bool, now time.Ti
 func (c *cluster) isFirstList(t *feed) bool { return !c.started || t.isListing(c.member.Cluster) }
 
 func (s *suspect) examineAt() time.Time {
-	if s.initial || s.found != nil {
+	if !s.isPod || s.initial || s.found != nil {
 		return s.seen
 	}
 	return s.seen.Add(examineAfter)

@@ -66,8 +66,10 @@ func (f changeFinder) backward(ctx context.Context, id view.ObjectID, after, unt
 
 // isTaintOfController reports whether a change only follows a node's conditions. It would pass for their cause.
 func isTaintOfController(c *fleet.Change) bool {
-	return c.Kind == "Node" && c.Action == fleet.Updated && c.User == "" && c.Manager == "kube-controller-manager" &&
-		!slices.ContainsFunc(c.Fields, func(f fleet.FieldChange) bool { return !strings.HasPrefix(f.Path, "spec.taints") })
+	return c.Kind == "Node" && c.Action == fleet.Updated && c.User == "" && (c.Manager == "kube-controller-manager" || c.Manager == "") &&
+		!slices.ContainsFunc(c.Fields, func(f fleet.FieldChange) bool {
+			return !strings.HasPrefix(f.Path, "spec.taints") && !strings.Contains(f.Path, "node.alpha.kubernetes.io/ttl")
+		})
 }
 
 // last returns the last change to any of some objects up to a time, or nil. With an error, a later one may have been missed.
@@ -79,7 +81,7 @@ func (f changeFinder) last(ctx context.Context, ids []view.ObjectID, until time.
 			case err == nil:
 				last, after = change, change.Time
 			case apierrors.IsForbidden(err):
-				failure = cmp.Or(failure, fmt.Errorf("you may not list %s everywhere", id.Resource))
+				failure = cmp.Or(failure, fmt.Errorf("you may not list %s there", id.Resource))
 			case errors.Is(err, history.ErrBuried):
 				failure = cmp.Or(failure, errors.New("an object has changed too often to look further back"))
 			default:

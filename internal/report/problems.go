@@ -58,9 +58,6 @@ func (s *Service) Problems(ctx context.Context, req Request, o ProblemOptions) (
 	}
 	seen := found.seen(r)
 	result := &fleet.ProblemReport{Seen: len(seen), Items: []fleet.Trouble{}}
-	if unseen := len(r.members) - len(seen); unseen > 0 && r.complete() {
-		r.addNote("you may see no problems in %d of the %d clusters", unseen, len(r.members))
-	}
 	if o.After != "" {
 		result.Version, result.SeenClusters, result.Continues = found.version(), seen, after > 0 && found.continues(ctx, r, o.After)
 	}

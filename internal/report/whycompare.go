@@ -76,11 +76,12 @@ func (w *inquiry) compare(ctx context.Context) {
 	result.More += more
 }
 
-// findHealthy sorts the other clusters that have the first of some objects. One is healthy if it is known to have no problem with
+// findHealthy sorts the other clusters that have the first of some objects. One is healthy if that works there, it is known to have no problem with
 // any of them, and the caller could have seen one. Those that share most labels with the object's own cluster come first.
 func (w *inquiry) findHealthy(ctx context.Context, r *run, objects []*memberObject) (healthy []*member.Member, troubled []string) {
 	own, resource := w.member.Name(), objects[0].typeName()
-	having, gaps, err := w.findCopies(ctx, objects[0].query())
+	copies, err := w.readCopies(ctx, objects[0].query())
+	having, gaps := clustersOf(copies.Items), copies.Gaps
 	switch {
 	case apierrors.IsForbidden(err):
 		r.addGap("", resource, fleet.GapForbidden, forbiddenToYou)
@@ -100,7 +101,7 @@ func (w *inquiry) findHealthy(ctx context.Context, r *run, objects []*memberObje
 	for _, p := range w.fleetProblems.items {
 		hasProblem[p.Cluster] = hasProblem[p.Cluster] || slices.ContainsFunc(slices.Concat(objects, w.owners), func(o *memberObject) bool { return p.isAbout(o.ObjectName) })
 	}
-	hidden := w.hiddenSources(ctx, objects[0], "")
+	hidden, working := w.hiddenSources(ctx, objects[0], ""), w.working(ctx, r, objects[0], copies.Items)
 	for _, cluster := range having {
 		switch {
 		case hasProblem[cluster]:
@@ -110,6 +111,8 @@ func (w *inquiry) findHealthy(ctx context.Context, r *run, objects []*memberObje
 			for _, resource := range orAny(hidden(cluster)) {
 				r.addGap(cluster, resource, fleet.GapForbidden, "forbidden to you, so that copy is not known to be healthy")
 			}
+		case !working.Has(cluster):
+			troubled = append(troubled, cluster)
 		default:
 			healthy = append(healthy, w.memberNamed(cluster))
 		}

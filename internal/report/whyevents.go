@@ -49,6 +49,9 @@ func (w *inquiry) readEvents(ctx context.Context) {
 			about, warning := e.InvolvedObject, warningOf(&e)
 			// The pods of one workload say the same but for their own names.
 			key := [3]string{about.Kind, warning.Reason, clip(strings.NewReplacer(string(about.UID), "", about.Name, "").Replace(e.Message))}
+			if _, refusal, named := strings.Cut(e.Message, `" is forbidden: `); named { // so do the pods that it fails to make
+				key[2] = clip(refusal)
+			}
 			known, isKnown := folded[key]
 			count := known.Count + warning.Count
 			if isKnown && !warning.Last.After(known.Last) {

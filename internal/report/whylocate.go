@@ -44,7 +44,7 @@ func (w *inquiry) locate(ctx context.Context, o WhyOptions) (err error) {
 	case cluster != "" && w.member == nil && !w.clusters.Known():
 		return errStarting()
 	case cluster != "" && w.member == nil:
-		return apistatus.BadRequest("the cluster %.300q is not among those that you have asked about, which are %s", cluster, fleet.NameSome(memberNames(w.members)))
+		return apistatus.BadRequest("there is no cluster %.300q in this view; it has %s", cluster, fleet.NameSome(memberNames(w.members)))
 	}
 	if err := cmp.Or(checkNamespace(w.subject.Namespace), w.readProblems(ctx)); err != nil {
 		return err

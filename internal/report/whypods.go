@@ -28,7 +28,8 @@ const maxPodsShown = 6
 // podSet is the pods of an explanation's object.
 type podSet struct {
 	// owned says that the object is the pod, or controls the pods.
-	owned bool
+	owned    bool
+	anyReady bool
 	// first has those that are most in trouble.
 	first []*corev1.Pod
 	// names are NAMESPACE/NAME. uids also has those of the controllers between the object and its pods.
@@ -41,6 +42,7 @@ func (s *podSet) add(pod *corev1.Pod, shown string) {
 	s.names.Insert(pod.Namespace + "/" + pod.Name)
 	s.nodes.Insert(pod.Spec.NodeName)
 	s.uids.Insert(pod.UID)
+	s.anyReady = s.anyReady || slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
 	rank := func(p *corev1.Pod) int {
 		if p.Name == shown {
 			return -1
@@ -77,6 +79,9 @@ func stateOfPod(pod *corev1.Pod) fleet.PodState {
 	state := fleet.PodState{Namespace: pod.Namespace, Name: pod.Name, Containers: len(pod.Spec.Containers), Node: pod.Spec.NodeName, Created: pod.CreationTimestamp.UTC()}
 	for i, c := range containersOf(pod) {
 		isInit, reason := i < len(pod.Status.InitContainerStatuses), ""
+		if isInit && slices.ContainsFunc(pod.Spec.InitContainers, func(spec corev1.Container) bool { return spec.Name == c.Name && spec.RestartPolicy != nil }) {
+			isInit, state.Containers = false, state.Containers+1 // a sidecar
+		}
 		if state.Restarts += int(c.RestartCount); c.Ready && !isInit {
 			state.Ready++
 		}

@@ -4,12 +4,14 @@ import (
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
+	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/access"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
@@ -20,6 +22,8 @@ type fleetProblems struct {
 	// seen has the clusters that were checked without a gap, and gaps says why others were not.
 	seen sets.Set[string]
 	gaps []fleet.ReportGap
+	// withheld says which the caller may not see.
+	withheld []string
 	// off is set if the gateway does not look for problems. It says so.
 	off string
 }
@@ -72,11 +76,11 @@ func (w *inquiry) readProblems(ctx context.Context) error {
 	default:
 		r.addGap("", "problems", fleet.GapUnavailable, err.Error())
 	}
-	w.fleetProblems.gaps = r.summary().Gaps
+	w.fleetProblems.gaps, w.fleetProblems.withheld = r.summary().Gaps, r.summary().Notes
 	return nil
 }
 
-// chooseProblems keeps those of the object, and then those of its owners, its pods, what it uses, its nodes and its cluster.
+// chooseProblems keeps those of the object, and then those of its owners, its pods, what it uses, its nodes, its quotas and its cluster.
 func (w *inquiry) chooseProblems(ctx context.Context) {
 	cluster := w.member.Name()
 	here := slices.DeleteFunc(slices.Clone(w.fleetProblems.items), func(p *problem) bool { return p.Cluster != cluster })
@@ -98,6 +102,11 @@ func (w *inquiry) chooseProblems(ctx context.Context) {
 		take(func(p *problem) bool { return p.isAbout(o.ObjectName) })
 	}
 	take(func(p *problem) bool { return p.kind == schema.GroupKind{Kind: "Node"} && w.pods.nodes.Has(p.Name) })
+	if w.result.Shortfall = w.ownShortfall(); w.result.Shortfall != "" && len(w.problems) == 0 { // its pods may be refused
+		take(func(p *problem) bool {
+			return p.Reason == string(fleetv1.QuotaExhausted) && p.Namespace == w.subject.Namespace && (w.pods.owned || w.subject.typeName() == "services")
+		})
+	}
 	take(func(p *problem) bool { return w.isCluster() || p.kind == clusterKind().GroupKind() })
 
 	part := &w.result.Problems
@@ -107,6 +116,11 @@ func (w *inquiry) chooseProblems(ctx context.Context) {
 	}
 	part.Unknown = w.part(ctx, func(ctx context.Context, m *memberReader) {
 		w.fleetProblems.noteGaps(m.run, func(name string) bool { return name == cluster })
+		if w.isCluster() {
+			for _, note := range w.fleetProblems.withheld {
+				m.addNote("%s", note)
+			}
+		}
 		if len(w.problems) > 0 || !m.complete() || w.fleetProblems.off != "" {
 			return
 		} else if !w.isChecked() {
@@ -134,6 +148,9 @@ func (w *inquiry) hiddenSources(ctx context.Context, o *memberObject, only strin
 		sources = sets.New("nodes", "pods")
 	} else if w.pods.owned || o.typeName() == "services" {
 		sources.Insert("pods")
+	}
+	if len(w.pods.first) > 0 && o == w.workload() && w.pods.first[0].Status.Phase == corev1.PodPending { // it may lack a volume
+		sources.Insert("events")
 	}
 	if o.typeName() == "cronjobs.batch" {
 		sources.Insert("jobs.batch")

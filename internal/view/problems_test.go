@@ -42,6 +42,7 @@ func runWithProblems(t *testing.T, test func(*testing.T, *fixture)) {
 	runWith(t, &problems.Options{Patience: time.Hour}, func(t *testing.T, f *fixture) {
 		f.east.Serve(nodes, statefulSets, gadgets)
 		f.east.Put(nodes, "", "n1", notReady)
+		f.east.Put(statefulSets, "shop", "db", nil)
 		f.east.Put(cachetest.Pods, "shop", "db-0", crashingPod("db"))
 		f.east.Put(cachetest.Pods, "shop", "web", crashingPod(""))
 		f.east.Put(cachetest.Pods, "bank", "web", crashingPod(""))

@@ -2,20 +2,18 @@ package view
 
 import (
 	"context"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/fleetgate/fleetgate/internal/access"
-	"github.com/fleetgate/fleetgate/internal/member"
 )
 
 // That an object has no problem means something only if its type is checked, and the caller could have seen one.
 
 // ChecksForProblems reports whether the gateway looks at a type's objects.
 func (v *View) ChecksForProblems(resource schema.GroupResource) bool {
-	return v.problems != nil && slices.ContainsFunc(v.problems.Sources(), func(r member.Resource) bool { return r.GVR.GroupResource() == resource })
+	return v.problems != nil && v.problems.Checks(resource)
 }
 
 // MayList returns the namespaces of each cluster in which the caller is known to be allowed the list of a query. It reads no object.

@@ -176,7 +176,7 @@ func testWhyShowsAnIncident(t *testing.T, east, west *fleettest.Member, ns strin
 	out += awaitLines(t, why.With("deployment.apps:web@west", "-o", "json"), 0, `"kind": "Explanation"`)
 	out += awaitLines(t, why.With("secret/keys@west"), 0, "web-1-a|CrashLoopBackOff", "Not known|secrets are not checked")
 	omits(t, out, "password-of", "token-of", base64.StdEncoding.EncodeToString([]byte("password-")), base64.StdEncoding.EncodeToString([]byte("token-of-")))
-	awaitLines(t, why.With("deploy/web@east"), 0, "The gateway sees none", "No other cluster has a healthy deployment/web", "also has a problem in west")
+	awaitLines(t, why.With("deploy/web@east"), 0, "The gateway sees none", "No other cluster has a healthy deployment/web", "is not healthy in west")
 
 	t.Run("other types", func(t *testing.T) {
 		directly(t, west, ns).Run(t, "create", "service", "clusterip", "web", "--tcp=80")

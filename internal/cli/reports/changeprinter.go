@@ -135,10 +135,14 @@ func (p *changePrinter) rows(changes []fleet.Change) (header []string, rows [][]
 // DescribeChange says in one line what a change did, with all its fields and their shorter values.
 func DescribeChange(c fleet.Change) string { return summary(c, len(c.Fields), 2*rowValueLength) }
 
+func beginsDeletion(c fleet.Change) bool {
+	return slices.ContainsFunc(c.Fields, func(f fleet.FieldChange) bool { return f.Path == "metadata.deletionTimestamp" && f.From == nil })
+}
+
 // summary says what a change did, with its first fields. A valueLength of zero cuts no value.
 func summary(c fleet.Change, fields, valueLength int) string {
 	var parts []string
-	if slices.ContainsFunc(c.Fields, func(f fleet.FieldChange) bool { return f.Path == "metadata.deletionTimestamp" && f.From == nil }) {
+	if beginsDeletion(c) {
 		c.Action, c.Fields, c.MoreFields = "deletion began", nil, 0
 	}
 	if verb := map[fleet.ChangeAction]string{fleet.Created: "opened", fleet.Deleted: "closed"}[c.Action]; c.Problem != "" && verb != "" {

@@ -171,8 +171,8 @@ func (l problemLayout) lastChange(c fleet.ClusterTrouble) string {
 		return "<none recorded>"
 	}
 	text := change.Object
-	if change.Action != fleet.Updated {
-		text += " " + strings.ToLower(string(change.Action))
+	if change.Action != fleet.Updated || beginsDeletion(*change) {
+		text += " " + summary(fleet.Change{Action: change.Action, Fields: change.Fields}, 0, 0)
 	}
 	if author := change.Author(); author != fleet.UnknownAuthor {
 		text += " by " + author

@@ -101,6 +101,10 @@ func (s screen) end(shown, more int, unknown []string, none string) {
 
 func (s screen) problems() {
 	s.heading("Problem")
+	none := "The gateway sees none."
+	if s.Shortfall != "" {
+		none = "None is open, but " + s.Shortfall + "."
+	}
 	for _, p := range s.Problems.Items {
 		text := p.Reason
 		if p.Object != s.Subject.Object || p.Namespace != s.Subject.Namespace {
@@ -117,7 +121,7 @@ func (s screen) problems() {
 		}
 		s.line("%s: %s", text, p.Message)
 	}
-	s.end(len(s.Problems.Items), s.Problems.More, s.Problems.Unknown, "The gateway sees none.")
+	s.end(len(s.Problems.Items), s.Problems.More, s.Problems.Unknown, none)
 }
 
 func (s screen) state() {
@@ -238,7 +242,7 @@ func (s screen) changes() {
 	switch begins := part.Since.Local().Format(time.RFC3339); {
 	case part.More > 0:
 		s.line(`... and more, which "fleetgate changes" lists`)
-	case part.Since.IsZero():
+	case part.Since.IsZero(), len(rows) == 0 && len(part.Unknown) > 0:
 	case len(rows) == 0:
 		s.line("None was found in the history, which begins at %s.", begins)
 	case part.Before == 0 && len(s.Problems.Items) > 0:
@@ -267,7 +271,7 @@ func (s screen) comparison() {
 	s.table(nil, rows)
 	s.end(len(rows), c.More, c.Unknown, none)
 	if len(c.Troubled) > 0 {
-		s.line("It also has a problem in %s.", fleet.NameFirst(c.Troubled, namedClusters))
+		s.line("It is not healthy in %s.", fleet.NameFirst(c.Troubled, namedClusters))
 	}
 }
 

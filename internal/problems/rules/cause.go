@@ -12,7 +12,7 @@ import (
 
 // cause gathers the findings that are shown for one object.
 type cause struct {
-	// suspect and finding are the most telling. Of equal ones they are the first by name, which keeps the message steady.
+	// suspect and finding are the most telling. Of equal ones they are a pod's, and the first by name, which keeps the message steady.
 	suspect *Suspect
 	finding *Finding
 	// since is when that reason first showed.
@@ -43,7 +43,7 @@ func (c *cause) with(s *Suspect, f *Finding) *cause {
 	} else {
 		order = compareFindings(f, c.finding)
 	}
-	if order < 0 || order == 0 && s.object.Name < c.suspect.object.Name {
+	if order < 0 || order == 0 && (s.isPod() && !c.suspect.isPod() || s.isPod() == c.suspect.isPod() && s.object.Name < c.suspect.object.Name) {
 		c.suspect, c.finding = s, f
 	}
 	if order < 0 || order == 0 && f.began().Before(c.since) {
@@ -59,12 +59,18 @@ func (c *cause) with(s *Suspect, f *Finding) *cause {
 }
 
 func (c *cause) problem(about subject) *fleetv1.Problem {
-	madeFrom := append(c.madeFrom, about.resource)
+	if about.gone {
+		about = c.suspect.subject()
+	}
+	madeFrom, message := append(c.madeFrom, about.resource), c.finding.message
+	if c.finding.reason == fleetv1.StuckDeleting && about != c.suspect.subject() {
+		message = "pod " + c.suspect.object.Name + ": " + message
+	}
 	if c.finding.alsoFrom != "" {
 		madeFrom = append(madeFrom, c.finding.alsoFrom)
 	}
 	slices.Sort(madeFrom)
-	p := NewProblem(about.ProblemObject, c.finding.reason, c.finding.message, c.since)
+	p := NewProblem(about.ProblemObject, c.finding.reason, message, c.since)
 	p.Spec.MadeFrom, p.Status = slices.Compact(madeFrom), fleetv1.ProblemStatus{Pods: c.pods, MayBeOlder: c.mayBeOlder}
 	if c.suspect.isPod() {
 		p.Status.Pod, p.Status.Container = c.suspect.object.Name, c.finding.container

@@ -15,6 +15,7 @@ import (
 // conditioned is an object whose status may have any shape.
 type conditioned struct {
 	metav1.ObjectMeta `json:"metadata"`
+	Spec              json.RawMessage `json:"spec"`
 	Status            json.RawMessage `json:"status"`
 }
 
@@ -31,6 +32,10 @@ func (o *conditioned) condition(name, value string) *metav1.Condition {
 		}
 	}
 	return nil
+}
+
+func noteAPIService(o *conditioned, s *Suspect) {
+	s.service = inNamespace{jsonscan.FindString(o.Spec, "service", "namespace"), jsonscan.FindString(o.Spec, "service", "name")}
 }
 
 func apiServiceUnavailable(service *conditioned) []*Finding {

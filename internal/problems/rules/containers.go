@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 )
@@ -19,13 +20,19 @@ const (
 )
 
 // eachContainer returns what a rule finds in a pod's containers, as far as those are still meant to run.
-func eachContainer(pod *corev1.Pod, rule func(c *corev1.ContainerStatus, isInit bool) *Finding) (found []*Finding) {
+func eachContainer(pod *corev1.Pod, rule func(c *corev1.ContainerStatus, runsOnce bool) *Finding) (found []*Finding) {
 	// What a controller's pod has ended with is for the controller to make up for, or to fail on.
 	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed && len(pod.OwnerReferences) > 0 {
 		return nil
 	}
-	for i, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if f := rule(&c, i < len(pod.Status.InitContainerStatuses)); f != nil && len(found) < maxOfOneRule {
+	all := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	for i, c := range all[:min(len(all), maxContainers)] {
+		isSidecar := slices.ContainsFunc(pod.Spec.InitContainers, func(spec corev1.Container) bool {
+			return spec.Name == c.Name && ptr.Deref(spec.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
+		})
+		isInit := i < len(pod.Status.InitContainerStatuses)
+		runsOnce := !isSidecar && (isInit || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure || pod.Spec.RestartPolicy == corev1.RestartPolicyNever)
+		if f := rule(&c, runsOnce); f != nil && len(found) < maxOfOneRule {
 			f.container, found = c.Name, append(found, f)
 		}
 	}
@@ -74,7 +81,7 @@ func killedForMemory(pod *corev1.Pod) []*Finding {
 
 // crashLoop holds through all phases of the loop: waiting, running for a moment, and having just ended.
 func crashLoop(pod *corev1.Pod) []*Finding {
-	return eachContainer(pod, func(c *corev1.ContainerStatus, isInit bool) *Finding {
+	return eachContainer(pod, func(c *corev1.ContainerStatus, runsOnce bool) *Finding {
 		end := lastEnd(c)
 		if end == nil && waitsFor(c, "CrashLoopBackOff") {
 			return failing(fleetv1.CrashLoopBackOff, pod, c, "container %s keeps ending", c.Name)
@@ -89,10 +96,9 @@ func crashLoop(pod *corev1.Pod) []*Finding {
 		if end.Reason == "StartError" || end.Reason == "ContainerCannotRun" {
 			f = failing(fleetv1.CrashLoopBackOff, pod, c, "container %s cannot be run: %s", c.Name, end.Message)
 		}
-		completed := end.ExitCode == 0 && (isInit || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure || pod.Spec.RestartPolicy == corev1.RestartPolicyNever)
 		switch running := c.State.Running; {
 		case waitsFor(c, "CrashLoopBackOff"), waitsFor(c, "RunContainerError") && c.RestartCount > 0:
-		case c.RestartCount == 0, ran > forgiven, completed, c.State.Waiting != nil:
+		case c.RestartCount == 0, ran > forgiven, runsOnce && end.ExitCode == 0, c.State.Waiting != nil:
 			return nil
 		case running != nil && c.RestartCount < 2:
 			return nil

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,23 +36,40 @@ func stuckDeleting(o metav1.Object) []*Finding {
 	if len(o.GetFinalizers()) > 0 {
 		f = finding(fleetv1.StuckDeleting, due.Time, "its deletion waits for the finalizers %s", strings.Join(o.GetFinalizers(), ", "))
 	}
+	if uid := o.GetUID(); slices.Equal(o.GetFinalizers(), []string{metav1.FinalizerDeleteDependents}) {
+		f.belongsElsewhere = func(j *judgement) bool { return j.deletingFor.Has(uid) }
+	}
 	f.passing, f.due = true, true
 	return one(f)
 }
 
-// noteNamespace quotes what the namespace's controller waits for. An object in it that is being deleted is the cause.
+// noteClaim and noteVolume leave a deletion that only Kubernetes' protection holds up to the pod or the claim that is being deleted too.
+func noteClaim(claim *corev1.PersistentVolumeClaim, s *Suspect) {
+	if own := (inNamespace{claim.Namespace, claim.Name}); s.deleting && slices.Contains(claim.Finalizers, "kubernetes.io/pvc-protection") {
+		s.findings[0].belongsElsewhere = func(j *judgement) bool { return j.releasedClaims.Has(own) }
+	}
+}
+
+func noteVolume(volume *corev1.PersistentVolume, s *Suspect) {
+	if ref := volume.Spec.ClaimRef; s.deleting && ref != nil {
+		claim := inNamespace{ref.Namespace, ref.Name}
+		s.findings[0].belongsElsewhere = func(j *judgement) bool { return j.deletingClaims.Has(claim) }
+	}
+}
+
+// noteNamespace quotes what the namespace's controller waits for. The cause is an object in it that is being deleted, or an APIService that fails discovery.
 func noteNamespace(namespace *corev1.Namespace, s *Suspect) {
 	var waits []string
+	name, undiscovered := namespace.Name, false
 	for _, c := range namespace.Status.Conditions {
 		if c.Status == corev1.ConditionTrue {
-			waits = append(waits, c.Message)
+			waits, undiscovered = append(waits, c.Message), undiscovered || c.Type == corev1.NamespaceDeletionDiscoveryFailure
 		}
 	}
-	name := namespace.Name
 	for _, f := range s.findings {
 		if len(waits) > 0 {
 			f.message = finding(f.reason, f.since, "its deletion waits: %s", strings.Join(waits, "; ")).message
 		}
-		f.belongsElsewhere = func(j *judgement) bool { return j.deletingIn.Has(name) }
+		f.belongsElsewhere = func(j *judgement) bool { return j.deletingIn.Has(name) || undiscovered && len(j.unavailable) > 0 }
 	}
 }

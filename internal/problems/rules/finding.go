@@ -28,6 +28,8 @@ type Finding struct {
 	// due means that since is a deadline, and so may well lie ahead.
 	due bool
 
+	// final is for a state that no later change can make up for. It need not settle.
+	final bool
 	// passing is for a state that healthy objects go through too. It counts after the patience, and then after allowance more.
 	passing   bool
 	allowance time.Duration
@@ -55,6 +57,9 @@ func finding(reason fleetv1.ProblemReason, since time.Time, format string, args 
 	message := strings.TrimSuffix(strings.Join(words, " "), ":")
 	if short := fmt.Sprintf("%.*s", maxMessageRunes, message); short != message {
 		message = short + "..."
+	}
+	if since.Year() < 2000 { // some controllers write the epoch for a time that they do not know
+		since = time.Time{}
 	}
 	return &Finding{reason: reason, since: since, message: message}
 }

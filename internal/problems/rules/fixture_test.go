@@ -24,6 +24,8 @@ type scene struct {
 	objects  map[string]*object.Object // by KIND/NAME
 	suspects map[string]*Suspect
 	answers  map[string]Answer // by RESOURCE/NAME; a missing one is a refusal
+	// initial is that of the suspects that are put.
+	initial bool
 }
 
 func newScene(t *testing.T) *scene {
@@ -34,7 +36,7 @@ func allTypes() []Type {
 	custom := func(resource, kind string) Type {
 		return Custom(namespaced(schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: resource}, kind))
 	}
-	return append(Builtin(), custom("widgets", "Widget"), custom("replicasets", "Other"),
+	return append(Builtin(), custom("widgets", "Widget"),
 		Type{Resource: namespaced(schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: "replicasets"}, "ReplicaSet")})
 }
 
@@ -75,6 +77,7 @@ func (s *scene) put(id, metadata, rest string) {
 	if err != nil {
 		s.t.Fatal(err)
 	} else if found != nil {
+		found.Initial = s.initial
 		found.Follow(earlier, s.now)
 		s.suspects[id] = found
 	}
@@ -96,14 +99,14 @@ func (s *scene) pods(labels []object.Term, test func(*object.Unpacked) bool) boo
 }
 
 func (s *scene) Cached(resource schema.GroupResource, _, name string) ([]byte, bool) {
-	for _, t := range Builtin() {
+	for _, t := range allTypes() {
 		if o := s.objects[t.Resource.Kind+"/"+name]; o != nil && t.Resource.GVR.GroupResource() == resource {
 			u := new(object.Unpacked)
 			u.Unpack(o)
 			return u.Text(), true
 		}
 	}
-	return nil, true
+	return nil, resource.Resource != "replicasets"
 }
 
 func (s *scene) Ask(q Question) Answer { return s.answers[q.Resource.Resource+"/"+q.Name] }
@@ -173,7 +176,9 @@ func testRule(t *testing.T, kind string, cases []ruleCase, setUp ...func(*scene)
 				step(s)
 			}
 			s.put(kind+"/x", c.metadata, c.rest)
-			s.expect(0, "")
+			if c.soon != fleetv1.JobFailed {
+				s.expect(0, "")
+			}
 			message := ""
 			for i, reason := range []fleetv1.ProblemReason{c.soon, c.late} {
 				want := ""

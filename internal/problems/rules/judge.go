@@ -7,10 +7,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/member"
@@ -18,7 +16,7 @@ import (
 
 // Cluster is what a judgement knows beside its suspects. No method waits.
 type Cluster interface {
-	// Cached returns the JSON of an object of a Builtin type, which is valid until the next call. Nil means that there is none only if known is true.
+	// Cached returns the JSON of an object of a checked type, which is valid until the next call. Nil means that there is none only if known is true.
 	Cached(resource schema.GroupResource, namespace, name string) (text []byte, known bool)
 	// Ask returns what the member has said of an object that is not cached.
 	Ask(Question) Answer
@@ -52,8 +50,6 @@ type Verdict struct {
 	Next time.Time
 }
 
-type inNamespace struct{ namespace, name string }
-
 // judgement is one call of Judge.
 type judgement struct {
 	Cluster
@@ -62,26 +58,17 @@ type judgement struct {
 	verdict  Verdict
 	owners   map[ownerKey]subject
 
-	// What the suspects say of each other.
-	downNodes, endingNamespaces sets.Set[string]
-	// deletingIn has the namespaces in which something is being deleted, and makingRoom the siblings of which a pod is.
-	deletingIn            sets.Set[string]
-	makingRoom, exhausted sets.Set[inNamespace]
-	claims                map[inNamespace]*Suspect
-	unready               map[types.UID]*Suspect
-	templates             map[string][]labels.Set
+	relations
 }
 
 // Judge returns the problems that all suspects of a cluster make. patience is how long a state that healthy objects go through may last.
 func Judge(c Cluster, suspects iter.Seq[*Suspect], now time.Time, patience time.Duration) Verdict {
-	j := &judgement{
-		Cluster: c, now: now, patience: patience, owners: map[ownerKey]subject{},
-		downNodes: sets.New[string](), endingNamespaces: sets.New[string](), deletingIn: sets.New[string](),
-		makingRoom: sets.New[inNamespace](), exhausted: sets.New[inNamespace](),
-		claims: map[inNamespace]*Suspect{}, unready: map[types.UID]*Suspect{}, templates: map[string][]labels.Set{},
-	}
+	j := &judgement{Cluster: c, now: now, patience: patience, owners: map[ownerKey]subject{}, relations: newRelations()}
 	for s := range suspects {
 		j.note(s)
+	}
+	for s := range suspects {
+		j.notePodElsewhere(s)
 	}
 	causes := map[subject]*cause{}
 	for s := range suspects {
@@ -89,7 +76,7 @@ func Judge(c Cluster, suspects iter.Seq[*Suspect], now time.Time, patience time.
 		if s.shown = f != nil; f == nil {
 			continue
 		}
-		if about, known := j.subjectOf(s, f); known {
+		if about, known := j.subjectOf(s); known {
 			causes[about] = causes[about].with(s, f)
 		}
 	}
@@ -100,36 +87,6 @@ func Judge(c Cluster, suspects iter.Seq[*Suspect], now time.Time, patience time.
 		return cmp.Or(cmp.Compare(rank(a.Spec.Reason), rank(b.Spec.Reason)), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	return j.verdict
-}
-
-func (j *judgement) note(s *Suspect) {
-	o := s.object
-	if s.deleting {
-		j.deletingIn.Insert(o.Namespace)
-	}
-	switch {
-	case s.isPod() && s.deleting && s.controller != nil && j.now.Before(s.findings[0].since.Add(catchUp)):
-		j.makingRoom.Insert(siblings(o.Namespace, s.controller))
-		j.lookAgain(s.findings[0].since.Add(catchUp))
-	case s.resource == "namespaces":
-		j.endingNamespaces.Insert(o.Name)
-	case s.has(fleetv1.NodeNotReady), s.resource == "nodes" && s.deleting:
-		j.downNodes.Insert(o.Name)
-	case s.has(fleetv1.QuotaExhausted):
-		j.exhausted.Insert(inNamespace{o.Namespace, o.Name})
-	case s.has(fleetv1.ClaimUnbound):
-		j.claims[inNamespace{o.Namespace, o.Name}] = s
-	case s.has(fleetv1.NotReady):
-		j.unready[s.uid] = s
-	case s.has(fleetv1.RolloutStuck):
-		j.templates[o.Namespace] = append(j.templates[o.Namespace], s.template)
-	}
-}
-
-// awaitsClaim reports whether a claim is unbound, and does not itself wait for a pod.
-func (j *judgement) awaitsClaim(claim inNamespace) bool {
-	s := j.claims[claim]
-	return s != nil && slices.ContainsFunc(s.findings, func(f *Finding) bool { return f.confirmed == nil || f.confirmed(j) })
 }
 
 func (j *judgement) ask(q Question) Answer {
@@ -168,7 +125,7 @@ func (j *judgement) counts(s *Suspect, f *Finding) bool {
 			from = t
 		}
 	}
-	if !s.Initial && !s.shown {
+	if !s.Initial && !s.shown && !f.final {
 		later(f.found.Add(Settle))
 	}
 	if f.passing && !f.counted {

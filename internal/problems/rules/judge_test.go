@@ -12,6 +12,9 @@ import (
 
 // replicaSet has the member say that a ReplicaSet belongs to the Deployment web, and returns the metadata of its pods.
 func (s *scene) replicaSet(name string) string {
+	if s.objects["Deployment/web"] == nil {
+		s.put("Deployment/web", "", "")
+	}
 	owner := metav1.OwnerReference{APIVersion: "apps/v1", Kind: "Deployment", Name: "web", Controller: new(true)}
 	s.answers["replicasets/"+name] = Answer{Metadata: metav1.ObjectMeta{UID: types.UID("ReplicaSet/" + name), OwnerReferences: []metav1.OwnerReference{owner}}}
 	return ownedBy("apps/v1", "ReplicaSet", name)
@@ -35,18 +38,24 @@ func TestAWorkloadHasOneProblem(t *testing.T) {
 func TestThePodsOwner(t *testing.T) {
 	s := newScene(t)
 	s.put("Job/nightly-1", ownedBy("batch/v1", "CronJob", "nightly"), "")
-	s.answers["replicasets/slow"] = Answer{Pending: true}
+	s.answers["replicasets/slow"], s.answers["replicasets/gone"] = Answer{Pending: true}, Answer{Missing: true}
+	for _, id := range []string{"StatefulSet/db", "CronJob/nightly", "Job/once", "Widget/w"} {
+		s.put(id, "", "")
+	}
 	for owner, want := range map[string]string{
-		s.replicaSet("web-1"):                      "Deployment/web",
-		ownedBy("apps/v1", "ReplicaSet", "again"):  "ReplicaSet/again",
-		ownedBy("apps/v1", "ReplicaSet", "slow"):   "",
-		ownedBy("apps/v1", "StatefulSet", "db"):    "StatefulSet/db",
-		ownedBy("batch/v1", "Job", "nightly-1"):    "CronJob/nightly",
-		ownedBy("batch/v1", "Job", "once"):         "Job/once",
-		ownedBy("example.com/v1", "Widget", "w"):   "Widget/w",
-		ownedBy("example.com/v1", "Unknown", "u"):  "Pod/x",
-		ownedBy("v1", "Node", "node-1"):            "Pod/x",
-		ownedBy("apps/v1", "Deployment", "a@west"): "Pod/x",
+		s.replicaSet("web-1"):                       "Deployment/web",
+		ownedBy("apps/v1", "ReplicaSet", "again"):   "Pod/x",
+		ownedBy("apps/v1", "ReplicaSet", "gone"):    "Pod/x",
+		ownedBy("apps/v1", "DaemonSet", "gone"):     "Pod/x",
+		ownedBy("apps/v1", "ReplicaSet", "refused"): "ReplicaSet/refused",
+		ownedBy("apps/v1", "ReplicaSet", "slow"):    "",
+		ownedBy("apps/v1", "StatefulSet", "db"):     "StatefulSet/db",
+		ownedBy("batch/v1", "Job", "nightly-1"):     "CronJob/nightly",
+		ownedBy("batch/v1", "Job", "once"):          "Job/once",
+		ownedBy("example.com/v1", "Widget", "w"):    "Widget/w",
+		ownedBy("example.com/v1", "Unknown", "u"):   "Pod/x",
+		ownedBy("v1", "Node", "node-1"):             "Pod/x",
+		ownedBy("apps/v1", "Deployment", "a@west"):  "Pod/x",
 	} {
 		s.answers["replicasets/again"] = s.answers["replicasets/web-1"] // which has another UID
 		if s.put("Pod/x", owner, podWith("Running", crashing)); want != "" {
@@ -60,11 +69,13 @@ func TestADeadNodesPodsBelongToIt(t *testing.T) {
 	s := newScene(t)
 	s.put("Pod/unready", "", podWith("Running", `state: {running: {}}`))
 	s.put("Pod/evicted", `deletionTimestamp: "-1h"`, podWith("Running", serving))
+	s.put("Pod/web-1-a", s.replicaSet("web-1"), podWith("Running", `state: {running: {}}`))
+	s.put("Deployment/web", "", withConditionOf("Progressing", "False", ""))
 	s.put("Node/node-1", "", withConditionOf("Ready", "Unknown", ""))
 	s.expect(time.Hour, "Node/node-1 NodeNotReady")
 	s.put("Node/node-1", "", withConditionOf("Ready", "True", ""))
 	s.expect(catchUp-time.Second, "")
-	s.expect(time.Second, "Pod/unready PodNotReady, Pod/evicted StuckDeleting")
+	s.expect(time.Second, "Deployment/web PodNotReady, Pod/unready PodNotReady, Pod/evicted StuckDeleting")
 }
 
 func TestAPodThatWaitsForAClaimBelongsToIt(t *testing.T) {
@@ -74,6 +85,8 @@ func TestAPodThatWaitsForAClaimBelongsToIt(t *testing.T) {
 		s.put("PersistentVolumeClaim/"+claim, "", `spec: {storageClassName: `+class+`}`)
 		s.put("Pod/"+claim, "", `spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: `+claim+`}}]}, `+noRoom)
 	}
+	s.put("Pod/web-1-a", s.replicaSet("web-1"), `spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: a}}]}, `+noRoom)
+	s.put("Deployment/web", "", withConditionOf("Progressing", "False", ""))
 	s.expect(time.Hour, "Pod/b Unschedulable, PersistentVolumeClaim/a ClaimUnbound")
 }
 
@@ -83,7 +96,9 @@ func TestRefusedPodsAndTheirServiceBelongToTheQuota(t *testing.T) {
 	s.put("Service/web", "", `spec: {selector: {app: web}}`)
 	s.expect(Settle, "Deployment/web RolloutStuck")
 	s.put("ResourceQuota/small", "", `status: {hard: {pods: "2"}, used: {pods: "2"}}`)
-	s.expect(Settle, "ResourceQuota/small QuotaExhausted")
+	s.put("StatefulSet/db", "", `spec: {replicas: 1}`)
+	s.put("Job/once", "", `status: {startTime: "-1s"}`)
+	s.expect(time.Hour, "ResourceQuota/small QuotaExhausted")
 }
 
 func TestARolloutThatMakesRoomIsNoProblem(t *testing.T) {
@@ -132,4 +147,40 @@ func TestAnOpenProblemNeedsNoPatience(t *testing.T) {
 	s.put("Node/node-1", "", `spec: {unschedulable: true}, `+down)
 	s.put("Deployment/web", "generation: 2", `status: {observedGeneration: 1, conditions: [{type: Progressing, status: "False"}]}`)
 	s.expect(0, "Node/node-1 NodeNotReady, Deployment/web RolloutStuck")
+}
+
+func TestAStuckDeletionIsThatOfWhatHoldsItUp(t *testing.T) {
+	s := newScene(t)
+	deleting := func(finalizer string) string { return `deletionTimestamp: "-1h", finalizers: [` + finalizer + `], ` }
+	for _, name := range []string{"Pod/a", "Pod/b"} {
+		s.put(name, deleting("example.com/hold")+s.replicaSet("web-1"), `spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: c}}]}`)
+	}
+	s.put("PersistentVolumeClaim/c", deleting("kubernetes.io/pvc-protection")+"labels: {}", "")
+	s.put("PersistentVolume/v", deleting("kubernetes.io/pv-protection")+"labels: {}", `spec: {claimRef: {namespace: shop, name: c}}`)
+	s.put("Deployment/web", deleting("foregroundDeletion")+ownedBy("example.com/v1", "Widget", "w"), "")
+	s.put("Widget/w", deleting("foregroundDeletion")+"labels: {}", "")
+	if p := s.expect(Settle, "Deployment/web StuckDeleting")[0]; p.Spec.Message != "pod a: its deletion waits for the finalizers example.com/hold" {
+		t.Errorf("the message is %q", p.Spec.Message)
+	}
+	s.remove("Deployment/web")
+	s.remove("Widget/w")
+	if p := s.expect(0, "Pod/a StuckDeleting")[0]; p.Status.Pods != 2 {
+		t.Errorf("the problem is %+v", p)
+	}
+}
+
+func TestWhatAnAPIServiceLacksAndBlocksBelongsToIt(t *testing.T) {
+	s := newScene(t)
+	s.put("APIService/v1.example.com", "", `spec: {service: {namespace: shop, name: api}}, `+withConditionOf("Available", "False", ""))
+	s.put("Service/api", "", `spec: {selector: {app: api}}`)
+	s.put("Namespace/old", `deletionTimestamp: "-1h"`, withConditionOf("NamespaceDeletionDiscoveryFailure", "True", ""))
+	s.expect(time.Hour, "APIService/v1.example.com APIServiceUnavailable")
+}
+
+func TestARestartBeginsNoPatienceAnew(t *testing.T) {
+	s := newScene(t)
+	s.initial = true
+	s.put("StatefulSet/db", `managedFields: [{time: "-2h"}, {time: "-1h"}]`, `spec: {replicas: 1}`)
+	s.put("StatefulSet/new", `managedFields: [{time: "-2h"}, {time: "-1s"}]`, `spec: {replicas: 1}`)
+	s.expect(0, "StatefulSet/db RolloutStuck")
 }

@@ -59,9 +59,19 @@ func TestJobFailed(t *testing.T) {
 	for _, name := range []string{"Job/nightly-1", "Job/nightly-2"} {
 		s.put(name, `creationTimestamp: "-1h", `+ownedBy("batch/v1", "CronJob", "nightly"), failed)
 	}
-	s.expect(Settle, "CronJob/nightly JobFailed")
+	s.expect(0, "CronJob/nightly JobFailed") // or it would close while the controller replaces one failed Job by the next
 	s.put("CronJob/nightly", "", `status: {lastSuccessfulTime: "-1s"}`)
 	s.expect(0, "")
+}
+
+func TestJobLacksPods(t *testing.T) {
+	testRule(t, "Job", []ruleCase{
+		{name: "refused", rest: `status: {startTime: "-1s"}`, late: fleetv1.CannotStart, says: "makes no pod"},
+		{name: "running", rest: `status: {startTime: "-1h", active: 1}`},
+		{name: "backing off", rest: `status: {startTime: "-1h", failed: 3}`},
+		{name: "suspended", rest: `status: {startTime: "-1h", conditions: [{type: Suspended, status: "True"}]}`},
+		{name: "queued", rest: `spec: {suspend: true}`},
+	})
 }
 
 func TestNodeNotReady(t *testing.T) {
@@ -91,6 +101,7 @@ func TestNoEndpoints(t *testing.T) {
 		{name: "has its port", rest: `spec: {selector: {app: web}, ports: [{targetPort: http}]}`},
 		{name: "selects nothing", rest: `spec: {selector: {app: web, tier: fornt}}`, soon: none, late: none, says: "app=web,tier=fornt"},
 		{name: "selects what has ended", rest: `spec: {selector: {app: once}}`, soon: none, late: none},
+		{name: "is a Job's", rest: `spec: {clusterIP: None, selector: {app: once}}`},
 		{name: "names no port", rest: `spec: {selector: {app: web}, ports: [{targetPort: htp}]}`, soon: none, late: none, says: "port named htp"},
 		{name: "has no selector", rest: `spec: {ports: [{port: 80}]}`},
 		{name: "is an alias", rest: `spec: {type: ExternalName, selector: {app: gone}}`},
@@ -154,6 +165,7 @@ func TestNotReady(t *testing.T) {
 		{name: "reconciling", rest: `status: {conditions: [{type: Ready, status: "False"}, {type: Reconciling, status: "True"}]}`, late: reason},
 		{name: "an earlier spec", metadata: "generation: 2", rest: `status: {conditions: [{type: Ready, status: "False", observedGeneration: 1}]}`, late: reason},
 		{name: "odd fields", rest: `status: {conditions: [7, {type: Ready, status: "False", lastTransitionTime: 5, message: {}}]}`, soon: reason, late: reason},
+		{name: "no time", rest: `status: {conditions: [{type: Ready, status: "False", lastTransitionTime: "1970-01-01T00:00:00Z"}, {type: Reconciling, status: "True"}]}`, late: reason},
 		{name: "an odd status", rest: `status: fine`},
 	})
 }

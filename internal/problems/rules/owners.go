@@ -17,37 +17,40 @@ import (
 type subject struct {
 	fleetv1.ProblemObject
 	resource string
+	// gone means that it has been deleted. Its pods still have one problem, which is shown for one of them.
+	gone bool
 }
 
 func kindOf(owner *metav1.OwnerReference) schema.GroupKind {
 	return schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()
 }
 
-// subjectOf returns the object that a finding is shown for: the workload of a pod, the CronJob of a failed Job, or else the
+// subjectOf returns the object that a suspect's finding is shown for: the workload of a pod, the CronJob of a Job, or else the
 // suspect itself. It returns false while the member has yet to say.
-func (j *judgement) subjectOf(s *Suspect, f *Finding) (_ subject, known bool) {
-	own := subject{s.object, s.resource}
-	if !s.isPod() && f.reason != fleetv1.JobFailed {
+func (j *judgement) subjectOf(s *Suspect) (_ subject, known bool) {
+	own, isJob := s.subject(), s.resource == "jobs.batch" && !s.deleting
+	if !s.isPod() && !isJob {
 		return own, true
 	}
 	owner, found := j.owner(s.object.Namespace, s.controller)
-	if !found || !s.isPod() && owner.Kind != "CronJob" {
+	if !found || isJob && (owner.Kind != "CronJob" || owner.gone) {
 		return own, true
 	}
 	var between metav1.ObjectMeta
-	switch kindOf(s.controller) {
-	case schema.GroupKind{Group: appsv1.GroupName, Kind: "ReplicaSet"}:
+	switch owner.resource {
+	case "replicasets.apps":
 		answer := j.ask(Question{appsv1.SchemeGroupVersion.WithResource("replicasets"), owner.Namespace, owner.Name, s.controller.UID})
 		if answer.Pending {
 			return own, false
 		}
-		between = answer.Metadata
-	case schema.GroupKind{Group: batchv1.GroupName, Kind: "Job"}:
+		between, owner.gone = answer.Metadata, answer.Missing
+	case "jobs.batch":
 		job, _ := j.Cached(batchv1.Resource("jobs"), owner.Namespace, owner.Name)
 		_ = json.Unmarshal(jsonscan.Find(job, "metadata"), &between) // without it, the Job is the workload
 	}
-	// A name can have been used again.
-	if top, found := j.owner(owner.Namespace, metav1.GetControllerOf(&between)); found && between.UID == s.controller.UID && (owner.Kind != "Job" || top.Kind == "CronJob") {
+	if between.UID != "" && between.UID != s.controller.UID { // a name can be used again
+		owner.gone = true
+	} else if top, found := j.owner(owner.Namespace, metav1.GetControllerOf(&between)); found && (owner.Kind != "Job" || top.Kind == "CronJob" && !top.gone) {
 		return top, true
 	}
 	return owner, true
@@ -62,7 +65,9 @@ func (j *judgement) owner(namespace string, reference *metav1.OwnerReference) (s
 	owner, seen := j.owners[key]
 	if !seen {
 		if r, served := j.Resource(kindOf(reference)); served && r.Namespaced && len(validation.IsDNS1123Subdomain(reference.Name)) == 0 {
-			owner = subject{fleetv1.ProblemObject{APIVersion: r.GVR.GroupVersion().String(), Kind: r.Kind, Namespace: namespace, Name: reference.Name}, r.GVR.GroupResource().String()}
+			text, known := j.Cached(r.GVR.GroupResource(), namespace, reference.Name)
+			o := fleetv1.ProblemObject{APIVersion: r.GVR.GroupVersion().String(), Kind: r.Kind, Namespace: namespace, Name: reference.Name}
+			owner = subject{ProblemObject: o, resource: r.GVR.GroupResource().String(), gone: known && text == nil}
 		}
 		j.owners[key] = owner
 	}

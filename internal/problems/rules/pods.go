@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// maxOfOneRule bounds a pod's findings, and so the requests that it can cause. maxVolumes bounds those that are looked at.
-	maxOfOneRule, maxVolumes = 32, 256
+	// maxOfOneRule bounds a pod's findings, and so the requests that it can cause. The others bound what is looked at.
+	maxOfOneRule, maxVolumes, maxContainers = 32, 256, 256
 	// maxAllowance bounds the time that a pod's probes can ask for.
 	maxAllowance = time.Hour
 )
@@ -68,7 +68,18 @@ func HasEnded(u *object.Unpacked) bool {
 	return phase == corev1.PodSucceeded || phase == corev1.PodFailed
 }
 
-func notePod(pod *corev1.Pod, s *Suspect) { s.node = pod.Spec.NodeName }
+func notePod(pod *corev1.Pod, s *Suspect) { s.node, s.claims = pod.Spec.NodeName, claimsOf(pod) }
+
+func claimsOf(pod *corev1.Pod) (claims []inNamespace) {
+	for _, volume := range pod.Spec.Volumes[:min(len(pod.Spec.Volumes), maxVolumes)] {
+		if volume.PersistentVolumeClaim != nil {
+			claims = append(claims, inNamespace{pod.Namespace, volume.PersistentVolumeClaim.ClaimName})
+		} else if volume.Ephemeral != nil {
+			claims = append(claims, inNamespace{pod.Namespace, pod.Name + "-" + volume.Name})
+		}
+	}
+	return claims
+}
 
 func podCondition(pod *corev1.Pod, name corev1.PodConditionType) corev1.PodCondition {
 	if i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == name }); i >= 0 {
@@ -135,29 +146,21 @@ func unschedulable(pod *corev1.Pod) []*Finding {
 	}
 	f := finding(fleetv1.Unschedulable, scheduled.LastTransitionTime.Time, "%s", cmp.Or(scheduled.Message, "no node can take the pod"))
 	f.passing = pod.Status.NominatedNodeName != "" || scheduled.Reason == corev1.PodReasonSchedulerError
-	var claims []inNamespace
-	for _, volume := range pod.Spec.Volumes {
-		if volume.PersistentVolumeClaim != nil {
-			claims = append(claims, inNamespace{pod.Namespace, volume.PersistentVolumeClaim.ClaimName})
-		} else if volume.Ephemeral != nil {
-			claims = append(claims, inNamespace{pod.Namespace, pod.Name + "-" + volume.Name})
-		}
-	}
-	workload := siblings(pod.Namespace, metav1.GetControllerOf(pod))
+	workload, claims := siblings(pod.Namespace, metav1.GetControllerOf(pod)), claimsOf(pod)
 	f.belongsElsewhere = func(j *judgement) bool {
 		return j.makingRoom.Has(workload) || slices.ContainsFunc(claims, j.awaitsClaim)
 	}
 	return one(f)
 }
 
-// siblings is equal for the pods of one workload, also across its ReplicaSets. It goes by a habit of names, so it may only delay a problem.
+// siblings is equal for the pods of one workload, also across its ReplicaSets. It goes by a habit of names, so it never chooses a problem's object.
 func siblings(namespace string, controller *metav1.OwnerReference) inNamespace {
 	if controller == nil {
 		return inNamespace{}
 	} else if end := strings.LastIndex(controller.Name, "-"); controller.Kind == "ReplicaSet" && end > 0 {
 		return inNamespace{namespace, controller.Name[:end]}
 	}
-	return inNamespace{namespace, controller.Name}
+	return inNamespace{namespace, controller.Kind + "/" + controller.Name}
 }
 
 // neverReady gives a pod the time that its own probes ask for, beside the patience. Nothing waits for a Job's pod to be ready.

@@ -26,6 +26,8 @@ func TestCrashLoop(t *testing.T) {
 			soon: loop, late: loop, says: "container migrate"},
 		{name: "init container that has succeeded at last", rest: `status: {phase: Running, conditions: [{type: Ready, status: "True"}],
 			initContainerStatuses: [{name: migrate, restartCount: 3, state: {terminated: {exitCode: 0}}, lastState: ` + crashed + `}]}`},
+		{name: "sidecar that ends", rest: `spec: {initContainers: [{name: proxy, restartPolicy: Always}]},
+			status: {phase: Running, initContainerStatuses: [{name: proxy, restartCount: 2, state: {terminated: {exitCode: 0}}}]}`, soon: loop, late: loop},
 		{name: "being deleted", metadata: `deletionTimestamp: "1h"`, rest: podWith("Running", crashing)},
 	})
 }

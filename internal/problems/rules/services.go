@@ -35,23 +35,25 @@ func SelectorOf(service []byte) (terms []object.Term) {
 }
 
 // LacksEndpoints reports whether a Service is worth examining for its pods.
-func LacksEndpoints(service []byte, pods Pods) bool { return noEndpoints(service, "", pods) != nil }
+func LacksEndpoints(service []byte, pods Pods) bool {
+	return noEndpoints(service, inNamespace{}, pods) != nil
+}
 
 func examineService(text []byte, s *Suspect, pods Pods) error {
 	err := rulesOf[metav1.PartialObjectMetadata](nil)(text, s, pods)
 	if !s.deleting {
-		s.findings = noEndpoints(text, s.object.Namespace, pods)
+		s.findings = noEndpoints(text, inNamespace{s.object.Namespace, s.object.Name}, pods)
 	}
 	return err
 }
 
-// noEndpoints belongs to a workload that should have made the pods.
-func noEndpoints(service []byte, namespace string, pods Pods) []*Finding {
+// noEndpoints belongs to a workload that should have made the pods, or to an APIService that it leaves unavailable.
+func noEndpoints(service []byte, own inNamespace, pods Pods) []*Finding {
 	terms, ports := SelectorOf(service), namedTargets(service)
 	selectsSome := false
 	if len(terms) == 0 || pods(terms, func(pod *object.Unpacked) bool {
-		if HasEnded(pod) {
-			return false
+		if HasEnded(pod) { // a Job's headless Service outlives it
+			return jsonscan.FindString(service, "spec", "clusterIP") == corev1.ClusterIPNone
 		}
 		selectsSome = true
 		return len(ports) == 0 || hasPort(pod, ports)
@@ -68,7 +70,8 @@ func noEndpoints(service []byte, namespace string, pods Pods) []*Finding {
 		f = finding(fleetv1.NoEndpoints, time.Time{}, "none of its pods has a port named %s", strings.Join(ports, " or "))
 	}
 	f.alsoFrom, f.belongsElsewhere = "pods", func(j *judgement) bool {
-		return !selectsSome && slices.ContainsFunc(j.templates[namespace], func(template labels.Set) bool { return labels.ValidatedSetSelector(selector).Matches(template) })
+		selects := func(template labels.Set) bool { return labels.ValidatedSetSelector(selector).Matches(template) }
+		return j.unavailable.Has(own) || !selectsSome && slices.ContainsFunc(j.templates[own.namespace], selects)
 	}
 	return one(f)
 }

@@ -21,9 +21,13 @@ type Suspect struct {
 
 	// These are what the rules of other objects ask.
 	deleting bool
-	// node is a pod's, and template has the labels of the pods that a workload lacks.
+	// node and claims are a pod's, service is an APIService's, and template has the labels of the pods that a workload lacks.
 	node     string
+	claims   []inNamespace
+	service  inNamespace
 	template labels.Set
+	// written is when the object was last changed, if it tells.
+	written time.Time
 
 	// Initial says that the object was like this when the gateway first looked.
 	Initial bool
@@ -40,7 +44,9 @@ func (s *Suspect) Follow(earlier *Suspect, seen time.Time) {
 	}
 	s.shown = earlier.shown
 	for _, f := range s.findings {
-		f.found = seen
+		if f.found = seen; s.Initial && f.passing && !s.written.IsZero() && s.written.Before(seen) { // a restart must not begin the patience anew
+			f.found = s.written
+		}
 		if i := slices.IndexFunc(earlier.findings, f.continues); i >= 0 {
 			e := earlier.findings[i]
 			f.found, f.excused, f.excusedUntil, f.counted = e.found, e.excused, e.excusedUntil, e.counted
@@ -64,3 +70,5 @@ func (s *Suspect) has(reason fleetv1.ProblemReason) bool {
 }
 
 func (s *Suspect) isPod() bool { return s.resource == "pods" }
+
+func (s *Suspect) subject() subject { return subject{ProblemObject: s.object, resource: s.resource} }

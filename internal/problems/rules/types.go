@@ -46,16 +46,16 @@ func Builtin() []Type {
 		{namespaced(apps("deployments"), "Deployment"), deploymentMayBeTroubled, rulesOf(noteDeployment, cannotCreatePods, pastProgressDeadline)},
 		{namespaced(apps("statefulsets"), "StatefulSet"), statefulSetMayBeTroubled, rulesOf(noteStatefulSet, statefulSetLacksPods)},
 		{namespaced(apps("daemonsets"), "DaemonSet"), daemonSetMayBeTroubled, rulesOf(noteDaemonSet, daemonSetLacksPods)},
-		{namespaced(batch("jobs"), "Job"), withCondition("Failed", "True"), rulesOf(nil, jobFailed)},
+		{namespaced(batch("jobs"), "Job"), jobMayBeTroubled, rulesOf(nil, jobFailed, jobLacksPods)},
 		{namespaced(batch("cronjobs"), "CronJob"), nil, deletions},
 		{namespaced(core("services"), "Service"), nil, examineService},
-		{namespaced(core("persistentvolumeclaims"), "PersistentVolumeClaim"), claimMayBeTroubled, rulesOf(nil, claimUnbound)},
+		{namespaced(core("persistentvolumeclaims"), "PersistentVolumeClaim"), claimMayBeTroubled, rulesOf(noteClaim, claimUnbound)},
 		{clusterScoped(storagev1.SchemeGroupVersion.WithResource("storageclasses"), "StorageClass"), nil, deletions},
 		{namespaced(core("resourcequotas"), "ResourceQuota"), always, rulesOf(nil, quotaExhausted)},
-		{clusterScoped(apiServices, "APIService"), withCondition("Available", "False"), rulesOf(nil, apiServiceUnavailable)},
+		{clusterScoped(apiServices, "APIService"), withCondition("Available", "False"), rulesOf(noteAPIService, apiServiceUnavailable)},
 		{clusterScoped(core("namespaces"), "Namespace"), nil, rulesOf(noteNamespace)},
 		{namespaced(core("configmaps"), "ConfigMap"), nil, deletions},
-		{clusterScoped(core("persistentvolumes"), "PersistentVolume"), nil, deletions},
+		{clusterScoped(core("persistentvolumes"), "PersistentVolume"), nil, rulesOf(noteVolume)},
 		{namespaced(networkingv1.SchemeGroupVersion.WithResource("ingresses"), "Ingress"), nil, deletions},
 	}
 }
@@ -117,6 +117,11 @@ func rulesOf[T any, P interface {
 			return err
 		}
 		s.uid, s.controller, s.deleting = o.GetUID(), metav1.GetControllerOf(o), o.GetDeletionTimestamp() != nil
+		for _, entry := range o.GetManagedFields() {
+			if entry.Time != nil && entry.Time.After(s.written) {
+				s.written = entry.Time.Time
+			}
+		}
 		s.findings = stuckDeleting(o)
 		for _, rule := range rules {
 			if !s.deleting {

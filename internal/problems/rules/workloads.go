@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	fleetv1 "github.com/fleetgate/fleetgate/api/fleet/v1"
 	"github.com/fleetgate/fleetgate/internal/object"
@@ -40,7 +42,7 @@ func cannotCreatePods(d *appsv1.Deployment) []*Finding {
 	return nil
 }
 
-// pastProgressDeadline trusts no condition that is about an earlier spec.
+// pastProgressDeadline trusts no condition that is about an earlier spec. It belongs to the node or the claim that holds its pods up.
 func pastProgressDeadline(d *appsv1.Deployment) []*Finding {
 	for _, c := range d.Status.Conditions {
 		if c.Type == appsv1.DeploymentProgressing && c.Status == corev1.ConditionFalse && cannotCreatePods(d) == nil {
@@ -49,6 +51,8 @@ func pastProgressDeadline(d *appsv1.Deployment) []*Finding {
 			if outdated {
 				f.since, f.passing = time.Time{}, true
 			}
+			pods := inNamespace{d.Namespace, d.Name}
+			f.belongsElsewhere = func(j *judgement) bool { return j.podsElsewhere.Has(pods) }
 			return one(f)
 		}
 	}
@@ -65,7 +69,7 @@ func statefulSetLacksPods(s *appsv1.StatefulSet) []*Finding {
 	if s.Spec.Replicas == nil || s.Status.Replicas >= *s.Spec.Replicas || s.Status.AvailableReplicas < s.Status.Replicas {
 		return nil
 	}
-	return lacksPods(s.Status.Replicas, *s.Spec.Replicas)
+	return lacksPods(fleetv1.RolloutStuck, s.Namespace, s.Status.Replicas, *s.Spec.Replicas)
 }
 
 func daemonSetMayBeTroubled(u *object.Unpacked) bool {
@@ -77,11 +81,31 @@ func daemonSetLacksPods(d *appsv1.DaemonSet) []*Finding {
 	if d.Status.CurrentNumberScheduled >= d.Status.DesiredNumberScheduled {
 		return nil
 	}
-	return lacksPods(d.Status.CurrentNumberScheduled, d.Status.DesiredNumberScheduled)
+	return lacksPods(fleetv1.RolloutStuck, d.Namespace, d.Status.CurrentNumberScheduled, d.Status.DesiredNumberScheduled)
 }
 
-func lacksPods(has, wants int32) []*Finding {
-	return one(finding(fleetv1.RolloutStuck, time.Time{}, "it has %d of its %d pods, and makes no more", has, wants).ifLasting(true))
+// lacksPods belongs to any exhausted quota of the namespace, since the workload does not say who refuses its pods.
+func lacksPods(reason fleetv1.ProblemReason, namespace string, has, wants int32) []*Finding {
+	f := finding(reason, time.Time{}, "it has %d of its %d pods, and makes no more", has, wants)
+	f.belongsElsewhere = func(j *judgement) bool { return j.exhausted.Has(inNamespace{namespace: namespace}) }
+	return one(f.ifLasting(true))
+}
+
+func jobMayBeTroubled(u *object.Unpacked) bool {
+	status := statusOf(u)
+	return jsonscan.Find(status, "active") == nil && jsonscan.Find(status, "succeeded") == nil || withCondition("Failed", "True")(u)
+}
+
+// jobLacksPods is for one that its controller has started, and that has never had a pod.
+func jobLacksPods(job *batchv1.Job) []*Finding {
+	status, wants := job.Status, ptr.Deref(job.Spec.Parallelism, 1)
+	if status.StartTime == nil || status.Active+status.Succeeded+status.Failed > 0 || wants == 0 ||
+		slices.ContainsFunc(status.Conditions, func(c batchv1.JobCondition) bool { return c.Status == corev1.ConditionTrue }) {
+		return nil
+	}
+	found := lacksPods(fleetv1.CannotStart, job.Namespace, 0, wants)
+	found[0].since, found[0].message = status.StartTime.Time, "job "+job.Name+" makes no pod"
+	return found
 }
 
 // jobFailed is over for a CronJob's Job once a later one has succeeded.
@@ -91,6 +115,7 @@ func jobFailed(job *batchv1.Job) []*Finding {
 			continue
 		}
 		f := finding(fleetv1.JobFailed, c.LastTransitionTime.Time, "job %s has failed: %s", job.Name, c.Message)
+		f.final = true
 		if owner, namespace, created := metav1.GetControllerOf(job), job.Namespace, job.CreationTimestamp.Time; owner != nil && owner.Kind == "CronJob" {
 			f.confirmed = func(j *judgement) bool {
 				cronJob, _ := j.Cached(batchv1.Resource("cronjobs"), namespace, owner.Name)
