@@ -54,7 +54,7 @@ func TestGroupOrder(t *testing.T) {
 		got = append(got, g.Name)
 	}
 	want := ",apps,events.k8s.io,authentication.k8s.io,authorization.k8s.io,batch,resource.k8s.io," +
-		"early.example,a.example,b.example,c.example,metrics.k8s.io,cluster.karmada.io"
+		"early.example,a.example,b.example,c.example,metrics.k8s.io,fleetgate.dev,cluster.karmada.io"
 	if strings.Join(got, ",") != want {
 		t.Errorf("groups = %q, want %s", got, want)
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -92,21 +93,22 @@ func (f *fixture) expect(d time.Duration, want string) {
 
 // putDeployment adds web with a crashing pod.
 func (f *fixture) putDeployment() {
-	owner := func(kind, name, uid string) string {
-		return fmt.Sprintf(`"metadata":{"ownerReferences":[{"apiVersion":"apps/v1","kind":%q,"name":%q,"uid":%q,"controller":true}]}`, kind, name, uid)
-	}
 	f.east.Put(deployments, "shop", "web", nil)
-	f.east.Put(replicaSets, "shop", "web-1", fields(owner("Deployment", "web", "1")))
-	var stored struct{ Metadata struct{ UID string } }
-	resp, err := (&http.Client{Transport: f.east}).Get("https://east/apis/apps/v1/namespaces/shop/replicasets/web-1") //nolint:noctx // it stays in memory
+	f.east.Put(replicaSets, "shop", "web-1", fields(f.ownedBy(deployments, "web")))
+	f.east.Put(cachetest.Pods, "shop", "web-1-a", fields(f.ownedBy(replicaSets, "web-1"), crashing))
+}
+
+func (f *fixture) ownedBy(r member.Resource, name string) string {
+	resp, err := f.east.RoundTrip(httptest.NewRequestWithContext(f.t.Context(), http.MethodGet, "https://east/apis/apps/v1/namespaces/shop/"+r.GVR.Resource+"/"+name, nil))
 	if err != nil {
 		f.t.Fatal(err)
 	}
 	defer func() { _ = resp.Body.Close() }()
+	var stored struct{ Metadata struct{ UID string } }
 	if err := json.NewDecoder(resp.Body).Decode(&stored); err != nil {
 		f.t.Fatal(err)
 	}
-	f.east.Put(cachetest.Pods, "shop", "web-1-a", fields(owner("ReplicaSet", "web-1", stored.Metadata.UID), crashing))
+	return fmt.Sprintf(`"metadata":{"ownerReferences":[{"apiVersion":"apps/v1","kind":%q,"name":%q,"uid":%q,"controller":true}]}`, r.Kind, name, stored.Metadata.UID)
 }
 
 func TestAProblemOpensAndCloses(t *testing.T) {

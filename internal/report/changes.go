@@ -208,6 +208,8 @@ func describeChange(ctx context.Context, c history.Change, o ChangeOptions) (*fl
 		change.Problem = jsonscan.FindString(spec, "reason") + ": " + jsonscan.FindString(spec, "message")
 		if c.Action == fleet.Updated { // a restarted gateway may estimate the beginning anew
 			before["metadata"] = after["metadata"]
+			diff.Ignore(before, "spec.madeFrom")
+			diff.Ignore(after, "spec.madeFrom")
 		}
 	}
 	if c.Action == fleet.Updated {

@@ -77,7 +77,7 @@ func (c *comparison) keepRecorded(ctx context.Context, served map[string]member.
 func (c *comparison) chooseTypes(served map[string]member.Resource) (types []member.Resource, _ error) {
 	o := c.DiffOptions
 	for _, name := range o.Types {
-		if discovery.IsOwnGroup(schema.ParseGroupResource(name).Group) {
+		if resource := schema.ParseGroupResource(name); discovery.IsOwnGroup(resource.Group) || view.IsProblems(resource) {
 			return nil, apistatus.BadRequest("%.300s are the gateway's own, so no cluster has a copy to compare", name)
 		} else if _, known := served[name]; !known {
 			return nil, apistatus.BadRequest("none of these clusters is known to have the type %.300q; a type is RESOURCE.GROUP, as in deployments.apps", name)

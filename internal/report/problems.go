@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -95,7 +96,7 @@ func parseReasons(words []string) (reasons []string, _ error) {
 
 // confirmNamespace keeps a mistyped namespace from passing for a healthy one, also where not every cluster can be asked.
 func (r *run) confirmNamespace(ctx context.Context, namespace string) error {
-	if having, _, _ := r.findCopies(ctx, view.Query{Resource: corev1.SchemeGroupVersion.WithResource("namespaces"), Name: namespace}); len(having) > 0 {
+	if having, _, err := r.findCopies(ctx, view.Query{Resource: corev1.SchemeGroupVersion.WithResource("namespaces"), Name: namespace}); len(having) > 0 || apierrors.IsForbidden(err) {
 		return nil
 	}
 	r.addNote("no cluster is known to have the namespace %q; check its name", namespace)

@@ -83,6 +83,8 @@ func (s *Service) Revert(ctx context.Context, req Request, o RevertOptions) (_ *
 
 func (r *reversal) findType(ctx context.Context, resource schema.GroupResource) error {
 	switch {
+	case view.IsProblems(resource):
+		return apistatus.BadRequest("a problem goes when its cause does; revert the object that \"fleetgate why\" shows a change to")
 	case discovery.IsOwnGroup(resource.Group):
 		return apistatus.BadRequest("%.300s are the gateway's own, and are not reverted; \"fleetgate changes -o diff\" shows what to change back", resource)
 	case history.IsSecret(member.Resource{GVR: resource.WithVersion("")}):

@@ -99,7 +99,7 @@ func (w *inquiry) findHealthy(ctx context.Context, r *run, objects []*memberObje
 	w.fleetProblems.noteGaps(r, func(cluster string) bool { return slices.Contains(having, cluster) })
 	hasProblem := map[string]bool{}
 	for _, p := range w.fleetProblems.items {
-		hasProblem[p.Cluster] = hasProblem[p.Cluster] || slices.ContainsFunc(slices.Concat(objects, w.owners), func(o *memberObject) bool { return p.isAbout(o.ObjectName) })
+		hasProblem[p.Cluster] = hasProblem[p.Cluster] || w.isInside(p) || slices.ContainsFunc(slices.Concat(objects, w.owners), func(o *memberObject) bool { return p.isAbout(o.ObjectName) })
 	}
 	hidden, working := w.hiddenSources(ctx, objects[0], ""), w.working(ctx, r, objects[0], copies.Items)
 	for _, cluster := range having {

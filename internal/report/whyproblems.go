@@ -54,7 +54,9 @@ func (w *inquiry) readProblems(ctx context.Context) error {
 	r, namespace := w.aside(w.members...), w.subject.Namespace
 	// A node or a cluster has pods of any namespace, and is compared with no other.
 	whole := w.isCluster() || w.subject.typeName() == "nodes"
-	if namespace == "" && !whole {
+	if w.isNamespace() {
+		namespace = w.subject.Name
+	} else if namespace == "" && !whole {
 		namespace = metav1.NamespaceDefault
 	}
 	if whole && w.member != nil {
@@ -97,6 +99,7 @@ func (w *inquiry) chooseProblems(ctx context.Context) {
 	for _, o := range append([]*memberObject{w.subject}, w.owners...) {
 		take(func(p *problem) bool { return p.isAbout(o.ObjectName) })
 	}
+	take(w.isInside)
 	take(func(p *problem) bool { return w.pods.names.Has(p.Namespace + "/" + p.Pod) })
 	for _, o := range w.used {
 		take(func(p *problem) bool { return p.isAbout(o.ObjectName) })
@@ -116,7 +119,7 @@ func (w *inquiry) chooseProblems(ctx context.Context) {
 	}
 	part.Unknown = w.part(ctx, func(ctx context.Context, m *memberReader) {
 		w.fleetProblems.noteGaps(m.run, func(name string) bool { return name == cluster })
-		if w.isCluster() {
+		if w.isCluster() || w.isNamespace() {
 			for _, note := range w.fleetProblems.withheld {
 				m.addNote("%s", note)
 			}
@@ -134,6 +137,11 @@ func (w *inquiry) chooseProblems(ctx context.Context) {
 		}
 	})
 }
+
+func (w *inquiry) isNamespace() bool { return w.subject.typeName() == "namespaces" }
+
+// isInside reports whether the subject is a problem's namespace.
+func (w *inquiry) isInside(p *problem) bool { return w.isNamespace() && p.Namespace == w.subject.Name }
 
 // isChecked reports whether the workload could have a problem.
 func (w *inquiry) isChecked() bool {

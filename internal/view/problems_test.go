@@ -16,6 +16,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/internal/cache/cachetest"
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/object/jsonscan"
 	"github.com/fleetgate/fleetgate/internal/problems"
 	"github.com/fleetgate/fleetgate/internal/view"
 )
@@ -28,10 +29,11 @@ var (
 	notReady = json.RawMessage(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)
 )
 
+// crashingPod belongs to the StatefulSet db, if it has that one's UID.
 func crashingPod(owner string) json.RawMessage {
 	owners := ""
 	if owner != "" {
-		owners = `{"apiVersion":"apps/v1","kind":"StatefulSet","name":"` + owner + `","controller":true}`
+		owners = `{"apiVersion":"apps/v1","kind":"StatefulSet","name":"db","uid":"` + owner + `","controller":true}`
 	}
 	return json.RawMessage(`{"metadata":{"ownerReferences":[` + owners + `]},"status":{"containerStatuses":[{"name":"app","state":{"waiting":{"reason":"CrashLoopBackOff"}}}]}}`)
 }
@@ -43,10 +45,12 @@ func runWithProblems(t *testing.T, test func(*testing.T, *fixture)) {
 		f.east.Serve(nodes, statefulSets, gadgets)
 		f.east.Put(nodes, "", "n1", notReady)
 		f.east.Put(statefulSets, "shop", "db", nil)
-		f.east.Put(cachetest.Pods, "shop", "db-0", crashingPod("db"))
 		f.east.Put(cachetest.Pods, "shop", "web", crashingPod(""))
 		f.east.Put(cachetest.Pods, "bank", "web", crashingPod(""))
 		cachetest.Advance(30 * time.Second)
+		db := view.Item{Object: &f.Cache.Find(statefulSets).Store.Named("shop", "db", "east")[0].Object}.JSON()
+		f.east.Put(cachetest.Pods, "shop", "db-0", crashingPod(jsonscan.FindString(db, "metadata", "uid")))
+		cachetest.Advance(10 * time.Second)
 		test(t, f)
 	})
 }

@@ -145,6 +145,9 @@ func (l problemLayout) cells(line fleet.Trouble) []any {
 	if first.Pods > 1 && len(line.Clusters) == 1 {
 		message = count(first.Pods, "pod") + ": " + message
 	}
+	if slices.ContainsFunc(line.Clusters, func(c fleet.ClusterTrouble) bool { return c.Message != first.Message }) {
+		message = fmt.Sprintf("in %s: %s (others differ; see -o wide)", first.Cluster, message)
+	}
 	if first.Stale {
 		message = "(last known) " + message
 	}

@@ -66,6 +66,7 @@ func TestAWatchClaimsNoClosingThatItHasNotSeen(t *testing.T) {
 }
 
 func TestTheSameTroubleIsOneLine(t *testing.T) {
+	const differ = " (others differ; see -o wide)"
 	troubles := troublesOf("d cluster/d ClusterUnreachable", "c cluster/c ClusterUnreachable", "b cluster/b ClusterUnreachable", "a cluster/a ClusterUnreachable",
 		"e,a?,f,g,h,b? web OOMKilled")
 	layout := problemLayout{format: "table"}
@@ -74,7 +75,7 @@ func TestTheSameTroubleIsOneLine(t *testing.T) {
 		cells := layout.cells(line)
 		got = append(got, fmt.Sprintf("%s | %s | %s", cells[0], cells[2], cells[6]))
 	}
-	if want := []string{"a,b,c,+1 | 4 clusters | in a", "e,f,g,+1 | web | in e", "a,b | web | (last known) in a"}; !slices.Equal(got, want) {
+	if want := []string{"a,b,c,+1 | 4 clusters | in a: in a" + differ, "e,f,g,+1 | web | in e: in e" + differ, "a,b | web | (last known) in a: in a" + differ}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	if wide := (problemLayout{format: "wide"}).lines(troubles); len(wide) != 10 {

@@ -3,6 +3,7 @@ package rules
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,7 +16,7 @@ func (s *scene) replicaSet(name string) string {
 	if s.objects["Deployment/web"] == nil {
 		s.put("Deployment/web", "", "")
 	}
-	owner := metav1.OwnerReference{APIVersion: "apps/v1", Kind: "Deployment", Name: "web", Controller: new(true)}
+	owner := metav1.OwnerReference{APIVersion: "apps/v1", Kind: "Deployment", Name: "web", UID: "Deployment/web", Controller: new(true)}
 	s.answers["replicasets/"+name] = Answer{Metadata: metav1.ObjectMeta{UID: types.UID("ReplicaSet/" + name), OwnerReferences: []metav1.OwnerReference{owner}}}
 	return ownedBy("apps/v1", "ReplicaSet", name)
 }
@@ -54,8 +55,11 @@ func TestThePodsOwner(t *testing.T) {
 		ownedBy("batch/v1", "Job", "once"):          "Job/once",
 		ownedBy("example.com/v1", "Widget", "w"):    "Widget/w",
 		ownedBy("example.com/v1", "Unknown", "u"):   "Pod/x",
-		ownedBy("v1", "Node", "node-1"):             "Pod/x",
-		ownedBy("apps/v1", "Deployment", "a@west"):  "Pod/x",
+
+		`ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, name: db, uid: earlier, controller: true}]`: "Pod/x",
+
+		ownedBy("v1", "Node", "node-1"):            "Pod/x",
+		ownedBy("apps/v1", "Deployment", "a@west"): "Pod/x",
 	} {
 		s.answers["replicasets/again"] = s.answers["replicasets/web-1"] // which has another UID
 		if s.put("Pod/x", owner, podWith("Running", crashing)); want != "" {
@@ -183,4 +187,24 @@ func TestARestartBeginsNoPatienceAnew(t *testing.T) {
 	s.put("StatefulSet/db", `managedFields: [{time: "-2h"}, {time: "-1h"}]`, `spec: {replicas: 1}`)
 	s.put("StatefulSet/new", `managedFields: [{time: "-2h"}, {time: "-1s"}]`, `spec: {replicas: 1}`)
 	s.expect(0, "StatefulSet/db RolloutStuck")
+}
+
+func TestARolloutMayFillAQuota(t *testing.T) {
+	s := newScene(t)
+	s.put("Deployment/web", "", `status: {replicas: 3, updatedReplicas: 1}`)
+	s.put("ResourceQuota/small", "", `status: {hard: {pods: "3"}, used: {pods: "3"}}`)
+	s.expect(time.Hour, "")
+	s.put("Deployment/web", "", `status: {replicas: 3, updatedReplicas: 3}`)
+	s.expect(catchUp, "ResourceQuota/small QuotaExhausted")
+	s.put("Deployment/web", "", `status: {replicas: 3, updatedReplicas: 1}`)
+	s.expect(time.Minute, "ResourceQuota/small QuotaExhausted")
+}
+
+func TestAPodWithoutAnyReadyNodeBelongsToTheNodes(t *testing.T) {
+	s := newScene(t)
+	s.put("Node/node-1", "", withConditionOf("Ready", "Unknown", ""))
+	for _, nodes := range []string{"1", "2"} {
+		s.put("Pod/of-"+nodes, "", strings.Replace(noRoom, "Insufficient cpu", "0/"+nodes+" nodes are available", 1))
+	}
+	s.expect(Settle, "Node/node-1 NodeNotReady, Pod/of-2 Unschedulable")
 }

@@ -48,7 +48,7 @@ func (j *judgement) subjectOf(s *Suspect) (_ subject, known bool) {
 		job, _ := j.Cached(batchv1.Resource("jobs"), owner.Namespace, owner.Name)
 		_ = json.Unmarshal(jsonscan.Find(job, "metadata"), &between) // without it, the Job is the workload
 	}
-	if between.UID != "" && between.UID != s.controller.UID { // a name can be used again
+	if between.UID != "" && between.UID != s.controller.UID {
 		owner.gone = true
 	} else if top, found := j.owner(owner.Namespace, metav1.GetControllerOf(&between)); found && (owner.Kind != "Job" || top.Kind == "CronJob" && !top.gone) {
 		return top, true
@@ -61,20 +61,23 @@ func (j *judgement) owner(namespace string, reference *metav1.OwnerReference) (s
 	if reference == nil {
 		return subject{}, false
 	}
-	key := ownerKey{namespace, reference.APIVersion, reference.Kind, reference.Name}
+	key := ownerKey{namespace, reference.APIVersion, reference.Kind, reference.Name, string(reference.UID)}
 	owner, seen := j.owners[key]
 	if !seen {
 		if r, served := j.Resource(kindOf(reference)); served && r.Namespaced && len(validation.IsDNS1123Subdomain(reference.Name)) == 0 {
 			text, known := j.Cached(r.GVR.GroupResource(), namespace, reference.Name)
 			o := fleetv1.ProblemObject{APIVersion: r.GVR.GroupVersion().String(), Kind: r.Kind, Namespace: namespace, Name: reference.Name}
 			owner = subject{ProblemObject: o, resource: r.GVR.GroupResource().String(), gone: known && text == nil}
+			if uid := jsonscan.FindString(text, "metadata", "uid"); uid != "" && uid != string(reference.UID) { // a name can be used again
+				owner.gone = true
+			}
 		}
 		j.owners[key] = owner
 	}
 	return owner, owner.resource != ""
 }
 
-type ownerKey struct{ namespace, apiVersion, kind, name string }
+type ownerKey struct{ namespace, apiVersion, kind, name, uid string }
 
 // hasUnreadyOwner reports whether an owner is not ready, and does not belong to a further one. Owners in a circle so hide nothing.
 func (j *judgement) hasUnreadyOwner(namespace string, owner *metav1.OwnerReference) bool {

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -136,7 +137,8 @@ func isMounted(pod *corev1.Pod, volume string) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, mounts) || slices.ContainsFunc(pod.Spec.InitContainers, mounts)
 }
 
-// unschedulable is no problem while room is being made: by preemption, or by the end of another pod of the same workload.
+// unschedulable is no problem while room is being made: by preemption, or by the end of another pod of the same workload. It belongs to
+// an unbound claim, or to the nodes if none is ready.
 func unschedulable(pod *corev1.Pod) []*Finding {
 	scheduled := podCondition(pod, corev1.PodScheduled)
 	if pod.Spec.NodeName != "" || len(pod.Spec.SchedulingGates) > 0 || pod.Status.Phase != corev1.PodPending || scheduled.Status == corev1.ConditionTrue {
@@ -147,8 +149,10 @@ func unschedulable(pod *corev1.Pod) []*Finding {
 	f := finding(fleetv1.Unschedulable, scheduled.LastTransitionTime.Time, "%s", cmp.Or(scheduled.Message, "no node can take the pod"))
 	f.passing = pod.Status.NominatedNodeName != "" || scheduled.Reason == corev1.PodReasonSchedulerError
 	workload, claims := siblings(pod.Namespace, metav1.GetControllerOf(pod)), claimsOf(pod)
+	var nodes int
+	_, _ = fmt.Sscanf(scheduled.Message, "0/%d nodes", &nodes) // it stays zero for another scheduler's words
 	f.belongsElsewhere = func(j *judgement) bool {
-		return j.makingRoom.Has(workload) || slices.ContainsFunc(claims, j.awaitsClaim)
+		return !f.counted && j.makingRoom.Has(workload) || slices.ContainsFunc(claims, j.awaitsClaim) || nodes > 0 && nodes <= len(j.downNodes)
 	}
 	return one(f)
 }

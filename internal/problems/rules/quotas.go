@@ -13,6 +13,7 @@ import (
 )
 
 // quotaExhausted passes over a limit of zero, which is a ban, and over the limit on quotas, which a quota uses up itself.
+// A rollout may fill it, as long as no workload lacks pods.
 func quotaExhausted(quota *corev1.ResourceQuota) []*Finding {
 	var full []string
 	for _, name := range slices.Sorted(maps.Keys(quota.Status.Hard)) {
@@ -24,5 +25,9 @@ func quotaExhausted(quota *corev1.ResourceQuota) []*Finding {
 	if len(full) == 0 {
 		return nil
 	}
-	return one(finding(fleetv1.QuotaExhausted, time.Time{}, "it is used up: %s", strings.Join(full, ", ")))
+	f, namespace := finding(fleetv1.QuotaExhausted, time.Time{}, "it is used up: %s", strings.Join(full, ", ")), quota.Namespace
+	f.belongsElsewhere = func(j *judgement) bool {
+		return !f.counted && j.rollingIn.Has(namespace) && len(j.templates[namespace]) == 0
+	}
+	return one(f)
 }

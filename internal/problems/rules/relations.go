@@ -15,6 +15,8 @@ type inNamespace struct{ namespace, name string }
 // relations is what a cluster's suspects say of each other. A finding's belongsElsewhere looks its cause up here.
 type relations struct {
 	downNodes, endingNamespaces sets.Set[string]
+	// rollingIn has the namespaces in which pods are being replaced.
+	rollingIn sets.Set[string]
 	// deletingIn has the namespaces in which something is being deleted, and deletingFor the controllers of that.
 	deletingIn  sets.Set[string]
 	deletingFor sets.Set[types.UID]
@@ -33,7 +35,7 @@ type relations struct {
 func newRelations() relations {
 	names, objects := sets.New[string], sets.New[inNamespace]
 	return relations{
-		downNodes: names(), endingNamespaces: names(), deletingIn: names(), deletingFor: sets.New[types.UID](),
+		downNodes: names(), rollingIn: names(), endingNamespaces: names(), deletingIn: names(), deletingFor: sets.New[types.UID](),
 		deletingClaims: objects(), releasedClaims: objects(), makingRoom: objects(), podsElsewhere: objects(), exhausted: objects(), unavailable: objects(),
 		unbound: map[inNamespace]*Suspect{}, unready: map[types.UID]*Suspect{}, templates: map[string][]labels.Set{},
 	}
@@ -44,6 +46,8 @@ func (j *judgement) note(s *Suspect) {
 	switch {
 	case s.deleting:
 		j.noteDeleting(s, own)
+	case s.rolling:
+		j.rollingIn.Insert(own.namespace)
 	case s.has(fleetv1.NodeNotReady):
 		j.downNodes.Insert(own.name)
 	case s.has(fleetv1.QuotaExhausted):
@@ -68,6 +72,7 @@ func (j *judgement) noteDeleting(s *Suspect, own inNamespace) {
 		j.releasedClaims.Insert(s.claims...)
 		if overdue := s.findings[0].since.Add(catchUp); s.controller != nil && j.now.Before(overdue) {
 			j.makingRoom.Insert(siblings(own.namespace, s.controller))
+			j.rollingIn.Insert(own.namespace)
 			j.lookAgain(overdue)
 		}
 	case "persistentvolumeclaims":

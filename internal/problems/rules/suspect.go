@@ -21,6 +21,8 @@ type Suspect struct {
 
 	// These are what the rules of other objects ask.
 	deleting bool
+	// rolling is for a Deployment that is replacing its pods. That makes a Suspect without any finding.
+	rolling bool
 	// node and claims are a pod's, service is an APIService's, and template has the labels of the pods that a workload lacks.
 	node     string
 	claims   []inNamespace
@@ -62,7 +64,7 @@ func (s *Suspect) Follow(earlier *Suspect, seen time.Time) {
 
 // Over reports whether no finding can count any more, unless the object changes.
 func (s *Suspect) Over(now time.Time) bool {
-	return s.KnownUntil.IsZero() && !slices.ContainsFunc(s.findings, func(f *Finding) bool { return f.until.IsZero() || f.until.After(now) })
+	return s.KnownUntil.IsZero() && !s.rolling && !slices.ContainsFunc(s.findings, func(f *Finding) bool { return f.until.IsZero() || f.until.After(now) })
 }
 
 func (s *Suspect) has(reason fleetv1.ProblemReason) bool {

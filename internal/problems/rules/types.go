@@ -99,7 +99,7 @@ func (t *Type) Examine(o *object.Object, u *object.Unpacked, pods Pods) (*Suspec
 		object:   fleetv1.ProblemObject{APIVersion: r.GVR.GroupVersion().String(), Kind: r.Kind, Namespace: o.Namespace(), Name: o.Name()},
 		resource: r.GVR.GroupResource().String(),
 	}
-	if err := t.examine(u.Text(), s, pods); err != nil || len(s.findings) == 0 {
+	if err := t.examine(u.Text(), s, pods); err != nil || len(s.findings) == 0 && !s.rolling {
 		return nil, err
 	}
 	return s, nil

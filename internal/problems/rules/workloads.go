@@ -17,12 +17,16 @@ import (
 )
 
 func deploymentMayBeTroubled(u *object.Unpacked) bool {
-	return hasCondition(u, func(name, value []byte) bool {
+	status := statusOf(u)
+	return string(jsonscan.Find(status, "replicas")) != string(jsonscan.Find(status, "updatedReplicas")) || hasCondition(u, func(name, value []byte) bool {
 		return string(name) == "Progressing" && string(value) == "False" || string(name) == "ReplicaFailure" && string(value) == "True"
 	})
 }
 
-func noteDeployment(d *appsv1.Deployment, s *Suspect)   { s.template = d.Spec.Template.Labels }
+func noteDeployment(d *appsv1.Deployment, s *Suspect) {
+	s.template, s.rolling = d.Spec.Template.Labels, len(s.findings) == 0 && !d.Spec.Paused && d.Status.UpdatedReplicas < d.Status.Replicas
+}
+
 func noteStatefulSet(d *appsv1.StatefulSet, s *Suspect) { s.template = d.Spec.Template.Labels }
 func noteDaemonSet(d *appsv1.DaemonSet, s *Suspect)     { s.template = d.Spec.Template.Labels }
 
