@@ -26,6 +26,9 @@ const (
 // LogHeartbeatInterval is the longest that a reply of LogsPath is silent once it has begun.
 const LogHeartbeatInterval = 5 * time.Second
 
+// MaxRemovedLogPositions is for how many containers the Position of a LogRemoved is worth keeping.
+const MaxRemovedLogPositions = 1000
+
 // LogsIncomplete is the reason of the Status with which a strict view answers a gap or a loss.
 const LogsIncomplete = "LogsIncomplete"
 
@@ -47,7 +50,7 @@ const (
 	LogNote LogEventType = "Note"
 	// LogProgress has only a new Position of a container.
 	LogProgress LogEventType = "Progress"
-	// LogRemoved says that a container's pod is gone, so that its Position can be forgotten.
+	// LogRemoved says that a container's pod is no longer listed. Its Position is of use only if the pod comes back.
 	LogRemoved LogEventType = "Removed"
 	// LogHeartbeat says only that the connection works.
 	LogHeartbeat LogEventType = "Heartbeat"

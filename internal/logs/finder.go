@@ -54,6 +54,9 @@ type listing struct {
 	gaps map[string]gap
 	// queries are the lists that were made. A change to any may change the result.
 	queries []view.Query
+	// mayListPods and isCluster tell why a pod is missing. Each may be nil.
+	mayListPods grants
+	isCluster   func(string) bool
 }
 
 type gap struct {
@@ -67,6 +70,17 @@ type gap struct {
 // lacks reports whether a cluster may have pods that the caller may see, and the listing has not.
 func (l *listing) lacks(cluster string) bool {
 	return l.gaps[cluster].reason == fleet.GapUnavailable || l.gaps[""].reason == fleet.GapUnavailable
+}
+
+// whyLacks says why a pod of an earlier listing is not in this one.
+func (l *listing) whyLacks(p place) string {
+	switch {
+	case l.isCluster != nil && !l.isCluster(p.cluster):
+		return "its cluster has left the fleet"
+	case !l.mayListPods.covers(p):
+		return "you may no longer list its pod"
+	}
+	return "its pod is gone or no longer matches"
 }
 
 // grants says where the caller may list a type. It is nil if that is not known.
@@ -85,7 +99,7 @@ func (f *finder) find(ctx context.Context) (*listing, error) {
 	defer account.Close()
 	ctx = budget.With(ctx, account)
 
-	l := &listing{pods: map[podKey]*pod{}, copies: sets.New[place](), gaps: map[string]gap{}}
+	l := &listing{pods: map[podKey]*pod{}, copies: sets.New[place](), gaps: map[string]gap{}, isCluster: f.view.IsCluster}
 	q := view.Query{Resource: pods(), Namespace: f.Namespace, LabelSelector: f.LabelSelector}
 	var current sets.Set[podKey]
 	var mayListTarget grants
@@ -118,7 +132,7 @@ func (f *finder) find(ctx context.Context) (*listing, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.pods = l.pods
+	f.pods, l.mayListPods = l.pods, mayListPods
 	for p, selectors := range f.selectors {
 		maps.DeleteFunc(selectors, func(name string, _ labels.Selector) bool { return !current.Has(podKey{p, name}) && !l.lacks(p.cluster) })
 		if len(selectors) == 0 {
@@ -219,22 +233,36 @@ func (f *finder) noteUnequalRights(ctx context.Context, l *listing, mayListTarge
 	for p := range l.copies {
 		l.noteForbidden(p, mayListPods, "pods")
 	}
-	if mayListPods == nil || f.Namespace == "" {
+	if mayListPods == nil || mayListTarget == nil {
 		return
 	}
 	clusters := f.view.Clusters(ctx, f.Caller, f.scope)
 	members, _, _ := clusters.Usable(ctx) // the lists have just asked the same
 	for _, m := range members {
-		if p := (place{m.Name(), f.Namespace}); mayListPods.covers(p) {
-			l.noteForbidden(p, mayListTarget, f.target.resource.Resource)
+		l.noteHiddenTarget(place{m.Name(), f.Namespace}, mayListTarget, f.target.resource.Resource)
+	}
+}
+
+// noteHiddenTarget makes a gap of a cluster that shows pods where it does not show the target. An empty namespace means all.
+func (l *listing) noteHiddenTarget(p place, mayListTarget grants, resource string) {
+	if l.mayListPods.covers(p) {
+		l.noteForbidden(p, mayListTarget, resource)
+	} else if p.namespace == "" {
+		for _, namespace := range l.mayListPods(p.cluster).Namespaces {
+			l.noteForbidden(place{p.cluster, namespace}, mayListTarget, resource)
 		}
 	}
 }
 
 func (l *listing) noteForbidden(p place, may grants, resource string) {
-	if !may.covers(p) && !l.lacks(p.cluster) {
-		l.gaps[p.cluster] = gap{reason: fleet.GapForbidden, message: "you may not list " + resource + " in its namespace " + p.namespace}
+	if may.covers(p) || l.lacks(p.cluster) {
+		return
 	}
+	where := "its namespace " + p.namespace
+	if p.namespace == "" {
+		where = "all its namespaces"
+	}
+	l.gaps[p.cluster] = gap{reason: fleet.GapForbidden, message: "you may not list " + resource + " in " + where}
 }
 
 // watch signals each change to the result of a query, until ctx ends.

@@ -29,11 +29,12 @@ type options struct {
 	start, since time.Time
 	// pattern is nil if all lines are kept.
 	pattern *regexp.Regexp
+	// resumed has the positions of the containers that have no stream.
 	resumed map[fleet.LogSource]position
 }
 
 func parse(req Request, now time.Time) (_ *options, err error) {
-	o := &options{Request: req, start: now, scope: view.Scope{LastKnown: true}}
+	o := &options{Request: req, start: now, scope: view.Scope{LastKnown: true}, resumed: map[fleet.LogSource]position{}}
 	switch {
 	case req.Target == "" && req.LabelSelector == "":
 		return nil, apistatus.BadRequest("say whose logs to read: an object such as deploy/web, or a label selector such as app=web")
@@ -72,7 +73,6 @@ func (o *options) parseResume() error {
 	if o.start = o.Resume.Start; o.start.IsZero() {
 		return apistatus.BadRequest("a resumed request needs the start; give the time of the first event")
 	}
-	o.resumed = map[fleet.LogSource]position{}
 	for _, p := range o.Resume.Positions {
 		at, ok := parsePosition(p.Position)
 		if !ok {

@@ -18,6 +18,8 @@ type pod struct {
 	// id tells pods of one name apart.
 	id         uint32
 	containers []container
+	// unreported means that its node has stopped reporting.
+	unreported bool
 }
 
 type container struct {
@@ -43,6 +45,12 @@ func readPod(version string, object []byte) *pod {
 	p := &pod{version: version, id: crc32.ChecksumIEEE(jsonscan.Find(object, "metadata", "uid"))}
 	var status corev1.PodStatus
 	_ = json.Unmarshal(jsonscan.Find(object, "status"), &status) // without it, no container has started
+	// The node controller then takes the readiness away, and unlike a kubelet gives no reason.
+	p.unreported = status.Phase == corev1.PodRunning && slices.ContainsFunc(status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionFalse && c.Reason == ""
+	}) && slices.ContainsFunc(status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.ContainersReady && c.Status == corev1.ConditionTrue
+	})
 	statuses := slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses)
 	deleting := jsonscan.FindString(object, "metadata", "deletionTimestamp") != ""
 	for _, list := range []string{"initContainers", "containers", "ephemeralContainers"} {

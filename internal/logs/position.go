@@ -28,6 +28,8 @@ type position struct {
 	count uint32
 	// ended means that the run has been read to its end. inherited means that the anchor is in an earlier log, or is lost.
 	ended, inherited bool
+	// left means that the caller has been told that the pod is no longer listed. It may yet come back.
+	left bool
 }
 
 func fitsPosition(t time.Time) bool { return t.Equal(time.Unix(0, t.UnixNano())) }
@@ -90,6 +92,9 @@ func (p *position) String() string {
 	if p.inherited {
 		flags |= 2
 	}
+	if p.left {
+		flags |= 4
+	}
 	raw := append(make([]byte, 0, positionBytes), positionFormat, flags)
 	for _, n := range []uint32{uint32(p.run), p.hash, p.count} {
 		raw = binary.BigEndian.AppendUint32(raw, n)
@@ -104,7 +109,7 @@ func parsePosition(text string) (p position, ok bool) {
 		return p, false
 	}
 	word := func(i int) uint32 { return binary.BigEndian.Uint32(raw[2+4*i:]) }
-	p = position{run: int32(word(0)), hash: word(1), count: word(2), ended: raw[1]&1 != 0, inherited: raw[1]&2 != 0}
+	p = position{run: int32(word(0)), hash: word(1), count: word(2), ended: raw[1]&1 != 0, inherited: raw[1]&2 != 0, left: raw[1]&4 != 0}
 	if p.count > 0 {
 		p.time = time.Unix(0, int64(binary.BigEndian.Uint64(raw[14:]))).UTC()
 	}

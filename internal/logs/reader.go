@@ -204,7 +204,7 @@ func (r *reader) read(ctx context.Context, previous, follow bool) error {
 	r.reading(false)
 	r.put(nil, caughtUp())
 	defer func() { r.flush(caughtUp()) }()
-	for seek := newSeeker(&r.at); ; {
+	for seek, first := newSeeker(&r.at), true; ; first = false {
 		l, end := lines.next()
 		if end != nil && (len(l.text) == 0 && l.time.IsZero() || !errors.Is(end, io.EOF)) {
 			r.account.Release(l.held)
@@ -215,6 +215,15 @@ func (r *reader) read(ctx context.Context, previous, follow bool) error {
 		} else if end != nil && l.time.IsZero() {
 			r.account.Release(l.held)
 			return failureOf(l)
+		}
+		if first && params.Has("sinceTime") {
+			if rest, err := r.isRestOfLine(ctx, previous, l); rest || err != nil {
+				if r.account.Release(l.held); err != nil {
+					return err
+				}
+				r.last = lineMark{long: true}
+				continue
+			}
 		}
 		isNew, err := seek.isNew(&r.at, l)
 		// A line without an end is the log's true end if two answers stop at the same place, and the container no longer writes.
@@ -240,6 +249,19 @@ func (r *reader) read(ctx context.Context, previous, follow bool) error {
 			r.flush(caughtUp())
 		}
 	}
+}
+
+// isRestOfLine reports whether the first line of an answer has begun before the sinceTime. A kubelet sends the later parts
+// of such a line without any time. Only a tail, whose start it always stamps, tells that from a log that has no times.
+func (r *reader) isRestOfLine(ctx context.Context, previous bool, first line) (bool, error) {
+	if !first.time.IsZero() || r.unstamped || r.at.count > 0 { // a seeker passes over it
+		return false, nil
+	}
+	last, err := r.peek(ctx, previous, 1)
+	if _, unstamped := errors.AsType[kubeletError](err); unstamped {
+		return false, nil
+	}
+	return !last.time.IsZero(), err
 }
 
 // failureOf explains the end of an answer that is no line: a kubelet's message, or the start of a timestamp.
@@ -301,7 +323,7 @@ func (r *reader) flush(caughtUp bool) {
 // tell puts an event about the container, with the position.
 func (r *reader) tell(what fleet.LogEventType, reason fleet.GapReason, message string) {
 	event := fleet.LogEvent{Type: what, LogSource: r.source, Reason: reason, Message: message}
-	if what == fleet.LogProgress || what == fleet.LogLoss {
+	if what == fleet.LogProgress || what == fleet.LogLoss || what == fleet.LogRemoved {
 		event.Position = r.at.String()
 	}
 	r.put([]entry{{LogEvent: event}}, what != fleet.LogGapClosed)

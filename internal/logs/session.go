@@ -49,7 +49,7 @@ func newSession(service *Service, o *options, account *budget.Account) *session 
 	s.own = s.merge.add(false)
 	s.finder = &finder{options: o, view: service.view, maxPods: 10 * service.quota.RequestStreams, selectors: map[place]map[string]labels.Selector{}}
 	s.streams = &streamSet{
-		session: s, quota: service.quota, opener: &opener{options: o, view: service.view, slots: map[string]chan struct{}{}},
+		session: s, quota: service.quota, openLog: (&opener{options: o, view: service.view, slots: map[string]chan struct{}{}}).open,
 		members: map[fleet.LogSource]*tracked{},
 	}
 	return s
@@ -63,12 +63,14 @@ func (s *session) run(ctx context.Context, send func([]fleet.LogEvent) error) er
 		return err
 	}
 	first, err := s.findFirst(ctx)
-	if err != nil {
+	if _, malformed := labels.Parse(s.LabelSelector); malformed != nil && apierrors.IsBadRequest(err) {
+		return apistatus.BadRequest("%.300q is no label selector such as app=web,tier!=db: %.500v", s.LabelSelector, err)
+	} else if err != nil {
 		return causeOr(ctx, err)
 	}
 	var notes []fleet.LogEvent
 	if s.Resume == nil {
-		if notes, err = s.review(first); err != nil {
+		if notes, err = s.review(ctx, first); err != nil {
 			return err
 		}
 	}

@@ -30,8 +30,8 @@ type streamStatus struct {
 	containerStatus
 	// down means that the cluster does not answer, which is a gap of its own.
 	down bool
-	// removed means that the pod is gone, or no longer matches.
-	removed bool
+	// removed says why the pod is no longer listed. It is empty while it is.
+	removed string
 }
 
 // A stream decides which of a container's logs to read, and what to do when that fails. One goroutine at a time runs it.
@@ -137,7 +137,7 @@ func (s *stream) loseAnchor() {
 func (s *stream) follow(ctx context.Context) streamStatus {
 	for {
 		status := *s.status.Load()
-		if status.removed || ctx.Err() != nil {
+		if status.removed != "" || ctx.Err() != nil {
 			return status
 		}
 		began, lines := time.Now(), s.lines
@@ -246,11 +246,14 @@ func (s *stream) moveTo(run int32) {
 	s.tail, s.drained, s.failures, s.doubted = nil, false, 0, time.Time{}
 }
 
-// leave tells that the pod is gone. cut means that its log was still being read.
-func (s *stream) leave(cut bool) {
+// leave tells why the pod is no longer listed. cut means that its log was still being read.
+func (s *stream) leave(why string, cut bool) {
 	s.acceptUnfinished()
 	if !s.drained && (cut || s.isGap || !s.clean) {
-		s.tell(fleet.LogLoss, "", "its pod is gone or no longer matches, and its last lines may be missing")
+		s.tell(fleet.LogLoss, "", why+", and its last lines may be missing")
+	} else {
+		s.tell(fleet.LogNote, "", s.source.String()+": "+why)
 	}
+	s.isGap, s.at.left = false, true
 	s.tell(fleet.LogRemoved, "", "")
 }

@@ -117,6 +117,25 @@ func TestALogThatIsNotFollowed(t *testing.T) {
 		r.stream.readOnce(r.t.Context())
 		r.expect("rest", "last words")
 	})
+	for name, c := range map[string]struct {
+		Request
+		after string
+		want  []string
+	}{
+		"a time":                {Request{Since: "3s"}, "after\n", []string{"after"}},
+		"a time, with no other": {Request{Since: "3s"}, "", nil},
+		"a tail":                {Request{Tail: new(int64(1))}, "after\nno end", []string{"no end"}},
+	} {
+		inBubble(t, "lacks the rest of a line that began before "+name, c.Request, func(r *rig) {
+			r.Write(ago(3.1), strings.Repeat("x", 16<<10))
+			r.Write(ago(2.9), "rest\n")
+			for i, text := range slices.Collect(strings.Lines(c.after)) {
+				r.Write(ago(2.8-float64(i)/10), text)
+			}
+			r.stream.readOnce(r.t.Context())
+			r.expect(c.want...)
+		})
+	}
 	inBubble(t, "cuts a very long line, and says by how much", Request{}, func(r *rig) {
 		r.Write(ago(3), strings.Repeat("x", 3<<20)+"\nnext\n")
 		r.stream.readOnce(r.t.Context())
@@ -260,7 +279,7 @@ func TestAFollowedLog(t *testing.T) {
 		settle()
 		r.expect("error1", "error2")
 	})
-	for name, want := range map[string][]string{"ended": {"a", "<Removed>"}, "cut": {"a", "<Gap>", "<Loss>", "<Removed>"}} {
+	for name, want := range map[string][]string{"ended": {"a", "<Note>", "<Removed>"}, "cut": {"a", "<Gap>", "<Loss>", "<Removed>"}} {
 		inBubble(t, "of a pod that goes after it was "+name, follow, func(r *rig) {
 			r.follow()
 			r.print("a")
@@ -273,7 +292,7 @@ func TestAFollowedLog(t *testing.T) {
 				time.Sleep(time.Second)
 			}
 			r.stop()
-			r.stream.leave(false)
+			r.stream.leave("its pod is gone", false)
 			r.expect(want...)
 		})
 	}

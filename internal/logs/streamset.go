@@ -32,8 +32,10 @@ type tracked struct {
 	cancel context.CancelCauseFunc
 	// finished is the status for which the stream has read all, if any.
 	finished *streamStatus
-	// left means that the caller has been told that the pod is gone.
-	left bool
+	// grace calls cancel some time after the pod was last listed.
+	grace *time.Timer
+	// unreported means that the caller has been told that the pod's node has stopped reporting.
+	unreported bool
 }
 
 // A streamSet has a stream for each of a session's containers. It runs those that have something to read, as far as the
@@ -41,9 +43,11 @@ type tracked struct {
 type streamSet struct {
 	*session
 	quota   *quota
-	opener  *opener
+	openLog func(context.Context, fleet.LogSource, url.Values) (io.ReadCloser, error)
 	members map[fleet.LogSource]*tracked
 	open    atomic.Int32
+	// departed are the containers that have left the listing and whose positions are in resumed, the oldest first.
+	departed []fleet.LogSource
 }
 
 // begin runs the streams of the first listing. Unless the request is resumed, it fails if the limits do not allow them all.
@@ -83,7 +87,8 @@ func (set *streamSet) add(l *listing, late bool) (keys []fleet.LogSource) {
 			case c.waiting != "": // its node has lost track of it, and the last status says more
 				c.containerStatus = t.status.Load().containerStatus
 			}
-			if old := t.status.Load(); old == nil || !old.removed {
+			// Once the grace is over, the stream has to end. Another then goes on from its position.
+			if old := t.status.Load(); old == nil || old.removed == "" || t.grace != nil && t.grace.Stop() {
 				t.setStatus(streamStatus{containerStatus: c.containerStatus, down: l.gaps[name.cluster].down})
 			}
 			keys = append(keys, key)
@@ -104,7 +109,7 @@ func (set *streamSet) newStream(key fleet.LogSource, status containerStatus, lat
 	t.reader = reader{
 		options: set.options, source: key, account: set.account, reading: t.noteReading,
 		open: func(ctx context.Context, params url.Values) (io.ReadCloser, error) {
-			return set.opener.open(ctx, key, params)
+			return set.openLog(ctx, key, params)
 		},
 		at: position{run: status.run}, since: set.since, tail: set.Tail, late: late,
 	}
@@ -112,6 +117,7 @@ func (set *streamSet) newStream(key fleet.LogSource, status containerStatus, lat
 	switch {
 	case known:
 		delete(set.resumed, key)
+		set.departed = slices.DeleteFunc(set.departed, func(other fleet.LogSource) bool { return other == key })
 		t.at = at
 	case late && set.Follow && status.isEarlier && !status.previousEnded.Before(set.start):
 		t.at.run--
@@ -132,24 +138,27 @@ func (set *streamSet) update(ctx context.Context, l *listing) {
 	}
 	for key, t := range set.members {
 		status := *t.status.Load()
-		if !listed[key] && !status.removed && !l.lacks(key.Cluster) {
-			status.removed = true
+		if !listed[key] && status.removed == "" && !l.lacks(key.Cluster) {
+			status.removed = l.whyLacks(place{key.Cluster, key.Namespace})
 			t.setStatus(status)
-			if t.running.Load() {
-				time.AfterFunc(removedGrace, func() { t.cancel(errRemoved) })
+			if cancel := t.cancel; t.running.Load() {
+				t.grace = time.AfterFunc(removedGrace, func() { cancel(errRemoved) })
 			}
 		}
-		if status.removed && !t.running.Load() {
-			if delete(set.members, key); !t.left {
-				set.useOwnQueue(ctx, t).leave(false)
+		if status.removed != "" && !t.running.Load() {
+			if delete(set.members, key); !t.at.left {
+				set.useOwnQueue(ctx, t).leave(status.removed, false)
 			}
+			set.keepPosition(key, t.at)
 		}
 	}
 	for _, key := range keys {
 		t := set.members[key]
-		if t == nil || t.running.Load() {
+		if t == nil {
 			continue
-		} else if status := t.status.Load(); status.down || t.finished != nil && t.finished.containerStatus == status.containerStatus {
+		} else if set.tellOfNode(ctx, t, l.pods[podKey{place{key.Cluster, key.Namespace}, key.Pod}]); t.running.Load() {
+			continue
+		} else if status := t.status.Load(); status.down || !t.at.left && t.finished != nil && t.finished.containerStatus == status.containerStatus {
 			continue
 		}
 		if err := set.admit(ctx, t); err != nil {
@@ -160,16 +169,40 @@ func (set *streamSet) update(ctx context.Context, l *listing) {
 	}
 }
 
+// keepPosition lets a container go on where it was if its pod is listed again, as when a label, a right or a cluster comes back.
+func (set *streamSet) keepPosition(key fleet.LogSource, at position) {
+	set.resumed[key], set.departed = at, append(set.departed, key)
+	if len(set.departed) > fleet.MaxRemovedLogPositions {
+		delete(set.resumed, set.departed[0])
+		set.departed = set.departed[1:]
+	}
+}
+
+// tellOfNode tells when a container's node stops reporting, and when it starts again. Its log stays open, and looks like a quiet one.
+func (set *streamSet) tellOfNode(ctx context.Context, t *tracked, p *pod) {
+	if p.unreported == t.unreported || p.unreported && !t.status.Load().running {
+		return
+	}
+	message := ": its node reports again"
+	if t.unreported = p.unreported; t.unreported {
+		message = ": its node is not ready, so its lines may not arrive until it is"
+	}
+	set.tell(ctx, fleet.LogEvent{Type: fleet.LogNote, LogSource: t.source, Message: t.source.String() + message})
+}
+
 // tellOfVanished tells of the containers that a resumed request has a position for, and that have turned out to be gone.
 func (set *streamSet) tellOfVanished(ctx context.Context, l *listing) {
 	for _, source := range slices.SortedFunc(maps.Keys(set.resumed), compareSources) {
-		if l.lacks(source.Cluster) {
+		at, kept := set.resumed[source]
+		if !kept || at.left || l.lacks(source.Cluster) {
 			continue
-		} else if !set.resumed[source].ended {
-			set.tell(ctx, fleet.LogEvent{Type: fleet.LogLoss, LogSource: source, Message: "its pod went during a cut, and its last lines may be missing"})
+		} else if !at.ended {
+			why := l.whyLacks(place{source.Cluster, source.Namespace})
+			set.tell(ctx, fleet.LogEvent{Type: fleet.LogLoss, LogSource: source, Message: why + " after a cut, and its last lines may be missing"})
 		}
-		set.tell(ctx, fleet.LogEvent{Type: fleet.LogRemoved, LogSource: source})
-		delete(set.resumed, source)
+		at.left = true
+		set.tell(ctx, fleet.LogEvent{Type: fleet.LogRemoved, LogSource: source, Position: at.String()})
+		set.keepPosition(source, at)
 	}
 }
 
@@ -209,11 +242,15 @@ func (set *streamSet) run(ctx context.Context, t *tracked, awaited bool) {
 	t.running.Store(true)
 	set.running.Go(func() {
 		defer cancel(nil)
+		if t.at.left {
+			t.at.left = false
+			t.tell(fleet.LogNote, "", t.source.String()+" is back, and is read from where it stopped")
+			t.tell(fleet.LogProgress, "", "")
+		}
 		if !set.Follow {
 			t.readOnce(reads)
-		} else if t.finished = new(t.follow(reads)); t.finished.removed {
-			t.leave(reads.Err() != nil)
-			t.left = true
+		} else if t.finished = new(t.follow(reads)); t.finished.removed != "" {
+			t.leave(t.finished.removed, reads.Err() != nil)
 		}
 		// Until its lines have gone, the stream holds their memory, and none of its later events may overtake them.
 		set.merge.close(q)

@@ -61,7 +61,7 @@ func parseTarget(text string) (t target, _ error) {
 	name, cluster, placed := strings.Cut(name, fleet.Separator)
 	switch {
 	case t.resource.Empty():
-		return t, apistatus.BadRequest("the pods of the type %.100q are not known; name a pod, deploy, sts, ds, rs, job, cronjob or svc, or give a label selector", typ)
+		return t, apistatus.BadRequest("the pods of the type %.100q are not known; name a pod, deploy, sts, ds, rs, job, cronjob or svc, or give a label selector; a container is named apart, as with -c", typ)
 	case len(validation.IsDNS1123Subdomain(name)) > 0 || placed && strings.TrimSpace(cluster) == "":
 		return t, apistatus.BadRequest("%.300q is no object's name; write it as deploy/web or deploy/web@CLUSTER, or give a label selector", text)
 	case cluster != fleet.AllClusters:

@@ -142,6 +142,10 @@ func TestLogsCommand(t *testing.T) {
 			"deploy/web -c mian":           {"mian", "main, proxy"},
 			"deploy/web --grep f(x":        {"missing closing )", `f\(x`},
 			"deploy/web --grep (abc){900}": {"shorter"},
+			"-l app=(":                     {"no label selector", "app=web"},
+			"db-0 -l app=none":             {"both pod/db-0 and app=none"},
+			"db-0 main":                    {"-c"},
+			"db-0@east --clusters west":    {`"east" is not among those in view`},
 			"-l app=none":                  {"app=none", "--show-labels"},
 			"deploy/web -f -p":             {"drop --follow or --previous"},
 			"":                             {"deploy/web", "-l app=web"},
@@ -177,10 +181,16 @@ func TestLogsCommand(t *testing.T) {
 		}
 		noError(t, mentions(commandAs(t, "/fleet/strict", user).Fail(t, "logs", "deploy/web", "-n", ns), "without /strict", "web-1@west"))
 
+		other := lab.NewUser()
+		grantRule(t, east, ns, userSubject(other), may("list", "deployments", "pods"), may("get", "pods/log"))
+		grantRule(t, west, ns, userSubject(other), may("list", "pods"))
+		everywhere := awaitPrinted(t, commandAs(t, "/fleet", other), 1, strings.ReplaceAll(one+three+four, "[", "["+ns+"/"), "logs", "deploy/web", "-A")
+		noError(t, mentions(everywhere.Stderr, "cannot read cluster west: you may not list deployments"))
+
 		following := theirs.Begin(t, "-f", "-c", "main")
 		following.AwaitOutput(t, four)
 		revoke()
-		awaitWarning(t, following, "cannot read cluster east: you may not list pods", "web-0@east: its pod is gone or no longer matches")
+		awaitWarning(t, following, "cannot read cluster east: you may not list pods", "web-0@east: you may no longer list its pod")
 
 		limited := bearing(gateway, "", newToken(t, gateway, uniqueName("root"), "--group=system:masters", "--read-only", "--clusters=west"))
 		body := string(httpGet(t, limited, fleet.LogsPath+"?target=deploy/web&namespace="+ns).body)

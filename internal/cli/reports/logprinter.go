@@ -81,7 +81,14 @@ func (p *logPrinter) print(e *fleet.LogEvent) error {
 
 func (p *logPrinter) printJSON(e fleet.LogEvent) {
 	e.Position, e.PodID = "", 0
-	data, _ := json.Marshal(&e) // it has been read from JSON
+	shown := struct {
+		fleet.LogEvent
+		Text *string `json:"text,omitempty"`
+	}{LogEvent: e}
+	if e.Type == fleet.LogLine { // also an empty one has a text
+		shown.Text = &e.Text
+	}
+	data, _ := json.Marshal(&shown) // it has been read from JSON
 	_, _ = p.out.Write(append(safetext.JSON(data), '\n'))
 }
 

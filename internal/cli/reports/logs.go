@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -51,6 +52,8 @@ type logReader struct {
 	// start is zero until the gateway has first answered.
 	start     time.Time
 	positions map[fleet.LogSource]string
+	// removed are the containers among positions whose pods are no longer listed, the oldest first.
+	removed []fleet.LogSource
 	// cut is when the connection was lost, and zero while there is one.
 	cut time.Time
 }
@@ -81,7 +84,9 @@ func (c Command) Logs(ctx context.Context, o LogOptions) (err error) {
 			return r.printer.incomplete()
 		case ctx.Err() != nil && o.Follow:
 			return nil
-		case ctx.Err() != nil || r.start.IsZero() || !mayResume(err) || !o.Follow && !r.cut.IsZero() && time.Since(r.cut) > reconnectFor:
+		case ctx.Err() != nil:
+			return errors.New("interrupted before the end of the logs")
+		case r.start.IsZero() || !mayResume(err) || !o.Follow && !r.cut.IsZero() && time.Since(r.cut) > reconnectFor:
 			return err
 		case r.cut.IsZero():
 			r.cut, pause = time.Now(), leastReconnectPause
@@ -154,10 +159,23 @@ func (r *logReader) take(line []byte) (ended bool, _ error) {
 			safetext.Say(r.printer.stderr, "The logs go on.")
 		}
 		r.start, r.cut = event.Time, time.Time{}
-	case event.Type == fleet.LogRemoved:
-		delete(r.positions, event.LogSource)
 	case event.Position != "":
-		r.positions[event.LogSource] = event.Position
+		r.keepPosition(&event)
 	}
 	return event.Type == fleet.LogEnd, r.printer.print(&event)
+}
+
+// keepPosition forgets only those of the containers that have been gone for longest, since a pod can be listed again.
+func (r *logReader) keepPosition(e *fleet.LogEvent) {
+	if r.positions[e.LogSource] = e.Position; e.Type == fleet.LogLine { // one that is back has first sent a LogProgress
+		return
+	}
+	r.removed = slices.DeleteFunc(r.removed, func(s fleet.LogSource) bool { return s == e.LogSource })
+	if e.Type == fleet.LogRemoved {
+		r.removed = append(r.removed, e.LogSource)
+	}
+	if len(r.removed) > fleet.MaxRemovedLogPositions {
+		delete(r.positions, r.removed[0])
+		r.removed = r.removed[1:]
+	}
 }
