@@ -39,7 +39,7 @@ func YAML(object map[string]any) (string, error) {
 // Fields returns the first values in which two states of an object differ, and the number of the others. Those of the metadata come last.
 func Fields(before, after map[string]any) (fields []fleet.FieldChange, more int) {
 	note := func(path string, from, to any) {
-		if len(fields) == maxPaths {
+		if len(fields) == MaxPaths {
 			more++
 			return
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/fleetgate/fleetgate/internal/query"
 )
 
-// maxPaths bounds the paths of one variant.
-const maxPaths = 20
+// MaxPaths bounds the paths of one variant.
+const MaxPaths = 20
 
 // Ignore removes what lies at a path, and reports whether there was anything. The maps on the way go too if they are
 // then empty, so that an object which had nothing else there equals one that never had the path.
@@ -53,7 +53,7 @@ func ignoreIn(value any, path query.Path) (_ any, found bool) {
 
 // appendDifferences appends the paths at which two values differ, in a form that Ignore takes.
 func appendDifferences(paths []string, path string, a, b any) []string {
-	if len(paths) == maxPaths {
+	if len(paths) == MaxPaths {
 		return paths
 	}
 	mapA, isMapA := a.(map[string]any)

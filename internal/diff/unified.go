@@ -69,3 +69,11 @@ func Replacement(fromName, toName, from, to string) string {
 	}
 	return text.String()
 }
+
+// NamePaths lists the paths at which a variant differs, and says so if those may not be all.
+func NamePaths(v fleet.Variant) string {
+	if len(v.Paths) < MaxPaths {
+		return strings.Join(v.Paths, ", ")
+	}
+	return strings.Join(v.Paths, ", ") + " and perhaps more"
+}

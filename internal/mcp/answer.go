@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -24,7 +25,11 @@ const (
 	maxLineBytes, maxCellBytes = 1000, 400
 	// Gaps and notes have room of their own, so that no content can push them out. Each is cut like a cell.
 	maxGapBytes, maxNoteBytes = 3 << 10, 2 << 10
+	maxGapTypes               = 3
 )
+
+// commandAdvice matches the ways out in the gateway's messages that only a command can take.
+var commandAdvice = regexp.MustCompile(`, or read them all as '[^']*'|, and --context \S+ has them`)
 
 // An answer gathers what a tool has found. As an io.Writer it takes lines of content. The zero value is ready.
 type answer struct {
@@ -115,6 +120,7 @@ func (a *answer) shorten(text string, most int) string {
 
 // message returns a line about the reading itself, which may quote an address with its login.
 func (a *answer) message(kind, text string, most int) string {
+	text = strings.ReplaceAll(commandAdvice.ReplaceAllString(text, ""), `"fleetgate cluster list"`, `the tool "clusters"`)
 	return kind + ": " + a.shorten(safetext.Line(redact.Text(text)), most) + "\n"
 }
 
@@ -124,6 +130,9 @@ func (a *answer) coverageLines() string {
 	var clusters []string
 	var moreGaps, moreNotes int
 	for _, gap := range a.coverage.Gaps {
+		if len(gap.Types) > maxGapTypes { // its clusters and its cause come after them
+			gap.Types = []string{fleet.NameFirst(gap.Types, maxGapTypes)}
+		}
 		if len(gaps) < maxGapBytes-maxCellBytes {
 			gaps += a.message("gap", gap.String(), maxCellBytes)
 		} else if moreGaps, clusters = moreGaps+1, append(clusters, gap.Clusters...); len(gap.Clusters) == 0 {

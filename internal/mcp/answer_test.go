@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/fleetgate/fleetgate/api/fleet"
 	"github.com/fleetgate/fleetgate/internal/apistatus"
+	"github.com/fleetgate/fleetgate/internal/diff"
 )
 
 func textOf(a *answer, failure error) string {
@@ -95,4 +97,31 @@ func TestLogsKeepTheirEndAndTheirOpenGaps(t *testing.T) {
 			t.Errorf("logs that end in %q gave %v, want %q", end, err, want)
 		}
 	}
+}
+
+func TestALongLineDoesNotHideThatATailWasTooShort(t *testing.T) {
+	for size, want := range map[int]bool{100: false, 28 * 16 << 10: true} {
+		a, logs := new(answer), logEnd{counts: map[fleet.LogSource]int{}}
+		for _, text := range []string{strings.Repeat("x", size), "a", "b"} {
+			logs.add(fleet.LogEvent{Text: text})
+		}
+		if logs.tellOfUnread(a, usualTail, false); strings.Contains(textOf(a, nil), "LEFT OUT: any lines before the last 30") != want {
+			t.Errorf("with a line of %d bytes:\n%s", size, textOf(a, nil))
+		}
+	}
+}
+
+func TestAComparisonSaysWhatItLacks(t *testing.T) {
+	a, result := new(answer), &fleet.Comparison{Clusters: []string{"east", "west"}, Items: []fleet.ComparedObject{{Variants: []fleet.Variant{
+		{Clusters: []string{"east"}}, {Clusters: []string{"west"}, Paths: slices.Repeat([]string{"data.a"}, diff.MaxPaths)},
+	}}}}
+	expectAll(t, textOf(a, writeComparison(t.Context(), result, a)), "LEFT OUT: any paths after the first 20", "LEFT OUT: the values", "data.a and perhaps more")
+	result.Clusters = result.Clusters[:1]
+	expectAll(t, textOf(a, writeComparison(t.Context(), result, a)), "FAILED", "only one cluster")
+}
+
+func TestAGapOfManyTypesKeepsItsClusterAndCause(t *testing.T) {
+	a := new(answer)
+	a.cover(fleet.Coverage{Gaps: []fleet.ReportGap{{Types: slices.Repeat([]string{strings.Repeat("x", 50)}, 30), Clusters: []string{"west"}, Message: "forbidden"}}})
+	expectAll(t, textOf(a, nil), "in west: forbidden")
 }

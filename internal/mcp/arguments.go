@@ -3,9 +3,11 @@ package mcp
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetgate/fleetgate/api/fleet"
@@ -28,12 +30,12 @@ type someClusters struct {
 
 func (s someClusters) narrow(client *viewclient.Client) *viewclient.Client {
 	switch {
-	case s.Clusters == "":
+	case s.Clusters == "" || s.Clusters == fleet.AllClusters:
 		return client
 	case strings.ContainsAny(s.Clusters, "=!("):
 		return client.Only(s.Clusters)
 	}
-	return client.Only(fleet.ClusterNameKey + " in (" + s.Clusters + ")")
+	return client.Only(fleet.ClusterNameKey + " in (" + strings.Join(list(s.Clusters), ",") + ")")
 }
 
 // someTime is part of the input of a tool that can read the past.
@@ -74,8 +76,8 @@ func splitObject(object string) (word, name string, _ error) {
 // findType returns a type of the members' whose objects are to be read in a namespace, which may be empty. It refuses
 // the gateway's own kinds, which can hold credentials, and a namespace that would lead to another path than the type's.
 func findType(ctx context.Context, client *viewclient.Client, word, namespace string) (viewclient.Type, error) {
-	if len(rest.IsValidPathSegmentName(namespace)) > 0 {
-		return viewclient.Type{}, fmt.Errorf("namespace is %.300q; give the name of one namespace", namespace)
+	if err := checkNamespace(namespace); err != nil {
+		return viewclient.Type{}, err
 	}
 	types, err := client.Types(ctx)
 	if err != nil {
@@ -89,6 +91,25 @@ func findType(ctx context.Context, client *viewclient.Client, word, namespace st
 		return t, fmt.Errorf(`%s are the gateway's own, and can hold credentials; use the tool "clusters", or give a cluster's type with its group`, t)
 	}
 	return t, nil
+}
+
+func checkNamespace(namespace string) error {
+	if namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+		return fmt.Errorf("namespace is %.300q; give the name of one namespace, or leave it out for all", namespace)
+	}
+	return nil
+}
+
+// doubtNamespace keeps a mistyped namespace from passing for an empty one. It is no error, since the caller may not see them all.
+func doubtNamespace(ctx context.Context, client *viewclient.Client, namespace string, a *answer) {
+	if namespace == "" {
+		return
+	}
+	var found struct{ Items []struct{} }
+	request := viewclient.Request{Path: "/api/v1/namespaces", Params: url.Values{"fieldSelector": {"metadata.name=" + namespace}}, Accept: viewclient.Objects}
+	if _, err := client.LastKnown().Get(ctx, request, &found); err == nil && len(found.Items) == 0 {
+		a.cover(fleet.Coverage{Notes: []string{fmt.Sprintf("no cluster is known to have the namespace %q; check its name, or leave it out for all", namespace)}})
+	}
 }
 
 // needNamespace refuses to guess the namespace of one object.

@@ -34,6 +34,8 @@ func listChanges(ctx context.Context, client *viewclient.Client, in changesInput
 	var err error
 	if o.Types, o.Name, err = typesOrObject(in.Object); err != nil {
 		return err
+	} else if err := checkNamespace(in.Namespace); err != nil {
+		return err
 	}
 	page, err := command(client, a).FirstChanges(ctx, o, maxChanges)
 	if err != nil {
@@ -43,6 +45,7 @@ func listChanges(ctx context.Context, client *viewclient.Client, in changesInput
 	a.linef("Recorded changes that you may see, from %s to %s:", stamp(page.Since), stamp(page.Until))
 	if len(page.Items) == 0 && !page.More {
 		a.line("None.")
+		doubtNamespace(ctx, client, in.Namespace, a)
 		return nil
 	}
 	a.row("TIME", "NAMESPACE", "OBJECT", "BY", "CHANGE")

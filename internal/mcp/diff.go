@@ -36,13 +36,25 @@ func compare(ctx context.Context, client *viewclient.Client, in diffInput, a *an
 	if err != nil {
 		return err
 	}
-	a.cover(result.Coverage)
+	return writeComparison(ctx, &result, a)
+}
+
+func writeComparison(ctx context.Context, result *fleet.Comparison, a *answer) error {
+	if a.cover(result.Coverage); len(result.Clusters) < 2 && len(result.Gaps) == 0 {
+		return errors.New(`there is only one cluster to compare; give at least two "clusters", or read an object with "get"`)
+	}
 	a.narrower = `name one "object", or fewer "clusters"`
 	others := slices.DeleteFunc(slices.Clone(result.Items), func(o fleet.ComparedObject) bool { return !o.Differs() && len(o.Unknown) == 0 })
 	a.linef("Compared in %s. Objects that are the same in all of them: %d of %d.", fleet.NameSome(result.Clusters), len(result.Items)-len(others), len(result.Items))
 	for _, o := range others {
 		a.line(describeCopies(o))
 	}
+	if slices.ContainsFunc(others, func(o fleet.ComparedObject) bool {
+		return slices.ContainsFunc(o.Variants, func(v fleet.Variant) bool { return len(v.Paths) >= diff.MaxPaths })
+	}) {
+		a.leaveOut(`any paths after the first %d at which a copy differs; put those in "ignore" to see the next`, diff.MaxPaths)
+	}
+	told := false
 	// The values come last, so that they push no object out. Finding them takes quadratic time, and so ends with the room.
 	for _, o := range others {
 		for i := 1; i < len(o.Variants); i++ {
@@ -54,6 +66,10 @@ func compare(ctx context.Context, client *viewclient.Client, in diffInput, a *an
 				a.lines("\n" + o.Object + "\n" + text)
 			} else {
 				a.lines("\n" + o.Object + ": the values in " + fleet.NameSome(o.Variants[i].Clusters) + ` are not shown; read them with "get"`)
+				if !told {
+					told = true
+					a.leaveOut(`the values of some differences, which are too many; read them with "get"`)
+				}
 			}
 		}
 	}
@@ -73,7 +89,7 @@ func describeCopies(o fleet.ComparedObject) string {
 		if i == 0 {
 			parts = append(parts, "most common form in "+fleet.NameSome(v.Clusters))
 		} else {
-			parts = append(parts, "differs in "+fleet.NameSome(v.Clusters)+" at "+strings.Join(v.Paths, ", "))
+			parts = append(parts, "differs in "+fleet.NameSome(v.Clusters)+" at "+diff.NamePaths(v))
 		}
 	}
 	return o.Object + ": " + strings.Join(parts, "; ")

@@ -19,10 +19,13 @@ import (
 )
 
 const logsDescription = `Read the newest log lines of all pods of a workload, or of a label selector, in all clusters, merged by time. ` +
-	`Use "grep" to find an error or a request in many pods, and "previous" for what a container wrote before it crashed.`
+	`Use "grep" to find an error or a request in many pods, and "previous" for what a container wrote before it crashed. A node has only the newest file of a log.`
 
 // A search for a pattern looks further back, since it keeps few of the lines.
 const usualTail, usualGrepTail, maxTail = 30, 2000, 10_000
+
+// partBytes is the smallest part into which a container runtime splits a long line. A kubelet's tail counts each part as a line.
+const partBytes = 8 << 10
 
 type logsInput struct {
 	Object        string `json:"object,omitempty" jsonschema:"A pod, workload or Service as TYPE/NAME, or as TYPE/NAME@CLUSTER for one cluster. Give this or labelSelector."`
@@ -31,7 +34,7 @@ type logsInput struct {
 	Container     string `json:"container,omitempty" jsonschema:"Default: all."`
 	Grep          string `json:"grep,omitempty" jsonschema:"Keep the lines that this regular expression matches: (?i)error|timeout."`
 	Since         string `json:"since,omitempty" jsonschema:"An age such as 15m, or a time in RFC 3339."`
-	Tail          int    `json:"tail,omitempty" jsonschema:"How many of each container's last lines to read, up to 10000. Default: 30, or 2000 with grep."`
+	Tail          int    `json:"tail,omitempty" jsonschema:"How many of each container's last lines to read, up to 10000. Default: 30; 2000 with grep; all with grep and since."`
 	Previous      bool   `json:"previous,omitempty" jsonschema:"Read the run before the last restart."`
 	someClusters
 }
@@ -49,6 +52,10 @@ func readLogs(ctx context.Context, client *viewclient.Client, in logsInput, a *a
 		fleet.TargetParameter: {in.Object}, "labelSelector": {in.LabelSelector}, fleet.NamespaceParameter: {in.Namespace}, fleet.ContainerParameter: {in.Container},
 		fleet.GrepParameter: {in.Grep}, fleet.SinceParameter: {in.Since}, fleet.TailParameter: {strconv.Itoa(tail)}, fleet.PreviousParameter: {strconv.FormatBool(in.Previous)},
 	}
+	if in.Tail == 0 && in.Grep != "" && in.Since != "" {
+		tail = 0
+		params.Del(fleet.TailParameter)
+	}
 	maps.DeleteFunc(params, func(_ string, values []string) bool { return values[0] == "" })
 	service, err := client.Service(fleet.LogsPath)
 	if err != nil {
@@ -64,8 +71,8 @@ func readLogs(ctx context.Context, client *viewclient.Client, in logsInput, a *a
 		return err
 	}
 	logs.write(a)
-	if in.Grep != "" || slices.Contains(slices.Collect(maps.Values(logs.counts)), tail) {
-		a.leaveOut(`any lines before the last %d of each container, which were not read; raise "tail"`, tail)
+	if tail > 0 {
+		logs.tellOfUnread(a, tail, in.Grep != "")
 	}
 	return nil
 }
@@ -77,7 +84,8 @@ type logEnd struct {
 	lines []string
 	// bytes is what lines take in an answer, and dropped counts the lines before them.
 	bytes, dropped int
-	counts         map[fleet.LogSource]int
+	// counts are the most that a kubelet may have counted towards each container's tail.
+	counts map[fleet.LogSource]int
 	// troubles are the gaps that are open, and the losses.
 	troubles []fleet.LogEvent
 	notes    []string
@@ -121,7 +129,7 @@ func (l *logEnd) add(e fleet.LogEvent) {
 		source = e.Namespace + "/" + source
 	}
 	line := fmt.Sprintf("%s %s %s | %s", stamp(e.Time), source, e.Container, e.Text)
-	l.counts[e.LogSource]++
+	l.counts[e.LogSource] += 1 + (len(e.Text)+e.Omitted)/partBytes
 	for l.lines, l.bytes = append(l.lines, line), l.bytes+roomFor(line); l.bytes > maxContentBytes; l.dropped++ {
 		l.lines, l.bytes = l.lines[1:], l.bytes-roomFor(l.lines[0])
 	}
@@ -147,6 +155,18 @@ func (l *logEnd) write(a *answer) {
 	} else if l.dropped > 0 {
 		a.leaveOut(`the %d oldest lines did not fit; use "grep", lower "tail", or name one pod or "container"`, l.dropped)
 	}
+}
+
+// tellOfUnread says so if a tail may have been too short for a log. With a pattern, that cannot be told from the lines.
+func (l *logEnd) tellOfUnread(a *answer, tail int, grep bool) {
+	if !grep && !slices.ContainsFunc(slices.Collect(maps.Values(l.counts)), func(count int) bool { return count >= tail }) {
+		return
+	}
+	wayOut := `raise "tail"`
+	if tail == maxTail || l.dropped > 0 {
+		wayOut = `search them with "grep" and "since", and without "tail"`
+	}
+	a.leaveOut("any lines before the last %d of each container, which were not read (a long line counts as several, and the first may lack its start); %s", tail, wayOut)
 }
 
 // about returns an event's message with its source.

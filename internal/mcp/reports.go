@@ -24,11 +24,12 @@ type reportsInput struct {
 	Expiring  string `json:"expiring,omitempty" jsonschema:"For certs: keep what expires within a span such as 30d."`
 	To        string `json:"to,omitempty" jsonschema:"For upgrade-check: the release, such as 1.37."`
 	User      string `json:"user,omitempty" jsonschema:"For access: the user's name."`
+	Group     string `json:"group,omitempty" jsonschema:"For access: the user's groups, with commas. Default: those of their credentials."`
 	someClusters
 }
 
 func runReport(ctx context.Context, client *viewclient.Client, in reportsInput, a *answer) error {
-	c := command(client, a)
+	c, groups := command(client, a), strings.FieldsFunc(in.Group, func(r rune) bool { return r == ',' }) // a name can have spaces
 	all := map[string]struct {
 		arguments []string
 		run       func() error
@@ -40,8 +41,8 @@ func runReport(ctx context.Context, client *viewclient.Client, in reportsInput, 
 			return c.Certs(ctx, reports.CertOptions{Expiring: in.Expiring, Namespace: in.Namespace})
 		}},
 		fleet.UpgradeReport: {[]string{"to"}, func() error { return c.UpgradeCheck(ctx, in.To) }},
-		fleet.AccessReport: {[]string{"user", "namespace"}, func() error {
-			return c.Access(ctx, reports.AccessOptions{User: in.User, Namespace: in.Namespace})
+		fleet.AccessReport: {[]string{"user", "group", "namespace"}, func() error {
+			return c.Access(ctx, reports.AccessOptions{User: in.User, Groups: groups, Namespace: in.Namespace})
 		}},
 	}
 	report, known := all[in.Report]
@@ -50,13 +51,17 @@ func runReport(ctx context.Context, client *viewclient.Client, in reportsInput, 
 	}
 	takes := strings.Join(append(report.arguments, "clusters"), ", ")
 	// To ignore an argument would answer another question.
-	for name, value := range map[string]string{"namespace": in.Namespace, "image": in.Image, "below": in.Below, "expiring": in.Expiring, "to": in.To, "user": in.User} {
+	for name, value := range map[string]string{"namespace": in.Namespace, "image": in.Image, "below": in.Below, "expiring": in.Expiring, "to": in.To, "user": in.User, "group": in.Group} {
 		if value != "" && !slices.Contains(report.arguments, name) {
 			return fmt.Errorf("the report %s takes no %q; it takes %s", in.Report, name, takes)
 		}
 	}
 	a.narrower = "narrow the report with its arguments: " + takes
-	return withoutFindings(report.run())
+	err := withoutFindings(report.run())
+	if err == nil && a.content.Len() == 0 {
+		a.line("What could be read has nothing to report.")
+	}
+	return err
 }
 
 // withoutFindings returns a command's error, unless that only stands for its exit status.

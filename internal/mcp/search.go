@@ -61,13 +61,20 @@ func searchObjects(ctx context.Context, client *viewclient.Client, in searchInpu
 	}
 	request := viewclient.Request{Path: t.Path(in.Namespace), Params: params, Accept: viewclient.Objects}
 	if counts {
-		return countObjects(ctx, client, request, limit, a)
+		total, err := countObjects(ctx, client, request, limit, a)
+		if err == nil && total == 0 {
+			doubtNamespace(ctx, client, in.Namespace, a)
+		}
+		return err
 	}
 	params.Set("limit", strconv.Itoa(limit))
 	request.Accept = viewclient.Table
 	var page table
 	if err := read(ctx, client, request, &page, a); err != nil {
 		return err
+	}
+	if len(page.Rows) == 0 {
+		doubtNamespace(ctx, client, in.Namespace, a)
 	}
 	a.narrower = `narrow the search, or choose fewer "columns"`
 	page.write(a, t.Namespaced && in.Namespace == "", in.Columns != "")
@@ -130,10 +137,10 @@ func (t table) write(a *answer, namespaces, chosen bool) {
 	}
 }
 
-func countObjects(ctx context.Context, client *viewclient.Client, request viewclient.Request, limit int, a *answer) error {
+func countObjects(ctx context.Context, client *viewclient.Client, request viewclient.Request, limit int, a *answer) (total int, _ error) {
 	var counts fleet.Counts
 	if err := read(ctx, client, request, &counts, a); err != nil {
-		return err
+		return 0, err
 	}
 	a.narrower = "narrow the search, or count by fewer keys"
 	a.linef("Objects that you may see and that match: %d.", counts.Total)
@@ -150,5 +157,5 @@ func countObjects(ctx context.Context, client *viewclient.Client, request viewcl
 	if len(rows) > limit {
 		a.leaveOut(`the %d smallest of %d counts; narrow the search, or raise "limit"`, len(rows)-limit, len(rows))
 	}
-	return nil
+	return counts.Total, nil
 }

@@ -7,9 +7,11 @@ package mcp
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"reflect"
 	"runtime/debug"
 	"strings"
@@ -38,16 +40,13 @@ type Connect func(context.Context) (*viewclient.Client, error)
 
 // Serve answers one client until in or ctx ends. It asks the gateway only when a tool is called, so that may come and go.
 func Serve(ctx context.Context, version string, connect Connect, in io.Reader, out io.Writer) error {
-	err := newServer(version, connect).Run(ctx, &sdk.IOTransport{Reader: io.NopCloser(in), Writer: unclosed{out}})
+	lines := newStdio(in, out)
+	err := newServer(version, connect).Run(ctx, &sdk.IOTransport{Reader: lines, Writer: lines})
 	if err == nil || ctx.Err() != nil || errors.Is(err, io.EOF) {
 		return nil
 	}
 	return fmt.Errorf("speak the Model Context Protocol on standard input: %w", err)
 }
-
-type unclosed struct{ io.Writer }
-
-func (unclosed) Close() error { return nil }
 
 type server struct {
 	*sdk.Server
@@ -113,6 +112,7 @@ func (s *server) guard(next sdk.MethodHandler) sdk.MethodHandler {
 		} else if size := len(call.Params.Arguments); size > maxArgumentBytes {
 			return new(answer).result(fmt.Errorf("the arguments have %d bytes, and the limit is %d; shorten them", size, maxArgumentBytes)), nil
 		}
+		call.Params.Arguments = withoutNulls(call.Params.Arguments)
 		result, err = next(ctx, method, req)
 		if refused, ok := result.(*sdk.CallToolResult); ok && refused != nil && refused.GetError() != nil {
 			wayOut := fmt.Errorf("%.500s; the arguments of %s are %s", refused.GetError().Error(), call.Params.Name, strings.Join(s.arguments[call.Params.Name], ", "))
@@ -120,4 +120,15 @@ func (s *server) guard(next sdk.MethodHandler) sdk.MethodHandler {
 		}
 		return result, err
 	}
+}
+
+// withoutNulls drops the arguments that are null, which is how some clients leave one out.
+func withoutNulls(arguments json.RawMessage) json.RawMessage {
+	var given map[string]json.RawMessage
+	if json.Unmarshal(arguments, &given) != nil || given == nil {
+		return arguments
+	}
+	maps.DeleteFunc(given, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
+	arguments, _ = json.Marshal(given) // it has been read from JSON
+	return arguments
 }

@@ -48,6 +48,14 @@ func TestToolsAnswerAlikeOnBothTransports(t *testing.T) {
 		a.await(t, "search", inNamespace(ns, `"type":"cm","limit":1,"orderBy":"-cluster"`), "settings@west", "LEFT OUT: 2 more objects match")
 		a.await(t, "search", inNamespace(ns, `"type":"cm","where":"object.metadata.labels.app == 'web'"`), "INCOMPLETE", "gap: where failed on 1 object")
 		a.await(t, "search", inNamespace(ns, `"type":"cm","name":"none"`), "No gaps.", "Nothing that you may see matches.")
+		a.await(t, "search", `{"type":"cm","namespace":"all"}`, `no cluster is known to have the namespace "all"`)
+		a.await(t, "changes", `{"object":"cm","namespace":"all"}`, `no cluster is known to have the namespace "all"`)
+		expectNone(t, a.await(t, "search", inNamespace(ns, `"type":"cm","name":"none"`)), "known to have")
+		a.await(t, "search", inNamespace(ns, `"type":"cm","name":null,"limit":null,"clusters":"*"`), "settings@east", "settings@west")
+		a.await(t, "clusters", `{"clusters":"east west"}`, "Clusters: 2")
+		a.await(t, "reports", `{"report":"access","user":"alice","group":"ops,dev"}`, "ops")
+		text, _ := a.try(t, "get", inNamespace(ns, `"object":"cm/settings"`))
+		expectNone(t, text, "@*")
 		expectNone(t, a.await(t, "get", inNamespace(ns, `"object":"cm/settings@west"`), "kind: ConfigMap", "home: west"), "managedFields")
 		a.await(t, "get", inNamespace(ns, `"object":"cm/extra","field":"data.nginx.conf"`), "\nlisten 80;\nroot /srv;\n")
 		a.await(t, "get", inNamespace(ns, `"object":"pod/web-0@east","field":"spec.containers.image"`), "- shop/web:1")
@@ -63,6 +71,9 @@ func TestToolsAnswerAlikeOnBothTransports(t *testing.T) {
 			{"search", `{"type":"pods","selector":"a=b"}`, "labelSelector"},
 			{"search", `{"type":"pods","limit":"many"}`, "limit"},
 			{"search", `{"type":"pods","limit":501}`, "from 1 to 500"},
+			{"search", `{"type":"pods","namespace":"*"}`, "leave it out for all"},
+			{"changes", `{"namespace":"a,b"}`, "leave it out for all"},
+			{"get", inNamespace(ns, `"object":"cm/settings@wset"`), `the tool "clusters"`},
 			{"search", `{"type":"podz"}`, `"podz"`},
 			{"search", `{"type":"pods","where":"object."}`, "where"},
 			{"search", `{"type":"pods","where":"` + strings.Repeat("x", 9000) + `"}`, "shorten them"},

@@ -135,7 +135,7 @@ func writeClusters(out *bufio.Writer, what string, clusters []string) {
 func writeDifference(out *bufio.Writer, first, other fleet.Variant) {
 	text, ok := diff.Unified(first, other)
 	if !ok {
-		text = fmt.Sprintf("Other values in %s: %s\n", fleet.NameSome(other.Clusters), strings.Join(other.Paths, ", "))
+		text = fmt.Sprintf("Other values in %s: %s\n", fleet.NameSome(other.Clusters), diff.NamePaths(other))
 	}
 	for line := range strings.Lines(text) {
 		_, _ = fmt.Fprintln(out, safetext.Line(strings.TrimSuffix(line, "\n")))
