@@ -76,6 +76,13 @@ func (s *shop) setState(t *testing.T, reason string) {
 		s.pods[i], err = s.member.Client.CoreV1().Pods(s.ns).UpdateStatus(t.Context(), pod, metav1.UpdateOptions{})
 		noError(t, err)
 	}
+	ready := len(s.pods)
+	if reason != "" {
+		ready = 0
+	}
+	status := fmt.Sprintf(`{"status":{"replicas":%d,"updatedReplicas":%[1]d,"readyReplicas":%d}}`, len(s.pods), ready)
+	_, err := s.member.Client.AppsV1().Deployments(s.ns).Patch(t.Context(), "web", types.MergePatchType, []byte(status), metav1.PatchOptions{}, "status")
+	noError(t, err)
 }
 
 func (s *shop) warn(t *testing.T, about corev1.ObjectReference, reason, message string) {
