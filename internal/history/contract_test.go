@@ -263,6 +263,8 @@ func TestAWriteIsTheAuthorOnlyIfThatIsCertain(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, p place) {
 		r := newRig(t, p, day, 1<<30)
 		const ms = time.Millisecond
+		r.commit()
+		r.now = r.now.Add(time.Second) // a write from before the history may be pruned
 		type write struct {
 			// sent is counted from when the change was seen.
 			sent time.Duration

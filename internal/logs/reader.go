@@ -45,6 +45,8 @@ type reader struct {
 	// put is merge.put for the container's queue. reading is called when a log has been opened, and with each new line.
 	put     func(entries []entry, caughtUp bool)
 	reading func(newLine bool)
+	// confirm, if set, is asked before a read's first new line whether the log is the one that was meant.
+	confirm func() bool
 
 	at position
 	// since and tail say where the log starts while there is no anchor. late means that the tail is not that of the request's start.
@@ -226,6 +228,12 @@ func (r *reader) read(ctx context.Context, previous, follow bool) error {
 			}
 		}
 		isNew, err := seek.isNew(&r.at, l)
+		if confirm := r.confirm; isNew && confirm != nil {
+			if r.confirm = nil; !confirm() {
+				r.account.Release(l.held)
+				return errCut
+			}
+		}
 		// A line without an end is the log's true end if two answers stop at the same place, and the container no longer writes.
 		if mark := markOf(l); err == nil && end != nil && (mark != r.unended || follow) {
 			r.unended, err = mark, errCut

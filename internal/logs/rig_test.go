@@ -159,6 +159,12 @@ func (w *pipeReply) Write(p []byte) (int, error) {
 	return n, err
 }
 
+func (r *rig) told() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.events)
+}
+
 func (r *rig) asked() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()

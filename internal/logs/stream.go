@@ -39,6 +39,8 @@ type stream struct {
 	reader
 	status  atomic.Pointer[streamStatus]
 	changed chan struct{}
+	// restarted is when a status has last told of another run.
+	restarted atomic.Pointer[time.Time]
 
 	failures int
 	// isGap means that a LogGap has been sent and not closed. brokenOff means that the log could be opened all the same.
@@ -51,6 +53,9 @@ type stream struct {
 
 func (s *stream) setStatus(status streamStatus) {
 	if old := s.status.Swap(&status); old != nil && *old != status {
+		if old.run != status.run {
+			s.restarted.Store(new(time.Now()))
+		}
 		wakeup.Signal(s.changed)
 	}
 }
@@ -198,7 +203,14 @@ func (s *stream) recover(status streamStatus, err error) bool {
 func (s *stream) followRun(ctx context.Context) error {
 	began, lines := time.Now(), s.lines
 	s.drained = false
+	// Without a line of its own, nothing tells this run's log from that of a later one whose status is still on its way.
+	if told := s.restarted.Load(); s.at.inherited && (told == nil || began.Sub(*told) > promptly) {
+		s.confirm = func() bool {
+			return wakeup.Sleep(ctx, time.Until(began.Add(statusLag))) && s.status.Load().run == s.at.run
+		}
+	}
 	err := s.read(ctx, false, true)
+	s.confirm = nil
 	if !isAbsent(err) && !errors.Is(err, errAnchorMissing) {
 		s.clean = err == nil
 	}

@@ -51,6 +51,7 @@ func TestAFollowedLogHasEachLineOnceThroughCutsRestartsAndResumes(t *testing.T) 
 			r.follow()
 			var want []string
 			for run := range int32(3) {
+				known := r.told() // a client that falls two runs behind has a loss
 				for range 6 {
 					want = append(want, r.printHard(random, random.IntN(12))...)
 					switch random.IntN(3) {
@@ -60,7 +61,7 @@ func TestAFollowedLogHasEachLineOnceThroughCutsRestartsAndResumes(t *testing.T) 
 						r.cut(nil)
 					case 1:
 						r.stop()
-						r.resume(random.IntN(3))
+						r.resume(min(random.IntN(3), len(r.events)-known))
 						r.follow()
 					}
 				}
@@ -75,6 +76,28 @@ func TestAFollowedLogHasEachLineOnceThroughCutsRestartsAndResumes(t *testing.T) 
 			r.expect(want...)
 		})
 	}
+}
+
+func TestARunThatEndsDuringACutIsNotTakenForTheNext(t *testing.T) {
+	inBubble(t, "", Request{Follow: true}, func(r *rig) {
+		r.follow()
+		r.Write(time.Now(), "first\n")
+		settle()
+		r.Restart()
+		r.setStatus(containerStatus{run: 1, running: true, restarted: true, isEarlier: true})
+		settle()
+		r.cut(errDown)
+		time.Sleep(time.Millisecond)
+		r.Write(time.Now(), "second\n")
+		r.Restart()
+		time.Sleep(time.Millisecond)
+		r.Write(time.Now(), "third\n")
+		r.cut(nil)
+		time.Sleep(time.Second)
+		r.setStatus(containerStatus{run: 2, running: true, restarted: true, isEarlier: true})
+		settle()
+		r.expect("first", "second", "third")
+	})
 }
 
 func TestALogThatIsNotFollowedIsWholeWhereverItIsCut(t *testing.T) {
