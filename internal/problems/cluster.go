@@ -45,9 +45,9 @@ type cluster struct {
 	origin    *object.Origin
 	status    cache.Status
 
-	// changed asks for a judgement, and due is when time does. It takes place no sooner than rested.
-	changed     bool
-	due, rested time.Time
+	// changed asks for a judgement, and due and examineDue are when time does. It takes place no sooner than rested.
+	changed                 bool
+	due, examineDue, rested time.Time
 	// wasReady and started say that the member has been ready, and that its first lists have been judged. incompleteSince is when a judgement last began to wait.
 	wasReady, started bool
 	incompleteSince   time.Time
@@ -67,10 +67,14 @@ func (c *cluster) remove() {
 	c.publish(nil)
 }
 
-func (c *cluster) dueBy(at time.Time) {
-	if !at.IsZero() && (c.due.IsZero() || at.Before(c.due)) {
-		c.due = at
+func (c *cluster) dueBy(at time.Time) { c.due = earlier(c.due, at) }
+
+// earlier takes zero for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
 	}
+	return a
 }
 
 // update judges the cluster if there is a reason to.
@@ -90,8 +94,8 @@ func (c *cluster) update(ctx context.Context, now time.Time) {
 		return
 	}
 	c.checkServices(now)
-	if (c.changed || !c.due.IsZero() && !now.Before(c.due)) && !now.Before(c.rested) {
-		c.changed, c.due = false, time.Time{}
+	if !now.Before(c.rested) && (c.changed || !c.due.IsZero() && !now.Before(c.due) || c.mustExamine(now)) {
+		c.changed, c.due, c.examineDue = false, time.Time{}, time.Time{}
 		c.judge(ctx, now)
 		c.rested = now.Add(min(restFactor*time.Since(now), longestRest))
 	}

@@ -9,6 +9,9 @@ import (
 	"github.com/fleetgate/fleetgate/internal/wakeup"
 )
 
+// batchEvents bounds the changes that are held at a time.
+const batchEvents = 4096
+
 // feed is one checked type, and the follower's place in its change log.
 type feed struct {
 	checkedType
@@ -66,22 +69,37 @@ func (f *follower) readStatuses(t *feed) {
 
 // readChanges takes a type's changes, at least up to a version.
 func (f *follower) readChanges(t *feed, version int64) {
-	for more := true; more; {
-		if t.watcher == nil {
-			f.scan(t)
-			return
+	for more := true; more && t.watcher != nil; {
+		events, through := f.events[:0], int64(0)
+		for more && len(events) < batchEvents {
+			var err error
+			if events, through, more, err = t.watcher.Read(events); err != nil {
+				t.close()
+			}
+			more = more && through < version
 		}
-		events, through, hasMore, err := t.watcher.Read(f.events[:0])
-		if err != nil {
-			t.close()
-			continue
-		}
-		now := time.Now()
-		for _, event := range events {
-			f.observe(t, event.Prev, event.Cur, now)
-		}
+		f.observeAll(t, events)
 		clear(events)
-		f.events, more = events, hasMore && through < version
+		f.events = events
+	}
+	if t.watcher == nil {
+		f.scan(t)
+	}
+}
+
+// observeAll passes over a state that is replaced within the batch, unless a Service may depend on its labels.
+func (f *follower) observeAll(t *feed, events []store.Event) {
+	if len(events) == 0 {
+		return
+	}
+	now, replaced := time.Now(), map[*store.Entry]bool{}
+	for _, event := range events {
+		replaced[event.Prev] = true
+	}
+	for _, e := range events {
+		if e.Prev == nil || e.Cur == nil || !replaced[e.Cur] || e.Prev.Labels() != e.Cur.Labels() {
+			f.observe(t, e.Prev, e.Cur, now)
+		}
 	}
 }
 

@@ -76,8 +76,8 @@ func (q *questions) send(ctx context.Context, tasks *sync.WaitGroup, conn *membe
 		}
 		if a.used = now; !now.Before(a.again) && len(replies) < batchQuestions {
 			replies = append(replies, reply{question: question})
-		} else if a.again.After(now) && (next.IsZero() || a.again.Before(next)) {
-			next = a.again
+		} else if a.again.After(now) {
+			next = earlier(next, a.again)
 		}
 	}
 	maps.DeleteFunc(q.known, func(_ rules.Question, a *answer) bool { return now.Sub(a.used) > unusedLife })

@@ -1,6 +1,7 @@
 package problems
 
 import (
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,7 +45,7 @@ func (s *services) note(e *store.Entry, inUse bool, u *object.Unpacked) bool {
 
 // notePod takes a change to a pod. u holds the new state, if there is one.
 func (s *services) notePod(before, after *store.Entry, u *object.Unpacked) {
-	if len(s.selectors) == 0 || before != nil && after != nil && before.Labels() == after.Labels() && !rules.HasEnded(u) {
+	if len(s.selectors[cmp.Or(after, before).Namespace()]) == 0 || before != nil && after != nil && before.Labels() == after.Labels() && !rules.HasEnded(u) {
 		return
 	}
 	for _, pod := range [...]*store.Entry{before, after} {

@@ -67,7 +67,7 @@ func (c *cluster) setSuspect(t *feed, e *store.Entry, troubled bool, now time.Ti
 		s.seen, s.initial = now, c.isFirstList(t)
 	}
 	s.entry, s.examined = e, false
-	c.dueBy(s.examineAt())
+	c.examineBy(s.examineAt())
 }
 
 func (c *cluster) isFirstList(t *feed) bool { return !c.started || t.isListing(c.member.Cluster) }
@@ -79,19 +79,35 @@ func (s *suspect) examineAt() time.Time {
 	return s.seen.Add(examineAfter)
 }
 
+func (c *cluster) examineBy(at time.Time) { c.examineDue = earlier(c.examineDue, at) }
+
+// mustExamine reports whether a suspect is due. Most have gone by the time that was noted for them.
+func (c *cluster) mustExamine(now time.Time) bool {
+	if c.examineDue.IsZero() || now.Before(c.examineDue) {
+		return false
+	}
+	c.examineDue = time.Time{}
+	for _, s := range c.suspects {
+		if !s.examined {
+			c.examineBy(s.examineAt())
+		}
+	}
+	return !c.examineDue.IsZero() && !now.Before(c.examineDue)
+}
+
 // examine runs the rules on the suspects that are due, and returns what counts of all.
 func (c *cluster) examine(now time.Time) (found []*rules.Suspect, unreadable int) {
 	for key, s := range c.suspects {
 		t := key.feed
 		if at := s.examineAt(); !s.examined && at.After(now) {
-			c.dueBy(at)
+			c.examineBy(at)
 			continue
 		} else if !s.examined {
-			earlier := s.found
+			last := s.found
 			var err error
 			if s.found, err = t.Examine(&s.entry.Object, &c.follower.scratch, c.podsIn(key.namespace)); s.found != nil {
 				s.found.Initial = s.initial
-				s.found.Follow(earlier, s.seen)
+				s.found.Follow(last, s.seen)
 			}
 			s.examined, s.unreadable = true, err != nil
 		}

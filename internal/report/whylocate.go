@@ -147,7 +147,7 @@ func (w *inquiry) errNotFound(ctx context.Context) error {
 		}
 	}
 	if unknown := w.unknownCluster(); unknown != "" {
-		return apistatus.NotFound("%s, and %.300q is not among the clusters that you have asked about", lead, unknown)
+		return apistatus.NotFound("%s, and %.300q is no cluster of this view", lead, unknown)
 	}
 	if err := w.aside(w.members...).checkNamespaceExists(ctx, w.subject.Namespace); apierrors.IsNotFound(err) {
 		return err
