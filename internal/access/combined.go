@@ -159,11 +159,7 @@ func (p *publication) add(decided *publication, verb Verb, namespaced bool) {
 	if !namespaced && grant.All {
 		grant = Grant{Namespaces: []string{metav1.NamespaceDefault}}
 	}
-	if p.read.All || grant.All {
-		p.read = Grant{All: true}
-	} else if !grant.beyond(p.read).empty() {
-		p.read = Grant{Namespaces: sortedSet(p.read.Namespaces, grant.Namespaces)}
-	}
+	p.read = p.read.union(grant)
 	if p.watch, p.refusal = p.read, cmp.Or(p.refusal, decided.refusal); p.cause == "" {
 		p.cause, p.causeSince = decided.causeFor(verb), decided.causeSince
 	}
@@ -205,8 +201,8 @@ func (p *Permissions) Withheld(cluster *store.Cluster) (names []string) {
 	}
 	var widest Grant
 	for _, source := range p.combination.parts {
-		if grant := source.Grant(cluster); source.resource.Namespaced && !grant.beyond(widest).empty() {
-			widest = Grant{All: widest.All || grant.All, Namespaces: sortedSet(widest.Namespaces, grant.Namespaces)}
+		if source.resource.Namespaced {
+			widest = widest.union(source.Grant(cluster))
 		}
 	}
 	for name, source := range p.combination.parts {

@@ -25,6 +25,17 @@ func (g Grant) beyond(other Grant) Grant {
 	return Grant{All: g.All && !other.All, Namespaces: slices.DeleteFunc(slices.Clone(g.Namespaces), other.covers)}
 }
 
+// union returns what either allows.
+func (g Grant) union(other Grant) Grant {
+	switch {
+	case g.All || other.All:
+		return Grant{All: true}
+	case other.beyond(g).empty():
+		return g
+	}
+	return Grant{Namespaces: sortedSet(g.Namespaces, other.Namespaces)}
+}
+
 // withSelected returns g together with what a request's selectors add to it.
 func (g Grant) withSelected(added Grant) Grant {
 	switch {

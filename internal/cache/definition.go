@@ -36,7 +36,7 @@ func (t *Type) definitionRequest(accept string) member.Request {
 // readDefinition returns the identity of the type's CRD, as Position.Definition holds it.
 func (src *source) readDefinition(ctx context.Context) (string, error) {
 	var crd metav1.PartialObjectMetadata
-	if err := readJSON(ctx, src.conn.Load(), src.typ.definitionRequest(metadataAccept), listInterval, src.typ.cache.opts.MaxObjectBytes, &crd); err != nil {
+	if err := readJSON(ctx, src.conn.Load(), src.typ.definitionRequest(object.MetadataAccept), listInterval, src.typ.cache.opts.MaxObjectBytes, &crd); err != nil {
 		return "", err
 	}
 	if crd.UID == "" {

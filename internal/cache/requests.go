@@ -25,7 +25,6 @@ const (
 	// never is a time to wait that does not end.
 	never = time.Duration(math.MaxInt64)
 
-	metadataAccept     = "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io,application/json"
 	metadataListAccept = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io,application/json"
 )
 

@@ -114,6 +114,14 @@ func (a *APIs) Versions(gr schema.GroupResource) []string {
 	return a.versions[gr]
 }
 
+// Preferred returns a resource in the version that the member prefers.
+func (a *APIs) Preferred(gr schema.GroupResource) (Resource, bool) {
+	if versions := a.Versions(gr); len(versions) > 0 {
+		return a.Find(gr.WithVersion(versions[0]))
+	}
+	return Resource{}, false
+}
+
 // Unknown reports whether the member lists a version but its discovery failed.
 func (a *APIs) Unknown(gv schema.GroupVersion) bool { return a != nil && a.stale[gv] }
 

@@ -21,6 +21,9 @@ import (
 // It goes with the query parameter includeObject=Object.
 const TableAccept = "application/json;as=Table;v=v1;g=meta.k8s.io,application/json"
 
+// MetadataAccept asks a member for an object's metadata alone, where it can give that.
+const MetadataAccept = "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io,application/json"
+
 const (
 	listBufferBytes  = 128 << 10
 	watchBufferBytes = 24 << 10

@@ -235,8 +235,6 @@ func (c *cluster) Resource(kind schema.GroupKind) (member.Resource, bool) {
 func (c *cluster) resourceNamed(resource schema.GroupResource) (member.Resource, bool) {
 	if t := c.feed(resource); t != nil {
 		return t.Resource, true
-	} else if versions := c.state.APIs.Versions(resource); len(versions) > 0 {
-		return c.state.APIs.Find(resource.WithVersion(versions[0]))
 	}
-	return member.Resource{}, false
+	return c.state.APIs.Preferred(resource)
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fleetgate/fleetgate/internal/member"
+	"github.com/fleetgate/fleetgate/internal/object"
 	"github.com/fleetgate/fleetgate/internal/problems/rules"
 )
 
@@ -25,8 +26,6 @@ const (
 	giveUpAt = 8 * firstPause
 	// unusedLife is how long an answer outlasts the last judgement that needed it.
 	unusedLife = time.Minute
-
-	metadataAccept = "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io,application/json"
 )
 
 // questions has what one member was asked about the objects that troubled pods refer to. ReplicaSets are many and Secrets must not
@@ -105,7 +104,7 @@ func (q *questions) send(ctx context.Context, tasks *sync.WaitGroup, conn *membe
 func (r *reply) read(ctx context.Context, conn *member.Conn) {
 	ctx, cancel := context.WithTimeout(ctx, questionTimeout)
 	defer cancel()
-	request := member.Request{AsGateway: true, Budgeted: true, Accept: metadataAccept, Resource: r.question.Resource, Namespace: r.question.Namespace, Name: r.question.Name}
+	request := member.Request{AsGateway: true, Budgeted: true, Accept: object.MetadataAccept, Resource: r.question.Resource, Namespace: r.question.Namespace, Name: r.question.Name}
 	var whole metav1.PartialObjectMetadata
 	r.err = conn.ReadJSON(ctx, request, maxAnswerBytes, &whole)
 	// A Secret's annotations can repeat its values.

@@ -204,7 +204,10 @@ func describeChange(ctx context.Context, c history.Change, o ChangeOptions) (*fl
 	diff.DropBookkeeping(before, o.Status)
 	diff.DropBookkeeping(after, o.Status)
 	if view.IsProblems(c.Stream.Type.GVR.GroupResource()) {
-		spec := jsonscan.Find(wholeText(last), "spec")
+		spec := jsonscan.Find(afterText, "spec")
+		if c.After == nil {
+			spec = jsonscan.Find(beforeText, "spec")
+		}
 		change.Problem = jsonscan.FindString(spec, "reason") + ": " + jsonscan.FindString(spec, "message")
 		if c.Action == fleet.Updated { // a restarted gateway may estimate the beginning anew
 			before["metadata"] = after["metadata"]

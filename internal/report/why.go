@@ -290,10 +290,7 @@ func (w *inquiry) readOwners(ctx context.Context) {
 func (w *inquiry) resourceOf(kind schema.GroupVersionKind) (member.Resource, bool) {
 	apis := w.member.State().APIs
 	resource, _ := apis.ResourceOf(kind.GroupKind())
-	for _, version := range apis.Versions(resource) {
-		return apis.Find(resource.WithVersion(version))
-	}
-	return member.Resource{}, false
+	return apis.Preferred(resource)
 }
 
 // readUsed finds the configuration in the object's template, and in the pod that is most in trouble.

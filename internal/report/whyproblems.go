@@ -78,7 +78,8 @@ func (w *inquiry) readProblems(ctx context.Context) error {
 	default:
 		r.addGap("", "problems", fleet.GapUnavailable, err.Error())
 	}
-	w.fleetProblems.gaps, w.fleetProblems.withheld = r.summary().Gaps, r.summary().Notes
+	summary := r.summary()
+	w.fleetProblems.gaps, w.fleetProblems.withheld = summary.Gaps, summary.Notes
 	return nil
 }
 
